@@ -1,0 +1,166 @@
+"""The socket's routes."""
+
+import asyncio
+import os
+import socket
+import struct
+from collections.abc import Awaitable, Callable, Sequence
+from http import HTTPStatus
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+from aiohttp import web
+from msgspec import DecodeError, Raw, Struct, json
+from msgspec.structs import replace
+
+from monitor.api.stream import Subscriptions, parse_cursor
+from monitor.model.errors import CursorGone, NoMatch, Refusal
+from monitor.model.reports import Health
+from monitor.model.selector import IdPattern, Selector
+from monitor.model.text import suggest
+from monitor.sinks.delivery import Delivery
+from monitor.source import Source
+from monitor.store import queries
+from monitor.store.database import Database
+
+MAX_REQUEST_BYTES = 1024 * 1024
+PAGE, MAX_PAGE = 1000, 10_000
+
+Handler = Callable[[web.Request], Awaitable[web.StreamResponse]]
+
+
+class _Track(Struct, forbid_unknown_fields=True):
+    paths: list[str]
+    source: str | None = None
+    # What relative paths on this machine are relative to.
+    cwd: str | None = None
+
+
+class Routes:
+    def __init__(self, db: Database, sources: Sequence[Source], deliveries: Sequence[Delivery]) -> None:
+        self._db, self._deliveries = db, deliveries
+        self._sources = {source.name: source for source in sources}
+        self._subscriptions = Subscriptions(db)
+        self._version = version("jobtrail")
+
+    def application(self) -> web.Application:
+        app = web.Application(middlewares=[_problems], client_max_size=MAX_REQUEST_BYTES)
+        app.add_routes(
+            [
+                web.get("/v1/health", self.health),
+                web.get("/v1/summary", self.summary),
+                web.get("/v1/jobs", self.jobs),
+                web.get("/v1/jobs/{source}/{job}", self.job),
+                web.get("/v1/events", self.events),
+                web.post("/v1/refresh", self.refresh),
+                web.post("/v1/track", self.track),
+            ]
+        )
+        return app
+
+    async def health(self, request: web.Request) -> web.Response:
+        return _json(
+            Health(
+                version=self._version,
+                store_id=self._db.store_id,
+                store_error=self._db.error,
+                last_seq=self._db.last_seq,
+                sources=[source.health() for source in self._sources.values()],
+                sinks=[delivery.health() for delivery in self._deliveries],
+            )
+        )
+
+    async def summary(self, request: web.Request) -> web.Response:
+        selector = self._of_live_sources(_selector(request, "by"))
+        return _json(await queries.summary(self._db, selector, request.query.get("by")))
+
+    async def jobs(self, request: web.Request) -> web.Response:
+        selector = self._of_live_sources(_selector(request, "cursor", "limit"))
+        page = await queries.jobs(self._db, selector, request.query.get("cursor"), _limit(request))
+        return _json({"jobs": [Raw(record) for _, record in page.jobs], "next": page.next})
+
+    async def job(self, request: web.Request) -> web.Response:
+        name = f"{request.match_info['source']}/{request.match_info['job']}"
+        page = await queries.jobs(self._db, Selector(ids=(IdPattern.parse(name),)), None, 1)
+        if not page.jobs:
+            raise NoMatch(f"There is no job {name}.")
+        if page.next:
+            raise Refusal(f"{name} is a cluster of several jobs. Name one of them.")
+        [(row, record)] = page.jobs
+        return _json(json.decode(record) | {"events": list(map(Raw, await queries.story(self._db, row)))})
+
+    async def events(self, request: web.Request) -> web.StreamResponse:
+        selector = _selector(request, "after", "limit")
+        after = parse_cursor(self._db, request.headers.get("Last-Event-ID") or request.query.get("after") or "0")
+        if "text/event-stream" in request.headers.get("Accept", ""):
+            return await self._subscriptions.serve(request, selector, after)
+        page = await queries.events(self._db, selector, after, _limit(request))
+        return _json({"events": [Raw(record) for _, record in page.events], "next": page.next})
+
+    async def refresh(self, request: web.Request) -> web.Response:
+        wanted = _selector(request).sources
+        await asyncio.gather(
+            *(source.refresh() for name, source in self._sources.items() if name in wanted or not wanted)
+        )
+        return await self.health(request)
+
+    async def track(self, request: web.Request) -> web.Response:
+        _require_own_user(request)
+        try:
+            body = json.decode(await request.read(), type=_Track)
+        except (DecodeError, UnicodeDecodeError, RecursionError) as error:
+            raise Refusal(f'The body must be JSON such as {{"paths": ["/runs/job.log"]}}: {error}.') from None
+        name = body.source or (next(iter(self._sources)) if len(self._sources) == 1 else None)
+        if name is None:
+            raise Refusal(f"Say which source these logs belong to: {', '.join(self._sources)}.")
+        if name not in self._sources:
+            raise Refusal(f'There is no source "{name}". {suggest(name, self._sources)}')
+        source = self._sources[name]
+        patterns = [source.config.log_pattern(path, Path(body.cwd or "").absolute()) for path in body.paths]
+        # A client that hangs up must not stop a commit halfway.
+        await asyncio.shield(source.track(patterns))
+        return _json({"source": name, "paths": patterns})
+
+    def _of_live_sources(self, selector: Selector) -> Selector:
+        """The jobs of a source that is no longer configured are out of date, so they show only when it is named."""
+        named = [pattern.source for pattern in selector.ids + selector.dags if pattern.source]
+        return selector if selector.sources else replace(selector, sources=(*self._sources, *named))
+
+
+def _selector(request: web.Request, *other_keys: str) -> Selector:
+    return Selector.parse((key, value) for key, value in request.query.items() if key not in other_keys)
+
+
+def _limit(request: web.Request) -> int:
+    text = request.query.get("limit", str(PAGE))
+    if not (text.isascii() and text.isdecimal() and len(text) < 10 and int(text) > 0):
+        raise Refusal(f'limit must be a whole number above zero, not "{text[:40]}".')
+    return min(int(text), MAX_PAGE)
+
+
+def _require_own_user(request: web.Request) -> None:
+    connection = request.get_extra_info("socket")
+    credentials = connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, struct.calcsize("iII"))
+    if struct.unpack("iII", credentials)[1] != os.geteuid():
+        raise web.HTTPForbidden(text="Only the user that the daemon runs as may change what it does.")
+
+
+def _json(document: Any, status: int = 200, content_type: str = "application/json") -> web.Response:
+    return web.Response(body=json.encode(document), status=status, content_type=content_type)
+
+
+@web.middleware
+async def _problems(request: web.Request, handler: Handler) -> web.StreamResponse:
+    try:
+        return await handler(request)
+    except Refusal as error:
+        status, detail = 400, str(error)
+    except NoMatch as error:
+        status, detail = 404, str(error)
+    except CursorGone as error:
+        status, detail = 410, str(error)
+    except web.HTTPException as error:
+        status, detail = error.status, error.text or error.reason
+    problem = {"type": "about:blank", "title": HTTPStatus(status).phrase, "status": status, "detail": detail}
+    return _json(problem, status, "application/problem+json")

@@ -1,0 +1,61 @@
+"""The event stream. Each subscriber reads the store at its own pace, so one that stalls costs one page of memory."""
+
+import asyncio
+import contextlib
+import re
+
+from aiohttp import web
+
+from monitor.model.errors import CursorGone, Refusal
+from monitor.model.selector import Selector
+from monitor.store import queries
+from monitor.store.database import Database
+
+MAX_SUBSCRIBERS = 500
+KEEPALIVE_SECONDS = 15
+_PAGE = 500
+
+
+def parse_cursor(db: Database, text: str) -> int:
+    """From a `seq`, or an event's `id`."""
+    match = re.fullmatch(r"(?:(.+):)?(\d{1,18})", text.strip(), re.ASCII)
+    if not match:
+        raise Refusal(f'"{text[:80]}" is not a cursor. Give an event\'s seq or id, or 0 for the oldest kept.')
+    if match[1] not in (None, db.store_id):
+        raise CursorGone("That event is from another store. Start again from 0.")
+    queries.check_cursor(db, int(match[2]))
+    return int(match[2])
+
+
+class Subscriptions:
+    def __init__(self, db: Database) -> None:
+        self._db = db
+        self._count = 0
+
+    async def serve(self, request: web.Request, selector: Selector, after: int) -> web.StreamResponse:
+        if self._count >= MAX_SUBSCRIBERS:
+            raise web.HTTPTooManyRequests(text=f"There are already {MAX_SUBSCRIBERS} subscribers. Close one first.")
+        self._count += 1
+        response = web.StreamResponse(headers={"Content-Type": "text/event-stream", "Cache-Control": "no-store"})
+        try:
+            # A subscriber that pruning has overtaken is cut off, and told why when it resumes.
+            with contextlib.suppress(ConnectionError, CursorGone):
+                await response.prepare(request)
+                await self._stream(response, selector, after)
+        finally:
+            self._count -= 1
+        return response
+
+    async def _stream(self, response: web.StreamResponse, selector: Selector, after: int) -> None:
+        store = self._db.store_id.encode()
+        while True:
+            try:
+                async with asyncio.timeout(KEEPALIVE_SECONDS):
+                    await self._db.wait_for_events(after)
+            except TimeoutError:
+                await response.write(b": keepalive\n\n")
+                continue
+            page = await queries.events(self._db, selector, after, _PAGE)
+            if page.events:
+                await response.write(b"".join(b"id: %s:%d\ndata: %s\n\n" % (store, *event) for event in page.events))
+            after = page.next

@@ -1,0 +1,47 @@
+"""Make the state folder and the socket's folder private, and keep a second daemon out of them."""
+
+import contextlib
+import fcntl
+import grp
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+from monitor.locations import check_socket_path
+from monitor.model.errors import Refusal
+
+STORE_NAME = "jobtrail.db"
+
+
+@contextlib.contextmanager
+def claim(state_dir: Path, socket: Path, group: str | None) -> Iterator[None]:
+    check_socket_path(socket)
+    with contextlib.ExitStack() as locks:
+        for lock, what, flag in [
+            (state_dir / "jobtrail.lock", state_dir, "--state-dir"),
+            (Path(f"{socket}.lock"), socket, "--socket"),
+        ]:
+            try:
+                lock.parent.mkdir(parents=True, exist_ok=True)
+                descriptor = os.open(lock, os.O_CREAT | os.O_RDWR, 0o600)
+                locks.callback(os.close, descriptor)
+                # The kernel drops the lock when the process ends, however it ends.
+                fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                _make_private(lock.parent, socket, group)
+            except BlockingIOError:
+                raise Refusal(f"Another jobtrail is already using {what}. Stop it, or give another {flag}.") from None
+            except OSError as error:
+                raise Refusal(f"Can't use {what}: {error.strerror}. Give another with {flag}.") from None
+        yield
+
+
+def _make_private(folder: Path, socket: Path, group: str | None) -> None:
+    """A folder that holds other things too, such as /tmp, keeps its mode. Our files in it are private anyway."""
+    ours = (STORE_NAME, "jobtrail.lock", socket.name)
+    if folder.stat().st_uid != os.geteuid() or not all(name.startswith(ours) for name in os.listdir(folder)):
+        return
+    if group and folder.samefile(socket.parent if socket.parent.exists() else "/"):
+        os.chown(folder, -1, grp.getgrnam(group).gr_gid)
+        folder.chmod(0o710)
+    else:
+        folder.chmod(0o700)

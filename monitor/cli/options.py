@@ -1,0 +1,71 @@
+"""The options that several commands share."""
+
+import asyncio
+import functools
+import os
+from collections.abc import Callable, Coroutine
+from typing import Any, NamedTuple
+
+import click
+
+from monitor.client import Client, Filters, query
+from monitor.model.selector import Selector
+from monitor.model.text import storable
+
+Command = Callable[..., Any]
+
+json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON Lines, never cut short.")
+socket_option = click.option("--socket", envvar="JOBTRAIL_SOCKET", metavar="PATH", help="The daemon's socket.")
+
+_FILTERS = {
+    "source": ("NAME", "Jobs of this source."),
+    "owner": ("USER", "Jobs of this owner."),
+    "batch": ("GLOB", "Jobs whose batch name matches."),
+    "dag": ("ID", "This DAG: its DAGMan job and its nodes."),
+    "log": ("PATH", "Jobs in this log."),
+    "status": ("STATUS", "Jobs in this status; commas separate several."),
+    "since": ("TIME", "Jobs that changed status since then: 2h, or 2026-12-25T10:00."),
+}
+
+
+class Selection(NamedTuple):
+    """A selector both as it was typed, for the client, and as it is meant."""
+
+    ids: tuple[str, ...]
+    filters: Filters
+    selector: Selector
+
+    def __str__(self) -> str:
+        return " ".join(
+            value if key == "id" else f"--{key} {value}" for key, value in query(self.ids, {**self.filters})
+        )
+
+
+def with_selection(command: Command) -> Command:
+    @functools.wraps(command)
+    def gather(ids: tuple[str, ...], **options: Any) -> Any:
+        given: Any = {name: list(map(storable, values)) for name in _FILTERS if (values := options.pop(name))}
+        if "log" in given:
+            given["log"] = [os.path.abspath(path) for path in given["log"]]
+        selector = Selector.parse(query(ids, given))
+        if selector.since:
+            # "2h" must mean the same moment on every page.
+            given["since"] = selector.since.isoformat()
+        return command(selection=Selection(ids, given, selector), **options)
+
+    for name, (metavar, text) in reversed(_FILTERS.items()):
+        click.option(f"--{name}", metavar=metavar, multiple=True, help=text)(gather)
+    return click.argument("ids", nargs=-1, metavar="[ID]...")(gather)
+
+
+def with_client(command: Callable[..., Coroutine[Any, Any, None]]) -> Command:
+    @socket_option
+    @functools.wraps(command)
+    def connect(socket: str | None, **options: Any) -> None:
+        async def run() -> None:
+            async with Client(socket) as client:
+                await command(client, **options)
+
+        asyncio.run(run())
+
+    return connect

@@ -1,0 +1,1 @@
+"""Run scripts and read files, on this machine or over SSH."""

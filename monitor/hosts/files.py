@@ -1,0 +1,136 @@
+"""Stat, read and find many files in one call: with system calls on this machine, with one script elsewhere."""
+
+import asyncio
+import os
+import secrets
+import stat
+from collections.abc import Collection, Iterable, Sequence
+from shlex import quote
+from typing import NamedTuple, Protocol
+
+from monitor.hosts.shell import Shell
+from monitor.model.errors import SourceError
+
+
+class FileStat(NamedTuple):
+    inode: int
+    size: int
+    modified: float
+    kind: int
+
+    @property
+    def is_file(self) -> bool:
+        return self.kind == stat.S_IFREG
+
+    @property
+    def is_folder(self) -> bool:
+        return self.kind == stat.S_IFDIR
+
+
+class Span(NamedTuple):
+    path: str
+    offset: int
+    length: int
+
+
+class Unreadable(NamedTuple):
+    why: str
+
+
+class Search(NamedTuple):
+    folder: str
+    name: str = "*"
+    # None goes all the way down, and then does not follow links to folders.
+    depth: int | None = 1
+
+
+class Files(Protocol):
+    async def stat(self, paths: Collection[str]) -> dict[str, FileStat]:
+        """Leaves out the paths that lead nowhere."""
+
+    async def read(self, spans: Sequence[Span]) -> list[bytes | Unreadable]: ...
+
+
+class LocalFiles:
+    # One trip to a thread per call, as a file on NFS can block for long.
+    async def stat(self, paths: Collection[str]) -> dict[str, FileStat]:
+        return await asyncio.to_thread(lambda: {path: found for path in paths if (found := _stat(path))})
+
+    async def read(self, spans: Sequence[Span]) -> list[bytes | Unreadable]:
+        return await asyncio.to_thread(lambda: [_read(span) for span in spans])
+
+
+def _stat(path: str) -> FileStat | None:
+    try:
+        found = os.stat(path)
+    except OSError:
+        return None
+    return FileStat(found.st_ino, found.st_size, found.st_mtime, stat.S_IFMT(found.st_mode))
+
+
+def _read(span: Span) -> bytes | Unreadable:
+    try:
+        # Opened for each read, as a descriptor on NFS goes stale. Without blocking, in case it has become a FIFO.
+        descriptor = os.open(span.path, os.O_RDONLY | os.O_NONBLOCK)
+        try:
+            return os.pread(descriptor, span.length, span.offset)
+        finally:
+            os.close(descriptor)
+    except OSError as error:
+        return Unreadable(error.strerror or str(error))
+
+
+class ShellFiles:
+    """Needs only GNU coreutils and findutils on the host. SFTP is slower, and gives no inode numbers."""
+
+    def __init__(self, shell: Shell) -> None:
+        self._shell = shell
+
+    async def stat(self, paths: Collection[str]) -> dict[str, FileStat]:
+        if not paths:
+            return {}
+        result = await self._shell.run(
+            f"printf '%s\\0' {' '.join(map(quote, paths))} | "
+            "LC_ALL=C xargs -0 stat -L --printf '%i %s %.9Y %f %n\\0' -- 2>/dev/null",
+            doing="stat",
+        )
+        # 123 means that some of the files are absent.
+        if result.code not in (0, 123):
+            raise SourceError(f"Can't stat files: exit {result.code}. The host needs GNU stat, xargs and timeout.")
+        rows = (os.fsdecode(row).split(" ", 4) for row in result.output.split(b"\0")[:-1])
+        return {
+            path: FileStat(int(inode), int(size), float(modified), stat.S_IFMT(int(mode, 16)))
+            for inode, size, modified, mode, path in rows
+        }
+
+    async def read(self, spans: Sequence[Span]) -> list[bytes | Unreadable]:
+        if not spans:
+            return []
+        mark = secrets.token_hex(16)
+        define = (
+            'part() { { why=$(LC_ALL=C dd if="$1" skip="$2" count="$3" bs=256K status=none '
+            f"iflag=skip_bytes,count_bytes,nonblock 2>&1 >&3); }} 3>&1; printf '{mark}%s %s{mark}' $? \"$why\"; }}\n"
+        )
+        calls = "".join(f"part {quote(span.path)} {span.offset} {span.length}\n" for span in spans)
+        parts = (await self._shell.run(define + calls, doing="reading logs")).output.split(mark.encode())
+        if len(parts) != 2 * len(spans) + 1:
+            raise SourceError("The host's answer was cut short while reading logs.")
+        return [
+            data if ending.startswith(b"0 ") else Unreadable(ending.decode(errors="replace").rpartition(": ")[2])
+            for data, ending in zip(parts[0::2], parts[1::2], strict=False)
+        ]
+
+
+async def find(shell: Shell, searches: Iterable[Search]) -> dict[str, int]:
+    """The regular files that the searches find, with their inodes."""
+    commands = [
+        f"find {'-H' if depth is None else '-L'} {quote(folder.rstrip('/') + '/')} "
+        f"{'' if depth is None else f'-maxdepth {depth}'} -name {quote(name)} "
+        "\\( -type f -o -xtype f \\) -printf '%i %p\\0' 2>/dev/null"
+        for folder, name, depth in searches
+    ]
+    if not commands:
+        return {}
+    result = await shell.run("\n".join(commands), doing="the search for logs", timeout=300)
+    rows = (os.fsdecode(row).partition(" ") for row in result.output.split(b"\0")[:-1])
+    return {path: int(inode) for inode, _, path in rows}

@@ -1,0 +1,40 @@
+import time
+from typing import NamedTuple
+
+from monitor.hosts.files import Files, LocalFiles, ShellFiles
+from monitor.hosts.process import open_local_shell
+from monitor.hosts.shell import OpenPipe, Shell
+from monitor.model.errors import SourceError
+
+
+class Login(NamedTuple):
+    user: str
+    home: str
+    # The host's clock as it answered, and how far that is ahead of ours.
+    now: float
+    skew: float
+
+
+class Host:
+    """A machine, as one source sees it. It has a shell per kind of work, so that a hung scheduler delays no log."""
+
+    def __init__(self, open_remote_shell: OpenPipe | None = None) -> None:
+        self.is_local = open_remote_shell is None
+        self.for_files, self.for_searches, self.for_scheduler = (
+            Shell(open_remote_shell or open_local_shell) for _ in range(3)
+        )
+        self.files: Files = LocalFiles() if self.is_local else ShellFiles(self.for_files)
+
+    async def close(self) -> None:
+        for shell in (self.for_files, self.for_searches, self.for_scheduler):
+            await shell.close()
+
+
+async def ask_login(shell: Shell) -> Login:
+    result = await shell.run('date +%s.%N; id -un 2>/dev/null || echo; printf %s "$HOME"', doing="date")
+    try:
+        now, user, home = result.output.decode(errors="replace").split("\n", 2)
+        return Login(user, home or "/", float(now), float(now) - time.time())
+    except ValueError:
+        problem = result.errors.partition("\n")[0] or "no answer"
+        raise SourceError(f"Can't ask the host for its time ({problem}). It needs GNU coreutils.") from None

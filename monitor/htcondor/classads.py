@@ -1,0 +1,80 @@
+"""ClassAds as HTCondor writes them in JSON and XML, and typed access to their attributes."""
+
+import json
+import re
+from collections.abc import Mapping
+from typing import Any
+from xml.etree.ElementTree import Element, ParseError, fromstring
+
+KIB, MIB = 1024, 1024 * 1024
+# Beyond these a value is damage, and would not fit the store or a date.
+_LARGEST, _LAST_TIME = 2**62, 2**35
+# HTCondor writes control characters into XML as they are, which XML does not allow.
+_NOT_XML = re.compile("[\x01-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]")
+_SINFUL = re.compile(r"<(\[[^\]]*\]|[^:?>]*):(\d+)")
+
+
+def from_json(data: bytes) -> Any:
+    """Raises ValueError for damage, as `from_xml` does."""
+    try:
+        return json.loads(data.decode(errors="replace"), strict=False)
+    except RecursionError:
+        raise ValueError("JSON is nested too deeply") from None
+
+
+def from_xml(data: bytes) -> Any:
+    try:
+        return _xml_value(fromstring(_NOT_XML.sub("\ufffd", data.decode(errors="replace"))))
+    except (ParseError, RecursionError) as error:
+        raise ValueError(f"bad XML: {error}") from None
+
+
+def _xml_value(element: Element) -> Any:
+    match element.tag:
+        case "c":
+            return {attribute.get("n"): _xml_value(attribute[0]) for attribute in element if len(attribute)}
+        case "s":
+            return element.text or ""
+        case "i" | "r":
+            return float(element.text or "")
+        case "b":
+            return element.get("v") == "t"
+    return None
+
+
+def number(ad: Mapping[str, Any], name: str, unit: int = 1) -> int | None:
+    """None where the attribute is absent, or is an expression that was not evaluated."""
+    value = ad.get(name)
+    if value is None or isinstance(value, bool) or not isinstance(value, int | float):
+        return None
+    return round(value * unit) if abs(value * unit) < _LARGEST else None
+
+
+def timestamp(ad: Mapping[str, Any], name: str) -> int | None:
+    value = number(ad, name)
+    return value if value and 0 < value < _LAST_TIME else None
+
+
+def text(ad: Mapping[str, Any], name: str) -> str | None:
+    value = ad.get(name)
+    if not isinstance(value, str) or (value.startswith("/Expr(") and value.endswith(")/")):
+        return None
+    # JSON can spell half a character, which can't be written back.
+    return value.encode(errors="replace").decode() or None
+
+
+def host_name(slot: str | None, address: str | None = None) -> str | None:
+    """From a slot's name, such as `slot1_3@node7`, or else a daemon's address."""
+    if slot:
+        return slot.rpartition("@")[2]
+    if address and (alias := re.search(r"[?&]alias=([^&>]+)", address)):
+        return alias[1]
+    return match[1] if address and (match := _SINFUL.match(address)) else None
+
+
+def schedd_identity(address: str | None) -> str | None:
+    """The part of a schedd's address that outlasts its restarts."""
+    if not address or not (match := _SINFUL.match(address)):
+        return None
+    name = re.search(r"[?&]sock=([A-Za-z][^_&>]*)", address)
+    return f"{match[1]}:{match[2]}/{name[1] if name else ''}"

@@ -1,0 +1,142 @@
+"""Ask one schedd about its jobs, in a fixed number of commands."""
+
+import io
+import json
+import os
+import re
+from collections import defaultdict
+from collections.abc import Sequence
+from datetime import UTC, datetime, tzinfo
+from functools import lru_cache
+from shlex import join, quote
+from zoneinfo import ZoneInfo
+
+from monitor.hosts.host import Host, ask_login
+from monitor.htcondor import ads, parser
+from monitor.htcondor.classads import schedd_identity, text
+from monitor.model.errors import SourceError
+from monitor.model.evidence import Question, Snapshot
+
+# How many of the newest history records, of all owners, the first poll looks through.
+FIRST_HISTORY_SCAN = 10_000
+_QUEUE_SECONDS, _HISTORY_SECONDS = 120, 600
+_FOUND = "command -v condor_q >/dev/null"
+_ENVIRONMENT_MARK = "jobtrail-environment"
+# A system's HTCondor is started by init, and so ignores a login's TZ. A personal one inherits it.
+_ZONE = """date +%z
+if [ -z "$TZ" ] || [ -d /etc/condor ]; then cat /etc/localtime; else cat "/usr/share/zoneinfo/${TZ#:}"; fi"""
+
+
+class Schedd:
+    parse = staticmethod(parser.parse)
+
+    def __init__(self, host: Host, owners: Sequence[str] = (), setup: str | None = None) -> None:
+        self._host, self._shell, self._owners, self._setup = host, host.for_scheduler, owners, setup
+        self._preamble: str | None = None
+
+    async def zone(self) -> tzinfo:
+        answer = await self._host.for_files.run(_ZONE, doing="date")
+        try:
+            return _zone(answer.output)
+        except ValueError:
+            raise SourceError("Can't tell the host's time zone. Set `timezone` in the config.") from None
+
+    async def poll(self, question: Question) -> Snapshot:
+        try:
+            return await self._poll(question)
+        except SourceError:
+            # HTCondor may have moved.
+            self._preamble = None
+            raise
+
+    async def _poll(self, question: Question) -> Snapshot:
+        if self._preamble is None:
+            self._preamble = await self._find_htcondor()
+        login = await ask_login(self._shell)
+        owners = None if "*" in self._owners else frozenset(self._owners or [login.user])
+        theirs = " || ".join(f"Owner =?= {json.dumps(owner, ensure_ascii=False)}" for owner in sorted(owners or ()))
+        wanted = ["-constraint", theirs + (f" || {_among(question.also)}" if question.also else "")] if owners else []
+
+        # In the order that jobs move: out of a factory, into the queue, into the history. So none slips between.
+        factories = await self._ads("condor_q", "-allusers", "-factory", *wanted)
+        queue = await self._ads("condor_q", "-allusers", *wanted)
+        # History is not in time order, so the only safe place to stop a scan is a record that was seen before.
+        # The newest is asked for first: the scans then overlap, and leave no gap.
+        newest = await self._ads("condor_history", "-limit", "1")
+        history = await self._ads("condor_history", *wanted, *_unseen(question.history_cursor))
+        if question.search:
+            history += await self._ads("condor_history", "-constraint", _among(question.search))
+
+        logs = defaultdict(set)
+        for ad in factories + queue + history:
+            if (owner := text(ad, "Owner")) and (owners is None or owner in owners):
+                for path in ads.logs(ad):
+                    logs[path].add(owner)
+        observed = [ads.observe(ad, "queue", login.now) for ad in queue]
+        observed += [ads.observe(ad, "history", login.now) for ad in history]
+        return Snapshot(
+            time=int(login.now),
+            ads=[seen for seen in observed if seen],
+            factories=[factory for ad in factories if (factory := ads.factory(ad, int(login.now)))],
+            logs=logs,
+            owners=owners,
+            scheduler_address=await self._address(),
+            history_cursor=(text(newest[0], "GlobalJobId") if newest else None) or "",
+        )
+
+    async def _ads(self, program: str, *arguments: str) -> list[ads.Ad]:
+        command = join([program, *arguments, "-json", "-attributes", ads.ATTRIBUTES])
+        timeout = _QUEUE_SECONDS if program == "condor_q" else _HISTORY_SECONDS
+        result = await self._shell.run(f"{self._preamble}{command}", doing=program, timeout=timeout)
+        # condor_q prints nothing both for an empty queue and when the schedd is down.
+        if result.code:
+            raise SourceError(f"{program} failed: {_first_line(result.errors) or f'exit {result.code}'}")
+        try:
+            return ads.read_ads(result.output)
+        except ValueError as error:
+            raise SourceError(f"The answer of {program} is cut short or unreadable: {error}.") from None
+
+    async def _address(self) -> str | None:
+        script = f'{self._preamble}head -n 1 "$(condor_config_val SCHEDD_ADDRESS_FILE)"'
+        return schedd_identity(
+            (await self._shell.run(script, doing="condor_config_val")).output.decode(errors="replace")
+        )
+
+    async def _find_htcondor(self) -> str:
+        """What a script must begin with to run HTCondor's tools: nothing, or a login shell's variables."""
+        if not self._setup and (await self._shell.run(_FOUND, doing="the search for condor_q")).code == 0:
+            return ""
+        # Every shell takes these lines on its stdin, and tcsh takes -l only alone.
+        lines = quote(f"{self._setup or ''}\necho {_ENVIRONMENT_MARK}; env -0")
+        login = await self._shell.run(f"printf '%s\\n' {lines} | \"${{SHELL:-sh}}\" -l", doing="the login shell")
+        variables = os.fsdecode(login.output).rpartition(f"{_ENVIRONMENT_MARK}\n")[2].split("\0")[:-1]
+        exports = [quote(variable) for variable in variables if re.match(r"[A-Za-z_]\w*=", variable, re.ASCII)]
+        # `command` keeps a read-only variable from ending the script.
+        preamble = "".join(f"command export {variable} 2>/dev/null\n" for variable in exports)
+        if (await self._shell.run(preamble + _FOUND, doing="the search for condor_q")).code:
+            said = f" ({_first_line(login.errors)})" if self._setup and login.errors else ""
+            raise SourceError(
+                f"condor_q is not on this host's PATH{said}. Give the access point with --ssh, load HTCondor with "
+                "`setup` in the config, or follow logs alone with --poll-interval off."
+            )
+        return preamble
+
+
+def _among(clusters: frozenset[int]) -> str:
+    return f"member(ClusterId, {{{','.join(map(str, sorted(clusters)))}}})"
+
+
+def _unseen(cursor: str | None) -> list[str]:
+    if cursor is None:
+        return ["-scanlimit", str(FIRST_HISTORY_SCAN)]
+    return ["-since", f"GlobalJobId =?= {json.dumps(cursor, ensure_ascii=False)}"] if cursor else []
+
+
+def _first_line(errors: str) -> str:
+    return errors.strip().partition("\n")[0].removeprefix("-- ")[:300]
+
+
+@lru_cache(maxsize=16)
+def _zone(answer: bytes) -> tzinfo:
+    offset, _, rules = answer.partition(b"\n")
+    return ZoneInfo.from_file(io.BytesIO(rules)) if rules else datetime.strptime(offset.decode(), "%z").tzinfo or UTC

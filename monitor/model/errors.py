@@ -1,0 +1,21 @@
+"""Errors whose message is meant for people. Each extends the built-in that programs are told to catch."""
+
+
+class Refusal(ValueError):
+    """Bad usage, config or input."""
+
+
+class NoDaemon(ConnectionError):
+    """Nothing answers on the socket."""
+
+
+class NoMatch(LookupError):
+    """A selector matched nothing."""
+
+
+class CursorGone(LookupError):
+    """An event cursor is from before pruning, or from another store."""
+
+
+class SourceError(Exception):
+    """A host or scheduler gave no usable answer. That changes a source's health, and never a job."""

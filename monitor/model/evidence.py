@@ -1,0 +1,138 @@
+"""What a scheduler's logs and polls say, in words that no one scheduler owns.
+
+Times are seconds since the epoch by the access point's clock.
+"""
+
+from datetime import tzinfo
+from typing import Protocol
+
+from msgspec import Struct, field
+
+from monitor.model.records import Request, Usage
+from monitor.model.status import Cause, JobStatus
+
+
+class Observation(Struct, kw_only=True, gc=False):
+    """One log event or one job ad."""
+
+    job: str
+    time: float
+    via: str = "log"
+    code: int = -1
+    # Whether each of the job's logs holds this event. Only such events can be counted to find a duplicate.
+    in_every_log: bool = False
+    cause: Cause | None = None
+    # Only where the cause leaves it open.
+    status: JobStatus | None = None
+    # An empty string ends the activity.
+    activity: str | None = None
+    reason: str | None = None
+    exit_code: int | None = None
+    signal: int | None = None
+    hold_code: int | None = None
+    hold_subcode: int | None = None
+    host: str | None = None
+    usage: Usage | None = None
+    request: Request | None = None
+    # Text fields of `Job` that don't depend on its status, such as `owner` and `batch`.
+    labels: dict[str, str] | None = None
+    submitted: float | None = None
+    started: float | None = None
+    starts: int = 0
+    global_id: str | None = None
+    scheduler_address: str | None = None
+
+
+class Factory(Struct, kw_only=True):
+    """A cluster whose jobs the scheduler makes as it goes."""
+
+    cluster: int
+    time: float
+    open: bool = True
+    total: int | None = None
+    made: int = 0
+    owner: str | None = None
+    batch: str | None = None
+    dag: str | None = None
+    log: str | None = None
+    scheduler_address: str | None = None
+
+
+class Origin(Struct, frozen=True, kw_only=True):
+    """The log that some observations came from."""
+
+    # Changes when the path comes to hold another file.
+    file: int
+    path: str
+    backfill_before: float
+    # Whose jobs it may speak for. Empty means anyone's.
+    owners: tuple[str, ...] = ()
+
+
+class Damage(Struct, frozen=True):
+    offset: int
+    problem: str
+
+
+class ParseState(Struct, kw_only=True):
+    """What a parser must remember about a file between two reads."""
+
+    offset: int = 0
+    events: int = 0
+    last_time: float = 0
+    in_damage: bool = False
+    # Bytes other than NUL before the first event.
+    foreign_bytes: int = 0
+    unknown_codes: list[int] = field(default_factory=list)
+    # Seconds from UTC of the zone that the log says it is in, if that is not the one it is read in.
+    contradicting_offset: int | None = None
+
+    @property
+    def is_no_log(self) -> bool:
+        return self.in_damage and not self.events
+
+    @property
+    def is_given_up(self) -> bool:
+        """With this much text and no event it is some other kind of file, and not worth reading further."""
+        return self.is_no_log and self.foreign_bytes > 512 * 1024
+
+
+class Parsed(Struct):
+    evidence: list[Observation | Factory]
+    damage: list[Damage]
+
+
+class Question(Struct, frozen=True, kw_only=True):
+    """What a poll must cover, besides the watched owners' jobs."""
+
+    # From the last snapshot that was applied; None for the first poll.
+    history_cursor: str | None = None
+    # Clusters to include whoever owns them.
+    also: frozenset[int] = frozenset()
+    # Those of them to look for in all of history, not only in its new part.
+    search: frozenset[int] = frozenset()
+
+
+class Snapshot(Struct, kw_only=True):
+    """The answer to one whole, good poll."""
+
+    time: float
+    ads: list[Observation]
+    factories: list[Factory] = field(default_factory=list)
+    # The logs that the watched owners' ads name, each with those owners.
+    logs: dict[str, set[str]] = field(default_factory=dict)
+    # The owners whose jobs are all in it. None means everyone.
+    owners: frozenset[str] | None = None
+    scheduler_address: str | None = None
+    history_cursor: str = ""
+
+
+class Scheduler(Protocol):
+    async def poll(self, question: Question) -> Snapshot:
+        """Raises SourceError unless every part of the answer is whole."""
+
+    async def zone(self) -> tzinfo:
+        """The zone that its logs are written in."""
+
+    def parse(self, data: bytes, state: ParseState, zone: tzinfo, modified: float) -> Parsed:
+        """Read `data`, which starts at `state.offset` in a log last written at `modified`, and advance `state`."""

@@ -1,0 +1,73 @@
+"""The jobs and events in some log files, by the daemon's own parser and rules, with no daemon and no store."""
+
+import gzip
+import itertools
+import os
+import zlib
+from collections.abc import Callable, Iterator, Sequence
+from datetime import tzinfo
+from pathlib import Path
+
+from monitor.htcondor.parser import parse
+from monitor.model.errors import Refusal
+from monitor.model.evidence import Origin, ParseState
+from monitor.model.ids import numbers
+from monitor.model.records import Event, Job
+from monitor.model.text import storable
+from monitor.rules.ledger import Ledger
+from monitor.tail.follower import CHUNK_BYTES
+
+
+class Replay:
+    def __init__(self, zone: tzinfo, warn: Callable[[str], None], advance: Callable[[int], None]) -> None:
+        """`advance` is told how many more bytes of the files have been read."""
+        self._zone, self._warn, self._advance = zone, warn, advance
+        self._ledger = Ledger("local")
+        self._seq = itertools.count(1)
+
+    def events(self, paths: Sequence[Path]) -> Iterator[Event]:
+        for number, path in enumerate(paths):
+            try:
+                yield from self._read(number, path)
+            except (OSError, EOFError, zlib.error) as error:
+                raise Refusal(f"Can't read {path}: {getattr(error, 'strerror', None) or error}.") from None
+        for tracked, eviction in self._ledger.unsettled():
+            self._ledger.settle(tracked, eviction)
+        yield from self._take_events()
+
+    def jobs(self) -> list[Job]:
+        """As they stand after `events`."""
+        known = self._ledger.jobs
+        return [tracked.job for job in sorted(known, key=numbers) for tracked in known[job]]
+
+    def _read(self, number: int, path: Path) -> Iterator[Event]:
+        origin = Origin(file=number, path=storable(os.path.abspath(path)), backfill_before=float("inf"))
+        state, unread, size, counted = ParseState(), b"", 0, 0
+        with path.open("rb") as raw:
+            modified = os.fstat(raw.fileno()).st_mtime
+            file = gzip.GzipFile(fileobj=raw) if path.suffix.lower() == ".gz" else raw
+            while chunk := file.read(CHUNK_BYTES):
+                unread, size = unread + chunk, size + len(chunk)
+                parsed = parse(unread, state, self._zone, modified)
+                unread = unread[len(unread) - (size - state.offset) :]
+                if state.is_given_up:
+                    break
+                for damage in parsed.damage:
+                    self._warn(f"{path}, byte {damage.offset}: {damage.problem}.")
+                self._ledger.read(parsed.evidence, origin)
+                yield from self._take_events()
+                if raw.seekable():
+                    self._advance(-counted + (counted := raw.tell()))
+        half_an_event = unread.lstrip()[:1] in (b"{", b"<") or unread.lstrip()[:1].isdigit()
+        if state.is_no_log or (not state.events and unread.strip() and not half_an_event):
+            raise Refusal(f"{path} is not an HTCondor user log. Give the file that `log =` names in the submit file.")
+        if half_an_event and b"</classads>" not in unread:
+            self._warn(f"{path} ends in the middle of an event, which was left out.")
+        if (offset := state.contradicting_offset) is not None:
+            self._warn(f"{path} seems to be in UTC{offset / 3600:+g}. Name its zone with --timezone.")
+
+    def _take_events(self) -> Iterator[Event]:
+        for _, event in self._ledger.take_changes().events:
+            event.seq = next(self._seq)
+            event.id = f"replay:{event.seq}"
+            yield event

@@ -1,0 +1,1 @@
+"""What evidence means for a job: no I/O, and no clock."""

@@ -1,0 +1,25 @@
+"""Which clusters may still get more jobs."""
+
+from monitor.model.evidence import Factory, Snapshot
+from monitor.rules.machine import QUEUE_LAG
+
+_LABELS = ("total", "owner", "batch", "dag", "log", "scheduler_address")
+
+
+def merge(known: Factory | None, heard: Factory) -> Factory:
+    """The newer evidence says whether it is open; a close beats an opening in the same second."""
+    if known is None or (heard.open and not known.open and heard.time > known.time):
+        return heard
+    if heard.time >= known.time and not heard.open:
+        known.open, known.time = False, heard.time
+    known.made = max(known.made, heard.made)
+    for name in _LABELS:
+        if getattr(known, name) is None:
+            setattr(known, name, getattr(heard, name))
+    return known
+
+
+def is_gone(factory: Factory, snapshot: Snapshot) -> bool:
+    """Whether the snapshot, which does not list this factory, would have if it still existed."""
+    ours = factory.total is not None or factory.scheduler_address == snapshot.scheduler_address
+    return ours and snapshot.time > factory.time + QUEUE_LAG

@@ -1,0 +1,48 @@
+"""An id can be reused: which of its submissions, oldest first, is some evidence about? None means a new one."""
+
+from monitor.model.evidence import Observation, Origin
+from monitor.model.status import FINAL, Cause
+from monitor.rules.tracked import Tracked
+
+# Log times and ad times for one moment differ by up to this many seconds.
+SLACK = 2
+
+
+def of_log_event(submissions: list[Tracked], seen: Observation, origin: Origin) -> Tracked | None:
+    if seen.cause is Cause.SUBMITTED:
+        return next((tracked for tracked in submissions if _is_announced_by(tracked, seen, origin)), None)
+    for tracked in reversed(submissions):
+        if origin.file in tracked.memory.files or int(tracked.memory.born) <= seen.time:
+            return tracked
+    # Older than all that we know. It is an earlier job, unless we never saw the first one begin.
+    if submissions and (submissions[0].job.submitted_at is None or submissions[0].memory.born <= seen.time + SLACK):
+        return submissions[0]
+    return None
+
+
+def of_ad(submissions: list[Tracked], ad: Observation) -> Tracked | None:
+    for tracked in submissions:
+        if ad.global_id and tracked.memory.global_id == ad.global_id:
+            return tracked
+    return next((tracked for tracked in reversed(submissions) if _may_be(tracked, ad)), None)
+
+
+def _is_announced_by(tracked: Tracked, seen: Observation, origin: Origin) -> bool:
+    memory, ended = tracked.memory, tracked.job.ended_at
+    if memory.announced is not None:
+        return memory.announced == int(seen.time) and origin.file not in memory.files
+    if memory.polled:
+        return memory.born - SLACK <= seen.time and (ended is None or seen.time <= ended.timestamp() + SLACK)
+    return seen.time <= memory.born + SLACK
+
+
+def _may_be(tracked: Tracked, ad: Observation) -> bool:
+    job, memory, labels = tracked.job, tracked.memory, ad.labels or {}
+    if memory.global_id and ad.global_id:
+        return False
+    if job.owner not in (None, labels.get("owner", job.owner)) and job.log != labels.get("log"):
+        # Another owner's log spoke of this id first.
+        return False
+    if job.ended_at and ad.submitted and ad.submitted > job.ended_at.timestamp():
+        return False
+    return not (ad.status in FINAL and job.submitted_at and ad.time < memory.born - SLACK)

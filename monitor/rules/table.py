@@ -1,0 +1,40 @@
+"""Every way that a job's status can change. The diagram in docs/statuses.md is drawn from this table."""
+
+from typing import NamedTuple
+
+from monitor.model.status import FINAL, Cause, JobStatus
+
+IDLE, RUNNING, HELD, SUSPENDED = JobStatus.IDLE, JobStatus.RUNNING, JobStatus.HELD, JobStatus.SUSPENDED
+ON_A_SLOT = frozenset({RUNNING, SUSPENDED})
+WAITING = frozenset({IDLE, JobStatus.BLOCKED, JobStatus.PREPARING})
+ACTIVE = WAITING | ON_A_SLOT | {HELD}
+
+# Seconds of log time in which a hold or removal explains an eviction, so that the job was never idle.
+EVICTION_GRACE = 2
+
+
+class Rule(NamedTuple):
+    # A rule also applies to a job that is seen for the first time, and to one that was missing.
+    leaves: frozenset[JobStatus]
+    # Where there are several, the evidence says which.
+    enters: tuple[JobStatus, ...]
+    waits_for_grace: bool = False
+
+
+RULES = {
+    Cause.SUBMITTED: Rule(frozenset(), (IDLE,)),
+    # From held too: the release of a spooled job is not logged.
+    Cause.STARTED: Rule(ACTIVE, (RUNNING,)),
+    Cause.EVICTED: Rule(ON_A_SLOT, (IDLE,), waits_for_grace=True),
+    Cause.RETRIED: Rule(ON_A_SLOT, (IDLE,), waits_for_grace=True),
+    Cause.INTERRUPTED: Rule(ON_A_SLOT, (IDLE,), waits_for_grace=True),
+    Cause.HELD: Rule(ACTIVE, (HELD,)),
+    # From a slot too: a hold that is released before the job has stopped is not logged.
+    Cause.RELEASED: Rule(ON_A_SLOT | {HELD}, (IDLE,)),
+    Cause.SUSPENDED: Rule(WAITING | {RUNNING}, (SUSPENDED,)),
+    Cause.RESUMED: Rule(frozenset({SUSPENDED}), (RUNNING,)),
+    Cause.TERMINATED: Rule(ACTIVE, (JobStatus.COMPLETED, JobStatus.FAILED)),
+    Cause.REMOVED: Rule(ACTIVE, (JobStatus.REMOVED,)),
+    Cause.OBSERVED: Rule(ACTIVE, tuple(sorted(ACTIVE | FINAL))),
+    Cause.VANISHED: Rule(ACTIVE, (JobStatus.MISSING,)),
+}

@@ -1,0 +1,62 @@
+"""A job together with what the rules must remember about it. This is stored: give a new field a default."""
+
+from msgspec import Struct, field
+
+from monitor.model.evidence import Observation
+from monitor.model.records import Job
+from monitor.model.status import Cause, JobStatus
+
+
+class Mark(Struct, array_like=True, gc=False):
+    """How far a job's log events go: the latest second, and the codes seen in it, in order."""
+
+    second: int = 0
+    codes: list[int] = field(default_factory=list)
+    starts: int = 0
+
+    def reach(self, second: int) -> None:
+        if second > self.second:
+            self.second, self.codes = second, []
+
+
+class Eviction(Struct, gc=False):
+    """An eviction that a hold or a removal may still explain."""
+
+    evidence: Observation
+    file: int
+    backfill: bool
+
+
+class Memory(Struct, omit_defaults=True, gc=False):
+    # The earliest time that the job is known to have existed. Orders the submissions of one id.
+    born: float
+    # The time of the latest evidence of any kind.
+    heard: float = 0
+    # The time of the latest evidence for the status, and what kind that was.
+    as_of: float = 0
+    cause: Cause | None = None
+    backfill: bool = False
+    # The second of its submit event.
+    announced: int | None = None
+    polled: bool = False
+    global_id: str | None = None
+    scheduler_address: str | None = None
+    # Over all logs, and for each.
+    applied: Mark = field(default_factory=Mark)
+    files: dict[int, Mark] = field(default_factory=dict)
+    eviction: Eviction | None = None
+    before_missing: JobStatus | None = None
+    running_since: float | None = None
+    run_seconds: float = 0
+
+
+class Tracked(Struct, eq=False, gc=False):
+    job: Job
+    memory: Memory
+    # The store's key.
+    row: int | None = None
+
+    @property
+    def status(self) -> JobStatus | None:
+        """None until the first transition: a record exists before that, but nobody hears of it."""
+        return None if self.job.status is JobStatus.UNMATERIALIZED else self.job.status

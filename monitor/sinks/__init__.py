@@ -1,0 +1,1 @@
+"""The delivery loop, and one file per sink."""

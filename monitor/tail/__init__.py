@@ -1,0 +1,1 @@
+"""Follow many growing files on one host."""

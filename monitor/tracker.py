@@ -1,0 +1,111 @@
+"""The only writer of a source's jobs: folds evidence into them, and commits the result with the source's position."""
+
+import asyncio
+import time
+from collections.abc import Callable, Iterable, Mapping
+from typing import Self
+
+from monitor.model.evidence import Factory, Observation, Origin, Question, Snapshot
+from monitor.model.positions import Position, SourceState
+from monitor.model.records import SOURCE_DOWN, SOURCE_UP, Event
+from monitor.model.times import moment
+from monitor.rules.ledger import Changes, Ledger
+from monitor.rules.table import EVICTION_GRACE
+from monitor.rules.tracked import Tracked
+from monitor.store import retention
+from monitor.store.database import Database
+from monitor.store.progress import Progress
+
+
+class Tracker:
+    """Only ids with an unended job stay in memory. The others are loaded when evidence names them."""
+
+    def __init__(self, db: Database, ledger: Ledger, state: SourceState) -> None:
+        self._db, self._ledger, self.state = db, ledger, state
+        self._progress = Progress(db, ledger.source)
+        self._turn = asyncio.Lock()
+        # When we first saw each waiting eviction, by our monotonic clock.
+        self._evicted_at: dict[tuple[Tracked, float], float] = {}
+        self._still_queued: set[int] = set()
+
+    @classmethod
+    async def load(cls, db: Database, source: str) -> Self:
+        progress = Progress(db, source)
+        state = await progress.state()
+        if state is None:
+            state = SourceState(watched_since=time.time())
+            await progress.save(Changes(), state=state)
+        ledger = Ledger(source, await progress.factories(), state.pruned_until)
+        ledger.admit(await progress.unended_jobs())
+        return cls(db, ledger, state)
+
+    async def read(
+        self, evidence: list[tuple[Origin, list[Observation | Factory]]], positions: Mapping[str, Position]
+    ) -> None:
+        async with self._turn:
+            ids = await self._admit(seen for _, batch in evidence for seen in batch)
+            for origin, batch in evidence:
+                self._ledger.read(batch, origin)
+            await self._progress.save(self._ledger.take_changes(), positions)
+            self._ledger.forget_ended(ids)
+
+    async def settle_evictions(self, looked_at: float, unfinished_files: Callable[[], set[int]]) -> None:
+        """Call this after reading all that the logs held at `looked_at`, by the monotonic clock."""
+        async with self._turn:
+            waiting, now = self._ledger.unsettled(), time.monotonic()
+            keys = [(tracked, eviction.evidence.time) for tracked, eviction in waiting]
+            self._evicted_at = {key: self._evicted_at.get(key, now) for key in keys}
+            ripe = [
+                pair
+                for pair, key in zip(waiting, keys, strict=True)
+                if self._evicted_at[key] + EVICTION_GRACE <= looked_at
+            ]
+            unfinished = unfinished_files() if ripe else set()
+            for tracked, eviction in ripe:
+                if eviction.file not in unfinished:
+                    self._ledger.settle(tracked, eviction)
+            await self._progress.save(self._ledger.take_changes())
+
+    def question(self) -> Question:
+        return self._ledger.question(self.state.history_cursor)
+
+    async def reconcile(self, question: Question, snapshot: Snapshot, backfill_before: float) -> None:
+        async with self._turn:
+            ids = await self._admit(snapshot.ads)
+            queued = self._ledger.reconcile(question, snapshot, backfill_before)
+            moved = self.state.history_cursor != snapshot.history_cursor
+            self.state.history_cursor = snapshot.history_cursor
+            await self._progress.save(self._ledger.take_changes(), state=self.state if moved else None)
+            self._still_queued = {tracked.row for tracked in queued if tracked.row and tracked.job.ended_at}
+            self._ledger.forget_ended(ids)
+
+    async def report_health(self, reason: str | None) -> bool:
+        """Say that the source is down for this reason, or up. Returns whether that was news."""
+        async with self._turn:
+            if self.state.down == (reason is not None):
+                return False
+            self.state.down = reason is not None
+            kind = SOURCE_DOWN if self.state.down else SOURCE_UP
+            event = Event(type=kind, time=moment(int(time.time())), source=self._ledger.source, reason=reason)
+            await self._progress.save(Changes(events=[(None, event)]), state=self.state)
+            return True
+
+    def logs_in_use(self) -> tuple[set[str], set[int]]:
+        """The paths and the files that active jobs write to."""
+        active = list(self._ledger.active())
+        paths = {tracked.job.log for tracked in active if tracked.job.log}
+        return paths, {file for tracked in active for file in tracked.memory.files}
+
+    async def prune(self, stored_before: float, skew: float) -> None:
+        more = True
+        while more:
+            async with self._turn:
+                # An ended job that is still queued will be removed one day, and must not be taken for a new one then.
+                spare = self._still_queued | self._ledger.ended_rows()
+                more = await retention.prune_jobs(self._db, self._ledger.source, self.state, stored_before, skew, spare)
+                self._ledger.pruned_until = self.state.pruned_until
+
+    async def _admit(self, evidence: Iterable[Observation | Factory]) -> set[str]:
+        ids = {seen.job for seen in evidence if isinstance(seen, Observation)}
+        self._ledger.admit(await self._progress.submissions_of([job for job in ids if job not in self._ledger.jobs]))
+        return ids
