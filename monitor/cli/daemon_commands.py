@@ -6,6 +6,7 @@ import os
 import signal
 import sys
 import tempfile
+import warnings
 from collections import Counter
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -161,6 +162,8 @@ def _set_up_logging(level: int) -> None:
     def as_text(_logger: object, _method: str, fields: Any) -> Any:
         return {name: printable(value) if isinstance(value, str) else value for name, value in fields.items()}
 
+    # asyncssh names ciphers that `cryptography` has deprecated, which is nothing that a user can act on.
+    warnings.filterwarnings("ignore", module="asyncssh")
     # Through the standard library, which drops a line that a full disk won't take instead of raising.
     logging.basicConfig(format="%(message)s", level=logging.WARNING)
     logging.getLogger("monitor").setLevel(level)

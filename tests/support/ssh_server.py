@@ -1,0 +1,88 @@
+"""An SSH server in the test process, which runs commands on this machine as sshd would."""
+
+import asyncio
+import contextlib
+import os
+import signal
+
+import asyncssh
+
+
+class SshServer:
+    """`arguments` reach it as the host `box`. Its logins have `home`, `shell` and `env`."""
+
+    def __init__(self, folder):
+        self.folder, self.home, self.ssh_config = folder, folder / "home", folder / "ssh_config"
+        self.home.mkdir(parents=True)
+        self.shell, self.env = "/bin/sh", {}
+        self.key, self.host_key = (asyncssh.generate_private_key("ssh-ed25519") for _ in range(2))
+        self.arguments = ("--ssh", "box", "--ssh-config", self.ssh_config)
+        self.port = 0
+        self.logins_tried = 0
+        self.connections = []
+        self._listener = None
+        self._processes = set()
+
+    async def start(self):
+        server = self
+
+        class Greeter(asyncssh.SSHServer):
+            def connection_made(self, connection):
+                server.connections.append(connection)
+
+            def begin_auth(self, username):
+                server.logins_tried += 1
+                return True
+
+            def connection_requested(self, host, port, *_):
+                return host == "127.0.0.1"
+
+        self._listener = await asyncssh.listen(
+            "127.0.0.1", self.port, server_factory=Greeter, server_host_keys=[self.host_key], encoding=None,
+            authorized_client_keys=asyncssh.import_authorized_keys(self.key.export_public_key().decode()),
+            process_factory=self._run, reuse_address=True, config=None,
+        )  # fmt: skip
+        if not self.port:
+            self.port = self._listener.get_port()
+            self._write_client_files()
+        return self
+
+    async def stop(self):
+        """Also cuts its connections. It can be started again, on the same port."""
+        self._listener.close()
+        for connection in self.connections:
+            connection.abort()
+        for process in list(self._processes):
+            with contextlib.suppress(ProcessLookupError):
+                os.killpg(process.pid, signal.SIGKILL)
+            await process.wait()
+
+    def _write_client_files(self):
+        self.key.write_private_key(self.folder / "key")
+        (self.folder / "key").chmod(0o600)
+        (self.folder / "known_hosts").write_bytes(b"[127.0.0.1]:%d %s" % (self.port, self.host_key.export_public_key()))
+        self.ssh_config.write_text(
+            f"Host box\n  HostName 127.0.0.1\n  Port {self.port}\n  IdentityFile {self.folder}/key\n"
+            f"  UserKnownHostsFile {self.folder}/known_hosts\n"
+        )
+
+    async def _run(self, session):
+        pipe = asyncio.subprocess.PIPE
+        process = await asyncio.create_subprocess_exec(
+            self.shell, "-c", session.command, stdin=pipe, stdout=pipe, stderr=pipe, cwd=self.home,
+            env=os.environ | {"HOME": str(self.home), "SHELL": self.shell} | self.env, start_new_session=True,
+        )  # fmt: skip
+        self._processes.add(process)
+
+        async def copy(source, target, close=lambda: None):
+            with contextlib.suppress(OSError, asyncssh.Error):
+                while data := await source.read(65536):
+                    target.write(data)
+                    await target.drain()
+            close()
+
+        feeding = asyncio.create_task(copy(session.stdin, process.stdin, process.stdin.close))
+        await asyncio.gather(copy(process.stdout, session.stdout), copy(process.stderr, session.stderr))
+        session.exit(await process.wait() & 0xFF)
+        feeding.cancel()
+        self._processes.discard(process)
