@@ -4,6 +4,7 @@ import contextlib
 import fcntl
 import grp
 import os
+import stat
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -16,6 +17,8 @@ STORE_NAME = "jobtrail.db"
 @contextlib.contextmanager
 def claim(state_dir: Path, socket: Path, group: str | None) -> Iterator[None]:
     check_socket_path(socket)
+    if group and os.geteuid() and grp.getgrnam(group).gr_gid not in (os.getegid(), *os.getgroups()):
+        raise Refusal(f'socket_group: this user is not in the group "{group}". Join it, or name another.')
     with contextlib.ExitStack() as locks:
         for lock, what, flag in [
             (state_dir / "jobtrail.lock", state_dir, "--state-dir"),
@@ -23,7 +26,7 @@ def claim(state_dir: Path, socket: Path, group: str | None) -> Iterator[None]:
         ]:
             try:
                 lock.parent.mkdir(parents=True, exist_ok=True)
-                descriptor = os.open(lock, os.O_CREAT | os.O_RDWR, 0o600)
+                descriptor = os.open(lock, os.O_CREAT | os.O_RDWR | os.O_NOFOLLOW, 0o600)
                 locks.callback(os.close, descriptor)
                 # The kernel drops the lock when the process ends, however it ends.
                 fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
@@ -36,9 +39,11 @@ def claim(state_dir: Path, socket: Path, group: str | None) -> Iterator[None]:
 
 
 def _make_private(folder: Path, socket: Path, group: str | None) -> None:
-    """A folder that holds other things too, such as /tmp, keeps its mode. Our files in it are private anyway."""
-    ours = (STORE_NAME, "jobtrail.lock", socket.name)
-    if folder.stat().st_uid != os.geteuid() or not all(name.startswith(ours) for name in os.listdir(folder)):
+    """A folder that is for other things too, such as /tmp, keeps its mode. Our files in it are private anyway."""
+    ours, status = (STORE_NAME, "jobtrail.lock", socket.name), folder.stat()
+    if status.st_uid != os.geteuid() or status.st_mode & stat.S_ISVTX:
+        return
+    if not all(name.startswith(ours) for name in os.listdir(folder)):
         return
     if group and folder.samefile(socket.parent if socket.parent.exists() else "/"):
         os.chown(folder, -1, grp.getgrnam(group).gr_gid)

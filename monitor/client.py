@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, Self, TypedDict, TypeVar, Unpack
 
 import aiohttp
-from msgspec import DecodeError, Struct, json
+from msgspec import DecodeError, Raw, Struct, json
 
 from monitor.locations import check_socket_path, client_socket
 from monitor.model.backoff import Backoff
@@ -17,10 +17,12 @@ from monitor.model.errors import CursorGone, NoDaemon, NoMatch, Refusal
 from monitor.model.ids import JobID
 from monitor.model.records import Event, Job
 from monitor.model.reports import Health, Story, Summary
+from monitor.model.text import storable
+from monitor.model.tolerance import read_event, read_job, read_story
 
 # A subscription is sent a keepalive four times in this long.
 _SILENCE_SECONDS = 60
-_ERRORS: dict[int, type[Exception]] = {403: PermissionError, 404: NoMatch, 410: CursorGone}
+_ERRORS: dict[int, type[Exception]] = {400: Refusal, 403: PermissionError, 404: NoMatch, 410: CursorGone, 413: Refusal}
 
 T = TypeVar("T")
 Id = str | int | JobID
@@ -32,18 +34,18 @@ class Filters(TypedDict, total=False):
     owner: str | Iterable[str]
     batch: str | Iterable[str]
     dag: Id | Iterable[Id]
-    log: str | Iterable[str]
+    log: str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
     status: str | Iterable[str]
     since: str | datetime
 
 
 class _Jobs(Struct):
-    jobs: list[Job]
+    jobs: list[Raw]
     next: str | None
 
 
 class _Events(Struct):
-    events: list[Event]
+    events: list[Raw]
     next: int
 
 
@@ -58,8 +60,9 @@ class _Problem(Struct):
 class Client:
     """Use it as `async with Client() as client`.
 
-    Methods raise ConnectionError when no daemon answers, ValueError for a bad request, LookupError for a job or
-    a cursor that the daemon does not have, and PermissionError for what this user may not do.
+    Methods raise ConnectionError when no daemon answers or it can't serve now, ValueError for a bad request,
+    LookupError for a job or a cursor that the daemon does not have, and PermissionError for what this user may not do.
+    A status that only a newer daemon knows comes as a plain string.
     """
 
     def __init__(self, socket: str | os.PathLike[str] | None = None) -> None:
@@ -94,8 +97,8 @@ class Client:
         cursor = None
         while True:
             page = await self._ask(_Jobs, "GET", "/v1/jobs", query(ids, {**filters, "cursor": cursor}))
-            for job in page.jobs:
-                yield job
+            for record in page.jobs:
+                yield read_job(record)
             if (cursor := page.next) is None:
                 return
 
@@ -103,11 +106,11 @@ class Client:
         """The id's latest submission, with its `events`."""
         page = await self._ask(_Jobs, "GET", "/v1/jobs", query([id], {"limit": 2}))
         if not page.jobs:
-            raise NoMatch(f"There is no job {id}.")
-        first, *others = (f"{job.source}/{job.job}" for job in page.jobs)
+            raise NoMatch(f"There is no job {id}. `jobtrail jobs` lists them all.")
+        first, *others = (f"{job.source}/{job.job}" for job in map(read_job, page.jobs))
         if others:
             raise Refusal(f"{id} means several jobs. Name one, such as {first}.")
-        return await self._ask(Story, "GET", f"/v1/jobs/{first}")
+        return read_story(await self._ask(Raw, "GET", f"/v1/jobs/{first}"))
 
     async def events(self, *ids: Id, after: int | str = 0, **filters: Unpack[Filters]) -> AsyncGenerator[Event, None]:
         """The stored events after this `seq` or event `id`."""
@@ -115,34 +118,40 @@ class Client:
             page = await self._ask(_Events, "GET", "/v1/events", query(ids, {**filters, "after": after}))
             if not page.events:
                 return
-            for event in page.events:
-                yield event
+            for record in page.events:
+                yield read_event(record)
             after = page.next
 
     async def subscribe(
         self, *ids: Id, after: int | str = 0, **filters: Unpack[Filters]
     ) -> AsyncGenerator[Event, None]:
         """As `events`, and then each new one. Once connected, it resumes by itself when the daemon restarts."""
+        # With the store's id, so that a new store is noticed even before the first event.
         cursor = str(after) if ":" in str(after) else f"{(await self.health()).store_id}:{after}"
-        backoff = Backoff(0.1, 2)
+        selector, headers = query(ids, dict(filters)), {"Accept": "text/event-stream"}
+        backoff, has_connected = Backoff(0.1, 2), False
         while True:
-            headers = {"Accept": "text/event-stream", "Last-Event-ID": cursor}
-            with contextlib.suppress(NoDaemon):
-                async with self._request("GET", "/v1/events", query(ids, dict(filters)), headers=headers) as response:
-                    backoff.reset()
-                    unfinished = b""
-                    async for data in response.content.iter_any():
-                        *lines, unfinished = (unfinished + data).split(b"\n")
-                        for line in lines:
-                            if line.startswith(b"data: "):
-                                event = json.decode(line[6:], type=Event)
-                                cursor = event.id
-                                yield event
+            try:
+                async with self._request(
+                    "GET", "/v1/events", [*selector, ("after", cursor)], headers=headers
+                ) as stream:
+                    has_connected, unfinished = True, b""
+                    async for data in stream.content.iter_any():
+                        backoff.reset()
+                        *frames, unfinished = (unfinished + data).split(b"\n\n")
+                        for frame in frames:
+                            fields = dict(line.partition(b": ")[::2] for line in frame.split(b"\n"))
+                            if b"data" in fields:
+                                yield read_event(fields[b"data"])
+                            cursor = fields.get(b"id", b"").decode() or cursor
+            except NoDaemon:
+                if not has_connected:
+                    raise
             await asyncio.sleep(backoff.delay())
 
     async def track(self, *paths: str | os.PathLike[str], source: str | None = None) -> list[str]:
         """Follow more files, folders or globs, from now on. Returns them as the daemon understood them."""
-        body = {"paths": [os.fspath(path) for path in paths], "source": source, "cwd": os.getcwd()}
+        body = {"paths": [storable(os.fspath(path)) for path in paths], "source": source, "cwd": storable(os.getcwd())}
         return (await self._ask(_Tracked, "POST", "/v1/track", json=body)).paths
 
     async def _ask(self, answer: type[T], method: str, path: str, pairs: Query | None = None, **options: Any) -> T:
@@ -161,9 +170,11 @@ class Client:
         try:
             async with self._session.request(method, path, params=pairs, **options) as response:
                 if response.status >= 400:
-                    raise _ERRORS.get(response.status, Refusal)(await _detail(response))
+                    raise await _error(response)
                 yield response
-        except (aiohttp.ClientError, DecodeError, TimeoutError) as error:
+        except TimeoutError:
+            raise NoDaemon(f"The daemon on {self._socket} has been silent for a minute. Look at its log.") from None
+        except (aiohttp.ClientError, DecodeError) as error:
             if isinstance(getattr(error, "os_error", None), PermissionError):
                 raise NoDaemon(f"This user may not use {self._socket}. Ask its owner to set socket_group.") from None
             raise NoDaemon(
@@ -171,15 +182,18 @@ class Client:
             ) from None
 
 
-async def _detail(response: aiohttp.ClientResponse) -> str:
+async def _error(response: aiohttp.ClientResponse) -> Exception:
     if response.content_type == "application/problem+json":
-        return json.decode(await response.read(), type=_Problem).detail
-    return f"The daemon answered {response.status}: {(await response.text(errors='replace'))[:60].strip()}"
+        return _ERRORS.get(response.status, NoDaemon)(json.decode(await response.read(), type=_Problem).detail)
+    if response.status == 400:
+        # From the HTTP parser, before any route.
+        return Refusal("The request is too long. Give a shorter selector.")
+    return NoDaemon(f"What answers on this socket is not jobtrail: it says {response.status}. Check --socket.")
 
 
 def query(ids: Iterable[Id], options: dict[str, Any]) -> Query:
     pairs = [("id", str(each)) for each in ids]
     for key, value in options.items():
         values = value if isinstance(value, Iterable) and not isinstance(value, str) else [value]
-        pairs += [(key, str(each)) for each in values if each is not None]
+        pairs += [(key, storable(str(each))) for each in values if each is not None]
     return pairs

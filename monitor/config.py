@@ -26,6 +26,17 @@ MAX_CONFIG_BYTES = 4 * 1024 * 1024
 SCHEDULERS = ("htcondor",)
 TRANSPORTS = ("asyncssh", "openssh")
 _NAME = re.compile(r"\w[\w.-]*", re.ASCII)
+# msgspec names types as Python does.
+_WORD = re.compile(r"`([a-z |]+)`")
+_TOML_WORDS = {
+    "str": "text in quotes",
+    "array": "a list in [brackets]",
+    "object": "a table",
+    "bool": "true or false",
+    "int": "a number",
+    "float": "a number",
+    "float | str": 'a duration such as "90s"',
+}
 
 T = TypeVar("T")
 
@@ -85,7 +96,10 @@ class SourceConfig(Struct, kw_only=True):
         """A local path is relative to `folder`. A remote one is left for the host's home to complete."""
         if not text.strip() or "\0" in text:
             raise Refusal(f"{text!r} is not a path.")
-        return storable(text if self.ssh else os.path.normpath(folder / os.path.expanduser(text)))
+        pattern = storable(text if self.ssh else os.path.normpath(folder / os.path.expanduser(text)))
+        if "\N{REPLACEMENT CHARACTER}" in pattern:
+            raise Refusal(f"The path {pattern} is not UTF-8. Give its folder, or a glob that matches it.")
+        return pattern
 
 
 class Config(Struct, kw_only=True):
@@ -110,13 +124,13 @@ def load(path: Path) -> Config:
             raise Refusal(f"over {MAX_CONFIG_BYTES >> 20} MiB is too large for a config file.")
         return _build(tomllib.loads(data.decode("utf-8-sig")), path.absolute().parent)
     except OSError as error:
-        raise Refusal(f"Can't read the config {path}: {error.strerror}.") from None
+        raise Refusal(f"Can't read the config {path}: {error.strerror}. Check the path.") from None
     except UnicodeDecodeError:
         raise Refusal(f"{path}: it is not UTF-8 text. Save it as UTF-8.") from None
-    except (tomllib.TOMLDecodeError, RecursionError) as error:
-        raise Refusal(f"{path}: it is not valid TOML: {error}.") from None
     except Refusal as error:
         raise Refusal(f"{path}: {error}") from None
+    except (ValueError, RecursionError) as error:
+        raise Refusal(f"{path}: it is not valid TOML: {error}.") from None
 
 
 def source_name(ssh: str | None) -> str:
@@ -130,7 +144,10 @@ def _build(document: dict[str, Any], folder: Path) -> Config:
         source = config.sources[name] = _convert(f"[sources.{name}]", table, SourceConfig, folder)
         source.logs = [source.log_pattern(text, folder) for text in source.logs]
     for name, table in _named_tables(document, "sinks"):
-        config.sinks[name] = _route(f"[sinks.{name}]", table, folder)
+        route = config.sinks[name] = _route(f"[sinks.{name}]", table, folder)
+        # Each would take the other's lines for its own, and leave events out.
+        if route.type == "jsonl" and [other.sink for other in config.sinks.values()].count(route.sink) > 1:
+            raise Refusal(f"[sinks.{name}] has the path of another sink. Give each a file of its own.")
     return config
 
 
@@ -173,7 +190,9 @@ def _convert(where: str, table: Any, kind: type[T], folder: Path) -> T:
         return msgspec.convert(table, kind, dec_hook=to_path)
     except msgspec.ValidationError as error:
         problem, _, key = str(error).partition(" - at `$.")
-        raise Refusal(f"{where} {key.rstrip('`')}: {problem}." if key else f"{where}: {problem}") from None
+        problem = _WORD.sub(lambda match: _TOML_WORDS.get(match[1], match[0]), problem.replace(" | null`", "`"))
+        problem = problem.replace("Object missing required field", "needs the key").rstrip(".")
+        raise Refusal(f"{where} {key.rstrip('`')}".rstrip() + f": {problem}.") from None
 
 
 def _check_keys(where: str, table: dict[str, Any], known: Iterable[str]) -> None:

@@ -26,14 +26,18 @@ _PRUNE_SECONDS = 60
 Connections = dict[tuple[object, ...], SshConnection | OpenSshConnection]
 
 
+class _Stop(Exception):
+    """A TaskGroup has no other way to cancel all of its tasks."""
+
+
 @contextlib.asynccontextmanager
 async def running(config: Config) -> AsyncIterator[None]:
     """The daemon runs, and its socket answers, for as long as the block does. A bug in any task ends both."""
     settings = config.daemon
     async with contextlib.AsyncExitStack() as stack:
         stack.enter_context(claim(settings.state_dir, settings.socket, settings.socket_group))
-        db = await stack.enter_async_context(Database.open(settings.state_dir / STORE_NAME))
         socket = stack.enter_context(listener.bound(settings.socket, settings.socket_group))
+        db = await stack.enter_async_context(Database.open(settings.state_dir / STORE_NAME))
         deliveries = [await Delivery.load(name, route, db) for name, route in config.sinks.items()]
         connections: Connections = {}
         sources = []
@@ -42,16 +46,18 @@ async def running(config: Config) -> AsyncIterator[None]:
             sources.append(await Source.load(name, source, host, Schedd(host, source.owners, source.setup), db))
         for connection in connections.values():
             stack.push_async_callback(connection.close)
-        await stack.enter_async_context(listener.serving(Routes(db, sources, deliveries).application(), socket))
 
-        async with asyncio.TaskGroup() as group:
-            work = [source.run() for source in sources] + [delivery.run() for delivery in deliveries]
-            work.append(_keep_pruning(db, sources, deliveries, settings.retention_seconds))
-            tasks = [group.create_task(each) for each in work]
-            structlog.get_logger().info("ready", socket=str(settings.socket), sources=", ".join(config.sources))
-            yield
-            for task in tasks:
-                task.cancel()
+        try:
+            async with asyncio.TaskGroup() as tasks:
+                for work in [source.run() for source in sources] + [delivery.run() for delivery in deliveries]:
+                    tasks.create_task(work)
+                tasks.create_task(_keep_pruning(db, sources, deliveries, settings.retention_seconds))
+                async with listener.serving(Routes(db, sources, deliveries, tasks).application(), socket):
+                    structlog.get_logger().info("ready", socket=str(settings.socket), sources=", ".join(config.sources))
+                    yield
+                raise _Stop
+        except* _Stop:
+            pass
 
 
 def _host(source: SourceConfig, connections: Connections) -> Host:
@@ -69,3 +75,4 @@ async def _keep_pruning(db: Database, sources: Sequence[Source], deliveries: Seq
         await retention.prune_events(db, before, min((each.cursor for each in deliveries), default=db.last_seq))
         for source in sources:
             await source.prune(before)
+        await retention.prune_dropped_sources(db, [source.name for source in sources], before)

@@ -3,6 +3,7 @@
 import contextlib
 import errno
 import grp
+import logging
 import os
 import socket
 import stat
@@ -10,6 +11,7 @@ from collections.abc import AsyncIterator, Iterator
 from pathlib import Path
 
 from aiohttp import web
+from aiohttp.http import HttpProcessingError
 
 from monitor.api.routes import MAX_REQUEST_BYTES
 from monitor.model.errors import Refusal
@@ -17,7 +19,7 @@ from monitor.model.errors import Refusal
 
 @contextlib.contextmanager
 def bound(path: Path, group: str | None) -> Iterator[socket.socket]:
-    """The caller holds the path's lock, and has made its folder."""
+    """The caller holds the path's lock, and has made its folder. Until `serving`, a client is refused at once."""
     with socket.socket(socket.AF_UNIX) as listener:
         try:
             _clear_stale(path)
@@ -26,7 +28,6 @@ def bound(path: Path, group: str | None) -> Iterator[socket.socket]:
             path.chmod(0o660 if group else 0o600)
             if group:
                 os.chown(path, -1, grp.getgrnam(group).gr_gid)
-            listener.listen()
         except OSError as error:
             raise Refusal(f"Can't make the socket {path}: {error.strerror}. Give another with --socket.") from None
         try:
@@ -49,6 +50,7 @@ def _clear_stale(path: Path) -> None:
 
 @contextlib.asynccontextmanager
 async def serving(app: web.Application, listener: socket.socket) -> AsyncIterator[None]:
+    logging.getLogger("aiohttp.server").addFilter(_is_our_fault)
     runner = web.AppRunner(
         app, access_log=None, handler_cancellation=True, shutdown_timeout=0.1, max_line_size=MAX_REQUEST_BYTES
     )
@@ -58,3 +60,8 @@ async def serving(app: web.Application, listener: socket.socket) -> AsyncIterato
         yield
     finally:
         await runner.cleanup()
+
+
+def _is_our_fault(record: logging.LogRecord) -> bool:
+    """aiohttp answers a request that is not HTTP, or is too long, with 400, but also logs a traceback."""
+    return not (record.exc_info and isinstance(record.exc_info[1], HttpProcessingError | web.RequestPayloadError))

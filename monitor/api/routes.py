@@ -4,18 +4,17 @@ import asyncio
 import os
 import socket
 import struct
-from collections.abc import Awaitable, Callable, Sequence
-from http import HTTPStatus
+from collections.abc import Sequence
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any
 
 from aiohttp import web
 from msgspec import DecodeError, Raw, Struct, json
 from msgspec.structs import replace
 
+from monitor.api.answers import answer, problems
 from monitor.api.stream import Subscriptions, parse_cursor
-from monitor.model.errors import CursorGone, NoMatch, Refusal
+from monitor.model.errors import NoMatch, Refusal
 from monitor.model.reports import Health
 from monitor.model.selector import IdPattern, Selector
 from monitor.model.text import suggest
@@ -27,8 +26,6 @@ from monitor.store.database import Database
 MAX_REQUEST_BYTES = 1024 * 1024
 PAGE, MAX_PAGE = 1000, 10_000
 
-Handler = Callable[[web.Request], Awaitable[web.StreamResponse]]
-
 
 class _Track(Struct, forbid_unknown_fields=True):
     paths: list[str]
@@ -38,21 +35,23 @@ class _Track(Struct, forbid_unknown_fields=True):
 
 
 class Routes:
-    def __init__(self, db: Database, sources: Sequence[Source], deliveries: Sequence[Delivery]) -> None:
-        self._db, self._deliveries = db, deliveries
+    def __init__(
+        self, db: Database, sources: Sequence[Source], deliveries: Sequence[Delivery], tasks: asyncio.TaskGroup
+    ) -> None:
+        self._db, self._deliveries, self._tasks = db, deliveries, tasks
         self._sources = {source.name: source for source in sources}
         self._subscriptions = Subscriptions(db)
         self._version = version("jobtrail")
 
     def application(self) -> web.Application:
-        app = web.Application(middlewares=[_problems], client_max_size=MAX_REQUEST_BYTES)
+        app = web.Application(middlewares=[problems], client_max_size=MAX_REQUEST_BYTES)
         app.add_routes(
             [
                 web.get("/v1/health", self.health),
                 web.get("/v1/summary", self.summary),
                 web.get("/v1/jobs", self.jobs),
                 web.get("/v1/jobs/{source}/{job}", self.job),
-                web.get("/v1/events", self.events),
+                web.get("/v1/events", self.events, allow_head=False),
                 web.post("/v1/refresh", self.refresh),
                 web.post("/v1/track", self.track),
             ]
@@ -60,7 +59,7 @@ class Routes:
         return app
 
     async def health(self, request: web.Request) -> web.Response:
-        return _json(
+        return answer(
             Health(
                 version=self._version,
                 store_id=self._db.store_id,
@@ -73,22 +72,22 @@ class Routes:
 
     async def summary(self, request: web.Request) -> web.Response:
         selector = self._of_live_sources(_selector(request, "by"))
-        return _json(await queries.summary(self._db, selector, request.query.get("by")))
+        return answer(await queries.summary(self._db, selector, request.query.get("by")))
 
     async def jobs(self, request: web.Request) -> web.Response:
         selector = self._of_live_sources(_selector(request, "cursor", "limit"))
         page = await queries.jobs(self._db, selector, request.query.get("cursor"), _limit(request))
-        return _json({"jobs": [Raw(record) for _, record in page.jobs], "next": page.next})
+        return answer({"jobs": [Raw(record) for _, record in page.jobs], "next": page.next})
 
     async def job(self, request: web.Request) -> web.Response:
         name = f"{request.match_info['source']}/{request.match_info['job']}"
         page = await queries.jobs(self._db, Selector(ids=(IdPattern.parse(name),)), None, 1)
         if not page.jobs:
-            raise NoMatch(f"There is no job {name}.")
+            raise NoMatch(f"There is no job {name}. /v1/jobs lists them all.")
         if page.next:
             raise Refusal(f"{name} is a cluster of several jobs. Name one of them.")
         [(row, record)] = page.jobs
-        return _json(json.decode(record) | {"events": list(map(Raw, await queries.story(self._db, row)))})
+        return answer(self._db.decode(record, dict) | {"events": list(map(Raw, await queries.story(self._db, row)))})
 
     async def events(self, request: web.Request) -> web.StreamResponse:
         selector = _selector(request, "after", "limit")
@@ -96,7 +95,7 @@ class Routes:
         if "text/event-stream" in request.headers.get("Accept", ""):
             return await self._subscriptions.serve(request, selector, after)
         page = await queries.events(self._db, selector, after, _limit(request))
-        return _json({"events": [Raw(record) for _, record in page.events], "next": page.next})
+        return answer({"events": [Raw(record) for _, record in page.events], "next": page.next})
 
     async def refresh(self, request: web.Request) -> web.Response:
         wanted = _selector(request).sources
@@ -109,7 +108,7 @@ class Routes:
         _require_own_user(request)
         try:
             body = json.decode(await request.read(), type=_Track)
-        except (DecodeError, UnicodeDecodeError, RecursionError) as error:
+        except (DecodeError, UnicodeDecodeError, RecursionError, web.RequestPayloadError) as error:
             raise Refusal(f'The body must be JSON such as {{"paths": ["/runs/job.log"]}}: {error}.') from None
         name = body.source or (next(iter(self._sources)) if len(self._sources) == 1 else None)
         if name is None:
@@ -118,9 +117,11 @@ class Routes:
             raise Refusal(f'There is no source "{name}". {suggest(name, self._sources)}')
         source = self._sources[name]
         patterns = [source.config.log_pattern(path, Path(body.cwd or "").absolute()) for path in body.paths]
-        # A client that hangs up must not stop a commit halfway.
-        await asyncio.shield(source.track(patterns))
-        return _json({"source": name, "paths": patterns})
+        if self._db.error:
+            raise web.HTTPServiceUnavailable(text=self._db.error)
+        # As the daemon's own task, so that a client that hangs up can't stop a commit halfway.
+        await asyncio.shield(self._tasks.create_task(source.track(patterns)))
+        return answer({"source": name, "paths": patterns})
 
     def _of_live_sources(self, selector: Selector) -> Selector:
         """The jobs of a source that is no longer configured are out of date, so they show only when it is named."""
@@ -144,23 +145,3 @@ def _require_own_user(request: web.Request) -> None:
     credentials = connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, struct.calcsize("iII"))
     if struct.unpack("iII", credentials)[1] != os.geteuid():
         raise web.HTTPForbidden(text="Only the user that the daemon runs as may change what it does.")
-
-
-def _json(document: Any, status: int = 200, content_type: str = "application/json") -> web.Response:
-    return web.Response(body=json.encode(document), status=status, content_type=content_type)
-
-
-@web.middleware
-async def _problems(request: web.Request, handler: Handler) -> web.StreamResponse:
-    try:
-        return await handler(request)
-    except Refusal as error:
-        status, detail = 400, str(error)
-    except NoMatch as error:
-        status, detail = 404, str(error)
-    except CursorGone as error:
-        status, detail = 410, str(error)
-    except web.HTTPException as error:
-        status, detail = error.status, error.text or error.reason
-    problem = {"type": "about:blank", "title": HTTPStatus(status).phrase, "status": status, "detail": detail}
-    return _json(problem, status, "application/problem+json")

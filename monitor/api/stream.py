@@ -3,11 +3,13 @@
 import asyncio
 import contextlib
 import re
+import time
 
 from aiohttp import web
 
 from monitor.model.errors import CursorGone, Refusal
 from monitor.model.selector import Selector
+from monitor.model.text import printable_json
 from monitor.store import queries
 from monitor.store.database import Database
 
@@ -38,8 +40,8 @@ class Subscriptions:
         self._count += 1
         response = web.StreamResponse(headers={"Content-Type": "text/event-stream", "Cache-Control": "no-store"})
         try:
-            # A subscriber that pruning has overtaken is cut off, and told why when it resumes.
-            with contextlib.suppress(ConnectionError, CursorGone):
+            # It is too late for an error status. A subscriber that pruning has overtaken learns why when it resumes.
+            with contextlib.suppress(ConnectionError, CursorGone, Refusal):
                 await response.prepare(request)
                 await self._stream(response, selector, after)
         finally:
@@ -47,15 +49,16 @@ class Subscriptions:
         return response
 
     async def _stream(self, response: web.StreamResponse, selector: Selector, after: int) -> None:
-        store = self._db.store_id.encode()
+        store, due = self._db.store_id.encode(), time.monotonic() + KEEPALIVE_SECONDS
         while True:
-            try:
-                async with asyncio.timeout(KEEPALIVE_SECONDS):
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(due - time.monotonic()):
                     await self._db.wait_for_events(after)
-            except TimeoutError:
-                await response.write(b": keepalive\n\n")
-                continue
-            page = await queries.events(self._db, selector, after, _PAGE)
-            if page.events:
-                await response.write(b"".join(b"id: %s:%d\ndata: %s\n\n" % (store, *event) for event in page.events))
-            after = page.next
+            events, after = await queries.events(self._db, selector, after, _PAGE)
+            frames = [b"id: %s:%d\ndata: %s\n\n" % (store, seq, printable_json(record)) for seq, record in events]
+            if not frames and time.monotonic() >= due:
+                # An id alone is no event, but moves the place to resume from past all that the selector left out.
+                frames = [b": keepalive\nid: %s:%d\n\n" % (store, after)]
+            if frames:
+                await response.write(b"".join(frames))
+                due = time.monotonic() + KEEPALIVE_SECONDS

@@ -5,8 +5,12 @@ class Refusal(ValueError):
     """Bad usage, config or input."""
 
 
+class StoreDamaged(Refusal):
+    """The store can't be trusted."""
+
+
 class NoDaemon(ConnectionError):
-    """Nothing answers on the socket."""
+    """Nothing answers on the socket, or the daemon can't serve this now."""
 
 
 class NoMatch(LookupError):

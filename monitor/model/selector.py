@@ -14,6 +14,7 @@ from monitor.model.text import suggest
 from monitor.model.times import parse_moment
 
 KEYS = ("id", "source", "owner", "batch", "dag", "log", "status", "since")
+MAX_VALUES = 20_000
 _ID = re.compile(r"(?:([\w.-]+)/)?(\d{1,18})(?:[._](\d{1,18}))?", re.ASCII)
 
 
@@ -26,7 +27,7 @@ class IdPattern(NamedTuple):
     def parse(cls, text: str) -> Self:
         match = _ID.fullmatch(text.strip())
         if not match:
-            raise Refusal(f'"{text}" is not a job id. Write 123 for a cluster, 123.4 for a job, or ap/123.4.')
+            raise Refusal(f'"{text[:80]}" is not a job id. Write 123 for a cluster, 123.4 for a job, or ap/123.4.')
         return cls(match[1], int(match[2]), None if match[3] is None else int(match[3]))
 
     def __str__(self) -> str:
@@ -37,7 +38,7 @@ def parse_status(text: str) -> JobStatus:
     try:
         return JobStatus(text)
     except ValueError:
-        raise Refusal(f'"{text}" is not a status. {suggest(text, JobStatus)}') from None
+        raise Refusal(f'"{text[:80]}" is not a status. {suggest(text, JobStatus)}') from None
 
 
 class Selector(Struct, frozen=True, kw_only=True):
@@ -59,6 +60,8 @@ class Selector(Struct, frozen=True, kw_only=True):
             if key not in given:
                 raise Refusal(f'A selector has no key "{key}". {suggest(key, KEYS)}')
             given[key] += value.split(",") if key in ("id", "status") else [value]
+        if sum(map(len, given.values())) > MAX_VALUES:
+            raise Refusal(f"A selector takes up to {MAX_VALUES:,} values. Select by cluster, batch or log instead.")
         return cls(
             ids=tuple(map(IdPattern.parse, given["id"])),
             sources=tuple(given["source"]),

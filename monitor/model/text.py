@@ -13,9 +13,11 @@ def printable(text: str) -> str:
     return _UNSAFE.sub(lambda match: match[0].encode("unicode_escape").decode(), storable(text))
 
 
-def printable_json(document: bytes) -> str:
-    """The same JSON, with escapes for what `printable` would escape."""
-    return _UNSAFE.sub(lambda match: f"\\u{ord(match[0]):04x}", document.decode())
+def printable_json(document: bytes) -> bytes:
+    """The same one line of JSON, with escapes for what `printable` would escape."""
+    if document.isascii() and b"\x7f" not in document:
+        return document
+    return _UNSAFE.sub(lambda match: f"\\u{ord(match[0]):04x}", document.decode(errors="replace")).encode()
 
 
 def storable(path: str) -> str:
@@ -27,4 +29,4 @@ def suggest(word: str, known: Iterable[str]) -> str:
     choices = sorted(known)
     if close := get_close_matches(word.lower(), choices, 1, 0.7):
         return f'Did you mean "{close[0]}"?'
-    return f"Choose from: {', '.join(choices)}."
+    return f"Choose from: {', '.join(choices)}." if choices else "It takes none."

@@ -4,7 +4,7 @@ import asyncio
 from typing import Self
 
 import structlog
-from msgspec import Struct, json
+from msgspec import Struct
 
 from monitor.model.backoff import Backoff
 from monitor.model.records import Event
@@ -15,7 +15,6 @@ from monitor.store import queries
 from monitor.store.database import Database
 
 BATCH = 1000
-_EVENT = json.Decoder(Event)
 
 
 class Route(Struct, frozen=True, kw_only=True):
@@ -50,8 +49,9 @@ class Delivery:
     async def run(self) -> None:
         while True:
             await self._db.wait_for_events(self.cursor)
-            page = await queries.events(self._db, Selector(), self.cursor, BATCH)
-            if events := [event for _, record in page.events if self._route.takes(event := _EVENT.decode(record))]:
+            page = await queries.events(self._db, Selector(), self.cursor, BATCH, for_client=False)
+            stored = (self._db.decode(record, Event) for _, record in page.events)
+            if events := list(filter(self._route.takes, stored)):
                 await self._send(events)
             await self._advance(page.next)
 
@@ -80,6 +80,8 @@ class Delivery:
                 self._last_error = reason
                 await asyncio.sleep(backoff.delay())
             else:
+                if self._last_error:
+                    self._log.info("sink works again")
                 self._last_error = None
                 return
 

@@ -7,6 +7,7 @@ from typing import BinaryIO, ClassVar
 from msgspec import DecodeError, Struct, json
 
 from monitor.model.records import Event
+from monitor.model.text import printable_json
 
 # More than the longest line that one event can make.
 _TAIL_BYTES = 4 * 1024 * 1024
@@ -33,7 +34,7 @@ class JsonlSink(Struct):
         with open(self.path, "a+b") as file:
             store, _, seq = _last_id(file).rpartition(":")
             written = int(seq) if store == events[0].id.rpartition(":")[0] and seq.isdecimal() else 0
-            file.write(b"".join(json.encode(event) + b"\n" for event in events if event.seq > written))
+            file.write(b"".join(printable_json(json.encode(each)) + b"\n" for each in events if each.seq > written))
             file.flush()
             os.fsync(file.fileno())
 

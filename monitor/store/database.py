@@ -1,4 +1,4 @@
-"""The two connections to the store: one that commits durably, and one that reads what has been committed."""
+"""The connections to the store: one that commits durably, and two that read what has been committed."""
 
 import asyncio
 import contextlib
@@ -6,57 +6,99 @@ import sqlite3
 import time
 from collections.abc import AsyncIterator, Iterable, Sequence
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 import aiosqlite
 import structlog
-from msgspec import json
+from msgspec import DecodeError, json
 
+from monitor.model.errors import Refusal
 from monitor.model.records import Event
 from monitor.store import schema
 
 # A statement, and the rows to run it on.
 Write = tuple[str, Sequence[Sequence[Any]]]
+T = TypeVar("T")
 
-_PASSING = (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR, sqlite3.SQLITE_CANTOPEN, sqlite3.SQLITE_BUSY)
+QUERY_SECONDS = 20
 _RETRY_SECONDS = 1
 
 
 class Database:
-    def __init__(self, path: Path, writer: aiosqlite.Connection, reader: aiosqlite.Connection) -> None:
-        self._path, self._writer, self._reader = path, writer, reader
-        self._writing = asyncio.Lock()
+    _writer: aiosqlite.Connection
+    # Clients have a connection to themselves, so that their queries never stand in the way of trackers and sinks.
+    _own_reader: aiosqlite.Connection
+    _clients_reader: aiosqlite.Connection
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._writing, self._serving = asyncio.Lock(), asyncio.Lock()
         self._news = asyncio.Event()
         self._last_job = 0
         self.store_id = ""
         self.last_seq = 0
         self.pruned_seq = 0
-        # Why commits are failing, while they are.
+        # Why the store can't be written, while that lasts.
         self.error: str | None = None
 
     @classmethod
     @contextlib.asynccontextmanager
     async def open(cls, path: Path) -> AsyncIterator[Self]:
-        await asyncio.to_thread(schema.prepare, path)
-        async with aiosqlite.connect(path, isolation_level=None) as writer, aiosqlite.connect(path) as reader:
-            await writer.executescript("PRAGMA synchronous = FULL; PRAGMA journal_size_limit = 67108864")
-            await reader.executescript("PRAGMA query_only = ON")
-            db = cls(path, writer, reader)
-            [(db.store_id, db.last_seq, db.pruned_seq, db._last_job)] = await db.rows(
-                "SELECT store_id, last_seq, pruned_seq, (SELECT coalesce(max(id), 0) FROM jobs) FROM meta"
-            )
-            try:
-                yield db
-            finally:
-                await reader.interrupt()
+        """Waits out a full disk, as `commit` does."""
+        db = cls(path)
+        while True:
+            async with contextlib.AsyncExitStack() as connections:
+                try:
+                    await db._connect(connections)
+                except (sqlite3.Error, OSError) as error:
+                    if not schema.is_passing(error):
+                        raise schema.unusable(path, error) from None
+                    db._stall(error)
+                else:
+                    db._go_on()
+                    yield db
+                    return
+            await asyncio.sleep(_RETRY_SECONDS)
 
-    async def rows(self, query: str, parameters: Sequence[Any] = ()) -> list[Any]:
+    async def _connect(self, connections: contextlib.AsyncExitStack) -> None:
+        await asyncio.to_thread(schema.prepare, self._path)
+        self._writer, self._own_reader, self._clients_reader = [
+            await connections.enter_async_context(aiosqlite.connect(self._path, isolation_level=None)) for _ in range(3)
+        ]
+        await self._writer.executescript("PRAGMA synchronous = FULL; PRAGMA journal_size_limit = 67108864")
+        for reader in (self._own_reader, self._clients_reader):
+            await reader.executescript("PRAGMA query_only = ON")
+        [(self.store_id, self.last_seq, self.pruned_seq, self._last_job)] = await self.rows(
+            "SELECT store_id, last_seq, pruned_seq, (SELECT coalesce(max(id), 0) FROM jobs) FROM meta"
+        )
+
+    async def rows(self, query: str, parameters: Sequence[Any] = (), *, for_client: bool = False) -> list[Any]:
         try:
-            return list(await self._reader.execute_fetchall(query, parameters))
+            if for_client:
+                return await self._serve(query, parameters)
+            return list(await self._own_reader.execute_fetchall(query, parameters))
         except sqlite3.DatabaseError as error:
             if schema.is_damage(error):
                 raise schema.damaged(self._path, error) from None
             raise
+
+    async def _serve(self, query: str, parameters: Sequence[Any]) -> list[Any]:
+        async with self._serving:
+            try:
+                async with asyncio.timeout(QUERY_SECONDS):
+                    return list(await self._clients_reader.execute_fetchall(query, parameters))
+            except TimeoutError:
+                raise Refusal(f"This query took over {QUERY_SECONDS} s. Give a simpler selector.") from None
+            finally:
+                # Its thread would otherwise go on with a query that nobody is waiting for.
+                await self._clients_reader.interrupt()
+
+    def decode(self, record: bytes, kind: type[T]) -> T:
+        try:
+            return json.decode(record, type=kind)
+        except (DecodeError, UnicodeDecodeError) as error:
+            # SQLite checks its own structure, but not what is kept in it.
+            raise schema.damaged(self._path, error) from None
 
     def new_job_row(self) -> int:
         self._last_job += 1
@@ -70,6 +112,7 @@ class Database:
         """Store these in one transaction, waiting out a full disk. Each event comes with its job's row.
 
         A commit that reported failure may still have happened, so every write must be safe to repeat.
+        One that is cancelled leaves memory ahead of the store, so only the daemon's end may cancel it.
         """
         statements = [write for write in writes if write[1]]
         if not statements and not events:
@@ -102,15 +145,21 @@ class Database:
             await self._writer.commit()
         except BaseException as error:
             await self._writer.rollback()
-            if isinstance(error, sqlite3.Error) and schema.is_damage(error):
+            if schema.is_damage(error):
                 raise schema.damaged(self._path, error) from None
-            if getattr(error, "sqlite_errorcode", 0) & 0xFF not in _PASSING:
+            if not schema.is_passing(error):
                 raise
-            if self.error is None:
-                self.error = f"Can't write to {self._path}: {error}. Nothing is lost; work goes on when there is room."
-                structlog.get_logger().error("store is stalled", reason=self.error)
+            self._stall(error)
             return False
+        self._go_on()
+        return True
+
+    def _stall(self, error: BaseException) -> None:
+        if self.error is None:
+            self.error = f"Can't write to {self._path}: {error}. Nothing is lost; work goes on when there is room."
+            structlog.get_logger().error("store is stalled", reason=self.error)
+
+    def _go_on(self) -> None:
         if self.error:
             self.error = None
             structlog.get_logger().info("store can be written again")
-        return True

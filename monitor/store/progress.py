@@ -3,6 +3,7 @@
 import os
 import time
 from collections.abc import Collection, Iterable, Mapping
+from typing import TypeVar
 
 from msgspec import json
 
@@ -15,7 +16,8 @@ from monitor.rules.ledger import Changes
 from monitor.rules.tracked import Memory, Tracked
 from monitor.store.database import Database, Write
 
-_JOB, _MEMORY = json.Decoder(Job), json.Decoder(Memory)
+T = TypeVar("T")
+
 _NOT_FINAL = ", ".join(f"'{status}'" for status in JobStatus if status not in FINAL)
 
 
@@ -24,18 +26,17 @@ class Progress:
         self._db, self._source = db, source
 
     async def state(self) -> SourceState | None:
-        records = await self._records("sources")
-        return json.decode(records[0], type=SourceState) if records else None
+        return next(iter(await self._records("sources", SourceState)), None)
 
     async def patterns(self) -> list[Pattern]:
-        return [json.decode(record, type=Pattern) for record in await self._records("patterns")]
+        return await self._records("patterns", Pattern)
 
     async def factories(self) -> list[Factory]:
-        return [json.decode(record, type=Factory) for record in await self._records("factories")]
+        return await self._records("factories", Factory)
 
     async def positions(self) -> dict[str, Position]:
         rows = await self._db.rows("SELECT path, record FROM positions WHERE source = ?", [self._source])
-        return {os.fsdecode(path): json.decode(record, type=Position) for path, record in rows}
+        return {os.fsdecode(path): self._db.decode(record, Position) for path, record in rows}
 
     async def unended_jobs(self) -> list[Tracked]:
         """With every other submission of their ids."""
@@ -85,16 +86,17 @@ class Progress:
             ]
         )
 
-    async def _records(self, table: str) -> list[bytes]:
+    async def _records(self, table: str, kind: type[T]) -> list[T]:
         rows = await self._db.rows(f"SELECT record FROM {table} WHERE source = ?", [self._source])
-        return [record for (record,) in rows]
+        return [self._db.decode(record, kind) for (record,) in rows]
 
     async def _jobs(self, ids: str, parameter: str) -> list[Tracked]:
         rows = await self._db.rows(
             f"SELECT id, record, memory FROM ({ids}) CROSS JOIN jobs USING (cluster, proc) WHERE +source = ?",
             [parameter, self._source],
         )
-        return [Tracked(_JOB.decode(record), _MEMORY.decode(memory), row) for row, record, memory in rows]
+        decode = self._db.decode
+        return [Tracked(decode(record, Job), decode(memory, Memory), row) for row, record, memory in rows]
 
 
 def _job_row(tracked: Tracked, now: float) -> tuple[object, ...]:

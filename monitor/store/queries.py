@@ -37,27 +37,30 @@ async def jobs(db: Database, selector: Selector, cursor: str | None, limit: int)
     where = selection.of_jobs(selector)
     if cursor:
         if not re.fullmatch(r"\d{1,18}-\d{1,18}-\d{1,18}", cursor, re.ASCII):
-            raise Refusal(f'"{cursor}" is not a cursor. Pass the "next" of the page before.')
+            raise Refusal(f'"{cursor[:80]}" is not a cursor. Pass the "next" of the page before.')
         where.add("(j.cluster, j.proc, j.id) > (?, ?, ?)", *map(int, cursor.split("-")))
     rows = await db.rows(
         f"SELECT j.cluster, j.proc, j.id, j.record FROM jobs j WHERE {where} ORDER BY 1, 2, 3 LIMIT ?",
         [*where.parameters, limit + 1],
+        for_client=True,
     )
     following = "-".join(map(str, rows[limit - 1][:3])) if len(rows) > limit else None
     return JobPage([(row, record) for _, _, row, record in rows[:limit]], following)
 
 
 async def story(db: Database, job_row: int) -> list[bytes]:
-    return [record for (record,) in await db.rows("SELECT record FROM events WHERE job = ? ORDER BY seq", [job_row])]
+    rows = await db.rows("SELECT record FROM events WHERE job = ? ORDER BY seq", [job_row], for_client=True)
+    return [record for (record,) in rows]
 
 
-async def events(db: Database, selector: Selector, after: int, limit: int) -> EventPage:
+async def events(db: Database, selector: Selector, after: int, limit: int, *, for_client: bool = True) -> EventPage:
     """`after` 0 means the oldest that is kept. The page's `next` also passes over what the selector left out."""
     last, where = db.last_seq, selection.of_events(selector)
     rows = await db.rows(
         f"""SELECT e.seq, e.record FROM events e LEFT JOIN jobs j ON j.id = e.job
             WHERE e.seq > ? AND e.seq <= ? AND {where} ORDER BY e.seq LIMIT ?""",
         [after, last, *where.parameters, limit],
+        for_client=for_client,
     )
     # Checked after the read, in case of pruning meanwhile.
     check_cursor(db, after)
@@ -82,6 +85,7 @@ async def summary(db: Database, selector: Selector, by: str | None = None) -> Su
             UNION ALL SELECT {name}, '{JobStatus.UNMATERIALIZED}', coalesce(j.unmade, 0), 1
             FROM factories j WHERE {of_factories}""",
         of_jobs.parameters + of_factories.parameters,
+        for_client=True,
     )
     groups: defaultdict[str | None, Counter[str]] = defaultdict(Counter)
     overall: Counter[str] = Counter()

@@ -31,6 +31,14 @@ async def prune_events(db: Database, stored_before: float, delivered: int) -> No
         )
 
 
+async def prune_dropped_sources(db: Database, configured: Collection[str], stored_before: float) -> None:
+    """A source that has left the config has no tracker to prune for it."""
+    for source, record in await db.rows("SELECT source, record FROM sources"):
+        state, more = db.decode(record, SourceState), source not in configured
+        while more:
+            more = await prune_jobs(db, source, state, stored_before, skew=0, spare=())
+
+
 async def prune_jobs(
     db: Database, source: str, state: SourceState, stored_before: float, skew: float, spare: Collection[int]
 ) -> bool:

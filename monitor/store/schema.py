@@ -1,11 +1,11 @@
 """The store's format. A change to it is a new entry in MIGRATIONS; a released entry is never edited."""
 
 import contextlib
-import os
+import errno
 import sqlite3
 from pathlib import Path
 
-from monitor.model.errors import Refusal
+from monitor.model.errors import Refusal, StoreDamaged
 
 # "jtrl"
 APPLICATION_ID = 0x6A74726C
@@ -47,32 +47,56 @@ MIGRATIONS = [
 
 def prepare(path: Path) -> None:
     """Make the store, or bring it up to date. One that is refused is not written to."""
-    try:
-        version = _inspect(path) if path.exists() else 0
-        os.close(os.open(path, os.O_CREAT | os.O_WRONLY, 0o600))
-        with contextlib.closing(sqlite3.connect(path, isolation_level=None)) as db:
-            db.execute("PRAGMA journal_mode = WAL")
-            for number, script in enumerate(MIGRATIONS[version:], version + 1):
-                stamp = f"PRAGMA application_id = {APPLICATION_ID}; PRAGMA user_version = {number};"
-                db.executescript(f"BEGIN; {script} {stamp} COMMIT;")
-    except (sqlite3.Error, OSError) as error:
-        if is_damage(error):
-            raise damaged(path, error) from None
-        raise Refusal(f"Can't open the store {path}: {error}. Check its disk and its permissions.") from None
+    version = _inspect(path) if path.exists() else 0
+    # SQLite gives its other files this one's mode.
+    path.touch(0o600)
+    path.chmod(0o600)
+    with contextlib.closing(sqlite3.connect(path, isolation_level=None)) as db:
+        if not version:
+            # A journal left by a kill during the switch to WAL would keep `_inspect` out for good.
+            db.execute("PRAGMA journal_mode = MEMORY")
+        db.execute("PRAGMA journal_mode = WAL")
+        for number, script in enumerate(MIGRATIONS[version:], version + 1):
+            stamp = f"PRAGMA application_id = {APPLICATION_ID}; PRAGMA user_version = {number};"
+            db.executescript(f"BEGIN; {script} {stamp} COMMIT;")
 
 
-def is_damage(error: Exception) -> bool:
-    return getattr(error, "sqlite_errorcode", 0) & 0xFF in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
+def is_damage(error: BaseException) -> bool:
+    return _code(error) in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
 
 
-def damaged(path: Path, problem: object) -> Refusal:
-    return Refusal(
+def is_passing(error: BaseException) -> bool:
+    """A full disk shows as any of these, depending on which of SQLite's files needed room."""
+    if isinstance(error, OSError):
+        return error.errno in (errno.ENOSPC, errno.EDQUOT)
+    return _code(error) in (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR, sqlite3.SQLITE_CANTOPEN, sqlite3.SQLITE_BUSY)
+
+
+def unusable(path: Path, error: Exception) -> Refusal:
+    if is_damage(error):
+        return damaged(path, error)
+    why = getattr(error, "strerror", None) or error
+    return Refusal(f"Can't open the store {path}: {why}. Mend that, or give another folder with --state-dir.")
+
+
+def damaged(path: Path, problem: object) -> StoreDamaged:
+    return StoreDamaged(
         f"The store {path} is damaged ({' '.join(str(problem).split())[:200]}), and was left as it is. "
         "Restore a backup, or move it away to start again from the logs."
     )
 
 
+def _code(error: BaseException) -> int:
+    return getattr(error, "sqlite_errorcode", 0) & 0xFF
+
+
 def _inspect(path: Path) -> int:
+    # SQLite would not say why it can't open the file, and waiting would not help.
+    path.open("r+b").close()
+    wal = Path(f"{path}-wal")
+    if not path.stat().st_size and wal.exists() and wal.stat().st_size:
+        # SQLite would take it for new, and delete the rest.
+        raise damaged(path, f"it is empty, but {wal.name} is not")
     with contextlib.closing(sqlite3.connect(f"{path.absolute().as_uri()}?mode=ro", uri=True)) as db:
         application, version, tables = db.execute(
             "SELECT *, (SELECT count(*) FROM sqlite_master) FROM pragma_application_id, pragma_user_version"
