@@ -1,53 +1,38 @@
 """The `jobtrail` command."""
 
+import io
 import os
 import sys
 from typing import Any
 
 import click
 
-from monitor.cli import daemon_commands, queries, replay, waiting
-from monitor.model.errors import CursorGone, NoDaemon, NoMatch, Refusal
-from monitor.model.text import printable
-
-_EXIT_CODES: dict[type[Exception], int] = {Refusal: 2, CursorGone: 2, PermissionError: 2, NoDaemon: 3, NoMatch: 4}
-_INTERRUPTED, _PIPE_CLOSED = 130, 141
+from monitor.cli import config, demo, failures, queries, replay, run, waiting
 
 
 class _Commands(click.Group):
-    """Turns what people can get wrong into one line and an exit code."""
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        for name in ("stdin", "stdout", "stderr"):
+            # One that was closed gives its number to the next file opened, such as the store's lock.
+            stream = getattr(sys, name) or open(os.devnull, "r+")  # noqa: SIM115
+            setattr(sys, name, stream)
+            if name == "stdout" and isinstance(stream, io.TextIOWrapper):
+                stream.reconfigure(errors="backslashreplace")
+        with failures.reported(ctx):
+            return super().parse_args(ctx, args)
 
     def invoke(self, ctx: click.Context) -> Any:
-        try:
+        with failures.reported(ctx):
             return super().invoke(ctx)
-        except click.exceptions.NoArgsIsHelpError:
-            raise
-        except click.UsageError as error:
-            message, code = f"{error.format_message()} See `{(error.ctx or ctx).command_path} --help`.", 2
-        except KeyboardInterrupt:
-            sys.exit(_INTERRUPTED)
-        except Exception as error:
-            cause: BaseException = error
-            while isinstance(cause, ExceptionGroup) and len(cause.exceptions) == 1:
-                cause = cause.exceptions[0]
-            if isinstance(cause, BrokenPipeError):
-                # Python flushes stdout once more as it exits.
-                os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-                sys.exit(_PIPE_CLOSED)
-            if type(cause) not in _EXIT_CODES:
-                raise
-            message, code = str(cause), _EXIT_CODES[type(cause)]  # type: ignore[index]
-        click.echo(f"jobtrail: {printable(message)}", err=True)
-        sys.exit(code)
 
 
 @click.group(
     cls=_Commands,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
     commands=[
-        daemon_commands.run,
-        daemon_commands.demo,
-        daemon_commands.config,
+        run.run,
+        demo.demo,
+        config.config,
         replay.replay,
         queries.jobs,
         queries.show,

@@ -4,6 +4,7 @@ import asyncio
 import functools
 import os
 from collections.abc import Callable, Coroutine
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import click
@@ -14,9 +15,13 @@ from monitor.model.text import storable
 
 Command = Callable[..., Any]
 
+PATH = click.Path(path_type=Path, readable=False)
+
+config_option = click.option("--config", "config_file", type=PATH, metavar="FILE", help="The TOML file.")
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON Lines, never cut short.")
 socket_option = click.option("--socket", envvar="JOBTRAIL_SOCKET", metavar="PATH", help="The daemon's socket.")
 
+_VALUES_NAMED = 10
 _FILTERS = {
     "source": ("NAME", "Jobs of this source."),
     "owner": ("USER", "Jobs of this owner."),
@@ -36,9 +41,8 @@ class Selection(NamedTuple):
     selector: Selector
 
     def __str__(self) -> str:
-        return " ".join(
-            value if key == "id" else f"--{key} {value}" for key, value in query(self.ids, {**self.filters})
-        )
+        words = [value if key == "id" else f"--{key} {value}" for key, value in query(self.ids, {**self.filters})]
+        return " ".join(words[:_VALUES_NAMED]) + (" and so on" if len(words) > _VALUES_NAMED else "")
 
 
 def with_selection(command: Command) -> Command:

@@ -11,6 +11,8 @@ from monitor.client import Client
 from monitor.model.errors import NoMatch
 from monitor.model.selector import IdPattern
 
+_BEHIND_BYTES = 64 * 1024
+
 
 @click.command(epilog="Example: jobtrail jobs --batch 'scan*' --status failed,held")
 @with_selection
@@ -26,7 +28,7 @@ async def jobs(client: Client, selection: Selection, as_json: bool) -> None:
                 render.write_json(job)
                 continue
             listed.append(job)
-            if len(listed) > render.TABLE_ROWS:
+            if len(listed) > render.TABLE_ROWS and sys.stdout.isatty():
                 break
     await _warn_if_stale(client)
     if not found and str(selection):
@@ -57,7 +59,10 @@ async def show(client: Client, id: str, as_json: bool) -> None:
 @json_option
 @with_client
 async def events(client: Client, selection: Selection, follow: bool, after: str, as_json: bool) -> None:
-    """Print events, oldest first. Here --status is the status entered, and --since is the event's time."""
+    """Print events, oldest first.
+
+    Here --status is the status entered, and --since is the event's time.
+    """
     start = (await client.health()).last_seq if after.lower() == "now" else after
     found = False
     async for event in (client.subscribe if follow else client.events)(
@@ -108,3 +113,5 @@ async def _warn_if_stale(client: Client) -> None:
             render.warn(f"This may be out of date, as {source.name} is down. {source.reason}")
         elif source.status == "starting":
             render.warn(f"This may be incomplete, as {source.name} is still starting.")
+        elif source.unread_bytes > _BEHIND_BYTES:
+            render.warn(f"This may be incomplete, as {source.name} has {render.size(source.unread_bytes)} yet to read.")
