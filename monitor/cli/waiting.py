@@ -16,6 +16,7 @@ from monitor.client import Client
 from monitor.model.errors import CursorGone, NoDaemon, NoMatch, Refusal
 from monitor.model.ids import numbers
 from monitor.model.records import Event, Job
+from monitor.model.reports import Health
 from monitor.model.selector import IdPattern, parse_status
 from monitor.model.status import FINAL, JobStatus
 from monitor.model.times import parse_duration
@@ -23,6 +24,8 @@ from monitor.rules.outcome import Goal, Outcome, judge, key
 
 _TIMED_OUT = 124
 _RECHECK_SECONDS = 0.5
+# A wait that looks over when its time is up gets this much longer to make sure.
+_CONFIRM_SECONDS = 5
 _JOBS_NAMED = 20
 
 
@@ -91,53 +94,63 @@ class _Waiter:
 
     async def wait(self, seconds: float | None) -> Outcome | None:
         """None on a timeout."""
-        deadline = asyncio.timeout(seconds)
-        await self._look()
+        # With no daemon at the start this fails. Later, the daemon is only restarting.
+        await self._client.health()
+        deadline = None if seconds is None else asyncio.get_running_loop().time() + seconds
         with contextlib.suppress(TimeoutError):
-            async with deadline:
+            async with asyncio.timeout_at(deadline and deadline + _CONFIRM_SECONDS):
                 while True:
                     try:
-                        return await self._wait()
+                        return await self._wait(deadline)
                     except (NoDaemon, CursorGone):
-                        await asyncio.sleep(_RECHECK_SECONDS)
-        # Named jobs that have ended need no poll to prove it, so a short timeout does not hide their outcome.
-        return self._judge() if self.jobs and not self._may_grow and not await self._unknown_ids() else None
+                        async with asyncio.timeout_at(deadline):
+                            await asyncio.sleep(_RECHECK_SECONDS)
+        return None
 
-    async def _wait(self) -> Outcome:
-        # Jobs may have been submitted that the daemon has not heard of, under a new id or a reused one.
-        is_fresh = False
+    async def _wait(self, deadline: float | None) -> Outcome:
+        # Until a refresh, there may be jobs that the daemon has not heard of, under a new id or a reused one.
+        health = await self._client.health()
+        is_fresh = any(source.status == "starting" or source.unread_bytes for source in health.sources)
+        if is_fresh:
+            # In a catch-up, a job's status is one that it had long ago.
+            health = await self._refresh()
         while True:
             after = await self._look()
-            unknown = await self._unknown_ids() if self.jobs or self._open_factories else str(self._selection) or "*"
+            unknown = await self._unknown()
             if not unknown and not (outcome := self._judge()):
-                await self._follow(after)
+                async with asyncio.timeout_at(deadline):
+                    await self._follow(after)
                 is_fresh = not self._may_grow or self._goal.any
             elif not is_fresh:
-                self._health = await self._client.refresh(*self._selection.selector.sources)
-                is_fresh = True
+                health, is_fresh = await self._refresh(), True
             elif unknown:
-                down = "".join(f" {each.name} is down: {each.reason}" for each in self._health.sources if each.reason)
-                raise NoMatch(f"No job matches {unknown}.{down or ' `jobtrail jobs` lists them all.'}")
+                down = "".join(f" {each.name} is down: {each.reason}" for each in health.sources if each.reason)
+                raise NoMatch(f"{unknown}{down or ' `jobtrail status` shows what is followed.'}")
             else:
                 assert outcome
                 return outcome
 
+    async def _refresh(self) -> Health:
+        return await self._client.refresh(*self._selection.selector.sources)
+
     async def _look(self) -> int:
         """List the jobs, and return the seq to follow them from."""
-        self._health = await self._client.health()
+        after = (await self._client.health()).last_seq
         # Before the jobs, as a factory can make its last job in between.
         await self._count_factories()
         chosen = self._is_fixed and self.jobs
         listed = self._client.jobs(*self._selection.ids, **(self._lasting if chosen else self._selection.filters))
         self.jobs = {key(job): job async for job in listed if not chosen or key(job) in self.jobs}
-        return self._health.last_seq
+        return after
 
     async def _count_factories(self) -> None:
         if self._may_grow:
             self._open_factories = (await self._client.summary(*self._selection.ids, **self._lasting)).open_factories
 
-    async def _unknown_ids(self) -> str:
-        """One id that never existed must not pass because the others succeeded."""
+    async def _unknown(self) -> str | None:
+        """What is asked for and not there. One id that never existed must not pass because the others succeeded."""
+        if not self.jobs and not self._open_factories:
+            return f"No job matches {self._selection}." if str(self._selection) else "There are no jobs."
         known = set()
         for job in self.jobs.values():
             cluster, proc = numbers(job.job)
@@ -145,8 +158,8 @@ class _Waiter:
         for pattern in {*self._selection.selector.ids, *self._selection.selector.dags} - known:
             summary = await self._client.summary(str(pattern))
             if not summary.total and not summary.open_factories:
-                return str(pattern)
-        return ""
+                return f"No job matches {pattern}."
+        return None
 
     def _judge(self) -> Outcome | None:
         return judge(self._goal, self.jobs.values(), self._passed, self._open_factories > 0)

@@ -11,7 +11,7 @@ from monitor.model.status import FINAL, Cause, JobStatus
 Ad = dict[str, Any]
 
 ATTRIBUTES = (
-    "ClusterId,ProcId,GlobalJobId,Owner,JobStatus,LastJobStatus,"
+    "ClusterId,ProcId,GlobalJobId,Owner,JobStatus,LastJobStatus,JobUniverse,WantParallelScheduling,"
     "QDate,EnteredCurrentStatus,CompletionDate,JobStartDate,JobMaterializeDate,LastSuspensionTime,"
     "ExitBySignal,ExitCode,ExitSignal,HoldReason,HoldReasonCode,HoldReasonSubCode,RemoveReason,"
     "NumJobStarts,RemoteHost,LastRemoteHost,AcctGroup,JobBatchName,DAGManJobId,DAGNodeName,"
@@ -22,6 +22,7 @@ ATTRIBUTES = (
     "TotalSubmitProcs,JobMaterializeNextProcId"
 )
 _SPELLINGS = {name.lower(): name for name in ATTRIBUTES.split(",")}
+_PARALLEL_UNIVERSE = 11
 # Holds that follow an exit: by the job's policy, by the system's, and for output that could not be sent.
 _HELD_AFTER_EXIT = (3, 12, 26)
 
@@ -39,6 +40,9 @@ def observe(ad: Ad, via: str, polled_at: float) -> Observation | None:
     """None for an ad that is about no job."""
     cluster, proc = number(ad, "ClusterId"), number(ad, "ProcId")
     if cluster is None or proc is None or cluster <= 0 or proc < 0:
+        return None
+    if proc and (number(ad, "JobUniverse") == _PARALLEL_UNIVERSE or ad.get("WantParallelScheduling") is True):
+        # More nodes of the job at proc 0. They are in the queue, but never reach the history.
         return None
     seen = Observation(
         job=f"{cluster}.{proc}",

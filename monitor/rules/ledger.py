@@ -8,7 +8,7 @@ from msgspec import Struct, field, json
 from monitor.model.evidence import Factory, Observation, Origin, Question, Snapshot
 from monitor.model.ids import numbers
 from monitor.model.records import Event, Job
-from monitor.model.status import FINAL, JobStatus
+from monitor.model.status import FINAL, Cause, JobStatus
 from monitor.model.times import moment
 from monitor.rules import factories, machine, submissions
 from monitor.rules.table import ACTIVE, EVICTION_GRACE
@@ -101,7 +101,7 @@ class Ledger:
         """Apply a poll, and return the jobs that are in the queue."""
         present, queued = set(), set()
         for ad in sorted(snapshot.ads, key=lambda ad: (ad.submitted or 0, numbers(ad.job))):
-            tracked = submissions.of_ad(self.jobs.get(ad.job, []), ad)
+            tracked = submissions.of_ad(self.jobs.get(ad.job, []), ad, snapshot.scheduler_address)
             if tracked is None and ad.status and not (ad.status in FINAL and ad.time <= self.pruned_until):
                 tracked = self._begin(ad)
             if tracked:
@@ -154,12 +154,17 @@ class Ledger:
             known = theirs
         if tracked := submissions.of_log_event(known, seen, origin):
             return tracked
-        if seen.cause is None or seen.time <= self.pruned_until:
+        if seen.cause is None or seen.time <= self.pruned_until or self._is_parallel_node(seen, origin):
             return None
         tracked = self._begin(seen)
         tracked.job.log = origin.path
         tracked.job.owner = origin.owners[0] if len(origin.owners) == 1 else None
         return tracked
+
+    def _is_parallel_node(self, seen: Observation, origin: Origin) -> bool:
+        """The further nodes of a parallel job get a release of their own in its log, but no submit and no end."""
+        first = self.jobs.get(f"{numbers(seen.job)[0]}.0", []) if seen.cause is Cause.RELEASED else []
+        return any(tracked.memory.announced and origin.file in tracked.memory.files for tracked in first)
 
     def _begin(self, seen: Observation) -> Tracked:
         born = seen.submitted or seen.time

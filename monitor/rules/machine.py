@@ -14,7 +14,10 @@ QUEUE_LAG = 2
 
 def hear_log(tracked: Tracked, seen: Observation, origin: Origin) -> list[Event]:
     job, memory = tracked.job, tracked.memory
-    mark = memory.files.get(origin.file) or memory.files.setdefault(origin.file, Mark())
+    mark = memory.files.get(origin.file)
+    if mark is None:
+        polled_over = int(memory.as_of) + 1 if memory.cause is Cause.OBSERVED else 0
+        mark = memory.files[origin.file] = Mark(polled_over=polled_over)
     # Within a file position is order, even if the clock was set back.
     second = max(int(seen.time), mark.second)
     is_news = _count(memory, mark, seen, second)
@@ -34,7 +37,7 @@ def hear_log(tracked: Tracked, seen: Observation, origin: Origin) -> list[Event]
 
     backfill = seen.time < origin.backfill_before
     events: list[Event] = []
-    if target in FINAL or (is_news and second >= int(memory.as_of)):
+    if target in FINAL or (is_news and second >= max(int(memory.as_of), mark.polled_over)):
         if memory.eviction and _outlasts(memory.eviction, seen):
             events += settle(tracked)
         if seen.cause and target and _applies(tracked, seen, target):

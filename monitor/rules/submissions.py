@@ -6,6 +6,8 @@ from monitor.rules.tracked import Tracked
 
 # Log times and ad times for one moment differ by up to this many seconds.
 SLACK = 2
+# The submit events of a large cluster can be written this long after its QDate.
+_SUBMIT_SECONDS = 300
 
 
 def of_log_event(submissions: list[Tracked], seen: Observation, origin: Origin) -> Tracked | None:
@@ -20,11 +22,13 @@ def of_log_event(submissions: list[Tracked], seen: Observation, origin: Origin) 
     return None
 
 
-def of_ad(submissions: list[Tracked], ad: Observation) -> Tracked | None:
+def of_ad(submissions: list[Tracked], ad: Observation, scheduler_address: str | None) -> Tracked | None:
     for tracked in submissions:
         if ad.global_id and tracked.memory.global_id == ad.global_id:
             return tracked
-    return next((tracked for tracked in reversed(submissions) if _may_be(tracked, ad)), None)
+    possible = [tracked for tracked in submissions if _may_be(tracked, ad, scheduler_address)]
+    # An id is not used again while its job lives, so an ad from before one job's end is not a later job's.
+    return next((tracked for tracked in possible if tracked.job.ended_at), possible[-1] if possible else None)
 
 
 def _is_announced_by(tracked: Tracked, seen: Observation, origin: Origin) -> bool:
@@ -36,12 +40,16 @@ def _is_announced_by(tracked: Tracked, seen: Observation, origin: Origin) -> boo
     return seen.time <= memory.born + SLACK
 
 
-def _may_be(tracked: Tracked, ad: Observation) -> bool:
+def _may_be(tracked: Tracked, ad: Observation, scheduler_address: str | None) -> bool:
     job, memory, labels = tracked.job, tracked.memory, ad.labels or {}
     if memory.global_id and ad.global_id:
         return False
     if job.owner not in (None, labels.get("owner", job.owner)) and job.log != labels.get("log"):
         # Another owner's log spoke of this id first.
+        return False
+    elsewhere = scheduler_address and memory.scheduler_address not in (None, scheduler_address)
+    if elsewhere and abs(memory.born - (ad.submitted or ad.time)) > _SUBMIT_SECONDS:
+        # Another scheduler's job in the same log. If the times agree, ours has only changed its address.
         return False
     if job.ended_at and ad.submitted and ad.submitted > job.ended_at.timestamp():
         return False

@@ -13,6 +13,8 @@ class Mark(Struct, array_like=True, gc=False):
     second: int = 0
     codes: list[int] = field(default_factory=list)
     starts: int = 0
+    # Events before this second were in the file when a poll gave the job its status, without the file being read.
+    polled_over: int = 0
 
     def reach(self, second: int) -> None:
         if second > self.second:

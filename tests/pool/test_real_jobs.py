@@ -1,0 +1,220 @@
+"""Real jobs on the real pool, with no log named, over SSH and on the access point itself."""
+
+import asyncio
+import os
+import shutil
+import tempfile
+
+import pytest
+
+from tests.support.daemon import assert_unbroken, eventually
+from tests.support.pool import CONDORBED
+
+RAN = ["idle", "running"]
+
+
+@pytest.fixture
+def workdir():
+    """/dev is shared with the testbed, so this folder has one name on both sides."""
+    path = tempfile.mkdtemp(dir="/dev/shm")
+    os.chmod(path, 0o777)
+    yield path
+    shutil.rmtree(path)
+
+
+@pytest.fixture(params=["ssh", "local"])
+async def watching(request, pool, daemon, folder):
+    if request.param == "ssh":
+        await daemon.start(*pool.ssh_arguments, "--poll-interval", "1s")
+    else:
+        # The testbed has no Python, so its HTCondor tools are brought to the daemon.
+        for tool in ("condor_q", "condor_history"):
+            as_alice = f"{CONDORBED} root setpriv --reuid=alice --regid=alice --clear-groups"
+            (folder / tool).write_text(f'#!/bin/sh\nTESTBED={pool.folder} exec {as_alice} {tool} "$@"\n')
+            (folder / tool).chmod(0o755)
+        daemon.env = {"PATH": f"{folder}:{os.environ['PATH']}"}
+        await daemon.start_with('[sources.local]\nowners = ["alice"]\npoll_interval = 1')
+    await daemon.client.refresh()
+    yield daemon
+    events = await daemon.events()
+    assert_unbroken(events)
+    assert {event.type for event in events} == {"job.transition"}
+
+
+class Campaign:
+    def __init__(self, pool, daemon, workdir):
+        self.pool, self.daemon, self.workdir = pool, daemon, workdir
+
+    async def folder(self):
+        made = await self.pool.workdir()
+        return await self.pool.run(f"cp -r {made} {self.workdir}; echo {self.workdir}/$(basename {made})")
+
+    async def submit(self, *arguments, **options):
+        return await self.pool.submit(*arguments, folder=await self.folder(), **options)
+
+    async def when(self, cluster, status, command):
+        await self.daemon.reaches(f"{cluster}.0", status, timeout=120)
+        await self.pool.run(f"{command} {cluster}")
+
+    async def ends(self, cluster, verdict, statuses, **fields):
+        assert (await self.daemon.cli("wait", cluster, timeout=240)).code == verdict
+        jobs = await self.daemon.jobs(cluster)
+        for job in jobs.values():
+            assert await self.daemon.statuses(job.job) == statuses
+            assert {name: getattr(job, name) for name in fields} == fields
+        return jobs
+
+    async def success(self):
+        cluster = await self.submit("1 0", "batch_name = scan", count=2)
+        jobs = await self.ends(cluster, 0, [*RAN, "completed"], exit_code=0, owner="alice", batch="scan", starts=1)
+        assert len(jobs) == 2
+
+    async def exit_7(self):
+        await self.ends(await self.submit("1 7"), 1, [*RAN, "failed"], exit_code=7, signal=None)
+
+    async def killed(self):
+        await self.ends(await self.submit("1 KILL"), 1, [*RAN, "failed"], exit_code=None, signal=9)
+
+    async def removed_while_running(self):
+        cluster = await self.submit("600 0")
+        await self.executing(cluster)
+        await self.when(cluster, "running", "condor_rm")
+        await self.ends(cluster, 1, [*RAN, "removed"])
+
+    async def held_and_released(self):
+        cluster = await self.submit("10 0")
+        await self.executing(cluster)
+        await self.when(cluster, "running", "condor_hold")
+        await self.when(cluster, "held", "condor_release")
+        await self.ends(cluster, 0, [*RAN, "held", *RAN, "completed"], starts=2)
+
+    async def suspended_and_continued(self):
+        cluster = await self.submit("20 0")
+        await self.executing(cluster)
+        await self.when(cluster, "running", "condor_suspend")
+        await self.when(cluster, "suspended", "condor_continue")
+        await self.ends(cluster, 0, [*RAN, "suspended", "running", "completed"], starts=1)
+
+    async def submitted_on_hold(self):
+        cluster = await self.submit("1 0", "hold = true")
+        assert (await self.daemon.reaches(f"{cluster}.0", "held")).hold_code == 15
+        await self.when(cluster, "held", "condor_release")
+        await self.ends(cluster, 0, ["idle", "held", *RAN, "completed"])
+
+    async def no_log(self):
+        cluster = await self.submit("3 $(Process)", count=2, log=None)
+        assert (await self.daemon.cli("wait", cluster, timeout=240)).code == 1
+        jobs = (await self.daemon.jobs(cluster)).values()
+        assert [(job.status, job.exit_code, job.log) for job in jobs] == [("completed", 0, None), ("failed", 1, None)]
+
+    async def odd_log_name(self):
+        cluster = await self.submit("1 0", log="it's a $HOME.log")
+        await self.ends(cluster, 0, [*RAN, "completed"])
+        assert (await self.daemon.events(cluster))[0].via == "log"
+
+    async def dag_with_a_retry(self):
+        script = f"""cd {await self.folder()}
+            printf '#!/bin/sh\\n[ -e again ] || {{ touch again; exit 1; }}\\n' >flaky.sh; chmod +x flaky.sh
+            printf 'executable = flaky.sh\\nshould_transfer_files = no\\nqueue\\n' >node.sub
+            printf 'JOB A node.sub\\nRETRY A 1\\nJOB B node.sub\\nPARENT A CHILD B\\n' >job.dag
+            condor_submit_dag job.dag | sed -n 's/.*submitted to cluster \\([0-9]*\\).*/\\1/p'"""
+        dag = await self.pool.run(script)
+        assert (await self.daemon.cli("wait", "--dag", dag, timeout=240)).code == 0
+        jobs = (await self.daemon.jobs(dag=dag)).values()
+        assert [(job.node, job.status) for job in jobs] == [
+            (None, "completed"), ("A", "failed"), ("A", "completed"), ("B", "completed"),
+        ]  # fmt: skip
+        for job in jobs:
+            assert await self.daemon.statuses(job.job) == [*RAN, job.status]
+
+    async def factory(self):
+        cluster = await self.submit("2 0", "max_materialize = 1", count=3)
+        await self.daemon.client.refresh()
+        summary = await self.daemon.client.summary(cluster)
+        assert (summary.total, summary.open_factories) == (3, 1)
+        assert summary.counts["unmaterialized"] in (1, 2)
+        assert len(await self.ends(cluster, 0, [*RAN, "completed"])) == 3
+        assert (await self.daemon.client.summary(cluster)).counts == {"completed": 3}
+
+    async def executing(self, cluster):
+        async def has_started():
+            return any(job.starts for job in (await self.daemon.jobs(cluster)).values())
+
+        await eventually(has_started, timeout=120)
+
+
+async def test_every_kind_of_job_ends_right_with_each_transition_once(pool, watching, workdir):
+    campaign = Campaign(pool, watching, workdir)
+    kinds = [
+        campaign.success, campaign.exit_7, campaign.killed, campaign.removed_while_running, campaign.held_and_released,
+        campaign.suspended_and_continued, campaign.submitted_on_hold, campaign.no_log, campaign.odd_log_name,
+        campaign.dag_with_a_retry, campaign.factory,
+    ]  # fmt: skip
+    # Together, as each spends most of its time waiting for the pool. They start apart to stay under sshd's MaxStartups.
+    async with asyncio.TaskGroup() as tasks:
+        for kind in kinds:
+            tasks.create_task(kind())
+            await pool.run("true")
+
+
+async def test_a_restarted_daemon_repeats_nothing_and_reports_what_happened_meanwhile(pool, daemon):
+    await daemon.start(*pool.ssh_arguments)
+    before = await pool.submit("0 3", "hold = true")
+    await daemon.client.refresh()
+    told = await daemon.events()
+    await daemon.stop()
+
+    await pool.run(f"condor_release {before}")
+    with_log, without = await pool.submit("0 0"), await pool.submit("0 4", log=None)
+    await pool.run(f'while [ -n "$(condor_q {before} {with_log} {without} -af ClusterId)" ]; do sleep 0.5; done')
+    await daemon.start()
+    await daemon.client.refresh()
+
+    events = await daemon.events()
+    assert_unbroken(events)
+    assert events[: len(told)] == told
+    assert await daemon.statuses(before) == ["idle", "held", *RAN, "failed"]
+    assert await daemon.statuses(with_log) == [*RAN, "completed"]
+    assert await daemon.statuses(without) == ["failed"]
+    assert not any(event.backfill for event in await daemon.events(with_log, without))
+
+
+async def test_a_job_that_leaves_no_trace_is_missing_until_its_history_is_back(pool, daemon):
+    await daemon.start(*pool.ssh_arguments)
+    cluster = await pool.submit("0 0", "hold = true", log=None)
+    await daemon.client.refresh()
+    await daemon.stop()
+    await pool.run(f'condor_rm {cluster}; while [ -n "$(condor_q {cluster} -af ClusterId)" ]; do sleep 0.2; done')
+    await pool.as_root("mv /var/spool/condor/history /var/spool/condor/hidden")
+    try:
+        await daemon.start(*pool.ssh_arguments, "--poll-interval", "1s")
+        assert (await daemon.cli("wait", f"{cluster}.0")).code == 1
+        assert await daemon.statuses(cluster) == ["held", "missing"]
+    finally:
+        await pool.as_root("mv /var/spool/condor/hidden /var/spool/condor/history")
+    await daemon.reaches(f"{cluster}.0", "removed")
+
+
+async def test_an_end_in_a_rotated_history_file_is_found(pool, daemon):
+    await daemon.start(*pool.ssh_arguments)
+    cluster = await pool.submit("0 0", "hold = true", log=None)
+    await daemon.client.refresh()
+    await daemon.stop()
+    await pool.run(f'condor_rm {cluster}; while [ -n "$(condor_q {cluster} -af ClusterId)" ]; do sleep 0.2; done')
+    await pool.as_root("cd /var/spool/condor; mv history history.$(date +%Y%m%dT%H%M%S); condor_reconfig -schedd")
+    await daemon.start()
+    await daemon.client.refresh()
+    assert await daemon.statuses(cluster) == ["held", "removed"]
+
+
+async def test_another_owners_job_in_a_followed_log_is_not_taken_for_missing(pool, daemon):
+    folder = await pool.workdir("ap-bob")
+    await pool.run("chmod 755 ~", "ap-bob")
+    cluster = await pool.submit("0 0", "requirements = false", folder=folder, host="ap-bob")
+    await daemon.start(f"{folder}/job.log", *pool.ssh_arguments)
+    for _ in range(5):
+        await daemon.client.refresh()
+    job = (await daemon.jobs(cluster))[f"{cluster}.0"]
+    assert (job.owner, await daemon.statuses(cluster)) == ("bob", ["idle"])
+    await pool.run(f"condor_rm {cluster}", "ap-bob")
+    await daemon.reaches(job.job, "removed")

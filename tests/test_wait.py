@@ -1,0 +1,133 @@
+"""`jobtrail wait` gives the true outcome."""
+
+import asyncio
+
+import pytest
+
+from tests.support.daemon import eventually
+from tests.support.logs import (
+    aborted,
+    append,
+    event,
+    evicted,
+    execute,
+    held,
+    released,
+    submit,
+    terminated,
+    whole_life,
+)  # fmt: skip
+from tests.support.recorded_schedd import ad
+
+
+@pytest.fixture
+def log(folder):
+    return folder / "job.log"
+
+
+async def waiting(daemon, *arguments):
+    """A wait that has subscribed, and so found nothing to end it yet."""
+
+    def connections():
+        with open("/proc/net/unix") as table:
+            return sum(line.rstrip().endswith(str(daemon.socket)) for line in table)
+
+    before, task = connections(), asyncio.create_task(daemon.cli("wait", *arguments))
+    await eventually(lambda: connections() > before or task.done())
+    # This is answered after the wait's first look at the jobs.
+    assert (await daemon.cli("wait", *arguments, "--timeout", "0.3")).code == 124
+    assert not task.done()
+    return task
+
+
+async def test_exit_codes(daemon, log):
+    append(log, whole_life("1.0"), whole_life("2.0"), whole_life("2.1", code=3), submit("3.0"), aborted("3.0"))
+    append(log, submit("4.0"), held("4.0"), submit("5.0"), execute("5.0"))
+    await daemon.follow(log)
+    expected = {
+        "1": 0,
+        "local/2.0": 0,
+        "1 2.0 --timeout 0": 0,
+        "99 --timeout 0": 4,
+        "2": 1,
+        "1 3": 1,
+        "4 --fail-on-hold": 1,
+        "4 --timeout 0.2": 124,
+        "99": 4,
+        "1 99": 4,
+        "1.1": 4,
+        "--batch none": 4,
+        "1 5 --any": 0,
+        "2.1 5 --any": 1,
+        "5 --until running": 0,
+        "1 --until running": 0,
+        "3 --until running": 1,
+        "2.1 --until failed": 0,
+        "1 --until done": 2,
+        "1 --timeout soon": 2,
+    }
+    assert {words: (await daemon.cli("wait", *words.split())).code for words in expected} == expected
+
+
+async def test_it_names_the_jobs_that_did_not_succeed(daemon, log):
+    append(log, whole_life("1.0"), whole_life("1.1", code=3))
+    await daemon.follow(log)
+    assert (await daemon.cli("wait", "1")).stdout == "1.1 failed  exit 3\n2 jobs: 1 completed, 1 failed\n"
+    assert [job["exit_code"] for job in (await daemon.cli("wait", "1", "--json")).records] == [0, 3]
+
+
+async def test_it_outlasts_a_hold_an_eviction_and_a_restart(daemon, log):
+    append(log, submit())
+    await daemon.follow(log)
+    wait = await waiting(daemon, "1")
+    append(log, execute(), held(), released(), execute(at=9), evicted(at=10))
+    await daemon.reaches("1.0", "idle")
+    await daemon.kill()
+    append(log, execute(at=20), terminated(at=30))
+    await daemon.start()
+    assert (await wait).code == 0
+
+
+async def test_until_sees_a_status_that_the_job_only_passed_through(daemon, log):
+    append(log, submit())
+    await daemon.follow(log)
+    wait = await waiting(daemon, "1.0", "--until", "held")
+    append(log, held(), released())
+    assert (await wait).code == 0
+
+
+async def test_jobs_chosen_by_status_are_followed_out_of_it(daemon, log):
+    append(log, submit("1.0"), execute("1.0"), submit("2.0"))
+    await daemon.follow(log)
+    wait = await waiting(daemon, "--status", "running")
+    append(log, terminated("1.0", code=1), execute("2.0", at=11))
+    assert (await wait).stdout == "1.0 failed  exit 1\n1 job: 1 failed\n"
+
+
+async def test_a_factory_ends_only_when_it_is_closed(daemon, log):
+    append(log, event(35, "Cluster submitted from host: <10.0.0.1:9618>", "1.-1"), whole_life("1.0"))
+    await daemon.follow(log)
+    wait = await waiting(daemon, "1")
+    append(log, whole_life("1.1", at=5, code=1), event(36, "Cluster removed", "1.-1", at=9))
+    assert (await wait).code == 1
+
+
+async def test_a_cluster_is_not_done_while_the_queue_has_more_of_it(daemon, log, schedd):
+    append(log, whole_life("1.0"))
+    await daemon.start(log, "--poll-interval", "1h")
+    await daemon.client.refresh()
+    schedd.answer(history=[ad("1.1", status=4, ExitCode=2)])
+    assert (await daemon.cli("wait", "1")).code == 1
+
+
+async def test_a_dag_goes_by_its_dagman_job(daemon, schedd):
+    nodes = [ad("2.0", status=4, ExitCode=1, DAGManJobId=1), ad("4.0", status=4, ExitCode=0, DAGManJobId=3)]
+    schedd.answer(history=[ad("1.0", status=4, ExitCode=0), ad("3.0", status=4, ExitCode=1), *nodes])
+    await daemon.start()
+    assert [(await daemon.cli("wait", "--dag", dag)).code for dag in "139"] == [0, 1, 4]
+
+
+async def test_a_reused_id_means_its_latest_job(daemon, log):
+    append(log, whole_life("1.0", code=1), whole_life("1.1", code=1), whole_life("1.0", at=100))
+    await daemon.follow(log)
+    assert (await daemon.cli("wait", "1")).code == 0
