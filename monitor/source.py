@@ -12,12 +12,13 @@ import structlog
 
 from monitor.config import SourceConfig
 from monitor.hosts.host import Host, ask_login
+from monitor.hosts.shell import HostLost
 from monitor.model.backoff import Backoff
 from monitor.model.errors import SourceError
 from monitor.model.evidence import Scheduler
 from monitor.model.positions import Pattern, Position
 from monitor.model.reports import LogProblem, SourceHealth
-from monitor.model.text import storable
+from monitor.model.text import printable, storable
 from monitor.model.times import moment
 from monitor.store.database import Database
 from monitor.store.progress import Progress
@@ -35,6 +36,7 @@ _PAUSE_FACTOR = 10
 _HOST_FACTS_SECONDS = 300
 _QUIET_LOG_SECONDS = 600
 _PROBLEMS_SHOWN = 100
+_REASONS_LOGGED = 10
 
 
 class _HostFacts(NamedTuple):
@@ -64,6 +66,7 @@ class Source:
         self._next_round_done = asyncio.Event()
         # Why each part is failing, or None if it works. A part is absent until its first try.
         self._failures: dict[str, str | None] = {}
+        self._reasons_logged: set[str] = set()
         self._last_poll: datetime | None = None
 
     @classmethod
@@ -179,6 +182,8 @@ class Source:
             if self._searched and not self._failures.get("logs"):
                 try:
                     await self._search()
+                except HostLost as error:
+                    await self._report("logs", error)
                 except SourceError as error:
                     self._search_problem = str(error)
             took = min(time.monotonic() - began, 30)
@@ -244,15 +249,20 @@ class Source:
         return self._failures.get("logs") or self._failures.get("poll")
 
     async def _report(self, part: str, failure: SourceError | None) -> None:
-        before = self._reason()
-        self._failures[part] = str(failure) if failure else None
+        self._failures[part] = printable(str(failure)) if failure else None
+        if failure and self.config.poll_seconds:
+            # Only a good poll ends an outage. Otherwise a host that returns before its scheduler would make two.
+            self._failures["poll"] = self._failures[part]
         reason = self._reason()
         if reason or len(self._failures) == 2:
             is_news = await self._tracker.report_health(reason)
-            if reason and not before:
-                self._log.warning("source is down", reason=reason)
-            elif is_news and not reason:
-                self._log.info("source is up")
+            if not reason:
+                self._reasons_logged.clear()
+                if is_news:
+                    self._log.info("source is up")
+            elif reason not in self._reasons_logged and len(self._reasons_logged) < _REASONS_LOGGED:
+                self._log.warning("source is still down" if self._reasons_logged else "source is down", reason=reason)
+                self._reasons_logged.add(reason)
 
 
 async def _sleep(seconds: float | None, unless: asyncio.Event) -> None:

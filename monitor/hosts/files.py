@@ -1,6 +1,7 @@
 """Stat, read and find many files in one call: with system calls on this machine, with one script elsewhere."""
 
 import asyncio
+import contextlib
 import os
 import secrets
 import stat
@@ -95,13 +96,14 @@ class ShellFiles:
             doing="stat",
         )
         # 123 means that some of the files are absent.
-        if result.code not in (0, 123):
-            raise SourceError(f"Can't stat files: exit {result.code}. The host needs GNU stat, xargs and timeout.")
-        rows = (os.fsdecode(row).split(" ", 4) for row in result.output.split(b"\0")[:-1])
-        return {
-            path: FileStat(int(inode), int(size), float(modified), stat.S_IFMT(int(mode, 16)))
-            for inode, size, modified, mode, path in rows
-        }
+        if result.code in (0, 123):
+            rows = (os.fsdecode(row).split(" ", 4) for row in result.output.split(b"\0")[:-1])
+            with contextlib.suppress(ValueError):
+                return {
+                    path: FileStat(int(inode), int(size), float(modified), stat.S_IFMT(int(mode, 16)))
+                    for inode, size, modified, mode, path in rows
+                }
+        raise SourceError(f"Can't stat files (exit {result.code}). The host needs GNU stat, xargs and timeout.")
 
     async def read(self, spans: Sequence[Span]) -> list[bytes | Unreadable]:
         if not spans:
@@ -132,5 +134,9 @@ async def find(shell: Shell, searches: Iterable[Search]) -> dict[str, int]:
     if not commands:
         return {}
     result = await shell.run("\n".join(commands), doing="the search for logs", timeout=300)
-    rows = (os.fsdecode(row).partition(" ") for row in result.output.split(b"\0")[:-1])
-    return {path: int(inode) for inode, _, path in rows}
+    # 1 means that some of the folders are absent or closed.
+    if result.code in (0, 1):
+        rows = (os.fsdecode(row).partition(" ") for row in result.output.split(b"\0")[:-1])
+        with contextlib.suppress(ValueError):
+            return {path: int(inode) for inode, _, path in rows}
+    raise SourceError(f"Can't search for logs (exit {result.code}). The host needs GNU find.")

@@ -1,3 +1,4 @@
+import asyncio
 import time
 from typing import NamedTuple
 
@@ -26,12 +27,11 @@ class Host:
         self.files: Files = LocalFiles() if self.is_local else ShellFiles(self.for_files)
 
     async def close(self) -> None:
-        for shell in (self.for_files, self.for_searches, self.for_scheduler):
-            await shell.close()
+        await asyncio.gather(self.for_files.close(), self.for_searches.close(), self.for_scheduler.close())
 
 
 async def ask_login(shell: Shell) -> Login:
-    result = await shell.run('date +%s.%N; id -un 2>/dev/null || echo; printf %s "$HOME"', doing="date")
+    result = await shell.run('date +%s.%N; printf "%s\\n%s" "$(id -un)" "$HOME"', doing="date")
     try:
         now, user, home = result.output.decode(errors="replace").split("\n", 2)
         return Login(user, home or "/", float(now), float(now) - time.time())

@@ -7,19 +7,42 @@ import asyncio
 import os
 import secrets
 import shlex
+import time
 from collections.abc import Awaitable, Callable
 from typing import NamedTuple, Protocol
 
 from monitor.model.errors import SourceError
 
-MAX_OUTPUT_BYTES = 512 * 1024 * 1024
+MAX_OUTPUT_BYTES = 256 * 1024 * 1024
 # The host enforces a script's deadline. We give up this much later, when the host itself is not answering.
-_GRACE_SECONDS = 5
+_GRACE_SECONDS = 10
 _KILLED = 137
+
+# Arguments have a size limit and a here-document can make a file, so the script goes through a pipe. `timeout` gives it
+# a process group, which is killed at the deadline, at the script's end, or when `read` finds that we have gone.
+_FRAME = (
+    "printf %s {mark}; {{ errors=$("
+    "printf %s {body} | timeout -s KILL {timeout} sh 2>&1 >&3 3>&- 4<&- & job=$!; "
+    "{{ read -r _; kill -s KILL -- $job -$job; }} <&4 & "
+    "wait $job; code=$?; kill -s KILL -- $! -$job; wait; exit $code"
+    '); }} 3>&1 4<&0 2>/dev/null; printf \'{mark}%s %s{mark}.\' "$?" "$errors"\n'
+)
+
+
+class HostLost(SourceError):
+    """The host can't be reached, as opposed to one script failing on it."""
+
+    def __init__(self, message: str, last_words: bytes = b"") -> None:
+        super().__init__(message)
+        self.last_words = last_words.decode(errors="replace")
+
+
+class TooMuchOutput(SourceError):
+    pass
 
 
 class Pipe(Protocol):
-    """A running `sh -s`, with its stderr joined to its stdout. Methods raise SourceError."""
+    """A running `sh -s`, with its stderr joined to its stdout. Methods raise HostLost."""
 
     def is_closed(self) -> bool: ...
 
@@ -46,36 +69,29 @@ class Shell:
         self._pipe: Pipe | None = None
         self._turn = asyncio.Lock()
 
-    async def run(self, script: str, *, doing: str, timeout: float = 60) -> Result:
+    async def run(self, script: str, *, doing: str, timeout: float = 60, limit: int = MAX_OUTPUT_BYTES) -> Result:
         """Raises SourceError unless the script ran to its end. `doing` names it in the message."""
         mark = secrets.token_hex(16)
-        # Arguments have a size limit and a here-document can make a file, so the script goes through a pipe.
-        # `timeout` kills the script's whole process group, also when we are no longer there to ask.
-        body = shlex.quote(f"{{ {script}\n}} </dev/null")
-        framed = (
-            f"printf %s {mark}; {{ errors=$(printf %s {body} | timeout -s KILL {timeout} sh 2>&1 >&3 3>&-); }} "
-            f'3>&1 2>/dev/null; printf \'{mark}%s %s{mark}.\' "$?" "$errors"\n'
-        )
+        framed = _FRAME.format(mark=mark, body=shlex.quote(f"{{ {script}\n}} </dev/null"), timeout=timeout)
         async with self._turn:
             if self._pipe and self._pipe.is_closed():
                 await self.close()
             self._pipe = self._pipe or await self._open_pipe()
+            began = time.monotonic()
             try:
                 async with asyncio.timeout(timeout + _GRACE_SECONDS):
                     self._pipe.write(os.fsencode(framed))
-                    reply = await read_until(self._pipe, f"{mark}.".encode(), doing)
+                    reply = await read_until(self._pipe, f"{mark}.".encode(), doing, limit)
             except BaseException as error:
                 # The rest of this reply would be taken for the start of the next.
                 await self.close()
                 if isinstance(error, TimeoutError):
-                    raise SourceError(f"The host stopped answering during {doing}.") from None
+                    raise HostLost(f"The host stopped answering during {doing}.") from None
                 raise
-        # What comes before the first mark is the chatter of start-up files.
-        _, output, ending, _ = reply.split(mark.encode())
-        code, _, errors = ending.decode(errors="replace").partition(" ")
-        if int(code) == _KILLED:
+        result = _unframe(reply, mark.encode(), doing)
+        if result.code == _KILLED and time.monotonic() - began >= timeout:
             raise SourceError(f"No answer from {doing} within {timeout:g} s.")
-        return Result(int(code), output, errors.strip())
+        return result
 
     async def close(self) -> None:
         pipe, self._pipe = self._pipe, None
@@ -83,18 +99,29 @@ class Shell:
             await pipe.close()
 
 
-class ShellEnded(SourceError):
-    def __init__(self, doing: str, last_words: bytes) -> None:
-        super().__init__(f"The connection ended during {doing}.")
-        self.last_words = last_words.decode(errors="replace")
-
-
-async def read_until(pipe: Pipe, end: bytes, doing: str) -> bytes:
+async def read_until(pipe: Pipe, end: bytes, doing: str, limit: int = MAX_OUTPUT_BYTES) -> bytearray:
     reply = bytearray()
-    while data := await pipe.read():
-        reply += data
-        if end in reply[-len(data) - len(end) :]:
-            return bytes(reply)
-        if len(reply) > MAX_OUTPUT_BYTES:
-            raise SourceError(f"Over {MAX_OUTPUT_BYTES >> 20} MiB of output from {doing}. Watch fewer owners or logs.")
-    raise ShellEnded(doing, bytes(reply[-4096:]))
+    try:
+        while data := await pipe.read():
+            reply += data
+            if end in reply[-len(data) - len(end) :]:
+                return reply
+            if len(reply) > limit:
+                raise TooMuchOutput(f"Over {limit >> 20} MiB of output from {doing}. Follow fewer logs.")
+        raise HostLost(f"The connection ended during {doing}.", bytes(reply[-4096:]))
+    except BaseException:
+        # The error's traceback would keep it alive until the next try has filled another.
+        reply.clear()
+        raise
+
+
+def _unframe(reply: bytearray, mark: bytes, doing: str) -> Result:
+    try:
+        # What comes before the first mark is the chatter of start-up files.
+        start = reply.index(mark) + len(mark)
+        end = reply.index(mark, start)
+        ending, _ = reply[end + len(mark) :].split(mark)
+        code, _space, errors = ending.decode(errors="replace").partition(" ")
+        return Result(int(code), bytes(memoryview(reply)[start:end]), errors.strip())
+    except ValueError:
+        raise SourceError(f"The host's `sh` gave a garbled answer during {doing}.") from None

@@ -1,110 +1,142 @@
 """One SSH connection to a host, made when it is first needed and again after it is lost."""
 
 import asyncio
-import shlex
-import time
+import contextlib
+import getpass
+import os
+from importlib.util import find_spec
 from typing import Any
 
 import asyncssh
+from asyncssh.config import SSHClientConfig
 
+from monitor.hosts.connection import (
+    CONNECT_SECONDS,
+    KEEPALIVE_SECONDS,
+    KEEPALIVES_MISSED,
+    UNTRUSTED_KEY,
+    Connection,
+    LoginFailed,
+)
 from monitor.hosts.process import READ_BYTES
+from monitor.hosts.shell import HostLost
 from monitor.model.destination import Destination
-from monitor.model.errors import SourceError
-
-CONNECT_SECONDS = 20
-KEEPALIVE_SECONDS = 5
-KEEPALIVES_MISSED = 3
-# pam_faillock counts failures over 15 minutes and fail2ban over 10, so neither ever sees two of ours.
-REFUSED_LOGIN_PAUSE = 20 * 60
 
 
-class SshConnection:
+class SshConnection(Connection):
+    cure = 'Make `{ssh}` work without a prompt, with a key or the agent. For two factors, set transport = "openssh".'
+    speaks_kerberos = find_spec("gssapi") is not None
+
     def __init__(self, destination: Destination, ssh_config: str | None) -> None:
-        self._destination, self._ssh_config = destination, ssh_config
-        self._connection: asyncssh.SSHClientConnection | None = None
-        self._connecting = asyncio.Lock()
-        self._refusal, self._refused_until = "", 0.0
-
-    async def open_shell(self) -> "_ChannelPipe":
-        async with self._connecting:
-            if self._connection and self._connection.is_closed():
-                self._connection = None
-                raise SourceError(f"The SSH connection to {self._destination} was lost.")
-            connection = self._connection = self._connection or await self._connect()
-            try:
-                async with asyncio.timeout(CONNECT_SECONDS):
-                    process = await connection.create_process(
-                        "sh -s", encoding=None, stderr=asyncssh.STDOUT, request_pty=False
-                    )
-            except (asyncssh.Error, OSError) as error:
-                await self.close()
-                raise SourceError(f"Can't start a shell on {self._destination}: {_words(error)}.") from None
-        return _ChannelPipe(process, str(self._destination))
+        super().__init__(destination, ssh_config)
+        # More than one only where the server's MaxSessions is too low for our shells.
+        self._connections: list[asyncssh.SSHClientConnection] = []
 
     async def close(self) -> None:
-        connection, self._connection = self._connection, None
-        if connection:
-            connection.abort()
+        while self._connections:
+            self._connections.pop().abort()
+
+    async def _start_shell(self) -> "_ChannelPipe":
+        if any(connection.is_closed() for connection in self._connections):
+            await self.close()
+            raise HostLost(f"The SSH connection to {self._where} was lost.")
+        try:
+            for connection in self._connections:
+                with contextlib.suppress(asyncssh.ChannelOpenError):
+                    return await self._shell_on(connection)
+            self._connections.append(await self._connect())
+            return await self._shell_on(self._connections[-1])
+        except (asyncssh.Error, OSError) as error:
+            await self.close()
+            raise LoginFailed(_words(error)) from None
+
+    async def _shell_on(self, connection: asyncssh.SSHClientConnection) -> "_ChannelPipe":
+        process = await connection.create_process("sh -s", encoding=None, stderr=asyncssh.STDOUT, request_pty=False)
+        return _ChannelPipe(process, self._where)
 
     async def _connect(self) -> asyncssh.SSHClientConnection:
-        if time.monotonic() < self._refused_until:
-            raise SourceError(self._refusal)
-        where, by_hand = self._destination, shlex.join(self._destination.ssh_command(self._ssh_config))
-        given: dict[str, Any] = {"username": where.user, "port": where.port, "config": self._ssh_config}
+        client = _Client()
         try:
             return await asyncssh.connect(
-                where.host,
+                self._where.host,
+                client_factory=lambda: client,
                 connect_timeout=CONNECT_SECONDS,
                 keepalive_interval=KEEPALIVE_SECONDS,
                 keepalive_count_max=KEEPALIVES_MISSED,
                 agent_forwarding=False,
                 x11_forwarding=False,
-                **{name: value for name, value in given.items() if value},
+                **await asyncio.to_thread(_settings, self._where, self._ssh_config),
             )
         except asyncssh.PermissionDenied:
-            self._refused_until = time.monotonic() + REFUSED_LOGIN_PAUSE
-            self._refusal = (
-                f"The login to {where} was refused. Make `{by_hand}` work without a prompt, with a key or the agent, "
-                f"then restart jobtrail. So as not to lock the account, it tries every {REFUSED_LOGIN_PAUSE // 60} min."
-            )
-            raise SourceError(self._refusal) from None
+            raise LoginFailed(f"Permission denied ({'gssapi' if client.offered_kerberos else ''})") from None
         except asyncssh.HostKeyNotVerifiable:
-            raise SourceError(
-                f"The host key of {where.host} is unknown or has changed. "
-                f"Run `{by_hand}` once, check the fingerprint, and follow what it says about known_hosts."
+            raise LoginFailed(UNTRUSTED_KEY) from None
+        except Exception as error:
+            if isinstance(error, asyncssh.Error | OSError) and not getattr(error, "filename", None):
+                raise LoginFailed(_words(error)) from None
+            # asyncssh has no one error for a config, key or known_hosts file that it can't take.
+            raise HostLost(
+                f"Can't use the SSH settings for {self._where}: {_words(error)}. "
+                f'If `{self._by_hand}` works, set transport = "openssh".'
             ) from None
-        except (asyncssh.Error, OSError) as error:
-            raise SourceError(
-                f"Can't reach {where}: {_words(error)}. Check the name and the network with `{by_hand}`."
-            ) from None
-        except ValueError as error:
-            raise SourceError(f"Can't use the SSH settings for {where}: {_words(error)}.") from None
+
+
+def _settings(where: Destination, ssh_config: str | None) -> dict[str, Any]:
+    """Unlike OpenSSH, asyncssh fails on an absent key or known_hosts file, and skips the system's known_hosts."""
+    paths = [ssh_config] if ssh_config else _existing(["~/.ssh/config"])
+    user, port = where.user or (), where.port or ()
+    config: Any = SSHClientConfig.load(None, paths, False, False, False, getpass.getuser(), user, where.host, port)
+    known_hosts = _existing(
+        config.get("UserKnownHostsFile", ["~/.ssh/known_hosts", "~/.ssh/known_hosts2"])
+        + config.get("GlobalKnownHostsFile", ["/etc/ssh/ssh_known_hosts"])
+    )
+    settings: dict[str, Any] = {"username": user, "port": port, "config": ssh_config or ()}
+    # An empty list would mean the default file, and three of them mean that no key is trusted.
+    settings["known_hosts"] = known_hosts or ([], [], [])
+    named = config.get("IdentityFile", [])
+    if len(keys := _existing(named)) < len(named):
+        settings |= {"client_keys": keys, "ignore_encrypted": True}
+    return settings
+
+
+def _existing(paths: list[str]) -> list[str]:
+    return [path for path in map(os.path.expanduser, paths) if os.access(path, os.R_OK)]
+
+
+class _Client(asyncssh.SSHClient):
+    offered_kerberos = False
+
+    def connection_made(self, conn: asyncssh.SSHClientConnection) -> None:
+        # asyncssh keeps no list of the methods that a server offered, but calls this when Kerberos is among them.
+        requested = conn.gss_mic_auth_requested
+
+        def note_offer() -> bool:
+            self.offered_kerberos = True
+            return requested()
+
+        conn.gss_mic_auth_requested = note_offer  # type: ignore[method-assign]
 
 
 class _ChannelPipe:
-    def __init__(self, process: asyncssh.SSHClientProcess[bytes], where: str) -> None:
+    def __init__(self, process: asyncssh.SSHClientProcess[bytes], where: Destination) -> None:
         self._process, self._where = process, where
 
     def is_closed(self) -> bool:
         return self._process.is_closing()
 
     def write(self, data: bytes) -> None:
-        try:
+        # Reading tells why it has closed.
+        with contextlib.suppress(asyncssh.Error, OSError):
             self._process.stdin.write(data)
-        except (asyncssh.Error, OSError) as error:
-            raise self._lost(error) from None
 
     async def read(self) -> bytes:
         try:
             return await self._process.stdout.read(READ_BYTES)
         except (asyncssh.Error, OSError) as error:
-            raise self._lost(error) from None
+            raise HostLost(f"The SSH connection to {self._where} was lost: {_words(error)}.") from None
 
     async def close(self) -> None:
         self._process.close()
-
-    def _lost(self, error: Exception) -> SourceError:
-        return SourceError(f"The SSH connection to {self._where} was lost: {_words(error)}.")
 
 
 def _words(error: Exception) -> str:

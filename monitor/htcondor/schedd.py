@@ -1,9 +1,11 @@
 """Ask one schedd about its jobs, in a fixed number of commands."""
 
+import asyncio
 import io
 import json
 import os
 import re
+import struct
 from collections import defaultdict
 from collections.abc import Sequence
 from datetime import UTC, datetime, tzinfo
@@ -11,7 +13,10 @@ from functools import lru_cache
 from shlex import join, quote
 from zoneinfo import ZoneInfo
 
+import structlog
+
 from monitor.hosts.host import Host, ask_login
+from monitor.hosts.shell import MAX_OUTPUT_BYTES, TooMuchOutput
 from monitor.htcondor import ads, parser
 from monitor.htcondor.classads import schedd_identity, text
 from monitor.model.errors import SourceError
@@ -19,12 +24,17 @@ from monitor.model.evidence import Question, Snapshot
 
 # How many of the newest history records, of all owners, the first poll looks through.
 FIRST_HISTORY_SCAN = 10_000
+# How many a later poll takes. After a long absence, all of them could be over the limit on output at every try.
+MAX_HISTORY_ADS = 100_000
 _QUEUE_SECONDS, _HISTORY_SECONDS = 120, 600
 _FOUND = "command -v condor_q >/dev/null"
 _ENVIRONMENT_MARK = "jobtrail-environment"
 # A system's HTCondor is started by init, and so ignores a login's TZ. A personal one inherits it.
-_ZONE = """date +%z
-if [ -z "$TZ" ] || [ -d /etc/condor ]; then cat /etc/localtime; else cat "/usr/share/zoneinfo/${TZ#:}"; fi"""
+_ZONE = """[ -d /etc/condor ] && unset TZ
+date +%z; name=${TZ#:}; cd /usr/share/zoneinfo; cat -- "${name:-/etc/localtime}"
+"""
+# A service account has no shell to log in with.
+_LOGIN_SHELL = 'case $SHELL in "" | */nologin | */false) sh -l ;; *) "$SHELL" -l ;; esac'
 
 
 class Schedd:
@@ -38,7 +48,7 @@ class Schedd:
         answer = await self._host.for_files.run(_ZONE, doing="date")
         try:
             return _zone(answer.output)
-        except ValueError:
+        except (ValueError, struct.error):
             raise SourceError("Can't tell the host's time zone. Set `timezone` in the config.") from None
 
     async def poll(self, question: Question) -> Snapshot:
@@ -57,44 +67,38 @@ class Schedd:
         theirs = " || ".join(f"Owner =?= {json.dumps(owner, ensure_ascii=False)}" for owner in sorted(owners or ()))
         wanted = ["-constraint", theirs + (f" || {_among(question.also)}" if question.also else "")] if owners else []
 
-        # In the order that jobs move: out of a factory, into the queue, into the history. So none slips between.
-        factories = await self._ads("condor_q", "-allusers", "-factory", *wanted)
-        queue = await self._ads("condor_q", "-allusers", *wanted)
-        # History is not in time order, so the only safe place to stop a scan is a record that was seen before.
-        # The newest is asked for first: the scans then overlap, and leave no gap.
-        newest = await self._ads("condor_history", "-limit", "1")
-        history = await self._ads("condor_history", *wanted, *_unseen(question.history_cursor))
+        commands = [
+            # In the order that jobs move: out of a factory, into the queue, into the history. So none slips between.
+            ["condor_q", "-allusers", "-factory", *wanted],
+            ["condor_q", "-allusers", *wanted],
+            # History is not in time order, so the only safe place to stop a scan is a record that was seen before.
+            # The newest is asked for first: the scans then overlap, and leave no gap.
+            ["condor_history", "-limit", "1"],
+            ["condor_history", *wanted, *_unseen(question.history_cursor), "-limit", str(MAX_HISTORY_ADS)],
+        ]
         if question.search:
-            history += await self._ads("condor_history", "-constraint", _among(question.search))
+            commands.append(["condor_history", "-constraint", _among(question.search)])
+        answers: list[tuple[str, bytes]] = []
+        for command in commands:
+            room = MAX_OUTPUT_BYTES - sum(len(output) for _, output in answers)
+            answers.append((command[0], await self._ask(command, room)))
+        # A large queue takes seconds to read, and the logs and the socket must not wait for that.
+        return await asyncio.to_thread(_snapshot, answers, login.now, owners, await self._address())
 
-        logs = defaultdict(set)
-        for ad in factories + queue + history:
-            if (owner := text(ad, "Owner")) and (owners is None or owner in owners):
-                for path in ads.logs(ad):
-                    logs[path].add(owner)
-        observed = [ads.observe(ad, "queue", login.now) for ad in queue]
-        observed += [ads.observe(ad, "history", login.now) for ad in history]
-        return Snapshot(
-            time=int(login.now),
-            ads=[seen for seen in observed if seen],
-            factories=[factory for ad in factories if (factory := ads.factory(ad, int(login.now)))],
-            logs=logs,
-            owners=owners,
-            scheduler_address=await self._address(),
-            history_cursor=(text(newest[0], "GlobalJobId") if newest else None) or "",
-        )
-
-    async def _ads(self, program: str, *arguments: str) -> list[ads.Ad]:
-        command = join([program, *arguments, "-json", "-attributes", ads.ATTRIBUTES])
+    async def _ask(self, command: list[str], room: int) -> bytes:
+        program, script = command[0], f"{self._preamble}{join([*command, '-json', '-attributes', ads.ATTRIBUTES])}"
         timeout = _QUEUE_SECONDS if program == "condor_q" else _HISTORY_SECONDS
-        result = await self._shell.run(f"{self._preamble}{command}", doing=program, timeout=timeout)
+        try:
+            result = await self._shell.run(script, doing=program, timeout=timeout, limit=room)
+        except TooMuchOutput:
+            raise SourceError(
+                f"A poll's answer is over {MAX_OUTPUT_BYTES >> 20} MiB. "
+                "Name fewer `owners`, or follow logs alone with --poll-interval off."
+            ) from None
         # condor_q prints nothing both for an empty queue and when the schedd is down.
         if result.code:
             raise SourceError(f"{program} failed: {_first_line(result.errors) or f'exit {result.code}'}")
-        try:
-            return ads.read_ads(result.output)
-        except ValueError as error:
-            raise SourceError(f"The answer of {program} is cut short or unreadable: {error}.") from None
+        return result.output
 
     async def _address(self) -> str | None:
         script = f'{self._preamble}head -n 1 "$(condor_config_val SCHEDD_ADDRESS_FILE)"'
@@ -108,18 +112,53 @@ class Schedd:
             return ""
         # Every shell takes these lines on its stdin, and tcsh takes -l only alone.
         lines = quote(f"{self._setup or ''}\necho {_ENVIRONMENT_MARK}; env -0")
-        login = await self._shell.run(f"printf '%s\\n' {lines} | \"${{SHELL:-sh}}\" -l", doing="the login shell")
-        variables = os.fsdecode(login.output).rpartition(f"{_ENVIRONMENT_MARK}\n")[2].split("\0")[:-1]
+        login = await self._shell.run(f"printf '%s\\n' {lines} | {_LOGIN_SHELL}", doing="the login shell")
+        _, finished, environment = os.fsdecode(login.output).rpartition(f"{_ENVIRONMENT_MARK}\n")
+        said = f" ({_first_line(login.errors)})" if self._setup and login.errors else ""
+        if self._setup and not finished:
+            # Going on could poll some other HTCondor than the one that was meant.
+            raise SourceError(f"`setup` ended the login shell{said}. Write it as you would type it on that host.")
+        variables = environment.split("\0")[:-1]
         exports = [quote(variable) for variable in variables if re.match(r"[A-Za-z_]\w*=", variable, re.ASCII)]
         # `command` keeps a read-only variable from ending the script.
         preamble = "".join(f"command export {variable} 2>/dev/null\n" for variable in exports)
         if (await self._shell.run(preamble + _FOUND, doing="the search for condor_q")).code:
-            said = f" ({_first_line(login.errors)})" if self._setup and login.errors else ""
             raise SourceError(
                 f"condor_q is not on this host's PATH{said}. Give the access point with --ssh, load HTCondor with "
                 "`setup` in the config, or follow logs alone with --poll-interval off."
             )
         return preamble
+
+
+def _snapshot(
+    answers: list[tuple[str, bytes]], now: float, owners: frozenset[str] | None, address: str | None
+) -> Snapshot:
+    factories, queue, newest, history, *searched = (_read(*answer) for answer in answers)
+    if len(history) >= MAX_HISTORY_ADS:
+        structlog.get_logger().warning("older history is passed over", read=MAX_HISTORY_ADS)
+    history += searched[0] if searched else []
+    logs = defaultdict(set)
+    for ad in factories + queue + history:
+        if (owner := text(ad, "Owner")) and (owners is None or owner in owners):
+            for path in ads.logs(ad):
+                logs[path].add(owner)
+    observed = [ads.observe(ad, "queue", now) for ad in queue] + [ads.observe(ad, "history", now) for ad in history]
+    return Snapshot(
+        time=int(now),
+        ads=[seen for seen in observed if seen],
+        factories=[factory for ad in factories if (factory := ads.factory(ad, int(now)))],
+        logs=logs,
+        owners=owners,
+        scheduler_address=address,
+        history_cursor=(text(newest[0], "GlobalJobId") if newest else None) or "",
+    )
+
+
+def _read(program: str, output: bytes) -> list[ads.Ad]:
+    try:
+        return ads.read_ads(output)
+    except ValueError as error:
+        raise SourceError(f"The answer of {program} is cut short or unreadable: {error}.") from None
 
 
 def _among(clusters: frozenset[int]) -> str:
@@ -139,4 +178,7 @@ def _first_line(errors: str) -> str:
 @lru_cache(maxsize=16)
 def _zone(answer: bytes) -> tzinfo:
     offset, _, rules = answer.partition(b"\n")
-    return ZoneInfo.from_file(io.BytesIO(rules)) if rules else datetime.strptime(offset.decode(), "%z").tzinfo or UTC
+    # ZoneInfo reads for ever if the last line of the rules has no end.
+    if rules.endswith(b"\n"):
+        return ZoneInfo.from_file(io.BytesIO(rules + b"\n"))
+    return datetime.strptime(offset.decode(), "%z").tzinfo or UTC
