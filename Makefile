@@ -1,13 +1,23 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint
+CHAOS_JOBS ?= 2000
+CHAOS_SEED ?= 1
+
+.PHONY: demo test chaos kerberos lint
 
 demo: .venv/installed
 	$(BIN)/jobtrail demo
 
 test: .venv/installed-test
 	$(BIN)/pytest
+
+# Needs root, for the HTCondor testbed. CI=1 makes it fail, not skip, without that.
+chaos: .venv/installed-test
+	CI=1 CHAOS_JOBS=$(CHAOS_JOBS) CHAOS_SEED=$(CHAOS_SEED) $(BIN)/pytest tests/chaos -rP --show-capture=stdout
+
+# Needs a C compiler and Kerberos's headers, so the tests skip without it.
+kerberos: .venv/installed-kerberos
 
 lint: .venv/installed-test .venv/installed-lint
 	$(BIN)/ruff check .
