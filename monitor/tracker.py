@@ -5,6 +5,8 @@ import time
 from collections.abc import Callable, Iterable, Mapping
 from typing import Self
 
+import structlog
+
 from monitor.model.evidence import Factory, Observation, Origin, Question, Snapshot
 from monitor.model.positions import Position, SourceState
 from monitor.model.records import SOURCE_DOWN, SOURCE_UP, Event
@@ -27,6 +29,7 @@ class Tracker:
         # When we first saw each waiting eviction, by our monotonic clock.
         self._evicted_at: dict[tuple[Tracked, float], float] = {}
         self._still_queued: set[int] = set()
+        self._unknown_codes: set[int] = set()
 
     @classmethod
     async def load(cls, db: Database, source: str) -> Self:
@@ -68,6 +71,12 @@ class Tracker:
 
     def question(self) -> Question:
         return self._ledger.question(self.state.history_cursor)
+
+    def expect(self, snapshot: Snapshot) -> None:
+        self._ledger.expect(snapshot)
+        for code in {ad.code for ad in snapshot.ads if ad.status is None} - self._unknown_codes:
+            self._unknown_codes.add(code)
+            structlog.get_logger().warning("a job has an unknown status", source=self._ledger.source, code=code)
 
     async def reconcile(self, question: Question, snapshot: Snapshot, backfill_before: float) -> None:
         async with self._turn:

@@ -48,6 +48,7 @@ def observe(ad: Ad, via: str, polled_at: float) -> Observation | None:
         job=f"{cluster}.{proc}",
         time=timestamp(ad, "EnteredCurrentStatus") or polled_at,
         via=via,
+        code=number(ad, "JobStatus") or 0,
         cause=Cause.OBSERVED,
         host=host_name(text(ad, "RemoteHost") or text(ad, "LastRemoteHost")),
         usage=_usage(ad),
@@ -91,7 +92,7 @@ def logs(ad: Ad) -> list[str]:
 
 def _read_status(seen: Observation, ad: Ad) -> None:
     try:
-        status = JobStatus(str(number(ad, "JobStatus")))
+        status = JobStatus(str(seen.code))
     except ValueError:
         return
     # ExitCode and ExitSignal both survive from earlier attempts, and ExitBySignal says which one is current.

@@ -4,6 +4,7 @@ from collections import defaultdict, deque
 from collections.abc import Iterable, Iterator
 
 from msgspec import Struct, field, json
+from msgspec.structs import replace
 
 from monitor.model.evidence import Factory, Observation, Origin, Question, Snapshot
 from monitor.model.ids import numbers
@@ -38,6 +39,7 @@ class Ledger:
         self._evictions: defaultdict[int, deque[tuple[Tracked, Eviction]]] = defaultdict(deque)
         self._absent_once: set[Tracked] = set()
         self._strangers: set[int] = set()
+        self._expected: dict[str, Observation] = {}
 
     def admit(self, stored: Iterable[Tracked]) -> None:
         for tracked in sorted(stored, key=lambda tracked: tracked.memory.born):
@@ -97,9 +99,13 @@ class Ledger:
         also = search + sorted(self._strangers)[-MAX_CLUSTERS_ASKED:]
         return Question(history_cursor=history_cursor, also=frozenset(also), search=frozenset(search))
 
+    def expect(self, snapshot: Snapshot) -> None:
+        """Logs are read before this poll is applied. Their new jobs' first events can have its owner and batch."""
+        self._expected = {ad.job: ad for ad in sorted(snapshot.ads, key=lambda ad: ad.submitted or 0)}
+
     def reconcile(self, question: Question, snapshot: Snapshot, backfill_before: float) -> set[Tracked]:
         """Apply a poll, and return the jobs that are in the queue."""
-        present, queued = set(), set()
+        present, queued, self._expected = set(), set(), {}
         for ad in sorted(snapshot.ads, key=lambda ad: (ad.submitted or 0, numbers(ad.job))):
             tracked = submissions.of_ad(self.jobs.get(ad.job, []), ad, snapshot.scheduler_address)
             if tracked is None and ad.status and not (ad.status in FINAL and ad.time <= self.pruned_until):
@@ -156,9 +162,13 @@ class Ledger:
             return tracked
         if seen.cause is None or seen.time <= self.pruned_until or self._is_parallel_node(seen, origin):
             return None
+        labels = {"log": origin.path} | ({"owner": origin.owners[0]} if len(origin.owners) == 1 else {})
+        if (ad := self._expected.get(seen.job)) and submissions.was_alive(ad, seen.time):
+            labels |= ad.labels or {}
+        if origin.owners and labels.get("owner", origin.owners[0]) not in origin.owners:
+            return None
         tracked = self._begin(seen)
-        tracked.job.log = origin.path
-        tracked.job.owner = origin.owners[0] if len(origin.owners) == 1 else None
+        tracked.job = replace(tracked.job, **labels)
         return tracked
 
     def _is_parallel_node(self, seen: Observation, origin: Origin) -> bool:

@@ -31,6 +31,10 @@ def of_ad(submissions: list[Tracked], ad: Observation, scheduler_address: str | 
     return next((tracked for tracked in possible if tracked.job.ended_at), possible[-1] if possible else None)
 
 
+def was_alive(ad: Observation, time: float) -> bool:
+    return (ad.submitted or 0) - SLACK <= time and (ad.status not in FINAL or time <= ad.time + SLACK)
+
+
 def _is_announced_by(tracked: Tracked, seen: Observation, origin: Origin) -> bool:
     memory, ended = tracked.memory, tracked.job.ended_at
     if memory.announced is not None:

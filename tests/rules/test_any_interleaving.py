@@ -102,10 +102,12 @@ class World:
                 change.job, CODES[change.status], change.submitted, change.at, ExitCode=3 * (change.status == "failed")
             )
             (history if change.status in FINAL else queue).append(each)
+        answer = snapshot(logs.START + at, queue, history)
+        self.tracker.expect(answer)
         self.happened += meanwhile
         for file in list(self.read):
             await self.read_log(file)
-        await self.tracker.reconcile(question, snapshot(logs.START + at, queue, history), 0)
+        await self.tracker.reconcile(question, answer, 0)
 
     async def let_logs_go_quiet(self):
         def unfinished():

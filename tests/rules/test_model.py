@@ -40,7 +40,18 @@ def test_ids_come_from_the_official_bindings_and_from_plain_mappings():
 
 
 def test_a_status_is_its_name_and_takes_htcondors_codes():
-    names = ["idle", "running", "removed", "completed", "held", "transferring_output", "suspended", "failed", "blocked", "preparing"]
+    names = [
+        "idle",
+        "running",
+        "removed",
+        "completed",
+        "held",
+        "transferring_output",
+        "suspended",
+        "failed",
+        "blocked",
+        "preparing",
+    ]
     assert [JobStatus(code) for code in range(1, 11)] == names
     assert JobStatus("2") is JobStatus("Running") is JobStatus.RUNNING
     assert JobStatus(100) == "unmaterialized"

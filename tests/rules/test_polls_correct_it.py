@@ -1,6 +1,6 @@
 import pytest
 
-from tests.rules.story import Story, ad
+from tests.rules.story import Story, ad, snapshot
 from tests.support.logs import START, aborted, event, evicted, execute, held, released, submit, suspended, terminated
 
 
@@ -152,3 +152,10 @@ def test_the_further_nodes_of_a_parallel_job_are_not_jobs():
     story = Story().log(submit(), held(), held(), released(), released("1.1"))
     story.poll(30, ad(JobUniverse=11, entered=8), ad("1.1", JobUniverse=11, entered=8))
     assert list(story.ledger.jobs) == ["1.0"]
+
+
+def test_the_events_of_a_log_that_a_poll_found_have_the_ads_batch():
+    story = Story()
+    story.ledger.expect(snapshot(START + 130, [ad(submitted=100, JobBatchName="scan"), ad("2.0", Owner="bob")]))
+    story.log(submit(), terminated(), submit(at=100), terminated("2.0", at=100), owners=("alice",))
+    assert [(event.job, event.batch) for event in story.events] == [("1.0", None), ("1.0", None), ("1.0", "scan")]
