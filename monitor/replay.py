@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 from datetime import tzinfo
 from pathlib import Path
 
+from monitor.htcondor.framing import begins_a_text_event, is_filler
 from monitor.htcondor.parser import parse
 from monitor.model.errors import Refusal
 from monitor.model.evidence import Origin, ParseState
@@ -15,7 +16,7 @@ from monitor.model.ids import numbers
 from monitor.model.records import Event, Job
 from monitor.model.text import storable
 from monitor.rules.ledger import Ledger
-from monitor.tail.follower import CHUNK_BYTES
+from monitor.tail.turns import CHUNK_BYTES
 
 
 class Replay:
@@ -58,10 +59,10 @@ class Replay:
                 yield from self._take_events()
                 if raw.seekable():
                     self._advance(-counted + (counted := raw.tell()))
-        half_an_event = unread.lstrip()[:1] in (b"{", b"<") or unread.lstrip()[:1].isdigit()
-        if state.is_no_log or (not state.events and unread.strip() and not half_an_event):
+        is_cut = not is_filler(unread, 0, len(unread))
+        if state.is_no_log or (is_cut and not state.events and not begins_a_text_event(unread)):
             raise Refusal(f"{path} is not an HTCondor user log. Give the file that `log =` names in the submit file.")
-        if half_an_event and b"</classads>" not in unread:
+        if is_cut:
             self._warn(f"{path} ends in the middle of an event, which was left out.")
         if (offset := state.contradicting_offset) is not None:
             self._warn(f"{path} seems to be in UTC{offset / 3600:+g}. Name its zone with --timezone.")

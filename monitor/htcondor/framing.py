@@ -5,42 +5,51 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 # Every branch starts with a literal, which lets the regex engine skip the bytes between. So a text event's
-# three-digit code is looked behind for. The other look-behinds pass over ads that are nested in an event.
+# three-digit code is looked behind for. An ad that is nested in an event follows its name or is indented, and
+# its attributes are indented further than an event's.
 _BOUNDARY = re.compile(
-    rb"\((?<=(?P<code>\d{3}) \()(?P<cluster>-?\d{1,10})\.(?P<proc>-?\d{1,10})\.-?\d{1,10}\)[ \t]+"
-    rb"(?P<time>(?:\d{4}-\d\d-\d\d|\d\d/\d\d)[ T]\d\d:\d\d:\d\d(?:\.\d{1,9})?Z?)(?P<text>[ \t])"
-    rb'|<c>(?<!"><c>)\s{1,64}(?P<xml><a )'
-    rb'|\{(?<!": \{)(?<!  \{)[ \r]{0,8}\n\s{0,64}(?P<json>")'
+    rb"\((?<=(?P<code>\d{3}) \()(?P<cluster>-?\d{1,10})\.(?P<proc>-?\d{1,10})\.-?\d{1,10}\)[ \t]{1,16}"
+    rb"(?P<time>(?:\d{4}-\d\d-\d\d|\d\d/\d\d)[ T]\d\d:\d\d:\d\d(?:\.\d{1,9})?Z?)(?=\s)(?P<text>)"
+    rb'|<c>(?:(?<!"><c>)|(?=\r?\n    <))[ \t\r]{0,8}\n\s{0,64}(?P<xml><a )'
+    rb'|\{(?:(?<!": \{)(?<![ \t]\{)|(?=\r?\n  "))[ \t\r]{0,8}\n\s{0,64}(?P<json>")'
     rb"|\0\0*(?P<nul>)"
 )
-_END = {
-    "text": re.compile(rb"\n\.\.\.[ \t\r]*(?:\n|\Z)"),
-    "xml": re.compile(rb"\n</c>"),
-    "json": re.compile(rb"\n\}"),
-}
+_END = {"text": b"\n...", "xml": b"\n</c>", "json": b"\n}"}
 _FILLER = re.compile(rb"(?:\s|\xef\xbb\xbf|\.\.\.|<\?xml[^>\n]*>|<!DOCTYPE classads[^>\n]*>|</?classads>)*+")
 
-# A reason or a note can hold what looks like the next event's header. It is only text if the event that it
-# is in goes on as that kind of event does. These are the lines that can follow free text, by event code.
+# No event's first line is this long.
+_LINE_BYTES = 4096
+_INDENT = rb"[ \t]"
 _HOLD_CODES = rb"Code -?\d+ Subcode"
-_AFTER_FREE_TEXT = {
-    code: re.compile(rb"[^\n]*\n\s*(?:%s)" % following)
-    for codes, following in [
-        ((0, 35), rb"\.\.\.|(?<=    )[^\s(]"),
-        ((4,), rb"\.\.\.|Partitionable Resources"),
-        ((7,), rb"\d+\s+-\s+Run Bytes"),
-        ((8, 13, 33, 36, 38, 46), rb"\.\.\."),
-        ((9,), rb"\.\.\.|Job terminated by"),
-        ((12,), _HOLD_CODES),
-        ((21, 37), rb"\.\.\.|PauseCode|" + _HOLD_CODES),
-        ((22, 24), rb"Trying to reconnect|Can not reconnect"),
-        ((28,), rb"\.\.\.|\w+ = "),
+_TERMINATOR = rb"\.\.\."
+
+
+class _FreeText(NamedTuple):
+    line: re.Pattern[bytes]
+    next_line: re.Pattern[bytes]
+
+
+# A reason or a note can hold what looks like the next event's header, and must not pass for one: it could end
+# someone else's job. It is only text if it is in such a line, and the next line goes on as that event would.
+_FREE_TEXT = {
+    code: _FreeText(re.compile(line), re.compile(next_line))
+    for codes, line, next_line in [
+        ((0, 35), _INDENT, _TERMINATOR + rb"|(?<=    )[^\s(]"),
+        ((4,), rb"[ \t]{1,16}(?:Reason: |The |\(1\) Corefile)", _TERMINATOR + rb"|Partitionable|The "),
+        ((5, 15), rb"[ \t]{1,16}\(1\) Corefile", rb"Usr \d"),
+        ((7,), _INDENT, rb"\d+  -  Run Bytes"),
+        ((8,), rb"008 ", _TERMINATOR),
+        ((9,), _INDENT, _TERMINATOR + rb"|Job terminated by"),
+        ((12,), _INDENT, _HOLD_CODES),
+        ((13, 16, 34, 36, 38, 46), _INDENT, _TERMINATOR),
+        ((21, 37), _INDENT, _TERMINATOR + rb"|PauseCode|HoldCode|" + _HOLD_CODES),
+        ((22, 24), _INDENT, rb"Trying to reconnect|Can not reconnect"),
+        ((33,), rb"033 ", _TERMINATOR),
     ]
     for code in codes
 }
-_FREE_TEXT_IN_HEADER = (8, 33)
-_END_OF_STRING = re.compile(rb'[^\n]*(?:",?|</s></a>)[ \r]*\n')
-_NEXT_LINE = re.compile(rb"[^\n]*\n\s*+[^\n]+\n")
+_ENDS_OF_STRINGS = (b'"', b'",', b"</s></a>")
+_NEXT_LINE = re.compile(rb"\s{0,256}+(?P<line>[^\n]{0,64}+)(?P<more>(?s:.))?")
 
 
 class Frame(NamedTuple):
@@ -64,21 +73,22 @@ def frames(data: bytes) -> Iterator[Frame]:
         if opening.lastgroup == "nul":
             frame = Frame(begin, opening.end(), None)
         else:
-            searched = opening.end() - 1
-            while not (end := _END[opening.lastgroup or ""].search(data, searched, _limit(data, following))):
-                if following is None:
-                    return
-                is_text = _is_quoted(data, opening, following)
-                if is_text is None:
+            terminator, searched = _END[opening.lastgroup or ""], opening.end()
+            while (end := data.find(terminator, searched, _begin(following) if following else None)) < 0:
+                if following is None or (is_text := _is_quoted(data, opening, following)) is None:
                     return
                 if not is_text:
+                    frame = Frame(begin, _begin(following), opening)
                     break
                 searched, following = following.end(), next(boundaries, None)
-            frame = Frame(begin, end.end() if end else _limit(data, following), opening, bool(end))
+            else:
+                frame = Frame(begin, end + len(terminator), opening, whole=True)
         yield frame
         opening, done = following, frame.end
-    # The last line may be the first part of an opening, and so may a bracket before it.
-    lines = data[done : data.rfind(b"\n") + 1].rstrip().removesuffix(b"{").removesuffix(b"<c>")
+    # The last line may be the first part of an opening, and so may a line before it that ends in a bracket.
+    lines = data[done : data.rfind(b"\n") + 1].rstrip()
+    if lines.endswith((b"{", b"<c>")):
+        lines = lines[: lines.rfind(b"\n") + 1]
     if not is_filler(lines, 0, len(lines)):
         yield Frame(done, done + len(lines), None)
 
@@ -87,25 +97,41 @@ def is_filler(data: bytes, begin: int, end: int) -> bool:
     return bool(_FILLER.fullmatch(data, begin, end))
 
 
+def past_filler(data: bytes, begin: int) -> int:
+    """Where the first line from `begin` on starts that is unfinished, or is more than filler."""
+    filler = _FILLER.match(data, begin)
+    assert filler
+    return max(begin, data.rfind(b"\n", begin, filler.end()) + 1)
+
+
+def begins_a_text_event(data: bytes) -> bool:
+    """The start of an XML or JSON event could as well be that of some other document."""
+    boundary = _BOUNDARY.search(data)
+    return boundary is not None and boundary.lastgroup == "text"
+
+
 def _begin(boundary: re.Match[bytes]) -> int:
     return boundary.start("code") if boundary.lastgroup == "text" else boundary.start()
 
 
-def _limit(data: bytes, boundary: re.Match[bytes] | None) -> int:
-    return _begin(boundary) if boundary else len(data)
-
-
 def _is_quoted(data: bytes, outer: re.Match[bytes], inner: re.Match[bytes]) -> bool | None:
     """Whether `inner` is only text in the event that `outer` opens. None if that can't be told yet."""
-    if inner.lastgroup != "text" or data[_begin(inner) - 1] == ord("\n"):
+    begin = _begin(inner)
+    if inner.lastgroup != "text" or data[begin - 1] == ord("\n"):
         return False
-    if outer.lastgroup != "text":
-        goes_on = _END_OF_STRING
-    else:
-        code, in_header = int(outer["code"]), data.find(b"\n", outer.end(), inner.start()) < 0
-        if code not in _AFTER_FREE_TEXT or (in_header and code not in _FREE_TEXT_IN_HEADER):
-            return False
-        goes_on = _AFTER_FREE_TEXT[code]
-    if goes_on.match(data, inner.end()):
+    line_end = data.find(b"\n", begin, begin + _LINE_BYTES)
+    if line_end < 0:
+        return True if len(data) >= begin + _LINE_BYTES else None
+    if data[begin:line_end].rstrip().endswith(_ENDS_OF_STRINGS):
         return True
-    return False if _NEXT_LINE.match(data, inner.end()) else None
+    free_text = _FREE_TEXT.get(int(outer["code"])) if outer.lastgroup == "text" else None
+    if free_text is None:
+        return False
+    line_begin = max(_begin(outer), data.rfind(b"\n", _begin(outer), begin) + 1)
+    if not free_text.line.match(data, line_begin, begin):
+        return False
+    following = _NEXT_LINE.match(data, line_end)
+    assert following
+    if free_text.next_line.match(data, *following.span("line")):
+        return True
+    return False if following["more"] else None

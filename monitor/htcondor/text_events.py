@@ -57,6 +57,10 @@ def _execute(lines: list[str]) -> Attributes:
     return {"ExecuteHost": lines[0].partition("host:")[2].strip(), "SlotName": slot}
 
 
+def _is_figure(line: str) -> bool:
+    return line.partition("-")[2].strip() in _FIGURES
+
+
 def _figures(lines: list[str]) -> Attributes:
     found: Attributes = {}
     for index, line in enumerate(lines):
@@ -102,13 +106,13 @@ def _evicted(lines: list[str]) -> Attributes:
     for line in lines[1:]:
         if line.startswith("Partitionable Resources"):
             break
-        if not line.startswith(("(0) ", "(1) ", "Usr ")) and line.partition("-")[2].strip() not in _FIGURES:
+        if not line.startswith(("(0) ", "(1) ", "Usr ")) and not _is_figure(line):
             reason = line.removeprefix("Reason: ")
     return (_terminated if requeued else _figures)(lines) | {"TerminatedAndRequeued": requeued, "Reason": reason}
 
 
 def _reason(lines: list[str]) -> Attributes:
-    has_reason = len(lines) > 1 and not lines[1].startswith("Job terminated by ")
+    has_reason = len(lines) > 1 and not lines[1].startswith("Job terminated by ") and not _is_figure(lines[1])
     return {"Reason": lines[1]} if has_reason else {}
 
 

@@ -7,17 +7,27 @@ from functools import lru_cache
 _TIME = re.compile(r"(?:(\d{4})-(\d\d)-|(\d\d)/)(\d\d)[ T](\d\d):(\d\d):(\d\d)(\.\d+)?(Z?)", re.ASCII)
 # A file server's clock, or a wrong zone, can date a file before its last event.
 _FILE_TIME_SLACK = 2 * 86400
+# 1990 and 2990. Archives that are built to be reproducible date their files 1970 or 1980.
+_FILE_TIMES = 631_152_000, 32_188_233_600
 # Two writers' events can be this many seconds out of order.
-_DISORDER = 60
+DISORDER = 60
 
 
-def event_time(text: str, zone: tzinfo, previous: float, modified: float) -> float:
-    """`previous` is the time of the event before, and `modified` that of the file's last write."""
-    first, repeated = _readings(text, zone, modified + _FILE_TIME_SLACK if text[2:3] == "/" else 0)
-    # When the clocks go back an hour happens twice. Take the second if the first is over, or was just written.
-    if repeated > first and (first < previous - _DISORDER or abs(modified - repeated) < _DISORDER):
-        return repeated
-    return first
+def readings(text: str, zone: tzinfo, modified: float) -> tuple[float, float]:
+    """The two differ only in the hour that happens twice when the clocks go back, and the second is then later.
+
+    A date with no year is the latest such date before `modified`, the time of the file's last write.
+    """
+    first, repeated = _readings(text, zone, _plausible(modified) + _FILE_TIME_SLACK if text[2:3] == "/" else 0)
+    return first, max(first, repeated)
+
+
+def is_in_repeated_hour(time: float, zone: tzinfo) -> bool:
+    return bool(datetime.fromtimestamp(_plausible(time), zone).fold)
+
+
+def _plausible(modified: float) -> float:
+    return min(max(modified, _FILE_TIMES[0]), _FILE_TIMES[1])
 
 
 @lru_cache(maxsize=256)

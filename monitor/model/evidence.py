@@ -11,6 +11,10 @@ from msgspec import Struct, field
 from monitor.model.records import Request, Usage
 from monitor.model.status import Cause, JobStatus
 
+# Before a log's first event. A writer that keeps its offset in a truncated file leaves a long run of NULs there.
+MAX_FOREIGN_BYTES = 512 * 1024
+MAX_LEADING_BYTES = 256 * 1024 * 1024
+
 
 class Observation(Struct, kw_only=True, gc=False):
     """One log event or one job ad."""
@@ -89,12 +93,12 @@ class ParseState(Struct, kw_only=True):
 
     @property
     def is_no_log(self) -> bool:
-        return self.in_damage and not self.events
+        return (self.in_damage and not self.events) or self.is_given_up
 
     @property
     def is_given_up(self) -> bool:
-        """With this much text and no event it is some other kind of file, and not worth reading further."""
-        return self.is_no_log and self.foreign_bytes > 512 * 1024
+        """With this much in it and no event it is some other kind of file, and not worth reading further."""
+        return not self.events and (self.foreign_bytes > MAX_FOREIGN_BYTES or self.offset > MAX_LEADING_BYTES)
 
 
 class Parsed(Struct):

@@ -18,6 +18,8 @@ class Position(Struct, kw_only=True):
     inode: int = 0
     modified: float = 0
     size: int = -1
+    # Its path led nowhere, and the file was not found under another name.
+    gone: bool = False
     damaged: int = 0
     # The path that it was rotated away from.
     rotated_from: bytes | None = None

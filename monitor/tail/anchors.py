@@ -3,7 +3,6 @@
 Inodes are reused, and its first bytes won't do: a DAG's nodes.log starts with the same event as a node's own log.
 """
 
-import secrets
 import zlib
 
 from monitor.hosts.files import Span, Unreadable
@@ -11,10 +10,6 @@ from monitor.model.positions import Position
 
 # More than a job's end takes up, so that it includes an event's id and time.
 ANCHOR_BYTES = 2048
-
-
-def fresh(backfill_before: float) -> Position:
-    return Position(file=secrets.randbits(48), backfill_before=backfill_before)
 
 
 def span(path: str, position: Position, new_bytes: int = 0) -> Span:

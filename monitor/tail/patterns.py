@@ -2,6 +2,7 @@
 
 import fnmatch
 import re
+from collections import defaultdict
 from collections.abc import Iterable
 from functools import lru_cache
 from pathlib import PurePosixPath
@@ -14,16 +15,9 @@ from monitor.model.positions import Pattern
 _MAGIC = re.compile(r"[*?[]")
 
 
-class Matches(NamedTuple):
-    # Each with the time that its earliest pattern was added.
-    paths: dict[str, float]
-    # The paths that were given by name, whether they exist or not.
-    named: set[str]
-    # The folders and globs that hold nothing yet.
-    empty: list[str]
-
-
 class _Glob(NamedTuple):
+    # As it was given, made absolute.
+    text: str
     folder: str
     parts: tuple[str, ...]
 
@@ -32,32 +26,51 @@ class _Glob(NamedTuple):
         name = self.parts[-1].replace("\\", "\\\\")
         return Search(self.folder, name, None if "**" in self.parts else len(self.parts))
 
-    def matches(self, path: str) -> bool:
-        prefix = self.folder.rstrip("/") + "/"
-        return path.startswith(prefix) and _fits(self.parts, tuple(path.removeprefix(prefix).split("/")))
+
+class Matches:
+    def __init__(self, named: set[str], globs: Iterable[_Glob]) -> None:
+        # Each with the time that its earliest pattern was added.
+        self.paths: dict[str, float] = {}
+        # The paths that were given by name, whether they exist or not.
+        self.named = named
+        # The folders and globs that hold nothing yet.
+        self.empty: list[str] = []
+        # By folder, so that many folders with many logs don't cost their product.
+        self._globs = defaultdict(list)
+        for glob in globs:
+            self._globs[glob.folder.rstrip("/")].append(glob)
+
+    def covers(self, path: str) -> list[str]:
+        """The folders and globs that a file at this path would be found by."""
+        names = tuple(path.split("/"))
+        return [
+            glob.text
+            for depth in range(1, len(names))
+            for glob in self._globs.get("/".join(names[:depth]), ())
+            if _fits(glob.parts, names[depth:])
+        ]
 
 
 async def expand(patterns: Iterable[Pattern], host: Host, home: str) -> Matches:
     newest_first = sorted(patterns, key=lambda pattern: -pattern.added)
     added = {_absolute(pattern.text, home): pattern.added for pattern in newest_first}
     stats = await host.files.stat(list(added))
-    named, globs = set(), {}
+    named, globs = set(), []
     for text in added:
         if text in stats and stats[text].is_folder:
-            globs[text] = _Glob(text, ("**", "*.log"))
+            globs.append(_Glob(text, text, ("**", "*.log")))
         elif text not in stats and _MAGIC.search(text):
-            globs[text] = _split(text)
+            globs.append(_split(text))
         else:
             named.add(text)
-    found = await find(host.for_searches, [glob.search() for glob in globs.values()])
-    paths: dict[str, float] = {}
-    empty = []
+    matches, found = Matches(named, globs), defaultdict(list)
+    for path in await find(host.for_searches, {glob.search() for glob in globs}):
+        for text in matches.covers(path):
+            found[text].append(path)
     for text, since in added.items():
-        matching = [text] if text in named else [path for path in found if globs[text].matches(path)]
-        paths |= dict.fromkeys(matching, since)
-        if not matching:
-            empty.append(text)
-    return Matches(paths, named, empty)
+        matches.paths |= dict.fromkeys([text] if text in named else found[text], since)
+    matches.empty = [glob.text for glob in globs if not found[glob.text]]
+    return matches
 
 
 def _absolute(text: str, home: str) -> str:
@@ -67,7 +80,7 @@ def _absolute(text: str, home: str) -> str:
 def _split(text: str) -> _Glob:
     parts = PurePosixPath(text).parts
     plain = next(index for index, part in enumerate(parts) if _MAGIC.search(part))
-    return _Glob(str(PurePosixPath(*parts[:plain])), parts[plain:])
+    return _Glob(text, str(PurePosixPath(*parts[:plain])), parts[plain:])
 
 
 @lru_cache(maxsize=1024)
@@ -76,4 +89,5 @@ def _fits(parts: tuple[str, ...], names: tuple[str, ...]) -> bool:
         return not parts and not names
     if parts[0] == "**":
         return len(parts) == 1 or _fits(parts[1:], names) or _fits(parts, names[1:])
-    return fnmatch.fnmatchcase(names[0], parts[0]) and _fits(parts[1:], names[1:])
+    # A folder's name can have brackets of its own.
+    return (names[0] == parts[0] or fnmatch.fnmatchcase(names[0], parts[0])) and _fits(parts[1:], names[1:])

@@ -1,61 +1,117 @@
-"""Where a log's unread bytes went, when its path no longer leads to them."""
+"""Where a log's bytes went, when its path no longer leads to them.
+
+Nothing here has to be sure. A file that may hold unread events, and is not known for certain, is read from its
+start; a position that is carried over to a file's new name only saves that work.
+"""
 
 import os
 import posixpath
-import re
 from collections import defaultdict
+from collections.abc import Collection, Mapping
 from typing import NamedTuple
 
-from monitor.hosts.files import FileStat, Search, find
+from msgspec.structs import replace
+
+from monitor.hosts.files import FileStat, Search, Unreadable, find
 from monitor.hosts.host import Host
 from monitor.model.positions import Position
 from monitor.tail import anchors
-
-# What HTCondor and logrotate add to a rotated file's name.
-_SUFFIX = re.compile(r"[.-](old|\d[\dT-]*)$")
+from monitor.tail.log import Log, fresh, unrotated
 
 
-class Successor(NamedTuple):
+class Finding(NamedTuple):
+    """What is at one path now."""
+
     path: str
-    stat: FileStat
-    lost_path: str
-    # True for the lost file itself, or a copy. False for one that had its name after it, and was rotated too.
-    is_the_lost_file: bool
+    stat: FileStat | None
+    # The log that it is a part of.
+    part_of: Log
+    # None if the position that the path has is still right.
+    position: Position | None
 
 
-def family(path: str, position: Position) -> str:
-    """The files of one family are parts of one log, and must be read oldest first."""
-    return _SUFFIX.sub("", os.fsdecode(position.rotated_from or path))
+async def may_have_rotated(unread: Collection[Log], host: Host) -> list[Log]:
+    """Of logs whose first bytes were just read, those that may have had a file before this one.
+
+    A folder can be huge, so for a log that is new to us only the usual names are tried.
+    """
+    usual = {log.path + suffix: log for log in unread if not log.position.modified for suffix in (".old", ".1")}
+    return [log for log in unread if log.position.modified] + [usual[path] for path in await host.files.stat(usual)]
 
 
-def age(path: str, stat: FileStat) -> tuple[float, int]:
-    """Sorts a family, oldest first. File times are coarse, so a tie goes to the higher rotation number."""
-    suffix = _SUFFIX.search(path)
-    return stat.modified, 0 if not suffix else -int(suffix[1]) - 1 if suffix[1].isdecimal() else -1
+async def trace(
+    suspects: Collection[Log], relatives: Collection[Log], known: Mapping[str, Log], host: Host
+) -> list[Finding]:
+    """`relatives` are the logs of the suspects' families, themselves included. This changes none of them."""
+    parts = await _parts(suspects, relatives, host)
+    stats = {path: stat for path, stat in (await host.files.stat(parts)).items() if stat.is_file}
+    seekers = {*relatives, *(known[path] for path in parts if path in known)}
+    holders = await _holders(seekers, set(suspects), stats, host)
+    moved = {log for path, log in holders.items() if log.path != path}
+    findings = []
+    for path, part_of in parts.items():
+        stat, here, holder = stats.get(path), known.get(path), holders.get(path)
+        position = None
+        if holder and holder is not here:
+            position = replace(holder.position, size=-1, gone=False)
+        elif not holder and (here in moved or (stat and not _is_still_unread(here, stat))):
+            # It keeps the time that the log has been read up to, in case there are more parts to find.
+            position = fresh(part_of.position.backfill_before, _read_until(part_of))
+        if position:
+            position.inode = stat.inode if stat else 0
+            position.damaged = here.position.damaged if here else 0
+            position.rotated_from = None if path == part_of.name else os.fsencode(part_of.name)
+        findings.append(Finding(path, stat, part_of, position))
+    return findings
 
 
-async def successors(lost: dict[str, Position], host: Host) -> list[Successor]:
-    """Looks in each lost file's own folder: for its inode under any name, and for its name with a suffix."""
-    folders = {posixpath.dirname(path) for path in lost}
-    by_inode = defaultdict(list)
-    for path, position in lost.items():
-        by_inode[position.inode].append(path)
-    pairs = set()
-    for path, inode in (await find(host.for_files, map(Search, folders))).items():
-        for lost_path in [*by_inode.get(inode, ()), _SUFFIX.sub("", path)]:
-            if lost_path in lost and lost_path != path:
-                pairs.add((lost_path, path))
+async def _parts(suspects: Collection[Log], relatives: Collection[Log], host: Host) -> dict[str, Log]:
+    """Looks in each log's own folder: for its inode under any name, and for its name with a suffix."""
+    listing = await find(host.for_files, map(Search, {posixpath.dirname(log.path) for log in suspects}))
+    by_inode = {log.position.inode: log for log in (*relatives, *suspects)}
+    by_name = {log.name: log for log in sorted(suspects, key=_read_until, reverse=True)}
+    candidates = {
+        path: log for path, inode in listing.items() if (log := by_inode.get(inode) or by_name.get(unrotated(path)))
+    }
+    parts = {}
+    for path, stat in (await host.files.stat(candidates)).items():
+        log = candidates[path]
+        # A part that was last written before the bytes that we have read is history, and was never asked for.
+        if stat.inode == log.position.inode or stat.modified >= _read_until(log):
+            parts[path] = log
+    return parts | {log.path: log for log in relatives}
 
-    stats = await host.files.stat({path for _, path in pairs})
-    candidates = [(lost_path, path) for lost_path, path in sorted(pairs) if path in stats]
-    reads = await host.files.read([anchors.span(path, lost[lost_path]) for lost_path, path in candidates])
-    found, claimed = [], set()
-    for (lost_path, path), data in zip(candidates, reads, strict=True):
-        position, stat = lost[lost_path], stats[path]
-        is_rotated = _SUFFIX.sub("", path) == lost_path
-        if position.parse.offset and anchors.holds(position, data) and lost_path not in claimed:
-            claimed.add(lost_path)
-            found.append(Successor(path, stat, lost_path, True))
-        elif stat.modified >= position.modified and (is_rotated or not position.parse.offset):
-            found.append(Successor(path, stat, lost_path, False))
-    return found
+
+async def _holders(seekers: set[Log], suspects: set[Log], stats: dict[str, FileStat], host: Host) -> dict[str, Log]:
+    """Which log's position fits the file at each path. A position goes to one path at most, its own first."""
+    holders = {}
+    by_inode, by_name = defaultdict(list), defaultdict(list)
+    for path, stat in stats.items():
+        by_inode[stat.inode].append(path)
+        by_name[unrotated(path)].append(path)
+    stays, moves = [], []
+    for log in (log for log in seekers if log.position.parse.offset):
+        if log.path in stats:
+            if log not in suspects and log.is_as_read(stats[log.path]):
+                holders[log.path] = log
+                continue
+            stays.append((log, log.path))
+        copies = by_name[log.path] if log in suspects else []
+        moves += [(log, path) for path in (*by_inode[log.position.inode], *copies) if path != log.path]
+    reads = await host.files.read([anchors.span(path, log.position) for log, path in stays + moves])
+    placed = set(holders.values())
+    for (log, path), data in zip(stays + moves, reads, strict=True):
+        # The anchor of a file that can't be read now is checked when it can.
+        is_closed = isinstance(data, Unreadable) and stats[path].inode == log.position.inode
+        if path not in holders and log not in placed and (is_closed or anchors.holds(log.position, data)):
+            holders[path] = log
+            placed.add(log)
+    return holders
+
+
+def _is_still_unread(log: Log | None, stat: FileStat) -> bool:
+    return log is not None and not log.position.parse.offset and log.position.inode == stat.inode
+
+
+def _read_until(log: Log) -> float:
+    return log.position.modified or log.position.backfill_before
