@@ -9,6 +9,8 @@ from xml.etree.ElementTree import Element, ParseError, fromstring
 KIB, MIB = 1024, 1024 * 1024
 # Beyond these a value is damage, and would not fit the store or a date.
 _LARGEST, _LAST_TIME = 2**62, 2**35
+# In any other attribute a negative number means "unknown", or is a user's mistake.
+_SIGNED = frozenset({"ExitCode", "ReturnValue", "HoldReasonCode", "HoldReasonSubCode"})
 # HTCondor writes control characters into XML as they are, which XML does not allow.
 _NOT_XML = re.compile("[\x01-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]")
 _SINFUL = re.compile(r"<(\[[^\]]*\]|[^:?>]*):(\d+)")
@@ -43,16 +45,18 @@ def _xml_value(element: Element) -> Any:
 
 
 def number(ad: Mapping[str, Any], name: str, unit: int = 1) -> int | None:
-    """None where the attribute is absent, or is an expression that was not evaluated."""
+    """None where the attribute is absent, is out of range, or is an expression that was not evaluated."""
     value = ad.get(name)
     if value is None or isinstance(value, bool) or not isinstance(value, int | float):
+        return None
+    if value < 0 and name not in _SIGNED:
         return None
     return round(value * unit) if abs(value * unit) < _LARGEST else None
 
 
 def timestamp(ad: Mapping[str, Any], name: str) -> int | None:
     value = number(ad, name)
-    return value if value and 0 < value < _LAST_TIME else None
+    return value if value and value < _LAST_TIME else None
 
 
 def text(ad: Mapping[str, Any], name: str) -> str | None:

@@ -123,7 +123,7 @@ def _terminated(seen: Observation, event: Attributes) -> None:
 
 def _sample(seen: Observation, event: Attributes) -> None:
     memory = number(event, "MemoryUsage", MIB) or number(event, "ResidentSetSize", KIB)
-    if memory and memory > 0:
+    if memory:
         seen.usage = Usage(memory_bytes=memory)
 
 

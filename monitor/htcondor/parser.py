@@ -70,7 +70,7 @@ def decode(data: bytes, frame: Frame) -> RawEvent:
         return RawEvent(code, int(header["cluster"]), int(header["proc"]), header["time"].decode(), attributes)
     ad = (classads.from_xml if header.lastgroup == "xml" else classads.from_json)(data[frame.begin : frame.end])
     number, stamp = classads.number(ad, "EventTypeNumber"), classads.text(ad, "EventTime")
-    if number is None or stamp is None or not 0 <= number < 1000:
+    if number is None or stamp is None or number >= 1000:
         raise ValueError("it has no code or no time")
     cluster, proc = classads.number(ad, "Cluster"), classads.number(ad, "Proc")
     return RawEvent(number, -1 if cluster is None else cluster, -1 if proc is None else proc, stamp, ad)
