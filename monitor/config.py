@@ -23,6 +23,7 @@ from monitor.model.times import parse_duration, parse_zone
 from monitor.sinks.delivery import Route
 
 MAX_CONFIG_BYTES = 4 * 1024 * 1024
+MAX_PATH_BYTES, MAX_PATH_DEPTH = 4095, 100
 SCHEDULERS = ("htcondor",)
 TRANSPORTS = ("asyncssh", "openssh")
 _NAME = re.compile(r"\w[\w.-]*", re.ASCII)
@@ -94,9 +95,11 @@ class SourceConfig(Struct, kw_only=True):
 
     def log_pattern(self, text: str, folder: Path) -> str:
         """A local path is relative to `folder`. A remote one is left for the host's home to complete."""
-        if not text.strip() or "\0" in text:
-            raise Refusal(f"{text!r} is not a path.")
+        if not text.strip() or "\0" in f"{folder}{text}":
+            raise Refusal(f"{text[:80]!r} is not a path. Give a log file, a folder or a glob.")
         pattern = storable(text if self.ssh else os.path.normpath(folder / os.path.expanduser(text)))
+        if len(pattern.encode()) > MAX_PATH_BYTES or pattern.count("/") > MAX_PATH_DEPTH:
+            raise Refusal(f"{text[:40]}... is over {MAX_PATH_BYTES} bytes or {MAX_PATH_DEPTH} folders. Shorten it.")
         if "\N{REPLACEMENT CHARACTER}" in pattern:
             raise Refusal(f"The path {pattern} is not UTF-8. Give its folder, or a glob that matches it.")
         return pattern

@@ -110,4 +110,6 @@ def _inspect(path: Path) -> int:
             )
         if (verdict := db.execute("PRAGMA quick_check(1)").fetchone()[0]) != "ok":
             raise damaged(path, verdict)
+        if version and db.execute("SELECT count(*) FROM meta").fetchone() != (1,):
+            raise damaged(path, "it has lost its id")
         return int(version)

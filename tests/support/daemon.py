@@ -24,7 +24,7 @@ class Finished(NamedTuple):
         return [json.loads(line) for line in self.stdout.splitlines()]
 
 
-async def eventually(check, timeout=30):
+async def eventually(check, timeout=30, pause=0.05):
     """Returns the first true result of `check`, which may be async."""
     deadline = asyncio.get_running_loop().time() + timeout
     while True:
@@ -32,7 +32,7 @@ async def eventually(check, timeout=30):
         if result := await result if inspect.isawaitable(result) else result:
             return result
         assert asyncio.get_running_loop().time() < deadline, f"still not so after {timeout} s"
-        await asyncio.sleep(0.05)
+        await asyncio.sleep(pause)
 
 
 async def run_command(*command, stdin=b"", timeout=120, **options):
@@ -75,6 +75,10 @@ class Daemon:
         # A command to run it under.
         self.prefix = ()
 
+    def move_socket(self, path):
+        """Before it is first started."""
+        self.socket, self.client = path, Client(path)
+
     async def start(self, *arguments):
         """With no arguments, as it was last started. Returns when the socket answers."""
         self.arguments = arguments or self.arguments
@@ -109,7 +113,11 @@ class Daemon:
     async def stop(self, how=signal.SIGTERM):
         if self.process and self.process.returncode is None:
             self.process.send_signal(how)
-            return await asyncio.wait_for(self.process.wait(), 30)
+            try:
+                return await asyncio.wait_for(self.process.wait(), 30)
+            finally:
+                if self.process.returncode is None:
+                    self.process.kill()
 
     async def kill(self):
         await self.stop(signal.SIGKILL)

@@ -1,6 +1,6 @@
 """Tables that stay readable in a narrow terminal. rich's own squeeze the last column, which says why, to nothing."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 
 from rich.text import Text
 
@@ -10,23 +10,22 @@ Cell = Text | str | None
 
 _GAP = "  "
 # Free text with less room than this goes under its row.
-_NARROWEST_TEXT = 30
+_NARROWEST_TEXT = 36
 
 
-def write_table(headings: Sequence[str], rows: Iterable[Sequence[Cell]]) -> None:
-    """Leaves out empty columns. The first is never cut, and the last is free text, which is wrapped."""
+def write_table(headings: Sequence[str], rows: Iterable[Sequence[Cell]], may_cut: Collection[str] = ()) -> None:
+    """Leaves out empty columns. The last is free text, which is wrapped."""
     cells = [[cell if isinstance(cell, Text) else plain(cell or "") for cell in row] for row in rows]
     kept = [index for index in range(len(headings) - 1) if any(row[index] for row in cells)]
     if any(headings):
         last = headings[-1] if any(row[-1] for row in cells) else ""
         cells.insert(0, [plain(heading, "bold") for heading in (*headings[:-1], last)])
     widths = {index: max(row[index].cell_len for row in cells) for index in kept}
-    if console := terminal():
+    cuttable = [index for index in kept if headings[index] in may_cut]
+    if cuttable and (console := terminal()):
         for _ in range(sum(widths.values()) + len(_GAP) * (len(kept) - 1) - console.width):
-            widest = max(kept[1:], key=widths.__getitem__, default=None)
-            if widest is None or widths[widest] == 1:
-                break
-            widths[widest] -= 1
+            widest = max(cuttable, key=widths.__getitem__)
+            widths[widest] = max(widths[widest] - 1, len(headings[widest]))
     for row in cells:
         line = Text()
         for index, width in widths.items():

@@ -31,7 +31,8 @@ def write_jobs(jobs: Sequence[Job], counts: Mapping[str, int]) -> None:
         for job in shown
     ]
     if rows:
-        write_table(["JOB", "STATUS", "SINCE", "OWNER", "BATCH", "NODE", "DETAIL"], rows)
+        names = ["OWNER", "BATCH", "NODE"]
+        write_table(["JOB", "STATUS", "SINCE", *names, "DETAIL"], rows, may_cut=names)
     write(tally(counts))
     if len(shown) < len(jobs):
         write(f"The first {TABLE_ROWS} are shown. Narrow the selection, or pipe it to see them all.")
@@ -86,8 +87,9 @@ def write_story(story: Story) -> None:
         "stdout": story.stdout,
         "stderr": story.stderr,
     }
-    why = f": {detail(story)}" if detail(story) else ""
-    write(plain(f"{story.source}/{story.job} is ") + coloured(story.status) + plain(f" since {when(story.since)}{why}"))
+    since = f" since {when(story.since)}{': ' if detail(story) else ''}"
+    headline = plain(f"{story.source}/{story.job} is ") + coloured(story.status) + plain(since)
+    write_with_note(headline, plain(detail(story)))
     write("")
     write_table(["", ""], [[plain(name, "dim"), str(value)] for name, value in facts.items() if value])
     if story.events:
