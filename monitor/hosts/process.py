@@ -12,29 +12,32 @@ from monitor.hosts.shell import HostLost
 READ_BYTES = 1024 * 1024
 _EXIT_SECONDS = 1
 
+_Stream = tuple[asyncio.StreamReader, asyncio.StreamWriter]
+
 
 class ProcessPipe:
-    def __init__(
-        self, process: asyncio.subprocess.Process, reader: asyncio.StreamReader, writer: asyncio.StreamWriter
-    ) -> None:
-        self._process, self._reader, self._writer = process, reader, writer
+    def __init__(self, process: asyncio.subprocess.Process, to_it: _Stream, from_it: _Stream) -> None:
+        self._process, self._reader, self._writer, self._reader_end = process, from_it[0], to_it[1], from_it[1]
 
     @classmethod
     async def start(cls, program: str, *arguments: str, name: str = "", **variables: str) -> Self:
-        # With pipes, waiting for the process would also wait for every child that inherited them.
-        ours, theirs = socket.socketpair()
-        with theirs:
+        # With pipes, waiting for the process would also wait for every child that inherited them. With one socket for
+        # both ways, input that it never read would cost us its last words.
+        with contextlib.ExitStack() as ours, contextlib.ExitStack() as theirs:
             try:
+                pairs = [socket.socketpair() for _ in range(2)]
+                to_it, from_it = (ours.enter_context(pair[0]) for pair in pairs)
+                stdin, stdout = (theirs.enter_context(pair[1]).fileno() for pair in pairs)
                 # A session of its own has no terminal to prompt on, and does not get our Ctrl-C.
                 process = await asyncio.create_subprocess_exec(
-                    name or program, *arguments, executable=program,
-                    stdin=theirs.fileno(), stdout=theirs.fileno(), stderr=theirs.fileno(),
+                    name or program, *arguments, executable=program, stdin=stdin, stdout=stdout, stderr=stdout,
                     start_new_session=True, env=os.environ | variables,
                 )  # fmt: skip
             except OSError as error:
-                ours.close()
                 raise HostLost(f"Can't run {program}: {error.strerror}.") from None
-        return cls(process, *await asyncio.open_connection(sock=ours, limit=READ_BYTES))
+            ours.pop_all()
+        streams = [await asyncio.open_connection(sock=end, limit=READ_BYTES) for end in (to_it, from_it)]
+        return cls(process, *streams)
 
     def is_closed(self) -> bool:
         return self._process.returncode is not None
@@ -43,13 +46,11 @@ class ProcessPipe:
         self._writer.write(data)
 
     async def read(self) -> bytes:
-        try:
-            return await self._reader.read(READ_BYTES)
-        except ConnectionError:
-            return b""
+        return await self._reader.read(READ_BYTES)
 
     async def close(self) -> None:
         self._writer.transport.abort()
+        self._reader_end.transport.abort()
         try:
             # At the end of its input, the shell stops the script that it is running.
             with contextlib.suppress(TimeoutError):

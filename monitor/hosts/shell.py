@@ -20,8 +20,9 @@ _KILLED = 137
 
 # Arguments have a size limit and a here-document can make a file, so the script goes through a pipe. `timeout` gives it
 # a process group, which is killed at the deadline, at the script's end, or when `read` finds that we have gone.
+# The reply is MARK:output MARKcode errors MARK. and only its last mark is followed by a dot, whatever the output.
 _FRAME = (
-    "printf %s {mark}; {{ errors=$("
+    "printf %s {mark}:; {{ errors=$("
     "printf %s {body} | timeout -s KILL {timeout} sh 2>&1 >&3 3>&- 4<&- & job=$!; "
     "{{ read -r _; kill -s KILL -- $job -$job; }} <&4 & "
     "wait $job; code=$?; kill -s KILL -- $! -$job; wait; exit $code"
@@ -118,7 +119,7 @@ async def read_until(pipe: Pipe, end: bytes, doing: str, limit: int = MAX_OUTPUT
 def _unframe(reply: bytearray, mark: bytes, doing: str) -> Result:
     try:
         # What comes before the first mark is the chatter of start-up files.
-        start = reply.index(mark) + len(mark)
+        start = reply.index(mark + b":") + len(mark) + 1
         end = reply.index(mark, start)
         ending, _ = reply[end + len(mark) :].split(mark)
         code, _space, errors = ending.decode(errors="replace").partition(" ")
