@@ -2,7 +2,6 @@
 
 import asyncio
 import io
-import json
 import os
 import re
 import struct
@@ -64,7 +63,7 @@ class Schedd:
             self._preamble = await self._find_htcondor()
         login = await ask_login(self._shell)
         owners = None if "*" in self._owners else frozenset(self._owners or [login.user])
-        theirs = " || ".join(f"Owner =?= {json.dumps(owner, ensure_ascii=False)}" for owner in sorted(owners or ()))
+        theirs = " || ".join(f"Owner =?= {_string(owner)}" for owner in sorted(owners or ()))
         wanted = ["-constraint", theirs + (f" || {_among(question.also)}" if question.also else "")] if owners else []
 
         commands = [
@@ -161,6 +160,11 @@ def _read(program: str, output: bytes) -> list[ads.Ad]:
         raise SourceError(f"The answer of {program} is cut short or unreadable: {error}.") from None
 
 
+def _string(value: str) -> str:
+    """The tools read constraints in the old ClassAd syntax, where a backslash escapes nothing but a quote."""
+    return '"' + value.replace('"', '\\"') + '"'
+
+
 def _among(clusters: frozenset[int]) -> str:
     return f"member(ClusterId, {{{','.join(map(str, sorted(clusters)))}}})"
 
@@ -168,7 +172,7 @@ def _among(clusters: frozenset[int]) -> str:
 def _unseen(cursor: str | None) -> list[str]:
     if cursor is None:
         return ["-scanlimit", str(FIRST_HISTORY_SCAN)]
-    return ["-since", f"GlobalJobId =?= {json.dumps(cursor, ensure_ascii=False)}"] if cursor else []
+    return ["-since", f"GlobalJobId =?= {_string(cursor)}"] if cursor else []
 
 
 def _first_line(errors: str) -> str:

@@ -158,10 +158,11 @@ async def test_every_job_ends_as_the_history_says_whatever_breaks_meanwhile(pool
         return ads[job], [(event.to, event.cause, event.via, str(event.time)) for event in events if event.job == job]
 
     assert len(ads) == JOBS
-    assert jobs.keys() == ads.keys()
+    assert jobs.keys() ^ ads.keys() == set()
     ends = {id: (job.status, job.exit_code, job.signal) for id, job in jobs.items()}
     assert {id: story(id) for id, ad in ads.items() if ends[id] != ending(ad)} == {}
-    assert len({(event.job, event.submission) for event in transitions}) == JOBS
+    submissions = Counter(job for job, _ in {(event.job, event.submission) for event in transitions})
+    assert [story(id) for id, count in submissions.items() if count > 1] == []
     assert_unbroken(events)
     assert [story(id) for id, status in entered if status == "missing"] == []
     # A repeat could still form a chain, so the schedd's own counts bound ours.
@@ -169,6 +170,8 @@ async def test_every_job_ends_as_the_history_says_whatever_breaks_meanwhile(pool
     holds = {id: ad.get("NumHolds", 0) + ad.get("BornHeld", 0) for id, ad in ads.items()}
     assert [story(id) for id in ads if entered[id, "held"] > holds[id]] == []
     assert health == ["source.down", "source.up"] * max(1, len(health) // 2)
+    # An outage that the faults don't explain would otherwise hide among those that they do.
+    assert "garbled" not in daemon.output
     archived = [json.loads(line) for line in archive.read_text().splitlines()]
     assert [(line["id"], line.get("job"), line.get("to")) for line in archived] == [
         (event.id, event.job, event.to) for event in events

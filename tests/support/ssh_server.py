@@ -77,8 +77,10 @@ class SshServer:
         async def copy(source, target, close=lambda: None):
             with contextlib.suppress(OSError, asyncssh.Error):
                 while data := await source.read(65536):
-                    target.write(data)
-                    await target.drain()
+                    # What nobody takes is still read, as waiting for a process also waits for the end of its output.
+                    with contextlib.suppress(OSError, asyncssh.Error):
+                        target.write(data)
+                        await target.drain()
             close()
 
         feeding = asyncio.create_task(copy(session.stdin, process.stdin, process.stdin.close))

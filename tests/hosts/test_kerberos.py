@@ -1,0 +1,98 @@
+"""Tickets from a real KDC on loopback, for a login that the real sshd allows by Kerberos alone."""
+
+from importlib.util import find_spec
+
+import pytest
+
+from tests.support.daemon import eventually, run_command
+from tests.support.pool import free_port
+from tests.support.programs import need
+from tests.support.sources import is_down, is_up, outages, pool_login, source
+
+CONFIG = """[libdefaults]
+default_realm = TESTBED
+dns_lookup_kdc = false
+dns_canonicalize_hostname = false
+qualify_shortname = ""
+rdns = false
+[realms]
+TESTBED = {{
+  kdc = 127.0.0.1:{port}
+  kdc_listen = 127.0.0.1:{port}
+  kdc_tcp_listen = 127.0.0.1:{port}
+}}
+"""
+START = """rm -f /var/lib/krb5kdc/* /etc/krb5kdc/* /etc/krb5.keytab
+kdb5_util create -s -P master
+for name in kerberos stranger; do kadmin.local addprinc -pw secret $name; done
+kadmin.local addprinc -randkey host/127.0.0.1
+kadmin.local ktadd host/127.0.0.1
+krb5kdc -P /run/krb5kdc.pid </dev/null >/dev/null 2>&1"""
+
+
+@pytest.fixture
+async def login(pool, folder, relay, monkeypatch):
+    need("kinit", "klist")
+    config = pool.root / "etc/krb5.conf"
+    config.write_text(CONFIG.format(port=free_port()))
+    monkeypatch.setenv("KRB5_CONFIG", str(config))
+    monkeypatch.setenv("KRB5CCNAME", f"FILE:{folder}/tickets")
+    await pool.as_root(START)
+    yield pool_login(pool, folder, "kerberos", "GSSAPIAuthentication yes", port=relay.port)
+    await pool.as_root("kill $(cat /run/krb5kdc.pid)")
+
+
+@pytest.fixture
+def kerberos_transport(transport):
+    if transport == "asyncssh" and not find_spec("gssapi"):
+        pytest.skip("the kerberos extra is not installed: run `make kerberos`")
+    return transport
+
+
+async def kinit(*arguments):
+    finished = await run_command("kinit", *arguments, stdin=b"secret\n")
+    assert finished.code == 0, finished
+
+
+async def has_expired():
+    return (await run_command("klist", "-s")).code
+
+
+async def test_an_absent_or_expired_ticket_is_named_and_a_new_one_picked_up(daemon, relay, login, kerberos_transport):
+    await daemon.start_with(source(transport=kerberos_transport, **login))
+    await is_down(daemon, saying="There is no Kerberos ticket")
+    await daemon.client.refresh()
+    assert relay.connections_tried == 1
+    await kinit("kerberos")
+    await is_up(daemon)
+
+    await kinit("-l", "1s", "kerberos")
+    await eventually(has_expired)
+    tried = relay.connections_tried
+    relay.cut()
+    relay.mend()
+    await is_down(daemon, saying="The Kerberos ticket has expired: run `kinit`")
+    await daemon.client.refresh()
+    assert relay.connections_tried == tried + 1
+    await kinit("kerberos")
+    await is_up(daemon)
+    assert await outages(daemon, "ap") == ["source.down", "source.up"] * 2
+
+
+async def test_renewing_a_ticket_that_was_refused_brings_no_more_tries(daemon, relay, login, kerberos_transport):
+    await kinit("stranger")
+    await daemon.start_with(source(transport=kerberos_transport, **login))
+    await is_down(daemon, saying="was refused")
+    await kinit("stranger")
+    await daemon.client.refresh()
+    assert relay.connections_tried == 1
+    await kinit("kerberos")
+    await is_up(daemon)
+
+
+async def test_a_missing_extra_is_named(daemon, folder, login):
+    (folder / "sitecustomize.py").write_text("import sys; sys.modules['gssapi'] = None")
+    daemon.env = {"PYTHONPATH": str(folder)}
+    await kinit("kerberos")
+    await daemon.start_with(source(**login))
+    await is_down(daemon, saying="install jobtrail with its `kerberos` extra")

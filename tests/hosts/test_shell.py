@@ -1,0 +1,129 @@
+"""Scripts, on this machine and over each transport."""
+
+import asyncio
+import contextlib
+import os
+import random
+from pathlib import Path
+
+import pytest
+
+from monitor.hosts.files import Search, ShellFiles, Span, find
+from monitor.hosts.shell import HostLost, TooMuchOutput
+from monitor.model.backoff import Backoff
+from monitor.model.errors import SourceError
+from tests.support.daemon import eventually
+from tests.support.programs import need
+
+
+@pytest.fixture(params=["local", "asyncssh", "openssh"])
+def shell(request, connect, ssh_server):
+    if request.param == "local":
+        return connect().for_files
+    if request.param == "openssh":
+        need("ssh")
+    return connect("box", ssh_server.ssh_config, request.param).for_files
+
+
+def is_running(pid_file):
+    with contextlib.suppress(FileNotFoundError, ProcessLookupError):
+        return Path("/proc", pid_file.read_text().strip(), "stat").read_text().split()[2] != "Z"
+
+
+def has_pid(pid_file):
+    return pid_file.exists() and pid_file.read_text().endswith("\n")
+
+
+async def test_output_errors_and_exit_code_arrive_apart(shell):
+    assert await shell.run(r"printf 'a\0b'; echo oops >&2; exit 7", doing="a test") == (7, b"a\0b", "oops")
+
+
+@pytest.mark.parametrize("text", ["...", ":", "0 ", ""])
+async def test_no_output_is_taken_for_the_end_of_the_answer(shell, text):
+    assert await shell.run(f"printf '{text}'; sleep 0.1; printf '{text}' >&2", doing="a test") == (
+        0, text.encode(), text.strip()
+    )  # fmt: skip
+
+
+async def test_a_script_can_neither_read_nor_spoil_the_next(shell):
+    assert (await shell.run("cat; cd /dev; x=1", doing="a test")).output == b""
+    assert (await shell.run("if then", doing="a test")).code == 2
+    assert (await shell.run('echo "[$x]"', doing="a test")).output == b"[]\n"
+
+
+async def test_a_killed_script_is_not_taken_for_a_slow_one(shell):
+    assert (await shell.run("kill -KILL $$", doing="a test")).code == 137
+
+
+async def test_a_script_that_is_too_slow_is_killed_with_its_children(shell, folder):
+    with pytest.raises(SourceError, match="No answer from a nap within 2 s"):
+        await shell.run(f"trap '' TERM; sleep 600 & echo $! >{folder}/pid; wait", doing="a nap", timeout=2)
+    await eventually(lambda: not is_running(folder / "pid"))
+    assert (await shell.run("echo next", doing="a test")).output == b"next\n"
+
+
+async def test_what_a_script_leaves_in_the_background_ends_with_it(shell, folder):
+    assert (await shell.run(f"sleep 600 & echo $! >{folder}/pid", doing="a test", timeout=600)).code == 0
+    await eventually(lambda: not is_running(folder / "pid"))
+
+
+async def test_a_script_that_nobody_waits_for_any_more_is_killed(shell, folder):
+    waiting = asyncio.create_task(shell.run(f"sleep 600 & echo $! >{folder}/pid; wait", doing="a nap", timeout=600))
+    await eventually(lambda: has_pid(folder / "pid"))
+    waiting.cancel()
+    await eventually(lambda: not is_running(folder / "pid"))
+    assert (await shell.run("echo next", doing="a test")).output == b"next\n"
+
+
+async def test_endless_output_is_refused_and_its_writer_stopped(shell, folder):
+    with pytest.raises(TooMuchOutput, match="Over 1 MiB of output from yes"):
+        await shell.run(f"trap '' PIPE; yes & echo $! >{folder}/pid; wait", doing="yes", timeout=600, limit=1 << 20)
+    await eventually(lambda: not is_running(folder / "pid"))
+    assert (await shell.run("echo next", doing="a test")).output == b"next\n"
+
+
+async def test_an_answer_that_a_cut_connection_ends_early_is_no_answer(connect, ssh_server, transport, folder):
+    shell = connect("box", ssh_server.ssh_config, transport).for_files
+    waiting = asyncio.create_task(shell.run(f"echo half; sleep 600 & echo $! >{folder}/pid; wait", doing="a test"))
+    await eventually(lambda: has_pid(folder / "pid"))
+    ssh_server.connections[0].abort()
+    with pytest.raises(HostLost):
+        await waiting
+    await eventually(lambda: not is_running(folder / "pid"))
+
+
+async def test_any_path_reaches_the_shell_as_data(shell, folder):
+    chance, logs = random.Random(1), folder / "a 'b' $(c) *"
+    pieces = [*"'\"\\ \t\n$`!*?[]{}();&|<>#~%-=", "$(touch ran)", "`touch ran`", "%s", "{mark}", "é"]
+    pieces += [os.fsdecode(bytes([byte])) for byte in (1, 0x7F, 0x81, 0x82, 0x88, 0xFF)]
+    paths = sorted({f"{logs}/{''.join(chance.choices(pieces, k=chance.randint(1, 8)))}" for _ in range(200)})
+    logs.mkdir()
+    for path in paths:
+        Path(path).write_bytes(os.fsencode(path))
+    files = ShellFiles(shell)
+    assert sorted(await files.stat(paths)) == paths
+    assert sorted(await find(shell, [Search(str(logs))])) == paths
+    assert await files.read([Span(path, 0, 1000) for path in paths]) == list(map(os.fsencode, paths))
+    assert (await shell.run("test -e ran", doing="a test")).code == 1
+
+
+@pytest.mark.parametrize("body", ["exit 255", r"printf 'other words\0'"])
+async def test_tools_that_are_not_gnus_are_named(connect, ssh_server, folder, body):
+    for tool in ("stat", "find"):
+        (folder / tool).write_text(f"#!/bin/sh\n{body}\n")
+        (folder / tool).chmod(0o755)
+    ssh_server.env = {"PATH": f"{folder}:{os.environ['PATH']}"}
+    host = connect("box", ssh_server.ssh_config)
+    with pytest.raises(SourceError, match="needs GNU stat"):
+        await host.files.stat(["/"])
+    with pytest.raises(SourceError, match="needs GNU find"):
+        await find(host.for_searches, [Search("/")])
+
+
+def test_delays_double_up_to_a_ceiling_with_jitter_and_start_over():
+    backoff = Backoff(first=1, ceiling=8)
+    delays = [backoff.delay() for _ in range(20)]
+    assert all(most / 2 <= delay <= most for delay, most in zip(delays, [1, 2, 4] + [8] * 17, strict=True))
+    assert len(set(delays)) == 20
+    backoff.reset()
+    assert backoff.delay() <= 1
