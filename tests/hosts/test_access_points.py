@@ -115,7 +115,7 @@ async def test_watching_writes_nothing_on_the_access_point(pool, daemon, folder)
 @pytest.fixture
 async def in_kathmandu(pool):
     async def move_to(zone):
-        restart = "pkill -QUIT -x condor_schedd; pidwait -x condor_schedd; until condor_q; do sleep 0.5; done"
+        restart = "pkill -KILL -x condor_schedd; until condor_q; do sleep 0.5; done"
         await pool.as_root(f"ln -sf /usr/share/zoneinfo/{zone} /etc/localtime; {restart}")
 
     await move_to("Asia/Kathmandu")

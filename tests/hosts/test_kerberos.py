@@ -1,5 +1,6 @@
 """Tickets from a real KDC on loopback, for a login that the real sshd allows by Kerberos alone."""
 
+import time
 from importlib.util import find_spec
 
 import pytest
@@ -54,10 +55,6 @@ async def kinit(*arguments):
     assert finished.code == 0, finished
 
 
-async def has_expired():
-    return (await run_command("klist", "-s")).code
-
-
 async def test_an_absent_or_expired_ticket_is_named_and_a_new_one_picked_up(daemon, relay, login, kerberos_transport):
     await daemon.start_with(source(transport=kerberos_transport, **login))
     await is_down(daemon, saying="There is no Kerberos ticket")
@@ -67,7 +64,9 @@ async def test_an_absent_or_expired_ticket_is_named_and_a_new_one_picked_up(daem
     await is_up(daemon)
 
     await kinit("-l", "1s", "kerberos")
-    await eventually(has_expired)
+    # In a ticket's last second, klist calls it expired and a login still works.
+    expired = time.time() + 3
+    await eventually(lambda: time.time() > expired)
     tried = relay.connections_tried
     relay.cut()
     relay.mend()

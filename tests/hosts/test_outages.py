@@ -3,8 +3,10 @@
 import asyncio
 import contextlib
 
+import asyncssh
 import pytest
 
+from monitor.hosts.host import ask_login
 from monitor.model.errors import SourceError
 from tests.support import logs
 from tests.support.daemon import assert_unbroken, eventually
@@ -42,8 +44,7 @@ async def broken(pool, fault, cure):
 )
 async def test_a_schedd_outage_changes_no_job_and_stops_no_log(pool, daemon, folder, waiting_job, fault, cure):
     home = await pool.workdir(HOST)
-    impatient = "export _CONDOR_Q_QUERY_TIMEOUT=8"
-    await daemon.start_with(source(**pool_login(pool, folder, "bash"), setup=impatient, logs=[f"{home}/other.log"]))
+    await daemon.start_with(source(**pool_login(pool, folder, "bash"), logs=[f"{home}/other.log"]))
     before = await daemon.reaches(waiting_job, "idle")
     await is_up(daemon)
     async with broken(pool, fault, cure):
@@ -118,3 +119,16 @@ async def test_more_shells_than_sshd_allows_on_a_connection_get_a_second_one(poo
     await is_up(daemon)
     assert relay.connections_tried == 2
     assert [event for event in await daemon.events() if event.type == "source.down"] == []
+
+
+async def test_being_thrown_out_for_too_many_keys_counts_as_a_refusal(pool, connect, folder, relay, transport):
+    keys = [folder / f"key{number}" for number in range(8)]
+    for key in keys:
+        key.touch(0o600)
+        asyncssh.generate_private_key("ssh-ed25519").write_private_key(key)
+    login = pool_login(pool, folder, "bash", *(f"IdentityFile {key}" for key in keys), port=relay.port)
+    host = connect(**login, transport=transport)
+    for _ in range(3):
+        with pytest.raises(SourceError, match="was refused"):
+            await ask_login(host.for_files)
+    assert relay.connections_tried == 1
