@@ -19,14 +19,14 @@ def config() -> None:
 @config_option
 def check(file: Path | None, config_file: Path | None) -> None:
     """Check a config file, and say what it sets up. Contacts no host."""
-    from monitor.config import load
+    from monitor.config import SourceConfig, load, source_name
 
     path = file or config_file or locations.config_file()
     checked = load(path)
     locations.check_socket_path(checked.daemon.socket)
     render.write(f"{path} is valid.")
     rows = [["store", str(checked.daemon.state_dir)], ["socket", str(checked.daemon.socket)]]
-    for name, source in checked.sources.items():
+    for name, source in (checked.sources or {source_name(None): SourceConfig()}).items():
         polled = f"polled every {source.poll_seconds:g} s" if source.poll_seconds else "not polled"
         rows.append([f"source {name}", f"{source.scheduler} on {source.ssh or 'this machine'}, {polled}"])
         rows += [["  log", pattern] for pattern in source.logs]

@@ -1,5 +1,7 @@
 """Retention prunes ended jobs and delivered events, never active jobs or positions, and what it forgot stays so."""
 
+import asyncio
+import contextlib
 import time
 
 import pytest
@@ -14,7 +16,9 @@ BRIEF = '[daemon]\nretention = "1s"\n'
 
 async def only_these_remain(daemon, *jobs, **filters):
     async def check():
-        return list(await daemon.jobs(**filters)) == list(jobs) and not await daemon.events()
+        # Pruning may overtake the listing of events.
+        with contextlib.suppress(LookupError):
+            return list(await daemon.jobs(**filters)) == list(jobs) and not await daemon.events()
 
     await eventually(check)
 
@@ -63,6 +67,24 @@ async def test_a_cursor_from_before_pruning_gets_410_and_0_means_the_oldest_kept
     assert_refused(await embedded.cli("events", "--after", "5"), 2, "pruned")
     assert [event.seq for event in await embedded.events(after=6)] == [7]
     assert await embedded.events(after=0) == await take(embedded.client.subscribe(), 1)
+
+
+async def test_a_subscriber_holds_back_no_pruning_and_is_told_of_the_gap(embedded, log):
+    await embedded.start_with(BRIEF + logs_only(log))
+    heard = []
+
+    async with contextlib.aclosing(embedded.client.subscribe()) as subscription:
+        append(log, submit("1.0"))
+        heard += await take(subscription, 1)
+        append(log, lives(4000, cluster=2))
+        await embedded.client.refresh()
+        await only_these_remain(embedded, "1.0")
+        with pytest.raises(LookupError, match="pruned"):
+            async with asyncio.timeout(60):
+                async for event in subscription:
+                    heard.append(event)
+
+    assert [event.seq for event in heard] == list(range(1, len(heard) + 1))
 
 
 @pytest.mark.parametrize("restart", [False, True])

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterable, Sequence
 
+from rich.cells import set_cell_size
 from rich.text import Text
 
 from monitor.cli.render.streams import plain, terminal, write
@@ -10,7 +11,7 @@ Cell = Text | str | None
 
 _GAP = "  "
 # Free text with less room than this goes under its row.
-_NARROWEST_TEXT = 36
+_NARROWEST_TEXT = 30
 
 
 def write_table(headings: Sequence[str], rows: Iterable[Sequence[Cell]], may_cut: Collection[str] = ()) -> None:
@@ -21,8 +22,13 @@ def write_table(headings: Sequence[str], rows: Iterable[Sequence[Cell]], may_cut
         last = headings[-1] if any(row[-1] for row in cells) else ""
         cells.insert(0, [plain(heading, "bold") for heading in (*headings[:-1], last)])
     widths = {index: max(row[index].cell_len for row in cells) for index in kept}
-    cuttable = [index for index in kept if headings[index] in may_cut]
-    if cuttable and (console := terminal()):
+    if not (console := terminal()):
+        # Without rich's layout, as there can be a million rows.
+        for row in cells:
+            padded = (set_cell_size(row[index].plain, width) for index, width in widths.items())
+            print(_GAP.join([*padded, row[-1].plain]).rstrip())
+        return
+    if cuttable := [index for index in kept if headings[index] in may_cut]:
         for _ in range(sum(widths.values()) + len(_GAP) * (len(kept) - 1) - console.width):
             widest = max(cuttable, key=widths.__getitem__)
             widths[widest] = max(widths[widest] - 1, len(headings[widest]))

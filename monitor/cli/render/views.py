@@ -102,7 +102,7 @@ def write_story(story: Story) -> None:
 
 
 def write_health(health: Health, counts: Mapping[str, int]) -> None:
-    write(f"jobtrail {health.version}, {health.last_seq:,} events. {tally(counts)}")
+    write(f"jobtrail {health.version}, last seq {health.last_seq}. {tally(counts)}")
     if health.store_error:
         write(plain(health.store_error, "bold red"))
     write("")
