@@ -1,4 +1,4 @@
-"""`condor_q` and `condor_history` that print given ads, for recordings and for what a real schedd won't do on demand."""
+"""`condor_q` and `condor_history` that print given ads: recordings, or what a real schedd won't do on demand."""
 
 import getpass
 import json
