@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 from datetime import tzinfo
 from pathlib import Path
 
-from monitor.htcondor.framing import begins_a_text_event, is_filler
+from monitor.htcondor.framing import is_filler, is_one_text_event
 from monitor.htcondor.parser import parse
 from monitor.model.errors import Refusal
 from monitor.model.evidence import Origin, ParseState
@@ -60,7 +60,7 @@ class Replay:
                 if raw.seekable():
                     self._advance(-counted + (counted := raw.tell()))
         is_cut = not is_filler(unread, 0, len(unread))
-        if state.is_no_log or (is_cut and not state.events and not begins_a_text_event(unread)):
+        if state.is_no_log or (is_cut and not state.events and not is_one_text_event(unread)):
             raise Refusal(f"{path} is not an HTCondor user log. Give the file that `log =` names in the submit file.")
         if is_cut:
             self._warn(f"{path} ends in the middle of an event, which was left out.")

@@ -104,10 +104,9 @@ def past_filler(data: bytes, begin: int) -> int:
     return max(begin, data.rfind(b"\n", begin, filler.end()) + 1)
 
 
-def begins_a_text_event(data: bytes) -> bool:
+def is_one_text_event(data: bytes) -> bool:
     """The start of an XML or JSON event could as well be that of some other document."""
-    boundary = _BOUNDARY.search(data)
-    return boundary is not None and boundary.lastgroup == "text"
+    return [boundary.lastgroup for boundary in _BOUNDARY.finditer(data)] == ["text"]
 
 
 def _begin(boundary: re.Match[bytes]) -> int:

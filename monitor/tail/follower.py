@@ -128,7 +128,9 @@ class Follower:
         families = {log.family for log in suspects}
         relatives = suspects | {log for log in self._roster.present() if log.family in families}
         findings = await rotation.trace(suspects, relatives, self._roster.known, self._host)
-        waiting = {found.part_of.family for found in findings if found.position or not self.follows(found.path)}
+        refused = self._roster.beyond_limit("parts", (found.path for found in findings))
+        findings = [found for found in findings if found.path not in refused]
+        waiting = {found.part_of.family for found in findings if self._is_news(found)}
         for found in findings:
             if found.part_of.family not in waiting and found.part_of not in self._vanished:
                 continue
@@ -140,6 +142,12 @@ class Follower:
             self._see(log, found.stat)
             waiting.add(log.family)
         return waiting
+
+    def _is_news(self, found: rotation.Finding) -> bool:
+        if found.position or not self.follows(found.path):
+            return True
+        # A look at only the logs that woke us may have passed it over.
+        return found.stat is not None and self._roster.known[found.path].stat is None
 
     def _origin(self, log: Log) -> Origin:
         return Origin(

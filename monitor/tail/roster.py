@@ -1,7 +1,7 @@
 """Which logs are followed, on whose word, and what is wrong with them."""
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from msgspec.structs import replace
 
@@ -25,7 +25,7 @@ class Roster:
         self._found = {
             path for path, found in positions.items() if (found.owners or found.rotated_from) and not found.gone
         }
-        self._refused = {"patterns": False, "ads": False}
+        self._refused: dict[str, bool] = {}
 
     @property
     def paths(self) -> set[str]:
@@ -38,25 +38,27 @@ class Roster:
         """Whose jobs it may speak for. Empty means anyone's."""
         return [] if log.path in self._asked_for else log.position.owners
 
+    def beyond_limit(self, kind: str, paths: Iterable[str]) -> set[str]:
+        """Those that there is no room for. It is a problem until the next of this kind all fit."""
+        room = max(0, MAX_LOGS - len(self.paths))
+        refused = set(itertools.islice((path for path in paths if not self.follows(path)), room, None))
+        self._refused[kind] = bool(refused)
+        return refused
+
     def follow_matches(self, matches: Matches, skew: float) -> list[str]:
         # A file that a glob no longer finds may have been renamed with bytes unread, also while we were down.
         unmatched = (self._asked_for if self._matches else self.known.keys()) - matches.paths.keys()
         vanished = {path for path in unmatched if self.known[path].was_there and matches.covers(path)}
-        kept = vanished | {path for path in matches.paths if self.follows(path)}
-        new = [path for path in matches.paths if path not in kept]
-        room = max(0, MAX_LOGS - len(kept | self._found))
-        self._refused["patterns"] = len(new) > room
-        del new[room:]
+        self._matches, self._asked_for = matches, vanished.union(filter(self.follows, matches.paths))
+        refused = self.beyond_limit("patterns", matches.paths)
+        new = [path for path in matches.paths if not self.follows(path) and path not in refused]
         for path in new:
             self._admit(path, int(matches.paths[path] + skew))
-        self._matches, self._asked_for = matches, kept.union(new)
+        self._asked_for.update(new)
         return new
 
     def follow_named(self, logs: dict[str, set[str]], backfill_before: float) -> None:
-        room = max(0, MAX_LOGS - len(self.paths))
-        refused = set(itertools.islice((path for path in logs if not self.follows(path)), room, None))
-        self._refused["ads"] = bool(refused)
-        for path in logs.keys() - refused:
+        for path in logs.keys() - self.beyond_limit("ads", logs):
             log = self._admit(path, backfill_before)
             if not logs[path].issubset(log.position.owners):
                 if self.owners(log):

@@ -18,6 +18,8 @@ from monitor.model.positions import Position
 from monitor.tail import anchors
 from monitor.tail.log import Log, fresh, unrotated
 
+_USUAL_SUFFIXES = (".old", ".1")
+
 
 class Finding(NamedTuple):
     """What is at one path now."""
@@ -35,8 +37,16 @@ async def may_have_rotated(unread: Collection[Log], host: Host) -> list[Log]:
 
     A folder can be huge, so for a log that is new to us only the usual names are tried.
     """
-    usual = {log.path + suffix: log for log in unread if not log.position.modified for suffix in (".old", ".1")}
-    return [log for log in unread if log.position.modified] + [usual[path] for path in await host.files.stat(usual)]
+    new = [log for log in unread if not log.position.modified]
+    stats = await host.files.stat([log.path + suffix for log in new for suffix in ("", *_USUAL_SUFFIXES)])
+    return [
+        log
+        for log in unread
+        if log.position.modified
+        or log.path not in stats
+        or stats[log.path].inode != log.position.inode
+        or any(log.path + suffix in stats for suffix in _USUAL_SUFFIXES)
+    ]
 
 
 async def trace(

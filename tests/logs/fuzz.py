@@ -26,8 +26,8 @@ POLLS = [path.read_bytes() for name in ("queue", "history") for path in sorted(C
 POLLS = [output for output in POLLS if b"ClusterId" in output]
 PIECES = [
     b"\0", b"\0" * 50, b"\n", b"\r\n", b"\t", b" ", b"...", b"\n...\n", b"{\n", b"\n}", b"<c>\n", b"\n</c>", b'"',
-    b"\\", b"\xff", b"\xef\xbb\xbf", b"\x1b[2J", b"\\ud800", b"\\u0000", b"\\777", b"&#0;", b"&x;", b"[", b"]", b":", b"-",
-    "\u0663\u00b2\u2028".encode(), b"009 (001.000.000) 2026-12-25 10:00:00 ",
+    b"\\", b"\xff", b"\xef\xbb\xbf", b"\x1b[2J", b"\\ud800", b"\\u0000", b"\\777", b"&#0;", b"&x;", b"[", b"]",
+    b":", b"-", "\u0663\u00b2\u2028".encode(), b"009 (001.000.000) 2026-12-25 10:00:00 ",
 ]  # fmt: skip
 NUMBERS = [b"0", b"-1", b"99", b"2147483647", b"4611686018427387903", b"9" * 30, b"9" * 5000, b"1e999", b"NaN", b"0.5"]
 VALUES = [

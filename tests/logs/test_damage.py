@@ -80,6 +80,10 @@ def test_an_event_can_be_cut_anywhere_by_the_next(cut_short, following):
         assert len(reading.damage) == 1, cut_short[:cut]
 
 
+def test_a_reason_that_is_cut_by_an_event_of_one_line_looks_like_a_quotation_and_invents_nothing():
+    assert read(aborted("2.0")[:-15] + submit("3.0") + terminated("3.0")).codes == [("2.0", 9), ("3.0", 5)]
+
+
 def test_a_reason_that_is_cut_by_an_event_of_several_lines_keeps_that_event():
     reading = read(aborted("2.0")[:-15] + terminated("3.0"))
     assert (reading.codes, reading.evidence[0].reason) == ([("2.0", 9), ("3.0", 5)], None)

@@ -9,7 +9,7 @@ import tempfile
 from pathlib import Path
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from tests.logs import faults
@@ -95,7 +95,9 @@ async def play(folder, rotation, pattern, steps, races):
 
 @pytest.mark.parametrize("pattern", ["job.log", "*.log", "job.log*"])
 @pytest.mark.parametrize("rotation", ROTATIONS)
-@settings(max_examples=int(os.environ.get("EXAMPLES", 25)))
+@settings(max_examples=20)
+@example(steps=["write", "rotate", "write", "turn", "restart", "wake"], races=[])
+@example(steps=["restart", "turn"], races=[("write", "rotate")] * 2)
 @given(steps=STEPS, races=RACES)
 def test_no_event_that_is_still_on_disk_is_lost_repeated_or_out_of_order(rotation, pattern, steps, races):
     with tempfile.TemporaryDirectory() as folder:

@@ -90,6 +90,7 @@ async def test_a_folder_is_refused(folder):
         ("job.out", b"42", "not an HTCondor user log"),
         ("one.json", b'{"a": 1}', "not an HTCondor user log"),
         ("queue.json", (CORPUS / "left_idle" / "queue.json").read_bytes(), "not an HTCondor user log"),
+        ("mac.log", whole_life().replace(b"\n", b"\r"), "not an HTCondor user log"),
         ("core", random.Random(1).randbytes(2_000_000), "not an HTCondor user log"),
         ("plain.gz", whole_life(), "Can't read plain.gz"),
         ("cut.gz", gzip.compress(whole_life())[:-20], "Can't read cut.gz"),

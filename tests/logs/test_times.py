@@ -1,5 +1,6 @@
 """Each spelling of a time, both changes of the clocks, and New Year."""
 
+import os
 from datetime import datetime
 from zoneinfo import ZoneInfo
 
@@ -7,6 +8,7 @@ import pytest
 
 from tests.logs.formats import ad, as_json, as_xml
 from tests.logs.reading import only, read
+from tests.support.logs import append
 
 CHICAGO = ZoneInfo("America/Chicago")
 
@@ -118,3 +120,23 @@ def test_a_file_with_an_absurd_time_still_gives_its_events(modified):
 def test_an_impossible_time_costs_its_event_alone(stamp):
     reading = read(log_at("2026-01-01 00:00:00", stamp, "2026-01-01 00:00:02"))
     assert (len(reading.evidence), len(reading.damage)) == (2, 1)
+
+
+async def test_the_daemon_follows_yearless_times_through_both_changes_and_new_year(daemon, folder):
+    log = folder / "job.log"
+    await daemon.start_with(f'[sources.ap]\nlogs = ["{log}"]\npoll_interval = "off"\ntimezone = "America/Chicago"')
+    moments = ["2025-11-02T06:20", "2025-11-02T07:40", "2026-01-01T05:59", "2026-01-01T06:01", "2026-03-08T08:01"]
+    for cluster, moment in enumerate(moments, 1):
+        await daemon.kill()
+        stamp = datetime.fromtimestamp(utc(moment), CHICAGO)
+        append(log, f"000 ({cluster:03}.000.000) {stamp:%m/%d %H:%M:%S} Job submitted from host: <x>\n...\n".encode())
+        os.utime(log, (0, utc(moment)))
+        await daemon.start()
+        await daemon.client.refresh()
+    assert [event.time.timestamp() for event in await daemon.events()] == list(map(utc, moments))
+
+
+async def test_status_shows_a_log_that_is_read_in_the_wrong_zone(daemon, folder):
+    append(folder / "job.log", end_at("2026-07-01 12:00:01", "2026-07-01T06:30:00"))
+    await daemon.follow(folder / "job.log")
+    assert "UTC+5.5" in (await daemon.source()).problems[0].problem
