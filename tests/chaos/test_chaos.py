@@ -43,15 +43,24 @@ class User:
         for number in range(JOBS // BATCH):
             fates = self._random.sample(FATES, BATCH) if number % 2 == 0 else self._random.choices(FATES, k=BATCH)
             lines = ["executable = work.sh", "request_memory = 32", "arguments = $(seconds) $(ending)"]
-            lines += [*STYLES[number % len(STYLES)], "queue seconds,ending from (", *fates, ")"]
+            # A schedd killed as a job starts can leave it reconnecting until its lease ends, by default in 40 minutes.
+            lines += [
+                "job_lease_duration = 20",
+                *STYLES[number % len(STYLES)],
+                "queue seconds,ending from (",
+                *fates,
+                ")",
+            ]
             await eventually(lambda: self._meddle(until_at_most=3 * BATCH), 600)
             async with self.submitting:
-                await eventually(self.schedd_answers, 120)
+                await eventually(self._schedd_answers, 120)
                 text = "\n".join(lines)
                 await self._pool.run(f"cd {self._folder}; cat >job.sub <<'.'\n{text}\n.\ncondor_submit job.sub", HOST)
+
+    async def see_all_out(self):
         await eventually(lambda: self._meddle(until_at_most=0), 600)
 
-    async def schedd_answers(self):
+    async def _schedd_answers(self):
         return await self._pool.run("condor_q -totals >/dev/null 2>&1 && echo yes || true", HOST)
 
     async def _meddle(self, until_at_most):
@@ -130,7 +139,7 @@ async def test_every_job_ends_as_the_history_says_whatever_breaks_meanwhile(pool
         faults = Faults(pool, daemon, relay, user)
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(faults.strike_until(tasks.create_task(user.work()).done))
-        await eventually(user.schedd_answers, 120)
+        await user.see_all_out()
         await is_up(daemon)
         await daemon.client.refresh()
         await is_up(daemon)
@@ -140,7 +149,8 @@ async def test_every_job_ends_as_the_history_says_whatever_breaks_meanwhile(pool
 
     wanted = "ClusterId,ProcId,JobStatus,ExitBySignal,ExitCode,ExitSignal,NumHolds,NumShadowStarts,BornHeld"
     history = json.loads(await pool.run(f"condor_history chaos -json -attributes {wanted}", HOST))
-    ads = {f"{ad['ClusterId']}.{ad['ProcId']}": ad for ad in history}
+    # A killed schedd can write a job's record twice. The newest is listed first.
+    ads = {f"{ad['ClusterId']}.{ad['ProcId']}": ad for ad in reversed(history)}
     transitions = [event for event in events if event.type == "job.transition"]
     entered = Counter((event.job, event.to) for event in transitions)
     report = {
