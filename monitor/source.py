@@ -234,6 +234,7 @@ class Source:
     async def _poll(self) -> None:
         question = self._tracker.question()
         snapshot = await self._scheduler.poll(question)
+        self._tracker.expect(snapshot)
         if not self._searched:
             await self._search()
         async with self._reading:

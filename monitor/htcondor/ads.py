@@ -39,7 +39,7 @@ def read_ads(output: bytes) -> list[Ad]:
 def observe(ad: Ad, via: str, polled_at: float) -> Observation | None:
     """None for an ad that is about no job."""
     cluster, proc = number(ad, "ClusterId"), number(ad, "ProcId")
-    if cluster is None or proc is None or cluster <= 0 or proc < 0:
+    if not cluster or proc is None:
         return None
     if proc and (number(ad, "JobUniverse") == _PARALLEL_UNIVERSE or ad.get("WantParallelScheduling") is True):
         # More nodes of the job at proc 0. They are in the queue, but never reach the history.

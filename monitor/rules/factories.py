@@ -8,7 +8,8 @@ _LABELS = ("total", "owner", "batch", "dag", "log", "scheduler_address")
 
 def merge(known: Factory | None, heard: Factory) -> Factory:
     """The newer evidence says whether it is open; a close beats an opening in the same second."""
-    if known is None or (heard.open and not known.open and heard.time > known.time):
+    # Only a poll knows the total, so an opening without one is a submission: the id is in use again.
+    if known is None or (heard.open and heard.time > known.time and (not known.open or heard.total is None)):
         return heard
     if heard.time >= known.time and not heard.open:
         known.open, known.time = False, heard.time

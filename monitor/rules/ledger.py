@@ -160,6 +160,8 @@ class Ledger:
             known = theirs
         if tracked := submissions.of_log_event(known, seen, origin):
             return tracked
+        if known and (tracked := submissions.made_again(known, seen, self._factories.get(numbers(seen.job)[0]))):
+            return tracked
         if seen.cause is None or seen.time <= self.pruned_until or self._is_parallel_node(seen, origin):
             return None
         labels = {"log": origin.path} | ({"owner": origin.owners[0]} if len(origin.owners) == 1 else {})

@@ -22,8 +22,8 @@ def hear_log(tracked: Tracked, seen: Observation, origin: Origin) -> list[Event]
     second = max(int(seen.time), mark.second)
     is_news = _count(memory, mark, seen, second)
     _remember(tracked, seen)
-    if seen.cause is Cause.SUBMITTED:
-        memory.announced = int(seen.time)
+    if seen.cause is Cause.SUBMITTED and int(seen.time) not in memory.announced:
+        memory.announced += (int(seen.time),)
     elif seen.cause is Cause.STARTED and seen.in_every_log:
         mark.starts += 1
         memory.applied.starts = max(memory.applied.starts + is_news, mark.starts)

@@ -1,6 +1,6 @@
 """An id can be reused: which of its submissions, oldest first, is some evidence about? None means a new one."""
 
-from monitor.model.evidence import Observation, Origin
+from monitor.model.evidence import Factory, Observation, Origin
 from monitor.model.status import FINAL, Cause
 from monitor.rules.tracked import Tracked
 
@@ -31,14 +31,24 @@ def of_ad(submissions: list[Tracked], ad: Observation, scheduler_address: str | 
     return next((tracked for tracked in possible if tracked.job.ended_at), possible[-1] if possible else None)
 
 
+def made_again(submissions: list[Tracked], seen: Observation, factory: Factory | None) -> Tracked | None:
+    """A schedd that dies while a factory makes jobs logs their submission a second time when it is back."""
+    if not (submissions and seen.cause is Cause.SUBMITTED and factory and factory.open):
+        return None
+    memory = submissions[-1].memory
+    only_submitted = set(memory.applied.codes) == {seen.code} and submissions[-1].job.status not in FINAL
+    return submissions[-1] if only_submitted and factory.time <= memory.heard < seen.time else None
+
+
 def was_alive(ad: Observation, time: float) -> bool:
     return (ad.submitted or 0) - SLACK <= time and (ad.status not in FINAL or time <= ad.time + SLACK)
 
 
 def _is_announced_by(tracked: Tracked, seen: Observation, origin: Origin) -> bool:
     memory, ended = tracked.memory, tracked.job.ended_at
-    if memory.announced is not None:
-        return memory.announced == int(seen.time) and origin.file not in memory.files
+    if memory.announced:
+        second = int(seen.time)
+        return second in memory.announced[1:] or (second == memory.announced[0] and origin.file not in memory.files)
     if memory.polled:
         return memory.born - SLACK <= seen.time and (ended is None or seen.time <= ended.timestamp() + SLACK)
     return seen.time <= memory.born + SLACK

@@ -38,8 +38,8 @@ class Memory(Struct, omit_defaults=True, gc=False):
     as_of: float = 0
     cause: Cause | None = None
     backfill: bool = False
-    # The second of its submit event.
-    announced: int | None = None
+    # The second of its submit event. A factory's job can have several.
+    announced: tuple[int, ...] = ()
     polled: bool = False
     global_id: str | None = None
     scheduler_address: str | None = None

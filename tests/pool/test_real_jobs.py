@@ -68,6 +68,7 @@ class Campaign:
         cluster = await self.submit("1 0", "batch_name = scan", count=2)
         jobs = await self.ends(cluster, 0, [*RAN, "completed"], exit_code=0, owner="alice", batch="scan", starts=1)
         assert len(jobs) == 2
+        assert {event.batch for event in await self.daemon.events(cluster)} == {"scan"}
 
     async def exit_7(self):
         await self.ends(await self.submit("1 7"), 1, [*RAN, "failed"], exit_code=7, signal=None)

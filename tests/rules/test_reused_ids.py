@@ -1,5 +1,5 @@
 from tests.rules.story import Story, ad
-from tests.support.logs import execute, submit, terminated, whole_life
+from tests.support.logs import event, execute, submit, terminated, whole_life
 
 OLD_END = ad(status=4, entered=2, ExitCode=1)
 
@@ -56,3 +56,17 @@ def test_an_ad_does_not_join_another_schedds_job_of_the_same_id():
 
 def test_an_ad_joins_its_job_after_the_schedd_has_moved():
     assert Story().log(submit(schedd="<10.1.1.1:9618>")).poll(2000, ad(status=2)).submissions() == ["running"]
+
+
+def opened(at):
+    return event(35, "Cluster submitted from host: <10.0.0.1:9618>", "1.-1", at)
+
+
+def test_a_factorys_job_that_is_made_again_after_a_schedd_crash_is_one_job():
+    events = opened(0), submit(), whole_life(at=2), event(36, "Cluster removed", "1.-1", at=9)
+    story = Story().log(*events).log(*events, file="copy.log")
+    assert (story.submissions(), story.statuses()) == (["completed"], ["idle", "running", "completed"])
+
+
+def test_a_new_factory_with_the_same_id_makes_new_jobs():
+    assert Story().log(opened(0), submit(), opened(50), whole_life(at=50)).submissions() == ["idle", "completed"]
