@@ -51,6 +51,7 @@ class SshConnection(Connection):
             raise LoginFailed(_words(error)) from None
 
     async def _shell_on(self, connection: asyncssh.SSHClientConnection) -> "_ChannelPipe":
+        process: asyncssh.SSHClientProcess[bytes]
         process = await connection.create_process("sh -s", encoding=None, stderr=asyncssh.STDOUT, request_pty=False)
         return _ChannelPipe(process, self._where)
 
