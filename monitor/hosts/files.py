@@ -2,10 +2,13 @@
 
 import asyncio
 import contextlib
+import grp
 import os
+import pwd
 import secrets
 import stat
 from collections.abc import Collection, Iterable, Sequence
+from functools import lru_cache
 from shlex import quote
 from typing import NamedTuple, Protocol
 
@@ -17,15 +20,23 @@ class FileStat(NamedTuple):
     inode: int
     size: int
     modified: float
-    kind: int
+    mode: int
+    user: str
+    group: str
 
     @property
     def is_file(self) -> bool:
-        return self.kind == stat.S_IFREG
+        return stat.S_ISREG(self.mode)
 
     @property
     def is_folder(self) -> bool:
-        return self.kind == stat.S_IFDIR
+        return stat.S_ISDIR(self.mode)
+
+    @property
+    def sole_writer(self) -> str | None:
+        """A group with the user's own name is taken to be that user's private group."""
+        is_shared = self.mode & stat.S_IWOTH or (self.mode & stat.S_IWGRP and self.group != self.user)
+        return None if is_shared else self.user
 
 
 class Span(NamedTuple):
@@ -66,7 +77,16 @@ def _stat(path: str) -> FileStat | None:
         found = os.stat(path)
     except OSError:
         return None
-    return FileStat(found.st_ino, found.st_size, found.st_mtime, stat.S_IFMT(found.st_mode))
+    return FileStat(found.st_ino, found.st_size, found.st_mtime, found.st_mode, *_names(found.st_uid, found.st_gid))
+
+
+@lru_cache(maxsize=4096)
+def _names(user: int, group: int) -> tuple[str, str]:
+    names = [str(user), str(group)]
+    with contextlib.suppress(KeyError):
+        names[0] = pwd.getpwuid(user).pw_name
+        names[1] = grp.getgrgid(group).gr_name
+    return names[0], names[1]
 
 
 def _read(span: Span) -> bytes | Unreadable:
@@ -92,16 +112,16 @@ class ShellFiles:
             return {}
         result = await self._shell.run(
             f"printf '%s\\0' {' '.join(map(quote, paths))} | "
-            "LC_ALL=C xargs -0 stat -L --printf '%i %s %.9Y %f %n\\0' -- 2>/dev/null",
+            "LC_ALL=C xargs -0 stat -L --printf '%i:%s:%.9Y:%f:%U:%G:%n\\0' -- 2>/dev/null",
             doing="stat",
         )
         # 123 means that some of the files are absent.
         if result.code in (0, 123):
-            rows = (os.fsdecode(row).split(" ", 4) for row in result.output.split(b"\0")[:-1])
+            rows = (os.fsdecode(row).split(":", 6) for row in result.output.split(b"\0")[:-1])
             with contextlib.suppress(ValueError):
                 return {
-                    path: FileStat(int(inode), int(size), float(modified), stat.S_IFMT(int(mode, 16)))
-                    for inode, size, modified, mode, path in rows
+                    path: FileStat(int(inode), int(size), float(modified), int(mode, 16), user, group)
+                    for inode, size, modified, mode, user, group, path in rows
                 }
         raise SourceError(f"Can't stat files (exit {result.code}). The host needs GNU stat, xargs and timeout.")
 

@@ -71,6 +71,8 @@ class Origin(Struct, frozen=True, kw_only=True):
     backfill_before: float
     # Whose jobs it may speak for. Empty means anyone's.
     owners: tuple[str, ...] = ()
+    # The only user who can write to it. A scheduler writes as a job's owner, so all of its jobs are that user's.
+    author: str | None = None
 
 
 class Damage(Struct, frozen=True):

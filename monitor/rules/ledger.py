@@ -72,7 +72,8 @@ class Ledger:
                 self.settle(*evictions.popleft())
             if isinstance(seen, Factory):
                 seen.log = origin.path
-                self._hear_factory(seen, origin.owners)
+                if not origin.owners or self._may_speak_for(seen.cluster, origin):
+                    self._hear_factory(seen)
             elif tracked := self._subject_of(seen, origin):
                 if origin.file not in tracked.memory.files:
                     self._changes.first_seen_in.append((tracked, origin.path))
@@ -118,6 +119,9 @@ class Ledger:
                 present.add(tracked)
                 if ad.via == "queue":
                     queued.add(tracked)
+        for tracked in present:
+            for impostor in submissions.put_impostors_first(self.jobs[tracked.job.job], tracked):
+                self._record(impostor, [])
         self._note_absences(present, question, snapshot)
         self._reconcile_factories(snapshot)
         return queued
@@ -144,12 +148,14 @@ class Ledger:
             if factory.open and cluster not in listed and factories.is_gone(factory, snapshot):
                 self._hear_factory(Factory(cluster=cluster, time=snapshot.time, open=False))
 
-    def _hear_factory(self, heard: Factory, owners: tuple[str, ...] = ()) -> None:
+    def _hear_factory(self, heard: Factory) -> None:
         known = self._factories.get(heard.cluster)
-        if known is None and heard.time <= self.pruned_until:
-            return
-        if not (known and owners and known.owner not in (None, *owners)):
+        if known or heard.time > self.pruned_until:
             self._factories[heard.cluster] = self._changes.factories[heard.cluster] = factories.merge(known, heard)
+
+    def _may_speak_for(self, cluster: int, origin: Origin) -> bool:
+        known = self._factories.get(cluster)
+        return ((known and known.owner) or origin.author) in origin.owners
 
     def _subject_of(self, seen: Observation, origin: Origin) -> Tracked | None:
         known = self.jobs.get(seen.job, [])
@@ -164,10 +170,10 @@ class Ledger:
             return tracked
         if seen.cause is None or seen.time <= self.pruned_until or self._is_parallel_node(seen, origin):
             return None
-        labels = {"log": origin.path} | ({"owner": origin.owners[0]} if len(origin.owners) == 1 else {})
+        labels = {"log": origin.path} | ({"owner": origin.author} if origin.owners and origin.author else {})
         if (ad := self._expected.get(seen.job)) and submissions.was_alive(ad, seen.time):
             labels |= ad.labels or {}
-        if origin.owners and labels.get("owner", origin.owners[0]) not in origin.owners:
+        if origin.owners and labels.get("owner") not in origin.owners:
             return None
         tracked = self._begin(seen)
         tracked.job = replace(tracked.job, **labels)

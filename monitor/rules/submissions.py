@@ -40,6 +40,16 @@ def made_again(submissions: list[Tracked], seen: Observation, factory: Factory |
     return submissions[-1] if only_submitted and factory.time <= memory.heard < seen.time else None
 
 
+def put_impostors_first(submissions: list[Tracked], real: Tracked) -> list[Tracked]:
+    """What another owner's log says of this id, and no ad bears out, must not pass for its latest submission."""
+    later = submissions[submissions.index(real) + 1 :]
+    impostors = [each for each in later if not each.memory.polled and each.job.owner not in (None, real.job.owner)]
+    for tracked in impostors:
+        tracked.memory.born = real.memory.born - 1
+        submissions.sort(key=lambda each: each.memory.born)
+    return impostors
+
+
 def was_alive(ad: Observation, time: float) -> bool:
     return (ad.submitted or 0) - SLACK <= time and (ad.status not in FINAL or time <= ad.time + SLACK)
 

@@ -155,4 +155,5 @@ class Follower:
             path=storable(log.name),
             backfill_before=log.position.backfill_before,
             owners=tuple(self._roster.owners(log)),
+            author=log.stat.sole_writer if log.stat else None,
         )

@@ -1,7 +1,10 @@
 """Turns, trust and limits, with the follower in this process."""
 
+import getpass
 import os
 import time
+
+import pytest
 
 from monitor.tail.roster import MAX_LOGS
 from monitor.tail.turns import CHUNK_BYTES
@@ -73,17 +76,28 @@ async def test_a_renamed_log_goes_first_though_its_writer_wrote_last(folder):
 
 
 async def test_the_rotated_part_of_a_log_from_an_ad_speaks_only_for_that_owner(folder):
-    alices, bobs = folder / "alice.log", folder / "bob.log"
-    append(alices, submit("1.0"))
-    append(bobs, submit("2.0"))
-    async with Following() as following:
-        following.follower.follow_named({str(alices): {"alice"}, str(bobs): {"bob"}}, 0)
+    others, mine = folder / "other.log", folder / "mine.log"
+    append(others, submit("1.0"))
+    append(mine, submit("2.0"))
+    async with Following(others) as following:
+        following.follower.follow_named({str(mine): {getpass.getuser()}}, 0)
         await following.catch_up()
-        append(bobs, terminated("1.0"), terminated("2.0"))
-        bobs.rename(f"{bobs}.old")
+        following.ledger.jobs["1.0"][0].job.owner = "somebody else"
+        append(mine, terminated("1.0"), terminated("2.0"))
+        mine.rename(f"{mine}.old")
         following.restart()
         await following.catch_up()
         assert sorted(following.transitions) == [("1.0", "idle"), ("2.0", "completed"), ("2.0", "idle")]
+
+
+@pytest.mark.parametrize(("mode", "owner", "heard"), [(0o644, None, 1), (0o666, None, 0), (0o644, "somebody else", 0)])
+async def test_a_log_from_an_ad_starts_a_job_only_if_nobody_but_that_owner_can_write_to_it(folder, mode, owner, heard):
+    append(folder / "job.log", submit())
+    (folder / "job.log").chmod(mode)
+    async with Following() as following:
+        following.follower.follow_named({str(folder / "job.log"): {owner or getpass.getuser()}}, 0)
+        await following.catch_up()
+        assert len(following.transitions) == heard
 
 
 async def test_a_log_that_is_no_longer_asked_for_is_not_read(folder):

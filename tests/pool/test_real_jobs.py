@@ -27,11 +27,13 @@ async def watching(request, pool, daemon, folder):
     if request.param == "ssh":
         await daemon.start(*pool.ssh_arguments, "--poll-interval", "1s")
     else:
-        # The testbed has no Python, so its HTCondor tools are brought to the daemon.
+        # The testbed has no Python, so its HTCondor tools and its users are brought to the daemon.
         for tool in ("condor_q", "condor_history"):
             as_alice = f"{CONDORBED} root setpriv --reuid=alice --regid=alice --clear-groups"
             (folder / tool).write_text(f'#!/bin/sh\nTESTBED={pool.folder} exec {as_alice} {tool} "$@"\n')
             (folder / tool).chmod(0o755)
+        users = f'for file in passwd group; do mount --bind {pool.root}/etc/$file /etc/$file; done; exec "$@"'
+        daemon.prefix = ("unshare", "--mount", "sh", "-ec", users, "sh")
         daemon.env = {"PATH": f"{folder}:{os.environ['PATH']}"}
         await daemon.start_with('[sources.local]\nowners = ["alice"]\npoll_interval = 1')
     await daemon.client.refresh()
@@ -219,3 +221,14 @@ async def test_another_owners_job_in_a_followed_log_is_not_taken_for_missing(poo
     assert (job.owner, await daemon.statuses(cluster)) == ("bob", ["idle"])
     await pool.run(f"condor_rm {cluster}", "ap-bob")
     await daemon.reaches(job.job, "removed")
+
+
+async def test_a_log_that_two_owners_share_speaks_only_for_the_one_who_is_watched(pool, daemon, workdir):
+    log = f"{workdir}/shared.log"
+    await pool.run(f"touch {log}; chmod 666 {log}")
+    bobs = await pool.submit("0 3", log=log, host="ap-bob")
+    alices = await pool.submit("0 0", log=log)
+    await daemon.start(*pool.ssh_arguments)
+    assert (await daemon.cli("wait", alices)).code == 0
+    assert await daemon.statuses(alices) == [*RAN, "completed"]
+    assert not await daemon.jobs(bobs)

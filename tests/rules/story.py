@@ -42,9 +42,10 @@ class Story:
         self._backfill_before = START + watched_since
         self._files = {}
 
-    def log(self, *events, file="job.log", owners=(), zone=UTC):
+    def log(self, *events, file="job.log", owners=(), shared=False, zone=UTC):
         number, state = self._files.setdefault(file, (len(self._files), ParseState()))
-        origin = Origin(file=number, path=file, backfill_before=self._backfill_before, owners=owners)
+        author = owners[0] if owners and not shared else None
+        origin = Origin(file=number, path=file, backfill_before=self._backfill_before, owners=owners, author=author)
         self.ledger.read(parse(b"".join(events), state, zone, 1_800_000_000).evidence, origin)
         return self._collect()
 

@@ -159,3 +159,11 @@ def test_the_events_of_a_log_that_a_poll_found_have_the_ads_batch():
     story.ledger.expect(snapshot(START + 130, [ad(submitted=100, JobBatchName="scan"), ad("2.0", Owner="bob")]))
     story.log(submit(), terminated(), submit(at=100), terminated("2.0", at=100), owners=("alice",))
     assert [(event.job, event.batch) for event in story.events] == [("1.0", None), ("1.0", None), ("1.0", "scan")]
+
+
+def test_a_log_that_others_can_write_to_speaks_only_for_jobs_that_a_poll_has_shown_to_be_its_owners():
+    shared = {"owners": ("alice",), "shared": True}
+    story = Story().log(event(35, "Cluster submitted", "3.-1"), submit("1.0"), submit("2.0"), **shared).poll(3, ad())
+    story.log(execute("1.0", at=5), execute("2.0", at=5), **shared)
+    assert [(each.job, each.to) for each in story.events] == [("1.0", "idle"), ("1.0", "running")]
+    assert not story.factories

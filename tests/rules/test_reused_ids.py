@@ -1,3 +1,5 @@
+import pytest
+
 from tests.rules.story import Story, ad
 from tests.support.logs import event, execute, submit, terminated, whole_life
 
@@ -41,8 +43,9 @@ def test_a_factorys_job_is_queued_long_before_its_submit_event():
     assert Story().poll(530, ad()).log(submit(at=500), execute(at=540)).submissions() == ["running"]
 
 
-def test_another_owners_log_cannot_end_a_job_in_advance():
-    story = Story().log(submit(), terminated(at=10**6), file="bobs.log", owners=("bob",))
+@pytest.mark.parametrize("forged_at", [0, 110, 10**5])
+def test_another_owners_log_cannot_end_a_job_in_advance(forged_at):
+    story = Story().log(submit(at=forged_at), terminated(at=10**6), file="bobs.log", owners=("bob",))
     story.poll(130, ad(submitted=100, UserLog="/home/alice/job.log"))
     assert (story.job().owner, story.job().status) == ("alice", "idle")
     assert story.log(submit(at=100), execute(at=140), owners=("alice",)).job().status == "running"
