@@ -6,6 +6,7 @@ import pytest
 
 from tests.support.daemon import eventually
 from tests.support.logs import (
+    START,
     aborted,
     append,
     event,
@@ -131,3 +132,63 @@ async def test_a_reused_id_means_its_latest_job(daemon, log):
     append(log, whole_life("1.0", code=1), whole_life("1.1", code=1), whole_life("1.0", at=100))
     await daemon.follow(log)
     assert (await daemon.cli("wait", "1")).code == 0
+
+
+async def test_a_wait_that_began_on_the_old_job_of_a_reused_id_fails(daemon, log):
+    append(log, submit())
+    await daemon.follow(log)
+    wait = await waiting(daemon, "1.0")
+    append(log, whole_life(at=100))
+    assert (await wait).stdout.startswith("1.0 missing")
+
+
+async def test_it_polls_before_it_chooses_its_jobs(daemon, schedd):
+    schedd.answer(queue=[ad("1.0", submitted=START)])
+    await daemon.start("--poll-interval", "1h")
+    await daemon.client.refresh()
+    schedd.answer(queue=[ad("1.0", submitted=START), ad("2.0")])
+    assert (await daemon.cli("wait", "--status", "idle", "--timeout", "0")).stdout == "2 jobs: 2 idle\n"
+
+
+async def test_it_sees_a_job_that_a_poll_adds_to_its_batch(daemon, log, schedd):
+    first = ad("1.0", submitted=START, JobBatchName="scan")
+    schedd.answer(queue=[first])
+    append(log, submit("1.0"), submit("2.0", schedd="<10.1.1.1:9618>"), held("2.0"))
+    await daemon.start(log, "--poll-interval", "1s")
+    wait = await waiting(daemon, "--batch", "scan", "--fail-on-hold")
+    schedd.answer(queue=[first, ad("2.0", status=5, submitted=START, JobBatchName="scan")])
+    assert (await wait).code == 1
+
+
+async def test_it_does_not_guess_while_the_schedd_is_down(daemon, schedd):
+    done = ad("1.0", status=4, submitted=START, JobBatchName="scan")
+    schedd.answer(history=[done])
+    await daemon.start()
+    await daemon.client.refresh()
+    schedd.script("condor_q", "exit 1")
+    for words in (["--batch", "scan"], ["2"]):
+        finished = await daemon.cli("wait", *words, "--timeout", "0.1")
+        assert (finished.code, "local is down" in finished.stderr) == (124, True)
+    assert (await daemon.cli("wait", "1")).code == 0
+    wait = await waiting(daemon, "--batch", "scan")
+    schedd.answer(history=[done, ad("2.0", status=4, ExitCode=1, JobBatchName="scan")])
+    schedd.mend()
+    assert (await wait).code == 1
+
+
+async def test_a_job_that_its_factory_has_yet_to_make_is_waited_for(daemon, log):
+    append(log, event(35, "Cluster submitted from host: <10.0.0.1:9618>", "1.-1"), whole_life("1.0"))
+    await daemon.follow(log)
+    made, never_made = await waiting(daemon, "1.1"), await waiting(daemon, "1.7")
+    append(log, whole_life("1.1", at=5), event(36, "Cluster removed", "1.-1", at=9))
+    assert ((await made).code, (await never_made).code) == (0, 4)
+
+
+async def test_a_factory_that_was_removed_part_way_did_not_succeed(daemon, log):
+    for cluster, ending in [(1, "Complete"), (2, "Incomplete")]:
+        append(log, event(35, "Cluster submitted", f"{cluster}.-1"), whole_life(f"{cluster}.0"))
+        append(log, event(36, f"Cluster removed\n\tMaterialized 1 jobs from 0 items.\t{ending}", f"{cluster}.-1", 9))
+    await daemon.follow(log)
+    assert [(await daemon.cli("wait", each)).code for each in ("1", "2", "2.0")] == [0, 1, 0]
+    append(log, whole_life("2.0", at=100))
+    assert (await daemon.cli("wait", "2")).code == 0

@@ -31,6 +31,7 @@ _CAUSES = {
 }
 _ACTIVITIES = {1: "", 22: "disconnected", 23: "", 29: "disconnected", 30: ""}
 _FACTORY_OPENED, _FACTORY_CLOSED = 35, 36
+_ALL_MADE = 1
 _DAGMAN_PLACEHOLDER = 2147483647
 _CPU_TIME = re.compile(r"(?:Usr|Sys) (\d{1,6}) (\d\d):(\d\d):(\d\d)")
 
@@ -42,6 +43,7 @@ def interpret(code: int, cluster: int, proc: int, time: float, event: Attributes
             cluster=cluster,
             time=time,
             open=code == _FACTORY_OPENED,
+            abandoned=code == _FACTORY_CLOSED and event.get("Completion", _ALL_MADE) != _ALL_MADE,
             batch=_labels(event).get("batch"),
             scheduler_address=schedd_identity(text(event, "SubmitHost")),
         )

@@ -129,6 +129,11 @@ def _ad_information(lines: list[str]) -> Attributes:
     return {note[1]: note[2].replace('\\"', '"') for line in lines if (note := _NOTE.fullmatch(line))}
 
 
+def _cluster_removed(lines: list[str]) -> Attributes:
+    ending = re.search(r"items\.\s+(?:(Complete)|Incomplete|Paused|Error)", "".join(lines[1:2]))
+    return {"Completion": 1 if ending[1] else 0} if ending else {}
+
+
 def _transfer(lines: list[str]) -> Attributes:
     stage = 3 if "Finished" in lines[0] else 2 if "Started" in lines[0] else 1
     return {"Type": stage if "input" in lines[0] else stage + 3 if "output" in lines[0] else 0}
@@ -148,5 +153,6 @@ _READERS: dict[int, Callable[[list[str]], Attributes]] = {
     24: _reason,
     28: _ad_information,
     35: _submit,
+    36: _cluster_removed,
     40: _transfer,
 }

@@ -53,6 +53,8 @@ class Factory(Struct, kw_only=True):
     cluster: int
     time: float
     open: bool = True
+    # Closed with jobs still to make.
+    abandoned: bool = False
     total: int | None = None
     made: int = 0
     owner: str | None = None

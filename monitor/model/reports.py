@@ -51,6 +51,7 @@ class Summary(Struct, kw_only=True):
     total: int
     counts: dict[str, int]
     open_factories: int
+    abandoned_factories: int
     groups: list[Group] | UnsetType = UNSET
 
 

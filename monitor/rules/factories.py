@@ -12,7 +12,7 @@ def merge(known: Factory | None, heard: Factory) -> Factory:
     if known is None or (heard.open and heard.time > known.time and (not known.open or heard.total is None)):
         return heard
     if heard.time >= known.time and not heard.open:
-        known.open, known.time = False, heard.time
+        known.open, known.time, known.abandoned = False, heard.time, heard.abandoned
     known.made = max(known.made, heard.made)
     for name in _LABELS:
         if getattr(known, name) is None:

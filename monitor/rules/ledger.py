@@ -146,7 +146,8 @@ class Ledger:
             self._hear_factory(factory)
         for cluster, factory in list(self._factories.items()):
             if factory.open and cluster not in listed and factories.is_gone(factory, snapshot):
-                self._hear_factory(Factory(cluster=cluster, time=snapshot.time, open=False))
+                abandoned = factory.made < (factory.total or 0)
+                self._hear_factory(Factory(cluster=cluster, time=snapshot.time, open=False, abandoned=abandoned))
 
     def _hear_factory(self, heard: Factory) -> None:
         known = self._factories.get(heard.cluster)
@@ -195,8 +196,11 @@ class Ledger:
         known.sort(key=lambda tracked: tracked.memory.born)
         if self._factories:
             cluster, proc = numbers(seen.job)
-            if (factory := self._factories.get(cluster)) and factory.open:
-                self._hear_factory(Factory(cluster=cluster, time=factory.time, made=proc + 1))
+            if factory := self._factories.get(cluster):
+                # A job from after the factory's end is of a new cluster, which has nothing to do with it.
+                factory.abandoned &= born <= factory.time
+                factory.made = max(factory.made, proc + 1)
+                self._changes.factories[cluster] = factory
         return tracked
 
     def _record(self, tracked: Tracked, events: list[Event]) -> None:
@@ -207,4 +211,4 @@ class Ledger:
 
 def _belongs_to(snapshot: Snapshot, memory: Memory) -> bool:
     """A log can hold another scheduler's jobs, and this one's queue says nothing about those."""
-    return memory.polled or (memory.scheduler_address or "") == snapshot.scheduler_address
+    return bool(memory.polled) or (memory.scheduler_address or "") == snapshot.scheduler_address

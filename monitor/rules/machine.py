@@ -57,7 +57,7 @@ def hear_log(tracked: Tracked, seen: Observation, origin: Origin) -> list[Event]
 def hear_ad(tracked: Tracked, ad: Observation, polled_at: float, backfill_before: float) -> list[Event]:
     job, memory = tracked.job, tracked.memory
     _remember(tracked, ad)
-    memory.polled = True
+    memory.polled = memory.polled or polled_at
     memory.global_id = memory.global_id or ad.global_id
     if job.status in FINAL:
         if ad.status is job.status:

@@ -8,6 +8,8 @@ from monitor.rules.tracked import Tracked
 SLACK = 2
 # The submit events of a large cluster can be written this long after its QDate.
 _SUBMIT_SECONDS = 300
+# A poll is dated at its start, and asks the queue a little later.
+_POLL_SECONDS = 5
 
 
 def of_log_event(submissions: list[Tracked], seen: Observation, origin: Origin) -> Tracked | None:
@@ -60,7 +62,9 @@ def _is_announced_by(tracked: Tracked, seen: Observation, origin: Origin) -> boo
         second = int(seen.time)
         return second in memory.announced[1:] or (second == memory.announced[0] and origin.file not in memory.files)
     if memory.polled:
-        return memory.born - SLACK <= seen.time and (ended is None or seen.time <= ended.timestamp() + SLACK)
+        # A job is not submitted after it has been seen in the queue, nor after its end.
+        latest = ended.timestamp() + SLACK if ended else max(memory.born, memory.polled) + _POLL_SECONDS
+        return memory.born - SLACK <= seen.time <= latest
     return seen.time <= memory.born + SLACK
 
 

@@ -40,7 +40,8 @@ class Memory(Struct, omit_defaults=True, gc=False):
     backfill: bool = False
     # The second of its submit event. A factory's job can have several.
     announced: tuple[int, ...] = ()
-    polled: bool = False
+    # When a poll first saw it.
+    polled: float = 0
     global_id: str | None = None
     scheduler_address: str | None = None
     # Over all logs, and for each.

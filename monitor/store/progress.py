@@ -109,6 +109,8 @@ def _job_row(tracked: Tracked, now: float) -> tuple[object, ...]:
 
 def _factory_row(factory: Factory) -> tuple[object, ...]:
     unmade = None if factory.total is None else max(0, factory.total - factory.made)
+    if not (factory.open or factory.abandoned):
+        unmade = 0
     return (
         factory.cluster, factory.open, unmade, factory.time,
         factory.owner, factory.batch, _cluster(factory.dag), factory.log, json.encode(factory),

@@ -78,11 +78,11 @@ async def summary(db: Database, selector: Selector, by: str | None = None) -> Su
     if by is not None and by not in _GROUPS:
         raise Refusal(f'Can\'t group by "{by}". {suggest(by, _GROUPS)}')
     name = _GROUPS[by] if by else "NULL"
-    of_jobs, of_factories = selection.of_jobs(selector), selection.of_open_factories(selector)
+    of_jobs, of_factories = selection.of_jobs(selector), selection.of_factories(selector)
     # One statement sees one commit, so a job is never counted both as made and as unmade.
     rows = await db.rows(
-        f"""SELECT {name}, j.status, count(*), 0 FROM jobs j WHERE {of_jobs} GROUP BY 2{", 1" if by else ""}
-            UNION ALL SELECT {name}, '{JobStatus.UNMATERIALIZED}', coalesce(j.unmade, 0), 1
+        f"""SELECT {name}, j.status, count(*), NULL FROM jobs j WHERE {of_jobs} GROUP BY 2{", 1" if by else ""}
+            UNION ALL SELECT {name}, '{JobStatus.UNMATERIALIZED}', j.open * coalesce(j.unmade, 0), j.open
             FROM factories j WHERE {of_factories}""",
         of_jobs.parameters + of_factories.parameters,
         for_client=True,
@@ -93,7 +93,10 @@ async def summary(db: Database, selector: Selector, by: str | None = None) -> Su
         if count:
             groups[group][status] += count
             overall[status] += count
-    result = Summary(total=overall.total(), counts=dict(overall), open_factories=sum(row[3] for row in rows))
+    is_open = Counter(row[3] for row in rows)
+    result = Summary(
+        total=overall.total(), counts=dict(overall), open_factories=is_open[1], abandoned_factories=is_open[0]
+    )
     if by:
         result.groups = [
             Group(name=group, total=groups[group].total(), counts=dict(groups[group]))

@@ -64,10 +64,10 @@ def of_events(selector: Selector) -> Where:
     return where
 
 
-def of_open_factories(selector: Selector) -> Where:
-    """For `factories j`."""
+def of_factories(selector: Selector) -> Where:
+    """For `factories j`: those with jobs left to make, whether open or abandoned."""
     where = _common(selector)
-    where.add("j.open AND coalesce(j.unmade, 1) > 0")
+    where.add("coalesce(j.unmade, 1) > 0")
     where.any_of(_matches_id("w.proc IS NULL AND w.cluster = j.cluster"), selector.ids)
     where.any_of(_in_dag("j.dag"), selector.dags)
     where.any_of(f"j.log IN {_EACH}", selector.logs)

@@ -80,7 +80,13 @@ async def newer(embedded, log, folder):
     health["sources"][0] |= {"status": "dozing", "colour": "red"}
     answers = {
         "/v1/health": health | {"colour": "red"},
-        "/v1/summary": {"total": 1, "counts": {"napping": 1}, "open_factories": 0, "colour": "red"},
+        "/v1/summary": {
+            "total": 1,
+            "counts": {"napping": 1},
+            "open_factories": 0,
+            "abandoned_factories": 0,
+            "colour": "red",
+        },
         "/v1/jobs": {"jobs": [job], "next": None, "colour": "red"},
         "/v1/jobs/local/1.0": job | {"events": events},
     }

@@ -14,7 +14,7 @@ import pytest
 from msgspec import json
 
 from monitor import Event
-from tests.daemon.tools import after_running, assert_refused, delivered, health_is, jsonl_sink, lives, logs_only
+from tests.daemon.tools import after_running, assert_refused, delivered, jsonl_sink, lives, logs_only
 from tests.support.daemon import JOBTRAIL, assert_unbroken, eventually, jobtrail, run_command
 from tests.support.logs import append, execute, now, submit, terminated, whole_life
 
@@ -96,7 +96,7 @@ async def test_a_kill_while_the_store_is_first_made_does_not_spoil_it(daemon, lo
 async def test_sigterm_in_a_big_catch_up_ends_it_cleanly_and_the_rest_is_read_later(daemon, log, folder):
     append(log, lives(20_000))
     await daemon.start_with(logs_only(log) + jsonl_sink(folder / "events.jsonl"))
-    await health_is(daemon, lambda now: now.last_seq)
+    await eventually((folder / "events.jsonl").exists)
 
     assert await daemon.stop() == 0
 

@@ -232,3 +232,16 @@ async def test_a_log_that_two_owners_share_speaks_only_for_the_one_who_is_watche
     assert (await daemon.cli("wait", alices)).code == 0
     assert await daemon.statuses(alices) == [*RAN, "completed"]
     assert not await daemon.jobs(bobs)
+
+
+@pytest.mark.parametrize("log", ["job.log", None])
+async def test_a_factory_that_is_removed_part_way_fails_the_wait(pool, daemon, log):
+    await daemon.start(*pool.ssh_arguments, "--poll-interval", "1s")
+    cluster = await pool.submit("0 0", "max_materialize = 1", "hold = true", count=5, log=log)
+    await eventually(lambda: pool.run(f"condor_q {cluster} -af ProcId"))
+    await pool.run(f"condor_qedit {cluster} JobMaterializePaused 1; condor_release {cluster}.0")
+    assert (await daemon.cli("wait", f"{cluster}.0", "--timeout", "90")).code == 0
+    assert (await daemon.cli("wait", cluster, "--timeout", "0")).code == 124
+    await pool.run(f"condor_rm {cluster}")
+    finished = await daemon.cli("wait", cluster)
+    assert (finished.code, finished.stdout) == (1, "1 job: 1 completed\n")

@@ -73,3 +73,7 @@ def test_a_factorys_job_that_is_made_again_after_a_schedd_crash_is_one_job():
 
 def test_a_new_factory_with_the_same_id_makes_new_jobs():
     assert Story().log(opened(0), submit(), opened(50), whole_life(at=50)).submissions() == ["idle", "completed"]
+
+
+def test_a_submit_event_from_after_a_job_was_polled_is_another_jobs():
+    assert Story().poll(30, ad(status=5)).log(whole_life(at=44, code=3)).submissions() == ["held", "failed"]
