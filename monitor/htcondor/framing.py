@@ -15,7 +15,8 @@ _BOUNDARY = re.compile(
     rb"|\0\0*(?P<nul>)"
 )
 _END = {"text": b"\n...", "xml": b"\n</c>", "json": b"\n}"}
-_FILLER = re.compile(rb"(?:\s|\xef\xbb\xbf|\.\.\.|<\?xml[^>\n]*>|<!DOCTYPE classads[^>\n]*>|</?classads>)*+")
+# An atomic group, as `*+` after a group matches wrongly before Python 3.11.5.
+_FILLER = re.compile(rb"(?>(?:\s+|\xef\xbb\xbf|\.\.\.|<\?xml[^>\n]*>|<!DOCTYPE classads[^>\n]*>|</?classads>)*)")
 
 # No event's first line is this long.
 _LINE_BYTES = 4096

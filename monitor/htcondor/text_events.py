@@ -11,7 +11,7 @@ Attributes = dict[str, Any]
 
 _EXIT = re.compile(r"^\s*\([01]\)\s+(?:Normal|(Abnormal)) termination \((?:return value|signal) (-?\d+)\)", re.M)
 _HOLD_CODES = re.compile(r"Code (-?\d+) Subcode (-?\d+)")
-_NOTE = re.compile(r'\b(\w+) = "((?:[^"\\]|\\.)*+)"')
+_NOTE = re.compile(r'\b(\w+) = "((?>(?:[^"\\]+|\\.)*))"')
 _ESCAPE = re.compile(rb"\\([0-3][0-7]{2}|.)")
 _ESCAPED = {b"n": b"\n", b"t": b"\t", b"r": b"\r", b"a": b"\a", b"b": b"\b", b"f": b"\f", b"v": b"\v"}
 _NUMBER = re.compile(r"(?<!\S)\d+(?:\.\d+)?(?!\S)")
