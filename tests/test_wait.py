@@ -192,3 +192,24 @@ async def test_a_factory_that_was_removed_part_way_did_not_succeed(daemon, log):
     assert [(await daemon.cli("wait", each)).code for each in ("1", "2", "2.0")] == [0, 1, 0]
     append(log, whole_life("2.0", at=100))
     assert (await daemon.cli("wait", "2")).code == 0
+
+
+async def test_until_sees_a_status_that_came_and_went_while_the_daemon_was_down(daemon, log):
+    append(log, submit())
+    await daemon.follow(log)
+    wait = await waiting(daemon, "1.0", "--until", "held")
+    await daemon.kill()
+    append(log, held(), released(), execute(at=9), terminated())
+    await daemon.start()
+    assert (await wait).code == 0
+
+
+async def test_jobs_chosen_by_status_give_their_outcome_though_the_schedd_goes_down(daemon, log, schedd):
+    append(log, submit())
+    schedd.answer(queue=[ad(submitted=START)])
+    await daemon.start(log)
+    wait = await waiting(daemon, "--status", "idle")
+    schedd.script("condor_q", "exit 1")
+    await daemon.client.refresh()
+    append(log, execute(), terminated())
+    assert (await wait).code == 0

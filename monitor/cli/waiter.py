@@ -35,6 +35,8 @@ class Waiter:
         # The ids that were asked for and match no job.
         self._absent: set[IdPattern] = set()
         self._warned: set[str] = set()
+        self._has_followed = False
+        self._last_look: int | None = None
         # Status and time choose the jobs at the start. Those are then followed wherever they go.
         self._lasting: Any = {name: each for name, each in selection.filters.items() if name not in ("status", "since")}
         self._is_fixed = len(self._lasting) < len(selection.filters)
@@ -68,6 +70,7 @@ class Waiter:
             health = await self._look()
             unknown, outcome = await self._unknown(), self._judge()
             if not unknown and not outcome:
+                self._has_followed = True
                 async with asyncio.timeout_at(deadline):
                     await self._follow(health)
                 is_fresh = False
@@ -94,6 +97,8 @@ class Waiter:
 
     def _needs(self, source: SourceHealth, unknown: str | None, outcome: Outcome | None) -> bool:
         """Whether its next poll could change the answer. One that has never been polled may have no scheduler."""
+        if self._is_fixed and self._has_followed:
+            return False
         is_open_ended = not (self._selector.ids or self._selector.dags or self._selector.logs or self._goal.any)
         return source.last_poll is not None and bool(unknown or (is_open_ended and outcome and outcome.success))
 
@@ -120,6 +125,7 @@ class Waiter:
                 unlisted.discard(self._place(job))
         for place in unlisted:
             _give_up(self.jobs[place])
+        await self._note_passed(health.last_seq)
         self._absent = {*self._selector.ids, *self._selector.dags}
         for job in self.jobs.values():
             cluster, proc = numbers(job.job)
@@ -130,6 +136,14 @@ class Waiter:
             abandoned=bool(summary and summary.abandoned_factories),
         )
         return health
+
+    async def _note_passed(self, last_seq: int) -> None:
+        """A job can go through the awaited status while we are not subscribed, as during a restart."""
+        if self._goal.until and self._last_look is not None:
+            entered = self._client.events(*self._selection.ids, after=self._last_look, status=self._goal.until)
+            with contextlib.suppress(CursorGone):
+                self._passed |= {(each.source, each.job or "", each.submission or "") async for each in entered}
+        self._last_look = last_seq
 
     def _place(self, job: Job) -> tuple[str, ...]:
         """An id means one submission: the latest when the wait began."""
