@@ -35,7 +35,7 @@ def of_ad(submissions: list[Tracked], ad: Observation, scheduler_address: str | 
 
 def made_again(submissions: list[Tracked], seen: Observation, factory: Factory | None) -> Tracked | None:
     """A schedd that dies while a factory makes jobs logs their submission a second time when it is back."""
-    if not (submissions and seen.cause is Cause.SUBMITTED and factory and factory.open):
+    if not (seen.cause is Cause.SUBMITTED and factory and factory.open):
         return None
     memory = submissions[-1].memory
     only_submitted = set(memory.applied.codes) == {seen.code} and submissions[-1].job.status not in FINAL
@@ -48,7 +48,7 @@ def put_impostors_first(submissions: list[Tracked], real: Tracked) -> list[Track
     impostors = [each for each in later if not each.memory.polled and each.job.owner not in (None, real.job.owner)]
     for tracked in impostors:
         tracked.memory.born = real.memory.born - 1
-        submissions.sort(key=lambda each: each.memory.born)
+    submissions.sort(key=lambda each: each.memory.born)
     return impostors
 
 

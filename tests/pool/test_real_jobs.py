@@ -182,12 +182,18 @@ async def test_a_restarted_daemon_repeats_nothing_and_reports_what_happened_mean
     assert not any(event.backfill for event in await daemon.events(with_log, without))
 
 
-async def test_a_job_that_leaves_no_trace_is_missing_until_its_history_is_back(pool, daemon):
+async def removed_while_the_daemon_is_down(pool, daemon):
+    """A held job with no log, so that only the history has its end."""
     await daemon.start(*pool.ssh_arguments)
     cluster = await pool.submit("0 0", "hold = true", log=None)
     await daemon.client.refresh()
     await daemon.stop()
     await pool.run(f'condor_rm {cluster}; while [ -n "$(condor_q {cluster} -af ClusterId)" ]; do sleep 0.2; done')
+    return cluster
+
+
+async def test_a_job_that_leaves_no_trace_is_missing_until_its_history_is_back(pool, daemon):
+    cluster = await removed_while_the_daemon_is_down(pool, daemon)
     await pool.as_root("mv /var/spool/condor/history /var/spool/condor/hidden")
     try:
         await daemon.start(*pool.ssh_arguments, "--poll-interval", "1s")
@@ -199,11 +205,7 @@ async def test_a_job_that_leaves_no_trace_is_missing_until_its_history_is_back(p
 
 
 async def test_an_end_in_a_rotated_history_file_is_found(pool, daemon):
-    await daemon.start(*pool.ssh_arguments)
-    cluster = await pool.submit("0 0", "hold = true", log=None)
-    await daemon.client.refresh()
-    await daemon.stop()
-    await pool.run(f'condor_rm {cluster}; while [ -n "$(condor_q {cluster} -af ClusterId)" ]; do sleep 0.2; done')
+    cluster = await removed_while_the_daemon_is_down(pool, daemon)
     await pool.as_root("cd /var/spool/condor; mv history history.$(date +%Y%m%dT%H%M%S); condor_reconfig -schedd")
     await daemon.start()
     await daemon.client.refresh()
