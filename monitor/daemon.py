@@ -3,18 +3,19 @@
 import asyncio
 import contextlib
 import time
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Collection
 
 import structlog
 
+from monitor import schedulers
 from monitor.api import listener
 from monitor.api.routes import Routes
 from monitor.claims import STORE_NAME, claim
-from monitor.config import Config, SourceConfig
+from monitor.config import Config
+from monitor.config.sources import SourceConfig
 from monitor.hosts.host import Host
 from monitor.hosts.openssh import OpenSshConnection
 from monitor.hosts.ssh import SshConnection
-from monitor.htcondor.schedd import Schedd
 from monitor.model.destination import Destination
 from monitor.sinks.delivery import Delivery
 from monitor.source import Source
@@ -38,20 +39,26 @@ async def running(config: Config) -> AsyncIterator[None]:
         stack.enter_context(claim(settings.state_dir, settings.socket, settings.socket_group))
         socket = stack.enter_context(listener.bound(settings.socket, settings.socket_group))
         db = await stack.enter_async_context(Database.open(settings.state_dir / STORE_NAME))
-        deliveries = [await Delivery.load(name, route, db) for name, route in config.sinks.items()]
         connections: Connections = {}
-        sources = []
-        for name, source in config.sources.items():
-            host = _host(source, connections)
-            sources.append(await Source.load(name, source, host, Schedd(host, source.owners, source.setup), db))
+        sources: dict[str, Source] = {}
+        for name, wanted in config.sources.items():
+            host = _host(wanted, connections)
+            sources[name] = await Source.load(name, wanted, host, schedulers.scheduler(wanted, host), db)
+        deliveries = {name: await Delivery.load(name, route, db) for name, route in config.sinks.items()}
         for connection in connections.values():
             stack.push_async_callback(connection.close)
 
+        async def next_poll(name: str) -> None:
+            if name in sources:
+                await sources[name].next_poll()
+
         try:
             async with asyncio.TaskGroup() as tasks:
-                for work in [source.run() for source in sources] + [delivery.run() for delivery in deliveries]:
-                    tasks.create_task(work)
-                tasks.create_task(_keep_pruning(db, sources, deliveries, settings.retention_seconds))
+                for source in sources.values():
+                    tasks.create_task(source.run())
+                for delivery in deliveries.values():
+                    tasks.create_task(delivery.run(next_poll))
+                tasks.create_task(_keep_pruning(db, sources.values(), deliveries.values(), settings.retention_seconds))
                 async with listener.serving(Routes(db, sources, deliveries, tasks).application(), socket):
                     structlog.get_logger().info("ready", socket=str(settings.socket), sources=", ".join(config.sources))
                     yield
@@ -68,7 +75,9 @@ def _host(source: SourceConfig, connections: Connections) -> Host:
     return Host(connections.setdefault((transport, *login), transport(*login)).open_shell)
 
 
-async def _keep_pruning(db: Database, sources: Sequence[Source], deliveries: Sequence[Delivery], keep: float) -> None:
+async def _keep_pruning(
+    db: Database, sources: Collection[Source], deliveries: Collection[Delivery], keep: float
+) -> None:
     while True:
         await asyncio.sleep(min(keep / 2, _PRUNE_SECONDS))
         before = time.time() - keep

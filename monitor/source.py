@@ -10,12 +10,12 @@ from typing import NamedTuple, Self
 
 import structlog
 
-from monitor.config import SourceConfig
+from monitor.config.sources import SourceConfig
 from monitor.hosts.host import Host, ask_login
 from monitor.hosts.shell import HostLost
 from monitor.model.backoff import Backoff
 from monitor.model.errors import SourceError
-from monitor.model.evidence import Scheduler
+from monitor.model.polls import Scheduler
 from monitor.model.positions import Pattern, Position
 from monitor.model.reports import LogProblem, SourceHealth
 from monitor.model.text import printable, storable
@@ -52,7 +52,7 @@ class Source:
         progress: Progress, positions: dict[str, Position], patterns: Iterable[Pattern],
     ) -> None:  # fmt: skip
         self.name, self.config = name, config
-        self._host, self._scheduler, self._tracker, self._progress = host, scheduler, tracker, progress
+        self.host, self.scheduler, self._tracker, self._progress = host, scheduler, tracker, progress
         self._log = structlog.get_logger().bind(source=name)
         self._follower = Follower(name, host, positions)
         self._patterns = {pattern.text: pattern for pattern in patterns}
@@ -80,13 +80,13 @@ class Source:
     async def run(self) -> None:
         try:
             async with asyncio.TaskGroup() as tasks:
-                if self._host.is_local:
+                if self.host.is_local:
                     tasks.create_task(self._wakeups.run(self._wake))
                 tasks.create_task(self._keep_reading())
                 tasks.create_task(self._keep_searching())
                 tasks.create_task(self._keep_polling())
         finally:
-            await self._host.close()
+            await self.host.close()
 
     async def track(self, texts: Iterable[str]) -> None:
         for text in texts:
@@ -101,6 +101,11 @@ class Source:
         """Returns when a search, a poll and a read to the end, all begun after this call, have been tried."""
         self._poll_now.set()
         await self._next_round_done.wait()
+
+    async def next_poll(self) -> None:
+        """As `refresh`, but asks for nothing early. With polls off, returns at once."""
+        if self.config.poll_seconds:
+            await self._next_round_done.wait()
 
     async def prune(self, stored_before: float) -> None:
         # Until a poll has said which ended jobs are still queued, none can be spared.
@@ -164,7 +169,7 @@ class Source:
             await self._follower.look(only)
             took = time.monotonic() - began
             if self._follower.is_behind:
-                turn = await self._follower.read(lambda data, state, at: self._scheduler.parse(data, state, zone, at))
+                turn = await self._follower.read(lambda data, state, at: self.scheduler.parse(data, state, zone, at))
                 await self._tracker.read(turn.evidence, turn.positions)
         return took
 
@@ -192,7 +197,7 @@ class Source:
         async with self._searching:
             async with self._reading:
                 facts = await self._host_facts()
-            matches = await expand(list(self._patterns.values()), self._host, facts.home)
+            matches = await expand(list(self._patterns.values()), self.host, facts.home)
             async with self._reading:
                 for path in self._follower.follow_matches(matches, facts.skew):
                     self._wake(path)
@@ -201,9 +206,9 @@ class Source:
     async def _host_facts(self) -> _HostFacts:
         stale = not self._facts or time.monotonic() > self._facts.asked_at + _HOST_FACTS_SECONDS
         if stale or self._failures.get("logs"):
-            login = await ask_login(self._host.for_files)
-            zone = self.config.zone or await self._scheduler.zone()
-            self._facts = _HostFacts(login.home, 0 if self._host.is_local else login.skew, zone, time.monotonic())
+            login = await ask_login(self.host.for_files)
+            zone = self.config.zone or await self.scheduler.zone()
+            self._facts = _HostFacts(login.home, 0 if self.host.is_local else login.skew, zone, time.monotonic())
         assert self._facts
         return self._facts
 
@@ -233,7 +238,7 @@ class Source:
 
     async def _poll(self) -> None:
         question = self._tracker.question()
-        snapshot = await self._scheduler.poll(question)
+        snapshot = await self.scheduler.poll(question)
         self._tracker.expect(snapshot)
         if not self._searched:
             await self._search()

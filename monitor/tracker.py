@@ -7,11 +7,13 @@ from typing import Self
 
 import structlog
 
-from monitor.model.evidence import Factory, Observation, Origin, Question, Snapshot
+from monitor.model.evidence import Factory, Observation, Origin
+from monitor.model.polls import Question, Snapshot
 from monitor.model.positions import Position, SourceState
 from monitor.model.records import SOURCE_DOWN, SOURCE_UP, Event
 from monitor.model.times import moment
 from monitor.rules.ledger import Changes, Ledger
+from monitor.rules.polls import Polls
 from monitor.rules.table import EVICTION_GRACE
 from monitor.rules.tracked import Tracked
 from monitor.store import retention
@@ -25,6 +27,7 @@ class Tracker:
     def __init__(self, db: Database, ledger: Ledger, state: SourceState) -> None:
         self._db, self._ledger, self.state = db, ledger, state
         self._progress = Progress(db, ledger.source)
+        self._polls = Polls(ledger)
         self._turn = asyncio.Lock()
         # When we first saw each waiting eviction, by our monotonic clock.
         self._evicted_at: dict[tuple[Tracked, float], float] = {}
@@ -70,10 +73,10 @@ class Tracker:
             await self._progress.save(self._ledger.take_changes())
 
     def question(self) -> Question:
-        return self._ledger.question(self.state.history_cursor)
+        return self._polls.question(self.state.history_cursor)
 
     def expect(self, snapshot: Snapshot) -> None:
-        self._ledger.expect(snapshot)
+        self._ledger.expect(snapshot.ads)
         for code in {ad.code for ad in snapshot.ads if ad.status is None} - self._unknown_codes:
             self._unknown_codes.add(code)
             structlog.get_logger().warning("a job has an unknown status", source=self._ledger.source, code=code)
@@ -81,7 +84,7 @@ class Tracker:
     async def reconcile(self, question: Question, snapshot: Snapshot, backfill_before: float) -> None:
         async with self._turn:
             ids = await self._admit(snapshot.ads)
-            queued = self._ledger.reconcile(question, snapshot, backfill_before)
+            queued = self._polls.reconcile(question, snapshot, backfill_before)
             moved = self.state.history_cursor != snapshot.history_cursor
             self.state.history_cursor = snapshot.history_cursor
             await self._progress.save(self._ledger.take_changes(), state=self.state if moved else None)

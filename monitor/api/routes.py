@@ -4,7 +4,7 @@ import asyncio
 import os
 import socket
 import struct
-from collections.abc import Sequence
+from collections.abc import Mapping
 from importlib.metadata import version
 from pathlib import Path
 
@@ -36,10 +36,10 @@ class _Track(Struct, forbid_unknown_fields=True):
 
 class Routes:
     def __init__(
-        self, db: Database, sources: Sequence[Source], deliveries: Sequence[Delivery], tasks: asyncio.TaskGroup
-    ) -> None:
-        self._db, self._deliveries, self._tasks = db, deliveries, tasks
-        self._sources = {source.name: source for source in sources}
+        self, db: Database, sources: Mapping[str, Source], deliveries: Mapping[str, Delivery],
+        tasks: asyncio.TaskGroup,
+    ) -> None:  # fmt: skip
+        self._db, self._sources, self._deliveries, self._tasks = db, sources, deliveries, tasks
         self._subscriptions = Subscriptions(db)
         self._version = version("jobtrail")
 
@@ -66,7 +66,7 @@ class Routes:
                 store_error=self._db.error,
                 last_seq=self._db.last_seq,
                 sources=[source.health() for source in self._sources.values()],
-                sinks=[delivery.health() for delivery in self._deliveries],
+                sinks=[delivery.health() for delivery in self._deliveries.values()],
             )
         )
 
@@ -87,7 +87,8 @@ class Routes:
         if page.next:
             raise Refusal(f"{name} is a cluster of several jobs. Name one of them.")
         [(row, record)] = page.jobs
-        return answer(self._db.decode(record, dict) | {"events": list(map(Raw, await queries.story(self._db, row)))})
+        events, samples = await queries.story(self._db, row), await queries.samples(self._db, row)
+        return answer(self._db.decode(record, dict) | {"events": list(map(Raw, events)), "samples": samples})
 
     async def events(self, request: web.Request) -> web.StreamResponse:
         selector = _selector(request, "after", "limit")

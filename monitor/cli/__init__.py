@@ -1,16 +1,27 @@
 """The `jobtrail` command."""
 
+import importlib
 import io
 import os
+import pkgutil
 import sys
 from typing import Any
 
 import click
 
-from monitor.cli import config, demo, failures, queries, replay, run, waiting
+from monitor.cli import commands, failures
 
 
 class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return [module.name for module in pkgutil.iter_modules(commands.__path__)]
+
+    def get_command(self, ctx: click.Context, name: str) -> click.Command | None:
+        if name not in self.list_commands(ctx):
+            return None
+        command: click.Command = getattr(importlib.import_module(f"{commands.__name__}.{name}"), name)
+        return command
+
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         for name in ("stdin", "stdout", "stderr"):
             # One that was closed gives its number to the next file opened, such as the store's lock.
@@ -29,18 +40,6 @@ class _Commands(click.Group):
 @click.group(
     cls=_Commands,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
-    commands=[
-        run.run,
-        demo.demo,
-        config.config,
-        replay.replay,
-        queries.jobs,
-        queries.show,
-        queries.events,
-        queries.status,
-        queries.track,
-        waiting.wait,
-    ],
 )
 @click.version_option(package_name="jobtrail", prog_name="jobtrail")
 def main() -> None:

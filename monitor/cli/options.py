@@ -9,7 +9,8 @@ from typing import Any, NamedTuple
 
 import click
 
-from monitor.client import Client, Filters, query
+from monitor.client import Client
+from monitor.client.query import Filters, query
 from monitor.model.selector import Selector
 from monitor.model.text import storable
 

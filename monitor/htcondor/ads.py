@@ -3,7 +3,7 @@
 from pathlib import PurePosixPath
 from typing import Any
 
-from monitor.htcondor.classads import KIB, MIB, from_json, host_name, number, text, timestamp
+from monitor.htcondor.classads import KIB, MIB, fraction, from_json, host_name, number, text, timestamp
 from monitor.model.evidence import Factory, Observation
 from monitor.model.records import Request, Usage
 from monitor.model.status import FINAL, Cause, JobStatus
@@ -17,7 +17,7 @@ ATTRIBUTES = (
     "NumJobStarts,RemoteHost,LastRemoteHost,AcctGroup,JobBatchName,DAGManJobId,DAGNodeName,"
     "Iwd,UserLog,DAGManNodesLog,Out,Err,"
     "RemoteWallClockTime,RemoteUserCpu,RemoteSysCpu,CumulativeRemoteUserCpu,CumulativeRemoteSysCpu,"
-    "MemoryUsage,ResidentSetSize,DiskUsage,BytesSent,BytesRecvd,"
+    "MemoryUsage,ResidentSetSize,DiskUsage,GPUsAverageUsage,BytesSent,BytesRecvd,"
     "RequestCpus,RequestGPUs,RequestMemory,RequestDisk,AllowedExecuteDuration,AllowedJobDuration,"
     "TotalSubmitProcs,JobMaterializeNextProcId"
 )
@@ -135,6 +135,7 @@ def _usage(ad: Ad) -> Usage | None:
         disk_bytes=number(ad, "DiskUsage", KIB),
         sent_bytes=number(ad, "BytesSent"),
         received_bytes=number(ad, "BytesRecvd"),
+        average_gpus=fraction(ad, "GPUsAverageUsage"),
     )
 
 

@@ -54,6 +54,11 @@ def number(ad: Mapping[str, Any], name: str, unit: int = 1) -> int | None:
     return round(value * unit) if abs(value * unit) < _LARGEST else None
 
 
+def fraction(ad: Mapping[str, Any], name: str) -> float | None:
+    thousandths = number(ad, name, 1000)
+    return None if thousandths is None else thousandths / 1000
+
+
 def timestamp(ad: Mapping[str, Any], name: str) -> int | None:
     value = number(ad, name)
     return value if value and value < _LAST_TIME else None

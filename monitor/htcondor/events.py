@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from monitor.htcondor.classads import KIB, MIB, host_name, number, schedd_identity, text
+from monitor.htcondor.classads import KIB, MIB, fraction, host_name, number, schedd_identity, text
 from monitor.model.evidence import Factory, Observation
 from monitor.model.records import Request, Usage
 from monitor.model.status import Cause, JobStatus
@@ -88,12 +88,16 @@ def _exit(seen: Observation, event: Attributes) -> None:
         seen.exit_code = number(event, "ReturnValue")
 
 
+def _cpu_seconds(event: Attributes, name: str) -> int | None:
+    times = _CPU_TIME.findall(text(event, name) or "")
+    return sum(((int(d) * 24 + int(h)) * 60 + int(m)) * 60 + int(s) for d, h, m, s in times) if times else None
+
+
 def _resources(seen: Observation, event: Attributes) -> None:
-    times = _CPU_TIME.findall(text(event, "TotalRemoteUsage") or text(event, "RunRemoteUsage") or "")
+    seen.attempt_cpu_seconds = _cpu_seconds(event, "RunRemoteUsage")
     seen.usage = Usage(
-        cpu_seconds=sum(((int(d) * 24 + int(h)) * 60 + int(m)) * 60 + int(s) for d, h, m, s in times)
-        if times
-        else None,
+        cpu_seconds=_cpu_seconds(event, "TotalRemoteUsage") or seen.attempt_cpu_seconds,
+        average_gpus=fraction(event, "GPUsUsage"),
         memory_bytes=number(event, "MemoryUsage", MIB),
         disk_bytes=number(event, "DiskUsage", KIB),
         sent_bytes=number(event, "TotalSentBytes" if "TotalSentBytes" in event else "SentBytes"),

@@ -19,7 +19,7 @@ from monitor.hosts.shell import MAX_OUTPUT_BYTES, TooMuchOutput
 from monitor.htcondor import ads, parser
 from monitor.htcondor.classads import schedd_identity, text
 from monitor.model.errors import SourceError
-from monitor.model.evidence import Question, Snapshot
+from monitor.model.polls import Question, Snapshot
 
 # How many of the newest history records, of all owners, the first poll looks through.
 FIRST_HISTORY_SCAN = 10_000

@@ -3,9 +3,6 @@
 Times are seconds since the epoch by the access point's clock.
 """
 
-from datetime import tzinfo
-from typing import Protocol
-
 from msgspec import Struct, field
 
 from monitor.model.records import Request, Usage
@@ -37,6 +34,8 @@ class Observation(Struct, kw_only=True, gc=False):
     hold_subcode: int | None = None
     host: str | None = None
     usage: Usage | None = None
+    # `usage` is over all attempts. This is of the one that the event ends.
+    attempt_cpu_seconds: int | None = None
     request: Request | None = None
     # Text fields of `Job` that don't depend on its status, such as `owner` and `batch`.
     labels: dict[str, str] | None = None
@@ -108,39 +107,3 @@ class ParseState(Struct, kw_only=True):
 class Parsed(Struct):
     evidence: list[Observation | Factory]
     damage: list[Damage]
-
-
-class Question(Struct, frozen=True, kw_only=True):
-    """What a poll must cover, besides the watched owners' jobs."""
-
-    # From the last snapshot that was applied; None for the first poll.
-    history_cursor: str | None = None
-    # Clusters to include whoever owns them.
-    also: frozenset[int] = frozenset()
-    # Those of them to look for in all of history, not only in its new part.
-    search: frozenset[int] = frozenset()
-
-
-class Snapshot(Struct, kw_only=True):
-    """The answer to one whole, good poll."""
-
-    time: float
-    ads: list[Observation]
-    factories: list[Factory] = field(default_factory=list)
-    # The logs that the watched owners' ads name, each with those owners.
-    logs: dict[str, set[str]] = field(default_factory=dict)
-    # The owners whose jobs are all in it. None means everyone.
-    owners: frozenset[str] | None = None
-    scheduler_address: str | None = None
-    history_cursor: str = ""
-
-
-class Scheduler(Protocol):
-    async def poll(self, question: Question) -> Snapshot:
-        """Raises SourceError unless every part of the answer is whole."""
-
-    async def zone(self) -> tzinfo:
-        """The zone that its logs are written in."""
-
-    def parse(self, data: bytes, state: ParseState, zone: tzinfo, modified: float) -> Parsed:
-        """Read `data`, which starts at `state.offset` in a log last written at `modified`, and advance `state`."""

@@ -2,9 +2,9 @@
 
 from datetime import datetime
 
-from msgspec import UNSET, Struct, UnsetType
+from msgspec import UNSET, Struct, UnsetType, field
 
-from monitor.model.records import Event, Job
+from monitor.model.records import Event, Job, Sample
 
 
 class LogProblem(Struct):
@@ -59,3 +59,4 @@ class Story(Job, kw_only=True):
     """A job with its events."""
 
     events: list[Event]
+    samples: list[Sample] = field(default_factory=list)

@@ -1,6 +1,7 @@
 """Which clusters may still get more jobs."""
 
-from monitor.model.evidence import Factory, Snapshot
+from monitor.model.evidence import Factory
+from monitor.model.polls import Snapshot
 from monitor.rules.machine import QUEUE_LAG
 
 _LABELS = ("total", "owner", "batch", "dag", "log", "scheduler_address")

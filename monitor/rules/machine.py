@@ -4,6 +4,7 @@ from monitor.model.evidence import Observation, Origin
 from monitor.model.records import Event, Usage
 from monitor.model.status import FINAL, Cause, JobStatus
 from monitor.model.times import moment
+from monitor.rules import attempts
 from monitor.rules.details import add_details, add_usage, explain_further, explain_status
 from monitor.rules.table import EVICTION_GRACE, ON_A_SLOT, RULES, WAITING
 from monitor.rules.tracked import Eviction, Mark, Memory, Tracked
@@ -46,8 +47,11 @@ def hear_log(tracked: Tracked, seen: Observation, origin: Origin) -> list[Event]
                 memory.eviction = memory.eviction or Eviction(seen, origin.file, backfill)
             else:
                 events += _enter(tracked, target, seen, backfill)
-        if seen.activity is not None and job.status in ON_A_SLOT:
-            job.activity = seen.activity or None
+        if job.status in ON_A_SLOT:
+            attempts.go_on(tracked, seen)
+            attempts.sample(tracked, seen, seen.time)
+            if seen.activity is not None:
+                job.activity = seen.activity or None
     if is_news and job.status is JobStatus.MISSING and memory.before_missing and not memory.eviction:
         sign_of_life = Observation(job=seen.job, time=max(seen.time, job.since.timestamp()), cause=Cause.OBSERVED)
         events += _enter(tracked, memory.before_missing, sign_of_life, backfill)
@@ -74,6 +78,9 @@ def hear_ad(tracked: Tracked, ad: Observation, polled_at: float, backfill_before
             ad.time = job.since.timestamp() if just_before else polled_at
         memory.as_of, memory.cause = max(polled_at, ad.time), Cause.OBSERVED
     events += _enter(tracked, ad.status, ad, ad.time < backfill_before)
+    if job.status in ON_A_SLOT:
+        attempts.go_on(tracked, ad)
+        attempts.sample(tracked, ad, polled_at)
     if ad.activity or not memory.files:
         job.activity = ad.activity
     return events
@@ -159,8 +166,11 @@ def _enter(tracked: Tracked, status: JobStatus, seen: Observation, backfill: boo
     if status is before:
         explain_further(job, seen, overrule=True)
         return []
+    if before in ON_A_SLOT and status not in ON_A_SLOT:
+        attempts.end(tracked, eviction.evidence if eviction else seen, seen.cause)
     if status in ON_A_SLOT:
         if before not in ON_A_SLOT:
+            attempts.begin(tracked, seen)
             memory.running_since = seen.time if seen.via == "log" else None
     elif memory.running_since is not None:
         # A poll can't say when a run ended, but its ad has the scheduler's own total.

@@ -3,7 +3,7 @@
 from msgspec import Struct, field
 
 from monitor.model.evidence import Observation
-from monitor.model.records import Job
+from monitor.model.records import Job, Sample
 from monitor.model.status import Cause, JobStatus
 
 
@@ -51,6 +51,9 @@ class Memory(Struct, omit_defaults=True, gc=False):
     before_missing: JobStatus | None = None
     running_since: float | None = None
     run_seconds: float = 0
+    # Whether the current attempt has had its start event, so that another one is a new attempt.
+    executing: bool = False
+    samples: list[Sample] = field(default_factory=list)
 
 
 class Tracked(Struct, eq=False, gc=False):

@@ -1,6 +1,7 @@
 """Feeds one sink from the store, in order, from a stored cursor. A sink that is slow or down holds up only itself."""
 
 import asyncio
+from collections.abc import Awaitable, Callable
 from typing import Self
 
 import structlog
@@ -46,7 +47,7 @@ class Delivery:
         await delivery._advance(max(cursor, db.pruned_seq))
         return delivery
 
-    async def run(self) -> None:
+    async def run(self, next_poll: Callable[[str], Awaitable[None]]) -> None:
         while True:
             await self._db.wait_for_events(self.cursor)
             page = await queries.events(self._db, Selector(), self.cursor, BATCH, for_client=False)

@@ -5,10 +5,12 @@ from collections import Counter, defaultdict
 from typing import NamedTuple
 
 from monitor.model.errors import CursorGone, Refusal
+from monitor.model.records import Sample
 from monitor.model.reports import Group, Summary
 from monitor.model.selector import Selector
 from monitor.model.status import JobStatus
 from monitor.model.text import suggest
+from monitor.rules.tracked import Memory
 from monitor.store import selection
 from monitor.store.database import Database
 
@@ -46,6 +48,11 @@ async def jobs(db: Database, selector: Selector, cursor: str | None, limit: int)
     )
     following = "-".join(map(str, rows[limit - 1][:3])) if len(rows) > limit else None
     return JobPage([(row, record) for _, _, row, record in rows[:limit]], following)
+
+
+async def samples(db: Database, job_row: int) -> list[Sample]:
+    rows = await db.rows("SELECT memory FROM jobs WHERE id = ?", [job_row], for_client=True)
+    return db.decode(rows[0][0], Memory).samples if rows else []
 
 
 async def story(db: Database, job_row: int) -> list[bytes]:

@@ -37,11 +37,13 @@ async def test_a_job_has_the_fields_of_the_contract_and_its_own_route_adds_its_s
     story = (await http(embedded, "/v1/jobs/local/48.0")).body
 
     assert [event["to"] for event in story.pop("events")] == ["idle", "running", "failed"]
+    assert story.pop("samples") == []
     assert page == {"jobs": [story], "next": None}
     assert isinstance(story.pop("submission"), str)
     assert list(story.pop("usage")) == [
-        "wall_seconds", "cpu_seconds", "memory_bytes", "disk_bytes", "sent_bytes", "received_bytes",
+        "wall_seconds", "cpu_seconds", "memory_bytes", "disk_bytes", "sent_bytes", "received_bytes", "average_gpus",
     ]  # fmt: skip
+    assert [(each["host"], each["cause"]) for each in story.pop("attempts")] == [("node7", "terminated")]
     assert story == {
         "source": "local", "job": "48.0", "status": "failed", "since": "2026-01-10T12:00:02Z", "activity": None,
         "reason": None, "exit_code": 3, "signal": None, "hold_code": None, "hold_subcode": None, "starts": 1,

@@ -13,9 +13,11 @@ import time
 import msgspec
 
 from monitor.htcondor import ads
-from monitor.model.evidence import Factory, Snapshot
+from monitor.model.evidence import Factory
 from monitor.model.ids import numbers
+from monitor.model.polls import Snapshot
 from monitor.rules.ledger import Ledger
+from monitor.rules.polls import Polls
 from tests.logs.reading import A_YEAR_LATER, CORPUS_LOGS, ledger_of, read
 from tests.support.logs import CORPUS
 
@@ -85,7 +87,8 @@ def try_poll(chance):
             factories=[factory for ad in found if (factory := ads.factory(ad, A_YEAR_LATER))],
         )
         assert all(path.startswith("/") and b"\0" not in path.encode() for ad in found for path in ads.logs(ad))
-        ledger.reconcile(ledger.question(None), snapshot, 0)
+        polls = Polls(ledger)
+        polls.reconcile(polls.question(None), snapshot, 0)
     return _store(ledger)
 
 

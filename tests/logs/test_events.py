@@ -123,7 +123,7 @@ def test_an_ad_gives_the_same_end_as_text(written):
     end = ad(
         5, TerminatedNormally=False, TerminatedBySignal=11, TotalRemoteUsage="Usr 1 02:03:04, Sys 0 00:00:06",
         SentBytes=1.0, TotalSentBytes=10.0, TotalReceivedBytes=20.0, DiskUsage=30, MemoryUsage=5,
-        RequestCpus=2, RequestDisk=1024, RequestMemory=64,
+        RequestCpus=2, RequestDisk=1024, RequestMemory=64, RunRemoteUsage="Usr 0 00:00:01, Sys 0 00:00:01",
     )  # fmt: skip
     seen = only(text)
     assert seen == only(written(end))
@@ -174,7 +174,7 @@ def test_gpus_are_read_beside_a_sites_own_rows_and_the_assigned_column(gpus):
         )
     )
     assert (seen.usage, seen.request) == (
-        Usage(memory_bytes=2000 * MIB),
+        Usage(memory_bytes=2000 * MIB, average_gpus=0.93),
         Request(cpus=2, gpus=3, memory_bytes=4096 * MIB),
     )
 

@@ -6,8 +6,10 @@ from datetime import UTC
 from monitor.htcondor import ads
 from monitor.htcondor.classads import schedd_identity
 from monitor.htcondor.parser import parse
-from monitor.model.evidence import Origin, ParseState, Snapshot
+from monitor.model.evidence import Origin, ParseState
+from monitor.model.polls import Snapshot
 from monitor.rules.ledger import Ledger
+from monitor.rules.polls import Polls
 from tests.support import recorded_schedd
 from tests.support.daemon import assert_unbroken
 from tests.support.logs import SCHEDD, START
@@ -40,7 +42,7 @@ class Story:
     def __init__(self, watched_since=0):
         self.ledger, self.events, self.factories = Ledger("ap"), [], {}
         self._backfill_before = START + watched_since
-        self._files = {}
+        self.polls, self._files = Polls(self.ledger), {}
 
     def log(self, *events, file="job.log", owners=(), shared=False, zone=UTC):
         number, state = self._files.setdefault(file, (len(self._files), ParseState()))
@@ -53,7 +55,7 @@ class Story:
         return self.apply(snapshot(START + at, queue, history, factories))
 
     def apply(self, answer):
-        self.ledger.reconcile(self.ledger.question(None), answer, self._backfill_before)
+        self.polls.reconcile(self.polls.question(None), answer, self._backfill_before)
         return self._collect()
 
     def quiet(self):

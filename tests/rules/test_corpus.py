@@ -115,7 +115,19 @@ async def test_the_replay_command_prints_the_whole_record():
             "disk_bytes": 209 * 1024,
             "sent_bytes": 100_000,
             "received_bytes": 100_069,
+            "average_gpus": None,
         },
+        "attempts": [
+            {
+                "host": "vm",
+                "started_at": "2026-12-25T10:50:37Z",
+                "ended_at": "2026-12-25T10:50:38Z",
+                "cause": "terminated",
+                "cpu_seconds": 0,
+                "memory_bytes": 5 * 1024**2,
+                "disk_bytes": 209 * 1024,
+            }
+        ],
         "request": {"cpus": 1, "gpus": None, "memory_bytes": 64 * 1024**2, "disk_bytes": 1024**2, "wall_seconds": None},
     }
 

@@ -26,7 +26,8 @@ def demo(socket: str | None) -> None:
 
 
 async def _demo(scratch: Path, socket: Path) -> None:
-    from monitor.config import Config, DaemonConfig, SourceConfig
+    from monitor.config import Config, DaemonConfig
+    from monitor.config.sources import SourceConfig
     from monitor.daemon import running
     from monitor.demo import play
 

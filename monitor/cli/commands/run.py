@@ -31,7 +31,8 @@ def run(
     config_file: Path | None, state_dir: Path | None, socket: str | None,
 ) -> None:  # fmt: skip
     """Run the daemon, in the foreground. It finds your jobs' logs by itself, and also follows those given."""
-    from monitor.config import Config, SourceConfig, load, source_name
+    from monitor.config import Config, load
+    from monitor.config.sources import SourceConfig, source_name
 
     if config_file is None and os.path.exists(locations.config_file()):
         config_file = locations.config_file()

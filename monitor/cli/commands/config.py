@@ -19,7 +19,8 @@ def config() -> None:
 @config_option
 def check(file: Path | None, config_file: Path | None) -> None:
     """Check a config file, and say what it sets up. Contacts no host."""
-    from monitor.config import SourceConfig, load, source_name
+    from monitor.config import load
+    from monitor.config.sources import SourceConfig, source_name
 
     path = file or config_file or locations.config_file()
     checked = load(path)

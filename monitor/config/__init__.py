@@ -1,0 +1,71 @@
+"""The TOML file: read, checked, and with its paths made absolute."""
+
+import grp
+import tomllib
+from pathlib import Path
+from typing import Any
+
+from msgspec import Struct, field
+
+from monitor import locations
+from monitor.config.sinks import routes
+from monitor.config.sources import SourceConfig
+from monitor.config.tables import check_keys, convert, named_tables
+from monitor.model.errors import Refusal
+from monitor.model.times import parse_duration
+from monitor.sinks.delivery import Route
+
+MAX_CONFIG_BYTES = 4 * 1024 * 1024
+
+
+class DaemonConfig(Struct, kw_only=True):
+    state_dir: Path = field(default_factory=locations.state_dir)
+    socket: Path = field(default_factory=locations.daemon_socket)
+    socket_group: str | None = None
+    retention: str | float = "30d"
+
+    def __post_init__(self) -> None:
+        if self.retention_seconds < 1:
+            raise Refusal("retention must be at least 1s.")
+        if self.socket_group is not None:
+            try:
+                grp.getgrnam(self.socket_group)
+            except KeyError:
+                raise Refusal(f'socket_group: this machine has no group "{self.socket_group}".') from None
+
+    @property
+    def retention_seconds(self) -> float:
+        return parse_duration(self.retention)
+
+
+class Config(Struct, kw_only=True):
+    daemon: DaemonConfig = field(default_factory=DaemonConfig)
+    sources: dict[str, SourceConfig] = field(default_factory=dict)
+    sinks: dict[str, Route] = field(default_factory=dict)
+
+
+def load(path: Path) -> Config:
+    try:
+        with path.open("rb") as file:
+            data = file.read(MAX_CONFIG_BYTES + 1)
+        if len(data) > MAX_CONFIG_BYTES:
+            raise Refusal(f"over {MAX_CONFIG_BYTES >> 20} MiB is too large for a config file.")
+        return _build(tomllib.loads(data.decode("utf-8-sig")), path.absolute().parent)
+    except OSError as error:
+        raise Refusal(f"Can't read the config {path}: {error.strerror}. Check the path.") from None
+    except UnicodeDecodeError:
+        raise Refusal(f"{path}: it is not UTF-8 text. Save it as UTF-8.") from None
+    except Refusal as error:
+        raise Refusal(f"{path}: {error}") from None
+    except (ValueError, RecursionError) as error:
+        raise Refusal(f"{path}: it is not valid TOML: {error}.") from None
+
+
+def _build(document: dict[str, Any], folder: Path) -> Config:
+    check_keys("the top level", document, Config.__struct_fields__)
+    config = Config(daemon=convert("[daemon]", document.get("daemon", {}), DaemonConfig, folder))
+    for name, table in named_tables(document, "sources"):
+        source = config.sources[name] = convert(f"[sources.{name}]", table, SourceConfig, folder)
+        source.logs = [source.log_pattern(text, folder) for text in source.logs]
+    config.sinks = routes(document, folder)
+    return config

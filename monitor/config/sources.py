@@ -1,0 +1,64 @@
+"""A `[sources.NAME]` table."""
+
+import os
+from pathlib import Path
+from zoneinfo import ZoneInfo
+
+from msgspec import Struct, field
+
+from monitor.config.tables import choice
+from monitor.model.destination import Destination
+from monitor.model.errors import Refusal
+from monitor.model.text import storable
+from monitor.model.times import parse_duration, parse_zone
+
+MAX_PATH_BYTES, MAX_PATH_DEPTH = 4095, 100
+SCHEDULERS = ("htcondor",)
+TRANSPORTS = ("asyncssh", "openssh")
+
+
+class SourceConfig(Struct, kw_only=True):
+    scheduler: str = "htcondor"
+    ssh: str | None = None
+    ssh_config: Path | None = None
+    transport: str = "asyncssh"
+    setup: str | None = None
+    owners: list[str] = field(default_factory=list)
+    logs: list[str] = field(default_factory=list)
+    poll_interval: str | float = "30s"
+    timezone: str | None = None
+
+    def __post_init__(self) -> None:
+        self.scheduler = choice("scheduler", self.scheduler, SCHEDULERS)
+        self.transport = choice("transport", self.transport, TRANSPORTS)
+        if self.ssh is not None:
+            Destination.parse(self.ssh)
+        if self.timezone is not None:
+            parse_zone(self.timezone)
+        if self.ssh_config and not os.access(self.ssh_config, os.R_OK):
+            raise Refusal(f"Can't read the ssh_config {self.ssh_config}. Check the path.")
+        if self.poll_seconds == 0:
+            raise Refusal('The poll interval must be above zero. To follow logs alone, write "off".')
+
+    @property
+    def poll_seconds(self) -> float | None:
+        return None if str(self.poll_interval).strip().lower() == "off" else parse_duration(self.poll_interval)
+
+    @property
+    def zone(self) -> ZoneInfo | None:
+        return parse_zone(self.timezone) if self.timezone else None
+
+    def log_pattern(self, text: str, folder: Path) -> str:
+        """A local path is relative to `folder`. A remote one is left for the host's home to complete."""
+        if not text.strip() or "\0" in f"{folder}{text}":
+            raise Refusal(f"{text[:80]!r} is not a path. Give a log file, a folder or a glob.")
+        pattern = storable(text if self.ssh else os.path.normpath(folder / os.path.expanduser(text)))
+        if len(pattern.encode()) > MAX_PATH_BYTES or pattern.count("/") > MAX_PATH_DEPTH:
+            raise Refusal(f"{text[:40]}... is over {MAX_PATH_BYTES} bytes or {MAX_PATH_DEPTH} folders. Shorten it.")
+        if "\N{REPLACEMENT CHARACTER}" in pattern:
+            raise Refusal(f"The path {pattern} is not UTF-8. Give its folder, or a glob that matches it.")
+        return pattern
+
+
+def source_name(ssh: str | None) -> str:
+    return Destination.parse(ssh).host.replace(":", "_") if ssh else "local"

@@ -1,0 +1,44 @@
+"""What is asked of a scheduler, and what it answers."""
+
+from datetime import tzinfo
+from typing import Protocol
+
+from msgspec import Struct, field
+
+from monitor.model.evidence import Factory, Observation, Parsed, ParseState
+
+
+class Question(Struct, frozen=True, kw_only=True):
+    """What a poll must cover, besides the watched owners' jobs."""
+
+    # From the last snapshot that was applied; None for the first poll.
+    history_cursor: str | None = None
+    # Clusters to include whoever owns them.
+    also: frozenset[int] = frozenset()
+    # Those of them to look for in all of history, not only in its new part.
+    search: frozenset[int] = frozenset()
+
+
+class Snapshot(Struct, kw_only=True):
+    """The answer to one whole, good poll."""
+
+    time: float
+    ads: list[Observation]
+    factories: list[Factory] = field(default_factory=list)
+    # The logs that the watched owners' ads name, each with those owners.
+    logs: dict[str, set[str]] = field(default_factory=dict)
+    # The owners whose jobs are all in it. None means everyone.
+    owners: frozenset[str] | None = None
+    scheduler_address: str | None = None
+    history_cursor: str = ""
+
+
+class Scheduler(Protocol):
+    async def poll(self, question: Question) -> Snapshot:
+        """Raises SourceError unless every part of the answer is whole."""
+
+    async def zone(self) -> tzinfo:
+        """The zone that its logs are written in."""
+
+    def parse(self, data: bytes, state: ParseState, zone: tzinfo, modified: float) -> Parsed:
+        """Read `data`, which starts at `state.offset` in a log last written at `modified`, and advance `state`."""

@@ -1,0 +1,64 @@
+"""A job's stays on slots, and what it used in each."""
+
+from monitor.model.evidence import Observation
+from monitor.model.records import Attempt, Sample
+from monitor.model.status import Cause
+from monitor.model.times import moment
+from monitor.rules.tracked import Tracked
+
+MAX_ATTEMPTS = 100
+MAX_SAMPLES = 64
+
+
+def begin(tracked: Tracked, seen: Observation) -> None:
+    attempts = tracked.job.attempts
+    attempts.append(Attempt(host=seen.host, started_at=moment(seen.time)))
+    del attempts[:-MAX_ATTEMPTS]
+    tracked.memory.executing = False
+
+
+def go_on(tracked: Tracked, seen: Observation) -> None:
+    """Take in current evidence about a job that is on a slot."""
+    memory = tracked.memory
+    # A job from before attempts were recorded has none.
+    if not tracked.job.attempts or memory.eviction:
+        return
+    if seen.cause is Cause.STARTED and seen.in_every_log:
+        if memory.executing:
+            # A shadow that is killed logs nothing.
+            tracked.job.attempts[-1].cause = Cause.INTERRUPTED
+            begin(tracked, seen)
+        memory.executing = True
+    attempt = tracked.job.attempts[-1]
+    attempt.host = attempt.host or seen.host
+
+
+def sample(tracked: Tracked, seen: Observation, time: float) -> None:
+    """Note what a job on a slot is using, if that has changed."""
+    samples, usage = tracked.memory.samples, seen.usage
+    if not (usage and tracked.job.attempts):
+        return
+    _add_peaks(tracked.job.attempts[-1], seen)
+    last = samples[-1] if samples else Sample(moment(0), None, None)
+    new = Sample(moment(time), usage.memory_bytes or last.memory_bytes, usage.disk_bytes or last.disk_bytes)
+    if new.time >= last.time and (new.memory_bytes, new.disk_bytes) != (last.memory_bytes, last.disk_bytes):
+        if len(samples) == MAX_SAMPLES:
+            del samples[1::2]
+        samples.append(new)
+
+
+def end(tracked: Tracked, left: Observation, cause: Cause | None) -> None:
+    """`left` is the evidence that it left the slot, which comes before that of a hold or a removal."""
+    if not tracked.job.attempts:
+        return
+    attempt = tracked.job.attempts[-1]
+    attempt.cause, attempt.cpu_seconds = cause, left.attempt_cpu_seconds
+    if cause is not Cause.VANISHED:
+        attempt.ended_at = max(moment(left.time), attempt.started_at)
+    _add_peaks(attempt, left)
+
+
+def _add_peaks(attempt: Attempt, seen: Observation) -> None:
+    if usage := seen.usage:
+        attempt.memory_bytes = max(attempt.memory_bytes or 0, usage.memory_bytes or 0) or None
+        attempt.disk_bytes = max(attempt.disk_bytes or 0, usage.disk_bytes or 0) or None
