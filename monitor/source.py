@@ -9,6 +9,7 @@ from datetime import datetime, tzinfo
 from typing import NamedTuple, Self
 
 import structlog
+from msgspec import Struct
 
 from monitor.config.sources import SourceConfig
 from monitor.hosts.host import Host, ask_login
@@ -46,6 +47,16 @@ class _HostFacts(NamedTuple):
     asked_at: float
 
 
+class Counters(Struct):
+    """Since the source was loaded. `polls` and `poll_seconds` include those that failed."""
+
+    polls: int = 0
+    poll_failures: int = 0
+    poll_seconds: float = 0
+    last_poll_seconds: float | None = None
+    read_failures: int = 0
+
+
 class Source:
     def __init__(
         self, name: str, config: SourceConfig, host: Host, scheduler: Scheduler, tracker: Tracker,
@@ -68,6 +79,9 @@ class Source:
         self._failures: dict[str, str | None] = {}
         self._reasons_logged: set[str] = set()
         self._last_poll: datetime | None = None
+        self.counters = Counters()
+        # When the reader last began a turn, by the monotonic clock. It goes on beating while the host is down.
+        self.heartbeat = time.monotonic()
 
     @classmethod
     async def load(cls, name: str, config: SourceConfig, host: Host, scheduler: Scheduler, db: Database) -> Self:
@@ -107,6 +121,14 @@ class Source:
         if self.config.poll_seconds:
             await self._next_round_done.wait()
 
+    async def caught_up(self) -> None:
+        """Returns when all that the logs held at this call is stored. While the host is down, that is not so."""
+        while True:
+            with contextlib.suppress(SourceError):
+                if not self._failures.get("logs"):
+                    return await self._read_to_end()
+            await asyncio.sleep(LOOK_SECONDS)
+
     async def prune(self, stored_before: float) -> None:
         # Until a poll has said which ended jobs are still queued, none can be spared.
         if self._facts and (self._last_poll or self.config.poll_seconds is None):
@@ -141,6 +163,7 @@ class Source:
                 await _sleep(next_look - time.monotonic(), self._read_now)
             self._read_now.clear()
             changed, self._changed, began = self._changed, set(), time.monotonic()
+            self.heartbeat = began
             try:
                 if began < next_look:
                     await self._read_turn(changed)
@@ -148,6 +171,7 @@ class Source:
                 self._wakeups.watch(self._follower.paths)
                 took = await self._read_turn()
             except SourceError as error:
+                self.counters.read_failures += 1
                 await self._report("logs", error)
                 await asyncio.sleep(backoff.delay())
                 next_look = 0
@@ -222,10 +246,14 @@ class Source:
             failure, pause = None, interval
             if interval:
                 try:
-                    await self._poll()
+                    failure = await self._poll()
                     backoff.reset()
                 except SourceError as error:
                     failure, pause = error, backoff.delay()
+                self.counters.polls += 1
+                self.counters.poll_failures += failure is not None
+                self.counters.last_poll_seconds = time.monotonic() - began
+                self.counters.poll_seconds += self.counters.last_poll_seconds
             if asked:
                 with contextlib.suppress(SourceError):
                     await self._search()
@@ -236,7 +264,8 @@ class Source:
             await asyncio.sleep(gap)
             await _sleep(pause and pause - gap, self._poll_now)
 
-    async def _poll(self) -> None:
+    async def _poll(self) -> SourceError | None:
+        """Returns what was lacking, if the rest could be applied."""
         question = self._tracker.question()
         snapshot = await self.scheduler.poll(question)
         self._tracker.expect(snapshot)
@@ -250,6 +279,7 @@ class Source:
         async with self._reading:
             self._follower.rest(*self._tracker.logs_in_use(), quiet_before=snapshot.time - _QUIET_LOG_SECONDS)
         self._last_poll = moment(int(time.time()))
+        return SourceError(snapshot.lacking) if snapshot.lacking else None
 
     def _reason(self) -> str | None:
         return self._failures.get("logs") or self._failures.get("poll")

@@ -2,19 +2,18 @@
 
 import asyncio
 import io
-import os
-import re
 import struct
 from collections import defaultdict
 from collections.abc import Sequence
 from datetime import UTC, datetime, tzinfo
 from functools import lru_cache
-from shlex import join, quote
+from shlex import join
 from zoneinfo import ZoneInfo
 
 import structlog
 
 from monitor.hosts.host import Host, ask_login
+from monitor.hosts.programs import Programs, first_line
 from monitor.hosts.shell import MAX_OUTPUT_BYTES, TooMuchOutput
 from monitor.htcondor import ads, parser
 from monitor.htcondor.classads import schedd_identity, text
@@ -26,22 +25,22 @@ FIRST_HISTORY_SCAN = 10_000
 # How many a later poll takes. After a long absence, all of them could be over the limit on output at every try.
 MAX_HISTORY_ADS = 100_000
 _QUEUE_SECONDS, _HISTORY_SECONDS = 120, 600
-_FOUND = "command -v condor_q >/dev/null"
-_ENVIRONMENT_MARK = "jobtrail-environment"
+_NOT_FOUND = (
+    "Give the access point with --ssh, load HTCondor with `setup` in the config, "
+    "or follow logs alone with --poll-interval off."
+)
 # A system's HTCondor is started by init, and so ignores a login's TZ. A personal one inherits it.
 _ZONE = """[ -d /etc/condor ] && unset TZ
 date +%z; name=${TZ#:}; cd /usr/share/zoneinfo; cat -- "${name:-/etc/localtime}"
 """
-# A service account has no shell to log in with.
-_LOGIN_SHELL = 'case $SHELL in "" | */nologin | */false) sh -l ;; *) "$SHELL" -l ;; esac'
 
 
 class Schedd:
     parse = staticmethod(parser.parse)
 
     def __init__(self, host: Host, owners: Sequence[str] = (), setup: str | None = None) -> None:
-        self._host, self._shell, self._owners, self._setup = host, host.for_scheduler, owners, setup
-        self._preamble: str | None = None
+        self._host, self._shell, self._owners = host, host.for_scheduler, owners
+        self.programs = Programs("condor_q", setup, _NOT_FOUND)
 
     async def zone(self) -> tzinfo:
         answer = await self._host.for_files.run(_ZONE, doing="date")
@@ -54,13 +53,10 @@ class Schedd:
         try:
             return await self._poll(question)
         except SourceError:
-            # HTCondor may have moved.
-            self._preamble = None
+            self.programs.forget()
             raise
 
     async def _poll(self, question: Question) -> Snapshot:
-        if self._preamble is None:
-            self._preamble = await self._find_htcondor()
         login = await ask_login(self._shell)
         owners = None if "*" in self._owners else frozenset(self._owners or [login.user])
         theirs = " || ".join(f"Owner =?= {_string(owner)}" for owner in sorted(owners or ()))
@@ -85,10 +81,10 @@ class Schedd:
         return await asyncio.to_thread(_snapshot, answers, login.now, owners, await self._address())
 
     async def _ask(self, command: list[str], room: int) -> bytes:
-        program, script = command[0], f"{self._preamble}{join([*command, '-json', '-attributes', ads.ATTRIBUTES])}"
+        program, script = command[0], join([*command, "-json", "-attributes", ads.ATTRIBUTES])
         timeout = _QUEUE_SECONDS if program == "condor_q" else _HISTORY_SECONDS
         try:
-            result = await self._shell.run(script, doing=program, timeout=timeout, limit=room)
+            result = await self.programs.run(self._shell, script, doing=program, timeout=timeout, limit=room)
         except TooMuchOutput:
             raise SourceError(
                 f"A poll's answer is over {MAX_OUTPUT_BYTES >> 20} MiB. "
@@ -96,37 +92,13 @@ class Schedd:
             ) from None
         # condor_q prints nothing both for an empty queue and when the schedd is down.
         if result.code:
-            raise SourceError(f"{program} failed: {_first_line(result.errors) or f'exit {result.code}'}")
+            raise SourceError(f"{program} failed: {first_line(result.errors) or f'exit {result.code}'}")
         return result.output
 
     async def _address(self) -> str | None:
-        script = f'{self._preamble}head -n 1 "$(condor_config_val SCHEDD_ADDRESS_FILE)"'
-        return schedd_identity(
-            (await self._shell.run(script, doing="condor_config_val")).output.decode(errors="replace")
-        )
-
-    async def _find_htcondor(self) -> str:
-        """What a script must begin with to run HTCondor's tools: nothing, or a login shell's variables."""
-        if not self._setup and (await self._shell.run(_FOUND, doing="the search for condor_q")).code == 0:
-            return ""
-        # Every shell takes these lines on its stdin, and tcsh takes -l only alone.
-        lines = quote(f"{self._setup or ''}\necho {_ENVIRONMENT_MARK}; env -0")
-        login = await self._shell.run(f"printf '%s\\n' {lines} | {_LOGIN_SHELL}", doing="the login shell")
-        _, finished, environment = os.fsdecode(login.output).rpartition(f"{_ENVIRONMENT_MARK}\n")
-        said = f" ({_first_line(login.errors)})" if self._setup and login.errors else ""
-        if self._setup and not finished:
-            # Going on could poll some other HTCondor than the one that was meant.
-            raise SourceError(f"`setup` ended the login shell{said}. Write it as you would type it on that host.")
-        variables = environment.split("\0")[:-1]
-        exports = [quote(variable) for variable in variables if re.match(r"[A-Za-z_]\w*=", variable, re.ASCII)]
-        # `command` keeps a read-only variable from ending the script.
-        preamble = "".join(f"command export {variable} 2>/dev/null\n" for variable in exports)
-        if (await self._shell.run(preamble + _FOUND, doing="the search for condor_q")).code:
-            raise SourceError(
-                f"condor_q is not on this host's PATH{said}. Give the access point with --ssh, load HTCondor with "
-                "`setup` in the config, or follow logs alone with --poll-interval off."
-            )
-        return preamble
+        script = 'head -n 1 "$(condor_config_val SCHEDD_ADDRESS_FILE)"'
+        result = await self.programs.run(self._shell, script, doing="condor_config_val")
+        return schedd_identity(result.output.decode(errors="replace"))
 
 
 def _snapshot(
@@ -173,10 +145,6 @@ def _unseen(cursor: str | None) -> list[str]:
     if cursor is None:
         return ["-scanlimit", str(FIRST_HISTORY_SCAN)]
     return ["-since", f"GlobalJobId =?= {_string(cursor)}"] if cursor else []
-
-
-def _first_line(errors: str) -> str:
-    return errors.strip().partition("\n")[0].removeprefix("-- ")[:300]
 
 
 @lru_cache(maxsize=16)

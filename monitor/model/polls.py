@@ -20,7 +20,7 @@ class Question(Struct, frozen=True, kw_only=True):
 
 
 class Snapshot(Struct, kw_only=True):
-    """The answer to one whole, good poll."""
+    """The answer to one poll. All that is in it is true."""
 
     time: float
     ads: list[Observation]
@@ -30,12 +30,14 @@ class Snapshot(Struct, kw_only=True):
     # The owners whose jobs are all in it. None means everyone.
     owners: frozenset[str] | None = None
     scheduler_address: str | None = None
-    history_cursor: str = ""
+    history_cursor: str | None = ""
+    # Why a part of the answer is lacking. Then a job's absence means nothing, and the source is down for this reason.
+    lacking: str | None = None
 
 
 class Scheduler(Protocol):
     async def poll(self, question: Question) -> Snapshot:
-        """Raises SourceError unless every part of the answer is whole."""
+        """Raises SourceError rather than return an answer that was cut short."""
 
     async def zone(self) -> tzinfo:
         """The zone that its logs are written in."""

@@ -44,8 +44,13 @@ class Polls:
         for tracked in present:
             for impostor in submissions.put_impostors_first(ledger.jobs[tracked.job.job], tracked):
                 self._ledger.record(impostor, [])
-        self._note_absences(present, question, snapshot)
-        self._reconcile_factories(snapshot)
+        for factory in snapshot.factories:
+            ledger.hear_factory(factory)
+        if snapshot.lacking:
+            self._absent_once -= present
+        else:
+            self._note_absences(present, question, snapshot)
+            self._close_absent_factories(snapshot)
         return queued
 
     def _note_absences(self, present: set[Tracked], question: Question, snapshot: Snapshot) -> None:
@@ -62,10 +67,8 @@ class Polls:
                     absent.add(tracked)
         self._absent_once = absent
 
-    def _reconcile_factories(self, snapshot: Snapshot) -> None:
+    def _close_absent_factories(self, snapshot: Snapshot) -> None:
         listed = {factory.cluster for factory in snapshot.factories}
-        for factory in snapshot.factories:
-            self._ledger.hear_factory(factory)
         for cluster, factory in list(self._ledger.factories.items()):
             if factory.open and cluster not in listed and factories.is_gone(factory, snapshot):
                 abandoned = factory.made < (factory.total or 0)

@@ -1,0 +1,59 @@
+"""Run a scheduler's programs on a host, with a login shell's variables if they need them."""
+
+import os
+import re
+from shlex import quote
+
+from monitor.hosts.shell import MAX_OUTPUT_BYTES, Result, Shell
+from monitor.model.errors import SourceError
+
+_ENVIRONMENT_MARK = "jobtrail-environment"
+# A service account has no shell to log in with.
+_LOGIN_SHELL = 'case $SHELL in "" | */nologin | */false) sh -l ;; *) "$SHELL" -l ;; esac'
+
+
+class Programs:
+    def __init__(self, probe: str, setup: str | None, advice: str) -> None:
+        """`probe` is one of the programs, and `advice` tells the user what to do if it is not found."""
+        self._probe, self._setup, self._advice = probe, setup, advice
+        self._preamble: str | None = None
+
+    async def run(
+        self, shell: Shell, script: str, *, doing: str, timeout: float = 60, limit: int = MAX_OUTPUT_BYTES
+    ) -> Result:
+        """As `shell.run`. The first call finds the programs."""
+        if self._preamble is None:
+            self._preamble = await self._find(shell)
+        return await shell.run(self._preamble + script, doing=doing, timeout=timeout, limit=limit)
+
+    def forget(self) -> None:
+        """For after a failure, as they may have moved."""
+        self._preamble = None
+
+    async def _find(self, shell: Shell) -> str:
+        """What a script must begin with: nothing, or a login shell's variables."""
+        if not self._setup and await self._is_found(shell, ""):
+            return ""
+        # Every shell takes these lines on its stdin, and tcsh takes -l only alone.
+        lines = quote(f"{self._setup or ''}\necho {_ENVIRONMENT_MARK}; env -0")
+        login = await shell.run(f"printf '%s\\n' {lines} | {_LOGIN_SHELL}", doing="the login shell")
+        _, finished, environment = os.fsdecode(login.output).rpartition(f"{_ENVIRONMENT_MARK}\n")
+        said = f" ({first_line(login.errors)})" if self._setup and login.errors else ""
+        if self._setup and not finished:
+            # Going on could reach some other scheduler than the one that was meant.
+            raise SourceError(f"`setup` ended the login shell{said}. Write it as you would type it on that host.")
+        variables = environment.split("\0")[:-1]
+        exports = [quote(variable) for variable in variables if re.match(r"[A-Za-z_]\w*=", variable, re.ASCII)]
+        # `command` keeps a read-only variable from ending the script.
+        preamble = "".join(f"command export {variable} 2>/dev/null\n" for variable in exports)
+        if not await self._is_found(shell, preamble):
+            raise SourceError(f"{self._probe} is not on this host's PATH{said}. {self._advice}")
+        return preamble
+
+    async def _is_found(self, shell: Shell, preamble: str) -> bool:
+        script = f"{preamble}command -v {self._probe} >/dev/null"
+        return (await shell.run(script, doing=f"the search for {self._probe}")).code == 0
+
+
+def first_line(errors: str) -> str:
+    return errors.strip().partition("\n")[0].removeprefix("-- ")[:300]
