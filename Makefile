@@ -4,7 +4,7 @@ BIN := .venv/bin
 CHAOS_JOBS ?= 2000
 CHAOS_SEED ?= 1
 
-.PHONY: demo test chaos kerberos lint
+.PHONY: demo test bench chaos kerberos lint
 
 demo: .venv/installed
 	$(BIN)/jobtrail demo
@@ -15,6 +15,10 @@ test: .venv/installed-test
 # Needs root, for the HTCondor testbed. CI=1 makes it fail, not skip, without that.
 chaos: .venv/installed-test
 	CI=1 CHAOS_JOBS=$(CHAOS_JOBS) CHAOS_SEED=$(CHAOS_SEED) $(BIN)/pytest tests/chaos -rP --show-capture=stdout
+
+# Needs root too, and a quiet machine.
+bench: .venv/installed-test
+	$(BIN)/python -m tests.bench
 
 # Needs a C compiler and Kerberos's headers, so the tests skip without it.
 kerberos: .venv/installed-kerberos
