@@ -116,7 +116,7 @@ class OutputPlace(NamedTuple):
 
 
 class Controller(Protocol):
-    """Each method takes a bounded number of commands. It raises Refusal for bad input, and SourceError for no answer."""
+    """Each method takes a bounded number of commands, and raises Refusal for bad input or SourceError."""
 
     # The fields of `Submission` that it has, and those of `Request` that a release can set. Others are refused for it.
     submit_fields: frozenset[str]

@@ -23,3 +23,7 @@ class CursorGone(LookupError):
 
 class SourceError(Exception):
     """A host or scheduler gave no usable answer. That changes a source's health, and never a job."""
+
+
+class SourceDown(ConnectionError):
+    """The daemon answers, but the access point that it had to ask does not."""
