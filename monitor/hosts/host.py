@@ -22,8 +22,8 @@ class Host:
     def __init__(self, open_remote_shell: OpenPipe | None = None) -> None:
         self.is_local = open_remote_shell is None
         # Each opens when it is first used.
-        self._shells = [Shell(open_remote_shell or open_local_shell) for _ in range(4)]
-        self.for_files, self.for_searches, self.for_scheduler, self.for_control = self._shells
+        self._shells = [Shell(open_remote_shell or open_local_shell) for _ in range(5)]
+        self.for_files, self.for_searches, self.for_scheduler, self.for_control, self.for_output = self._shells
         self.files: Files = LocalFiles() if self.is_local else ShellFiles(self.for_files)
 
     async def close(self) -> None:

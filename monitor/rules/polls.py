@@ -27,8 +27,18 @@ class Polls:
 
     def reconcile(self, question: Question, snapshot: Snapshot, backfill_before: float) -> set[Tracked]:
         """Apply a poll, and return the jobs that are in the queue."""
+        self._ledger.expect(())
+        present, queued = self.hear(snapshot, backfill_before)
+        if snapshot.lacking:
+            self._absent_once -= present
+        else:
+            self._note_absences(present, question, snapshot)
+            self._close_absent_factories(snapshot)
+        return queued
+
+    def hear(self, snapshot: Snapshot, backfill_before: float) -> tuple[set[Tracked], set[Tracked]]:
+        """Apply only what it lists. Returns those jobs, and those of them that are in the queue."""
         ledger, present, queued = self._ledger, set(), set()
-        ledger.expect(())
         for ad in sorted(snapshot.ads, key=lambda ad: (ad.submitted or 0, numbers(ad.job))):
             tracked = submissions.of_ad(ledger.jobs.get(ad.job, []), ad, snapshot.scheduler_address)
             if tracked is None and ad.status and not (ad.status in FINAL and ad.time <= ledger.pruned_until):
@@ -46,12 +56,7 @@ class Polls:
                 self._ledger.record(impostor, [])
         for factory in snapshot.factories:
             ledger.hear_factory(factory)
-        if snapshot.lacking:
-            self._absent_once -= present
-        else:
-            self._note_absences(present, question, snapshot)
-            self._close_absent_factories(snapshot)
-        return queued
+        return present, queued
 
     def _note_absences(self, present: set[Tracked], question: Question, snapshot: Snapshot) -> None:
         absent, self._strangers = set(), set()
