@@ -62,10 +62,10 @@ class Frame(NamedTuple):
     whole: bool = False
 
 
-def frames(data: bytes) -> Iterator[Frame]:
-    """The events and the junk in `data`, up to the point where more bytes could change the answer."""
-    boundaries = _BOUNDARY.finditer(data)
-    opening, done = next(boundaries, None), 0
+def frames(data: bytes, done: int = 0) -> Iterator[Frame]:
+    """The events and the junk in `data` after `done`, up to the point where more bytes could change the answer."""
+    boundaries = _BOUNDARY.finditer(data, done)
+    opening = next(boundaries, None)
     while opening:
         begin = _begin(opening)
         if begin > done and not is_filler(data, done, begin):
@@ -103,6 +103,11 @@ def past_filler(data: bytes, begin: int) -> int:
     filler = _FILLER.match(data, begin)
     assert filler
     return max(begin, data.rfind(b"\n", begin, filler.end()) + 1)
+
+
+def is_plain_text(body: bytes) -> bool:
+    """Whether nothing in what follows a text event's time could end that event or open another."""
+    return body[:1].isalpha() and _END["text"] not in body and not _BOUNDARY.search(body + b"\n")
 
 
 def is_one_text_event(data: bytes) -> bool:

@@ -4,7 +4,9 @@ import contextlib
 from datetime import UTC, datetime, tzinfo
 from typing import Any, NamedTuple
 
-from monitor.htcondor import classads, text_events, times
+from msgspec.structs import replace
+
+from monitor.htcondor import classads, text_events, times, usual_events
 from monitor.htcondor.events import KNOWN_CODES, interpret
 from monitor.htcondor.framing import Frame, frames, is_filler, past_filler
 from monitor.model.evidence import Damage, Parsed, ParseState
@@ -15,6 +17,7 @@ _TOO_LONG = f"an event of over {MAX_EVENT_BYTES // 1024} KiB"
 _OPENING_BYTES = 256
 # Zones differ from UTC by whole quarters of an hour.
 _ZONE_STEP = 900
+_TERMINATOR = b"\n...\n"
 
 
 class RawEvent(NamedTuple):
@@ -26,33 +29,126 @@ class RawEvent(NamedTuple):
 
 
 def parse(data: bytes, state: ParseState, zone: tzinfo, modified: float) -> Parsed:
-    parsed, done = Parsed([], []), 0
-    last_write = _last_write(data, zone, modified) if times.is_in_repeated_hour(modified, zone) else len(data)
-    for frame in frames(data):
-        problem = None
-        if frame.opening is None:
-            problem = "bytes that belong to no event"
-        elif frame.end - frame.begin > MAX_EVENT_BYTES:
-            problem = _TOO_LONG
-        else:
-            try:
-                event = decode(data, frame)
-                time = _time(event, state, zone, modified, frame.begin >= last_write)
-                _accept(event, time, state.offset + frame.begin, state, parsed)
-                problem = None if frame.whole else "an event without its end"
-            except ValueError as error:
-                problem = f"an unreadable event ({error})"
-        _note(problem, frame.begin, state, parsed)
-        done = frame.end
-    done = past_filler(data, done)
-    if len(data) - done > MAX_EVENT_BYTES + _OPENING_BYTES:
-        if not is_filler(data, done, len(data) - _OPENING_BYTES):
-            _note(_TOO_LONG, done, state, parsed)
-        done = len(data) - _OPENING_BYTES
-    if not state.events:
-        state.foreign_bytes += done - data.count(0, 0, done)
-    state.offset += done
-    return parsed
+    reader = Reader(data, state, zone, modified)
+    reader.read_quickly()
+    return reader.finish()
+
+
+class Reader:
+    """One read of a log. `finish` alone gives the same result as after `read_quickly`."""
+
+    def __init__(self, data: bytes, state: ParseState, zone: tzinfo, modified: float) -> None:
+        self._data, self._state, self._zone, self._modified = data, state, zone, modified
+        self._parsed = Parsed([], [])
+        # The end of the last frame.
+        self._done = 0
+        in_repeated_hour = times.is_in_repeated_hour(modified, zone)
+        self._last_write = _last_write(data, zone, modified) if in_repeated_hour else len(data)
+
+    def read_quickly(self) -> None:
+        """Take all that lies before the last text terminator to be usual events, and look closer where it is not."""
+        state, evidence, clock = self._state, self._parsed.evidence, times.Clock(self._zone, self._modified)
+        job_of, meaning_of = usual_events.job, usual_events.meaning
+        end, last_day, last_clock, time = 0, b"", b"", None
+        for event in self._data.split(_TERMINATOR)[:-1]:
+            begin, end = end, end + len(event) + 5
+            words = event.split(b" ", 4)
+            # A frame ends before its last newline.
+            if 0 <= begin - self._done <= 1 and len(words) == 5 and end - begin < usual_events.MAX_BYTES:
+                code, ids, day, hms, body = words
+                if hms != last_clock or day != last_day:
+                    last_day, last_clock, time = day, hms, clock.read(day, hms)
+                if time and state.events and (job := job_of(ids)) and (meaning := meaning_of(code, body)):
+                    seen, utc = meaning
+                    seen = replace(seen, job=job, time=time)
+                    if seen.started is not None:
+                        seen.started = time
+                    elif seen.submitted is not None:
+                        seen.submitted = time
+                    elif utc is not None:
+                        self._check_zone(time, utc)
+                    evidence.append(seen)
+                    state.events += 1
+                    state.last_time, state.in_damage, self._done = time, False, end - 1
+                    continue
+            if self._done < end - 1 and not self._read_frames(end - 1):
+                return
+
+    def finish(self) -> Parsed:
+        data, state = self._data, self._state
+        self._read_frames(len(data))
+        done = past_filler(data, self._done)
+        if len(data) - done > MAX_EVENT_BYTES + _OPENING_BYTES:
+            if not is_filler(data, done, len(data) - _OPENING_BYTES):
+                self._note(_TOO_LONG, done)
+            done = len(data) - _OPENING_BYTES
+        if not state.events:
+            state.foreign_bytes += done - data.count(0, 0, done)
+        state.offset += done
+        return self._parsed
+
+    def _read_frames(self, until: int) -> bool:
+        """Returns whether it came that far."""
+        for frame in frames(self._data, self._done):
+            problem = None
+            if frame.opening is None:
+                problem = "bytes that belong to no event"
+            elif frame.end - frame.begin > MAX_EVENT_BYTES:
+                problem = _TOO_LONG
+            else:
+                try:
+                    self._accept(decode(self._data, frame), frame.begin)
+                    problem = None if frame.whole else "an event without its end"
+                except ValueError as error:
+                    problem = f"an unreadable event ({error})"
+            self._note(problem, frame.begin)
+            self._done = frame.end
+            if frame.end >= until:
+                return True
+        return False
+
+    def _accept(self, event: RawEvent, begin: int) -> None:
+        state, parsed = self._state, self._parsed
+        time = self._time(event, begin >= self._last_write)
+        evidence = interpret(event.code, event.cluster, event.proc, time, event.attributes)
+        if state.is_no_log:
+            parsed.damage.append(Damage(0, "bytes before the first event"))
+        state.events += 1
+        state.last_time = time
+        if event.code not in KNOWN_CODES:
+            if event.code not in state.unknown_codes:
+                state.unknown_codes.append(event.code)
+                parsed.damage.append(Damage(state.offset + begin, f"an event of the unknown code {event.code:03}"))
+        elif evidence:
+            parsed.evidence.append(evidence)
+
+    def _note(self, problem: str | None, begin: int) -> None:
+        """One stretch of damage is reported once. Before the first event it may just be some other kind of file."""
+        state = self._state
+        if problem and state.events and not state.in_damage:
+            self._parsed.damage.append(Damage(state.offset + begin, problem))
+        state.in_damage = bool(problem)
+
+    def _time(self, event: RawEvent, just_written: bool) -> float:
+        first, repeated = times.readings(event.stamp, self._zone, self._modified)
+        time = repeated if just_written or first < self._state.last_time - times.DISORDER else first
+        if "OwnAccordAt" in event.attributes:
+            # Some versions repeat a job's end in UTC. That settles a repeated hour, and shows up a wrong zone.
+            with contextlib.suppress(ValueError):
+                utc, _ = times.readings(str(event.attributes["OwnAccordAt"]), UTC, self._modified)
+                time = min(first, repeated, key=lambda reading: abs(reading - utc))
+                self._check_zone(time, utc)
+        return time
+
+    def _check_zone(self, time: float, utc: float) -> None:
+        if -2 <= time - utc <= 2:
+            # The zone has been put right, or an output transfer happened to take a quarter of an hour.
+            self._state.contradicting_offset = None
+        elif -86400 < time - utc < 86400:
+            error = round((time - utc) / _ZONE_STEP) * _ZONE_STEP
+            if abs(error) < 86400 and abs(time - utc - error) <= 2:
+                assumed = datetime.fromtimestamp(time, self._zone).utcoffset()
+                self._state.contradicting_offset = error + (int(assumed.total_seconds()) if assumed else 0)
 
 
 def decode(data: bytes, frame: Frame) -> RawEvent:
@@ -74,46 +170,6 @@ def decode(data: bytes, frame: Frame) -> RawEvent:
         raise ValueError("it has no code or no time")
     cluster, proc = classads.number(ad, "Cluster"), classads.number(ad, "Proc")
     return RawEvent(number, -1 if cluster is None else cluster, -1 if proc is None else proc, stamp, ad)
-
-
-def _accept(event: RawEvent, time: float, offset: int, state: ParseState, parsed: Parsed) -> None:
-    evidence = interpret(event.code, event.cluster, event.proc, time, event.attributes)
-    if state.is_no_log:
-        parsed.damage.append(Damage(0, "bytes before the first event"))
-    state.events += 1
-    state.last_time = time
-    if event.code not in KNOWN_CODES:
-        if event.code not in state.unknown_codes:
-            state.unknown_codes.append(event.code)
-            parsed.damage.append(Damage(offset, f"an event of the unknown code {event.code:03}"))
-    elif evidence:
-        parsed.evidence.append(evidence)
-
-
-def _note(problem: str | None, begin: int, state: ParseState, parsed: Parsed) -> None:
-    """One stretch of damage is reported once. Before the first event it may just be some other kind of file."""
-    if problem and state.events and not state.in_damage:
-        parsed.damage.append(Damage(state.offset + begin, problem))
-    state.in_damage = bool(problem)
-
-
-def _time(event: RawEvent, state: ParseState, zone: tzinfo, modified: float, just_written: bool) -> float:
-    first, repeated = times.readings(event.stamp, zone, modified)
-    time = repeated if just_written or first < state.last_time - times.DISORDER else first
-    if "OwnAccordAt" not in event.attributes:
-        return time
-    # Some versions repeat a job's end in UTC. That settles a repeated hour, and shows up a wrong zone.
-    with contextlib.suppress(ValueError):
-        utc, _ = times.readings(str(event.attributes["OwnAccordAt"]), UTC, modified)
-        time = min(first, repeated, key=lambda reading: abs(reading - utc))
-        error = round((time - utc) / _ZONE_STEP) * _ZONE_STEP
-        if 0 < abs(error) < 86400 and abs(time - utc - error) <= 2:
-            assumed = datetime.fromtimestamp(time, zone).utcoffset()
-            state.contradicting_offset = error + (int(assumed.total_seconds()) if assumed else 0)
-        elif abs(time - utc) <= 2:
-            # The zone has been put right, or an output transfer happened to take a quarter of an hour.
-            state.contradicting_offset = None
-    return time
 
 
 def _last_write(data: bytes, zone: tzinfo, modified: float) -> int:
