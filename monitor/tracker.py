@@ -83,6 +83,7 @@ class Tracker:
 
     async def reconcile(self, question: Question, snapshot: Snapshot, backfill_before: float) -> None:
         async with self._turn:
+            self._ledger.stop_expecting(snapshot.ads)
             ids = await self._admit(snapshot.ads)
             queued = self._polls.reconcile(question, snapshot, backfill_before)
             moved = self.state.history_cursor != snapshot.history_cursor
@@ -90,6 +91,20 @@ class Tracker:
             await self._progress.save(self._ledger.take_changes(), state=self.state if moved else None)
             self._still_queued = {tracked.row for tracked in queued if tracked.row and tracked.job.ended_at}
             self._ledger.forget_ended(ids)
+
+    async def adopt(self, snapshot: Snapshot) -> None:
+        """As `reconcile`, for a listing of some jobs, which says nothing of the others."""
+        async with self._turn:
+            self._ledger.stop_expecting(snapshot.ads)
+            ids = await self._admit(snapshot.ads)
+            self._polls.hear(snapshot, backfill_before=0)
+            await self._progress.save(self._ledger.take_changes())
+            self._ledger.forget_ended(ids)
+
+    async def heartbeat(self) -> None:
+        """Returns when the turn that is under way, if any, has ended."""
+        async with self._turn:
+            pass
 
     async def report_health(self, reason: str | None) -> bool:
         """Say that the source is down for this reason, or up. Returns whether that was news."""

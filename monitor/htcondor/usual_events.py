@@ -96,32 +96,32 @@ def _sample(match: re.Match[bytes]) -> Meaning:
 
 def _end(match: re.Match[bytes]) -> Meaning | None:
     (
-        exit_code, signal, run_cpu, total_cpu, sent, received, _, cpus, only_cpus, disk_used, disk, only_disk,
+        returned, signal, run_cpu, total_cpu, sent, received, _, cpus, only_cpus, disk_used, disk, only_disk,
         gpus_used, gpus, only_gpus, memory_used, memory, only_memory, day, clock,
     ) = match.groups()  # fmt: skip
     utc = _IN_UTC.read(day, clock) if day else None
     if day and utc is None:
         return None
     cpus, disk, gpus, memory = cpus or only_cpus, disk or only_disk, gpus or only_gpus, memory or only_memory
-    exit_code, attempt_cpu = exit_code and int(exit_code), _cpu_seconds(run_cpu)
+    exit_code, attempt_cpu = int(returned) if returned else None, _cpu_seconds(run_cpu)
     usage = Usage(
         cpu_seconds=_cpu_seconds(total_cpu) or attempt_cpu,
-        memory_bytes=memory_used and round(float(memory_used) * MIB),
-        disk_bytes=disk_used and round(float(disk_used) * KIB),
+        memory_bytes=round(float(memory_used) * MIB) if memory_used else None,
+        disk_bytes=round(float(disk_used) * KIB) if disk_used else None,
         sent_bytes=int(sent),
         received_bytes=int(received),
-        average_gpus=gpus_used and round(float(gpus_used) * 1000) / 1000,
+        average_gpus=round(float(gpus_used) * 1000) / 1000 if gpus_used else None,
     )
     request = Request(
-        cpus=cpus and int(cpus),
-        gpus=gpus and int(gpus),
-        memory_bytes=memory and int(memory) * MIB,
-        disk_bytes=disk and int(disk) * KIB,
+        cpus=int(cpus) if cpus else None,
+        gpus=int(gpus) if gpus else None,
+        memory_bytes=int(memory) * MIB if memory else None,
+        disk_bytes=int(disk) * KIB if disk else None,
     )
     seen = Observation(
         job="", time=0, code=5, in_every_log=True, cause=_TERMINATED, status=_COMPLETED if exit_code == 0 else _FAILED,
-        exit_code=exit_code, signal=signal and int(signal), usage=usage, attempt_cpu_seconds=attempt_cpu,
-        request=request,
+        exit_code=exit_code, signal=int(signal) if signal else None, usage=usage,
+        attempt_cpu_seconds=attempt_cpu, request=request,
     )  # fmt: skip
     return seen, utc
 

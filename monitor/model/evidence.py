@@ -3,6 +3,8 @@
 Times are seconds since the epoch by the access point's clock.
 """
 
+from collections.abc import Sequence
+
 from msgspec import Struct, field
 
 from monitor.model.records import Request, Usage
@@ -33,6 +35,8 @@ class Observation(Struct, kw_only=True, gc=False):
     hold_code: int | None = None
     hold_subcode: int | None = None
     host: str | None = None
+    # All the hosts of a job that spans several. `host` is the first.
+    hosts: Sequence[str] = ()
     usage: Usage | None = None
     # `usage` is over all attempts. This is of the one that the event ends.
     attempt_cpu_seconds: int | None = None

@@ -1,9 +1,12 @@
 """A job's stays on slots, and what it used in each."""
 
+from msgspec.structs import replace
+
 from monitor.model.evidence import Observation
 from monitor.model.records import Attempt, Sample
 from monitor.model.status import Cause
 from monitor.model.times import moment
+from monitor.rules.table import ON_A_SLOT
 from monitor.rules.tracked import Tracked
 
 MAX_ATTEMPTS = 100
@@ -31,6 +34,19 @@ def go_on(tracked: Tracked, seen: Observation) -> None:
         memory.executing = True
     attempt = tracked.job.attempts[-1]
     attempt.host = attempt.host or seen.host
+
+
+def add_unseen(tracked: Tracked, ad: Observation) -> None:
+    """The run that an ad tells of, before the job enters the ad's status."""
+    attempts, on_a_slot = tracked.job.attempts, tracked.job.status in ON_A_SLOT
+    # HTCondor's ads, which have a global id, date only a job's first start.
+    if ad.started is None or (ad.global_id and ad.starts > 1):
+        return
+    if on_a_slot and attempts:
+        attempts[-1].cause = Cause.INTERRUPTED
+    begin(tracked, replace(ad, time=ad.started))
+    if not on_a_slot:
+        end(tracked, ad, ad.cause)
 
 
 def sample(tracked: Tracked, seen: Observation, time: float) -> None:

@@ -17,6 +17,8 @@ def add_details(job: Job, seen: Observation) -> None:
                 setattr(job, name, value)
     if seen.host and seen.host not in job.hosts and len(job.hosts) < MAX_HOSTS:
         job.hosts.append(seen.host)
+    if seen.hosts:
+        job.hosts = list(dict.fromkeys([*job.hosts, *seen.hosts]))[:MAX_HOSTS]
     if seen.usage:
         add_usage(job, seen.usage)
     if seen.request:

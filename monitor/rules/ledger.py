@@ -92,7 +92,11 @@ class Ledger:
 
     def expect(self, ads: Iterable[Observation]) -> None:
         """Logs are read before their poll is applied. Their new jobs' first events can have an ad's owner and batch."""
-        self._expected = {ad.job: ad for ad in sorted(ads, key=lambda ad: ad.submitted or 0)}
+        self._expected |= {ad.job: ad for ad in sorted(ads, key=lambda ad: ad.submitted or 0)}
+
+    def stop_expecting(self, ads: Iterable[Observation]) -> None:
+        for ad in ads:
+            self._expected.pop(ad.job, None)
 
     def hear_factory(self, heard: Factory) -> None:
         known = self.factories.get(heard.cluster)

@@ -60,6 +60,8 @@ def hear_log(tracked: Tracked, seen: Observation, origin: Origin) -> list[Event]
 
 def hear_ad(tracked: Tracked, ad: Observation, polled_at: float, backfill_before: float) -> list[Event]:
     job, memory = tracked.job, tracked.memory
+    # With no log, a raised count is all that tells of a run that began between two polls.
+    ran_unseen = not memory.files and ad.starts > job.starts and (job.starts > 0 or job.status not in ON_A_SLOT)
     _remember(tracked, ad)
     memory.polled = memory.polled or polled_at
     memory.global_id = memory.global_id or ad.global_id
@@ -77,12 +79,16 @@ def hear_ad(tracked: Tracked, ad: Observation, polled_at: float, backfill_before
             just_before = ad.status in FINAL or ad.time >= job.since.timestamp() - QUEUE_LAG
             ad.time = job.since.timestamp() if just_before else polled_at
         memory.as_of, memory.cause = max(polled_at, ad.time), Cause.OBSERVED
+    if ran_unseen and (ad.status in FINAL or {ad.status, job.status} <= ON_A_SLOT):
+        attempts.add_unseen(tracked, ad)
     events += _enter(tracked, ad.status, ad, ad.time < backfill_before)
     if job.status in ON_A_SLOT:
         attempts.go_on(tracked, ad)
         attempts.sample(tracked, ad, polled_at)
     if ad.activity or not memory.files:
         job.activity = ad.activity
+    if job.status in WAITING and not memory.files:
+        job.reason = ad.reason
     return events
 
 

@@ -108,11 +108,18 @@ class Database:
         while self.last_seq <= after:
             await self._news.wait()
 
+    @contextlib.asynccontextmanager
+    async def between_commits(self) -> AsyncIterator[None]:
+        """No commit is under way during the block, so it may cancel tasks that commit."""
+        async with self._writing:
+            yield
+
     async def commit(self, writes: Iterable[Write], events: Sequence[tuple[int | None, Event]] = ()) -> None:
         """Store these in one transaction, waiting out a full disk. Each event comes with its job's row.
 
         A commit that reported failure may still have happened, so every write must be safe to repeat.
         One that is cancelled leaves memory ahead of the store, so only the daemon's end may cancel it.
+        Anything else waits for `between_commits`.
         """
         statements = [write for write in writes if write[1]]
         if not statements and not events:

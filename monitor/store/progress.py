@@ -45,7 +45,10 @@ class Progress:
 
     async def submissions_of(self, ids: Collection[str]) -> list[Tracked]:
         wanted = "SELECT json_extract(value, '$[0]') AS cluster, json_extract(value, '$[1]') AS proc FROM json_each(?)"
-        return await self._jobs(wanted, json.encode(list(map(numbers, ids))).decode()) if ids else []
+        found = await self._jobs(wanted, json.encode(set(map(numbers, ids))).decode()) if ids else []
+        # Slurm's 12, 12_0 and 12+0 have the same numbers.
+        named = set(ids)
+        return [tracked for tracked in found if tracked.job.job in named]
 
     async def save(
         self, changes: Changes, positions: Mapping[str, Position] | None = None, state: SourceState | None = None

@@ -56,7 +56,8 @@ async def samples(db: Database, job_row: int) -> list[Sample]:
 
 
 async def story(db: Database, job_row: int) -> list[bytes]:
-    rows = await db.rows("SELECT record FROM events WHERE job = ? ORDER BY seq", [job_row], for_client=True)
+    query = f"SELECT record FROM events e WHERE job = ? AND {selection.ABOUT_ONE_JOB} ORDER BY seq"
+    rows = await db.rows(query, [job_row], for_client=True)
     return [record for (record,) in rows]
 
 

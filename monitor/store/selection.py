@@ -10,6 +10,8 @@ from monitor.model.selector import Selector
 from monitor.model.status import JobStatus
 
 _EACH = "(SELECT value FROM json_each(?))"
+# For `events e`. A group's event is stored against one of its jobs, so that selectors apply to it.
+ABOUT_ONE_JOB = "(e.status IS NOT NULL OR json_extract(CAST(e.record AS TEXT), '$.job') IS NOT NULL)"
 # Each id is [source or null, cluster, proc or null].
 _IDS = """(SELECT json_extract(value, '$[0]') AS source, json_extract(value, '$[1]') AS cluster,
                   json_extract(value, '$[2]') AS proc FROM json_each(?))"""
@@ -57,6 +59,8 @@ def of_jobs(selector: Selector) -> Where:
 def of_events(selector: Selector) -> Where:
     """For `events e LEFT JOIN jobs j`. Status and time are the event's own."""
     where = of_jobs(replace(selector, sources=(), statuses=(), since=None))
+    if selector.ids and all(pattern.proc is not None for pattern in selector.ids):
+        where.add(ABOUT_ONE_JOB)
     where.any_of(f"e.source IN {_EACH}", selector.sources)
     where.any_of(f"e.status IN {_EACH}", selector.statuses)
     if selector.since:
