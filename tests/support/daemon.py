@@ -2,6 +2,7 @@
 
 import asyncio
 import inspect
+import itertools
 import json
 import os
 import signal
@@ -12,6 +13,7 @@ from typing import NamedTuple
 from monitor import Client
 
 JOBTRAIL = str(Path(sys.executable).with_name("jobtrail"))
+ANNOUNCED = ("job.alert", "group.finished")
 
 
 class Finished(NamedTuple):
@@ -51,9 +53,15 @@ async def jobtrail(*arguments, **options):
     return await run_command(JOBTRAIL, *arguments, **options)
 
 
+def unannounced(config):
+    """Unless it has an [alerts] table, it gets one that announces nothing, so that a test can count the events."""
+    off = 'groups = []\nheld_too_long = "off"\nidle_too_long = "off"\nrestart_loop = "off"\n'
+    return config if "[alerts]" in config else f"{config}\n[alerts]\n{off}"
+
+
 def assert_unbroken(events):
     """Each job's transitions form one chain, and nothing follows an end."""
-    assert [event.seq for event in events] == [events[0].seq + n for n in range(len(events))]
+    assert all(earlier.seq < later.seq for earlier, later in itertools.pairwise(events))
     status = {}
     for event in events:
         if event.type == "job.transition":
@@ -133,7 +141,14 @@ class Daemon:
         return {job.job: job async for job in self.client.jobs(*ids, **filters)}
 
     async def events(self, *ids, **filters):
-        return [event async for event in self.client.events(*ids, **filters)]
+        """Without alerts and finished groups, which come a little after their cause."""
+        events = [event async for event in self.client.events(*ids, **filters)]
+        if not ids and not filters.keys() - {"after"}:
+            assert [event.seq for event in events] == [events[0].seq + n for n in range(len(events))]
+        return [event for event in events if event.type not in ANNOUNCED]
+
+    async def announced(self, *ids, **filters):
+        return [event async for event in self.client.events(*ids, **filters) if event.type in ANNOUNCED]
 
     async def statuses(self, job):
         return [event.to for event in await self.events(job)]
