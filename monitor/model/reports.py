@@ -25,11 +25,30 @@ class SourceHealth(Struct, kw_only=True):
     problems: list[LogProblem]
 
 
+class Rejection(Struct, kw_only=True):
+    """An event that a sink refused for good."""
+
+    seq: int
+    time: datetime
+    job: str | None
+    reason: str
+
+
 class SinkHealth(Struct, kw_only=True):
     name: str
     type: str
     lag: int
+    # Why it is failing, or else its latest rejection of the past day.
     last_error: str | None
+    failing_since: datetime | None = None
+    # When the events that make up its lag will be sent.
+    digest_due: datetime | None = None
+    # How many events it has refused, and the latest of them.
+    rejected: int = 0
+    rejections: list[Rejection] = field(default_factory=list)
+    # How many were given up on, and a sentence while that is near.
+    dropped: int = 0
+    warning: str | None = None
 
 
 class Health(Struct, kw_only=True):
@@ -45,6 +64,9 @@ class Group(Struct, kw_only=True):
     name: str | None
     total: int
     counts: dict[str, int]
+    # The latest change of status among its jobs, and the earliest end.
+    changed_at: datetime | None = None
+    first_ended_at: datetime | None = None
 
 
 class Summary(Struct, kw_only=True):
