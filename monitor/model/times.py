@@ -1,5 +1,6 @@
 import re
 from datetime import UTC, datetime, timedelta
+from functools import lru_cache
 from zoneinfo import ZoneInfo
 
 from monitor.model.errors import Refusal
@@ -7,6 +8,7 @@ from monitor.model.errors import Refusal
 _UNITS = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86400}
 
 
+@lru_cache(maxsize=1024)
 def moment(seconds: float) -> datetime:
     return datetime.fromtimestamp(seconds, UTC)
 

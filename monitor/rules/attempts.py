@@ -3,20 +3,22 @@
 from msgspec.structs import replace
 
 from monitor.model.evidence import Observation
-from monitor.model.records import Attempt, Sample
+from monitor.model.records import Attempt, Sample, Usage
 from monitor.model.status import Cause
 from monitor.model.times import moment
-from monitor.rules.table import ON_A_SLOT
+from monitor.rules.table import ON_A_SLOT, STARTED, VANISHED
 from monitor.rules.tracked import Tracked
 
 MAX_ATTEMPTS = 100
 MAX_SAMPLES = 64
+_NO_SAMPLE = Sample(moment(0), None, None)
 
 
 def begin(tracked: Tracked, seen: Observation) -> None:
     attempts = tracked.job.attempts
     attempts.append(Attempt(host=seen.host, started_at=moment(seen.time)))
-    del attempts[:-MAX_ATTEMPTS]
+    if len(attempts) > MAX_ATTEMPTS:
+        del attempts[0]
     tracked.memory.executing = False
 
 
@@ -26,7 +28,7 @@ def go_on(tracked: Tracked, seen: Observation) -> None:
     # A job from before attempts were recorded has none.
     if not tracked.job.attempts or memory.eviction:
         return
-    if seen.cause is Cause.STARTED and seen.in_every_log:
+    if seen.cause is STARTED and seen.in_every_log:
         if memory.executing:
             # A shadow that is killed logs nothing.
             tracked.job.attempts[-1].cause = Cause.INTERRUPTED
@@ -49,15 +51,15 @@ def add_unseen(tracked: Tracked, ad: Observation) -> None:
         end(tracked, ad, ad.cause)
 
 
-def sample(tracked: Tracked, seen: Observation, time: float) -> None:
+def sample(tracked: Tracked, usage: Usage, time: float) -> None:
     """Note what a job on a slot is using, if that has changed."""
-    samples, usage = tracked.memory.samples, seen.usage
-    if not (usage and tracked.job.attempts):
+    if not tracked.job.attempts:
         return
-    _add_peaks(tracked.job.attempts[-1], seen)
-    last = samples[-1] if samples else Sample(moment(0), None, None)
+    _add_peaks(tracked.job.attempts[-1], usage)
+    samples = tracked.memory.samples
+    last = samples[-1] if samples else _NO_SAMPLE
     new = Sample(moment(time), usage.memory_bytes or last.memory_bytes, usage.disk_bytes or last.disk_bytes)
-    if new.time >= last.time and (new.memory_bytes, new.disk_bytes) != (last.memory_bytes, last.disk_bytes):
+    if new.time >= last.time and (new.memory_bytes != last.memory_bytes or new.disk_bytes != last.disk_bytes):
         if len(samples) == MAX_SAMPLES:
             del samples[1::2]
         samples.append(new)
@@ -69,12 +71,15 @@ def end(tracked: Tracked, left: Observation, cause: Cause | None) -> None:
         return
     attempt = tracked.job.attempts[-1]
     attempt.cause, attempt.cpu_seconds = cause, left.attempt_cpu_seconds
-    if cause is not Cause.VANISHED:
-        attempt.ended_at = max(moment(left.time), attempt.started_at)
-    _add_peaks(attempt, left)
+    if cause is not VANISHED:
+        ended = moment(left.time)
+        attempt.ended_at = ended if ended > attempt.started_at else attempt.started_at
+    if left.usage:
+        _add_peaks(attempt, left.usage)
 
 
-def _add_peaks(attempt: Attempt, seen: Observation) -> None:
-    if usage := seen.usage:
-        attempt.memory_bytes = max(attempt.memory_bytes or 0, usage.memory_bytes or 0) or None
-        attempt.disk_bytes = max(attempt.disk_bytes or 0, usage.disk_bytes or 0) or None
+def _add_peaks(attempt: Attempt, usage: Usage) -> None:
+    if usage.memory_bytes and usage.memory_bytes > (attempt.memory_bytes or 0):
+        attempt.memory_bytes = usage.memory_bytes
+    if usage.disk_bytes and usage.disk_bytes > (attempt.disk_bytes or 0):
+        attempt.disk_bytes = usage.disk_bytes

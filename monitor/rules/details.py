@@ -1,5 +1,7 @@
 """What evidence adds to a job besides its status. Hearing the same thing twice, or late, does no harm here."""
 
+from functools import lru_cache
+
 from msgspec.structs import astuple, replace
 
 from monitor.model.evidence import Observation
@@ -7,6 +9,7 @@ from monitor.model.records import Job, Request, Usage
 from monitor.model.times import moment
 
 MAX_HOSTS = 1000
+_NO_USAGE = Usage()
 _OF_THE_STATUS = ("reason", "exit_code", "signal", "hold_code", "hold_subcode")
 
 
@@ -22,11 +25,10 @@ def add_details(job: Job, seen: Observation) -> None:
     if seen.usage:
         add_usage(job, seen.usage)
     if seen.request:
-        stated = zip(Request.__struct_fields__, astuple(seen.request), strict=True)
-        job.request = replace(job.request, **{name: value for name, value in stated if value is not None})
+        job.request = _restated(job.request, seen.request)
     if seen.submitted is not None and job.submitted_at is None:
         job.submitted_at = moment(seen.submitted)
-    if seen.started is not None and (job.started_at is None or seen.started < job.started_at.timestamp()):
+    if seen.started is not None and (job.started_at is None or moment(seen.started) < job.started_at):
         job.started_at = moment(seen.started)
     if seen.starts > job.starts:
         job.starts = seen.starts
@@ -34,15 +36,17 @@ def add_details(job: Job, seen: Observation) -> None:
 
 def add_usage(job: Job, usage: Usage) -> None:
     """Every figure is a peak or a running total, so the largest is the latest."""
-    figures = zip(Usage.__struct_fields__, astuple(usage), astuple(job.usage), strict=True)
-    larger = {name: new for name, new, old in figures if new is not None and (old is None or new > old)}
-    if larger:
-        job.usage = replace(job.usage, **larger)
+    known = job.usage
+    if known != _NO_USAGE:
+        for name in Usage.__struct_fields__:
+            if (old := getattr(known, name)) is not None and ((new := getattr(usage, name)) is None or new < old):
+                usage = replace(usage, **{name: old})
+    job.usage = usage
 
 
 def explain_status(job: Job, seen: Observation) -> None:
-    for name in _OF_THE_STATUS:
-        setattr(job, name, getattr(seen, name))
+    job.reason, job.exit_code, job.signal = seen.reason, seen.exit_code, seen.signal
+    job.hold_code, job.hold_subcode = seen.hold_code, seen.hold_subcode
 
 
 def explain_further(job: Job, seen: Observation, *, overrule: bool) -> None:
@@ -50,3 +54,10 @@ def explain_further(job: Job, seen: Observation, *, overrule: bool) -> None:
     for name in _OF_THE_STATUS:
         if (value := getattr(seen, name)) is not None and (overrule or getattr(job, name) is None):
             setattr(job, name, value)
+
+
+@lru_cache(maxsize=256)
+def _restated(known: Request, stated: Request) -> Request:
+    """The jobs of a cluster ask for the same, so they share the result."""
+    given = zip(Request.__struct_fields__, astuple(stated), strict=True)
+    return replace(known, **{name: value for name, value in given if value is not None})

@@ -4,15 +4,14 @@ from collections import defaultdict, deque
 from collections.abc import Iterable, Iterator
 
 from msgspec import Struct, field
-from msgspec.structs import replace
 
 from monitor.model.evidence import Factory, Observation, Origin
 from monitor.model.ids import numbers
 from monitor.model.records import Event, Job
-from monitor.model.status import FINAL, Cause, JobStatus
+from monitor.model.status import FINAL
 from monitor.model.times import moment
 from monitor.rules import factories, machine, submissions
-from monitor.rules.table import ACTIVE, EVICTION_GRACE
+from monitor.rules.table import ACTIVE, EVICTION_GRACE, RELEASED, SUBMITTED, UNMATERIALIZED
 from monitor.rules.tracked import Eviction, Memory, Tracked
 
 
@@ -22,6 +21,10 @@ class Changes(Struct):
     events: list[tuple[Tracked | None, Event]] = field(default_factory=list)
     factories: dict[int, Factory] = field(default_factory=dict)
     first_seen_in: list[tuple[Tracked, str]] = field(default_factory=list)
+
+
+def first_of_cluster(job: str) -> str:
+    return f"{numbers(job)[0]}.0"
 
 
 class Ledger:
@@ -44,7 +47,8 @@ class Ledger:
 
     def forget_ended(self, ids: Iterable[str]) -> None:
         for job in ids:
-            if job in self.jobs and all(tracked.job.status in FINAL for tracked in self.jobs[job]):
+            known = self.jobs.get(job)
+            if known and known[-1].job.status in FINAL and (len(known) == 1 or _have_all_ended(known)):
                 del self.jobs[job]
 
     def take_changes(self) -> Changes:
@@ -61,23 +65,36 @@ class Ledger:
         }
 
     def read(self, evidence: Iterable[Observation | Factory], origin: Origin) -> None:
-        evictions = self._evictions[origin.file]
+        evictions, changes, file, owners = self._evictions[origin.file], self._changes, origin.file, origin.owners
         for seen in evidence:
             while evictions and evictions[0][1].evidence.time + EVICTION_GRACE < seen.time:
                 self.settle(*evictions.popleft())
-            if isinstance(seen, Factory):
+            if not isinstance(seen, Observation):
                 seen.log = origin.path
-                if not origin.owners or self._may_speak_for(seen.cluster, origin):
+                if not owners or self._may_speak_for(seen.cluster, origin):
                     self.hear_factory(seen)
-            elif tracked := self._subject_of(seen, origin):
-                if origin.file not in tracked.memory.files:
-                    self._changes.first_seen_in.append((tracked, origin.path))
-                before = tracked.memory.eviction
-                self.record(tracked, machine.hear_log(tracked, seen, origin))
-                if (eviction := tracked.memory.eviction) and eviction is not before:
-                    evictions.append((tracked, eviction))
+                continue
+            known = self.jobs.get(seen.job)
+            # Most events go on with a job that their file has already told of.
+            if not (
+                known
+                and file in (tracked := known[-1]).memory.files
+                and seen.cause is not SUBMITTED
+                and (not owners or tracked.job.owner in owners)
+            ):
+                if not (subject := self._subject_of(seen, origin)):
+                    continue
+                tracked = subject
+                if file not in tracked.memory.files:
+                    changes.first_seen_in.append((tracked, origin.path))
+            before = tracked.memory.eviction
+            changes.jobs[tracked] = None
+            for event in machine.hear_log(tracked, seen, origin):
+                changes.events.append((tracked, event))
+            if (eviction := tracked.memory.eviction) and eviction is not before:
+                evictions.append((tracked, eviction))
         if not evictions:
-            del self._evictions[origin.file]
+            del self._evictions[file]
 
     def unsettled(self) -> list[tuple[Tracked, Eviction]]:
         """Evictions that only the passing of time can settle, because nothing has followed them in their log."""
@@ -108,41 +125,45 @@ class Ledger:
         return ((known and known.owner) or origin.author) in origin.owners
 
     def _subject_of(self, seen: Observation, origin: Origin) -> Tracked | None:
-        known = self.jobs.get(seen.job, [])
-        if origin.owners and known:
-            theirs = [tracked for tracked in known if tracked.job.owner in (None, *origin.owners)]
-            if not theirs or (known[-1] not in theirs and known[-1].job.status not in FINAL):
-                return None
-            known = theirs
-        if tracked := submissions.of_log_event(known, seen, origin):
-            return tracked
-        if known and (tracked := submissions.made_again(known, seen, self.factories.get(numbers(seen.job)[0]))):
-            return tracked
-        if seen.cause is None or seen.time <= self.pruned_until or self._is_parallel_node(seen, origin):
+        if known := self.jobs.get(seen.job):
+            if origin.owners:
+                theirs = [tracked for tracked in known if tracked.job.owner in (None, *origin.owners)]
+                if not theirs or (known[-1] not in theirs and known[-1].job.status not in FINAL):
+                    return None
+                known = theirs
+            factory = self.factories.get(numbers(seen.job)[0])
+            if tracked := submissions.of_log_event(known, seen, origin) or submissions.made_again(known, seen, factory):
+                return tracked
+        if seen.cause is None or seen.time <= self.pruned_until:
             return None
-        labels = {"log": origin.path} | ({"owner": origin.author} if origin.owners and origin.author else {})
+        if seen.cause is RELEASED and self._is_parallel_node(seen, origin):
+            return None
+        labels = {"log": origin.path}
+        if origin.owners and origin.author:
+            labels["owner"] = origin.author
         if (ad := self._expected.get(seen.job)) and submissions.was_alive(ad, seen.time):
             labels |= ad.labels or {}
         if origin.owners and labels.get("owner") not in origin.owners:
             return None
         tracked = self.begin(seen)
-        tracked.job = replace(tracked.job, **labels)
+        for name, value in labels.items():
+            setattr(tracked.job, name, value)
         return tracked
 
     def _is_parallel_node(self, seen: Observation, origin: Origin) -> bool:
         """The further nodes of a parallel job get a release of their own in its log, but no submit and no end."""
-        first = self.jobs.get(f"{numbers(seen.job)[0]}.0", []) if seen.cause is Cause.RELEASED else []
+        first = self.jobs.get(first_of_cluster(seen.job), [])
         return any(tracked.memory.announced and origin.file in tracked.memory.files for tracked in first)
 
     def begin(self, seen: Observation) -> Tracked:
         born = seen.submitted or seen.time
         known = self.jobs.setdefault(seen.job, [])
         submission = f"{int(born)}-{len(known)}" if known else str(int(born))
-        status, since = JobStatus.UNMATERIALIZED, moment(born)
-        job = Job(source=self.source, job=seen.job, submission=submission, status=status, since=since)
+        job = Job(source=self.source, job=seen.job, submission=submission, status=UNMATERIALIZED, since=moment(born))
         tracked = Tracked(job, Memory(born))
         known.append(tracked)
-        known.sort(key=lambda tracked: tracked.memory.born)
+        if len(known) > 1:
+            known.sort(key=lambda tracked: tracked.memory.born)
         if self.factories:
             cluster, proc = numbers(seen.job)
             if factory := self.factories.get(cluster):
@@ -156,3 +177,7 @@ class Ledger:
         self._changes.jobs[tracked] = None
         for event in events:
             self._changes.events.append((tracked, event))
+
+
+def _have_all_ended(known: list[Tracked]) -> bool:
+    return all(tracked.job.status in FINAL for tracked in known)

@@ -5,6 +5,7 @@ from msgspec import Struct, field
 from monitor.model.evidence import Observation
 from monitor.model.records import Job, Sample
 from monitor.model.status import Cause, JobStatus
+from monitor.rules.table import UNMATERIALIZED
 
 
 class Mark(Struct, array_like=True, gc=False):
@@ -15,10 +16,6 @@ class Mark(Struct, array_like=True, gc=False):
     starts: int = 0
     # Events before this second were in the file when a poll gave the job its status, without the file being read.
     polled_over: int = 0
-
-    def reach(self, second: int) -> None:
-        if second > self.second:
-            self.second, self.codes = second, []
 
 
 class Eviction(Struct, gc=False):
@@ -65,4 +62,4 @@ class Tracked(Struct, eq=False, gc=False):
     @property
     def status(self) -> JobStatus | None:
         """None until the first transition: a record exists before that, but nobody hears of it."""
-        return None if self.job.status is JobStatus.UNMATERIALIZED else self.job.status
+        return None if self.job.status is UNMATERIALIZED else self.job.status
