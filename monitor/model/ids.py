@@ -3,7 +3,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Self
 
-_JOB = re.compile(r"(\d+)[._](-?\d+)", re.ASCII)
+_JOB = re.compile(r"(\d+)[._+](-?\d+)", re.ASCII)
 
 
 @dataclass(frozen=True, order=True, slots=True)

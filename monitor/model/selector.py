@@ -15,7 +15,7 @@ from monitor.model.times import parse_moment
 
 KEYS = ("id", "source", "owner", "batch", "dag", "log", "status", "since")
 MAX_VALUES = 20_000
-_ID = re.compile(r"(?:([\w.-]+)/)?(\d{1,18})(?:[._](\d{1,18}))?", re.ASCII)
+_ID = re.compile(r"(?:([\w.-]+)/)?(\d{1,18})(?:[._+](\d{1,18}))?", re.ASCII)
 
 
 class IdPattern(NamedTuple):
