@@ -53,13 +53,15 @@ class Announcer:
         await self._store.count_ends(seq)
         this = Round(source.name, knowledge, busy, await self._store.parents())
         below = sys.maxsize
-        while clusters := await self._store.idle_clusters(busy, below):
+        while below:
+            clusters = await self._store.idle_clusters(busy, below)
             for cluster in clusters:
                 this.close(cluster)
+            below = clusters[-1].number if len(clusters) == PAGE else 0
+            if not below:
+                # In the commit of their last cluster, so that a digest can make one line of both.
+                this.close_parents()
             await self._save(this, clusters)
-            below = clusters[-1].number
-        this.close_parents()
-        await self._save(this, [])
         return this.needs_read
 
     async def _save(self, this: Round, clusters: list[Cluster]) -> None:
