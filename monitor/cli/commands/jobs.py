@@ -2,6 +2,7 @@
 
 import contextlib
 import sys
+from collections import Counter
 
 import click
 
@@ -18,7 +19,7 @@ from monitor.model.errors import NoMatch
 @with_client
 async def jobs(client: Client, selection: Selection, as_json: bool) -> None:
     """List jobs. An ID is 123, 123.4 or ap/123.4."""
-    listed, found = [], False
+    listed, found, is_cut = [], False, False
     async with contextlib.aclosing(client.jobs(*selection.ids, **selection.filters)) as matching:
         async for job in matching:
             found = True
@@ -26,10 +27,15 @@ async def jobs(client: Client, selection: Selection, as_json: bool) -> None:
                 render.write_json(job)
                 continue
             listed.append(job)
-            if len(listed) > render.TABLE_ROWS and sys.stdout.isatty():
+            if is_cut := len(listed) > render.TABLE_ROWS and sys.stdout.isatty():
                 break
     await warn_if_stale(client)
     if not found and str(selection):
         raise NoMatch(f"No job matches {selection}. `jobtrail jobs` lists them all.")
     if not as_json:
-        render.write_jobs(listed, (await client.summary(*selection.ids, **selection.filters)).counts)
+        # Only a summary knows of the jobs that a factory has yet to make, and an id with a proc selects none of those.
+        ids = selection.selector.ids
+        if is_cut or not ids or any(each.proc is None for each in ids):
+            render.write_jobs(listed, (await client.summary(*selection.ids, **selection.filters)).counts)
+        else:
+            render.write_jobs(listed, Counter(job.status for job in listed))

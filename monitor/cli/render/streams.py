@@ -1,17 +1,23 @@
-"""Writing to stdout and stderr. Text goes out as `Text`, so nobody's words are taken for markup."""
+"""Writing to stdout and stderr. Text goes out as `Text`, so nobody's words are taken for markup.
+
+rich takes long to import and to lay out, so what goes to a pipe as plain strings never touches it.
+"""
 
 import contextlib
 import functools
 import sys
+from typing import TYPE_CHECKING
 
 from msgspec import json
-from rich.console import Console
-from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn
-from rich.text import Text
 
 from monitor.model.text import printable, printable_json
 
-_COLOURS = {
+if TYPE_CHECKING:
+    from rich.console import Console
+    from rich.progress import Progress
+    from rich.text import Text
+
+COLOURS = {
     "running": "cyan",
     "completed": "green",
     "up": "green",
@@ -25,18 +31,22 @@ _COLOURS = {
 
 
 @functools.cache
-def terminal() -> Console | None:
+def terminal() -> "Console | None":
     """None in a pipe, where nothing is coloured, wrapped or cut, so that grep sees whole lines."""
-    return Console(highlight=False) if sys.stdout.isatty() else None
+    if not sys.stdout.isatty():
+        return None
+    from rich.console import Console
+
+    return Console(highlight=False)
 
 
-def write(text: Text | str) -> None:
-    line = plain(text) if isinstance(text, str) else text
-    line.rstrip()
+def write(text: "Text | str") -> None:
     if console := terminal():
+        line = plain(text) if isinstance(text, str) else text
+        line.rstrip()
         console.print(line, soft_wrap=True)
     else:
-        print(line.plain)
+        print(bare(text).rstrip())
 
 
 def write_json(record: object) -> None:
@@ -49,15 +59,28 @@ def warn(message: str) -> None:
         print(f"jobtrail: {printable(message)}", file=sys.stderr)
 
 
-def progress_bar(shown: bool = True) -> Progress:
+def progress_bar(shown: bool = True) -> "Progress":
+    from rich.console import Console
+    from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn
+
     columns = TextColumn("{task.description}", markup=False), BarColumn(), TaskProgressColumn(), TimeElapsedColumn()
     hidden = not (shown and sys.stderr.isatty())
     return Progress(*columns, console=Console(stderr=True), transient=True, redirect_stdout=False, disable=hidden)
 
 
-def plain(text: str, style: str = "") -> Text:
+def plain(text: str, style: str = "") -> "Text":
+    from rich.text import Text
+
     return Text(printable(text), style)
 
 
-def coloured(word: str) -> Text:
-    return plain(word, _COLOURS.get(word, ""))
+def coloured(word: str) -> "Text":
+    return plain(word, COLOURS.get(word, ""))
+
+
+def bare(text: "Text | str | None") -> str:
+    if not text:
+        return ""
+    if isinstance(text, str):
+        return text if text.isprintable() else printable(text)
+    return text.plain

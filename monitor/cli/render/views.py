@@ -1,17 +1,17 @@
-"""What each kind of record looks like to people."""
+"""What lists of jobs, events and the daemon's health look like to people."""
 
 from collections.abc import Mapping, Sequence
 
-from monitor.cli.render.streams import coloured, plain, terminal, write
+from monitor.cli.render.streams import COLOURS, plain, terminal, write
 from monitor.cli.render.tables import Cell, write_table, write_with_note
-from monitor.cli.render.words import detail, duration, size, tally, when
-from monitor.model.records import Event, Job
-from monitor.model.reports import Health, Story
-from monitor.model.text import printable
+from monitor.cli.render.words import detail, size, tally, when
+from monitor.model.records import ALERT, GROUP_FINISHED, TRANSITION, Event, Job
+from monitor.model.reports import Health, SinkHealth
 
 # In a terminal. A pipe gets them all.
 TABLE_ROWS = 500
 _WIDE = 100
+_REJECTIONS_SHOWN = 3
 
 
 def write_jobs(jobs: Sequence[Job], counts: Mapping[str, int]) -> None:
@@ -21,7 +21,7 @@ def write_jobs(jobs: Sequence[Job], counts: Mapping[str, int]) -> None:
     rows: list[list[Cell]] = [
         [
             f"{job.source}/{job.job}" if sources else job.job,
-            coloured(job.status),
+            job.status,
             _short(when(job.since)),
             job.owner if owners else None,
             job.batch,
@@ -41,15 +41,28 @@ def write_jobs(jobs: Sequence[Job], counts: Mapping[str, int]) -> None:
 def write_event(event: Event) -> None:
     what = f"{event.source}/{event.job}" if event.job else event.source
     start = f"{event.seq:>5}  {_short(when(event.time))}  {what:<12} "
-    change = f"{event.from_ or 'new':>9} -> {event.to:<9}  {event.cause or '':<11}" if event.to else event.type
+    if event.type == TRANSITION:
+        stress, style = f"-> {event.to}", COLOURS.get(event.to or "", "")
+        change, note = f"{event.from_ or 'new':>9} {stress:<12}  {event.cause or '':<11}", detail(event)
+    else:
+        stress, style, note = _announcement(event)
+        change = stress
     if not terminal():
-        # Without rich, as there can be a million of these.
-        print(printable(f"{start}{change}  {detail(event)}").rstrip())
+        write(f"{start}{change}  {note}")
         return
     line = plain(f"{start}{change}  ")
-    if event.to:
-        line.highlight_words([f"-> {event.to}"], coloured(event.to).style)
-    write_with_note(line, plain(detail(event)))
+    line.highlight_words([stress], style)
+    write_with_note(line, plain(note))
+
+
+def _announcement(event: Event) -> tuple[str, str, str]:
+    """Its type, a style for that, and what it says."""
+    if event.type == ALERT:
+        return event.type, "yellow", ": ".join(filter(None, [event.alert, event.reason]))
+    if event.type == GROUP_FINISHED:
+        verdict, style = ("succeeded", "green") if event.success else ("failed", "bold red")
+        return event.type, style, f"{event.kind} {event.name} {verdict}. {tally(event.counts or {})}"
+    return event.type, COLOURS.get(event.type.rpartition(".")[2], ""), detail(event)
 
 
 def _short(time: str | None) -> str | None:
@@ -58,56 +71,13 @@ def _short(time: str | None) -> str | None:
     return time[5:] if time and console and console.width < _WIDE else time
 
 
-def write_story(story: Story) -> None:
-    def against(used: str | None, requested: str | None) -> str:
-        return ", ".join(filter(None, [used and f"{used} used", requested and f"{requested} requested"]))
-
-    usage, request = story.usage, story.request
-    moved = f"{size(usage.received_bytes) or '?'} in, {size(usage.sent_bytes) or '?'} out"
-    facts = {
-        "owner": story.owner,
-        "account": story.account,
-        "batch": story.batch,
-        "dag": story.dag,
-        "node": story.node,
-        "hold code": story.hold_code is not None and f"{story.hold_code}, subcode {story.hold_subcode or 0}",
-        "submitted": when(story.submitted_at),
-        "started": when(story.started_at),
-        "ended": when(story.ended_at),
-        "starts": story.starts,
-        "hosts": ", ".join(story.hosts),
-        "run time": against(duration(usage.wall_seconds), duration(request.wall_seconds)),
-        "cpu": against(duration(usage.cpu_seconds), str(request.cpus) if request.cpus else None),
-        "gpus": request.gpus and f"{request.gpus} requested",
-        "memory": against(size(usage.memory_bytes), size(request.memory_bytes)),
-        "disk": against(size(usage.disk_bytes), size(request.disk_bytes)),
-        "transfer": (usage.received_bytes or usage.sent_bytes) and moved,
-        "workdir": story.workdir,
-        "log": story.log,
-        "stdout": story.stdout,
-        "stderr": story.stderr,
-    }
-    since = f" since {when(story.since)}{': ' if detail(story) else ''}"
-    headline = plain(f"{story.source}/{story.job} is ") + coloured(story.status) + plain(since)
-    write_with_note(headline, plain(detail(story)))
-    write("")
-    write_table(["", ""], [[plain(name, "dim"), str(value)] for name, value in facts.items() if value])
-    if story.events:
-        write("")
-        rows: list[list[Cell]] = [
-            [when(each.time), coloured(each.to or each.type), each.cause, each.via, detail(each)]
-            for each in story.events
-        ]
-        write_table(["TIME", "STATUS", "CAUSE", "VIA", "DETAIL"], rows)
-
-
 def write_health(health: Health, counts: Mapping[str, int]) -> None:
     write(f"jobtrail {health.version}, last seq {health.last_seq}. {tally(counts)}")
     if health.store_error:
         write(plain(health.store_error, "bold red"))
     write("")
     sources: list[list[Cell]] = [
-        [each.name, coloured(each.status), when(each.last_poll) or "-", f"{each.logs:,}", size(each.unread_bytes),
+        [each.name, each.status, when(each.last_poll) or "-", f"{each.logs:,}", size(each.unread_bytes),
          f"{each.damaged_events:,}"]
         for each in health.sources
     ]  # fmt: skip
@@ -117,5 +87,20 @@ def write_health(health: Health, counts: Mapping[str, int]) -> None:
             write(plain(f"{source.name}: {note}", "yellow"))
     if health.sinks:
         write("")
-        sinks = [[sink.name, sink.type, f"{sink.lag:,}", sink.last_error] for sink in health.sinks]
-        write_table(["SINK", "TYPE", "LAG", "LAST ERROR"], sinks)
+        sinks = [[sink.name, sink.type, f"{sink.lag:,}", _sink_state(sink)] for sink in health.sinks]
+        write_table(["SINK", "TYPE", "LAG", "STATE"], sinks)
+    for sink in health.sinks:
+        if sink.warning:
+            write_with_note(plain(f"{sink.name}: ", "bold red"), plain(sink.warning, "bold red"))
+        for each in sink.rejections[-_REJECTIONS_SHOWN:]:
+            about = f"event {each.seq}" + (f" of {each.job}" if each.job else "")
+            write_with_note(plain(f"{sink.name}: ", "yellow"), plain(f"rejected {about}: {each.reason}", "yellow"))
+
+
+def _sink_state(sink: SinkHealth) -> Cell:
+    losses = [f"{count:,} {what}" for what, count in (("rejected", sink.rejected), ("dropped", sink.dropped)) if count]
+    if sink.failing_since or (sink.last_error and not sink.rejections):
+        since = f" since {_short(when(sink.failing_since))}" if sink.failing_since else ""
+        return plain(", ".join([*losses, f"failing{since}: {sink.last_error}"]), "red")
+    state = f"digest at {_short(when(sink.digest_due))}" if sink.digest_due else "sending" if sink.lag else "up to date"
+    return plain(", ".join([state, *losses]), "yellow" if losses else "")
