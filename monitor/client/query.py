@@ -3,13 +3,16 @@
 import os
 from collections.abc import Iterable
 from datetime import datetime
-from typing import Any, TypedDict
+from typing import Any, TypedDict, cast
 
 from monitor.model.ids import JobID
 from monitor.model.text import storable
+from monitor.model.times import parse_moment
 
 Id = str | int | JobID
 Query = list[tuple[str, str]]
+
+_VALUES_NAMED = 10
 
 
 class Filters(TypedDict, total=False):
@@ -28,3 +31,22 @@ def query(ids: Iterable[Id], options: dict[str, Any]) -> Query:
         values = value if isinstance(value, Iterable) and not isinstance(value, str) else [value]
         pairs += [(key, storable(str(each))) for each in values if each is not None]
     return pairs
+
+
+def lasting(filters: Filters) -> Filters:
+    """Without status and time, which a job can leave, and which mean something else of an event."""
+    return cast(Filters, {name: value for name, value in filters.items() if name not in ("status", "since")})
+
+
+def spelled(ids: Iterable[Id], filters: Filters) -> str:
+    """As on a command line, for a message."""
+    words = [value if key == "id" else f"--{key} {value}" for key, value in query(ids, {**filters})]
+    return " ".join(words[:_VALUES_NAMED]) + (" and so on" if len(words) > _VALUES_NAMED else "")
+
+
+def settled(filters: Filters) -> Filters:
+    """For asking more than once: a generator can be read only once, and "2h" must stay the same moment."""
+    given: Any = {name: [value for _, value in query((), {name: each})] for name, each in filters.items()}
+    if given.get("since"):
+        given["since"] = max(map(parse_moment, given["since"]))
+    return cast(Filters, given)

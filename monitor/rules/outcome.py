@@ -1,14 +1,19 @@
 """When a wait is over, and whether it ended well."""
 
 from collections.abc import Collection
+from typing import Self
 
 from msgspec import Struct
 
+from monitor.model.errors import Refusal
 from monitor.model.records import Job
+from monitor.model.selector import parse_status
 from monitor.model.status import FINAL, JobStatus
 
 # `missing` is not final, but nothing more is expected of such a job.
 _OVER = FINAL | {JobStatus.MISSING}
+
+NODES_LOG, DAGMAN_LOG = ".nodes.log", ".dagman.log"
 
 Key = tuple[str, str, str]
 
@@ -18,6 +23,13 @@ class Goal(Struct, frozen=True, kw_only=True):
     # None waits for the end, and wants success.
     until: JobStatus | None = None
     fail_on_hold: bool = False
+
+    @classmethod
+    def parse(cls, any: bool, until: str | None, fail_on_hold: bool) -> Self:
+        status = None if until is None else parse_status(until)
+        if status in (JobStatus.TRANSFERRING_OUTPUT, JobStatus.UNMATERIALIZED):
+            raise Refusal(f"No job ever has the status {status}, so there is no waiting for it.")
+        return cls(any=any, until=status, fail_on_hold=fail_on_hold)
 
 
 class Unmade(Struct):
@@ -35,8 +47,16 @@ class Outcome(Struct):
 
 def deciding(jobs: Collection[Job]) -> list[Job]:
     """A DAG's result is its DAGMan job's, whatever its nodes' attempts did."""
-    selected = {(job.source, job.job) for job in jobs}
-    return [job for job in jobs if job.dag is None or (job.source, job.dag) not in selected]
+    if not (nodes := [job for job in jobs if job.dag or job.node]):
+        return list(jobs)
+    selected = {(job.source, name) for job in jobs for name in (job.job, job.log)}
+    decided = {id(job) for job in nodes if (job.source, job.dag or _dagman_log(job)) in selected}
+    return [job for job in jobs if id(job) not in decided]
+
+
+def _dagman_log(node: Job) -> str:
+    """With no poll to name a node's DAG, the name of its log does."""
+    return (node.log or "").removesuffix(NODES_LOG) + DAGMAN_LOG
 
 
 def judge(goal: Goal, jobs: Collection[Job], passed: Collection[Key], unmade: Unmade) -> Outcome | None:
