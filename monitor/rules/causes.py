@@ -68,6 +68,11 @@ def label(records: Sequence[Job | Event]) -> str:
     return phrases.pop() if len(phrases) == 1 else cause_of(records[0])
 
 
+def exceeded(record: Job | Event) -> str | None:
+    """Which of "memory", "disk" and "time" the job was stopped for going over, if any."""
+    return _read(record.reason or "").resource
+
+
 def advice(record: Job | Event, target: str | None = None) -> str | None:
     """One sentence, if a remedy is known. `target` selects the jobs in its command, in place of this one's id."""
     reading = _read(record.reason or "")
