@@ -1,24 +1,36 @@
 """The `[sinks.NAME]` tables."""
 
+import hashlib
+import os
+from datetime import date
 from importlib.metadata import entry_points
 from pathlib import Path
 from typing import Any
 
 from msgspec import Struct, field
 
+from monitor.config.plugins import Plugin
 from monitor.config.tables import check_keys, choice, convert, named_tables
 from monitor.model.errors import Refusal
 from monitor.model.records import EVENT_TYPES
+from monitor.model.selector import KEYS, Selector
 from monitor.model.status import JobStatus
-from monitor.sinks.delivery import Route
+from monitor.model.times import parse_duration
+from monitor.sinks.route import KEEP_UNDELIVERED, TIMEOUT, Route
+
+# A sink that has an option with the name of any other common key gets that key for itself.
+_RESERVED = {"type", "on", "backfill"}
 
 
 class _Routing(Struct):
-    """The keys that every sink takes."""
+    """The keys that every sink takes, beside the selector's."""
 
     type: str
     on: list[str] = field(default_factory=list)
     backfill: bool | None = None
+    digest: str | float = "off"
+    timeout: str | float = TIMEOUT
+    keep_undelivered: str | float = KEEP_UNDELIVERED
 
 
 def routes(document: dict[str, Any], folder: Path) -> dict[str, Route]:
@@ -32,17 +44,54 @@ def routes(document: dict[str, Any], folder: Path) -> dict[str, Route]:
 
 
 def _route(where: str, table: dict[str, Any], folder: Path) -> Route:
-    kinds = {entry.name: entry for entry in entry_points(group="jobtrail.sinks")}
+    kinds = {entry.name.lower(): entry for entry in entry_points(group="jobtrail.sinks")}
     if "type" not in table:
         raise Refusal(f'{where} needs a key "type". Choose from: {", ".join(sorted(kinds))}.')
-    common = {key: table[key] for key in _Routing.__struct_fields__ if key in table}
-    routing = convert(where, common, _Routing, folder)
-    kind = choice(f"{where} type", routing.type, kinds)
-    sink_class = kinds[kind].load()
-    check_keys(where, table, [*_Routing.__struct_fields__, *sink_class.__struct_fields__])
+    kind = choice(f"{where} type", convert(where, {"type": table["type"]}, _Routing, folder).type, kinds)
+    plugin = Plugin(where, kinds[kind])
+    check_keys(where, table, [*_Routing.__struct_fields__, *KEYS, *plugin.keys])
+    common = {**getattr(plugin.sink_class, "defaults", {}), **table}
+    options = {key: common.pop(key) for key in plugin.keys - _RESERVED if key in common}
+    selector = _selector(where, {key: common.pop(key) for key in KEYS if key in common}, folder)
+    if isinstance(common.get("on"), str):
+        common["on"] = [common["on"]]
+    routing, sink = convert(where, common, _Routing, folder), plugin.make(options, folder)
+    is_off = str(routing.digest).strip().lower() == "off"
     return Route(
         type=kind,
-        sink=convert(where, {key: table[key] for key in table.keys() - common}, sink_class, folder),
+        sink=sink,
         on=frozenset(choice(f"{where} on", word, [*JobStatus, *EVENT_TYPES]) for word in routing.on),
-        backfill=getattr(sink_class, "wants_backfill", False) if routing.backfill is None else routing.backfill,
+        backfill=getattr(sink, "wants_backfill", False) if routing.backfill is None else routing.backfill,
+        selector=selector,
+        digest=0 if is_off else _seconds(f"{where} digest", routing.digest, least=0),
+        timeout=_seconds(f"{where} timeout", routing.timeout, least=0.1),
+        keep_undelivered=_seconds(f"{where} keep_undelivered", routing.keep_undelivered, least=1),
+        fingerprint=hashlib.sha256(ascii((sorted(table.items()), getattr(sink, "secrets", ()))).encode()).digest(),
     )
+
+
+def _seconds(where: str, value: str | float, least: float) -> float:
+    try:
+        seconds = parse_duration(value)
+    except Refusal as error:
+        raise Refusal(f"{where}: {error}") from None
+    if seconds < least:
+        raise Refusal(f"{where} must be at least {least:g}s.")
+    return seconds
+
+
+def _selector(where: str, table: dict[str, Any], folder: Path) -> Selector:
+    pairs = []
+    for key, given in table.items():
+        values = given if isinstance(given, list) else [given]
+        # As a number, 48.10 would be job 48.1.
+        if not values or not all(isinstance(value, str | int | date) and type(value) is not bool for value in values):
+            raise Refusal(f"{where} {key}: Expected text in quotes, or a list of one or more in [brackets].")
+        texts = map(str, values)
+        pairs += [
+            (key, os.path.normpath(folder / os.path.expanduser(text)) if key == "log" else text) for text in texts
+        ]
+    try:
+        return Selector.parse(pairs)
+    except Refusal as error:
+        raise Refusal(f"{where}: {error}") from None

@@ -1,91 +1,134 @@
 """Feeds one sink from the store, in order, from a stored cursor. A sink that is slow or down holds up only itself."""
 
 import asyncio
+import contextlib
 from collections.abc import Awaitable, Callable
 from typing import Self
 
-import structlog
-from msgspec import Struct
-
 from monitor.model.backoff import Backoff
-from monitor.model.records import Event
 from monitor.model.reports import SinkHealth
-from monitor.model.selector import Selector
-from monitor.model.sink import Rejected, Sink
-from monitor.store import queries
+from monitor.model.sink import Busy, Rejected
+from monitor.sinks.digest import Digest
+from monitor.sinks.feed import Feed, NextPoll
+from monitor.sinks.route import Overdue, Route
+from monitor.sinks.standing import Standing
 from monitor.store.database import Database
+from monitor.store.deliveries import Row
 
-BATCH = 1000
+__all__ = ["Delivery", "Route"]
+
+# The most events in one message, for a sink that takes a digest's events themselves.
+DIGEST_EVENTS = 10_000
+_MAX_PAUSE_SECONDS = 3600
 
 
-class Route(Struct, frozen=True, kw_only=True):
-    """A sink, and which events go to it."""
-
-    type: str
-    sink: Sink
-    # Statuses entered, and event types. Empty means all.
-    on: frozenset[str]
-    backfill: bool
-
-    def takes(self, event: Event) -> bool:
-        return (self.backfill or not event.backfill) and (not self.on or event.type in self.on or event.to in self.on)
+class _Dropped(Exception):
+    """The cursor has been moved past events that were being sent."""
 
 
 class Delivery:
-    def __init__(self, name: str, route: Route, db: Database, cursor: int) -> None:
-        self._name, self._route, self._db, self.cursor = name, route, db, cursor
-        self._log = structlog.get_logger().bind(sink=name)
-        self._last_error: str | None = None
+    def __init__(self, route: Route, db: Database, standing: Standing) -> None:
+        self._route, self._db, self._standing, self._feed = route, db, standing, Feed(db, route)
+        self._backoff = Backoff(ceiling=60)
+        # The last event that the selector can judge.
+        self._ready = standing.cursor
 
     @classmethod
     async def load(cls, name: str, route: Route, db: Database) -> Self:
-        stored = await db.rows("SELECT cursor FROM sinks WHERE name = ?", [name])
-        cursor = stored[0][0] if stored else db.pruned_seq if route.backfill else db.last_seq
-        delivery = cls(name, route, db, cursor)
-        if cursor < db.pruned_seq:
-            delivery._log.warning("events were pruned while this sink was not configured", lost=db.pruned_seq - cursor)
-        await delivery._advance(max(cursor, db.pruned_seq))
-        return delivery
+        return cls(route, db, await Standing.load(name, route, db))
 
-    async def run(self, next_poll: Callable[[str], Awaitable[None]]) -> None:
-        while True:
-            await self._db.wait_for_events(self.cursor)
-            page = await queries.events(self._db, Selector(), self.cursor, BATCH, for_client=False)
-            stored = (self._db.decode(record, Event) for _, record in page.events)
-            if events := list(filter(self._route.takes, stored)):
-                await self._send(events)
-            await self._advance(page.next)
+    @property
+    def cursor(self) -> int:
+        return self._standing.cursor
 
     def health(self) -> SinkHealth:
-        lag = self._db.last_seq - self.cursor
-        return SinkHealth(name=self._name, type=self._route.type, lag=lag, last_error=self._last_error)
+        return self._standing.health(self._feed.digest_due)
 
-    async def _send(self, events: list[Event]) -> None:
-        backoff = Backoff(ceiling=60)
+    async def run(self, next_poll: NextPoll | None = None) -> None:
+        try:
+            while True:
+                with contextlib.suppress(_Dropped):
+                    await self._step(next_poll)
+        finally:
+            await self._route.close()
+
+    async def _step(self, next_poll: NextPoll | None) -> None:
+        if self._ready <= self.cursor:
+            self._ready = await self._feed.ready(self.cursor, next_poll)
+        rows, end = await self._feed.page(self.cursor, self._ready)
+        if not (rows and self._route.digest):
+            await self._send_events(rows, end)
+            return
+        await self._standing.advance(rows[0].event.seq - 1)
+        self._ready = end = await self._feed.close_window(rows[0], next_poll)
+        if send_digest := getattr(self._route.sink, "send_digest", None):
+            await self._send_digest(send_digest, rows[0], end)
+            return
+        rows = []
+        async for row in self._feed.rows(self.cursor, end):
+            if len(rows) == DIGEST_EVENTS:
+                await self._send_events(rows, row.event.seq - 1)
+                rows = []
+            rows.append(row)
+        await self._send_events(rows, end)
+
+    async def _send_digest(self, send: Callable[[Digest], Awaitable[object]], first: Row, end: int) -> None:
+        digest = Digest()
+        async for row in self._feed.rows(self.cursor, end, once_per_job=True):
+            digest.add(row.event, row.status, in_dag=row.dag is not None)
         while True:
             try:
-                await self._route.sink.send(events)
-            except Rejected as error:
-                if len(events) == 1:
-                    self._last_error = f"rejected event {events[0].seq}: {error}"
-                    self._log.error("sink rejected an event", seq=events[0].seq, reason=str(error))
-                else:
-                    # Only the events that it refuses may be passed over.
-                    for event in events:
-                        await self._send([event])
-                return
+                await self._route.call(send, digest)
+                break
             except Exception as error:
-                reason = str(error) or type(error).__name__
-                if reason != self._last_error:
-                    self._log.warning("sink failed, and will be tried again", reason=reason)
-                self._last_error = reason
-                await asyncio.sleep(backoff.delay())
-            else:
-                if self._last_error:
-                    self._log.info("sink works again")
-                self._last_error = None
-                return
+                await self._wait_after(error, first)
+        await self._answered(end)
 
-    async def _advance(self, cursor: int) -> None:
-        await self._db.commit([("INSERT OR REPLACE INTO sinks VALUES (?, ?)", [(self._name, cursor)])])
-        self.cursor = cursor
+    async def _send_events(self, rows: list[Row], end: int) -> None:
+        route = self._route
+        if not rows:
+            await self._standing.advance(end)
+        size = len(rows) if route.sends_batches else getattr(route.sink, "max_events", len(rows))
+        done = 0
+        while part := [row.event for row in rows[done : done + size]]:
+            try:
+                await route.send(part)
+            except Rejected as error:
+                # Only the events that it refuses may be passed over. A batch may merely be too large.
+                if len(part) > 1:
+                    size = (len(part) + 1) // 2 if route.sends_batches else 1
+                    continue
+                self._standing.rejected(part[0], route.shown(error))
+            except Exception as error:
+                if isinstance(error, Overdue) and not route.sends_batches:
+                    # A slow sink may never get through this many in time.
+                    size = (len(part) + 1) // 2
+                await self._wait_after(error, rows[done])
+                continue
+            done += len(part)
+            await self._answered(end if done == len(rows) else part[-1].seq)
+
+    async def _answered(self, cursor: int) -> None:
+        self._backoff.reset()
+        self._standing.answered()
+        await self._standing.advance(cursor)
+
+    async def _wait_after(self, error: Exception, oldest: Row) -> None:
+        self._standing.failed(self._route.shown(error))
+        before = self._standing.droppable_before(oldest.stored_at)
+        cursor = await self._drop(before) if oldest.stored_at < before else self.cursor
+        has_dropped = cursor > self.cursor
+        await self._standing.advance(cursor)
+        asked = min(error.seconds, _MAX_PAUSE_SECONDS) if isinstance(error, Busy) else 0
+        await asyncio.sleep(max(asked, self._backoff.delay()))
+        if has_dropped:
+            raise _Dropped
+
+    async def _drop(self, stored_before: float) -> int:
+        count, last = 0, self.cursor
+        async for row in self._feed.rows(self.cursor, self._db.last_seq):
+            if row.stored_at >= stored_before:
+                break
+            count, last = count + 1, row.event.seq
+        self._standing.dropped(count, last)
+        return last

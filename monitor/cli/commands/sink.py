@@ -1,0 +1,65 @@
+"""`jobtrail sink`."""
+
+import asyncio
+import logging
+import sys
+import uuid
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from monitor import locations
+from monitor.cli import render
+from monitor.cli.options import config_option
+from monitor.model.errors import Refusal
+from monitor.model.records import Event
+from monitor.model.sink import Rejected
+from monitor.model.status import Cause, JobStatus
+from monitor.model.text import suggest
+
+if TYPE_CHECKING:
+    from monitor.sinks.route import Route
+
+
+@click.group()
+def sink() -> None:
+    """Work with the sinks in the config file."""
+
+
+@sink.command(epilog="Example: jobtrail sink test mail")
+@click.argument("name")
+@config_option
+def test(name: str, config_file: Path | None) -> None:
+    """Send a sample event through a sink, whatever its filters, and print the answer. Needs no daemon."""
+    from monitor.cli.service import set_up_logging
+    from monitor.config import load
+
+    path = config_file or locations.config_file()
+    routes = load(path).sinks
+    if name not in routes:
+        advice = suggest(name, routes) if routes else f"Add a table [sinks.{name}]."
+        raise Refusal(f'{path} has no sink "{name}". {advice}')
+    set_up_logging(logging.INFO)
+    route = routes[name]
+    try:
+        answer = asyncio.run(_send_sample(route))
+    except Exception as error:
+        verdict = "rejected the sample" if isinstance(error, Rejected) else "failed"
+        render.warn(f"{name} {verdict}: {route.shown(error)}")
+        sys.exit(1)
+    render.write(f"{name} took the sample" + (f": {route.shown(answer)}" if answer else "."))
+
+
+async def _send_sample(route: "Route") -> object:
+    # A new id each time, or a receiver would drop the second sample as a repeat.
+    sample = Event(
+        seq=1, id=f"{uuid.uuid4()}:1", time=datetime.now(UTC).replace(microsecond=0), source="sink-test", job="0.0",
+        submission="sample", from_=JobStatus.RUNNING, to=JobStatus.FAILED, cause=Cause.TERMINATED, via="log",
+        reason="only a test of this sink", exit_code=1, owner="jobtrail", batch="sample",
+    )  # fmt: skip
+    try:
+        return await route.send([sample])
+    finally:
+        await route.close()

@@ -1,0 +1,131 @@
+"""Publishes to NATS JetStream, which drops a repeat of a message id within its stream's duplicate window."""
+
+import contextlib
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from msgspec import json
+
+from monitor.model.errors import Refusal
+from monitor.model.records import Event
+from monitor.model.sink import Rejected
+from monitor.sinks.secrets import is_url, read_line, read_urls, url_secrets
+
+try:
+    from nats.aio.client import Client
+    from nats.js import JetStreamContext
+    from nats.js.errors import APIError, NoStreamResponseError
+except ImportError as error:
+    raise ImportError("it needs nats-py: pip install 'jobtrail[nats]'") from error
+
+# Of a stream that the sink makes. JetStream's default of two minutes is shorter than a reboot.
+DUPLICATE_WINDOW_SECONDS = 86400
+_ANSWER_SECONDS = 10
+# JetStream's code for a message over its stream's max_msg_size.
+_TOO_LARGE = 10054
+# More than the headers take. The server counts them, and hangs up on a message that is too large.
+_HEADER_BYTES = 256
+
+
+class NatsSink:
+    wants_backfill = True
+    # Each is acknowledged before the next is sent, or a refusal would let later ones overtake it.
+    max_events = 200
+
+    def __init__(
+        self, url: str | list[str] | None = None, url_file: Path | None = None, subject: str = "jobtrail",
+        stream: str = "JOBTRAIL", user: str | None = None, password_file: Path | None = None,
+        token_file: Path | None = None,
+    ) -> None:  # fmt: skip
+        self._urls, self._subject, self._stream = read_urls(url, url_file), subject, stream
+        if not all(is_url(each, "nats", "tls") for each in self._urls):
+            raise Refusal("a url must be like nats://example.org:4222, or start with tls://")
+        if not re.fullmatch(r"[\w-]+(\.[\w-]+)*", subject):
+            raise Refusal(
+                'subject must be words with dots between, such as "site.jobs". The source and status are added'
+            )
+        if not re.fullmatch(r"[\w-]+", stream):
+            raise Refusal("stream must be one word of letters, digits, dashes and _")
+        if (user is None) != (password_file is None):
+            raise Refusal("user and password_file go together")
+        password = read_line("password_file", password_file) if password_file else None
+        token = read_line("token_file", token_file) if token_file else None
+        self._login: dict[str, Any] = {"user": user, "password": password, "token": token}
+        self.secrets = [password or "", token or "", *(secret for each in self._urls for secret in url_secrets(each))]
+        self._client: Client | None = None
+
+    async def send(self, events: Sequence[Event]) -> str:
+        try:
+            if not (self._client and self._client.is_connected):
+                await self.close()
+                self._client = Client()
+                await self._connect(self._client)
+            answers = [await self._publish(self._client, event) for event in events]
+        except Rejected:
+            raise
+        except BaseException:
+            await self.close()
+            raise
+        return answers[-1]
+
+    async def close(self) -> None:
+        client, self._client = self._client, None
+        # One that never connected fails to close.
+        with contextlib.suppress(Exception):
+            if client:
+                await client.close()
+
+    async def _connect(self, client: Client) -> None:
+        problems: list[Exception] = []
+
+        async def note(problem: Exception) -> None:
+            problems[:] = [problem]
+
+        try:
+            # Trying again is the delivery loop's job. The client takes 0 attempts to mean no limit.
+            await client.connect(
+                self._urls, name="jobtrail", error_cb=note, allow_reconnect=False, max_reconnect_attempts=1,
+                reconnect_time_wait=0, connect_timeout=_ANSWER_SECONDS, **self._login,
+            )  # fmt: skip
+        except Exception as error:
+            cause = problems[0] if problems else error
+            raise ConnectionError(f"can't connect to NATS: {str(cause) or type(cause).__name__}") from None
+
+    async def _publish(self, client: Client, event: Event) -> str:
+        jetstream, subject, payload = (
+            client.jetstream(timeout=_ANSWER_SECONDS),
+            self._subject_of(event),
+            json.encode(event),
+        )
+        if len(payload) + _HEADER_BYTES > client.max_payload:
+            raise Rejected(f"the event is over the server's max_payload of {client.max_payload:,} bytes")
+        headers = {"Nats-Msg-Id": event.id}
+        try:
+            try:
+                ack = await jetstream.publish(subject, payload, headers=headers)
+            except NoStreamResponseError:
+                # Asked only now, so that an account which may do no more than publish never needs to.
+                await self._make_stream(jetstream)
+                ack = await jetstream.publish(subject, payload, headers=headers)
+        except APIError as error:
+            if error.err_code == _TOO_LARGE:
+                raise Rejected(error.description) from None
+            raise
+        return f"stored as message {ack.seq} of the stream {ack.stream}, on {subject}"
+
+    async def _make_stream(self, jetstream: JetStreamContext) -> None:
+        try:
+            await jetstream.add_stream(
+                name=self._stream, subjects=[f"{self._subject}.>"], duplicate_window=DUPLICATE_WINDOW_SECONDS
+            )
+        except APIError as error:
+            why = error.description or "the server has no JetStream"
+            raise ConnectionError(
+                f"no stream takes {self._subject}.>, and {self._stream} can't be made: {why}"
+            ) from None
+
+    def _subject_of(self, event: Event) -> str:
+        source = re.sub(r"[^\w-]", "_", event.source)
+        return f"{self._subject}.{source}.{event.to or event.type.rpartition('.')[2]}"

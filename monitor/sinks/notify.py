@@ -1,0 +1,84 @@
+"""Messages for people, to any service that Apprise knows."""
+
+import asyncio
+import logging
+import threading
+from collections.abc import Sequence
+from pathlib import Path
+from typing import ClassVar
+
+from apprise import Apprise, AppriseAsset, NotifyBase, NotifyType
+
+from monitor.model.errors import Refusal
+from monitor.model.records import ALERT, GROUP_FINISHED, SOURCE_DOWN, SOURCE_UP, Event
+from monitor.sinks import wording
+from monitor.sinks.digest import Digest
+from monitor.sinks.secrets import read_urls, url_secrets
+
+MAX_BODY = 6000
+# Apprise waits 4 s. A service that is slower than that would get each message again and again.
+_READ_SECONDS = 30
+
+# Its log lines can quote a URL. What matters in them comes back with each result.
+logging.getLogger("apprise").propagate = False
+
+
+class NotifySink:
+    defaults: ClassVar[dict[str, object]] = {
+        "on": ["failed", "held", "missing", ALERT, GROUP_FINISHED, SOURCE_DOWN, SOURCE_UP],
+        "digest": "5m",
+    }
+    max_events = 1
+
+    def __init__(self, url: str | list[str] | None = None, url_file: Path | None = None) -> None:
+        urls = read_urls(url, url_file)
+        self._services = [_service(each, number) for number, each in enumerate(urls, 1)]
+        self.secrets = [secret for each in urls for secret in url_secrets(each)]
+        self._sending = threading.Lock()
+        # The last message that each service took, so that one service's failure brings the others no repeats.
+        self._taken = [""] * len(urls)
+
+    async def send(self, events: Sequence[Event]) -> str | None:
+        return await self.send_digest(Digest.of(events))
+
+    async def send_digest(self, digest: Digest) -> str | None:
+        return await asyncio.to_thread(self._send_to_all, digest) if digest else None
+
+    def _send_to_all(self, digest: Digest) -> str:
+        # A thread outlives its deadline.
+        if not self._sending.acquire(blocking=False):
+            raise ConnectionError("timed out: an earlier message has had no answer yet")
+        try:
+            problems = []
+            for place, service in enumerate(self._services):
+                if self._taken[place] != digest.last_id and (problem := _send(service, digest)):
+                    problems.append(f"{service.service_name}: {problem}")
+                else:
+                    self._taken[place] = digest.last_id
+        finally:
+            self._sending.release()
+        if problems:
+            raise ConnectionError(" ".join(problems))
+        return f"accepted by {', '.join(str(service.service_name) for service in self._services)}"
+
+
+def _service(url: str, number: int) -> NotifyBase:
+    service = Apprise.instantiate(url, asset=AppriseAsset(app_id="jobtrail", app_desc="jobtrail", async_mode=False))
+    if service is None:
+        raise Refusal(f"Apprise can't use URL number {number}. See why with: apprise --dry-run -v -b test URL")
+    service.socket_read_timeout = max(service.socket_read_timeout, _READ_SECONDS)
+    return service
+
+
+def _send(service: NotifyBase, digest: Digest) -> str | None:
+    """Returns what went wrong."""
+    title = wording.title(digest)
+    # A service that has no titles puts it in the body.
+    limit = min(service.body_maxlen, MAX_BODY) - (0 if service.title_maxlen else len(title) + 2)
+    result = Apprise(service).notify(
+        wording.body(digest, limit) if limit > 0 else title,
+        title if limit > 0 else "",
+        NotifyType.FAILURE if wording.is_bad_news(digest) else NotifyType.SUCCESS,
+        body_format="text",
+    )
+    return None if result else " ".join(entry.message for entry in result.logs()) or "it did not take the message."

@@ -1,0 +1,182 @@
+"""A digest as a message for people."""
+
+import re
+import shlex
+from collections import Counter
+from collections.abc import Iterator, Mapping
+
+from monitor.model.ids import numbers
+from monitor.model.records import ALERT
+from monitor.model.status import JobStatus
+from monitor.model.text import printable
+from monitor.rules.causes import advice
+from monitor.sinks.digest import NAMED, Batch, Digest, Ends, News, Outage, Tally
+
+MAX_TITLE, _MAX_NAME, _MAX_SENTENCE = 150, 80, 400
+_CAUSES_SHOWN = 5
+_TROUBLE = (JobStatus.HELD, JobStatus.FAILED, JobStatus.MISSING)
+_ALERTS = {"restart_loop": "restarting in a loop"}
+
+# Escapes differ from one chat to the next, and some have none for a mention. Look-alikes work in all of them.
+_LOOK_ALIKES = str.maketrans("<>@[]*`~|\\$_#&/=+-:", "‹›＠［］∗ˋ∼∣⧵＄＿＃＆∕＝＋‐꞉")  # noqa: RUF001
+_ACTIVE = re.compile(
+    r"[<>@\[\]*`~|$]"
+    r"|\\(?![nrtxu])"  # An escape, unless it is one of `printable`'s.
+    r"|(?<![^\W_])_|_(?![^\W_])"  # Inside a word, _ is no emphasis.
+    r"|&(?=#?\w+;)"  # An entity.
+    r"|:(?=//)"  # A link.
+    r"|=(?=\?)"  # An encoded word in a mail header.
+    r"|(?<!\w)#"  # A heading, or a channel.
+    r"|^[/=+-]"  # A command, a rule or a list.
+)
+
+
+def inert(text: str) -> str:
+    """One line that no chat or mail program takes for markup, a mention or a header."""
+    return _ACTIVE.sub(lambda match: match[0].translate(_LOOK_ALIKES), printable(text))
+
+
+def title(digest: Digest) -> str:
+    parts = [f"{source} is {'up' if outage.is_over else 'down'}" for source, outage in digest.outages.items()]
+    if totals := _totals(list(digest.batches.values())):
+        names = {batch and batch.name for batch in digest.batches}
+        name = names.pop() if len(names) == 1 else None
+        parts.append(f"{_cut(name, _MAX_NAME)}: {totals}" if name else totals)
+    return _cut(inert(f"jobtrail: {', '.join(parts)}"), MAX_TITLE)
+
+
+def body(digest: Digest, limit: int) -> str:
+    """The worst news comes first. What does not fit in `limit` characters is still counted, in the last line."""
+    lines = [inert(_outage(source, outage)) for source, outage in digest.outages.items()]
+    ranked = sorted(digest.batches.items(), key=lambda item: (item[0] is not None, *_weight(item[1])), reverse=True)
+    room = limit - len(_rest([news for _, news in ranked])) - sum(len(line) + 1 for line in lines)
+    several = [len(set(values) - {None}) > 1 for values in zip(*filter(None, digest.batches), strict=True)]
+    for shown, (batch, news) in enumerate(ranked):
+        paragraph = list(map(inert, _paragraph(_heading(batch, news, several), batch, news))) if batch else []
+        room -= sum(len(line) + 1 for line in paragraph)
+        if room < 0 and not shown and len(paragraph[0]) < limit / 2:
+            # A first line without its notes says more than a bare count.
+            paragraph = paragraph[:1]
+        elif room < 0 or not batch:
+            lines.append(_rest([news for _, news in ranked[shown:]], is_all=not shown))
+            break
+        lines += paragraph
+    return _cut("\n".join(lines), limit)
+
+
+def is_bad_news(digest: Digest) -> bool:
+    down = any(not outage.is_over for outage in digest.outages.values())
+    return down or any(_weight(news)[0] for news in digest.batches.values())
+
+
+def _weight(news: News) -> tuple[int, int]:
+    tallies = news.tallies.values()
+    trouble = sum(tally.count for tally in tallies if tally.first.to in _TROUBLE or tally.first.type == ALERT)
+    return trouble + sum(ends.failures for ends in news.ends.values()), sum(tally.count for tally in tallies)
+
+
+def _outage(source: str, outage: Outage) -> str:
+    reason = _cut(outage.reason or "no reason is known", _MAX_SENTENCE)
+    times = f" {outage.count:,} times" if outage.count > 1 else ""
+    if not outage.is_over:
+        return f"{source} is down{f', and has been{times}' if times else ''}: {reason}"
+    return f"{source} is up again" + (f". It was down{times}: {reason}" if outage.count else "")
+
+
+def _heading(batch: Batch, news: News, several: list[bool]) -> str:
+    clusters = sorted(set().union(*(tally.clusters for tally in news.tallies.values())))
+    name = batch.name or (f"cluster {clusters[0]}" if len(clusters) == 1 else "jobs in no batch")
+    return _cut(name, _MAX_NAME) + _whose(batch, several)
+
+
+def _whose(batch: Batch, several: list[bool]) -> str:
+    sources, _, owners = several
+    owner = f" of {_cut(batch.owner, _MAX_NAME)}" if owners and batch.owner else ""
+    return owner + (f" on {batch.source}" if sources else "")
+
+
+def _paragraph(heading: str, batch: Batch, news: News) -> Iterator[str]:
+    ranked = sorted(news.tallies.items(), key=lambda item: (item[0][1] is None, -item[1].count))
+    shown = [(what, tally) for (what, cause), tally in ranked[:_CAUSES_SHOWN] if cause is not None]
+    rest: Counter[str] = Counter()
+    for (what, _), tally in ranked[len(shown) :]:
+        rest[what] += tally.count
+    text = "".join(_clause(what, tally) for what, tally in shown)
+    text += "".join(f"{count:,} {'more ' * (what in dict(shown))}{_words(what)}, " for what, count in rest.items())
+    if text:
+        yield f"{heading}: {text[:-2]}"
+    for what, tally in shown:
+        if note := _note(batch, tally):
+            about = (
+                f"{_words(what).capitalize()}{f' ({tally.cause})' if tally.cause else ''}: " if len(ranked) > 1 else ""
+            )
+            yield f"→ {about}{_cut(note, _MAX_SENTENCE)}"
+    for kind, ends in _widest(news, named=batch.name is not None):
+        yield _finish(kind, ends, heading if batch.name else None)
+
+
+def _clause(what: str, tally: Tally) -> str:
+    clause = f"{tally.count:,} {_words(what)}" + (f" ({tally.cause})" if tally.cause else "")
+    return f"{clause}: {', '.join(sorted(tally.jobs, key=numbers))}; " if tally.count <= NAMED else f"{clause}, "
+
+
+def _note(batch: Batch, tally: Tally) -> str | None:
+    if tally.first.type == ALERT:
+        return f"For {tally.first.job}: {tally.first.reason}" if tally.count > 1 else tally.first.reason
+    if tally.released == tally.count:
+        return "No longer held."
+    if tally.count <= NAMED and not tally.released:
+        target = " ".join(f"{batch.source}/{job}" for job in tally.jobs)
+    elif len(tally.clusters) <= NAMED:
+        target = " ".join(f"{batch.source}/{cluster}" for cluster in sorted(tally.clusters))
+    else:
+        target = f"--source {batch.source} --batch {shlex.quote(batch.name)}" if batch.name else "ID..."
+    notes = [f"{tally.released:,} no longer held." if tally.released else None, advice(tally.first, target)]
+    return " ".join(filter(None, notes))
+
+
+def _widest(news: News, named: bool) -> list[tuple[str, Ends]]:
+    """A batch's end says all that its clusters' do, and a DAG's verdict overrules those of the jobs in it."""
+    kinds = sorted(news.ends.items(), key=lambda item: (item[0] != "dag", item[0] != "batch"))
+    dags, clusters = news.ends.get("dag"), news.ends.get("cluster")
+    # Where no batch name ties them together, DAGMan's own cluster is known by its number.
+    is_dagman = dags and clusters and {name.partition(".")[0] for name in dags.names} >= set(clusters.names)
+    return kinds[:1] if named or is_dagman else kinds
+
+
+def _finish(kind: str, ends: Ends, heading: str | None) -> str:
+    noun = "DAG" if kind == "dag" else kind
+    what = f"{noun} {ends.names[0]}" if ends.count == 1 else f"{ends.count:,} {noun}s"
+    subject = f"{heading}:" if kind == "batch" else f"{heading}: {what}" if heading else what
+    if not ends.failures:
+        verdict = "successfully"
+    else:
+        verdict = "with failures" if ends.failures == ends.count else f"({ends.failures:,} with failures)"
+    return f"{subject} finished {verdict}: {_counts(ends.jobs)}"
+
+
+def _rest(rest: list[News], is_all: bool = False) -> str:
+    return f"{'In all' if is_all else 'And in other batches'}: {_totals(rest)}"
+
+
+def _totals(batches: list[News]) -> str:
+    counts: Counter[str] = Counter()
+    for news in batches:
+        for (what, _), tally in news.tallies.items():
+            counts[what] += tally.count
+        for _, ends in _widest(news, named="batch" in news.ends):
+            counts["finished with failures"] += ends.failures
+            counts["finished successfully"] += ends.count - ends.failures
+    return _counts(counts)
+
+
+def _counts(counts: Mapping[str, int]) -> str:
+    return ", ".join(f"{count:,} {_words(what)}" for what, count in Counter(counts).most_common() if count)
+
+
+def _words(what: str) -> str:
+    return _ALERTS.get(what, what.replace("_", " "))
+
+
+def _cut(text: str, limit: int) -> str:
+    return text if len(text) <= limit else f"{text[: limit - 1]}…"
