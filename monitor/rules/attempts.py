@@ -34,6 +34,8 @@ def go_on(tracked: Tracked, seen: Observation) -> None:
             tracked.job.attempts[-1].cause = Cause.INTERRUPTED
             begin(tracked, seen)
         memory.executing = True
+        # An ad from before the start can still name the host of the attempt before.
+        tracked.job.attempts[-1].host = seen.host or tracked.job.attempts[-1].host
     attempt = tracked.job.attempts[-1]
     attempt.host = attempt.host or seen.host
 
@@ -61,8 +63,15 @@ def sample(tracked: Tracked, usage: Usage, time: float) -> None:
     new = Sample(moment(time), usage.memory_bytes or last.memory_bytes, usage.disk_bytes or last.disk_bytes)
     if new.time >= last.time and (new.memory_bytes != last.memory_bytes or new.disk_bytes != last.disk_bytes):
         if len(samples) == MAX_SAMPLES:
-            del samples[1::2]
+            del samples[_least_missed(samples)]
         samples.append(new)
+
+
+def _least_missed(samples: list[Sample]) -> int:
+    """The one that leaves the shortest gap, other than the peak."""
+    peak = max(samples, key=lambda each: each.memory_bytes or 0)
+    inner = (index for index in range(1, len(samples) - 1) if samples[index] is not peak)
+    return min(inner, key=lambda index: samples[index + 1].time - samples[index - 1].time)
 
 
 def end(tracked: Tracked, left: Observation, cause: Cause | None) -> None:

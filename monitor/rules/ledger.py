@@ -1,7 +1,8 @@
 """The jobs of one source: takes evidence to the right job's state machine, and collects what changed."""
 
+import itertools
 from collections import defaultdict, deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator
 
 from msgspec import Struct, field
 
@@ -23,10 +24,6 @@ class Changes(Struct):
     first_seen_in: list[tuple[Tracked, str]] = field(default_factory=list)
 
 
-def first_of_cluster(job: str) -> str:
-    return f"{numbers(job)[0]}.0"
-
-
 class Ledger:
     """Whoever calls this must `admit` all stored submissions of an id before giving evidence about it."""
 
@@ -45,11 +42,23 @@ class Ledger:
             if eviction := tracked.memory.eviction:
                 self._evictions[eviction.file].append((tracked, eviction))
 
+    def relatives(self, evidence: Iterable[Observation | Factory]) -> set[str]:
+        """Further ids to admit before this evidence."""
+        released = (seen for seen in evidence if isinstance(seen, Observation) and seen.cause is RELEASED)
+        return {_first_of_cluster(seen.job) for seen in released if seen.job not in self.jobs}
+
     def forget_ended(self, ids: Iterable[str]) -> None:
         for job in ids:
             known = self.jobs.get(job)
             if known and known[-1].job.status in FINAL and (len(known) == 1 or _have_all_ended(known)):
                 del self.jobs[job]
+
+    def forget_oldest(self, keep: int, spare: Container[str]) -> None:
+        """Leave about `keep` ids here, and every job with an eviction to settle."""
+        oldest = itertools.islice(self.jobs.items(), max(0, len(self.jobs) - keep))
+        going = [job for job, known in oldest if job not in spare and not any(each.memory.eviction for each in known)]
+        for job in going:
+            del self.jobs[job]
 
     def take_changes(self) -> Changes:
         changes, self._changes = self._changes, Changes()
@@ -152,7 +161,7 @@ class Ledger:
 
     def _is_parallel_node(self, seen: Observation, origin: Origin) -> bool:
         """The further nodes of a parallel job get a release of their own in its log, but no submit and no end."""
-        first = self.jobs.get(first_of_cluster(seen.job), [])
+        first = self.jobs.get(_first_of_cluster(seen.job), [])
         return any(tracked.memory.announced and origin.file in tracked.memory.files for tracked in first)
 
     def begin(self, seen: Observation) -> Tracked:
@@ -177,6 +186,10 @@ class Ledger:
         self._changes.jobs[tracked] = None
         for event in events:
             self._changes.events.append((tracked, event))
+
+
+def _first_of_cluster(job: str) -> str:
+    return f"{numbers(job)[0]}.0"
 
 
 def _have_all_ended(known: list[Tracked]) -> bool:

@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import sqlite3
 import time
-from collections.abc import AsyncIterator, Iterable, Sequence
+from collections.abc import AsyncIterator, Awaitable, Coroutine, Iterable, Sequence
 from pathlib import Path
 from typing import Any, Self, TypeVar
 
@@ -12,20 +12,23 @@ import aiosqlite
 import structlog
 from msgspec import DecodeError, json
 
-from monitor.model.errors import Refusal
+from monitor.model.errors import Refusal, StoreDamaged
 from monitor.model.records import Event
 from monitor.store import schema
+from monitor.store.writer import Write, Writer, in_bulk
 
-# A statement, and the rows to run it on.
-Write = tuple[str, Sequence[Sequence[Any]]]
+__all__ = ["QUERY_SECONDS", "Database", "Write"]
+
 T = TypeVar("T")
 
 QUERY_SECONDS = 20
 _RETRY_SECONDS = 1
+# Long work pauses for a client's query until that has taken this long.
+_RIGHT_OF_WAY_SECONDS = 0.1
 
 
 class Database:
-    _writer: aiosqlite.Connection
+    _writer: Writer
     # Clients have a connection to themselves, so that their queries never stand in the way of trackers and sinks.
     _own_reader: aiosqlite.Connection
     _clients_reader: aiosqlite.Connection
@@ -34,6 +37,9 @@ class Database:
         self._path = path
         self._writing, self._serving = asyncio.Lock(), asyncio.Lock()
         self._news = asyncio.Event()
+        self._tasks: set[asyncio.Task[None]] = set()
+        self._damage: StoreDamaged | None = None
+        self._right_of_way = 0.0
         self._last_job = 0
         self.store_id = ""
         self.last_seq = 0
@@ -61,11 +67,14 @@ class Database:
             await asyncio.sleep(_RETRY_SECONDS)
 
     async def _connect(self, connections: contextlib.AsyncExitStack) -> None:
-        await asyncio.to_thread(schema.prepare, self._path)
-        self._writer, self._own_reader, self._clients_reader = [
-            await connections.enter_async_context(aiosqlite.connect(self._path, isolation_level=None)) for _ in range(3)
+        is_checked = await asyncio.to_thread(schema.prepare, self._path)
+        self._writer = await connections.enter_async_context(Writer.open(self._path))
+        self._own_reader, self._clients_reader = [
+            await connections.enter_async_context(aiosqlite.connect(self._path, isolation_level=None)) for _ in range(2)
         ]
-        await self._writer.executescript("PRAGMA synchronous = FULL; PRAGMA journal_size_limit = 67108864")
+        connections.push_async_callback(self._end_tasks)
+        if not is_checked:
+            self._start(self._check())
         for reader in (self._own_reader, self._clients_reader):
             await reader.executescript("PRAGMA query_only = ON")
         [(self.store_id, self.last_seq, self.pruned_seq, self._last_job)] = await self.rows(
@@ -84,6 +93,7 @@ class Database:
 
     async def _serve(self, query: str, parameters: Sequence[Any]) -> list[Any]:
         async with self._serving:
+            self._right_of_way = time.monotonic() + _RIGHT_OF_WAY_SECONDS
             try:
                 async with asyncio.timeout(QUERY_SECONDS):
                     return list(await self._clients_reader.execute_fetchall(query, parameters))
@@ -92,6 +102,13 @@ class Database:
             finally:
                 # Its thread would otherwise go on with a query that nobody is waiting for.
                 await self._clients_reader.interrupt()
+
+    async def give_way(self) -> None:
+        """Call this often during long work. A query's thread needs the interpreter's lock for every row."""
+        await asyncio.sleep(0)
+        until = self._right_of_way
+        while self._serving.locked() and time.monotonic() < until:
+            await asyncio.sleep(0.001)
 
     def decode(self, record: bytes, kind: type[T]) -> T:
         try:
@@ -121,45 +138,72 @@ class Database:
         One that is cancelled leaves memory ahead of the store, so only the daemon's end may cancel it.
         Anything else waits for `between_commits`.
         """
+        if committing := await self.begin_commit(writes, events):
+            await committing
+
+    async def begin_commit(
+        self, writes: Iterable[Write], events: Sequence[tuple[int | None, Event]] = ()
+    ) -> asyncio.Task[None] | None:
+        """As `commit`, but returns once it is under way. The caller must await the task before it commits again."""
+        if self._damage:
+            raise self._damage
         statements = [write for write in writes if write[1]]
         if not statements and not events:
-            return
-        async with self._writing:
-            if events:
-                statements += self._number(events)
-            while not await self._try(statements):
-                await asyncio.sleep(_RETRY_SECONDS)
-            if events:
-                self.last_seq += len(events)
-                news, self._news = self._news, asyncio.Event()
-                news.set()
+            return None
+        await self._writing.acquire()
+        try:
+            statements += self._number(events)
+            task = self._start(self._see_through(self._writer.commit(statements), statements, len(events)))
+        except BaseException:
+            self._writing.release()
+            raise
+        task.add_done_callback(lambda _: self._writing.release())
+        return task
 
     def _number(self, events: Sequence[tuple[int | None, Event]]) -> list[Write]:
-        rows, now = [], time.time()
+        rows, now, encode = [], time.time(), json.Encoder().encode
         for seq, (job, event) in enumerate(events, self.last_seq + 1):
             event.seq, event.id = seq, f"{self.store_id}:{seq}"
-            rows.append((seq, job, event.source, event.to, event.time.timestamp(), now, json.encode(event)))
-        return [
-            ("INSERT OR REPLACE INTO events VALUES (?, ?, ?, ?, ?, ?, ?)", rows),
-            ("UPDATE meta SET last_seq = ?", [(self.last_seq + len(rows),)]),
-        ]
+            rows.append((seq, job, event.source, event.to, event.time.timestamp(), now, encode(event)))
+        last = "UPDATE meta SET last_seq = ?", [(self.last_seq + len(rows),)]
+        return [*in_bulk("INSERT OR REPLACE INTO events VALUES {}", rows), last] if rows else []
 
-    async def _try(self, statements: list[Write]) -> bool:
-        try:
-            await self._writer.execute("BEGIN IMMEDIATE")
-            for statement, rows in statements:
-                await self._writer.executemany(statement, rows)
-            await self._writer.commit()
-        except BaseException as error:
-            await self._writer.rollback()
-            if schema.is_damage(error):
-                raise schema.damaged(self._path, error) from None
-            if not schema.is_passing(error):
-                raise
-            self._stall(error)
-            return False
+    async def _see_through(self, attempt: Awaitable[None], statements: list[Write], events: int) -> None:
+        while True:
+            try:
+                await attempt
+                break
+            except (sqlite3.Error, OSError) as error:
+                if schema.is_damage(error):
+                    raise schema.damaged(self._path, error) from None
+                if not schema.is_passing(error):
+                    raise
+                self._stall(error)
+            await asyncio.sleep(_RETRY_SECONDS)
+            attempt = self._writer.commit(statements)
         self._go_on()
-        return True
+        if events:
+            self.last_seq += events
+            news, self._news = self._news, asyncio.Event()
+            news.set()
+
+    async def _check(self) -> None:
+        """Damage ends the daemon at its next commit, even an empty one, as it would have at the start."""
+        try:
+            await schema.check_meanwhile(self._path)
+        except StoreDamaged as damage:
+            self._damage = damage
+
+    def _start(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
+        task = asyncio.create_task(work)
+        self._tasks.add(task)
+        task.add_done_callback(self._tasks.discard)
+        return task
+
+    async def _end_tasks(self) -> None:
+        for task in self._tasks:
+            task.cancel()
+        await asyncio.gather(*self._tasks, return_exceptions=True)
 
     def _stall(self, error: BaseException) -> None:
         if self.error is None:

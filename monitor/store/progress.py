@@ -3,6 +3,7 @@
 import os
 import time
 from collections.abc import Collection, Iterable, Mapping
+from operator import itemgetter
 from typing import TypeVar
 
 from msgspec import json
@@ -10,20 +11,26 @@ from msgspec import json
 from monitor.model.evidence import Factory
 from monitor.model.ids import numbers
 from monitor.model.positions import Pattern, Position, SourceState
-from monitor.model.records import Job
+from monitor.model.records import Event, Job
 from monitor.model.status import FINAL, JobStatus
 from monitor.rules.ledger import Changes
 from monitor.rules.tracked import Memory, Tracked
-from monitor.store.database import Database, Write
+from monitor.store.database import Database
+from monitor.store.writer import Write, in_bulk
 
 T = TypeVar("T")
 
 _NOT_FINAL = ", ".join(f"'{status}'" for status in JobStatus if status not in FINAL)
+_CHANGING = "born, status, since, owner, batch, dag, log, stored_at, record, memory"
+_SAVE_JOBS = f"""INSERT INTO jobs VALUES {{}}
+    ON CONFLICT (id) DO UPDATE SET ({_CHANGING}) = (excluded.{_CHANGING.replace(", ", ", excluded.")})"""
 
 
 class Progress:
     def __init__(self, db: Database, source: str) -> None:
         self._db, self._source = db, source
+        # No stored job has higher numbers. Asked of the store when first needed.
+        self._highest: tuple[int, int] | None = None
 
     async def state(self) -> SourceState | None:
         return next(iter(await self._records("sources", SourceState)), None)
@@ -38,33 +45,48 @@ class Progress:
         rows = await self._db.rows("SELECT path, record FROM positions WHERE source = ?", [self._source])
         return {os.fsdecode(path): self._db.decode(record, Position) for path, record in rows}
 
-    async def unended_jobs(self) -> list[Tracked]:
-        """With every other submission of their ids."""
-        ids = f"SELECT DISTINCT cluster, proc FROM jobs WHERE status IN ({_NOT_FINAL}) AND source = ?"
-        return await self._jobs(ids, self._source)
+    async def unended_jobs(self, limit: int = -1) -> list[Tracked]:
+        """With every other submission of their ids. Those with an eviction to settle don't count towards the limit."""
+        unended = f"SELECT cluster, proc FROM jobs WHERE status IN ({_NOT_FINAL}) AND source = ?1"
+        evicted = f"""{unended} AND status NOT IN ('{JobStatus.IDLE}', '{JobStatus.HELD}')
+            AND instr(memory, CAST('"eviction":' AS BLOB))"""
+        return await self._jobs(f"SELECT * FROM ({unended} LIMIT ?2) UNION {evicted}", limit)
 
     async def submissions_of(self, ids: Collection[str]) -> list[Tracked]:
-        wanted = "SELECT json_extract(value, '$[0]') AS cluster, json_extract(value, '$[1]') AS proc FROM json_each(?)"
-        found = await self._jobs(wanted, json.encode(set(map(numbers, ids))).decode()) if ids else []
+        if self._highest is None:
+            rows = await self._db.rows("SELECT cluster, proc FROM jobs ORDER BY cluster DESC, proc DESC LIMIT 1")
+            self._highest = max(rows, default=(-1, -1))
+        if not (possible := {key for key in map(numbers, ids) if key <= self._highest}):
+            return []
+        wanted = "SELECT json_extract(value, '$[0]') AS cluster, json_extract(value, '$[1]') AS proc FROM json_each(?2)"
+        found, named = await self._jobs(wanted, json.encode(possible).decode()), set(ids)
         # Slurm's 12, 12_0 and 12+0 have the same numbers.
-        named = set(ids)
         return [tracked for tracked in found if tracked.job.job in named]
 
     async def save(
         self, changes: Changes, positions: Mapping[str, Position] | None = None, state: SourceState | None = None
     ) -> None:
+        await self._db.commit(*self.encode(changes, positions, state))
+
+    def encode(
+        self, changes: Changes, positions: Mapping[str, Position] | None = None, state: SourceState | None = None
+    ) -> tuple[list[Write], list[tuple[int | None, Event]]]:
+        """What to commit. The jobs and positions may then change again."""
         for tracked in changes.jobs:
             tracked.row = tracked.row or self._db.new_job_row()
         source, now = self._source, time.time()
+        jobs = [_job_row(tracked, now) for tracked in changes.jobs]
+        if jobs and self._highest:
+            self._highest = max(self._highest, max(map(itemgetter(2, 3), jobs)))
+        # The store itself notes the log that a job's record names.
+        other_logs = [
+            (tracked.row, path, *numbers(tracked.job.job))
+            for tracked, path in changes.first_seen_in
+            if path != tracked.job.log
+        ]
         writes: list[Write] = [
-            (
-                "INSERT OR REPLACE INTO jobs VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
-                [_job_row(tracked, now) for tracked in changes.jobs],
-            ),
-            (
-                "INSERT OR IGNORE INTO job_logs VALUES (?, ?)",
-                [(tracked.row, path) for tracked, path in changes.first_seen_in],
-            ),
+            *in_bulk(_SAVE_JOBS, jobs),
+            *in_bulk("INSERT OR IGNORE INTO job_logs VALUES {}", other_logs),
             (
                 "INSERT OR REPLACE INTO factories VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
                 [(source, *_factory_row(factory)) for factory in changes.factories.values()],
@@ -75,7 +97,7 @@ class Progress:
             ),
             self.state_write(state),
         ]
-        await self._db.commit(writes, [(tracked.row if tracked else None, event) for tracked, event in changes.events])
+        return writes, [(tracked.row if tracked else None, event) for tracked, event in changes.events]
 
     def state_write(self, state: SourceState | None) -> Write:
         return "INSERT OR REPLACE INTO sources VALUES (?, ?)", [(self._source, json.encode(state))] if state else []
@@ -93,10 +115,10 @@ class Progress:
         rows = await self._db.rows(f"SELECT record FROM {table} WHERE source = ?", [self._source])
         return [self._db.decode(record, kind) for (record,) in rows]
 
-    async def _jobs(self, ids: str, parameter: str) -> list[Tracked]:
+    async def _jobs(self, ids: str, parameter: object) -> list[Tracked]:
         rows = await self._db.rows(
-            f"SELECT id, record, memory FROM ({ids}) CROSS JOIN jobs USING (cluster, proc) WHERE +source = ?",
-            [parameter, self._source],
+            f"SELECT id, record, memory FROM ({ids}) CROSS JOIN jobs USING (cluster, proc) WHERE +source = ?1",
+            [self._source, parameter],
         )
         decode = self._db.decode
         return [Tracked(decode(record, Job), decode(memory, Memory), row) for row, record, memory in rows]

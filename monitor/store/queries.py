@@ -1,26 +1,17 @@
 """What clients and sinks ask of the store. Records stay encoded: most readers only pass them on."""
 
 import re
-from collections import Counter, defaultdict
 from typing import NamedTuple
 
 from monitor.model.errors import CursorGone, Refusal
 from monitor.model.records import Sample
-from monitor.model.reports import Group, Summary
 from monitor.model.selector import Selector
-from monitor.model.status import JobStatus
-from monitor.model.text import suggest
 from monitor.rules.tracked import Memory
-from monitor.store import selection
+from monitor.store import plans, selection
 from monitor.store.database import Database
+from monitor.store.summaries import summary
 
-_GROUPS = {
-    "source": "j.source",
-    "owner": "j.owner",
-    "batch": "j.batch",
-    "cluster": "j.source || '/' || j.cluster",
-    "dag": "j.source || '/' || j.dag || '.0'",
-}
+__all__ = ["EventPage", "JobPage", "check_cursor", "events", "jobs", "samples", "story", "summary"]
 
 
 class JobPage(NamedTuple):
@@ -36,16 +27,22 @@ class EventPage(NamedTuple):
 
 
 async def jobs(db: Database, selector: Selector, cursor: str | None, limit: int) -> JobPage:
-    where = selection.of_jobs(selector)
-    if cursor:
-        if not re.fullmatch(r"\d{1,18}-\d{1,18}-\d{1,18}", cursor, re.ASCII):
-            raise Refusal(f'"{cursor[:80]}" is not a cursor. Pass the "next" of the page before.')
-        where.add("(j.cluster, j.proc, j.id) > (?, ?, ?)", *map(int, cursor.split("-")))
+    if cursor and not re.fullmatch(r"\d{1,18}-\d{1,18}-\d{1,18}", cursor, re.ASCII):
+        raise Refusal(f'"{cursor[:80]}" is not a cursor. Pass the "next" of the page before.')
+    selects, parameters = [], []
+    for tables, where, order in await plans.plan(db, selector):
+        if cursor:
+            where.add(f"({order}) > (?, ?, ?)", *map(int, cursor.split("-")))
+        selects.append(f"SELECT * FROM (SELECT {order} FROM {tables} WHERE {where} ORDER BY 1, 2, 3 LIMIT ?)")
+        parameters += [*where.parameters, limit + 1]
+    # Only keys are sorted. The records are fetched for those that make the page.
     rows = await db.rows(
-        f"SELECT j.cluster, j.proc, j.id, j.record FROM jobs j WHERE {where} ORDER BY 1, 2, 3 LIMIT ?",
-        [*where.parameters, limit + 1],
+        f"""WITH page (cluster, proc, job) AS ({" UNION ALL ".join(selects)})
+            SELECT page.*, record FROM page CROSS JOIN jobs ON id = job""",
+        parameters,
         for_client=True,
     )
+    rows.sort()
     following = "-".join(map(str, rows[limit - 1][:3])) if len(rows) > limit else None
     return JobPage([(row, record) for _, _, row, record in rows[:limit]], following)
 
@@ -80,34 +77,3 @@ def check_cursor(db: Database, after: int) -> None:
         raise CursorGone(f"This store has no event {after}: its last is {db.last_seq}. Start again from 0.")
     if 0 < after < db.pruned_seq:
         raise CursorGone(f"Events up to {db.pruned_seq} have been pruned. Start again from 0, the oldest kept.")
-
-
-async def summary(db: Database, selector: Selector, by: str | None = None) -> Summary:
-    if by is not None and by not in _GROUPS:
-        raise Refusal(f'Can\'t group by "{by}". {suggest(by, _GROUPS)}')
-    name = _GROUPS[by] if by else "NULL"
-    of_jobs, of_factories = selection.of_jobs(selector), selection.of_factories(selector)
-    # One statement sees one commit, so a job is never counted both as made and as unmade.
-    rows = await db.rows(
-        f"""SELECT {name}, j.status, count(*), NULL FROM jobs j WHERE {of_jobs} GROUP BY 2{", 1" if by else ""}
-            UNION ALL SELECT {name}, '{JobStatus.UNMATERIALIZED}', j.open * coalesce(j.unmade, 0), j.open
-            FROM factories j WHERE {of_factories}""",
-        of_jobs.parameters + of_factories.parameters,
-        for_client=True,
-    )
-    groups: defaultdict[str | None, Counter[str]] = defaultdict(Counter)
-    overall: Counter[str] = Counter()
-    for group, status, count, _ in rows:
-        if count:
-            groups[group][status] += count
-            overall[status] += count
-    is_open = Counter(row[3] for row in rows)
-    result = Summary(
-        total=overall.total(), counts=dict(overall), open_factories=is_open[1], abandoned_factories=is_open[0]
-    )
-    if by:
-        result.groups = [
-            Group(name=group, total=groups[group].total(), counts=dict(groups[group]))
-            for group in sorted(groups, key=lambda group: group or "")
-        ]
-    return result

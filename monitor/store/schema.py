@@ -5,18 +5,26 @@ import errno
 import sqlite3
 from pathlib import Path
 
+import aiosqlite
+
 from monitor.model.errors import Refusal, StoreDamaged
 
 # "jtrl"
 APPLICATION_ID = 0x6A74726C
+# Checking a larger store would hold up the start.
+CHECKED_AT_ONCE_BYTES = 128 * 1024 * 1024
+_CHECK = "PRAGMA quick_check(1)"
 
 # Script N takes a store to version N. Records are JSON; the other columns repeat what queries need.
 MIGRATIONS = [script.read_text() for script in sorted(Path(__file__).with_name("migrations").glob("*.sql"))]
 
 
-def prepare(path: Path) -> None:
-    """Make the store, or bring it up to date. One that is refused is not written to."""
-    version = _inspect(path) if path.exists() else 0
+def prepare(path: Path) -> bool:
+    """Make the store, or bring it up to date. One that is refused is not written to.
+
+    Returns whether every page has been checked. If not, that is left for `check_meanwhile`.
+    """
+    version, is_checked = _inspect(path) if path.exists() else (0, True)
     # SQLite gives its other files this one's mode.
     path.touch(0o600)
     path.chmod(0o600)
@@ -28,6 +36,20 @@ def prepare(path: Path) -> None:
         for number, script in enumerate(MIGRATIONS[version:], version + 1):
             stamp = f"PRAGMA application_id = {APPLICATION_ID}; PRAGMA user_version = {number};"
             db.executescript(f"BEGIN; {script}\n{stamp} COMMIT;")
+    return is_checked
+
+
+async def check_meanwhile(path: Path) -> None:
+    """Raises StoreDamaged."""
+    async with aiosqlite.connect(_read_only(path), uri=True) as db:
+        try:
+            [(verdict,)] = await db.execute_fetchall(_CHECK)
+        except sqlite3.Error as error:
+            verdict = error if is_damage(error) else "ok"
+        finally:
+            await db.interrupt()
+    if verdict != "ok":
+        raise damaged(path, verdict)
 
 
 def is_damage(error: BaseException) -> bool:
@@ -59,14 +81,18 @@ def _code(error: BaseException) -> int:
     return getattr(error, "sqlite_errorcode", 0) & 0xFF
 
 
-def _inspect(path: Path) -> int:
+def _read_only(path: Path) -> str:
+    return f"{path.absolute().as_uri()}?mode=ro"
+
+
+def _inspect(path: Path) -> tuple[int, bool]:
     # SQLite would not say why it can't open the file, and waiting would not help.
     path.open("r+b").close()
     wal = Path(f"{path}-wal")
     if not path.stat().st_size and wal.exists() and wal.stat().st_size:
         # SQLite would take it for new, and delete the rest.
         raise damaged(path, f"it is empty, but {wal.name} is not")
-    with contextlib.closing(sqlite3.connect(f"{path.absolute().as_uri()}?mode=ro", uri=True)) as db:
+    with contextlib.closing(sqlite3.connect(_read_only(path), uri=True)) as db:
         application, version, tables = db.execute(
             "SELECT *, (SELECT count(*) FROM sqlite_master) FROM pragma_application_id, pragma_user_version"
         ).fetchone()
@@ -77,8 +103,9 @@ def _inspect(path: Path) -> int:
                 f"The store {path} is from a newer jobtrail: it has format {version}, and this one reads up to "
                 f"{len(MIGRATIONS)}. Upgrade, or give another folder with --state-dir."
             )
-        if (verdict := db.execute("PRAGMA quick_check(1)").fetchone()[0]) != "ok":
+        checks_now = path.stat().st_size <= CHECKED_AT_ONCE_BYTES or version < len(MIGRATIONS)
+        if checks_now and (verdict := db.execute(_CHECK).fetchone()[0]) != "ok":
             raise damaged(path, verdict)
         if version and db.execute("SELECT count(*) FROM meta").fetchone() != (1,):
             raise damaged(path, "it has lost its id")
-        return int(version)
+        return int(version), checks_now

@@ -1,30 +1,34 @@
 """A selector as SQL. Every value travels as a parameter."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from msgspec import json
 from msgspec.structs import replace
 
-from monitor.model.selector import Selector
+from monitor.model.selector import IdPattern, Selector
 from monitor.model.status import JobStatus
 
-_EACH = "(SELECT value FROM json_each(?))"
+EACH = "(SELECT value FROM json_each(?))"
 # For `events e`. A group's event is stored against one of its jobs, so that selectors apply to it.
 ABOUT_ONE_JOB = "(e.status IS NOT NULL OR json_extract(CAST(e.record AS TEXT), '$.job') IS NOT NULL)"
-# Each id is [source or null, cluster, proc or null].
-_IDS = """(SELECT json_extract(value, '$[0]') AS source, json_extract(value, '$[1]') AS cluster,
-                  json_extract(value, '$[2]') AS proc FROM json_each(?))"""
-# An id means its latest submission. A cluster's id also leaves out the rest of an older, larger cluster.
-_LATEST = f"""j.id IN (
-    SELECT k.id FROM {_IDS} w CROSS JOIN jobs k INDEXED BY jobs_by_id
-    WHERE k.cluster = w.cluster AND k.proc BETWEEN coalesce(w.proc, 0) AND coalesce(w.proc, 1 << 62)
-    AND k.source = coalesce(w.source, k.source)
-    AND NOT EXISTS (SELECT 1 FROM jobs n INDEXED BY jobs_by_id WHERE n.cluster = k.cluster AND n.proc = k.proc
-                    AND n.source = k.source AND (n.born, n.id) > (k.born, k.id))
-    AND (w.proc IS NOT NULL OR NOT EXISTS (
-        SELECT 1 FROM jobs n INDEXED BY jobs_by_id WHERE n.cluster = k.cluster AND n.proc = 0 AND n.source = k.source
-        GROUP BY n.cluster HAVING count(*) > 1 AND max(n.born) > k.since)))"""
+# An id means its latest submission.
+_IS_LATEST = """NOT EXISTS (
+    SELECT 1 FROM jobs n INDEXED BY jobs_by_id
+    WHERE n.cluster = j.cluster AND n.proc = j.proc AND n.id != j.id AND n.source = j.source
+    AND (n.born, n.id) > (j.born, j.id))"""
+# A cluster's id also leaves out the rest of an older, larger cluster.
+_IS_OF_LATEST_CLUSTER = """NOT EXISTS (
+    SELECT 1 FROM jobs n INDEXED BY jobs_by_id WHERE n.cluster = j.cluster AND n.proc = 0 AND n.source = j.source
+    GROUP BY n.cluster HAVING count(*) > 1 AND max(n.born) > j.since)"""
+# Each id is [source or null, cluster, proc].
+_IS_NAMED = """j.id IN (
+    SELECT k.id FROM json_each(?) w CROSS JOIN jobs k INDEXED BY jobs_by_id
+    WHERE k.cluster = json_extract(w.value, '$[1]') AND k.proc = json_extract(w.value, '$[2]')
+    AND k.source = coalesce(json_extract(w.value, '$[0]'), k.source))"""
+
+# A condition and its parameters.
+Clause = tuple[str, *tuple[Any, ...]]
 
 
 class Where:
@@ -38,8 +42,12 @@ class Where:
 
     def any_of(self, clause: str, values: Iterable[Any]) -> None:
         """Each `?` in the clause stands for all the values. No values means no condition."""
-        if listed := list(values):
-            self.add(clause, *[json.encode(listed).decode()] * clause.count("?"))
+        if given := list(values):
+            self.add(clause, *[listed(given)] * clause.count("?"))
+
+    def either(self, clauses: list[Clause]) -> None:
+        if clauses:
+            self.add(" OR ".join(f"({each[0]})" for each in clauses), *(v for each in clauses for v in each[1:]))
 
     def __str__(self) -> str:
         return " AND ".join(self._clauses) or "1"
@@ -47,13 +55,33 @@ class Where:
 
 def of_jobs(selector: Selector) -> Where:
     """For `jobs j`."""
-    where = _common(selector)
-    where.any_of(_LATEST, selector.ids)
-    where.any_of(f"j.status IN {_EACH}", selector.statuses)
-    where.any_of(_in_dag("j.dag, j.cluster"), selector.dags)
-    seen_in = f"EXISTS (SELECT 1 FROM job_logs WHERE job = j.id AND +log IN {_EACH})"
-    where.any_of(f"j.log IN {_EACH} OR {seen_in}", selector.logs)
+    where = _of_labels(selector, "j")
+    where.any_of(f"j.status IN {EACH}", selector.statuses)
+    if selector.ids:
+        where.add(_IS_LATEST)
+        where.either(_of_ids(selector.ids))
+    if selector.dags:
+        where.either([in_clusters("j", "dag", selector.dags), in_clusters("j", "cluster", selector.dags)])
+    add_since_and_logs(where, selector)
     return where
+
+
+def of_kinds(selector: Selector) -> Where:
+    """For `kinds k`: those that can hold a selected job, but for a DAG's own job."""
+    where = _of_labels(selector, "k")
+    where.any_of(f"k.status IN {EACH}", selector.statuses)
+    if selector.dags:
+        where.add(*in_clusters("k", "dag", selector.dags))
+    if selector.since:
+        where.add("k.hour >= CAST(? / 3600 AS INTEGER)", selector.since.timestamp())
+    return where
+
+
+def add_since_and_logs(where: Where, selector: Selector) -> None:
+    """For `jobs j`: what its kind leaves open."""
+    if selector.since:
+        where.add("j.since >= ?", selector.since.timestamp())
+    where.any_of(f"EXISTS (SELECT 1 FROM job_logs WHERE job = j.id AND +log IN {EACH})", selector.logs)
 
 
 def of_events(selector: Selector) -> Where:
@@ -61,8 +89,8 @@ def of_events(selector: Selector) -> Where:
     where = of_jobs(replace(selector, sources=(), statuses=(), since=None))
     if selector.ids and all(pattern.proc is not None for pattern in selector.ids):
         where.add(ABOUT_ONE_JOB)
-    where.any_of(f"e.source IN {_EACH}", selector.sources)
-    where.any_of(f"e.status IN {_EACH}", selector.statuses)
+    where.any_of(f"e.source IN {EACH}", selector.sources)
+    where.any_of(f"e.status IN {EACH}", selector.statuses)
     if selector.since:
         where.add("e.time >= ?", selector.since.timestamp())
     return where
@@ -70,32 +98,52 @@ def of_events(selector: Selector) -> Where:
 
 def of_factories(selector: Selector) -> Where:
     """For `factories j`: those with jobs left to make, whether open or abandoned."""
-    where = _common(selector)
+    where = _of_labels(selector, "j")
     where.add("coalesce(j.unmade, 1) > 0")
-    where.any_of(_matches_id("w.proc IS NULL AND w.cluster = j.cluster"), selector.ids)
-    where.any_of(_in_dag("j.dag"), selector.dags)
-    where.any_of(f"j.log IN {_EACH}", selector.logs)
-    where.any_of(f"'{JobStatus.UNMATERIALIZED}' IN {_EACH}", selector.statuses)
-    return where
-
-
-def _common(selector: Selector) -> Where:
-    where = Where()
-    where.any_of(f"j.source IN {_EACH}", selector.sources)
-    where.any_of(f"j.owner IN {_EACH}", selector.owners)
-    # A batch's own name selects it even if that has brackets. SQLite negates a set with ^, and shells with !.
-    where.any_of(
-        "EXISTS (SELECT 1 FROM json_each(?) WHERE j.batch = value OR j.batch GLOB replace(value, '[!', '[^'))",
-        selector.batches,
-    )
+    if selector.ids:
+        where.add(*in_clusters("j", "cluster", [pattern for pattern in selector.ids if pattern.proc is None]))
+    if selector.dags:
+        where.add(*in_clusters("j", "dag", selector.dags))
     if selector.since:
         where.add("j.since >= ?", selector.since.timestamp())
+    where.any_of(f"j.log IN {EACH}", selector.logs)
+    where.any_of(f"'{JobStatus.UNMATERIALIZED}' IN {EACH}", selector.statuses)
     return where
 
 
-def _in_dag(columns: str) -> str:
-    return _matches_id(f"w.cluster IN ({columns})")
+def in_clusters(table: str, column: str, patterns: Sequence[IdPattern]) -> Clause:
+    """The first half is for an index, and the second for the patterns that name a source."""
+    names = listed(f"{pattern.source or ''}/{pattern.cluster}" for pattern in patterns)
+    number = f"{table}.{column}"
+    return (
+        f"{number} IN {EACH} AND ('/' || {number} IN {EACH} OR {table}.source || '/' || {number} IN {EACH})",
+        listed(pattern.cluster for pattern in patterns),
+        names,
+        names,
+    )
 
 
-def _matches_id(condition: str) -> str:
-    return f"EXISTS (SELECT 1 FROM {_IDS} w WHERE {condition} AND j.source = coalesce(w.source, j.source))"
+def _of_ids(ids: Sequence[IdPattern]) -> list[Clause]:
+    clauses: list[Clause] = []
+    if jobs := [pattern for pattern in ids if pattern.proc is not None]:
+        clauses.append((_IS_NAMED, listed(jobs)))
+    if clusters := [pattern for pattern in ids if pattern.proc is None]:
+        condition, *parameters = in_clusters("j", "cluster", clusters)
+        clauses.append((f"{condition} AND {_IS_OF_LATEST_CLUSTER}", *parameters))
+    return clauses
+
+
+def _of_labels(selector: Selector, table: str) -> Where:
+    where = Where()
+    where.any_of(f"+{table}.source IN {EACH}", selector.sources)
+    where.any_of(f"{table}.owner IN {EACH}", selector.owners)
+    # A batch's own name selects it even if that has brackets. SQLite negates a set with ^, and shells with !.
+    clauses: list[Clause] = [(f"{table}.batch IN {EACH}", listed(selector.batches))] if selector.batches else []
+    if globs := [batch.replace("[!", "[^") for batch in selector.batches if set(batch) & set("*?[")]:
+        clauses.append((f"EXISTS (SELECT 1 FROM json_each(?) WHERE {table}.batch GLOB value)", listed(globs)))
+    where.either(clauses)
+    return where
+
+
+def listed(values: Iterable[Any]) -> str:
+    return json.encode(list(values)).decode()

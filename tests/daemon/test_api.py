@@ -66,7 +66,8 @@ async def test_curl_can_ask_for_health(embedded, log):
 
     assert health["version"] and health["last_seq"] == 3
     assert [(each["name"], each["unread_bytes"]) for each in health["sources"]] == [("local", 0)]
-    assert health["sinks"] == [{"name": "diary", "type": "log", "lag": 0, "last_error": None}]
+    [sink] = health["sinks"]
+    assert sink.items() >= {"name": "diary", "type": "log", "lag": 0, "last_error": None}.items()
 
 
 async def test_a_summary_counts_by_status_overall_and_per_group(embedded, log):
@@ -77,9 +78,10 @@ async def test_a_summary_counts_by_status_overall_and_per_group(embedded, log):
     grouped = (await http(embedded, "/v1/summary?by=cluster&status=completed,held")).body
 
     assert (overall["total"], overall["counts"]) == (4, {"completed": 2, "running": 1, "held": 1})
+    ended, held_at = "2026-01-10T12:00:02Z", "2026-01-10T12:00:05Z"
     assert grouped["groups"] == [
-        {"name": "local/1", "total": 2, "counts": {"completed": 2}},
-        {"name": "local/2", "total": 1, "counts": {"held": 1}},
+        {"name": "local/1", "total": 2, "counts": {"completed": 2}, "changed_at": ended, "first_ended_at": ended},
+        {"name": "local/2", "total": 1, "counts": {"held": 1}, "changed_at": held_at, "first_ended_at": None},
     ]
 
 
@@ -182,10 +184,10 @@ async def test_what_is_not_http_or_never_ends_is_cut_off_and_leaves_no_traceback
 
 
 async def slow_selector(embedded, log):
-    """Each of these DAGs is tried on each job, which would take many minutes."""
+    """Each of these globs is tried on each job, which would take many minutes."""
     append(log, lives(5000))
     await embedded.follow(log)
-    return "/v1/summary?" + "&".join(f"dag={n}" for n in range(100, 20_000))
+    return "/v1/summary?id=1&" + "&".join(f"batch={n}*" for n in range(100, 20_000))
 
 
 async def test_a_query_that_takes_too_long_is_refused(embedded, log, monkeypatch):

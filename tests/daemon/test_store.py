@@ -23,9 +23,9 @@ async def store(embedded, log):
 
 async def test_commits_are_durable_and_in_wal_mode(folder):
     async with Database.open(folder / "jobtrail.db") as db:
-        assert await db._writer.execute_fetchall("SELECT * FROM pragma_synchronous, pragma_journal_mode") == [
-            (2, "wal")
-        ]
+        await db.commit([("CREATE TABLE settings AS SELECT * FROM pragma_synchronous, pragma_journal_mode", [()])])
+
+        assert await db.rows("SELECT * FROM settings") == [(2, "wal")]
 
 
 def overwrite(store, offset, data):

@@ -1,0 +1,79 @@
+"""Which index finds a selector's jobs. SQLite can't tell: that turns on how many jobs have each value."""
+
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from monitor.model.selector import Selector
+from monitor.store import selection
+from monitor.store.database import Database
+from monitor.store.selection import EACH, Where
+
+# Each kind costs a seek. With more than this, the selected jobs are common enough to look for in order.
+MOST_KINDS = 10_000
+# A log with this many jobs counts as large.
+_COUNTED_IN_LOGS = 20_000
+_OF_ITS_KIND = """CROSS JOIN jobs j INDEXED BY jobs_by_kind
+    ON j.status = k.status AND j.source = k.source AND j.owner IS k.owner AND j.batch IS k.batch AND j.dag IS k.dag
+    AND CAST(j.since / 3600 AS INTEGER) = k.hour"""
+
+
+class Part(NamedTuple):
+    """Some of the selected jobs, as `j`. No job is in two parts."""
+
+    tables: str
+    # The parameters of `tables` come first.
+    where: Where
+    # Cluster, proc and row, as the index has them.
+    order: str = "j.cluster, j.proc, j.id"
+
+
+async def plan(db: Database, selector: Selector) -> list[Part]:
+    if selector.ids:
+        return [by_id(selector)]
+    kinds = selection.of_kinds(selector)
+    [(kind_count, of_kinds, in_logs)] = await db.rows(
+        f"""SELECT count(*), total(jobs),
+                   (SELECT count(*) FROM (SELECT 1 FROM job_logs WHERE log IN (SELECT value FROM json_each(?))
+                                          LIMIT {_COUNTED_IN_LOGS}))
+            FROM (SELECT jobs FROM kinds k WHERE {kinds} LIMIT {MOST_KINDS + 1})""",
+        [selection.listed(selector.logs), *kinds.parameters],
+        for_client=True,
+    )
+    if selector.logs and (in_logs < of_kinds or kind_count > MOST_KINDS):
+        return [_by_log(selector)]
+    return [by_id(selector)] if kind_count > MOST_KINDS else by_kind(selector)
+
+
+def by_id(selector: Selector) -> Part:
+    # Whole job ids come as a list of rows.
+    names_jobs = any(pattern.proc is not None for pattern in selector.ids)
+    return Part("jobs j" if names_jobs else "jobs j INDEXED BY jobs_by_id", selection.of_jobs(selector))
+
+
+def by_kind(selector: Selector, only: str = "1") -> list[Part]:
+    """`only` is a further condition on `kinds k`."""
+    kinds, where = selection.of_kinds(selector), Where()
+    where.parameters += kinds.parameters
+    selection.add_since_and_logs(where, selector)
+    # Taken in this order, a page is soon full, and each later kind is left at its first job. The LIMIT keeps the order.
+    ordered = f"SELECT * FROM kinds k WHERE {kinds} AND {only} ORDER BY lowest_cluster LIMIT -1"
+    parts = [Part(f"({ordered}) k {_OF_ITS_KIND}", where)]
+    if selector.dags:
+        own = by_id(replace(selector, dags=()))
+        own.where.add(*selection.in_clusters("j", "cluster", selector.dags))
+        in_a_dag, *parameters = selection.in_clusters("j", "dag", selector.dags)
+        own.where.add(f"({in_a_dag}) IS NOT TRUE", *parameters)
+        parts.append(own)
+    return parts
+
+
+def _by_log(selector: Selector) -> Part:
+    where = selection.of_jobs(replace(selector, logs=()))
+    where.any_of(f"l.log IN {EACH}", selector.logs)
+    if len(selector.logs) > 1:
+        earlier = f"SELECT 1 FROM job_logs WHERE job = l.job AND log < l.log AND +log IN {EACH}"
+        where.any_of(f"NOT EXISTS ({earlier})", selector.logs)
+    return Part(
+        "job_logs l INDEXED BY jobs_by_log CROSS JOIN jobs j ON j.id = l.job", where, "l.cluster, l.proc, l.job"
+    )

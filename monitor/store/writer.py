@@ -1,0 +1,65 @@
+"""The connection that commits. A whole transaction is one job for its thread, so the event loop can work meanwhile."""
+
+import asyncio
+import contextlib
+import itertools
+import sqlite3
+from collections.abc import AsyncIterator, Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any, Self, TypeVar
+
+# A statement, and the rows to run it on.
+Write = tuple[str, Sequence[Sequence[Any]]]
+T = TypeVar("T")
+
+_MOST_ROWS = 512
+_SETTINGS = """
+    PRAGMA synchronous = FULL; PRAGMA journal_size_limit = 67108864; PRAGMA temp_store = MEMORY;
+    PRAGMA wal_autocheckpoint = 4000; PRAGMA cache_size = -8000"""
+
+
+def in_bulk(statement: str, rows: Sequence[Sequence[Any]]) -> Iterator[Write]:
+    """`statement` has `{}` for its VALUES. Row by row, the thread would wait for the interpreter's lock after each."""
+    done = 0
+    while done < len(rows):
+        # Only powers of two, so that few statements are ever compiled.
+        count = min(_MOST_ROWS, 1 << (len(rows) - done).bit_length() - 1)
+        values = ",".join([f"({','.join('?' * len(rows[0]))})"] * count)
+        yield statement.format(values), [list(itertools.chain.from_iterable(rows[done : done + count]))]
+        done += count
+
+
+class Writer:
+    _connection: sqlite3.Connection
+
+    def __init__(self) -> None:
+        self._thread = ThreadPoolExecutor(1, "store")
+
+    @classmethod
+    @contextlib.asynccontextmanager
+    async def open(cls, path: Path) -> AsyncIterator[Self]:
+        writer = cls()
+        try:
+            writer._connection = await writer._run(lambda: sqlite3.connect(path, isolation_level=None))
+            try:
+                await writer._run(lambda: writer._connection.executescript(_SETTINGS).close())
+                yield writer
+            finally:
+                await writer._run(writer._connection.close)
+        finally:
+            writer._thread.shutdown(wait=False)
+
+    def commit(self, writes: Sequence[Write]) -> asyncio.Future[None]:
+        """Begins at once. If it fails, it has been rolled back."""
+
+        def transaction() -> None:
+            with self._connection as connection:
+                connection.execute("BEGIN IMMEDIATE")
+                for statement, rows in writes:
+                    connection.executemany(statement, rows)
+
+        return self._run(transaction)
+
+    def _run(self, work: Callable[[], T]) -> asyncio.Future[T]:
+        return asyncio.get_running_loop().run_in_executor(self._thread, work)
