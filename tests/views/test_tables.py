@@ -6,50 +6,12 @@ import shlex
 
 import pytest
 
-from tests.daemon.tools import lives, needs
-from tests.support.daemon import JOBTRAIL, eventually, jobtrail, run_command
+from tests.daemon.tools import lives
+from tests.support.daemon import jobtrail
 from tests.support.logs import append
 from tests.support.recorded_schedd import RecordedSchedd, ad
 
-pytestmark = needs("tmux")
-
 REASON = "Error from slot1@node7.example.org: the job has gone over its memory limit of 2048 megabytes [bold]again"
-
-
-class Terminal:
-    def __init__(self, folder):
-        self._tmux = "tmux", "-u", "-f", "/dev/null", "-S", folder / "tmux.sock"
-        self._windows = 0
-
-    async def tmux(self, *arguments):
-        return (await run_command(*self._tmux, *arguments, env=os.environ | {"LC_ALL": "C.UTF-8"})).stdout
-
-    async def start(self, *arguments):
-        self._windows += 1
-        script = f'trap : INT; {shlex.join(map(str, [JOBTRAIL, *arguments]))}; echo "ended with $?"; read x'
-        await self.tmux("new-session", "-d", "-s", f"s{self._windows}", "-x", 80, "-y", 24, "sh", "-c", script)
-
-    async def shows(self, words, *options):
-        """Lines that the terminal had to wrap are joined again, so they show as too long."""
-
-        async def screen():
-            text = await self.tmux("capture-pane", "-t", f"s{self._windows}:", "-p", "-J", "-S", "-", *options)
-            return words in text and [line.rstrip() for line in text.rstrip().splitlines()]
-
-        return await eventually(screen, 90)
-
-    async def run(self, *arguments):
-        await self.start(*arguments)
-        *lines, last = await self.shows("ended with")
-        assert last == "ended with 0"
-        return lines
-
-
-@pytest.fixture
-async def terminal(folder):
-    terminal = Terminal(folder)
-    yield terminal
-    await terminal.tmux("kill-server")
 
 
 @pytest.mark.parametrize("command", ["jobs", "events", "show 123456.0", "status"])

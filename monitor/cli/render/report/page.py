@@ -1,0 +1,98 @@
+"""The report as one page that needs no other file, and runs no script."""
+
+import html
+from collections.abc import Sequence
+from importlib import resources
+
+from monitor.cli.render.report import plots
+from monitor.cli.render.report.sections import Section, dag_results, period, sections
+from monitor.cli.render.streams import bare
+from monitor.cli.render.words import counted, span
+from monitor.model.findings import Report
+from monitor.model.records import Job
+from monitor.rules.report.troubles import EVICTIONS
+
+_LONGEST_TEXT = 400
+_PAGE = """<!doctype html>
+<html lang="en">
+<head>
+<meta charset="utf-8">
+<meta name="viewport" content="width=device-width, initial-scale=1">
+<meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'; img-src data:">
+<link rel="icon" href="data:,">
+<title>{title}: jobtrail report</title>
+<style>{style}</style>
+</head>
+<body>
+<header><p class="brand">jobtrail report</p><h1>{title}</h1><p>{period}</p></header>
+<main>
+<section class="wide">{outcomes}</section>
+{plots}
+{sections}
+</main>
+</body>
+</html>
+"""
+
+
+def page(title: str, report: Report, jobs: Sequence[Job]) -> str:
+    covered = f"{period(report)}, in {report.began_at.astimezone().tzname()}." if report.began_at else None
+    drawn = plots.draw(report.timeline, jobs)
+    return _PAGE.format(
+        title=_text(title),
+        style=resources.files("monitor.cli.render").joinpath("report.css").read_text(),
+        period=" ".join(map(_text, filter(None, [covered, *dag_results(report)]))),
+        outcomes=_outcomes(report),
+        plots="\n".join(_plot(name, svg, is_wide=not index) for index, (name, svg) in enumerate(drawn.items())),
+        sections="\n".join(map(_section, sections(report))),
+    )
+
+
+def _text(words: str | None) -> str:
+    words = bare(words)
+    return html.escape(words if len(words) <= _LONGEST_TEXT else f"{words[:_LONGEST_TEXT]}…")
+
+
+def _outcomes(report: Report) -> str:
+    evictions = [loss for loss in report.lost if loss.cause in EVICTIONS]
+    is_measured = not evictions or any(loss.unmeasured < loss.attempts for loss in evictions)
+    figures = {
+        "job" if report.total == 1 else "jobs": f"{report.total:,}",
+        "median queue time": span(report.queue_seconds.p50) if report.queue_seconds else None,
+        "median run time": span(report.run_seconds.p50) if report.run_seconds else None,
+        f"lost to {counted(sum(loss.attempts for loss in evictions), 'eviction')}": (
+            span(sum(loss.seconds for loss in evictions)) if is_measured else None
+        ),
+        "of requested memory used": None if (share := report.resources.memory_bytes.share) is None else f"{share:.0%}",
+    }
+    tiles = "".join(f"<li><b>{value or 'unknown'}</b>{name}</li>" for name, value in figures.items())
+    bar = key = ""
+    for status in dict.fromkeys([*plots.PALETTE, *report.counts]):
+        if count := report.counts.get(status):
+            colour = f"background:{plots.PALETTE.get(status, plots.OTHER)}"
+            bar += f'<i style="flex:{count};{colour}"></i>'
+            key += f'<li><i style="{colour}"></i><b>{count:,}</b> {_text(status)}</li>'
+    return f'<ul class="tiles">{tiles}</ul><div class="bar">{bar}</div><ul class="key">{key}</ul>'
+
+
+def _plot(title: str, svg: str | None, is_wide: bool) -> str:
+    body = f'<div role="img" aria-label="{title}">{svg}</div>' if svg else "<p>Too little is known to draw this.</p>"
+    return f'<section class="{"wide" * is_wide}"><h2>{title}</h2>{body}</section>'
+
+
+def _section(section: Section) -> str:
+    kept = [index for index in range(len(section.headings)) if any(row[index] for row in section.rows)]
+    # On a page there is room for the cause to come first.
+    kept.sort(key=lambda index: section.headings[index] != "CAUSE")
+
+    def line(cells: Sequence[str | None], tag: str) -> str:
+        kinds = ("figure" if section.headings[index] in section.figures else section.headings[index] for index in kept)
+        pairs = zip(kinds, kept, strict=True)
+        return "<tr>" + "".join(f'<{tag} class="{kind}">{_text(cells[at])}</{tag}>' for kind, at in pairs) + "</tr>"
+
+    rows = "\n".join(line(row, "td") for row in section.rows)
+    table = f"<table><thead>{line(section.headings, 'th')}</thead><tbody>{rows}</tbody></table>"
+    table = f'<div class="scroll">{table}</div>' if rows else ""
+    notes = "".join(f'<p class="note">{_text(note)}</p>' for note in section.notes)
+    is_wide = section.title not in ("Times", "Time lost")
+    return f'<section class="{"wide" * is_wide}"><h2>{section.title}</h2>{table}{notes}</section>'

@@ -1,0 +1,136 @@
+"""The page's plots, as SVG whose size does not grow with the number of jobs. They hold no one else's text."""
+
+import io
+import re
+from collections.abc import Sequence
+from typing import Any
+
+import matplotlib
+import numpy
+from matplotlib import dates, ticker
+from matplotlib.figure import Figure
+
+from monitor.cli.render.words import size, span
+from monitor.model.findings import Timeline
+from monitor.model.records import Job
+from monitor.model.status import JobStatus
+from monitor.rules.report.resources import run_seconds
+
+# From the bottom of the stack.
+PALETTE = {
+    "completed": "#3a9d6a", "failed": "#d64545", "removed": "#9a6fc0", "missing": "#8c5a4a", "held": "#eaa93a",
+    "suspended": "#d9cb6a", "running": "#3f8fd6", "preparing": "#9cc5e8", "blocked": "#a3acb9", "idle": "#cdd4de",
+}  # fmt: skip
+OTHER = "#e4e8ee"
+_INK, _BINS, _BARS = "#475163", 32, 300
+_TIME_STEPS = (1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 900, 1800, 3600, 7200, 10800, 21600, 43200, 86400, 604800)
+_STYLE: Any = {
+    "svg.fonttype": "none", "svg.hashsalt": "jobtrail", "font.size": 9.5, "text.color": _INK, "axes.labelcolor": _INK,
+    "xtick.color": _INK, "ytick.color": _INK, "ytick.left": False, "axes.edgecolor": "#b9c1cd", "axes.grid": True,
+    "axes.grid.axis": "y", "axes.axisbelow": True, "grid.color": "#e8ebf0", "axes.spines.top": False,
+    "axes.spines.right": False, "axes.spines.left": False, "legend.frameon": False, "legend.handlelength": 1.1,
+}  # fmt: skip
+
+
+def draw(timeline: Timeline, jobs: Sequence[Job]) -> dict[str, str | None]:
+    """By title. None where there is nothing to draw."""
+    # The user's own matplotlibrc could ask for TeX, or for a black background.
+    with matplotlib.rc_context(matplotlib.rcParamsDefault | _STYLE):
+        return {
+            "Jobs by status over time": _statuses(timeline),
+            "Run times": _run_times(jobs),
+            "Memory against the request": _memory(jobs),
+        }
+
+
+def _statuses(timeline: Timeline) -> str | None:
+    if len(timeline.times) < 2:
+        return None
+    axes = _axes(10.6, 3.1)
+    shown = [status for status in PALETTE if status in timeline.counts]
+    times = [time.astimezone().replace(tzinfo=None) for time in timeline.times]
+    # The last moment needs some width to be seen.
+    times.append(times[-1] + (times[-1] - times[0]) / 60)
+    counts = [[*timeline.counts[status], timeline.counts[status][-1]] for status in shown]
+    axes.stackplot(times, counts, labels=shown, colors=[PALETTE[each] for each in shown], step="post", linewidth=0)
+    seconds = (times[-1] - times[0]).total_seconds()
+    spelling = "%H:%M:%S" if seconds < 600 else "%H:%M" if seconds < 86400 else "%b %d\n%H:%M"
+    axes.xaxis.set_major_formatter(dates.DateFormatter(spelling))  # type: ignore[no-untyped-call]
+    axes.margins(x=0)
+    _count_jobs(axes.yaxis)
+    return _svg(axes)
+
+
+def _run_times(jobs: Sequence[Job]) -> str | None:
+    times = {
+        status: found
+        for status in (JobStatus.COMPLETED, JobStatus.FAILED)
+        if (found := [ran for job in jobs if job.status is status and (ran := run_seconds(job)) is not None])
+    }
+    if not times:
+        return None
+    axes, every = _axes(5.1, 3.1), numpy.concatenate(list(times.values()))
+    longest = every.max() + 1
+    if longest > 50 * max(numpy.median(every), 2):
+        # A few long jobs would leave all the others in one bar.
+        edges = numpy.unique(numpy.geomspace(max(every.min(), 1), longest + 1, _BINS).astype(int))
+        ticks = [step for step in (1, 10, 60, 600, 3600, 21600, 86400, 604800) if edges[0] <= step <= edges[-1]]
+        axes.set_xscale("log")
+        axes.minorticks_off()
+    else:
+        width = numpy.ceil(longest / _BINS)
+        edges = numpy.arange(0, longest + width, width)
+        step = next((step for step in _TIME_STEPS if longest / step <= 6), longest // 6)
+        ticks = list(numpy.arange(0, edges[-1] + 1, step))
+    figures = [numpy.maximum(each, edges[0]) for each in times.values()]
+    colours = [PALETTE[status] for status in times]
+    axes.hist(figures, edges, stacked=True, color=colours, label=list(times), edgecolor="white", linewidth=0.6)
+    axes.set_xticks(ticks, list(map(span, ticks)))
+    axes.set_xlabel("run time")
+    _count_jobs(axes.yaxis)
+    return _svg(axes)
+
+
+def _memory(jobs: Sequence[Job]) -> str | None:
+    pairs = sorted((job.request.memory_bytes or 0, job.usage.memory_bytes) for job in jobs if job.usage.memory_bytes)
+    if not pairs:
+        return None
+    axes = _axes(5.1, 3.1)
+    # Each bar stands for some neighbours, by the one that used the most.
+    edges = numpy.unique(numpy.linspace(0, len(pairs), _BARS + 1).astype(int))
+    parts = numpy.split(numpy.array(pairs, float), edges[1:-1])
+    requested, used = numpy.array([part[part[:, 1].argmax()] for part in parts]).T
+    axes.stairs(used, edges, fill=True, color=PALETTE["running"], label="peak use")
+    requested[requested == 0] = numpy.nan
+    if (used > requested).any():
+        within = numpy.fmin(used, requested)
+        axes.stairs(used, edges, baseline=within, fill=True, color=PALETTE["failed"], label="over")
+    if numpy.isfinite(requested).any():
+        axes.stairs(requested, edges, baseline=None, color="#1d2533", linewidth=1.5, label="request")
+    top = int(numpy.fmax(used, requested).max())
+    axes.set_ylim(0, top * 1.06)
+    axes.yaxis.set_major_locator(ticker.MultipleLocator(1 << max(top.bit_length() - 3, 0)))
+    axes.yaxis.set_major_formatter(lambda count, _: size(int(count)) if count > 0 else "0")
+    axes.margins(x=0)
+    _count_jobs(axes.xaxis)
+    axes.set_xlabel("jobs, by request and then by use")
+    return _svg(axes)
+
+
+def _axes(width: float, height: float) -> Any:
+    return Figure((width, height), layout="constrained").subplots()
+
+
+def _count_jobs(axis: Any) -> None:
+    axis.set_major_locator(ticker.MaxNLocator(5, integer=True))
+    axis.set_major_formatter("{x:,.0f}")
+    axis.set_label_text("jobs")
+
+
+def _svg(axes: Any) -> str:
+    axes.legend(loc="lower left", bbox_to_anchor=(0, 1), ncols=10, borderaxespad=0.2, columnspacing=1.2)
+    drawn = io.StringIO()
+    axes.figure.savefig(drawn, format="svg", metadata=dict.fromkeys(("Creator", "Date", "Format", "Type")))
+    # In a page it needs no namespaces or size, and the ids of its groups would clash with the other plots'.
+    box, body = re.findall(r'<svg [^>]*(viewBox="[^"]*")[^>]*>(.*)', drawn.getvalue(), re.DOTALL)[0]
+    return f"<svg {box}>" + re.sub(r'(?<=<g) id="[^"]*"', "", body)

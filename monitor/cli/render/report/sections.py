@@ -1,0 +1,160 @@
+"""What a report says, in words that the terminal and the page share."""
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
+
+from monitor.cli.render.words import counted, size, span, when
+from monitor.model.findings import Report, Resources, Spread, Trouble, Use
+
+# Of causes, hosts and batches. JSON has them all.
+ROWS = 10
+_HOSTS_NAMED = 3
+_UNKNOWN = "unknown"
+_LOSSES = {"evicted": "evictions", "interrupted": "interruptions", "held": "holds", "retried": "retries"}
+
+Words = Callable[[float], str | None]
+
+
+class Section(NamedTuple):
+    title: str
+    headings: Sequence[str]
+    rows: Sequence[Sequence[str | None]]
+    # The headings of the columns that hold figures.
+    figures: Sequence[str]
+    notes: Sequence[str] = ()
+
+
+def period(report: Report) -> str | None:
+    if not (report.began_at and report.changed_at):
+        return None
+    length = span((report.changed_at - report.began_at).total_seconds())
+    return f"{when(report.began_at)} to {when(report.changed_at)} ({length})"
+
+
+def dag_results(report: Report) -> list[str]:
+    return [f"DAG {name} is {status}." for name, status in list(report.dags.items())[:ROWS]] + _more(report.dags, "DAG")
+
+
+def sections(report: Report) -> Iterator[Section]:
+    for title, troubles in ("Failures", report.failures), ("Holds", report.holds), ("Removals", report.removals):
+        if troubles:
+            yield _troubles(title, troubles)
+    if report.hosts:
+        yield _hosts(report)
+    yield _times(report)
+    yield _losses(report)
+    yield _resources(report.resources)
+    yield _requests(report)
+
+
+def _more(items: Sequence[object] | dict[str, str], noun: str) -> list[str]:
+    return [f"And {counted(len(items) - ROWS, f'more {noun}')}; --json has them all."] if len(items) > ROWS else []
+
+
+def _troubles(title: str, troubles: Sequence[Trouble]) -> Section:
+    def hosts(trouble: Trouble) -> str:
+        named = [f"{host} ({count:,})" for host, count in list(trouble.hosts.items())[:_HOSTS_NAMED]]
+        return ", ".join(named) + (
+            f", {len(trouble.hosts) - len(named):,} more" if len(trouble.hosts) > len(named) else ""
+        )
+
+    shown, is_hold = troubles[:ROWS], title == "Holds"
+    again = any(each.count > each.jobs for each in shown)
+    rows = [
+        [f"{each.jobs:,}", f"{each.count:,}" if again else None, f"{each.current:,}" if is_hold else None,
+         each.example, hosts(each), each.cause]
+        for each in shown
+    ]  # fmt: skip
+    notes = [each.advice for each in shown if each.advice] + _more(troubles, "cause")
+    headings = ["JOBS", "TIMES", "STILL HELD", "SUCH AS", "HOSTS", "CAUSE"]
+    return Section(title, headings, rows, headings[:3], list(dict.fromkeys(notes)))
+
+
+def _hosts(report: Report) -> Section:
+    rows = [
+        [each.host, *(f"{count:,}" for count in (each.attempts, each.completed, each.failed, each.held, each.evicted))]
+        for each in report.hosts[:ROWS]
+    ]
+    headings = ["HOST", "ATTEMPTS", "COMPLETED", "FAILED", "HELD", "EVICTED"]
+    return Section("Hosts", headings, rows, headings[1:], _more(report.hosts, "host"))
+
+
+def _times(report: Report) -> Section:
+    def row(name: str, spread: Spread | None) -> list[str | None]:
+        if not spread:
+            return [name, "0", *[_UNKNOWN] * 5]
+        return [name, f"{spread.jobs:,}", *map(span, (spread.min, spread.p50, spread.p90, spread.p99, spread.max))]
+
+    headings = ["TIME", "JOBS", "MIN", "MEDIAN", "P90", "P99", "MAX"]
+    return Section(
+        "Times", headings, [row("queue", report.queue_seconds), row("run", report.run_seconds)], headings[1:]
+    )
+
+
+def _losses(report: Report) -> Section:
+    rows, notes = [], []
+    for loss in report.lost:
+        is_measured = loss.unmeasured < loss.attempts
+        share = f"{loss.seconds / report.slot_seconds:.1%}" if report.slot_seconds and is_measured else None
+        lost = f"{'over ' * bool(loss.unmeasured)}{span(loss.seconds)}" if is_measured else _UNKNOWN
+        rows.append([_LOSSES.get(loss.cause, loss.cause), f"{loss.attempts:,}", lost, share])
+    if not rows:
+        notes.append("No job is known to have been evicted or cut short.")
+    headings = ["LOST TO", "ATTEMPTS", "TIME", "OF SLOT TIME"]
+    return Section("Time lost", headings, rows, headings[1:], notes)
+
+
+def _number(figure: float) -> str:
+    return f"{round(figure, 2):g}"
+
+
+def _bytes(figure: float) -> str | None:
+    return size(round(figure))
+
+
+def _resources(resources: Resources) -> Section:
+    def row(name: str, use: Use, words: Words) -> list[str | None]:
+        used, asked = use.used, use.requested
+        requested = (
+            " to ".join(dict.fromkeys(words(each) or "" for each in (asked.min, asked.max))) if asked else _UNKNOWN
+        )
+        figures = [words(each) for each in (used.p50, used.p90, used.max)] if used else [_UNKNOWN] * 3
+        share = _UNKNOWN if use.share is None else f"{use.share:.0%}"
+        return [name, requested, *figures, share, f"{use.over:,}" if use.over or use.share is not None else "-"]
+
+    rows = [row("cpus", resources.cpus, _number), row("memory", resources.memory_bytes, _bytes)]
+    rows.append(row("disk", resources.disk_bytes, _bytes))
+    if resources.gpus.requested:
+        rows.append(row("gpus", resources.gpus, _number))
+    if resources.wall_seconds.requested:
+        rows.append(row("time", resources.wall_seconds, span))
+    headings = ["RESOURCE", "REQUESTED", "MEDIAN", "P90", "MAX", "USED", "JOBS OVER"]
+    return Section("Use against the request", headings, rows, headings[1:])
+
+
+def _requests(report: Report) -> Section:
+    batches, several = report.batches[:ROWS], len(report.batches) > 1
+    rows = [
+        [each.name or ("(no batch)" if several else None), f"{each.total:,}", _flags(each.resources) or _UNKNOWN]
+        for each in batches
+    ]
+    return Section(
+        "Request next time", ["BATCH", "JOBS", "REQUEST"], rows, ["JOBS"], _more(report.batches, "batch name")
+    )
+
+
+def _flags(resources: Resources) -> str:
+    """As `submit` takes them."""
+
+    def amount(count: int | None) -> str | None:
+        return (count and (f"{count >> 30}G" if count % 2**30 == 0 else f"{-(-count // 2**20)}M")) or None
+
+    seconds = resources.wall_seconds.suggested if resources.wall_seconds.requested else None
+    flags = {
+        "cpus": resources.cpus.suggested,
+        "memory": amount(resources.memory_bytes.suggested),
+        "disk": amount(resources.disk_bytes.suggested),
+        "gpus": resources.gpus.suggested,
+        "time": seconds and (f"{seconds // 3600}h" if seconds % 3600 == 0 else f"{-(-seconds // 60)}m"),
+    }
+    return " ".join(f"--{name} {value}" for name, value in flags.items() if value)

@@ -1,0 +1,20 @@
+"""The report in a terminal."""
+
+from monitor.cli.render.report.sections import dag_results, period, sections
+from monitor.cli.render.streams import plain, write
+from monitor.cli.render.tables import write_table, write_with_note
+from monitor.cli.render.words import tally
+from monitor.model.findings import Report
+
+
+def write_report(report: Report) -> None:
+    write(plain(tally(report.counts), "bold"))
+    for line in filter(None, [period(report), *dag_results(report)]):
+        write(line)
+    for section in sections(report):
+        write("")
+        write(plain(section.title, "bold cyan"))
+        if section.rows:
+            write_table(section.headings, section.rows, may_cut=["HOST", "HOSTS", "BATCH"], right=section.figures)
+        for note in section.notes:
+            write_with_note(plain(""), plain(note))
