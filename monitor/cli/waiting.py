@@ -42,6 +42,8 @@ async def wait_for(
         if outcome and (goal.any or not outcome.success):
             _name(outcome.jobs, with_source=len({job.source for job in jobs}) > 1)
         render.write(render.tally(Counter(job.status for job in jobs)))
+    if outcome and outcome.success and not (goal.any or goal.until) and any(job.status != "completed" for job in jobs):
+        render.warn("The DAG succeeded, though some of its nodes' tries did not.")
     if outcome and not outcome.success and not outcome.jobs:
         render.warn("A job factory was removed before it had made all of its jobs.")
     return TIMED_OUT if outcome is None else 0 if outcome.success else 1
