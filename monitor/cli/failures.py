@@ -9,10 +9,12 @@ from collections.abc import Iterator
 import click
 
 from monitor.cli import render
-from monitor.model.errors import CursorGone, NoDaemon, NoMatch, Refusal
+from monitor.model.errors import CursorGone, NoDaemon, NoMatch, Refusal, SourceDown
 from monitor.model.text import printable
 
-_EXIT_CODES: dict[type[Exception], int] = {Refusal: 2, CursorGone: 2, PermissionError: 2, NoDaemon: 3, NoMatch: 4}
+_EXIT_CODES: dict[type[Exception], int] = {
+    SourceDown: 1, Refusal: 2, CursorGone: 2, PermissionError: 2, NoDaemon: 3, NoMatch: 4,
+}  # fmt: skip
 _FAILED, _USAGE, _INTERRUPTED, _PIPE_CLOSED = 1, 2, 130, 141
 
 

@@ -9,8 +9,9 @@ from typing import Any, NamedTuple
 
 import click
 
+from monitor.cli import complete
 from monitor.client import Client
-from monitor.client.query import Filters, query
+from monitor.client.query import Filters, query, spelled
 from monitor.model.selector import Selector
 from monitor.model.text import storable
 
@@ -22,7 +23,6 @@ config_option = click.option("--config", "config_file", type=PATH, metavar="FILE
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON Lines, never cut short.")
 socket_option = click.option("--socket", envvar="JOBTRAIL_SOCKET", metavar="PATH", help="The daemon's socket.")
 
-_VALUES_NAMED = 10
 _FILTERS = {
     "source": ("NAME", "Jobs of this source."),
     "owner": ("USER", "Jobs of this owner."),
@@ -42,8 +42,7 @@ class Selection(NamedTuple):
     selector: Selector
 
     def __str__(self) -> str:
-        words = [value if key == "id" else f"--{key} {value}" for key, value in query(self.ids, {**self.filters})]
-        return " ".join(words[:_VALUES_NAMED]) + (" and so on" if len(words) > _VALUES_NAMED else "")
+        return spelled(self.ids, self.filters)
 
 
 def with_selection(command: Command) -> Command:
@@ -59,8 +58,10 @@ def with_selection(command: Command) -> Command:
         return command(selection=Selection(ids, given, selector), **options)
 
     for name, (metavar, text) in reversed(_FILTERS.items()):
-        click.option(f"--{name}", metavar=metavar, multiple=True, help=text)(gather)
-    return click.argument("ids", nargs=-1, metavar="[ID]...")(gather)
+        click.option(f"--{name}", metavar=metavar, multiple=True, help=text, shell_complete=complete.FILTERS.get(name))(
+            gather
+        )
+    return click.argument("ids", nargs=-1, metavar="[ID]...", shell_complete=complete.ids)(gather)
 
 
 def with_client(command: Callable[..., Coroutine[Any, Any, None]]) -> Command:

@@ -11,11 +11,13 @@ from msgspec import DecodeError, Struct, json
 
 from monitor.client.query import Query
 from monitor.locations import check_socket_path, client_socket
-from monitor.model.errors import CursorGone, NoDaemon, NoMatch, Refusal
+from monitor.model.errors import CursorGone, NoDaemon, NoMatch, Refusal, SourceDown
 
 # A subscription is sent a keepalive four times in this long.
 _SILENCE_SECONDS = 60
-_ERRORS: dict[int, type[Exception]] = {400: Refusal, 403: PermissionError, 404: NoMatch, 410: CursorGone, 413: Refusal}
+_ERRORS: dict[int, type[Exception]] = {
+    400: Refusal, 403: PermissionError, 404: NoMatch, 410: CursorGone, 413: Refusal, 502: SourceDown,
+}  # fmt: skip
 
 T = TypeVar("T")
 

@@ -21,10 +21,13 @@ class Programs:
     async def run(
         self, shell: Shell, script: str, *, doing: str, timeout: float = 60, limit: int = MAX_OUTPUT_BYTES
     ) -> Result:
-        """As `shell.run`. The first call finds the programs."""
+        return await shell.run(await self.script(shell, script), doing=doing, timeout=timeout, limit=limit)
+
+    async def script(self, shell: Shell, script: str) -> str:
+        """With all that must come before it. The first call finds the programs, by this shell."""
         if self._preamble is None:
             self._preamble = await self._find(shell)
-        return await shell.run(self._preamble + script, doing=doing, timeout=timeout, limit=limit)
+        return self._preamble + script
 
     def forget(self) -> None:
         """For after a failure, as they may have moved."""

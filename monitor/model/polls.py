@@ -1,11 +1,13 @@
 """What is asked of a scheduler, and what it answers."""
 
+from collections.abc import Collection, Sequence
 from datetime import tzinfo
 from typing import Protocol
 
 from msgspec import Struct, field
 
 from monitor.model.evidence import Factory, Observation, Parsed, ParseState
+from monitor.model.records import Job
 
 
 class Question(Struct, frozen=True, kw_only=True):
@@ -17,6 +19,8 @@ class Question(Struct, frozen=True, kw_only=True):
     also: frozenset[int] = frozenset()
     # Those of them to look for in all of history, not only in its new part.
     search: frozenset[int] = frozenset()
+    # The jobs that have not ended, for a scheduler whose answer depends on what is known.
+    active: Sequence[Job] = ()
 
 
 class Snapshot(Struct, kw_only=True):
@@ -25,6 +29,8 @@ class Snapshot(Struct, kw_only=True):
     time: float
     ads: list[Observation]
     factories: list[Factory] = field(default_factory=list)
+    # The ids of jobs that count as present without an ad, as there is nothing new to say of them.
+    unchanged: Collection[str] = ()
     # The logs that the watched owners' ads name, each with those owners.
     logs: dict[str, set[str]] = field(default_factory=dict)
     # The owners whose jobs are all in it. None means everyone.

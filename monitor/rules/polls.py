@@ -23,12 +23,13 @@ class Polls:
     def question(self, history_cursor: str | None) -> Question:
         search = sorted({numbers(tracked.job.job)[0] for tracked in self._absent_once})[:MAX_CLUSTERS_ASKED]
         also = search + sorted(self._strangers)[-MAX_CLUSTERS_ASKED:]
-        return Question(history_cursor=history_cursor, also=frozenset(also), search=frozenset(search))
+        active = [tracked.job for tracked in self._ledger.active()]
+        return Question(history_cursor=history_cursor, also=frozenset(also), search=frozenset(search), active=active)
 
     def reconcile(self, question: Question, snapshot: Snapshot, backfill_before: float) -> set[Tracked]:
         """Apply a poll, and return the jobs that are in the queue."""
-        self._ledger.expect(())
         present, queued = self.hear(snapshot, backfill_before)
+        present |= {each for each in self._ledger.active() if each.job.job in snapshot.unchanged}
         if snapshot.lacking:
             self._absent_once -= present
         else:
