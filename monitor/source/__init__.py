@@ -80,6 +80,7 @@ class Source:
             await self._progress.save_patterns(patterns.values())
             await self._reader.search()
             await self._reader.read_turn()
+            await self.tracker.flush()
 
         await self._errand(add)
 
@@ -131,7 +132,7 @@ class Source:
             ssh=self.config.ssh,
             last_poll=self._last_poll,
             logs=follower.count(),
-            unread_bytes=follower.unread_bytes(),
+            unread_bytes=reader.unread_bytes(),
             damaged_events=follower.damaged_events(),
             problems=[
                 LogProblem(storable(path), text) for path, text in itertools.islice(problems.items(), _PROBLEMS_SHOWN)

@@ -46,6 +46,7 @@ class Reader:
         self._wakeups = Wakeups()
         self._reading, self._searching = asyncio.Lock(), asyncio.Lock()
         self._searched = False
+        self._unstored_bytes = 0
         self._changed: set[str] = set()
         self._read_now = asyncio.Event()
 
@@ -55,6 +56,10 @@ class Reader:
                 tasks.create_task(self._wakeups.run(self._wake))
             tasks.create_task(self._keep_reading(host_is_back))
             tasks.create_task(self._keep_searching())
+
+    def unread_bytes(self) -> int:
+        """Not 0 until all is stored."""
+        return self.follower.unread_bytes() or self._unstored_bytes
 
     async def search(self) -> None:
         async with self._searching:
@@ -87,7 +92,11 @@ class Reader:
             took = time.monotonic() - began
             if self.follower.is_behind:
                 turn = await self.follower.read(lambda data, state, at: self._scheduler.parse(data, state, zone, at))
-                await self._tracker.read(turn.evidence, turn.positions)
+                self._unstored_bytes = turn.size
+                await self._tracker.read(turn.evidence, turn.positions, more=self.follower.is_behind)
+            if not self.follower.is_behind:
+                await self._tracker.flush()
+                self._unstored_bytes = 0
         return took
 
     async def read_to_end(self) -> None:

@@ -22,6 +22,7 @@ class Turn(Struct):
 
     evidence: list[tuple[Origin, list[Observation | Factory]]] = field(default_factory=list)
     positions: dict[str, Position] = field(default_factory=dict)
+    size: int = 0
 
 
 class Follower:
@@ -75,7 +76,7 @@ class Follower:
         unsure = await rotation.may_have_rotated([log for log in readable if not log.position.parse.offset], self._host)
         waiting = await self._trace(self._vanished.union(replaced, unsure))
 
-        turn = Turn()
+        turn = Turn(size=sum(sizes.values()))
         for (log, data), span in zip(reads.items(), spans, strict=True):
             if log.family in waiting or log in replaced:
                 continue
