@@ -1,0 +1,108 @@
+"""Run Slurm's programs so that neither the login's variables nor a job's name can change what they say."""
+
+import re
+import secrets
+from collections.abc import Sequence
+from shlex import join, quote
+
+from monitor.hosts.programs import Programs, first_line
+from monitor.hosts.shell import Result, Shell
+from monitor.model.errors import SourceError
+from monitor.slurm import records
+from monitor.slurm.records import Record, Row
+
+# Most of these variables filter, silently. sacct ignores SLURM_CLUSTERS, and so would speak of other jobs than squeue.
+_ENVIRONMENT = r"""unset SLURM_CLUSTERS $(env | LC_ALL=C sed -En 's/^((SQUEUE|SACCT|SCANCEL|SCONTROL)_\w*)=.*/\1/p')
+export SLURM_TIME_FORMAT=%s SLURM_BITSTR_LEN=0 TZ=UTC LC_ALL=C
+"""
+# Keeps the first row of each JobID. A row can have many lines, so its separators are counted.
+_ONCE_EACH = "{ if (!n) keep = !seen[$1]++; if (keep) print; if (NF) n = (n + NF - 1) % fields }"
+_CONTROLLER_DOWN = re.compile(r"Unable to contact slurm controller|Socket timed out|Zero Bytes were transmitted")
+_SECONDS = 120
+
+
+class NoAccounting(Exception):
+    """The cluster keeps none, as opposed to its being down."""
+
+
+class Tools:
+    def __init__(self, shell: Shell, setup: str | None) -> None:
+        advice = "Give a login node with --ssh, or load Slurm with `setup` in the config."
+        self._shell, self.programs = shell, Programs("squeue", setup, advice)
+        self._accounting_fields = list(records.ACCOUNTING_FIELDS)
+
+    async def run(self, script: str, doing: str) -> Result:
+        return await self.programs.run(self._shell, _ENVIRONMENT + script, doing=doing, timeout=_SECONDS)
+
+    async def queue(self, *which: str) -> dict[str, Record]:
+        """Without --array, squeue merges waiting tasks whatever their states. With it, it can lose a range's last."""
+        ranges = await self.squeue(["JobArrayID"], *which)
+        rows = await self.squeue(records.QUEUE_FIELDS, "--array", *which)
+        try:
+            return records.of_queue(ranges, rows)
+        except ValueError as error:
+            raise SourceError(f"The answer of squeue is unreadable: {error}.") from None
+
+    async def squeue(self, fields: Sequence[str], *which: str) -> list[Row]:
+        """Of rows with the same first field, only the first is sent."""
+        mark = _separator()
+        layout = ",".join(f"{field}:0{mark}" for field in fields)
+        command = join(["squeue", "--noheader", "--all", "--local", "--states=all", *which, f"--Format={layout}"])
+        once = f"awk -F {mark} -v fields={len(fields)} {quote(_ONCE_EACH)}"
+        result = await self.run(f'{{ {command} || echo "squeue: error: exit $?" >&2; }} | {once}', "squeue")
+        # For one unknown id it fails, and for two it doesn't.
+        if "Invalid job id specified" in result.errors:
+            return []
+        # It lists nothing, and exits 0, for a user whose name it can't look up.
+        if result.code or re.search("squeue: error: (exit|Invalid user)", result.errors):
+            self.programs.forget()
+            down = "The Slurm controller (slurmctld) is down. " if _CONTROLLER_DOWN.search(result.errors) else ""
+            raise SourceError(f"{down}squeue failed: {complaint(result)}")
+        return _rows(result.output, fields, mark, "squeue")
+
+    async def accounting(self, *which: str) -> list[Record]:
+        try:
+            return list(records.of_accounting(await self.sacct(self._accounting_fields, *which)))
+        except ValueError as error:
+            raise SourceError(f"The answer of sacct is unreadable: {error}.") from None
+        except SourceError as error:
+            older = [field for field in self._accounting_fields if field not in records.NEWER_FIELDS]
+            if "Invalid field requested" not in str(error) or older == self._accounting_fields:
+                raise
+            self._accounting_fields = older
+            return await self.accounting(*which)
+
+    async def sacct(self, fields: Sequence[str], *which: str) -> list[Row]:
+        mark = _separator()
+        options = ["--noheader", "--parsable", "--noconvert", "--local", "--duplicates", f"--delimiter={mark}"]
+        result = await self.run(join(["sacct", *options, *which, f"--format={','.join(fields)}"]), "sacct")
+        if "accounting storage is disabled" in result.errors or result.code == 127:
+            raise NoAccounting
+        # A query that the database gave up on can end with an error, no rows, and exit 0.
+        if result.code or ("sacct: error:" in result.errors and not result.output):
+            is_down = "Problem talking to the database" in result.errors
+            raise SourceError(f"{'Slurm accounting (slurmdbd) is down. ' * is_down}sacct failed: {complaint(result)}")
+        return _rows(result.output, fields, mark, "sacct")
+
+
+def complaint(result: Result) -> str:
+    return re.sub(r"^\w+: error: ", "", first_line(result.errors)) or f"exit {result.code}"
+
+
+def _separator() -> str:
+    """Nothing is escaped, so fields end with what no job's name can be made to hold."""
+    return f"@{secrets.token_hex(6)}@"
+
+
+def _rows(output: bytes, fields: Sequence[str], mark: str, program: str) -> list[Row]:
+    *lines, rest = output.decode(errors="replace").split(f"{mark}\n")
+    rows, cells = [], []
+    # A name that starts with a newline looks like the end of a row.
+    for line in lines:
+        cells += (f"\n{line}" if cells else line).split(mark)
+        if len(cells) == len(fields):
+            rows.append(dict(zip(fields, cells, strict=True)))
+            cells = []
+    if cells or rest.strip():
+        raise SourceError(f"The answer of {program} is cut short or unreadable.")
+    return rows
