@@ -70,7 +70,11 @@ def _is_announced_by(tracked: Tracked, seen: Observation, origin: Origin) -> boo
 
 def _may_be(tracked: Tracked, ad: Observation, scheduler_address: str | None) -> bool:
     job, memory, labels = tracked.job, tracked.memory, ad.labels or {}
+    ended = job.ended_at.timestamp() if job.ended_at else None
     if memory.global_id and ad.global_id:
+        # An id is not used again while its job lives. Slurm's accounting dates a job anew when it is resized.
+        return bool(ended and memory.born < (ad.submitted or 0) < ended)
+    if memory.polled and not memory.files and _is_later(tracked, ad, ended):
         return False
     if job.owner not in (None, labels.get("owner", job.owner)) and job.log != labels.get("log"):
         # Another owner's log spoke of this id first.
@@ -79,6 +83,15 @@ def _may_be(tracked: Tracked, ad: Observation, scheduler_address: str | None) ->
     if elsewhere and abs(memory.born - (ad.submitted or ad.time)) > _SUBMIT_SECONDS:
         # Another scheduler's job in the same log. If the times agree, ours has only changed its address.
         return False
-    if job.ended_at and ad.submitted and ad.submitted > job.ended_at.timestamp():
+    if ended and ad.submitted and ad.submitted > ended:
         return False
     return not (ad.status in FINAL and job.submitted_at and ad.time < memory.born - SLACK)
+
+
+def _is_later(tracked: Tracked, ad: Observation, ended: float | None) -> bool:
+    """Of a job that only polls know, where it or the ad has no global id because a requeue has dated it anew."""
+    if ad.global_id:
+        # A job that was never requeued was not submitted after it had been seen.
+        return (ad.submitted or 0) > max(tracked.memory.born, tracked.memory.polled) + _POLL_SECONDS
+    # An ended job can be requeued within the second of its end.
+    return ended is not None and ad.submitted == ended > tracked.memory.born and (ad.status not in FINAL or ad.time > ended)

@@ -11,7 +11,7 @@ from monitor.model.ids import numbers
 from monitor.model.records import Job
 from monitor.slurm.observations import Runs, by_job
 from monitor.slurm.records import Record
-from monitor.slurm.tools import NoAccounting, Tools
+from monitor.slurm.tools import AccountingDown, NoAccounting, Tools
 
 # How far back the first poll looks.
 FIRST_SECONDS = 86400
@@ -54,21 +54,22 @@ class Accounting:
     ) -> dict[str, list[Runs]]:
         """The jobs that have ended since the cursor, which is moved, and all that there is on the absent ones."""
         until = min(now, cursor.since + self._span)
-        window = [f"--starttime={_time(cursor.since)}", f"--endtime={'now' if until == now else _time(until)}"]
+        window = [f"--starttime={utc(cursor.since)}", f"--endtime={'now' if until == now else utc(until)}"]
         try:
             jobs = await self._ask(cursor, users, _ENDS, *window)
         except SourceError as error:
             # After a long absence, all of it at once can be too much for us or for the site's MaxQueryTimeRange.
-            if not isinstance(error, HostLost):
+            if not isinstance(error, HostLost | AccountingDown):
                 self._span = max(_NARROWEST, (until - cursor.since) // 4)
             raise
-        self._span = min(_WIDEST, self._span * 2)
+        if until == now:
+            self._span = _WIDEST
 
-        unexplained = [job.job for job in absent if not _has_ended(job, jobs.get(job.job, []))]
+        unexplained = {job.job for job in absent if not _has_ended(job, jobs.get(job.job, []))}
         # The window has only a job's last run, or only an earlier one.
         partial = [job for job, each in jobs.items() if _may_have_more(each[-1][-1], job in queue)]
         # All of an array is asked for, as a task can have left it without a record.
-        asked = list(dict.fromkeys([str(numbers(job)[0]) for job in unexplained] + partial))[:MAX_IDS_ASKED]
+        asked = list(dict.fromkeys([str(numbers(job)[0]) for job in sorted(unexplained)] + partial))[:MAX_IDS_ASKED]
         if asked:
             asked += [number for number, part in cursor.parts.items() if part[0] in unexplained]
             jobs |= await self._ask(cursor, "--allusers", f"--jobs={','.join(asked)}")
@@ -102,5 +103,6 @@ def _may_have_more(last: Record, is_queued: bool) -> bool:
     return bool(last.restarts or (not is_queued and last.meaning and last.meaning.may_requeue))
 
 
-def _time(seconds: int) -> str:
+def utc(seconds: int) -> str:
+    """The tools run with that zone."""
     return f"{datetime.fromtimestamp(seconds, UTC):%Y-%m-%dT%H:%M:%S}"

@@ -17,7 +17,7 @@ from monitor.model.records import Job
 from monitor.model.status import Cause, JobStatus
 from monitor.model.text import printable
 from monitor.slurm.accounting import FIRST_SECONDS, LAG_SECONDS, Accounting, Cursor
-from monitor.slurm.observations import Runs, are_of, observe
+from monitor.slurm.observations import Runs, are_of, is_still, observe
 from monitor.slurm.records import Record
 from monitor.slurm.tools import NoAccounting, Tools
 
@@ -50,7 +50,7 @@ class Cluster:
         queue = await self._queue(users)
         cursor = _cursor(question.history_cursor, now)
         cursor.note_parts(queue.values(), now)
-        absent = [job for job in known.values() if not _is_queued(job, queue)]
+        absent = [job for job in known.values() if not is_still(job, queue.get(job.job))]
         snapshot, since = Snapshot(time=now, ads=[], owners=owners), cursor.since
         history: dict[str, list[Runs]] = {}
         try:
@@ -138,11 +138,6 @@ def _cursor(text: str | None, now: int) -> Cursor:
     # The host's clock may have been set back.
     cursor.since, cursor.failed_at = min(cursor.since, now - LAG_SECONDS), min(cursor.failed_at, now)
     return cursor
-
-
-def _is_queued(job: Job, queue: Mapping[str, Record]) -> bool:
-    record = queue.get(job.job)
-    return bool(record and (record.restarts or not job.submitted_at or record.submitted <= job.submitted_at.timestamp()))
 
 
 def _may_be(job: Job, runs: Runs) -> bool:

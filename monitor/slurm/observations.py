@@ -38,6 +38,13 @@ def are_of(runs: Runs, queued: Record) -> bool:
     return runs[-1].submitted >= queued.submitted or _goes_on(runs[-1], queued)
 
 
+def is_still(job: Job, queued: Record | None) -> bool:
+    """Whether the queue's record for this id is of this job, and not of a later one."""
+    if queued is None:
+        return False
+    return bool(queued.restarts or not job.submitted_at or queued.submitted <= job.submitted_at.timestamp())
+
+
 def _goes_on(before: Record, after: Record) -> bool:
     if before.state in ("REQUEUED", "RESIZING"):
         return before.state == "RESIZING" or after.restarts != 0

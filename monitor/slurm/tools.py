@@ -25,14 +25,22 @@ class NoAccounting(Exception):
     """The cluster keeps none, as opposed to its being down."""
 
 
+class AccountingDown(SourceError):
+    pass
+
+
 class Tools:
     def __init__(self, shell: Shell, setup: str | None) -> None:
         advice = "Give a login node with --ssh, or load Slurm with `setup` in the config."
-        self._shell, self.programs = shell, Programs("squeue", setup, advice)
+        self._shell, self._programs = shell, Programs("squeue", setup, advice)
         self._accounting_fields = list(records.ACCOUNTING_FIELDS)
 
     async def run(self, script: str, doing: str) -> Result:
-        return await self.programs.run(self._shell, _ENVIRONMENT + script, doing=doing, timeout=_SECONDS)
+        return await self._programs.run(self._shell, _ENVIRONMENT + script, doing=doing, timeout=_SECONDS)
+
+    async def as_typed(self, script: str) -> str:
+        """A script that finds the programs, and changes no variable that a job would inherit."""
+        return await self._programs.script(self._shell, f"unset SLURM_CLUSTERS SBATCH_CLUSTERS SBATCH_WAIT\n{script}")
 
     async def queue(self, *which: str) -> dict[str, Record]:
         """Without --array, squeue merges waiting tasks whatever their states. With it, it can lose a range's last."""
@@ -55,7 +63,7 @@ class Tools:
             return []
         # It lists nothing, and exits 0, for a user whose name it can't look up.
         if result.code or re.search("squeue: error: (exit|Invalid user)", result.errors):
-            self.programs.forget()
+            self._programs.forget()
             down = "The Slurm controller (slurmctld) is down. " if _CONTROLLER_DOWN.search(result.errors) else ""
             raise SourceError(f"{down}squeue failed: {complaint(result)}")
         return _rows(result.output, fields, mark, "squeue")
@@ -78,10 +86,11 @@ class Tools:
         result = await self.run(join(["sacct", *options, *which, f"--format={','.join(fields)}"]), "sacct")
         if "accounting storage is disabled" in result.errors or result.code == 127:
             raise NoAccounting
+        if "Problem talking to the database" in result.errors:
+            raise AccountingDown(f"Slurm accounting (slurmdbd) is down. sacct failed: {complaint(result)}")
         # A query that the database gave up on can end with an error, no rows, and exit 0.
         if result.code or ("sacct: error:" in result.errors and not result.output):
-            is_down = "Problem talking to the database" in result.errors
-            raise SourceError(f"{'Slurm accounting (slurmdbd) is down. ' * is_down}sacct failed: {complaint(result)}")
+            raise SourceError(f"sacct failed: {complaint(result)}")
         return _rows(result.output, fields, mark, "sacct")
 
 

@@ -1,0 +1,145 @@
+"""Hold, release, suspend, resume and remove.
+
+Slurm's tools exit 0 after many a refusal, so what became of a job is read from the queue afterwards.
+"""
+
+import math
+import re
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Mapping
+from shlex import join
+
+from monitor.model.control import Action, Effect, Order
+from monitor.model.ids import numbers
+from monitor.model.records import Request
+from monitor.model.status import JobStatus
+from monitor.rules.table import ON_A_SLOT, WAITING
+from monitor.slurm.observations import is_still
+from monitor.slurm.records import Record
+from monitor.slurm.sbatch import MIB
+from monitor.slurm.tools import Tools, complaint
+
+RELEASE_FIELDS = frozenset({"memory_bytes", "disk_bytes", "cpus", "wall_seconds"})
+# Keeps a list of them under the system's limit on one argument.
+_IDS_AT_ONCE = 5000
+_APPLIES_TO = {
+    Action.HOLD: WAITING | ON_A_SLOT,
+    Action.RELEASE: {JobStatus.HELD},
+    Action.SUSPEND: {JobStatus.RUNNING},
+    Action.RESUME: {JobStatus.SUSPENDED},
+    Action.REMOVE: WAITING | ON_A_SLOT | {JobStatus.HELD},
+}
+
+Queue = Mapping[str, Record]
+
+
+async def act(tools: Tools, order: Order) -> dict[str, Effect]:
+    users = f"--user={','.join(sorted({job.owner or '' for job in order.jobs}))}"
+    before, effects, chosen = await tools.queue(users), {}, []
+    for job in order.jobs:
+        record = before.get(job.job)
+        if not (record and is_still(job, record)):
+            effects[job.job] = Effect("skipped", "it has left the queue")
+        elif _status(record) not in _APPLIES_TO[order.action]:
+            effects[job.job] = Effect("skipped", f"it is {_status(record) or record.state.lower()}")
+        else:
+            chosen.append(job.job)
+    if not chosen:
+        return effects
+    if changes := _changes(order.request):
+        updates = [join(["scontrol", "update", f"JobId={','.join(ids)}", *changes]) for ids in _spell(chosen, before)]
+        if (result := await tools.run(" && ".join(updates), "scontrol")).code:
+            return effects | dict.fromkeys(chosen, Effect("failed", f"can't change its request: {complaint(result)}"))
+    said = (await tools.run("\n".join(_commands(order.action, chosen, before)), "scontrol")).errors
+    after = await tools.queue(users)
+    if order.action is Action.SUSPEND and (denied := [job for job in chosen if _status(after.get(job)) == "running"]):
+        # Only an operator can suspend a job, but its owner can stop its processes.
+        said = (await tools.run("\n".join(_each("scancel --full --signal=STOP", denied, after)), "scancel")).errors
+        after = await tools.queue(users)
+    refusals = _refusals(said)
+    return effects | {job: _effect(order.action, before[job], after.get(job), refusals) for job in chosen}
+
+
+def _status(record: Record | None) -> JobStatus | None:
+    """None also for a job that is on its way out."""
+    return record.meaning.status if record and record.meaning and not record.meaning.activity else None
+
+
+def _commands(action: Action, jobs: list[str], queue: Queue) -> list[str]:
+    def command(record: Record) -> str:
+        match action:
+            case Action.HOLD:
+                # A plain hold would leave it running. One by `uhold` is the owner's to release, whoever made it.
+                return "scontrol requeuehold" if record.nodes else "scontrol uhold"
+            case Action.RESUME if record.state == "STOPPED":
+                return "scancel --full --signal=CONT"
+            case Action.REMOVE:
+                return "scancel --verbose"
+        return f"scontrol {action}"
+
+    groups = defaultdict(list)
+    for job in jobs:
+        groups[command(queue[job])].append(job)
+    return [line for words, group in groups.items() for line in _each(words, group, queue)]
+
+
+def _each(command: str, jobs: list[str], queue: Queue) -> list[str]:
+    return [f"{command} {join(ids)}" for ids in _spell(jobs, queue)]
+
+
+def _spell(jobs: Collection[str], queue: Queue) -> Iterator[list[str]]:
+    """All that is left of an array or a heterogeneous job goes by one number, as Slurm takes each id in turn."""
+    chosen = set(jobs)
+    in_part = {numbers(job)[0] for job, record in queue.items() if job not in chosen and not record.is_over}
+    # An array's plain number would also requeue its tasks that have ended.
+    in_part |= {numbers(job)[0] for job, record in queue.items() if record.is_over and "_" in job}
+    for start in range(0, len(jobs), _IDS_AT_ONCE):
+        words, tasks = {}, defaultdict(list)
+        for job in list(jobs)[start : start + _IDS_AT_ONCE]:
+            group, place = numbers(job)
+            if group not in in_part:
+                words[str(group)] = True
+            elif "_" in job:
+                tasks[group].append(str(place))
+            else:
+                words[job] = True
+        yield [*words, *(f"{array}_[{','.join(places)}]" for array, places in tasks.items())]
+
+
+def _changes(request: Request) -> list[str]:
+    settings = {
+        "MinMemoryNode": request.memory_bytes and math.ceil(request.memory_bytes / MIB),
+        "MinTmpDiskNode": request.disk_bytes and math.ceil(request.disk_bytes / MIB),
+        "CPUsPerTask": request.cpus,
+        "TimeLimit": request.wall_seconds and math.ceil(request.wall_seconds / 60),
+    }
+    return [f"{name}={value}" for name, value in settings.items() if value]
+
+
+def _refusals(errors: str) -> dict[str, str]:
+    """By the id that each names, and by that id's first number."""
+    refusals = {}
+    for line in errors.splitlines():
+        match = re.search(r"(?:^|job id )(?P<job>\d\S*): (?P<why>.+)", line)
+        if match := match or re.fullmatch(r"(?P<why>.+) for job (?P<job>\d\S*)", line):
+            refusals[match["job"]] = refusals[re.split("[_+]", match["job"])[0]] = match["why"]
+    return refusals
+
+
+def _effect(action: Action, before: Record, after: Record | None, refusals: Mapping[str, str]) -> Effect:
+    status = _status(after)
+    match action:
+        case Action.REMOVE:
+            is_done = status in (None, JobStatus.REMOVED)
+        case Action.HOLD:
+            is_done = status is JobStatus.HELD or bool(after and after.restarts != before.restarts)
+        case Action.SUSPEND:
+            is_done = status is JobStatus.SUSPENDED
+        case _:
+            is_done = status not in _APPLIES_TO[action]
+    if is_done:
+        return Effect("done")
+    if after is None or after.is_over:
+        return Effect("skipped", "it has ended")
+    why = refusals.get(before.job) or refusals.get(str(numbers(before.job)[0]))
+    return Effect("failed", why or f"it is still {status or after.state.lower()}")
