@@ -74,7 +74,7 @@ def _may_be(tracked: Tracked, ad: Observation, scheduler_address: str | None) ->
     if memory.global_id and ad.global_id:
         # An id is not used again while its job lives. Slurm's accounting dates a job anew when it is resized.
         return bool(ended and memory.born < (ad.submitted or 0) < ended)
-    if memory.polled and not memory.files and _is_later(tracked, ad, ended):
+    if memory.polled and job.log is None and _is_later(tracked, ad, ended):
         return False
     if job.owner not in (None, labels.get("owner", job.owner)) and job.log != labels.get("log"):
         # Another owner's log spoke of this id first.
@@ -94,4 +94,8 @@ def _is_later(tracked: Tracked, ad: Observation, ended: float | None) -> bool:
         # A job that was never requeued was not submitted after it had been seen.
         return (ad.submitted or 0) > max(tracked.memory.born, tracked.memory.polled) + _POLL_SECONDS
     # An ended job can be requeued within the second of its end.
-    return ended is not None and ad.submitted == ended > tracked.memory.born and (ad.status not in FINAL or ad.time > ended)
+    return (
+        ended is not None
+        and ad.submitted == ended > tracked.memory.born
+        and (ad.status not in FINAL or ad.time > ended)
+    )

@@ -9,7 +9,7 @@ from monitor.hosts.shell import HostLost
 from monitor.model.errors import SourceError
 from monitor.model.ids import numbers
 from monitor.model.records import Job
-from monitor.slurm.observations import Runs, by_job
+from monitor.slurm.observations import Runs, by_job, submitted_at
 from monitor.slurm.records import Record
 from monitor.slurm.tools import AccountingDown, NoAccounting, Tools
 
@@ -95,7 +95,7 @@ class Accounting:
 
 
 def _has_ended(job: Job, candidates: list[Runs]) -> bool:
-    submitted = job.submitted_at and job.submitted_at.timestamp()
+    submitted = submitted_at(job)
     return any(runs[-1].is_over and runs[0].submitted == submitted for runs in candidates)
 
 

@@ -17,7 +17,7 @@ from monitor.model.records import Job
 from monitor.model.status import Cause, JobStatus
 from monitor.model.text import printable
 from monitor.slurm.accounting import FIRST_SECONDS, LAG_SECONDS, Accounting, Cursor
-from monitor.slurm.observations import Runs, are_of, is_still, observe
+from monitor.slurm.observations import Runs, are_of, is_still, observe, submitted_at
 from monitor.slurm.records import Record
 from monitor.slurm.tools import NoAccounting, Tools
 
@@ -45,7 +45,7 @@ class Cluster:
         login, known = await ask_login(self._shell), {job.job: job for job in question.active}
         now, owners = int(login.now), None if "*" in self._owners else frozenset(self._owners or [login.user])
         # A job is followed to its end even if its owner is no longer watched.
-        users = owners and ",".join(sorted(owners | {job.owner for job in known.values() if job.owner}))
+        users = ",".join(sorted(owners | {job.owner for job in known.values() if job.owner})) if owners else None
         # In the order that jobs move, so that none slips between.
         queue = await self._queue(users)
         cursor = _cursor(question.history_cursor, now)
@@ -116,7 +116,7 @@ class Cluster:
         arrays = {(numbers(job)[0], runs[0].submitted) for job, each in history.items() for runs in each if "_" in job}
         for job in absent:
             runs = next((runs for runs in history.get(job.job, []) if _may_be(job, runs)), None)
-            submitted = job.submitted_at and job.submitted_at.timestamp()
+            submitted = submitted_at(job)
             if runs and runs[-1].is_over:
                 continue
             if is_behind or (runs and (not runs[-1].meaning or now < self._absent_since[job.job] + RUNAWAY_SECONDS)):
@@ -125,7 +125,7 @@ class Cluster:
                 # Slurm takes a waiting task that is cancelled out of its array's record, and gives it none of its own.
                 cancelled = Observation(job=job.job, time=now, via="history", cause=Cause.OBSERVED, submitted=submitted)
                 cancelled.status, cancelled.reason = JobStatus.REMOVED, "cancelled"
-                cancelled.global_id = f"{job.job}@{int(submitted or 0)}"
+                cancelled.global_id = f"{job.job}@{submitted}"
                 snapshot.ads.append(cancelled)
         snapshot.unchanged = unchanged
 
@@ -142,5 +142,5 @@ def _cursor(text: str | None, now: int) -> Cursor:
 
 def _may_be(job: Job, runs: Runs) -> bool:
     """Not if they were over before it was submitted, nor if they are of a job that was submitted after it."""
-    submitted = job.submitted_at.timestamp() if job.submitted_at else 0
+    submitted = submitted_at(job)
     return runs[-1].submitted >= submitted and (runs[0].submitted <= submitted or runs[0].restarts != 0)

@@ -40,9 +40,11 @@ def are_of(runs: Runs, queued: Record) -> bool:
 
 def is_still(job: Job, queued: Record | None) -> bool:
     """Whether the queue's record for this id is of this job, and not of a later one."""
-    if queued is None:
-        return False
-    return bool(queued.restarts or not job.submitted_at or queued.submitted <= job.submitted_at.timestamp())
+    return bool(queued and (queued.restarts or queued.submitted <= submitted_at(job)))
+
+
+def submitted_at(job: Job) -> int:
+    return int((job.submitted_at or job.since).timestamp())
 
 
 def _goes_on(before: Record, after: Record) -> bool:

@@ -45,7 +45,9 @@ def for_command(command: list[str], submission: Submission, ticket: Ticket) -> P
     shell = "#!/bin/bash -l" if lines else "#!/bin/sh"
     text = "\n".join([shell, *lines, *exports, f"exec {join([*launcher, *command])}", ""])
     call = join(["sbatch", "--parsable", *defaults, *_options(submission), *extra_options, script_path(ticket)])
-    return Plan(description=f"{text}\n# {call}\n", script=f"printf %s {quote(text)} >{quote(script_path(ticket))} && {call}")
+    return Plan(
+        description=f"{text}\n# {call}\n", script=f"printf %s {quote(text)} >{quote(script_path(ticket))} && {call}"
+    )
 
 
 def for_script(head: str, submission: Submission, ticket: Ticket) -> Plan:

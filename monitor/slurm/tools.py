@@ -105,7 +105,8 @@ def _separator() -> str:
 
 def _rows(output: bytes, fields: Sequence[str], mark: str, program: str) -> list[Row]:
     *lines, rest = output.decode(errors="replace").split(f"{mark}\n")
-    rows, cells = [], []
+    rows: list[Row] = []
+    cells: list[str] = []
     # A name that starts with a newline looks like the end of a row.
     for line in lines:
         cells += (f"\n{line}" if cells else line).split(mark)

@@ -1,0 +1,65 @@
+"""The real Slurm cluster of tests/testbed, behind its real OpenSSH server."""
+
+import contextlib
+import shlex
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from tests.support.daemon import run_command
+
+SLURMBED = Path(__file__).parent.parent / "testbed" / "slurmbed"
+_COUNTED = '#!/bin/sh\necho "${0##*/}" >>"${0%/*}/calls"\nexec "/usr/bin/${0##*/}" "$@"\n'
+
+
+class Cluster:
+    def __init__(self, pool):
+        self.root, self.env, self.ssh_config = pool.root, pool.env, pool.folder / "slurm_ssh_config"
+        self.arguments = ("--scheduler", "slurm", "--ssh", "slurm", "--ssh-config", self.ssh_config)
+
+    def source(self, *lines, poll_interval="1s"):
+        """A table for a config file."""
+        keys = f'scheduler = "slurm"\nssh = "slurm"\nssh_config = "{self.ssh_config}"\npoll_interval = "{poll_interval}"'
+        return "\n".join(["[sources.slurm]", keys, *lines, ""])
+
+    async def run(self, script, host="slurm"):
+        """As alice, or with `slurm-bob` as bob. Returns its stdout."""
+        stdin = script.encode(errors="surrogateescape")
+        return self._output(await run_command("ssh", "-F", self.ssh_config, host, "sh -es", stdin=stdin))
+
+    async def as_root(self, script):
+        return self._output(await run_command(SLURMBED, "root", "sh", "-ec", script, env=self.env))
+
+    async def workdir(self):
+        return await self.run("mktemp -d ~/XXXXXX")
+
+    async def submit(self, script, *options, host="slurm"):
+        """Returns the job's number."""
+        return await self.run(shlex.join(["sbatch", "--parsable", "--wrap", script, *options]), host)
+
+    async def count_commands(self):
+        """A line for the source's table that makes it note each of Slurm's programs that it runs, and the notes' file."""
+        folder = await self.workdir()
+        wrap = f"for tool in squeue sacct scontrol scancel sbatch; do printf %s {shlex.quote(_COUNTED)} >$tool; done"
+        await self.run(f"cd {folder}; {wrap}; chmod +x *; touch calls")
+        return f'setup = "PATH={folder}:$PATH"', self.root / folder.lstrip("/") / "calls"
+
+    @staticmethod
+    def _output(finished):
+        assert finished.code == 0, finished
+        return finished.stdout.strip()
+
+
+@contextlib.contextmanager
+def running_cluster(pool, accounting="on"):
+    """A new cluster, in the folder that the pool has built and locked."""
+    cluster = Cluster(pool)
+    try:
+        env = cluster.env | {"ACCOUNTING": accounting}
+        started = subprocess.run([SLURMBED, "up"], env=env, capture_output=True, text=True)
+        if started.returncode:
+            pytest.skip(f"the Slurm testbed did not start: {started.stderr.strip()[-300:]}")
+        yield cluster
+    finally:
+        subprocess.run([SLURMBED, "down"], env=cluster.env, check=True)
