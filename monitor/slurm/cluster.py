@@ -8,6 +8,7 @@ import structlog
 from msgspec import DecodeError, json
 
 from monitor.hosts.host import Host, ask_login
+from monitor.hosts.programs import Programs
 from monitor.hosts.shell import HostLost
 from monitor.model.errors import SourceError
 from monitor.model.evidence import Observation, Parsed, ParseState
@@ -23,12 +24,14 @@ from monitor.slurm.tools import NoAccounting, Tools
 
 # A job that has left the queue while accounting calls it alive is given this long. Some records never get their end.
 RUNAWAY_SECONDS = 300
+_NOT_FOUND = "Give a login node with --ssh, or load Slurm with `setup` in the config."
 
 
 class Cluster:
     def __init__(self, host: Host, owners: Sequence[str] = (), setup: str | None = None) -> None:
         self._shell, self._owners = host.for_scheduler, owners
-        self._tools = Tools(self._shell, setup)
+        self.programs = Programs("squeue", setup, _NOT_FOUND)
+        self._tools = Tools(self.programs, self._shell)
         self._accounting = Accounting(self._tools)
         self._unknown_states: set[str] = set()
         self._absent_since: dict[str, int] = {}

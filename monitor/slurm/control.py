@@ -6,6 +6,7 @@ import re
 from collections.abc import Mapping
 from shlex import quote
 
+from monitor.hosts.programs import Programs
 from monitor.hosts.shell import Shell
 from monitor.model.control import Analysis, Effect, Order, OutputPlace, Plan, Receipt, Stream, Submission, Ticket
 from monitor.model.errors import Refusal, SourceError
@@ -25,15 +26,16 @@ class ClusterControl:
     submit_fields = sbatch.FIELDS
     release_fields = actions.RELEASE_FIELDS
 
-    def __init__(self, shell: Shell, setup: str | None = None) -> None:
-        self._tools = Tools(shell, setup)
+    def __init__(self, programs: Programs, shell: Shell) -> None:
+        self._tools = Tools(programs, shell)
 
     async def plan(self, submission: Submission, ticket: Ticket) -> Plan:
         if submission.file is None:
             plan = sbatch.for_command(submission.command, submission, ticket)
         else:
             plan = await self._plan_for(submission.file, submission, ticket)
-        plan.script = await self._tools.as_typed(plan.script)
+        # These would send it to a cluster that is not polled, or hold back the reply until the job ends.
+        plan.script = f"unset SLURM_CLUSTERS SBATCH_CLUSTERS SBATCH_WAIT\n{plan.script}"
         return plan
 
     async def _plan_for(self, word: str, submission: Submission, ticket: Ticket) -> Plan:

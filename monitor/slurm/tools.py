@@ -30,17 +30,12 @@ class AccountingDown(SourceError):
 
 
 class Tools:
-    def __init__(self, shell: Shell, setup: str | None) -> None:
-        advice = "Give a login node with --ssh, or load Slurm with `setup` in the config."
-        self._shell, self._programs = shell, Programs("squeue", setup, advice)
+    def __init__(self, programs: Programs, shell: Shell) -> None:
+        self._programs, self._shell = programs, shell
         self._accounting_fields = list(records.ACCOUNTING_FIELDS)
 
     async def run(self, script: str, doing: str) -> Result:
         return await self._programs.run(self._shell, _ENVIRONMENT + script, doing=doing, timeout=_SECONDS)
-
-    async def as_typed(self, script: str) -> str:
-        """A script that finds the programs, and changes no variable that a job would inherit."""
-        return await self._programs.script(self._shell, f"unset SLURM_CLUSTERS SBATCH_CLUSTERS SBATCH_WAIT\n{script}")
 
     async def queue(self, *which: str) -> dict[str, Record]:
         """Without --array, squeue merges waiting tasks whatever their states. With it, it can lose a range's last."""
