@@ -23,7 +23,7 @@ async def test_status_says_which_part_is_down_and_no_job_changes_wrongly(cluster
     job = await cluster.submit("sleep 600")
     await daemon.reaches(job, "running")
 
-    await cluster.as_root("pkill -x slurmdbd; while pgrep -x slurmdbd; do sleep .1; done")
+    await cluster.as_root("kill $(cat /run/slurmdbd.pid); while pgrep -x slurmdbd; do sleep .1; done")
     await down_for(daemon, "slurmdbd")
     meanwhile = await cluster.submit("exit 4")
     assert (await daemon.reaches(meanwhile, "failed")).exit_code == 4

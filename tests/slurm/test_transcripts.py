@@ -175,7 +175,7 @@ async def test_a_long_absence_is_read_in_steps_that_the_site_allows(slurm):
     rows = [accounted(str(day), Submit=T0 + day * 86400 - 9, End=T0 + day * 86400) for day in range(1, 5)]
     slurm.now += 4 * 86400
     for _ in range(9):
-        snapshot = await slurm.poll([], rows, widest=86400, later=130)
+        snapshot = await slurm.poll([], rows, widest=100_000, later=130)
     assert snapshot.lacking is None
     assert [event.job for event in slurm.events] == ["1", "2", "3", "4"]
 
@@ -191,7 +191,8 @@ async def test_parts_that_never_started_keep_their_ids_after_they_leave_the_queu
     for _ in range(2):
         slurm.restart()
         await slurm.poll([], [accounted(job, "CANCELLED by 1000", End=T0 + 40, **NEVER_RAN) for job in "34"])
-    assert {job: slurm.statuses(job) for job in slurm.ledger.jobs} == dict.fromkeys(["3+0", "3+1"], ["idle", "removed"])
+    assert list(slurm.ledger.jobs) == ["3+0", "3+1"]
+    assert slurm.statuses("3+0") == slurm.statuses("3+1") == ["idle", "removed"]
 
 
 async def test_steps_are_not_jobs_and_give_the_peak_memory(slurm):

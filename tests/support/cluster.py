@@ -20,7 +20,9 @@ class Cluster:
 
     def source(self, *lines, poll_interval="1s"):
         """A table for a config file."""
-        keys = f'scheduler = "slurm"\nssh = "slurm"\nssh_config = "{self.ssh_config}"\npoll_interval = "{poll_interval}"'
+        keys = (
+            f'scheduler = "slurm"\nssh = "slurm"\nssh_config = "{self.ssh_config}"\npoll_interval = "{poll_interval}"'
+        )
         return "\n".join(["[sources.slurm]", keys, *lines, ""])
 
     async def run(self, script, host="slurm"):
@@ -39,7 +41,7 @@ class Cluster:
         return await self.run(shlex.join(["sbatch", "--parsable", "--wrap", script, *options]), host)
 
     async def count_commands(self):
-        """A line for the source's table that makes it note each of Slurm's programs that it runs, and the notes' file."""
+        """A line of config that makes a source note each of Slurm's programs that it runs, and the notes' file."""
         folder = await self.workdir()
         wrap = f"for tool in squeue sacct scontrol scancel sbatch; do printf %s {shlex.quote(_COUNTED)} >$tool; done"
         await self.run(f"cd {folder}; {wrap}; chmod +x *; touch calls")
