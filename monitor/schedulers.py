@@ -2,9 +2,19 @@
 
 from monitor.config.sources import SourceConfig
 from monitor.hosts.host import Host
+from monitor.hosts.programs import Programs
+from monitor.hosts.shell import Shell
+from monitor.htcondor.control import CondorController
 from monitor.htcondor.schedd import Schedd
+from monitor.model.control import Controller
 from monitor.model.polls import Scheduler
 
 
 def scheduler(config: SourceConfig, host: Host) -> Scheduler:
     return Schedd(host, config.owners, config.setup)
+
+
+def controller(made: Scheduler, shell: Shell) -> tuple[Controller, Programs]:
+    """For what `scheduler` made. They share its search for the scheduler's programs."""
+    assert isinstance(made, Schedd)
+    return CondorController(made.programs, shell), made.programs

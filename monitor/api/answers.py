@@ -7,10 +7,12 @@ from aiohttp import web
 from aiohttp.typedefs import Handler
 from msgspec import json
 
-from monitor.model.errors import CursorGone, NoMatch, Refusal, StoreDamaged
+from monitor.model.errors import CursorGone, Forbidden, NoDaemon, NoMatch, Refusal, SourceError, StoreDamaged
 from monitor.model.text import printable_json, storable
 
-_STATUSES: dict[type[Exception], int] = {Refusal: 400, NoMatch: 404, CursorGone: 410, StoreDamaged: 500}
+_STATUSES: dict[type[Exception], int] = {
+    StoreDamaged: 500, Refusal: 400, Forbidden: 403, NoMatch: 404, CursorGone: 410, SourceError: 502, NoDaemon: 503,
+}  # fmt: skip
 
 
 def answer(document: object, status: int = 200, content_type: str = "application/json") -> web.Response:
@@ -31,9 +33,10 @@ async def problems(request: web.Request, handler: Handler) -> web.StreamResponse
     except web.HTTPException as error:
         return _problem(error.status, error.text or error.reason)
     except Exception as error:
-        if type(error) in _STATUSES:
-            return _problem(_STATUSES[type(error)], str(error))
-        # A request changes nothing by itself, so the daemon can go on.
+        for kind, status in _STATUSES.items():
+            if isinstance(error, kind):
+                return _problem(status, str(error))
+        # A request commits nothing by itself, so the daemon can go on.
         structlog.get_logger().exception("a request failed", route=request.path)
         if request.writer.output_size:
             raise

@@ -1,23 +1,22 @@
 """The socket's routes."""
 
 import asyncio
-import os
-import socket
-import struct
 from collections.abc import Mapping
 from importlib.metadata import version
 from pathlib import Path
 
 from aiohttp import web
-from msgspec import DecodeError, Raw, Struct, json
+from msgspec import Raw, Struct
 from msgspec.structs import replace
 
 from monitor.api.answers import answer, problems
+from monitor.api.control import ControlRoutes
+from monitor.api.requests import read_body, read_selector, require_own_user
 from monitor.api.stream import Subscriptions, parse_cursor
+from monitor.control.access import choose_source
 from monitor.model.errors import NoMatch, Refusal
 from monitor.model.reports import Health
 from monitor.model.selector import IdPattern, Selector
-from monitor.model.text import suggest
 from monitor.sinks.delivery import Delivery
 from monitor.source import Source
 from monitor.store import queries
@@ -54,6 +53,7 @@ class Routes:
                 web.get("/v1/events", self.events, allow_head=False),
                 web.post("/v1/refresh", self.refresh),
                 web.post("/v1/track", self.track),
+                *ControlRoutes(self._db, self._sources, self._tasks).routes(),
             ]
         )
         return app
@@ -71,11 +71,11 @@ class Routes:
         )
 
     async def summary(self, request: web.Request) -> web.Response:
-        selector = self._of_live_sources(_selector(request, "by"))
+        selector = self._of_live_sources(read_selector(request, "by"))
         return answer(await queries.summary(self._db, selector, request.query.get("by")))
 
     async def jobs(self, request: web.Request) -> web.Response:
-        selector = self._of_live_sources(_selector(request, "cursor", "limit"))
+        selector = self._of_live_sources(read_selector(request, "cursor", "limit"))
         page = await queries.jobs(self._db, selector, request.query.get("cursor"), _limit(request))
         return answer({"jobs": [Raw(record) for _, record in page.jobs], "next": page.next})
 
@@ -91,7 +91,7 @@ class Routes:
         return answer(self._db.decode(record, dict) | {"events": list(map(Raw, events)), "samples": samples})
 
     async def events(self, request: web.Request) -> web.StreamResponse:
-        selector = _selector(request, "after", "limit")
+        selector = read_selector(request, "after", "limit")
         after = parse_cursor(self._db, request.headers.get("Last-Event-ID") or request.query.get("after") or "0")
         if "text/event-stream" in request.headers.get("Accept", ""):
             return await self._subscriptions.serve(request, selector, after)
@@ -99,30 +99,22 @@ class Routes:
         return answer({"events": [Raw(record) for _, record in page.events], "next": page.next})
 
     async def refresh(self, request: web.Request) -> web.Response:
-        wanted = _selector(request).sources
+        wanted = read_selector(request).sources
         await asyncio.gather(
             *(source.refresh() for name, source in self._sources.items() if name in wanted or not wanted)
         )
         return await self.health(request)
 
     async def track(self, request: web.Request) -> web.Response:
-        _require_own_user(request)
-        try:
-            body = json.decode(await request.read(), type=_Track)
-        except (DecodeError, UnicodeDecodeError, RecursionError, web.RequestPayloadError) as error:
-            raise Refusal(f'The body must be JSON such as {{"paths": ["/runs/job.log"]}}: {error}.') from None
-        name = body.source or (next(iter(self._sources)) if len(self._sources) == 1 else None)
-        if name is None:
-            raise Refusal(f"Say which source these logs belong to: {', '.join(self._sources)}.")
-        if name not in self._sources:
-            raise Refusal(f'There is no source "{name}". {suggest(name, self._sources)}')
-        source = self._sources[name]
+        require_own_user(request)
+        body = await read_body(request, _Track, '{"paths": ["/runs/job.log"]}')
+        source = choose_source(self._sources, body.source, "these logs belong to")
         patterns = [source.config.log_pattern(path, Path(body.cwd or "").absolute()) for path in body.paths]
         if self._db.error:
             raise web.HTTPServiceUnavailable(text=self._db.error)
         # As the daemon's own task, so that a client that hangs up can't stop a commit halfway.
         await asyncio.shield(self._tasks.create_task(source.track(patterns)))
-        return answer({"source": name, "paths": patterns})
+        return answer({"source": source.name, "paths": patterns})
 
     def _of_live_sources(self, selector: Selector) -> Selector:
         """The jobs of a source that is no longer configured are out of date, so they show only when it is named."""
@@ -130,19 +122,8 @@ class Routes:
         return selector if selector.sources else replace(selector, sources=(*self._sources, *named))
 
 
-def _selector(request: web.Request, *other_keys: str) -> Selector:
-    return Selector.parse((key, value) for key, value in request.query.items() if key not in other_keys)
-
-
 def _limit(request: web.Request) -> int:
     text = request.query.get("limit", str(PAGE))
     if not (text.isascii() and text.isdecimal() and len(text) < 10 and int(text) > 0):
         raise Refusal(f'limit must be a whole number above zero, not "{text[:40]}".')
     return min(int(text), MAX_PAGE)
-
-
-def _require_own_user(request: web.Request) -> None:
-    connection = request.get_extra_info("socket")
-    credentials = connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, struct.calcsize("iII"))
-    if struct.unpack("iII", credentials)[1] != os.geteuid():
-        raise web.HTTPForbidden(text="Only the user that the daemon runs as may change what it does.")

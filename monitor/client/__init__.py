@@ -4,18 +4,26 @@ import asyncio
 import contextlib
 import os
 from collections.abc import AsyncGenerator
-from typing import Self, Unpack
+from typing import TYPE_CHECKING, Self, Unpack
 
 from msgspec import Raw, Struct
 
+from monitor.client import control
 from monitor.client.connection import Connection
 from monitor.client.query import Filters, Id, query
 from monitor.model.backoff import Backoff
+from monitor.model.control import Action, Analysis, Stream
 from monitor.model.errors import NoDaemon, NoMatch, Refusal
 from monitor.model.records import Event, Job
 from monitor.model.reports import Health, Story, Summary
+from monitor.model.requests import ActionReport, ActionRequest, Piece, SubmitRequest, Submitted
 from monitor.model.text import storable
 from monitor.model.tolerance import read_event, read_job, read_story
+
+if TYPE_CHECKING:
+    from monitor.client.waiter import Waited
+
+_EXCERPT_BYTES = 16 * 1024
 
 
 class _Jobs(Struct):
@@ -76,13 +84,7 @@ class Client:
 
     async def job(self, id: Id) -> Story:
         """The id's latest submission, with its `events`."""
-        page = await self._connection.ask(_Jobs, "GET", "/v1/jobs", query([id], {"limit": 2}))
-        if not page.jobs:
-            raise NoMatch(f"There is no job {id}. `jobtrail jobs` lists them all.")
-        first, *others = (f"{job.source}/{job.job}" for job in map(read_job, page.jobs))
-        if others:
-            raise Refusal(f"{id} means several jobs. Name one, such as {first}.")
-        return read_story(await self._connection.ask(Raw, "GET", f"/v1/jobs/{first}"))
+        return read_story(await self._connection.ask(Raw, "GET", await self._route(id)))
 
     async def events(self, *ids: Id, after: int | str = 0, **filters: Unpack[Filters]) -> AsyncGenerator[Event, None]:
         """The stored events after this `seq` or event `id`."""
@@ -125,3 +127,91 @@ class Client:
         """Follow more files, folders or globs, from now on. Returns them as the daemon understood them."""
         body = {"paths": [storable(os.fspath(path)) for path in paths], "source": source, "cwd": storable(os.getcwd())}
         return (await self._connection.ask(_Tracked, "POST", "/v1/track", body=body)).paths
+
+    async def wait(
+        self, *ids: Id, any: bool = False, until: str | None = None, timeout: float | None = None,
+        fail_on_hold: bool = False, **filters: Unpack[Filters],
+    ) -> "Waited":  # fmt: skip
+        """The jobs once they have ended, as a list that also has `success`. Raises TimeoutError after `timeout` s."""
+        from monitor.client.waiter import Waiter
+        from monitor.rules.outcome import Goal
+
+        return await Waiter(self, ids, filters, Goal.parse(any, until, fail_on_hold)).result(timeout)
+
+    async def submit(self, *words: str, file: str | None = None, **options: Unpack[control.SubmitOptions]) -> Submitted:
+        """Run these words as a command, or submit a `file` on the access point. It never submits twice."""
+        request = SubmitRequest(file=file, **options)
+        request.command, request.arguments = ([], list(words)) if file else (list(words), [])
+        # From here on, no answer could mean that it was done.
+        if (problem := (await self.health()).store_error) and not request.dry_run:
+            raise NoDaemon(problem)
+        return await control.submit(self._connection, request)
+
+    async def hold(
+        self, *ids: Id, reason: str | None = None, dry_run: bool = False, as_of: int | None = None,
+        **filters: Unpack[Filters],
+    ) -> ActionReport:  # fmt: skip
+        """`as_of`, from a dry run's report, leaves out the jobs that have appeared since."""
+        return await self._act(Action.HOLD, ids, filters, ActionRequest(reason=reason, dry_run=dry_run, as_of=as_of))
+
+    async def release(
+        self, *ids: Id, memory_bytes: int | None = None, disk_bytes: int | None = None, cpus: int | None = None,
+        gpus: int | None = None, wall_seconds: int | None = None, dry_run: bool = False, as_of: int | None = None,
+        **filters: Unpack[Filters],
+    ) -> ActionReport:  # fmt: skip
+        """Any request that is given is set first."""
+        request = ActionRequest(
+            memory_bytes=memory_bytes, disk_bytes=disk_bytes, cpus=cpus, gpus=gpus, wall_seconds=wall_seconds,
+            dry_run=dry_run, as_of=as_of,
+        )  # fmt: skip
+        return await self._act(Action.RELEASE, ids, filters, request)
+
+    async def suspend(
+        self, *ids: Id, dry_run: bool = False, as_of: int | None = None, **filters: Unpack[Filters]
+    ) -> ActionReport:
+        return await self._act(Action.SUSPEND, ids, filters, ActionRequest(dry_run=dry_run, as_of=as_of))
+
+    async def resume(
+        self, *ids: Id, dry_run: bool = False, as_of: int | None = None, **filters: Unpack[Filters]
+    ) -> ActionReport:
+        return await self._act(Action.RESUME, ids, filters, ActionRequest(dry_run=dry_run, as_of=as_of))
+
+    async def remove(
+        self, *ids: Id, reason: str | None = None, clean: bool = False, dry_run: bool = False,
+        as_of: int | None = None, **filters: Unpack[Filters],
+    ) -> ActionReport:  # fmt: skip
+        """`clean` also deletes the files that `submit` made for them."""
+        request = ActionRequest(reason=reason, clean=clean, dry_run=dry_run, as_of=as_of)
+        return await self._act(Action.REMOVE, ids, filters, request)
+
+    async def why(self, id: Id) -> Analysis:
+        """Why the job is not running, by the scheduler's own analysis."""
+        return await self._connection.ask(Analysis, "GET", f"{await self._route(id, True)}/why", patient=True)
+
+    async def output(self, id: Id, stream: Stream = "stdout", *, follow: bool = False) -> AsyncGenerator[bytes, None]:
+        """The job's bytes, a piece at a time. With `follow`, until it ends."""
+        async for data in control.output(self._connection, f"{await self._route(id, True)}/{stream}", follow):
+            yield data
+
+    async def last_lines(self, id: Id, stream: Stream = "stderr", lines: int = 10) -> list[str]:
+        """From its last 16 KiB."""
+        route = f"{await self._route(id, True)}/{stream}"
+        piece = await self._connection.ask(Piece, "GET", route, [("offset", str(-_EXCERPT_BYTES))], patient=True)
+        found = piece.data.rstrip().split(b"\n") if piece.data.strip() and lines > 0 else []
+        return [line.removesuffix(b"\r").decode(errors="replace") for line in found[-lines:]]
+
+    async def _act(self, action: Action, ids: tuple[Id, ...], filters: Filters, request: ActionRequest) -> ActionReport:
+        pairs = query(ids, {**filters})
+        return await self._connection.ask(ActionReport, "POST", f"/v1/{action}", pairs, body=request, patient=True)
+
+    async def _route(self, id: Id, may_poll: bool = False) -> str:
+        page = await self._connection.ask(_Jobs, "GET", "/v1/jobs", query([id], {"limit": 2}))
+        if not page.jobs and may_poll:
+            await self.refresh()
+            return await self._route(id)
+        if not page.jobs:
+            raise NoMatch(f"There is no job {id}. `jobtrail jobs` lists them all.")
+        first, *others = (f"{job.source}/{job.job}" for job in map(read_job, page.jobs))
+        if others:
+            raise Refusal(f"{id} means several jobs. Name one, such as {first}.")
+        return f"/v1/jobs/{first}"

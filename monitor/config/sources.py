@@ -27,6 +27,7 @@ class SourceConfig(Struct, kw_only=True):
     logs: list[str] = field(default_factory=list)
     poll_interval: str | float = "30s"
     timezone: str | None = None
+    read_only: bool = False
 
     def __post_init__(self) -> None:
         self.scheduler = choice("scheduler", self.scheduler, SCHEDULERS)

@@ -8,6 +8,7 @@ from msgspec import Struct, field
 
 from monitor.model.evidence import Factory, Observation
 from monitor.model.records import Job, Request
+from monitor.model.status import FINAL, JobStatus
 
 Stream = Literal["stdout", "stderr"]
 
@@ -18,6 +19,21 @@ class Action(StrEnum):
     SUSPEND = "suspend"
     RESUME = "resume"
     REMOVE = "remove"
+
+
+UNENDED = frozenset(JobStatus) - FINAL
+APPLIES_TO = {
+    Action.HOLD: UNENDED - {JobStatus.HELD},
+    Action.RELEASE: frozenset({JobStatus.HELD}),
+    Action.SUSPEND: frozenset({JobStatus.RUNNING}),
+    Action.RESUME: frozenset({JobStatus.SUSPENDED}),
+    Action.REMOVE: UNENDED,
+}
+
+
+def flag(name: str) -> str:
+    """How the command line spells a field of `Submission` or `Request`."""
+    return "--" + ("time" if name == "wall_seconds" else name.removesuffix("_bytes").replace("_", "-"))
 
 
 class Submission(Struct, kw_only=True, omit_defaults=True, forbid_unknown_fields=True):
@@ -137,33 +153,3 @@ class Controller(Protocol):
     async def why(self, job: Job) -> Analysis: ...
 
     async def output(self, job: Job, stream: Stream) -> OutputPlace: ...
-
-
-class Submitted(Struct, kw_only=True):
-    """The socket's answer to a submission."""
-
-    source: str
-    # Its clusters, each fit for a selector. Empty after a dry run.
-    ids: list[str]
-    description: str
-    # What the scheduler said besides.
-    warnings: str = ""
-
-
-class Acted(Struct, kw_only=True):
-    source: str
-    # A cluster's id stands for the jobs that it has yet to make.
-    job: str
-    # As in `Effect`, or "planned" in a dry run.
-    result: str
-    detail: str | None = None
-
-
-class ActionReport(Struct, kw_only=True):
-    """The socket's answer to an action."""
-
-    jobs: list[Acted]
-    # The files that were deleted, or would be.
-    cleaned: list[str] = field(default_factory=list)
-    # Give it back with the same selector, to leave out jobs that have appeared since.
-    as_of: int = 0

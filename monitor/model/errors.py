@@ -9,6 +9,10 @@ class StoreDamaged(Refusal):
     """The store can't be trusted."""
 
 
+class Forbidden(PermissionError):
+    """This user, or this source, may not do that."""
+
+
 class NoDaemon(ConnectionError):
     """Nothing answers on the socket, or the daemon can't serve this now."""
 

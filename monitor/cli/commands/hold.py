@@ -1,0 +1,16 @@
+"""`jobtrail hold`."""
+
+from typing import Any
+
+import click
+
+from monitor.cli.acting import act, action_options, reason_option
+from monitor.client import Client
+
+
+@click.command(epilog="Example: jobtrail hold --batch scan --status idle --reason 'the input is wrong'")
+@reason_option
+@action_options
+async def hold(client: Client, **options: Any) -> None:
+    """Hold jobs: stop them, and keep them in the queue until they are released."""
+    await act(client.hold, "held", **options)

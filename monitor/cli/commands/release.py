@@ -1,0 +1,16 @@
+"""`jobtrail release`."""
+
+from typing import Any
+
+import click
+
+from monitor.cli.acting import act, action_options, request_options
+from monitor.client import Client
+
+
+@click.command(epilog="Example: jobtrail release --batch scan --memory 4G")
+@request_options
+@action_options
+async def release(client: Client, **options: Any) -> None:
+    """Release held jobs. Any request that is given is set first."""
+    await act(client.release, "released", **options)

@@ -1,0 +1,15 @@
+"""`jobtrail resume`."""
+
+from typing import Any
+
+import click
+
+from monitor.cli.acting import act, action_options
+from monitor.client import Client
+
+
+@click.command(epilog="Example: jobtrail resume 123.4")
+@action_options
+async def resume(client: Client, **options: Any) -> None:
+    """Let suspended jobs go on."""
+    await act(client.resume, "resumed", **options)

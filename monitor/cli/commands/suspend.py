@@ -1,0 +1,15 @@
+"""`jobtrail suspend`."""
+
+from typing import Any
+
+import click
+
+from monitor.cli.acting import act, action_options
+from monitor.client import Client
+
+
+@click.command(epilog="Example: jobtrail suspend 123.4")
+@action_options
+async def suspend(client: Client, **options: Any) -> None:
+    """Freeze running jobs where they are. They keep their slots."""
+    await act(client.suspend, "suspended", **options)

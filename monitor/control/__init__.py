@@ -1,0 +1,1 @@
+"""Act on an access point, whatever its scheduler: submit, change jobs, and read their output."""

@@ -1,0 +1,48 @@
+"""Run a submission's script at most once, whatever becomes of the connection or the daemon.
+
+Making a link is atomic on every file system. Whoever makes a key's link first has the key: the script, which writes
+its host and process there, or the search after a lost reply, which so keeps a script still on its way from running.
+"""
+
+import os
+from shlex import quote
+
+from monitor.model.control import Ticket
+
+SUBMIT_SECONDS = 600
+# Exit codes of our own.
+TAKEN, NO_FOLDER = 97, 98
+
+
+def path(folder: str) -> str:
+    return f"{folder}/.claim"
+
+
+def once(ticket: Ticket, script: str) -> str:
+    claim = quote(path(ticket.folder))
+    return (
+        f"cd {quote(ticket.workdir)} && {_make(ticket)} || exit {NO_FOLDER}\n"
+        f'ln -sT "$(uname -n) $$" {claim} || {{ [ -h {claim} ] && exit {TAKEN}; exit {NO_FOLDER}; }}\n'
+        f"{script}"
+    )
+
+
+def close(ticket: Ticket) -> str:
+    """Exits 0 only if the script is over, or will never start."""
+    claim = quote(path(ticket.folder))
+    return f"""{_make(ticket)} || exit
+        ln -sT closed {claim} 2>/dev/null
+        holder=$(readlink {claim}) || exit
+        case $holder in closed) exit ;; "$(uname -n) "*) kill -0 "${{holder#* }}" 2>/dev/null || exit 0 ;; esac
+        # It may be on another login node. The host ends it at its deadline.
+        [ $(($(date +%s) - $(stat -c %Y {claim}))) -gt {SUBMIT_SECONDS} ]"""
+
+
+def discard(ticket: Ticket) -> str:
+    """For when the scheduler has refused it. The folder is this one try's, and no job has written there."""
+    return f"rm -rf -- {quote(ticket.folder)}; rmdir -- {quote(os.path.dirname(ticket.folder))}"
+
+
+def _make(ticket: Ticket) -> str:
+    # A log is trusted only if nobody else can write to it.
+    return f"umask go-w && mkdir -p {quote(ticket.folder)}"

@@ -1,0 +1,76 @@
+"""A job's output, a piece at a time, and why it is not running."""
+
+from shlex import quote
+
+from monitor.control.access import Access
+from monitor.hosts.programs import first_line
+from monitor.model.control import Analysis, Stream
+from monitor.model.errors import Forbidden, NoMatch, SourceError
+from monitor.model.records import Job
+from monitor.model.requests import Piece
+from monitor.model.status import FINAL, JobStatus
+from monitor.source import Source
+
+PIECE_BYTES = 4 * 1024 * 1024
+# A peek starts from the first byte each time, so it takes larger steps.
+_PEEK_BYTES, _PEEK_SECONDS = 16 * 1024 * 1024, 30
+_ABSENT, _CLOSED = 3, 4
+
+
+async def why(source: Source, job: Job) -> Analysis:
+    if job.status in (JobStatus.IDLE, JobStatus.BLOCKED, JobStatus.PREPARING):
+        return await Access(source, source.host.for_output).controller.why(job)
+    because = f": {job.reason.rstrip('.')}" if job.reason else ", not waiting to start"
+    return Analysis(summary=f"It is {job.status}{because}.")
+
+
+async def read(source: Source, job: Job, stream: Stream, offset: int, follow: bool) -> Piece:
+    """A negative offset counts from the end. To `follow` is to take what can't be read yet for nothing so far."""
+    access = Access(source, source.host.for_output)
+    # Decided before the read, so that the last piece has all that the job wrote.
+    piece = Piece(submission=job.submission, live=job.status not in FINAL and job.status is not JobStatus.MISSING)
+    place = await access.controller.output(job, stream)
+    if place.path is None:
+        if follow and piece.live and not job.starts:
+            # Its name can depend on how it starts.
+            return piece
+        raise NoMatch(f"{job.job} keeps no {stream}, or its scheduler no longer says where.")
+    if place.peek:
+        try:
+            piece.data = await _peek(access, place.peek, offset)
+        except SourceError:
+            if not follow:
+                raise
+        piece.offset, piece.more = offset if offset >= 0 else None, len(piece.data) == _PEEK_BYTES
+        return piece
+    path = quote(place.path)
+    start = f"size > {min(-offset, PIECE_BYTES)} ? size - {min(-offset, PIECE_BYTES)} : 0"
+    if offset >= 0:
+        # A job that starts again writes its file anew.
+        start = f"size < {offset} ? 0 : {offset}"
+    result = await access.shell.run(
+        f"[ -f {path} ] || exit {_ABSENT}; [ -r {path} ] || exit {_CLOSED}\n"
+        f"size=$(stat -Lc %s -- {path}) || exit; start=$(({start})); echo $start\n"
+        f"dd if={path} skip=$start count={PIECE_BYTES} bs=256K status=none iflag=skip_bytes,count_bytes,nonblock",
+        doing=f"reading {stream}",
+    )
+    if result.code == _ABSENT:
+        if follow and piece.live:
+            return piece
+        raise NoMatch(f"The {stream} of {job.job}, {place.path}, is not there, or is not a file that you may reach.")
+    if result.code == _CLOSED:
+        raise Forbidden(f"The {stream} of {job.job}, {place.path}, is not yours to read.")
+    if result.code:
+        raise SourceError(f"Can't read {place.path}: {first_line(result.errors)}")
+    position, _, piece.data = result.output.partition(b"\n")
+    piece.offset, piece.more = int(position), len(piece.data) == PIECE_BYTES
+    return piece
+
+
+async def _peek(access: Access, script: str, offset: int) -> bytes:
+    cut = f"tail -c +{offset + 1} | head -c {_PEEK_BYTES}" if offset >= 0 else f"tail -c {min(-offset, PIECE_BYTES)}"
+    result = await access.run(f"{{ {script} || echo It failed. >&2; }} | {cut}", "the job's machine", _PEEK_SECONDS)
+    # With a whole piece in hand, it was we who stopped it.
+    if result.errors.endswith("It failed.") and len(result.output) < _PEEK_BYTES:
+        raise SourceError(f"Can't read it on the job's machine. {first_line(result.errors)}")
+    return result.output

@@ -1,0 +1,163 @@
+"""Submit once, find out what came of it even if the reply is lost, and make the jobs known without a poll."""
+
+import asyncio
+import contextlib
+import os
+import re
+import secrets
+import time
+from collections.abc import Mapping
+from shlex import quote
+from weakref import WeakValueDictionary
+
+import structlog
+from msgspec.structs import asdict
+
+from monitor.control import claims
+from monitor.control.access import Access, choose_source, refresh, require_sound, require_writable
+from monitor.hosts.shell import Result
+from monitor.model.backoff import Backoff
+from monitor.model.control import Plan, Receipt, Submission, Ticket
+from monitor.model.errors import Refusal, SourceError
+from monitor.model.requests import SubmitRequest, Submitted
+from monitor.source import Source
+from monitor.store import submissions
+from monitor.store.database import Database
+
+FOLDER = ".jobtrail"
+_ALWAYS = ("command", "file", "arguments", "workdir")
+# How long to try to learn what happened: after no reply, and after the scheduler's own word that it failed.
+_LOST_SECONDS, _FAILED_SECONDS = 120, 5
+_POLL_SECONDS = 30
+
+
+class Submitter:
+    def __init__(self, db: Database, sources: Mapping[str, Source]) -> None:
+        self._db, self._sources = db, sources
+        self._turns: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
+
+    async def submit(self, asked: SubmitRequest) -> Submitted:
+        source = choose_source(self._sources, asked.source, "to submit to, with --source")
+        require_writable(source)
+        access, key = Access(source, source.host.for_control), asked.key or secrets.token_hex(8)
+        _check(access, asked, key)
+        async with self._turns.setdefault(key, asyncio.Lock()):
+            if not asked.dry_run and (made := await submissions.with_key(self._db, key)):
+                return self._answer(made, "", "")
+            began, ticket = time.monotonic(), await _ticket(access, asked, key)
+            plan = await access.controller.plan(asked, ticket)
+            if asked.dry_run:
+                return Submitted(source=source.name, ids=[], description=plan.description)
+            receipt, warnings = await _send(access, asked, ticket, plan)
+            structlog.get_logger().info("submitted", source=source.name, clusters=receipt.clusters[:10], key=key)
+            made = submissions.Made(
+                source=source.name, ticket=ticket, clusters=receipt.clusters, files=receipt.files,
+                done_by=ticket.time + time.monotonic() - began + 1,
+            )  # fmt: skip
+            # The jobs exist, so nothing that goes wrong from here on may pass for a failure to submit.
+            with contextlib.suppress(SourceError):
+                await source.adopt(receipt.ads, receipt.factories, receipt.logs, ticket.user, ticket.time)
+            await submissions.save(self._db, made)
+            if not (receipt.ads or receipt.factories):
+                await refresh([source], _POLL_SECONDS)
+            return self._answer(made, plan.description, warnings)
+
+    def _answer(self, made: submissions.Made, description: str, warnings: str) -> Submitted:
+        prefix = f"{made.source}/" if len(self._sources) > 1 else ""
+        ids = [f"{prefix}{cluster}" for cluster in made.clusters]
+        return Submitted(source=made.source, ids=ids, description=description, warnings=warnings)
+
+
+def _check(access: Access, asked: SubmitRequest, key: str) -> None:
+    if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9-]{0,63}", key):
+        raise Refusal(f'A key is up to 64 letters, digits and hyphens, not "{key[:80]}".')
+    if bool(asked.file) == bool(asked.command and asked.command[0]) or (asked.arguments and not asked.file):
+        raise Refusal("Give either a file to submit, or a command to run.")
+    require_sound(asdict(asked))
+    if odd := [name for name in asked.env if not re.fullmatch(r"[A-Za-z_]\w*", name, re.ASCII)]:
+        raise Refusal(f'"{odd[0][:80]}" is not the name of a variable.')
+    given = [name for name, blank in asdict(Submission()).items() if getattr(asked, name) != blank]
+    access.require(given, access.controller.submit_fields.union(_ALWAYS), "submit")
+
+
+async def _ticket(access: Access, asked: SubmitRequest, key: str) -> Ticket:
+    """Also sets `asked.file`, which was relative to where the user is, to its place as seen from the work folder."""
+    is_local = access.source.host.is_local
+    script = f"cd {_shell_path(asked.cwd if is_local and asked.cwd else '~')} || exit\nprintf '%s\\0' \"$HOME\"\n"
+    if asked.workdir:
+        script += f"cd {_shell_path(asked.workdir)} || exit\n"
+    script += "printf '%s\\0' \"$PWD\"\n"
+    if asked.file and not (is_local or asked.workdir):
+        # Over SSH the user is in no folder, and a submit file's own paths are most often relative to itself.
+        folder = _shell_path(os.path.dirname(asked.file) or ".")
+        script += f"[ -f {_shell_path(asked.file)} -a -w {folder} ] && cd {folder}\n"
+    result = await access.shell.run(f'{script}printf \'%s\\0\' "$PWD" "$(id -un)" "$(date +%s)"', doing="cd")
+    try:
+        home, start, workdir, user, now, _ = result.output.decode().split("\0")
+    except ValueError:
+        where = asked.workdir or (asked.cwd if is_local else None) or "~"
+        raise Refusal(f"Can't work in {where} on {access.source.name}: no such folder, or no access.") from None
+    if asked.file:
+        asked.file = _in_home(asked.file, home)
+        if start != workdir:
+            asked.file = os.path.basename(asked.file)
+    if asked.command:
+        asked.command[0] = _in_home(asked.command[0], home)
+    return Ticket(key=key, workdir=workdir, folder=os.path.join(workdir, FOLDER, key), user=user, time=int(now))
+
+
+def _in_home(path: str, home: str) -> str:
+    return home + path[1:] if path.startswith("~/") else path
+
+
+def _shell_path(path: str) -> str:
+    if path == "~" or path.startswith("~/"):
+        return '"$HOME"' + quote(path[1:])
+    return quote(os.path.join(".", path))
+
+
+async def _send(access: Access, submission: Submission, ticket: Ticket, plan: Plan) -> tuple[Receipt, str]:
+    """Returns the scheduler's warnings too."""
+    result: Result | None = None
+    try:
+        result = await access.run(claims.once(ticket, plan.script), "the submission", claims.SUBMIT_SECONDS)
+        if result.code == 0:
+            return await access.controller.receipt(submission, ticket, result.output), result.errors
+        trouble = "An earlier try with this key was cut short." if result.code == claims.TAKEN else _said(result)
+    except SourceError as error:
+        trouble = str(error)
+    if result and result.code == claims.NO_FOLDER:
+        raise Refusal(f"Can't make a folder for its files in {ticket.workdir}. {trouble} Give another with --workdir.")
+    # An exit code above 127 is a signal's.
+    is_refused = bool(result and 0 < result.code < 128 and result.code != claims.TAKEN)
+    try:
+        receipt = await _find(access, submission, ticket, _FAILED_SECONDS if is_refused else _LOST_SECONDS)
+    except SourceError as error:
+        raise SourceError(
+            f"{trouble} Whether any job was submitted is not known: {error} "
+            f"Give the same command with --key {ticket.key} to find out. That never submits twice."
+        ) from None
+    if receipt:
+        return receipt, result.errors if result and not result.code else f"{trouble} The jobs were submitted, though."
+    if not is_refused:
+        raise SourceError(f"{trouble} The scheduler has no job from it, so it is safe to submit anew.")
+    with contextlib.suppress(SourceError):
+        await access.shell.run(claims.discard(ticket), doing="rm")
+    raise Refusal(f"{trouble} Nothing was submitted.")
+
+
+def _said(result: Result) -> str:
+    return " ".join(result.errors.split())[:2000].rstrip(".") + "." if result.errors else f"It exited {result.code}."
+
+
+async def _find(access: Access, submission: Submission, ticket: Ticket, patience: float) -> Receipt | None:
+    backoff, deadline = Backoff(0.5, 5), time.monotonic() + patience
+    while True:
+        try:
+            if (await access.shell.run(claims.close(ticket), doing="the search for the submission")).code:
+                raise SourceError("It may still be under way.")
+            return await access.controller.find(submission, ticket)
+        except SourceError:
+            if time.monotonic() > deadline:
+                raise
+        await asyncio.sleep(backoff.delay())

@@ -1,0 +1,57 @@
+"""Where a job's stdout or stderr is: in its folder, in the spool, or on the machine that runs it."""
+
+import os
+from shlex import join
+
+from monitor.htcondor import ads
+from monitor.htcondor.classads import number, text
+from monitor.htcondor.control.receipts import NODE_MARK
+from monitor.htcondor.control.tools import Tools
+from monitor.model.control import OutputPlace, Stream
+from monitor.model.records import Job
+from monitor.model.status import FINAL
+
+_ATTRIBUTES = (
+    "JobStatus,Iwd,Out,Err,StreamOut,StreamErr,ShouldTransferFiles,JobCurrentStartDate,TransferInFinished,"
+    "TransferOutputRemaps,SUBMIT_Iwd,SUBMIT_TransferOutputRemaps"
+)
+# condor_tail gives the last so many bytes, and takes no offset.
+_EVERYTHING = str(2**31 - 1)
+_RUNNING = 2
+
+
+async def locate(tools: Tools, job: Job, stream: Stream) -> OutputPlace:
+    known: str | None = getattr(job, stream)
+    is_spooled = ".subproc" in (job.workdir or "")
+    if job.status in FINAL and job.workdir and not is_spooled:
+        return OutputPlace(_of_first_node(known))
+    name = "Out" if stream == "stdout" else "Err"
+    if ad := await tools.ad_of(job, _ATTRIBUTES):
+        # condor_tail waits for ever for a job that is not running.
+        is_away = number(ad, "JobStatus") == _RUNNING and _runs_in_a_sandbox(ad) and not ad.get(f"Stream{name}")
+        path = _path(ad, name, "")
+        peek = ["condor_tail", "-maxbytes", _EVERYTHING, *(["-no-stdout", "-stderr"] * (name == "Err")), job.job]
+        return OutputPlace(path, join(peek) if path and is_away else None)
+    if ad := await tools.ad_of(job, _ATTRIBUTES, in_history=True):
+        # The spool goes when the job leaves the queue. If its files were fetched, they are where it was submitted.
+        return OutputPlace(_path(ad, name, "SUBMIT_" if "SUBMIT_Iwd" in ad else ""))
+    return OutputPlace(_of_first_node(known))
+
+
+def _runs_in_a_sandbox(ad: ads.Ad) -> bool:
+    """With IF_NEEDED, only the transfer itself shows what was chosen for this attempt."""
+    transferred, started = number(ad, "TransferInFinished") or 0, number(ad, "JobCurrentStartDate") or 1
+    return text(ad, "ShouldTransferFiles") == "YES" or transferred >= started
+
+
+def _path(ad: ads.Ad, attribute: str, prefix: str) -> str | None:
+    name = text(ad, attribute)
+    if name in (None, "/dev/null"):
+        return None
+    remaps = (pair.partition("=") for pair in (text(ad, f"{prefix}TransferOutputRemaps") or "").split(";"))
+    name = next((target.strip() for source, _, target in remaps if source.strip() == name), name)
+    return _of_first_node(os.path.join(text(ad, f"{prefix}Iwd") or "", name or ""))
+
+
+def _of_first_node(path: str | None) -> str | None:
+    return path and path.replace(NODE_MARK, "0")

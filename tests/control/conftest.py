@@ -1,0 +1,71 @@
+import shlex
+
+import pytest
+
+from tests.support.daemon import eventually, jobtrail
+
+# Prints its arguments and its T_ variables, each ended by a NUL.
+ECHO = "#!/bin/sh\nprintf '%s\\0' \"$@\"; env -0 | grep -z ^T_ | sort -z\n"
+
+
+class Desk:
+    """A user with a daemon, and a folder on the access point that has `work.sh` in it."""
+
+    def __init__(self, pool, daemon, workdir):
+        self.pool, self.daemon, self.workdir, self.client = pool, daemon, workdir, daemon.client
+        self.files = pool.root / workdir.lstrip("/")
+
+    async def write(self, name, text, mode="644"):
+        await self.run(f"printf %s {shlex.quote(text)} >{shlex.quote(name)}; chmod {mode} {shlex.quote(name)}")
+
+    async def run(self, script):
+        return await self.pool.run(f"cd {self.workdir}; {script}")
+
+    async def try_submit(self, *arguments, **options):
+        return await jobtrail("submit", "--socket", self.daemon.socket, "--workdir", self.workdir, *arguments, **options)
+
+    async def submit(self, *arguments):
+        """Returns the cluster's id."""
+        done = await self.try_submit(*arguments)
+        assert done.code == 0, done
+        [cluster] = done.stdout.split()
+        return cluster
+
+    async def idle(self, *arguments):
+        """Jobs that never start."""
+        return await self.submit("--requirements", "TARGET.Cpus > 999", *arguments, "--", "./work.sh", "0", "0")
+
+    async def queue(self, cluster, attribute="JobStatus"):
+        return (await self.run(f"condor_q {cluster} -af {attribute}")).split()
+
+    async def output(self, job, stream="stdout"):
+        return b"".join([piece async for piece in self.client.output(job, stream)])
+
+    async def wrap(self, program, script):
+        """Start the daemon again, with this script in place of one of HTCondor's programs."""
+        await self.run("mkdir -p bin")
+        await self.write(f"bin/{program}", f"#!/bin/sh\ncd_={self.workdir}\n{script}\n", "755")
+        await self.start(f'setup = "PATH={self.workdir}/bin:$PATH"')
+
+    async def start(self, *lines):
+        await self.daemon.stop()
+        source = ["[sources.ap]", 'ssh = "ap"', f'ssh_config = "{self.pool.ssh_config}"', 'poll_interval = "1h"']
+        await self.daemon.start_with("\n".join([*source, *lines]))
+
+        async def is_up():
+            return (await self.daemon.source()).status == "up"
+
+        await eventually(is_up)
+
+
+@pytest.fixture
+async def desk(pool, daemon):
+    """Polls are an hour apart, so nothing here depends on one."""
+    desk = Desk(pool, daemon, await pool.workdir())
+    await desk.start()
+    yield desk
+
+    async def is_empty():
+        return not await pool.run("condor_rm alice >/dev/null 2>&1 || true; condor_q -af ClusterId")
+
+    await eventually(is_empty, 60, 0.3)
