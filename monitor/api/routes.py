@@ -112,8 +112,7 @@ class Routes:
         patterns = [source.config.log_pattern(path, Path(body.cwd or "").absolute()) for path in body.paths]
         if self._db.error:
             raise web.HTTPServiceUnavailable(text=self._db.error)
-        # As the daemon's own task, so that a client that hangs up can't stop a commit halfway.
-        await asyncio.shield(self._tasks.create_task(source.track(patterns)))
+        await source.track(patterns)
         return answer({"source": source.name, "paths": patterns})
 
     def _of_live_sources(self, selector: Selector) -> Selector:

@@ -22,6 +22,7 @@ from monitor.model.tolerance import read_event, read_job, read_story
 
 if TYPE_CHECKING:
     from monitor.client.waiter import Waited
+    from monitor.model.findings import Report
 
 _EXCERPT_BYTES = 16 * 1024
 
@@ -137,6 +138,12 @@ class Client:
         from monitor.rules.outcome import Goal
 
         return await Waiter(self, ids, filters, Goal.parse(any, until, fail_on_hold)).result(timeout)
+
+    async def report(self, *ids: Id, **filters: Unpack[Filters]) -> "Report":
+        """Outcomes, causes, times and use of these jobs, and what to request next time."""
+        from monitor.client.reporter import gather
+
+        return (await gather(self, ids, filters)).report()
 
     async def submit(self, *words: str, file: str | None = None, **options: Unpack[control.SubmitOptions]) -> Submitted:
         """Run these words as a command, or submit a `file` on the access point. It never submits twice."""

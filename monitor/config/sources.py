@@ -13,7 +13,8 @@ from monitor.model.text import storable
 from monitor.model.times import parse_duration, parse_zone
 
 MAX_PATH_BYTES, MAX_PATH_DEPTH = 4095, 100
-SCHEDULERS = ("htcondor",)
+# Each with whether it writes logs of its jobs.
+SCHEDULERS = {"htcondor": True, "slurm": False}
 TRANSPORTS = ("asyncssh", "openssh")
 
 
@@ -30,7 +31,7 @@ class SourceConfig(Struct, kw_only=True):
     read_only: bool = False
 
     def __post_init__(self) -> None:
-        self.scheduler = choice("scheduler", self.scheduler, SCHEDULERS)
+        self.scheduler = choice("scheduler", self.scheduler, tuple(SCHEDULERS))
         self.transport = choice("transport", self.transport, TRANSPORTS)
         if self.ssh is not None:
             Destination.parse(self.ssh)
@@ -40,6 +41,10 @@ class SourceConfig(Struct, kw_only=True):
             raise Refusal(f"Can't read the ssh_config {self.ssh_config}. Check the path.")
         if self.poll_seconds == 0:
             raise Refusal('The poll interval must be above zero. To follow logs alone, write "off".')
+        if self.poll_seconds is None and not SCHEDULERS[self.scheduler]:
+            raise Refusal(f"{self.scheduler} is followed by polls alone, so they can't be off.")
+        if self.logs:
+            self._require_logs()
 
     @property
     def poll_seconds(self) -> float | None:
@@ -51,6 +56,7 @@ class SourceConfig(Struct, kw_only=True):
 
     def log_pattern(self, text: str, folder: Path) -> str:
         """A local path is relative to `folder`. A remote one is left for the host's home to complete."""
+        self._require_logs()
         if not text.strip() or "\0" in f"{folder}{text}":
             raise Refusal(f"{text[:80]!r} is not a path. Give a log file, a folder or a glob.")
         pattern = storable(text if self.ssh else os.path.normpath(folder / os.path.expanduser(text)))
@@ -59,6 +65,10 @@ class SourceConfig(Struct, kw_only=True):
         if "\N{REPLACEMENT CHARACTER}" in pattern:
             raise Refusal(f"The path {pattern} is not UTF-8. Give its folder, or a glob that matches it.")
         return pattern
+
+    def _require_logs(self) -> None:
+        if not SCHEDULERS[self.scheduler]:
+            raise Refusal(f"{self.scheduler} writes no job logs, so there are none to follow. Leave them out.")
 
 
 def source_name(ssh: str | None) -> str:

@@ -22,7 +22,9 @@ class Desk:
         return await self.pool.run(f"cd {self.workdir}; {script}")
 
     async def try_submit(self, *arguments, **options):
-        return await jobtrail("submit", "--socket", self.daemon.socket, "--workdir", self.workdir, *arguments, **options)
+        return await jobtrail(
+            "submit", "--socket", self.daemon.socket, "--workdir", self.workdir, *arguments, **options
+        )
 
     async def submit(self, *arguments):
         """Returns the cluster's id."""
@@ -44,7 +46,7 @@ class Desk:
     async def wrap(self, program, script):
         """Start the daemon again, with this script in place of one of HTCondor's programs."""
         await self.run("mkdir -p bin")
-        await self.write(f"bin/{program}", f"#!/bin/sh\ncd_={self.workdir}\n{script}\n", "755")
+        await self.write(f"bin/{program}", f"#!/bin/sh\nhere={self.workdir}\n{script}\n", "755")
         await self.start(f'setup = "PATH={self.workdir}/bin:$PATH"')
 
     async def start(self, *lines):

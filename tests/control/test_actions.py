@@ -28,7 +28,9 @@ async def test_suspend_resume_and_remove_with_clean(desk):
     await desk.write("keep.txt", "mine")
     cluster = await desk.submit("--count", "2", "--extra", "error = own.err", "--", "./work.sh", "600", "0")
     job = await desk.daemon.reaches(f"{cluster}.0", "running", 90)
-    await eventually(lambda: (desk.files / job.log.removeprefix(f"{desk.workdir}/")).read_text().count("\n001 ") == 2, 90)
+    await eventually(
+        lambda: (desk.files / job.log.removeprefix(f"{desk.workdir}/")).read_text().count("\n001 ") == 2, 90
+    )
     for action, status in (("suspend", "suspended"), ("resume", "running")):
         assert (await desk.daemon.cli(action, job.job)).code == 0
         await desk.daemon.reaches(job.job, status)
@@ -58,7 +60,7 @@ async def test_a_doubtful_selector_does_nothing(desk):
 
 
 async def test_many_jobs_take_one_command(desk):
-    await desk.wrap("condor_hold", 'echo >>$cd_/ran; exec /usr/bin/condor_hold "$@"')
+    await desk.wrap("condor_hold", 'echo >>$here/ran; exec /usr/bin/condor_hold "$@"')
     clusters = [await desk.idle("--count", "300") for _ in range(2)]
     done = await desk.daemon.cli("hold", *clusters, "--yes", "--json")
     assert list(results(done).values()) == ["done"] * 600

@@ -26,9 +26,24 @@ async def test_arguments_and_variables_reach_the_job_as_typed(desk):
 
 
 async def test_jobs_are_known_at_once_and_cost_no_query(desk):
-    await desk.wrap("condor_q", 'echo >>$cd_/asked; exec /usr/bin/condor_q "$@"')
+    await desk.wrap("condor_q", 'echo >>$here/asked; exec /usr/bin/condor_q "$@"')
     asked = (desk.files / "asked").read_text()
-    flags = "--batch scan --count 3 --memory 1.5G --disk 1G --cpus 2 --time 2h --account physics".split()
+    flags = [
+        "--batch",
+        "scan",
+        "--count",
+        "3",
+        "--memory",
+        "1.5G",
+        "--disk",
+        "1G",
+        "--cpus",
+        "2",
+        "--time",
+        "2h",
+        "--account",
+        "physics",
+    ]
     cluster = await desk.idle(*flags)
     jobs = await desk.daemon.jobs(batch="scan", owner="alice", status="idle")
     assert list(jobs) == [f"{cluster}.{proc}" for proc in range(3)]
@@ -122,7 +137,7 @@ async def test_a_cut_before_the_scheduler_heard_says_so(desk):
 
 
 async def test_a_daemon_killed_in_mid_submit_does_not_submit_again(desk):
-    await desk.wrap("condor_submit", f"{REAL}; touch $cd_/sent; sleep 60")
+    await desk.wrap("condor_submit", f"{REAL}; touch $here/sent; sleep 60")
     submitting = asyncio.create_task(desk.idle("--key", "once"))
     await eventually((desk.files / "sent").exists)
     await desk.daemon.kill()
@@ -131,7 +146,9 @@ async def test_a_daemon_killed_in_mid_submit_does_not_submit_again(desk):
 
 
 async def test_a_client_that_hangs_up_does_not_stop_the_submission(desk):
-    await desk.wrap("condor_submit", 'touch $cd_/begun; until [ -e $cd_/go ]; do sleep 0.1; done; /usr/bin/condor_submit "$@"')
+    await desk.wrap(
+        "condor_submit", 'touch $here/begun; until [ -e $here/go ]; do sleep 0.1; done; /usr/bin/condor_submit "$@"'
+    )
     options = {"workdir": desk.workdir, "key": "k", "extra": ["hold = true"]}
     first = asyncio.create_task(desk.client.submit("true", **options))
     await eventually((desk.files / "begun").exists)
