@@ -7,8 +7,9 @@ import pytest
 from monitor.replay import Replay
 from monitor.rules.attempts import MAX_ATTEMPTS, MAX_SAMPLES
 from tests.rules.story import Story, ad
-from tests.rules.test_corpus import NEEDS_A_POLL, SCENARIOS, logs_of
+from tests.rules.test_corpus import NEEDS_A_POLL, SCENARIOS
 from tests.support.logs import (
+    CORPUS,
     START,
     aborted,
     evicted,
@@ -46,8 +47,7 @@ def replayed(*logs):
 
 @pytest.mark.parametrize("scenario", sorted(set(SCENARIOS) - NEEDS_A_POLL))
 def test_a_recorded_job_has_an_attempt_for_each_start_and_they_add_up_to_its_run_time(scenario):
-    # A start that is read after its job's end adds no attempt, so a job's own log comes before the rotated parts.
-    for job in replayed(*sorted(logs_of(scenario), reverse=True)):
+    for job in replayed(*sorted((CORPUS / scenario).glob("*.log"))):
         # One that fails to get its input has had a slot, but no start.
         assert len(job.attempts) == job.starts + (scenario == "hold_missing_input")
         is_on_a_slot = job.status in ("running", "suspended")
@@ -72,7 +72,7 @@ def test_a_recorded_job_has_an_attempt_for_each_start_and_they_add_up_to_its_run
     ],
 )
 def test_what_ended_each_recorded_attempt(scenario, causes):
-    [job] = replayed(*logs_of(scenario))
+    [job] = replayed(CORPUS / scenario / "job.log")
     assert [(each.host, each.cause) for each in job.attempts] == [("vm", cause) for cause in causes]
 
 
