@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Callable, Mapping, Sequence, Set
+from collections.abc import Callable, Mapping
 from typing import Self
 
 import structlog
@@ -18,12 +18,14 @@ from monitor.rules.table import EVICTION_GRACE
 from monitor.rules.tracked import Tracked
 from monitor.store import retention
 from monitor.store.database import Database
+from monitor.store.holdings import Holdings
 from monitor.store.progress import Progress
 
-# Until a poll needs them all. A job in memory takes about 2 kB.
-MOST_JOBS_HELD = 20_000
 # A few milliseconds' work.
 _EVENTS_AT_ONCE = 1000
+# A log that gives this many events in a turn has a backlog. Its turns share a commit, as a job is then written once
+# for several of its events.
+_BACKLOG_EVENTS, EVENTS_PER_COMMIT = 500, 16_000
 
 
 class Tracker:
@@ -34,10 +36,8 @@ class Tracker:
         self._progress = Progress(db, ledger.source)
         self._polls = Polls(ledger)
         self._turn = asyncio.Lock()
-        # The commit that is under way, and the ids that it is about.
-        self._saving: asyncio.Task[None] | None = None
-        self._saving_ids: set[str] = set()
-        self._holds_all, self._lacks_jobs = False, len(ledger.jobs) >= MOST_JOBS_HELD
+        self._holdings = Holdings(db, ledger)
+        self._unsaved_events = 0
         # When we first saw each waiting eviction, by our monotonic clock.
         self._evicted_at: dict[tuple[Tracked, float], float] = {}
         self._still_queued: set[int] = set()
@@ -50,9 +50,9 @@ class Tracker:
         if state is None:
             state = SourceState(watched_since=time.time())
             await progress.save(Changes(), state=state)
-        ledger = Ledger(source, await progress.factories(), state.pruned_until)
-        ledger.admit(await progress.unended_jobs(MOST_JOBS_HELD))
-        return cls(db, ledger, state)
+        tracker = cls(db, Ledger(source, await progress.factories(), state.pruned_until), state)
+        await tracker._holdings.load()
+        return tracker
 
     async def read(
         self,
@@ -61,25 +61,22 @@ class Tracker:
         *,
         more: bool = False,
     ) -> None:
-        """With `more`, returns while the commit is under way, so that the next turn can be read meanwhile."""
+        """With `more` it may return before the commit, which the next call of any kind then sees to."""
         async with self._turn:
-            ids = await self._admit([seen for _, batch in evidence for seen in batch])
-            folded = 0
-            for origin, batch in evidence:
-                for start in range(0, len(batch), _EVENTS_AT_ONCE):
-                    if folded >= _EVENTS_AT_ONCE:
-                        await self._db.give_way()
-                        folded = 0
-                    self._ledger.read(part := batch[start : start + _EVENTS_AT_ONCE], origin)
-                    folded += len(part)
-            await self._begin_saving(ids, positions)
-            if not more:
-                await self._finish_saving()
+            await self._holdings.admit([seen for _, batch in evidence for seen in batch])
+            await self._fold(evidence)
+            self._holdings.reached(positions)
+            sizes = [len(batch) for _, batch in evidence]
+            self._unsaved_events += sum(sizes)
+            if more and min(sizes, default=0) >= _BACKLOG_EVENTS and self._unsaved_events < EVENTS_PER_COMMIT:
+                return
+            self._unsaved_events = 0
+            await (self._holdings.begin_saving() if more else self._holdings.save())
 
     async def flush(self) -> None:
         """Returns when all that has been read is stored."""
         async with self._turn:
-            await self._finish_saving()
+            await self._holdings.save()
 
     async def settle_evictions(self, looked_at: float, unfinished_files: Callable[[], set[int]]) -> None:
         """Call this after reading all that the logs held at `looked_at`, by the monotonic clock."""
@@ -96,7 +93,7 @@ class Tracker:
             for tracked, eviction in ripe:
                 if eviction.file not in unfinished:
                     self._ledger.settle(tracked, eviction)
-            await self._save(set())
+            await self._holdings.save()
 
     def question(self) -> Question:
         return self._polls.question(self.state.history_cursor)
@@ -110,22 +107,22 @@ class Tracker:
     async def reconcile(self, question: Question, snapshot: Snapshot, backfill_before: float) -> None:
         async with self._turn:
             self._ledger.stop_expecting(snapshot.ads)
-            await self._hold_all()
-            ids = await self._admit(snapshot.ads)
+            await self._holdings.hold_all()
+            await self._holdings.admit(snapshot.ads)
             queued = self._polls.reconcile(question, snapshot, backfill_before)
             moved = self.state.history_cursor != snapshot.history_cursor
             self.state.history_cursor = snapshot.history_cursor
-            await self._save(ids, self.state if moved else None)
+            await self._holdings.save(self.state if moved else None)
             self._still_queued = {tracked.row for tracked in queued if tracked.row and tracked.job.ended_at}
 
     async def adopt(self, snapshot: Snapshot) -> None:
         """As `reconcile`, for a listing of some jobs, which says nothing of the others."""
         async with self._turn:
             self._ledger.stop_expecting(snapshot.ads)
-            await self._hold_all()
-            ids = await self._admit(snapshot.ads)
+            await self._holdings.hold_all()
+            await self._holdings.admit(snapshot.ads)
             self._polls.hear(snapshot, backfill_before=0)
-            await self._save(ids)
+            await self._holdings.save()
 
     async def heartbeat(self) -> None:
         """Returns when the turn that is under way, if any, has ended."""
@@ -140,7 +137,7 @@ class Tracker:
             self.state.down = reason is not None
             kind = SOURCE_DOWN if self.state.down else SOURCE_UP
             event = Event(type=kind, time=moment(int(time.time())), source=self._ledger.source, reason=reason)
-            await self._finish_saving()
+            await self._holdings.save()
             await self._progress.save(Changes(events=[(None, event)]), state=self.state)
             return True
 
@@ -154,45 +151,18 @@ class Tracker:
         more = True
         while more:
             async with self._turn:
-                await self._finish_saving()
+                await self._holdings.save()
                 # An ended job that is still queued will be removed one day, and must not be taken for a new one then.
                 spare = self._still_queued | self._ledger.ended_rows()
                 more = await retention.prune_jobs(self._db, self._ledger.source, self.state, stored_before, skew, spare)
                 self._ledger.pruned_until = self.state.pruned_until
 
-    async def _admit(self, evidence: Sequence[Observation | Factory]) -> set[str]:
-        ids = {seen.job for seen in evidence if isinstance(seen, Observation)}
-        ids |= self._ledger.relatives(evidence)
-        self._ledger.admit(await self._progress.submissions_of(ids.difference(self._ledger.jobs)))
-        return ids
-
-    async def _hold_all(self) -> None:
-        """A poll is about every unended job, by listing it or by leaving it out."""
-        if not self._holds_all:
-            await self._finish_saving()
-            unended = await self._progress.unended_jobs() if self._lacks_jobs else []
-            self._ledger.admit([tracked for tracked in unended if tracked.job.job not in self._ledger.jobs])
-            self._holds_all = True
-
-    async def _save(self, ids: set[str], state: SourceState | None = None) -> None:
-        await self._begin_saving(ids, state=state)
-        await self._finish_saving()
-
-    async def _begin_saving(
-        self, ids: set[str], positions: Mapping[str, Position] | None = None, state: SourceState | None = None
-    ) -> None:
-        """`ids` are those that were admitted for these changes."""
-        changes = self._ledger.take_changes()
-        writes, events = self._progress.encode(changes, positions, state)
-        # A job may leave memory only when the store has its latest state.
-        await self._finish_saving(spare=ids)
-        if not self._holds_all and len(self._ledger.jobs) > MOST_JOBS_HELD:
-            self._ledger.forget_oldest(MOST_JOBS_HELD, spare={tracked.job.job for tracked in changes.jobs})
-            self._lacks_jobs = True
-        self._saving, self._saving_ids = await self._db.begin_commit(writes, events), ids
-
-    async def _finish_saving(self, spare: Set[str] = frozenset()) -> None:
-        if self._saving:
-            await self._saving
-        self._ledger.forget_ended(self._saving_ids - spare)
-        self._saving, self._saving_ids = None, set()
+    async def _fold(self, evidence: list[tuple[Origin, list[Observation | Factory]]]) -> None:
+        folded = 0
+        for origin, batch in evidence:
+            for start in range(0, len(batch), _EVENTS_AT_ONCE):
+                self._ledger.read(part := batch[start : start + _EVENTS_AT_ONCE], origin)
+                folded += len(part)
+                if folded >= _EVENTS_AT_ONCE:
+                    await self._db.give_way()
+                    folded = 0

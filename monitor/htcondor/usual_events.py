@@ -37,9 +37,21 @@ _CELLS = rb" +:(?: {1,8}(\d{1,12}(?:\.\d{1,6})?) +%b +\d+| {9,17}%b +\d+| {18,}\
 _EXECUTE = re.compile(
     rb"Job executing on host: <(?!c>)%b\n\tSlotName: [\w.-]+@([\w.-]+)(?:\n\t%b)*" % (_REST_OF_LINE, _REST_OF_LINE)
 )
+_INPUT = re.compile(rb"Started transferring input files\n\tTransferring to host: <(?!c>)%b" % _REST_OF_LINE)
 _SAMPLE = re.compile(
     rb"Image size of job updated: \d+\n\t(?!0)%b  -  MemoryUsage of job \(MB\)"
     rb"(?:\n\t\d{1,12}  -  (?:Resident|Proportional)SetSize of job \(KB\))*" % _NUMBER
+)
+_TABLE = (
+    rb"\tPartitionable Resources :    Usage  Request Allocated *\n"
+    rb"\t   Cpus%(cells)b\n\t   Disk \(KB\)%(cells)b\n(?:\t   G[Pp][Uu]s%(cells)b\n)?\t   Memory \(MB\)%(cells)b"
+    rb"(?:\n\t   Time\w+ \(s\) *:[ \d]*)*" % {b"cells": _CELLS}
+)
+_EVICTED = re.compile(
+    rb"Job was evicted\.\n\t\(0\) CPU times\n"
+    rb"\t\t(%(cpu)b)  -  Run Remote Usage\n\t\t%(cpu)b  -  Run Local Usage\n"
+    rb"\t%(number)b  -  Run Bytes Sent By Job\n\t%(number)b  -  Run Bytes Received By Job\n%(table)b"
+    % {b"number": _NUMBER, b"cpu": _CPU, b"table": _TABLE}
 )
 _END = re.compile(
     rb"Job terminated\.\n"
@@ -48,17 +60,14 @@ _END = re.compile(
     rb"\t\t(%(cpu)b)  -  Run Remote Usage\n\t\t%(cpu)b  -  Run Local Usage\n"
     rb"\t\t(%(cpu)b)  -  Total Remote Usage\n\t\t%(cpu)b  -  Total Local Usage\n"
     rb"\t\d{1,12}  -  Run Bytes Sent By Job\n\t\d{1,12}  -  Run Bytes Received By Job\n"
-    rb"\t%(number)b  -  Total Bytes Sent By Job\n\t%(number)b  -  Total Bytes Received By Job\n"
-    rb"\tPartitionable Resources :    Usage  Request Allocated *\n"
-    rb"\t   Cpus%(cells)b\n\t   Disk \(KB\)%(cells)b\n(?:\t   G[Pp][Uu]s%(cells)b\n)?\t   Memory \(MB\)%(cells)b"
-    rb"(?:\n\t   Time\w+ \(s\) *:[ \d]*)*"
+    rb"\t%(number)b  -  Total Bytes Sent By Job\n\t%(number)b  -  Total Bytes Received By Job\n%(table)b"
     rb"(?:\n\n\tJob terminated of its own accord at (\d{4}-\d\d-\d\d)T(\d\d:\d\d:\d\dZ) with [a-z-]+ \d+\.)?"
-    % {b"number": _NUMBER, b"cpu": _CPU, b"cells": _CELLS}
+    % {b"number": _NUMBER, b"cpu": _CPU, b"table": _TABLE}
 )
 _IN_UTC = times.Clock(UTC, 0)
 
 
-@lru_cache(maxsize=4096)
+@lru_cache(maxsize=8192)
 def job(ids: bytes) -> str | None:
     match = _IDS.fullmatch(ids)
     return b".".join(match.groups()).decode() if match else None
@@ -80,7 +89,7 @@ def meaning(code: bytes, body: bytes) -> Meaning | None:
     return (seen, utc) if isinstance(seen, Observation) and "/" not in attributes.get("OwnAccordAt", "") else None
 
 
-# These three kinds of body differ from job to job, so remembering them is not enough.
+# These kinds of body differ from job to job, so remembering them is not enough.
 
 
 def _execute(match: re.Match[bytes]) -> Meaning:
@@ -94,36 +103,49 @@ def _sample(match: re.Match[bytes]) -> Meaning:
     return Observation(job="", time=0, code=6, usage=Usage(memory_bytes=int(match[1]) * MIB)), None
 
 
+def _evicted(match: re.Match[bytes]) -> Meaning:
+    run_cpu, *figures = match.groups()
+    seen = Observation(job="", time=0, code=4, in_every_log=True, cause=Cause.EVICTED)
+    seen.attempt_cpu_seconds = _cpu_seconds(run_cpu)
+    _add_resources(seen, seen.attempt_cpu_seconds, figures)
+    return seen, None
+
+
 def _end(match: re.Match[bytes]) -> Meaning | None:
-    (
-        returned, signal, run_cpu, total_cpu, sent, received, _, cpus, only_cpus, disk_used, disk, only_disk,
-        gpus_used, gpus, only_gpus, memory_used, memory, only_memory, day, clock,
-    ) = match.groups()  # fmt: skip
+    returned, signal, run_cpu, total_cpu, *figures, day, clock = match.groups()
     utc = _IN_UTC.read(day, clock) if day else None
     if day and utc is None:
         return None
-    cpus, disk, gpus, memory = cpus or only_cpus, disk or only_disk, gpus or only_gpus, memory or only_memory
-    exit_code, attempt_cpu = int(returned) if returned else None, _cpu_seconds(run_cpu)
-    usage = Usage(
-        cpu_seconds=_cpu_seconds(total_cpu) or attempt_cpu,
+    seen = Observation(job="", time=0, code=5, in_every_log=True, cause=_TERMINATED)
+    seen.exit_code, seen.signal = (int(returned), None) if returned else (None, int(signal))
+    seen.status = _COMPLETED if seen.exit_code == 0 else _FAILED
+    seen.attempt_cpu_seconds = _cpu_seconds(run_cpu)
+    _add_resources(seen, _cpu_seconds(total_cpu) or seen.attempt_cpu_seconds, figures)
+    return seen, utc
+
+
+def _add_resources(seen: Observation, cpu_seconds: int, figures: list[bytes]) -> None:
+    sent, received, _, cpus, cpus_alone, disk_used, disk, disk_alone, *rest = figures
+    gpus_used, gpus, gpus_alone, memory_used, memory, memory_alone = rest
+    seen.usage = Usage(
+        cpu_seconds=cpu_seconds,
         memory_bytes=round(float(memory_used) * MIB) if memory_used else None,
         disk_bytes=round(float(disk_used) * KIB) if disk_used else None,
         sent_bytes=int(sent),
         received_bytes=int(received),
         average_gpus=round(float(gpus_used) * 1000) / 1000 if gpus_used else None,
     )
-    request = Request(
+    seen.request = _request(cpus or cpus_alone, gpus or gpus_alone, memory or memory_alone, disk or disk_alone)
+
+
+@lru_cache(maxsize=256)
+def _request(cpus: bytes | None, gpus: bytes | None, memory: bytes | None, disk: bytes | None) -> Request:
+    return Request(
         cpus=int(cpus) if cpus else None,
         gpus=int(gpus) if gpus else None,
         memory_bytes=int(memory) * MIB if memory else None,
         disk_bytes=int(disk) * KIB if disk else None,
     )
-    seen = Observation(
-        job="", time=0, code=5, in_every_log=True, cause=_TERMINATED, status=_COMPLETED if exit_code == 0 else _FAILED,
-        exit_code=exit_code, signal=int(signal) if signal else None, usage=usage,
-        attempt_cpu_seconds=attempt_cpu, request=request,
-    )  # fmt: skip
-    return seen, utc
 
 
 @lru_cache(maxsize=256)
@@ -135,6 +157,8 @@ def _cpu_seconds(line: bytes) -> int:
 
 _DIRECT: dict[bytes, tuple[re.Pattern[bytes], Callable[[re.Match[bytes]], Meaning | None]]] = {
     b"001": (_EXECUTE, _execute),
+    b"004": (_EVICTED, _evicted),
     b"005": (_END, _end),
     b"006": (_SAMPLE, _sample),
+    b"040": (_INPUT, lambda _: meaning(b"040", b"Started transferring input files")),
 }

@@ -164,7 +164,8 @@ class Database:
         rows, now, encode = [], time.time(), json.Encoder().encode
         for seq, (job, event) in enumerate(events, self.last_seq + 1):
             event.seq, event.id = seq, f"{self.store_id}:{seq}"
-            rows.append((seq, job, event.source, event.to, event.time.timestamp(), now, encode(event)))
+            status = event.to and str(event.to)
+            rows.append((seq, job, event.source, status, event.time.timestamp(), now, bytearray(encode(event))))
         last = "UPDATE meta SET last_seq = ?", [(self.last_seq + len(rows),)]
         return [*in_bulk("INSERT OR REPLACE INTO events VALUES {}", rows), last] if rows else []
 

@@ -16,7 +16,7 @@ from monitor.model.status import FINAL, JobStatus
 from monitor.rules.ledger import Changes
 from monitor.rules.tracked import Memory, Tracked
 from monitor.store.database import Database
-from monitor.store.writer import Write, in_bulk
+from monitor.store.writer import NULL, Write, in_bulk
 
 T = TypeVar("T")
 
@@ -63,15 +63,13 @@ class Progress:
         # Slurm's 12, 12_0 and 12+0 have the same numbers.
         return [tracked for tracked in found if tracked.job.job in named]
 
-    async def save(
-        self, changes: Changes, positions: Mapping[str, Position] | None = None, state: SourceState | None = None
-    ) -> None:
-        await self._db.commit(*self.encode(changes, positions, state))
+    async def save(self, changes: Changes, state: SourceState | None = None) -> None:
+        await self._db.commit(*self.encode(changes, {}, state))
 
     def encode(
-        self, changes: Changes, positions: Mapping[str, Position] | None = None, state: SourceState | None = None
+        self, changes: Changes, positions: Mapping[str, bytes], state: SourceState | None
     ) -> tuple[list[Write], list[tuple[int | None, Event]]]:
-        """What to commit. The jobs and positions may then change again."""
+        """What to commit. The jobs may then change again."""
         for tracked in changes.jobs:
             tracked.row = tracked.row or self._db.new_job_row()
         source, now = self._source, time.time()
@@ -93,7 +91,7 @@ class Progress:
             ),
             (
                 "INSERT OR REPLACE INTO positions VALUES (?, ?, ?)",
-                [(source, os.fsencode(path), json.encode(position)) for path, position in (positions or {}).items()],
+                [(source, os.fsencode(path), position) for path, position in positions.items()],
             ),
             self.state_write(state),
         ]
@@ -126,9 +124,12 @@ class Progress:
 
 def _job_row(tracked: Tracked, now: float) -> tuple[object, ...]:
     job = tracked.job
+    cluster, proc = numbers(job.job)
     return (
-        tracked.row, job.source, *numbers(job.job), tracked.memory.born, job.status, job.since.timestamp(),
-        job.owner, job.batch, _cluster(job.dag), job.log, now, json.encode(job), json.encode(tracked.memory),
+        tracked.row, job.source, cluster, proc, tracked.memory.born, str(job.status), job.since.timestamp(),
+        NULL if job.owner is None else job.owner, NULL if job.batch is None else job.batch,
+        _cluster(job.dag) if job.dag else NULL, job.log, now,
+        bytearray(json.encode(job)), bytearray(json.encode(tracked.memory)),
     )  # fmt: skip
 
 

@@ -13,6 +13,9 @@ from typing import Any, Self, TypeVar
 Write = tuple[str, Sequence[Sequence[Any]]]
 T = TypeVar("T")
 
+# sqlite3 binds an exact int, float, str or bytearray at once, and searches for an adapter for anything else. That takes
+# ten times as long. So rows that come in bulk use those types, and this for None: SQLite stores a NaN as NULL.
+NULL = float("nan")
 _MOST_ROWS = 512
 _SETTINGS = """
     PRAGMA synchronous = FULL; PRAGMA journal_size_limit = 67108864; PRAGMA temp_store = MEMORY;

@@ -59,7 +59,7 @@ def test_mutated_logs(campaign):
 
 def test_every_small_change_to_the_events_that_are_read_directly():
     run = campaigns.Run(cpu=3725, disk=12345)
-    for code, text in [*run.start()[2:], run.end(campaigns.START)[-1], run.end(campaigns.START, None)[-1]]:
+    for code, text in [*run.start(), run.eviction(), run.end(campaigns.START)[-1], run.end(campaigns.START, None)[-1]]:
         event = f"{code:03} (012.003.000) 2026-01-01 00:00:00 {text}\n...\n".encode()
         for at in range(len(event)):
             for new in (b"", b" ", b"9", b"\0", event[at : at + 1] * 2):

@@ -1,0 +1,74 @@
+"""Which of a source's jobs are in its ledger: loads them when needed, and lets them go once they are stored."""
+
+import asyncio
+from collections.abc import Mapping, Sequence, Set
+
+from msgspec import json
+
+from monitor.model.evidence import Factory, Observation
+from monitor.model.positions import Position, SourceState
+from monitor.rules.ledger import Ledger
+from monitor.store.database import Database
+from monitor.store.progress import Progress
+
+# Unended jobs, until a poll needs them all. Each takes about 2 kB.
+MOST_JOBS_HELD = 20_000
+
+
+class Holdings:
+    """No two calls may overlap."""
+
+    def __init__(self, db: Database, ledger: Ledger) -> None:
+        self._db, self._ledger, self._progress = db, ledger, Progress(db, ledger.source)
+        self._holds_all = self._lacks_some = False
+        # What the ledger's changes are about.
+        self._ids: set[str] = set()
+        self._positions: dict[str, bytes] = {}
+        # The commit that is under way, and what that is about.
+        self._saving: asyncio.Task[None] | None = None
+        self._saving_ids: set[str] = set()
+
+    async def load(self) -> None:
+        self._ledger.admit(await self._progress.unended_jobs(MOST_JOBS_HELD))
+        # Several unended submissions can share an id, so a count of the ids would not tell.
+        self._lacks_some = sum(map(len, self._ledger.jobs.values())) >= MOST_JOBS_HELD
+
+    async def admit(self, evidence: Sequence[Observation | Factory]) -> None:
+        ids = {seen.job for seen in evidence if isinstance(seen, Observation)} | self._ledger.relatives(evidence)
+        self._ledger.admit(await self._progress.submissions_of(ids.difference(self._ledger.jobs)))
+        self._ids |= ids
+
+    async def hold_all(self) -> None:
+        """From now on every unended job is in the ledger, as the same object."""
+        self._holds_all = True
+        if self._lacks_some:
+            await self.save()
+            unended = await self._progress.unended_jobs()
+            self._ledger.admit([tracked for tracked in unended if tracked.job.job not in self._ledger.jobs])
+            self._lacks_some = False
+
+    def reached(self, positions: Mapping[str, Position]) -> None:
+        """The ledger has all that lies before these. They are copied, as their logs are read on."""
+        self._positions |= {path: json.encode(position) for path, position in positions.items()}
+
+    async def save(self, state: SourceState | None = None) -> None:
+        await self.begin_saving(state)
+        await self._finish_saving()
+
+    async def begin_saving(self, state: SourceState | None = None) -> None:
+        """Returns when the commit is under way."""
+        changes, ids, positions = self._ledger.take_changes(), self._ids, self._positions
+        self._ids, self._positions = set(), {}
+        writes, events = self._progress.encode(changes, positions, state)
+        await self._finish_saving(spare=ids)
+        if not self._holds_all and len(self._ledger.jobs) > MOST_JOBS_HELD:
+            self._ledger.forget_oldest(MOST_JOBS_HELD, spare={tracked.job.job for tracked in changes.jobs})
+            self._lacks_some = True
+        self._saving, self._saving_ids = await self._db.begin_commit(writes, events), ids
+
+    async def _finish_saving(self, spare: Set[str] = frozenset()) -> None:
+        """A job may leave the ledger only when the store has its latest state, so not those in `spare`."""
+        if self._saving:
+            await self._saving
+        self._ledger.forget_ended(self._saving_ids - spare)
+        self._saving, self._saving_ids = None, set()
