@@ -61,7 +61,7 @@ class Tracker:
         *,
         more: bool = False,
     ) -> None:
-        """With `more` it may return before the commit, which the next call of any kind then sees to."""
+        """With `more` it may return before the commit, which a later `read` or `flush` then sees to."""
         async with self._turn:
             await self._holdings.admit([seen for _, batch in evidence for seen in batch])
             await self._fold(evidence)
@@ -90,10 +90,10 @@ class Tracker:
                 if self._evicted_at[key] + EVICTION_GRACE <= looked_at
             ]
             unfinished = unfinished_files() if ripe else set()
-            for tracked, eviction in ripe:
-                if eviction.file not in unfinished:
-                    self._ledger.settle(tracked, eviction)
-            await self._holdings.save()
+            if settled := [(tracked, eviction) for tracked, eviction in ripe if eviction.file not in unfinished]:
+                for pair in settled:
+                    self._ledger.settle(*pair)
+                await self._holdings.save()
 
     def question(self) -> Question:
         return self._polls.question(self.state.history_cursor)

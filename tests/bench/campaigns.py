@@ -99,12 +99,12 @@ class Run(NamedTuple):
         )
 
 
-def uniform(path, jobs, per_cluster=1000, first_cluster=1):
+def uniform(path, jobs, per_cluster=1000):
     """One successful job's eight events, over and over. A cluster is submitted, and then runs 50 jobs at a time."""
     life = [*Run().start(), *Run().end(1_798_195_662)]
 
     def events():
-        for cluster, first in enumerate(range(0, jobs, per_cluster), first_cluster):
+        for cluster, first in enumerate(range(0, jobs, per_cluster), 1):
             procs = range(min(per_cluster, jobs - first))
             yield from ((cluster, proc, 0, _SUBMIT) for proc in procs)
             for start in procs[::50]:
@@ -119,14 +119,14 @@ def queued(path, jobs):
     return uniform(path, jobs, per_cluster=jobs)
 
 
-def mixed(path, jobs, per_cluster=1000):
+def mixed(path, jobs, per_cluster=1000, first_cluster=1):
     """Failures, kills, evictions, holds and removals on 2,000 slots. Every run has figures of its own."""
     chance, counts = random.Random(1), Counter()
 
     def events():
         due, slots = [], [START] * _SLOTS
         for number in range(jobs):
-            cluster, proc = number // per_cluster + 1, number % per_cluster
+            cluster, proc = number // per_cluster + first_cluster, number % per_cluster
             if proc == 0:
                 submitted = slots[0]
                 while due and due[0][0] <= submitted:

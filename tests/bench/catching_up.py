@@ -1,0 +1,51 @@
+"""Timing a daemon, and its peers, on a log that is already there."""
+
+import os
+import sys
+import time
+from typing import NamedTuple
+
+from tests.bench.rows import peak_megabytes
+from tests.support.daemon import eventually, run_command
+
+_LONGEST_SECONDS = 1800
+_OFFICIAL_READER = """
+import sys, htcondor2
+state = {}
+for event in htcondor2.JobEventLog(sys.argv[1]).events(stop_after=0):
+    state[event.cluster, event.proc] = event.type
+print(len(state))
+"""
+
+
+class CatchUp(NamedTuple):
+    seconds: float
+    megabytes: float
+
+
+async def catch_up(daemon, log, counts):
+    """From the process's start until the store has every job's end. The daemon is left running."""
+
+    async def is_stored():
+        return (await daemon.client.summary()).counts == counts
+
+    # Or the daemon's first commit would wait for the log to reach the disk.
+    os.sync()
+    began = time.monotonic()
+    await daemon.start(log, "--poll-interval", "off")
+    await eventually(is_stored, _LONGEST_SECONDS)
+    return CatchUp(time.monotonic() - began, peak_megabytes(daemon.process.pid))
+
+
+async def timed(*command, **options):
+    """Seconds, and what it printed."""
+    began = time.monotonic()
+    finished = await run_command(*command, timeout=_LONGEST_SECONDS, **options)
+    assert finished.code == 0, finished.stderr
+    return time.monotonic() - began, finished.stdout
+
+
+async def official_reader(log, jobs):
+    seconds, printed = await timed(sys.executable, "-c", _OFFICIAL_READER, log)
+    assert int(printed) == jobs
+    return seconds

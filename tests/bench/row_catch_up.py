@@ -1,0 +1,43 @@
+"""Old logs, read by the daemon and by `replay`, beside HTCondor's own readers."""
+
+import shutil
+
+from tests.bench import campaigns
+from tests.bench.catching_up import catch_up, official_reader, timed
+from tests.bench.rows import Figure, at_least, at_most
+from tests.support.daemon import JOBTRAIL, Daemon
+from tests.support.pool import CONDORBED, running_pool
+
+
+async def measure(bench):
+    jobs, log = bench.size(100_000), bench.folder / "job.log"
+    for name, make in [("mixed ", campaigns.mixed), ("queued ", campaigns.queued), ("", campaigns.uniform)]:
+        events, counts = make(log, jobs)
+        daemon = Daemon(bench.folder)
+        try:
+            ours = await catch_up(daemon, log, counts)
+        finally:
+            await daemon.stop()
+            shutil.rmtree(daemon.state_dir)
+        work, rate = f"Catch-up, {jobs:,} {name}jobs", events / ours.seconds
+        must, aim = at_least(1.5, of_peer=True), at_least(4, of_peer=True)
+        yield Figure(work, rate, "events/s", must, aim, events / await official_reader(log, jobs), "JobEventLog")
+        yield Figure(f"{work}, peak memory", ours.megabytes, "MB", at_most(150))
+
+    seconds, table = await timed(JOBTRAIL, "replay", log)
+    assert f"{jobs:,} completed" in table.splitlines()[-1]
+    wait, userlog = [events / seconds for seconds in await _condor_tools(log)]
+    ahead, replay = at_least(1, of_peer=True), f"Replay, {jobs:,} jobs"
+    yield Figure(work, rate, "events/s", aim=ahead, peer=wait, peer_name="condor_wait")
+    yield Figure(replay, events / seconds, "events/s", must=ahead, peer=rate, peer_name="catch-up")
+    yield Figure(replay, events / seconds, "events/s", aim=ahead, peer=userlog, peer_name="condor_userlog")
+
+
+async def _condor_tools(log):
+    with running_pool() as pool:
+        copy = shutil.copy(log, pool.root / "tmp" / "bench.log")
+        try:
+            tools = ("condor_wait", "condor_userlog")
+            return [(await timed(CONDORBED, "root", tool, "/tmp/bench.log", env=pool.env))[0] for tool in tools]
+        finally:
+            copy.unlink()
