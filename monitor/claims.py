@@ -11,19 +11,20 @@ from pathlib import Path
 from monitor.locations import check_socket_path
 from monitor.model.errors import Refusal
 
-STORE_NAME = "jobtrail.db"
+STORE_NAME, LOCK_NAME = "jobtrail.db", "jobtrail.lock"
 
 
 @contextlib.contextmanager
-def claim(state_dir: Path, socket: Path, group: str | None) -> Iterator[None]:
-    check_socket_path(socket)
+def claim(state_dir: Path, socket: Path | None, group: str | None) -> Iterator[None]:
+    """`socket` is None where none is to be made."""
+    wanted = [(state_dir / LOCK_NAME, state_dir, "--state-dir")]
+    if socket:
+        check_socket_path(socket)
+        wanted.append((Path(f"{socket}.lock"), socket, "--socket"))
     if group and os.geteuid() and grp.getgrnam(group).gr_gid not in (os.getegid(), *os.getgroups()):
         raise Refusal(f'socket_group: this user is not in the group "{group}". Join it, or name another.')
     with contextlib.ExitStack() as locks:
-        for lock, what, flag in [
-            (state_dir / "jobtrail.lock", state_dir, "--state-dir"),
-            (Path(f"{socket}.lock"), socket, "--socket"),
-        ]:
+        for lock, what, flag in wanted:
             try:
                 lock.parent.mkdir(parents=True, exist_ok=True)
                 descriptor = os.open(lock, os.O_CREAT | os.O_RDWR | os.O_NOFOLLOW, 0o600)
@@ -38,14 +39,14 @@ def claim(state_dir: Path, socket: Path, group: str | None) -> Iterator[None]:
         yield
 
 
-def _make_private(folder: Path, socket: Path, group: str | None) -> None:
+def _make_private(folder: Path, socket: Path | None, group: str | None) -> None:
     """A folder that is for other things too, such as /tmp, keeps its mode. Our files in it are private anyway."""
-    ours, status = (STORE_NAME, "jobtrail.lock", socket.name), folder.stat()
+    ours, status = (STORE_NAME, LOCK_NAME, socket.name if socket else STORE_NAME), folder.stat()
     if status.st_uid != os.geteuid() or status.st_mode & stat.S_ISVTX:
         return
     if not all(name.startswith(ours) for name in os.listdir(folder)):
         return
-    if group and folder.samefile(socket.parent if socket.parent.exists() else "/"):
+    if group and socket and folder.samefile(socket.parent if socket.parent.exists() else "/"):
         os.chown(folder, -1, grp.getgrnam(group).gr_gid)
         folder.chmod(0o710)
     else:

@@ -1,10 +1,15 @@
 """Where things live by default: in systemd's directories for the service, else in XDG's."""
 
+import errno
 import os
+import socket
 from pathlib import Path
 
 from monitor.model.errors import Refusal
 
+SYSTEM_CONFIG = Path("/etc/jobtrail/jobtrail.toml")
+SYSTEM_STATE = Path("/var/lib/jobtrail")
+SYSTEM_CREDENTIALS = Path("/run/credentials/jobtrail.service")
 _SOCKET = "jobtrail.sock"
 _SYSTEM_SOCKET = Path("/run/jobtrail", _SOCKET)
 _MAX_SOCKET_PATH = 107
@@ -27,7 +32,21 @@ def client_socket() -> Path:
     if given := os.environ.get("JOBTRAIL_SOCKET"):
         return Path(given)
     own = _user_socket()
-    return _SYSTEM_SOCKET if not os.path.exists(own) and os.path.exists(_SYSTEM_SOCKET) else own
+    # cron, su and batch jobs have no XDG_RUNTIME_DIR, and either side may have been started by one.
+    others = [Path(f"/run/user/{os.getuid()}/jobtrail", _SOCKET), _socket_in_state(), _SYSTEM_SOCKET]
+    present = [path for path in dict.fromkeys([own, *others]) if os.path.exists(path)]
+    if len(present) > 1:
+        present = [path for path in present if not is_abandoned(path)]
+    return present[0] if present else own
+
+
+def is_abandoned(path: Path) -> bool:
+    """Whether nothing listens on this socket, as when its daemon was killed."""
+    if len(os.fsencode(path)) > _MAX_SOCKET_PATH:
+        return True
+    with socket.socket(socket.AF_UNIX) as probe:
+        probe.setblocking(False)
+        return probe.connect_ex(os.fspath(path)) == errno.ECONNREFUSED
 
 
 def check_socket_path(path: Path) -> None:
@@ -41,6 +60,10 @@ def check_socket_path(path: Path) -> None:
 def _user_socket() -> Path:
     if runtime := os.environ.get("XDG_RUNTIME_DIR"):
         return Path(runtime, "jobtrail", _SOCKET)
+    return _socket_in_state()
+
+
+def _socket_in_state() -> Path:
     return _xdg("XDG_STATE_HOME", ".local/state") / _SOCKET
 
 

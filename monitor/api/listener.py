@@ -1,7 +1,7 @@
-"""The Unix socket itself: whose it is, and who may connect."""
+"""The sockets themselves: whose they are, and who may connect."""
 
+import asyncio
 import contextlib
-import errno
 import grp
 import logging
 import os
@@ -14,7 +14,10 @@ from aiohttp import web
 from aiohttp.http import HttpProcessingError
 
 from monitor.api.routes import MAX_REQUEST_BYTES
+from monitor.locations import is_abandoned
 from monitor.model.errors import Refusal
+
+_LAST_CALL_SECONDS = 0.05
 
 
 @contextlib.contextmanager
@@ -25,9 +28,7 @@ def bound(path: Path, group: str | None) -> Iterator[socket.socket]:
             _clear_stale(path)
             listener.bind(os.fspath(path))
             # Nobody can connect before `listen`, so the mode is right in time.
-            path.chmod(0o660 if group else 0o600)
-            if group:
-                os.chown(path, -1, grp.getgrnam(group).gr_gid)
+            _admit(path, group)
         except OSError as error:
             raise Refusal(f"Can't make the socket {path}: {error.strerror}. Give another with --socket.") from None
         try:
@@ -36,15 +37,40 @@ def bound(path: Path, group: str | None) -> Iterator[socket.socket]:
             path.unlink(missing_ok=True)
 
 
+@contextlib.contextmanager
+def adopted(passed: socket.socket, group: str | None) -> Iterator[socket.socket]:
+    """systemd keeps it listening while we are away. Without a group, the socket unit says who may connect."""
+    path = Path(passed.getsockname())
+    try:
+        if group and path.stat().st_gid != grp.getgrnam(group).gr_gid:
+            _admit(path, group)
+    except OSError as error:
+        raise Refusal(f"Can't give {path} to socket_group: {error.strerror}. Set SocketGroup= in its unit.") from None
+    with passed.dup() as listener:
+        yield listener
+
+
+def tcp(host: str, port: int) -> socket.socket:
+    try:
+        return socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
+    except OSError as error:
+        why = error.strerror and error.strerror.partition(" (while")[0]
+        raise Refusal(f"metrics_listen: can't listen on {host}, port {port}: {why}. Name another.") from None
+
+
+def _admit(path: Path, group: str | None) -> None:
+    path.chmod(0o660 if group else 0o600)
+    if group:
+        os.chown(path, -1, grp.getgrnam(group).gr_gid)
+
+
 def _clear_stale(path: Path) -> None:
     if not os.path.lexists(path):
         return
     if not stat.S_ISSOCK(path.lstat().st_mode):
         raise Refusal(f"{path} exists and is not a socket. Give another path with --socket.")
-    with socket.socket(socket.AF_UNIX) as probe:
-        probe.setblocking(False)
-        if probe.connect_ex(os.fspath(path)) != errno.ECONNREFUSED:
-            raise Refusal(f"Another program is already listening on {path}. Give another path with --socket.")
+    if not is_abandoned(path):
+        raise Refusal(f"Another program is already listening on {path}. Give another path with --socket.")
     path.unlink()
 
 
@@ -59,6 +85,9 @@ async def serving(app: web.Application, listener: socket.socket) -> AsyncIterato
         await web.SockSite(runner, listener, backlog=1024).start()
         yield
     finally:
+        # Clients that come from now on wait for the next daemon. Those just let in have yet to send their request.
+        asyncio.get_running_loop().remove_reader(listener)
+        await asyncio.sleep(_LAST_CALL_SECONDS)
         await runner.cleanup()
 
 

@@ -1,27 +1,22 @@
-"""Being a long-running process: a log that can't fail, and a stop that can't hang."""
+"""The signals of a long-running process, and a stop that can't hang."""
 
 import asyncio
 import contextlib
-import io
-import logging
 import os
 import signal
 import threading
 import time
-import warnings
 from collections.abc import Coroutine
 from typing import Any
 
 import click
 
-from monitor.model.text import printable
-
 # By then a stop that still waits on something, such as a dead NFS server, is cut short. No commit can be half made.
 _STOP_SECONDS = 4
 
 
-def run_until_stopped(work: Coroutine[Any, Any, None]) -> None:
-    """SIGTERM and SIGINT cancel the work."""
+def run_until_stopped(work: Coroutine[Any, Any, None], reload_asked: asyncio.Event | None = None) -> None:
+    """SIGTERM and SIGINT cancel the work. SIGHUP sets the event, unless it means that our terminal has closed."""
     # Closing the runner waits for stuck threads, so it is put off until an error has been printed.
     loop = click.get_current_context().find_root().with_resource(asyncio.Runner()).get_loop()
     task = loop.create_task(work)
@@ -29,12 +24,15 @@ def run_until_stopped(work: Coroutine[Any, Any, None]) -> None:
     stopping, stop = os.pipe2(os.O_CLOEXEC)
     os.set_blocking(stop, False)
     signal.set_wakeup_fd(stop)
-    for number in (signal.SIGTERM, signal.SIGINT):
+    # Under nohup it is meant to outlive the terminal.
+    needs_terminal = _has_terminal() and signal.getsignal(signal.SIGHUP) != signal.SIG_IGN
+    for number in (signal.SIGTERM, signal.SIGINT, *([signal.SIGHUP] if reload_asked else [])):
         signal.signal(number, lambda *_: None)
 
     def enforce() -> None:
-        os.read(stopping, 1)
         with contextlib.suppress(RuntimeError):
+            while os.read(stopping, 1)[0] == signal.SIGHUP and reload_asked and (not needs_terminal or _has_terminal()):
+                loop.call_soon_threadsafe(reload_asked.set)
             loop.call_soon_threadsafe(task.cancel)
         time.sleep(_STOP_SECONDS)
         os._exit(1 if task.done() and not task.cancelled() and task.exception() else 0)
@@ -48,44 +46,9 @@ def run_until_stopped(work: Coroutine[Any, Any, None]) -> None:
         os.write(stop, b"\0")
 
 
-class _SafeFormatter(logging.Formatter):
-    """For what libraries log. Our own lines are safe already, and have colours."""
-
-    def format(self, record: logging.LogRecord) -> str:
-        text = super().format(record)
-        return text if record.name == "monitor" else "\n".join(map(printable, text.split("\n")))
-
-
-def set_up_logging(level: int) -> None:
-    import structlog
-
-    def as_text(_logger: object, _method: str, fields: Any) -> Any:
-        trace = fields.pop("exception", "")
-        safe = {name: printable(value) if isinstance(value, str) else value for name, value in fields.items()}
-        return safe | {"exception": "\n".join(map(printable, trace.split("\n")))} if trace else safe
-
-    # asyncssh names ciphers that `cryptography` has deprecated, which is nothing that a user can act on.
-    warnings.filterwarnings("ignore", module="asyncssh")
-    # A line that a full disk won't take is dropped. A buffer would keep it, and fail again at exit.
-    stderr = io.TextIOWrapper(io.FileIO(2, "w", closefd=False), errors="backslashreplace", write_through=True)
-    handler = logging.StreamHandler(stderr)
-    handler.setFormatter(_SafeFormatter())
-    logging.raiseExceptions = False
-    logging.basicConfig(handlers=[handler], level=logging.WARNING)
-    logging.getLogger("monitor").setLevel(level)
-    structlog.configure(
-        processors=[
-            structlog.processors.format_exc_info,
-            as_text,
-            structlog.processors.add_log_level,
-            structlog.processors.TimeStamper("%Y-%m-%d %H:%M:%S", utc=False),
-            structlog.dev.ConsoleRenderer(
-                colors=os.isatty(2) and not os.environ.get("NO_COLOR"),
-                sort_keys=False,
-                pad_event_to=0,
-                exception_formatter=structlog.dev.plain_traceback,
-            ),
-        ],
-        logger_factory=lambda *_: logging.getLogger("monitor"),
-        cache_logger_on_first_use=True,
-    )
+def _has_terminal() -> bool:
+    try:
+        os.close(os.open("/dev/tty", os.O_RDONLY | os.O_NONBLOCK))
+    except OSError:
+        return False
+    return True

@@ -1,6 +1,7 @@
 """The TOML file: read, checked, and with its paths made absolute."""
 
 import grp
+import re
 import tomllib
 from pathlib import Path
 from typing import Any
@@ -8,6 +9,7 @@ from typing import Any
 from msgspec import Struct, field
 
 from monitor import locations
+from monitor.config.alerts import AlertsConfig
 from monitor.config.sinks import routes
 from monitor.config.sources import SourceConfig
 from monitor.config.tables import check_keys, convert, named_tables
@@ -16,6 +18,9 @@ from monitor.model.times import parse_duration
 from monitor.sinks.delivery import Route
 
 MAX_CONFIG_BYTES = 4 * 1024 * 1024
+# The keys of [daemon] that a reload can't change.
+NEED_RESTART = ("state_dir", "socket", "socket_group", "metrics_listen")
+_ADDRESS = re.compile(r"(?:(?:([\w.-]+)|\[([0-9a-fA-F:.]+)\]):)?(\d{1,5})", re.ASCII)
 
 
 class DaemonConfig(Struct, kw_only=True):
@@ -23,8 +28,10 @@ class DaemonConfig(Struct, kw_only=True):
     socket: Path = field(default_factory=locations.daemon_socket)
     socket_group: str | None = None
     retention: str | float = "30d"
+    metrics_listen: str | int | None = None
 
     def __post_init__(self) -> None:
+        _ = self.metrics_address
         if self.retention_seconds < 1:
             raise Refusal("retention must be at least 1s.")
         if self.socket_group is not None:
@@ -37,11 +44,24 @@ class DaemonConfig(Struct, kw_only=True):
     def retention_seconds(self) -> float:
         return parse_duration(self.retention)
 
+    @property
+    def metrics_address(self) -> tuple[str, int] | None:
+        if self.metrics_listen is None:
+            return None
+        match = _ADDRESS.fullmatch(str(self.metrics_listen).strip())
+        if not match or int(match[3]) not in range(1, 65536):
+            raise Refusal(
+                f'metrics_listen can\'t be "{self.metrics_listen}". Write "127.0.0.1:9747" for this machine alone, '
+                'or "0.0.0.0:9747" for every other too.'
+            )
+        return match[1] or match[2] or "127.0.0.1", int(match[3])
+
 
 class Config(Struct, kw_only=True):
     daemon: DaemonConfig = field(default_factory=DaemonConfig)
     sources: dict[str, SourceConfig] = field(default_factory=dict)
     sinks: dict[str, Route] = field(default_factory=dict)
+    alerts: AlertsConfig = field(default_factory=AlertsConfig)
 
 
 def load(path: Path) -> Config:
@@ -68,4 +88,5 @@ def _build(document: dict[str, Any], folder: Path) -> Config:
         source = config.sources[name] = convert(f"[sources.{name}]", table, SourceConfig, folder)
         source.logs = [source.log_pattern(text, folder) for text in source.logs]
     config.sinks = routes(document, folder)
+    config.alerts = convert("[alerts]", document.get("alerts", {}), AlertsConfig, folder)
     return config

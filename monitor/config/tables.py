@@ -8,10 +8,12 @@ from typing import Any, TypeVar
 
 import msgspec
 
+from monitor import locations
 from monitor.model.errors import Refusal
 from monitor.model.text import suggest
 
 _NAME = re.compile(r"\w[\w.-]*", re.ASCII)
+_IN_CREDENTIALS = re.compile(r"\$(?:CREDENTIALS_DIRECTORY|\{CREDENTIALS_DIRECTORY\})/(.+)")
 # msgspec names types as Python does.
 _WORD = re.compile(r"`([a-z |]+)`")
 _TOML_WORDS = {
@@ -21,6 +23,7 @@ _TOML_WORDS = {
     "bool": "true or false",
     "int": "a number",
     "float": "a number",
+    "int | str": "text in quotes",
     "float | str": 'a duration such as "90s"',
 }
 
@@ -41,7 +44,7 @@ def convert(where: str, table: Any, kind: type[T], folder: Path) -> T:
     def to_path(_: type, value: Any) -> Path:
         if not isinstance(value, str) or not value or "\0" in value:
             raise TypeError("Expected a path")
-        return folder / os.path.expanduser(value)
+        return _credential(value, folder) or folder / os.path.expanduser(value)
 
     if isinstance(table, dict):
         check_keys(where, table, [entry.encode_name for entry in msgspec.structs.fields(kind)])  # type: ignore[arg-type]
@@ -52,6 +55,20 @@ def convert(where: str, table: Any, kind: type[T], folder: Path) -> T:
         problem = _WORD.sub(lambda match: _TOML_WORDS.get(match[1], match[0]), problem.replace(" | null`", "`"))
         problem = problem.replace("Object missing required field", "needs the key").rstrip(".")
         raise Refusal(f"{where} {key.rstrip('`')}".rstrip() + f": {problem}.") from None
+
+
+def _credential(text: str, folder: Path) -> Path | None:
+    """Where systemd has put its copy of a file that only root can read."""
+    copies = os.environ.get("CREDENTIALS_DIRECTORY")
+    if named := _IN_CREDENTIALS.fullmatch(text):
+        # Outside the service, the copies that it has while it runs.
+        return Path(copies or locations.SYSTEM_CREDENTIALS, named[1])
+    path = folder / text
+    # LoadCredential=credentials:FOLDER puts that name in front of each file's.
+    if copies and path.parent == folder / "credentials":
+        copy = Path(copies, f"credentials_{path.name}")
+        return copy if os.path.exists(copy) else None
+    return None
 
 
 def check_keys(where: str, table: dict[str, Any], known: Iterable[str]) -> None:

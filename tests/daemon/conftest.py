@@ -6,7 +6,7 @@ import pytest
 from monitor import config
 from monitor.daemon import running
 from tests.daemon.tools import logs_only
-from tests.support.daemon import Daemon
+from tests.support.daemon import Daemon, unannounced
 
 
 class Embedded(Daemon):
@@ -16,7 +16,7 @@ class Embedded(Daemon):
 
     async def start_with(self, text):
         path = self.state_dir.with_name("embedded.toml")
-        path.write_text(text)
+        path.write_text(unannounced(text))
         settings = config.load(path)
         settings.daemon.state_dir, settings.daemon.socket = self.state_dir, self.socket
         ready = asyncio.get_running_loop().create_future()

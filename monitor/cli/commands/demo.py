@@ -11,7 +11,8 @@ from pathlib import Path
 import click
 
 from monitor.cli import render
-from monitor.cli.service import run_until_stopped, set_up_logging
+from monitor.cli.logs import set_up_logging
+from monitor.cli.service import run_until_stopped
 from monitor.client import Client
 
 

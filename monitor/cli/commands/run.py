@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import os
+from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -10,9 +11,11 @@ import click
 from msgspec.structs import asdict
 
 from monitor import locations
+from monitor.cli.logs import set_up_logging
 from monitor.cli.options import PATH, config_option, socket_option
-from monitor.cli.service import run_until_stopped, set_up_logging
+from monitor.cli.service import run_until_stopped
 from monitor.model.errors import Refusal
+from monitor.systemd import Manager
 
 if TYPE_CHECKING:
     from monitor.config import Config
@@ -22,38 +25,72 @@ if TYPE_CHECKING:
 @click.argument("logs", nargs=-1, metavar="[LOG|DIR|GLOB]...")
 @click.option("--ssh", metavar="HOST", help="The access point. With this, the paths are on it.")
 @click.option("--ssh-config", type=PATH, metavar="FILE", help="Instead of ~/.ssh/config.")
+@click.option("--scheduler", metavar="NAME", help="htcondor or slurm. Default: htcondor.")
 @click.option("--poll-interval", metavar="DURATION", help='How often to ask the scheduler, or "off". Default: 30s.')
 @config_option
 @click.option("--state-dir", type=PATH, metavar="DIR", help="Where to keep the store.")
 @socket_option
 def run(
-    logs: tuple[str, ...], ssh: str | None, ssh_config: Path | None, poll_interval: str | None,
+    logs: tuple[str, ...], ssh: str | None, ssh_config: Path | None, scheduler: str | None, poll_interval: str | None,
     config_file: Path | None, state_dir: Path | None, socket: str | None,
 ) -> None:  # fmt: skip
-    """Run the daemon, in the foreground. It finds your jobs' logs by itself, and also follows those given."""
-    from monitor.config import Config, load
+    """Run the daemon, in the foreground. It finds your jobs' logs by itself, and also follows those given.
+
+    SIGHUP makes it read its config again.
+    """
+
+    def read_config() -> "Config":
+        from monitor.config import Config, load
+
+        nonlocal config_file
+        if config_file is None and os.path.exists(locations.config_file()):
+            config_file = locations.config_file()
+        config = load(config_file) if config_file else Config()
+        if logs or ssh is not None or scheduler is not None or not config.sources:
+            _add_source(config, config_file, logs, ssh, scheduler)
+        _override(config, ssh_config=ssh_config and ssh_config.expanduser().absolute(), poll_interval=poll_interval)
+        config.daemon.state_dir = state_dir or config.daemon.state_dir
+        config.daemon.socket = Path(socket or config.daemon.socket)
+        return config
+
+    manager, reload_asked = Manager(), asyncio.Event()
+    set_up_logging(logging.INFO)
+    try:
+        run_until_stopped(_run(read_config, manager, reload_asked), reload_asked)
+    except* Refusal:
+        manager.turn_clients_away()
+        raise
+
+
+def _add_source(
+    config: "Config", file: Path | None, logs: tuple[str, ...], ssh: str | None, scheduler: str | None
+) -> None:
+    """The source that the flags describe: the file's own with that login, or else a new one."""
     from monitor.config.sources import SourceConfig, source_name
 
-    if config_file is None and os.path.exists(locations.config_file()):
-        config_file = locations.config_file()
-    config = load(config_file) if config_file else Config()
-    if logs or ssh is not None or not config.sources:
-        name = next((name for name, source in config.sources.items() if source.ssh == ssh), source_name(ssh))
-        source = config.sources.setdefault(name, SourceConfig(ssh=ssh))
-        if source.ssh != ssh:
-            raise Refusal(f'{config_file} already has a source "{name}", with another login. Rename it there.')
-        source.logs += [source.log_pattern(text, Path.cwd()) for text in logs]
-    flags = {"ssh_config": ssh_config and ssh_config.expanduser().absolute(), "poll_interval": poll_interval}
-    overrides: dict[str, Any] = {key: value for key, value in flags.items() if value is not None}
-    config.sources = {name: SourceConfig(**asdict(source) | overrides) for name, source in config.sources.items()}
-    config.daemon.state_dir = state_dir or config.daemon.state_dir
-    config.daemon.socket = Path(socket or config.daemon.socket)
-    set_up_logging(logging.INFO)
-    run_until_stopped(_run(config))
+    wanted = SourceConfig(ssh=ssh) if scheduler is None else SourceConfig(ssh=ssh, scheduler=scheduler)
+
+    def fits(source: SourceConfig) -> bool:
+        return source.ssh == ssh and (scheduler is None or source.scheduler == wanted.scheduler)
+
+    name = next((name for name, source in config.sources.items() if fits(source)), source_name(ssh))
+    source = config.sources.setdefault(name, wanted)
+    if not fits(source):
+        other = "login" if source.ssh != ssh else "scheduler"
+        raise Refusal(f'{file} already has a source "{name}", with another {other}. Rename it there.')
+    source.logs += [source.log_pattern(text, Path.cwd()) for text in logs]
 
 
-async def _run(config: "Config") -> None:
+def _override(config: "Config", **flags: Any) -> None:
+    from monitor.config.sources import SourceConfig
+
+    given = {key: value for key, value in flags.items() if value is not None}
+    config.sources = {name: SourceConfig(**asdict(source) | given) for name, source in config.sources.items()}
+
+
+async def _run(read_config: Callable[[], "Config"], manager: Manager, reload_asked: asyncio.Event) -> None:
     from monitor.daemon import running
+    from monitor.service.duties import Duties
 
-    async with running(config):
-        await asyncio.Future()
+    async with running(read_config(), manager.socket) as crew:
+        await Duties(crew, manager, read_config).run(reload_asked)
