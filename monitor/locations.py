@@ -8,7 +8,6 @@ from pathlib import Path
 from monitor.model.errors import Refusal
 
 SYSTEM_CONFIG = Path("/etc/jobtrail/jobtrail.toml")
-SYSTEM_STATE = Path("/var/lib/jobtrail")
 SYSTEM_CREDENTIALS = Path("/run/credentials/jobtrail.service")
 _SOCKET = "jobtrail.sock"
 _SYSTEM_SOCKET = Path("/run/jobtrail", _SOCKET)
@@ -17,6 +16,10 @@ _MAX_SOCKET_PATH = 107
 
 def config_file() -> Path:
     return _xdg("XDG_CONFIG_HOME", ".config") / "jobtrail.toml"
+
+
+def existing_config() -> Path | None:
+    return config_file() if os.path.exists(config_file()) else None
 
 
 def state_dir() -> Path:

@@ -23,7 +23,7 @@ _TOML_WORDS = {
     "bool": "true or false",
     "int": "a number",
     "float": "a number",
-    "int | str": "text in quotes",
+    "int | str": "a whole number or text in quotes",
     "float | str": 'a duration such as "90s"',
 }
 

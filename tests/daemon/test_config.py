@@ -136,7 +136,7 @@ def test_the_example_shows_every_key_and_is_valid_with_all_of_them_on(load, fold
     (folder / ".ssh/config").touch()
     text = re.sub(r"(?m)^#(?=\S)", "", EXAMPLE.read_text())
 
-    assert list(load(text).sinks) == ["problems", "archive"]
+    assert list(load(text).sinks) == ["problems", "archive", "mail"]
     for key in (*config.DaemonConfig.__struct_fields__, *config.SourceConfig.__struct_fields__):
         assert f"\n{key} = " in text
 

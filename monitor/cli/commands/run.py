@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-import os
 from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -43,8 +42,8 @@ def run(
         from monitor.config import Config, load
 
         nonlocal config_file
-        if config_file is None and os.path.exists(locations.config_file()):
-            config_file = locations.config_file()
+        # Once there has been a file, its loss is an error, and does not drop every source and sink.
+        config_file = config_file or locations.existing_config()
         config = load(config_file) if config_file else Config()
         if logs or ssh is not None or scheduler is not None or not config.sources:
             _add_source(config, config_file, logs, ssh, scheduler)
