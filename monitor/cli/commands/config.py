@@ -1,33 +1,54 @@
 """`jobtrail config`."""
 
+import asyncio
+import contextlib
+import logging
+import os
+import sys
+from collections.abc import Mapping
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import click
 
 from monitor import locations
 from monitor.cli import render
+from monitor.cli.logs import set_up_logging
 from monitor.cli.options import PATH, config_option
 
+if TYPE_CHECKING:
+    from monitor.config.sources import SourceConfig
 
-@click.group()
+_STYLES = {"ok": "green", "warning": "yellow", "failed": "bold red", "skipped": "dim"}
+
+
+@click.group(epilog="Example: jobtrail config check --connect")
 def config() -> None:
     """Work with the config file."""
 
 
-@config.command(epilog="Example: jobtrail config check /etc/jobtrail/jobtrail.toml")
+@config.command(epilog="Example: jobtrail config check --connect /etc/jobtrail/jobtrail.toml")
 @click.argument("file", required=False, type=PATH)
 @config_option
-def check(file: Path | None, config_file: Path | None) -> None:
-    """Check a config file, and say what it sets up. Contacts no host."""
+@click.option("--connect", is_flag=True, help="Also try each source's login, scheduler, clock, zone and logs.")
+def check(file: Path | None, config_file: Path | None, connect: bool) -> None:
+    """Check a config file, and say what it sets up: FILE, else yours, else the system's.
+
+    Only --connect contacts a host. It exits 1 if a step fails.
+    """
     from monitor.config import load
     from monitor.config.sources import SourceConfig, source_name
 
-    path = file or config_file or locations.config_file()
+    default = locations.SYSTEM_CONFIG if os.path.exists(locations.SYSTEM_CONFIG) else locations.config_file()
+    path = file or config_file or locations.existing_config() or default
     checked = load(path)
     locations.check_socket_path(checked.daemon.socket)
     render.write(f"{path} is valid.")
     rows = [["store", str(checked.daemon.state_dir)], ["socket", str(checked.daemon.socket)]]
-    for name, source in (checked.sources or {source_name(None): SourceConfig()}).items():
+    if address := checked.daemon.metrics_address:
+        rows.append(["metrics", "{}, port {}".format(*address)])
+    sources = checked.sources or {source_name(None): SourceConfig()}
+    for name, source in sources.items():
         polled = f"polled every {source.poll_seconds:g} s" if source.poll_seconds else "not polled"
         rows.append([f"source {name}", f"{source.scheduler} on {source.ssh or 'this machine'}, {polled}"])
         rows += [["  log", pattern] for pattern in source.logs]
@@ -36,3 +57,23 @@ def check(file: Path | None, config_file: Path | None) -> None:
         for name, route in checked.sinks.items()
     ]
     render.write_table(["", ""], rows)
+    if connect:
+        set_up_logging(logging.WARNING)
+        sys.exit(0 if asyncio.run(_try(sources)) else 1)
+
+
+async def _try(sources: Mapping[str, "SourceConfig"]) -> bool:
+    from monitor.checkup import Checkup
+    from monitor.logins import Logins
+
+    all_work = True
+    async with contextlib.aclosing(Logins()) as logins:
+        for name, source in sources.items():
+            render.write("")
+            render.write(f"Trying source {name}:")
+            sys.stdout.flush()
+            async for step, verdict, text in Checkup(source, logins.host(source)).findings():
+                render.write(render.plain(f"  {verdict:9}", _STYLES[verdict]) + render.plain(f"{step:11}{text}"))
+                sys.stdout.flush()
+                all_work &= verdict != "failed"
+    return all_work
