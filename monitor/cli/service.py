@@ -1,15 +1,22 @@
-"""The signals of a long-running process, and a stop that can't hang."""
+"""Being a long-running process: a log that can't fail, and a stop that can't hang."""
 
 import asyncio
 import contextlib
+import io
+import logging
 import os
 import signal
 import threading
 import time
+import warnings
 from collections.abc import Coroutine
 from typing import Any
 
 import click
+
+from monitor import systemd
+from monitor.cli.journal import Journal
+from monitor.model.text import printable
 
 # By then a stop that still waits on something, such as a dead NFS server, is cut short. No commit can be half made.
 _STOP_SECONDS = 4
@@ -52,3 +59,52 @@ def _has_terminal() -> bool:
     except OSError:
         return False
     return True
+
+
+def set_up_logging(level: int) -> None:
+    import structlog
+
+    # asyncssh names ciphers that `cryptography` has deprecated, which is nothing that a user can act on.
+    warnings.filterwarnings("ignore", module="asyncssh")
+    # A line that a full disk won't take is dropped. A buffer would keep it, and fail again at exit.
+    stderr = io.TextIOWrapper(io.FileIO(2, "w", closefd=False), errors="backslashreplace", write_through=True)
+    render = structlog.dev.ConsoleRenderer(
+        colors=os.isatty(2) and not os.environ.get("NO_COLOR"),
+        sort_keys=False,
+        pad_event_to=0,
+        exception_formatter=structlog.dev.plain_traceback,
+    )
+    processors: list[Any] = [structlog.processors.format_exc_info, _as_text]
+    handler: logging.Handler
+    if systemd.is_journal(2):
+        handler = Journal(stderr)
+        processors.append(lambda logger, method, fields: ((render(logger, method, {**fields}),), _extra(fields)))
+    else:
+        handler = logging.StreamHandler(stderr)
+        stamp = structlog.processors.TimeStamper("%Y-%m-%d %H:%M:%S", utc=False)
+        processors += [structlog.processors.add_log_level, stamp, render]
+    handler.setFormatter(_SafeFormatter())
+    logging.raiseExceptions = False
+    logging.basicConfig(handlers=[handler], level=logging.WARNING)
+    logging.getLogger("monitor").setLevel(level)
+    structlog.configure(
+        processors=processors, logger_factory=lambda *_: logging.getLogger("monitor"), cache_logger_on_first_use=True
+    )
+
+
+def _as_text(_logger: object, _method: str, fields: Any) -> Any:
+    trace = fields.pop("exception", "")
+    safe = {name: printable(value) if isinstance(value, str) else value for name, value in fields.items()}
+    return safe | {"exception": "\n".join(map(printable, trace.split("\n")))} if trace else safe
+
+
+def _extra(fields: dict[str, Any]) -> dict[str, Any]:
+    return {"extra": {"fields": fields}}
+
+
+class _SafeFormatter(logging.Formatter):
+    """For what libraries log. Our own lines are safe already, and have colours."""
+
+    def format(self, record: logging.LogRecord) -> str:
+        text = super().format(record)
+        return text if record.name == "monitor" else "\n".join(map(printable, text.split("\n")))

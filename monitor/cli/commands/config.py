@@ -13,8 +13,8 @@ import click
 
 from monitor import locations
 from monitor.cli import render
-from monitor.cli.logs import set_up_logging
 from monitor.cli.options import PATH, config_option
+from monitor.cli.service import set_up_logging
 
 if TYPE_CHECKING:
     from monitor.config.sources import SourceConfig

@@ -11,8 +11,7 @@ from pathlib import Path
 import click
 
 from monitor.cli import render
-from monitor.cli.logs import set_up_logging
-from monitor.cli.service import run_until_stopped
+from monitor.cli.service import run_until_stopped, set_up_logging
 from monitor.client import Client
 
 

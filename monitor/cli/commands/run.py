@@ -10,9 +10,8 @@ import click
 from msgspec.structs import asdict
 
 from monitor import locations
-from monitor.cli.logs import set_up_logging
 from monitor.cli.options import PATH, config_option, socket_option
-from monitor.cli.service import run_until_stopped
+from monitor.cli.service import run_until_stopped, set_up_logging
 from monitor.model.errors import Refusal
 from monitor.systemd import Manager
 
