@@ -15,7 +15,7 @@ from monitor.config.sources import SourceConfig
 from monitor.config.tables import check_keys, convert, named_tables
 from monitor.model.errors import Refusal
 from monitor.model.times import parse_duration
-from monitor.sinks.delivery import Route
+from monitor.sinks.route import Route
 
 MAX_CONFIG_BYTES = 4 * 1024 * 1024
 # The keys of [daemon] that a reload can't change.
