@@ -93,7 +93,9 @@ async def test_flags_still_override_and_keys_that_need_a_restart_are_named(daemo
     append(log, submit())
     await start(daemon, folder, source("mine"), log, "--poll-interval", "off")
 
-    said = await reload(daemon, folder, "[daemon]\nmetrics_listen = 9\nstate_dir = 'x'\n" + source("mine", 5, owners=["a"]))
+    said = await reload(
+        daemon, folder, "[daemon]\nmetrics_listen = 9\nstate_dir = 'x'\n" + source("mine", 5, owners=["a"])
+    )
 
     assert "only at a restart keys=metrics_listen\n" in said
     [health] = (await daemon.client.refresh()).sources

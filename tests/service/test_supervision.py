@@ -119,7 +119,9 @@ async def test_a_refused_config_turns_waiting_clients_away(passed, folder):
     (folder / "c.toml").write_text("nonsense")
     reader, writer = await asyncio.open_unix_connection(passed.getsockname())
 
-    process = await asyncio.create_subprocess_exec(*PASS_STDIN, JOBTRAIL, "run", "--config", folder / "c.toml", stdin=passed)
+    process = await asyncio.create_subprocess_exec(
+        *PASS_STDIN, JOBTRAIL, "run", "--config", folder / "c.toml", stdin=passed
+    )
 
     assert await process.wait() == 2
     assert await asyncio.wait_for(reader.read(), 30) == b""
