@@ -39,7 +39,9 @@ async def test_logs_that_the_login_cannot_read_are_told_from_those_yet_to_come(p
 
     code, lines = await check(folder, source(poll_interval="off", logs=[f"{here}/{name}" for name in names], **login))
 
-    said = {text.split()[0] + " " + text.split()[1]: (verdict, text.replace(f"{here}/", "")) for verdict, _, text in lines}
+    said = {
+        text.split()[0] + " " + text.split()[1]: (verdict, text.replace(f"{here}/", "")) for verdict, _, text in lines
+    }
     assert code == 1
     assert said["bob can't"][0] == "failed" and "secret.log (Permission denied)" in said["bob can't"][1]
     assert said["No job"][0] == "failed" and "text.log" in said["No job"][1]

@@ -40,7 +40,9 @@ async def test_the_system_units_are_valid_and_hardened(folder, monkeypatch):
         (folder / file.path.name).write_text(file.text)
 
     await verify(folder / "jobtrail.service", folder / "jobtrail.socket")
-    rated = await run_command("systemd-analyze", "security", "--offline=yes", "--threshold=25", folder / "jobtrail.service")
+    rated = await run_command(
+        "systemd-analyze", "security", "--offline=yes", "--threshold=25", folder / "jobtrail.service"
+    )
 
     assert rated.code == 0, rated.stdout
     assert (folder / "jobtrail.service").read_text().count(f"={JOBTRAIL} ") == 2
@@ -53,7 +55,11 @@ async def test_the_user_units_name_this_installation_and_a_config_wherever_it_is
 
     unit = home / "systemd/user/jobtrail.service"
     assert f'ExecStart={JOBTRAIL} run --config "{folder}/100%% my $$tuff/jobtrail/jobtrail.toml"' in unit.read_text()
-    assert result.code == 0 and "systemctl --user enable --now jobtrail" in result.stdout and "enable-linger" in result.stdout
+    assert (
+        result.code == 0
+        and "systemctl --user enable --now jobtrail" in result.stdout
+        and "enable-linger" in result.stdout
+    )
     assert config.load(home / "jobtrail/jobtrail.toml").sources
     await verify("--user", unit, unit.with_suffix(".socket"), env=os.environ | {"XDG_RUNTIME_DIR": str(folder)})
 
