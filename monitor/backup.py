@@ -43,8 +43,6 @@ def restore(backup: Path, state_dir: Path) -> Path | None:
         stack.enter_context(claim(state_dir, None, None))
         _give_to_owner_of(state_dir, state_dir / LOCK_NAME)
         copy = stack.enter_context(_marked_copy(backup, beside=store))
-        # Refuses one from a newer version, while the old store is still in its place.
-        schema.prepare(copy)
         _give_to_owner_of(state_dir, copy)
         # A log left by the old store would be played into the new one.
         for part in (Path(f"{store}{ending}") for ending in _PARTS):
@@ -94,6 +92,8 @@ def _copy(store: Path, copy: Path) -> None:
     ):
         if original.execute("PRAGMA application_id").fetchone() != (schema.APPLICATION_ID,):
             raise Refusal(f"{store} is not a jobtrail store. Nothing was changed.")
+        if original.execute("PRAGMA user_version").fetchone()[0] > len(schema.MIGRATIONS):
+            raise Refusal(f"{store} is from a newer jobtrail. Upgrade this one. Nothing was changed.")
         # In one step, so that it reads one commit. The daemon goes on writing to the log meanwhile.
         original.backup(db)
         db.execute("PRAGMA journal_mode = DELETE")

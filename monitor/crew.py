@@ -67,8 +67,6 @@ class Crew:
                 host = self._logins.host(wanted)
                 source = await Source.load(name, wanted, host, schedulers.scheduler(wanted, host), self.db)
                 self._running[part] = self._tasks.create_task(source.run())
-                # It must have begun to run before a client can ask anything of it.
-                await asyncio.sleep(0)
                 self.sources[name] = source
             if (part := f"alerts of {name}") not in self._running:
                 announcer = Announcer(self.sources[name], self.db, self.config.alerts)

@@ -89,7 +89,7 @@ class Duties:
         """A tracker never waits for a host, and a catch-up is many short turns. Only a stuck one starves it."""
         while True:
             async with asyncio.TaskGroup() as tasks:
-                beats = {tasks.create_task(source._tracker.heartbeat()) for source in self._crew.sources.values()}
+                beats = {tasks.create_task(source.tracker.heartbeat()) for source in self._crew.sources.values()}
                 while beats := (await asyncio.wait(beats, timeout=pause))[1]:
                     # A restart would not make room on a full disk.
                     if self._crew.db.error:

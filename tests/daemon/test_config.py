@@ -1,7 +1,6 @@
 """The config file, and how flags combine with it."""
 
 import asyncio
-import configparser
 import contextlib
 import os
 import re
@@ -142,10 +141,9 @@ def test_the_example_shows_every_key_and_is_valid_with_all_of_them_on(load, fold
 
 
 async def test_the_units_command_runs_the_example_in_the_folders_that_systemd_gives(schedd, folder):
-    unit = configparser.ConfigParser()
-    unit.read(EXAMPLE.parents[1] / "systemd" / "jobtrail.service")
+    [line] = re.findall(r"(?m)^ExecStart=(.*)", (EXAMPLE.parents[1] / "systemd" / "jobtrail.service").read_text())
     installed = {"/opt/jobtrail/bin/jobtrail": JOBTRAIL, "/etc/jobtrail/jobtrail.toml": EXAMPLE}
-    command = [installed.get(word, word) for word in unit["Service"]["ExecStart"].split()]
+    command = [installed.get(word, word) for word in line.split()]
     folders = {"STATE_DIRECTORY": f"{folder}/lib", "RUNTIME_DIRECTORY": f"{folder}/run"}
 
     process = await asyncio.create_subprocess_exec(*command, env=os.environ | schedd.env | folders)
