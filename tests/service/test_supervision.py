@@ -59,11 +59,11 @@ async def test_the_watchdog_is_fed_through_what_a_restart_would_not_mend(daemon,
 
 async def test_the_watchdog_starves_when_a_tracker_is_stuck_though_the_socket_answers(daemon, log, notifications):
     daemon.prefix = after_running(
-        "import asyncio\nfrom monitor.store.progress import Progress\nsave = Progress.save\n"
-        "async def stuck(self, changes, *more, **named):\n"
-        "    if changes.events: print('stuck', flush=True); await asyncio.Future()\n"
-        "    return await save(self, changes, *more, **named)\n"
-        "Progress.save = stuck"
+        "import asyncio\nfrom monitor.store.database import Database\nbegin = Database.begin_commit\n"
+        "async def stuck(self, writes, events=()):\n"
+        "    if events: print('stuck', flush=True); await asyncio.Future()\n"
+        "    return await begin(self, writes)\n"
+        "Database.begin_commit = stuck"
     )
     await daemon.follow(log)
     await notifications.fed_again()
