@@ -115,7 +115,7 @@ class Daemon:
 
     async def start_with(self, config):
         path = self._output.with_name("jobtrail.toml")
-        path.write_text(config)
+        path.write_text(unannounced(config))
         return await self.start("--config", path)
 
     async def stop(self, how=signal.SIGTERM):

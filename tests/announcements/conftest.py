@@ -1,0 +1,3 @@
+from tests.daemon.conftest import embedded, log
+
+__all__ = ["embedded", "log"]
