@@ -17,10 +17,18 @@ _IS_LATEST = """NOT EXISTS (
     SELECT 1 FROM jobs n INDEXED BY jobs_by_id
     WHERE n.cluster = j.cluster AND n.proc = j.proc AND n.id != j.id AND n.source = j.source
     AND (n.born, n.id) > (j.born, j.id))"""
-# A cluster's id also leaves out the rest of an older, larger cluster.
+# A cluster's id also leaves out what is left of an older cluster. Polls date a cluster by any job that has a global id;
+# one without is a job that was run again. In a log, a factory's jobs are born one by one, so only a second job 0 tells.
 _IS_OF_LATEST_CLUSTER = """NOT EXISTS (
-    SELECT 1 FROM jobs n INDEXED BY jobs_by_id WHERE n.cluster = j.cluster AND n.proc = 0 AND n.source = j.source
-    GROUP BY n.cluster HAVING count(*) > 1 AND max(n.born) > j.since)"""
+    SELECT 1 FROM jobs n INDEXED BY jobs_by_birth
+    WHERE n.cluster = j.cluster AND n.source = j.source AND n.born > max(j.since, j.born)
+    AND n.log IS NULL AND instr(n.memory, CAST('"global_id":' AS BLOB))
+) AND NOT EXISTS (
+    SELECT 1 FROM jobs n INDEXED BY jobs_by_id
+    WHERE n.cluster = j.cluster AND n.proc = 0 AND n.source = j.source AND n.born > j.since
+    AND (instr(n.memory, CAST('"global_id":' AS BLOB)) OR NOT instr(n.memory, CAST('"polled":' AS BLOB)))
+    AND EXISTS (SELECT 1 FROM jobs o INDEXED BY jobs_by_id
+                WHERE o.cluster = n.cluster AND o.proc = 0 AND o.source = n.source AND o.id != n.id))"""
 # Each id is [source or null, cluster, proc].
 _IS_NAMED = """j.id IN (
     SELECT k.id FROM json_each(?) w CROSS JOIN jobs k INDEXED BY jobs_by_id

@@ -18,6 +18,7 @@ async def measure(bench):
             ours = await catch_up(daemon, log, counts)
         finally:
             await daemon.stop()
+            await daemon.client.close()
             shutil.rmtree(daemon.state_dir)
         work, rate = f"Catch-up, {jobs:,} {name}jobs", events / ours.seconds
         must, aim = at_least(1.5, of_peer=True), at_least(4, of_peer=True)

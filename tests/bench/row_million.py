@@ -1,6 +1,5 @@
 """A store of a million jobs: filling it, asking it, and starting on it."""
 
-import itertools
 import random
 import shutil
 import time
@@ -39,6 +38,7 @@ async def measure(bench):
         yield Figure("Restart on that store after kill -9, until it answers", time.monotonic() - began, "s", at_most(2))
     finally:
         await daemon.stop()
+        await daemon.client.close()
 
 
 async def _queries(daemon, log, jobs):
@@ -55,7 +55,7 @@ async def _queries(daemon, log, jobs):
                 times[kind].append((time.monotonic() - began) * 1000)
 
         busy, quiet = defaultdict(list), defaultdict(list)
-        await daemon.client.track([str(more)])
+        await daemon.client.track(more)
         while not busy or (len(busy["one job"]) < _ROUNDS and (await daemon.client.summary()).counts != counts):
             await ask_all(busy)
         await daemon.client.refresh()
@@ -77,7 +77,7 @@ async def _queries(daemon, log, jobs):
 def _questions(log, more, jobs):
     """Rounds of (kind, path). Pages are of 1,000 jobs, under selectors that match all, some, the last and none."""
     chance = random.Random(1)
-    for _ in itertools.count():
+    while True:
         cluster, proc = divmod(chance.randrange(jobs), 1000)
         since = moment(campaigns.START + chance.randrange(jobs) * 0.8).strftime("%Y-%m-%dT%H:%M:%SZ")
         cursor = f"cursor={cluster + 1}-{proc}-0"

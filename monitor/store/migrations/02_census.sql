@@ -15,6 +15,8 @@ CREATE VIEW kinds AS
     FROM census;
 CREATE INDEX jobs_by_kind ON jobs (
     status, source, owner, batch, dag, CAST(since / 3600 AS INTEGER), cluster, proc, id, since);
+CREATE INDEX jobs_by_birth ON jobs (cluster, source, born)
+    WHERE log IS NULL AND instr(memory, CAST('"global_id":' AS BLOB));
 
 -- Now with the log that a job's record names, and in the order that jobs are listed in.
 ALTER TABLE job_logs RENAME TO old_job_logs;
