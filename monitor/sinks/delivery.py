@@ -29,7 +29,7 @@ class _Dropped(Exception):
 class Delivery:
     def __init__(self, route: Route, db: Database, standing: Standing) -> None:
         self._route, self._db, self._standing, self._feed = route, db, standing, Feed(db, route)
-        self._backoff = Backoff(ceiling=60)
+        self._backoff = Backoff(ceiling=min(60, route.keep_undelivered / 4))
         # The last event that the selector can judge.
         self._ready = standing.cursor
 
@@ -75,7 +75,7 @@ class Delivery:
     async def _send_digest(self, send: Callable[[Digest], Awaitable[object]], first: Row, end: int) -> None:
         digest = Digest()
         async for row in self._feed.rows(self.cursor, end, once_per_job=True):
-            digest.add(row.event, row.status, in_dag=row.dag is not None)
+            digest.add(row.event, row.status)
         while True:
             try:
                 await self._route.call(send, digest)

@@ -8,7 +8,7 @@ from typing import NamedTuple, Self
 from monitor.model.ids import numbers
 from monitor.model.records import ALERT, GROUP_FINISHED, SOURCE_DOWN, SOURCE_UP, Event
 from monitor.model.status import JobStatus
-from monitor.rules.causes import cause_of, describe
+from monitor.rules.causes import advice, cause_of, describe
 
 # Beyond these, events are still counted, but under no batch or under no cause.
 MAX_BATCHES, MAX_CAUSES = 1000, 30
@@ -24,6 +24,8 @@ class Tally:
     first: Event
     # As particular as all of them share.
     cause: str
+    # What to do, if that is the same for all of them.
+    remedy: str | None
     count: int = 0
     # How many were held, and are not now.
     released: int = 0
@@ -78,7 +80,7 @@ class Digest:
     def __bool__(self) -> bool:
         return bool(self.batches or self.outages)
 
-    def add(self, event: Event, status_now: str | None, *, in_dag: bool = False) -> None:
+    def add(self, event: Event, status_now: str | None) -> None:
         self.last_id = event.id
         if event.type in (SOURCE_DOWN, SOURCE_UP):
             outage = self.outages.setdefault(event.source, Outage())
@@ -87,8 +89,7 @@ class Digest:
             outage.reason = event.reason or outage.reason
         elif event.type != GROUP_FINISHED:
             self._add_job(event, status_now)
-        # Each attempt at a DAG's node is a cluster, and its end decides nothing.
-        elif not (in_dag and event.kind == "cluster"):
+        else:
             ends = self._news(event).ends.setdefault(event.kind or "group", Ends())
             ends.count += 1
             ends.failures += not event.success
@@ -104,10 +105,13 @@ class Digest:
     def _add_job(self, event: Event, status_now: str | None) -> None:
         tallies, what = self._news(event).tallies, str(event.alert if event.type == ALERT else event.to)
         cause, phrase = (cause_of(event), describe(event)) if event.to in _WITH_CAUSE else ("", "")
+        remedy = advice(event, "them") if event.to in _WITH_CAUSE else None
         key = (what, cause if (what, cause) in tallies or len(tallies) < MAX_CAUSES else None)
-        tally = tallies.get(key) or tallies.setdefault(key, Tally(event, phrase))
+        tally = tallies.get(key) or tallies.setdefault(key, Tally(event, phrase, remedy))
         if tally.cause != phrase:
             tally.cause = cause
+        if tally.remedy != remedy:
+            tally.remedy = None
         tally.count += 1
         tally.released += event.to is JobStatus.HELD and status_now != JobStatus.HELD
         if event.job and len(tally.jobs) < NAMED:

@@ -111,7 +111,7 @@ def _paragraph(heading: str, batch: Batch, news: News) -> Iterator[str]:
                 f"{_words(what).capitalize()}{f' ({tally.cause})' if tally.cause else ''}: " if len(ranked) > 1 else ""
             )
             yield f"→ {about}{_cut(note, _MAX_SENTENCE)}"
-    for kind, ends in _widest(news, named=batch.name is not None):
+    for kind, ends in _widest(news):
         yield _finish(kind, ends, heading if batch.name else None)
 
 
@@ -125,29 +125,35 @@ def _note(batch: Batch, tally: Tally) -> str | None:
         return f"For {tally.first.job}: {tally.first.reason}" if tally.count > 1 else tally.first.reason
     if tally.released == tally.count:
         return "No longer held."
-    if tally.count <= NAMED and not tally.released:
-        target = " ".join(f"{batch.source}/{job}" for job in tally.jobs)
-    elif len(tally.clusters) <= NAMED:
-        target = " ".join(f"{batch.source}/{cluster}" for cluster in sorted(tally.clusters))
+    if tally.remedy:
+        remedy = advice(tally.first, _selector(batch, tally))
+    elif tally.cause and (remedy := advice(tally.first, f"{batch.source}/{tally.first.job}")):
+        # They need different things, such as more memory than limits that differ.
+        remedy = f"For {tally.first.job}: {remedy}"
     else:
-        target = f"--source {batch.source} --batch {shlex.quote(batch.name)}" if batch.name else "ID..."
-    notes = [f"{tally.released:,} no longer held." if tally.released else None, advice(tally.first, target)]
-    return " ".join(filter(None, notes))
+        remedy = None
+    return " ".join(filter(None, [f"{tally.released:,} no longer held." if tally.released else None, remedy]))
 
 
-def _widest(news: News, named: bool) -> list[tuple[str, Ends]]:
-    """A batch's end says all that its clusters' do, and a DAG's verdict overrules those of the jobs in it."""
-    kinds = sorted(news.ends.items(), key=lambda item: (item[0] != "dag", item[0] != "batch"))
-    dags, clusters = news.ends.get("dag"), news.ends.get("cluster")
-    # Where no batch name ties them together, DAGMan's own cluster is known by its number.
-    is_dagman = dags and clusters and {name.partition(".")[0] for name in dags.names} >= set(clusters.names)
-    return kinds[:1] if named or is_dagman else kinds
+def _selector(batch: Batch, tally: Tally) -> str:
+    if tally.count <= NAMED and not tally.released:
+        return " ".join(f"{batch.source}/{job}" for job in tally.jobs)
+    if len(tally.clusters) <= NAMED:
+        return " ".join(f"{batch.source}/{cluster}" for cluster in sorted(tally.clusters))
+    return f"--source {batch.source} --batch {shlex.quote(batch.name)}" if batch.name else "ID..."
+
+
+def _widest(news: News) -> list[tuple[str, Ends]]:
+    """A batch's end says all that those of its clusters and DAGs do."""
+    return [("batch", news.ends["batch"])] if "batch" in news.ends else list(news.ends.items())
 
 
 def _finish(kind: str, ends: Ends, heading: str | None) -> str:
     noun = "DAG" if kind == "dag" else kind
-    what = f"{noun} {ends.names[0]}" if ends.count == 1 else f"{ends.count:,} {noun}s"
-    subject = f"{heading}:" if kind == "batch" else f"{heading}: {what}" if heading else what
+    what = (
+        f"{noun} {ends.names[0]}" if ends.count == 1 else f"{ends.count:,} {'runs' if kind == 'batch' else noun + 's'}"
+    )
+    subject = f"{heading}:" if kind == "batch" and ends.count == 1 else f"{heading}: {what}" if heading else what
     if not ends.failures:
         verdict = "successfully"
     else:
@@ -164,7 +170,7 @@ def _totals(batches: list[News]) -> str:
     for news in batches:
         for (what, _), tally in news.tallies.items():
             counts[what] += tally.count
-        for _, ends in _widest(news, named="batch" in news.ends):
+        for _, ends in _widest(news):
             counts["finished with failures"] += ends.failures
             counts["finished successfully"] += ends.count - ends.failures
     return _counts(counts)

@@ -14,7 +14,7 @@ from monitor.store.database import Database
 # Trackers read through the same connection, so no query may pass over more events than this.
 SPAN = 20_000
 
-_ROW = "e.record, e.stored_at, j.status, j.owner, j.batch, j.dag"
+_ROW = "e.record, e.stored_at, j.status, j.owner, j.batch"
 _FROM = "FROM events e LEFT JOIN jobs j ON j.id = e.job WHERE e.seq > ? AND e.seq <= ?"
 _SUPERSEDED = (
     "EXISTS (SELECT 1 FROM events l WHERE l.job = e.job AND l.seq > e.seq AND l.seq <= ? AND l.status = e.status)"
@@ -28,7 +28,6 @@ class Row(NamedTuple):
     status: str | None
     owner: str | None
     batch: str | None
-    dag: int | None
 
 
 class Page(NamedTuple):

@@ -1,0 +1,126 @@
+"""Real servers on loopback for sinks to send to."""
+
+import asyncio
+import contextlib
+import email.policy
+import json
+import signal
+import time
+from typing import NamedTuple
+
+import nats
+from aiohttp import web
+from aiosmtpd.smtp import SMTP
+
+from tests.support.daemon import eventually
+from tests.support.pool import free_port
+
+
+class Request(NamedTuple):
+    at: float
+    headers: dict
+    body: bytes
+    status: int
+
+    @property
+    def json(self):
+        return json.loads(self.body)
+
+
+class HttpReceiver:
+    """`answer` is given each body, and returns a status or a response. It may be async."""
+
+    def __init__(self):
+        self.requests, self.answer = [], lambda body: 200
+
+    async def start(self):
+        app = web.Application(client_max_size=2**26)
+        app.router.add_post("/{path:.*}", self._handle)
+        self._runner = web.AppRunner(app, shutdown_timeout=0.1)
+        await self._runner.setup()
+        await web.TCPSite(self._runner, "127.0.0.1", 0).start()
+        self.address = f"127.0.0.1:{self._runner.addresses[0][1]}"
+        self.url = f"http://{self.address}/hook"
+        return self
+
+    async def stop(self):
+        await self._runner.cleanup()
+
+    @property
+    def connections(self):
+        return len(self._runner.server.connections)
+
+    @property
+    def taken(self):
+        return [request for request in self.requests if request.status == 200]
+
+    @property
+    def events(self):
+        return [request.json["data"] for request in self.taken]
+
+    async def _handle(self, request):
+        body = await request.read()
+        answer = self.answer(body)
+        answer = await answer if asyncio.iscoroutine(answer) else answer
+        response = web.Response(status=answer) if isinstance(answer, int) else answer
+        headers = {name.lower(): value for name, value in request.headers.items()}
+        self.requests.append(Request(time.monotonic(), headers, body, response.status))
+        return response
+
+
+class Mailbox:
+    def __init__(self):
+        self.messages = []
+
+    async def start(self):
+        loop = asyncio.get_running_loop()
+        self._server = await loop.create_server(lambda: SMTP(self, hostname="localhost"), "127.0.0.1", 0)
+        port = self._server.sockets[0].getsockname()[1]
+        self.url = f"mailto://127.0.0.1:{port}?from=jobtrail@example.org&to=me@example.org"
+        return self
+
+    async def stop(self):
+        self._server.close()
+
+    async def handle_DATA(self, server, session, envelope):
+        self.messages.append(email.message_from_bytes(envelope.content, policy=email.policy.default))
+        return "250 OK"
+
+    @property
+    def texts(self):
+        return [message.get_body(("plain",)).get_content().replace("\r", "").strip() for message in self.messages]
+
+
+class Broker:
+    """nats-server with JetStream. It keeps its port and its streams when it is started again."""
+
+    def __init__(self, folder):
+        self._folder, self.port, self._process = folder, free_port(), None
+        self.url = f"nats://127.0.0.1:{self.port}"
+
+    async def start(self, *options):
+        arguments = "-a", "127.0.0.1", "-p", str(self.port), "-js", "-sd", self._folder, *options
+        self._process = await asyncio.create_subprocess_exec("nats-server", *arguments)
+        await eventually(self._listens)
+        return self
+
+    async def stop(self, how=signal.SIGTERM):
+        if self._process and self._process.returncode is None:
+            self._process.send_signal(how)
+            await self._process.wait()
+
+    @contextlib.asynccontextmanager
+    async def jetstream(self):
+        async with await nats.connect(self.url) as client:
+            yield client.jetstream(timeout=30)
+
+    async def messages(self, stream="JOBTRAIL"):
+        async with self.jetstream() as jetstream:
+            state = (await jetstream.stream_info(stream)).state
+            return [await jetstream.get_msg(stream, seq) for seq in range(1, state.last_seq + 1)]
+
+    async def _listens(self):
+        with contextlib.suppress(OSError):
+            reader, writer = await asyncio.open_connection("127.0.0.1", self.port)
+            with contextlib.closing(writer):
+                return await reader.readline()

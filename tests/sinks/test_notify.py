@@ -1,0 +1,121 @@
+import json
+import re
+import time
+
+import pytest
+
+from tests.daemon.tools import logs_only
+from tests.sinks.tools import OVER_MEMORY, caught_up, digested, fails, holds, sink, sink_is, submitted, try_sink
+from tests.support.daemon import eventually
+from tests.support.logs import append, held, now, released, whole_life
+
+HOSTILE = "<!channel> @here <b>x</b> [a](http://b.example) *c* `d` =?utf-8?q?e?="
+
+
+async def test_a_burst_is_one_mail_grouped_by_batch_and_cause(embedded, log, mailbox):
+    burst = [holds(f"47.{n}", OVER_MEMORY.format(n=n), "scan") for n in range(4812)]
+    burst += [*(fails(f"48.{n}", batch="scan") for n in (22, 7, 9)), whole_life("49.0", now() + 1)]
+
+    await digested(embedded, log, burst, "notify", url=mailbox.url)
+
+    [message], [text] = mailbox.messages, mailbox.texts
+    assert message["Subject"] == "jobtrail: scan: 4,812 held, 3 failed"
+    first, second = text.splitlines()
+    assert first == "scan: 4,812 held (over memory limit of 2 GB), 3 failed (exit 1): 48.7, 48.9, 48.22"
+    assert second.endswith("jobtrail release local/47 --memory 4G")
+
+
+async def test_a_job_that_is_held_again_counts_once_and_one_that_is_released_is_said_to_be(embedded, log, mailbox):
+    await embedded.follow(log, more=sink("notify", url=mailbox.url, digest=0.5))
+
+    at = now() + 2
+    append(log, holds("1.0"), released("1.0", at), held("1.0", at + 1), holds("1.1"), released("1.1", at))
+    await caught_up(embedded)
+
+    assert mailbox.texts == ["cluster 1: 2 held (by alice): 1.0, 1.1\n→ 1 no longer held."]
+
+
+async def test_a_pending_digest_survives_a_kill_and_is_due_when_it_was(daemon, log, mailbox):
+    await daemon.start_with(logs_only(log) + sink("notify", url=mailbox.url, digest="1h"))
+    await daemon.client.refresh()
+    append(log, fails("1.0"))
+    before = await sink_is(daemon, lambda out: out.digest_due)
+
+    await daemon.kill()
+    await daemon.start()
+    after = await sink_is(daemon, lambda out: out.digest_due)
+    await daemon.kill()
+    append(log, fails("1.1"))
+    await daemon.start_with(logs_only(log) + sink("notify", url=mailbox.url, digest="2s"))
+    await caught_up(daemon)
+
+    assert after.digest_due == before.digest_due
+    assert mailbox.texts == ["cluster 1: 2 failed (exit 1): 1.0, 1.1"]
+
+
+async def test_a_batch_that_ends_is_said_once(embedded, log, mailbox):
+    source = f'[sources.local]\npoll_interval = "off"\nlogs = ["{log}"]\n'
+    await embedded.start_with(source + sink("notify", url=mailbox.url, digest=0.5, on=["group.finished"]))
+
+    append(log, fails("1.0", 0, "scan"), fails("1.1", 0, "scan"), fails("2.0", 3, "scan"))
+    await eventually(lambda: mailbox.messages)
+
+    assert mailbox.texts == ["scan: finished with failures: 2 completed, 1 failed"]
+
+
+async def test_a_burst_at_the_end_of_a_window_is_not_cut_in_two(embedded, log, mailbox):
+    await embedded.follow(log, more=sink("notify", url=mailbox.url, digest=2))
+    append(log, fails("1.0"))
+    count, due = 1, (await sink_is(embedded, lambda out: out.digest_due)).digest_due
+
+    while time.time() < due.timestamp() + 1.6:
+        append(log, fails(f"1.{count}"))
+        await embedded.reaches(f"1.{count}", "failed")
+        count += 1
+    await caught_up(embedded)
+
+    [text] = mailbox.texts
+    assert text.startswith(f"cluster 1: {count:,} failed")
+
+
+@pytest.mark.parametrize("service", ["mmost://{}/token", "ntfy://{}/topic?mode=private", "json://{}/?format=markdown"])
+async def test_a_jobs_text_reaches_a_chat_as_no_markup_or_mention(embedded, log, receiver, service):
+    await embedded.follow(log, more=sink("notify", url=service.format(receiver.address), digest="off"))
+
+    append(log, holds("1.0", HOSTILE, "@all"))
+    await caught_up(embedded)
+
+    [document] = [request.json for request in receiver.requests]
+    text = document.get("text") or document["title"] + document["message"]
+    assert "channel" in text and not re.search(r"[<>@\[\]*`]|://|=\?", text)
+
+
+async def test_a_jobs_text_adds_no_header_or_tag_to_a_mail(embedded, log, mailbox):
+    await embedded.follow(log, more=sink("notify", url=mailbox.url, digest="off"))
+
+    append(log, holds("1.0", HOSTILE, r"a\r\nBcc: b@example.org"))
+    await caught_up(embedded)
+
+    [message] = mailbox.messages
+    assert message["Subject"] == r"jobtrail: a\r\nBcc: b＠example.org: 1 held" and "Bcc" not in message  # noqa: RUF001
+    assert not any("<b>" in part.get_content() for part in message.walk() if not part.is_multipart())
+
+
+async def test_a_service_that_is_down_brings_the_others_no_repeats(embedded, log, mailbox, receiver):
+    receiver.answer = lambda _: 500
+    await embedded.follow(log, more=sink("notify", url=[f"json://{receiver.address}/", mailbox.url], digest=0.1))
+
+    append(log, fails("1.0"), submitted("2.0"))
+    out = await sink_is(embedded, lambda out: out.last_error)
+    receiver.answer = lambda _: 200
+    await caught_up(embedded)
+
+    assert "500" in out.last_error
+    assert [json.loads(each.body)["message"] for each in receiver.taken] == mailbox.texts != []
+
+
+async def test_sink_test_sends_a_mail_at_once(folder, mailbox):
+    result = await try_sink(folder, sink("notify", url=mailbox.url))
+
+    assert result == (0, "out took the sample: accepted by E-Mail\n", "")
+    assert mailbox.texts == ["sample: 1 failed (only a test of this sink): 0.0"]

@@ -1,0 +1,92 @@
+import shutil
+import sys
+from pathlib import Path
+
+import pytest
+
+from monitor import config
+from monitor.model.errors import Refusal
+from tests.daemon.tools import assert_refused, logs_only
+from tests.sinks.tools import caught_up, fails, sink, try_sink
+from tests.support.daemon import run_command
+from tests.support.logs import append
+
+ROOT = Path(__file__).parent.parent.parent
+EXAMPLE = ROOT / "examples" / "sink-plugin"
+SEND = "\n    async def send(self, events): pass"
+
+
+async def test_the_example_in_the_manual_is_installed_checked_and_run(daemon, log, folder):
+    source = shutil.copytree(EXAMPLE, folder / "source")
+    offline = "--no-index", "--no-build-isolation", "--no-deps"
+    installed = await run_command(sys.executable, "-m", "pip", "install", *offline, "--target", folder / "site", source)
+    assert installed.code == 0, installed.stderr
+    daemon.env = {"PYTHONPATH": str(folder / "site")}
+
+    await daemon.start_with(logs_only(log) + sink("markers", folder="marks", on=["failed"]))
+    await daemon.client.refresh()
+    append(log, fails("48.7"))
+    await caught_up(daemon)
+    refused = await try_sink(folder, sink("markers", folder="marks", mode=999), env=daemon.env)
+
+    assert [path.name for path in (folder / "marks").iterdir()] == ["local-48.7.failed"]
+    assert_refused(refused, 2, "[sinks.out]: mode must be from 0o000 to 0o777.")
+    code = (EXAMPLE / "jobtrail_markers.py").read_text()
+    assert code in (ROOT / "docs" / "notifications.md").read_text() and len(code.splitlines()) <= 20
+
+
+@pytest.fixture
+def load(folder, monkeypatch):
+    """A route to the class `Mine` in this code."""
+
+    def load(code, **keys):
+        (folder / "mine.py").write_text(f"from __future__ import annotations\nimport dataclasses, msgspec\n{code}")
+        (folder / "mine-1.dist-info").mkdir(exist_ok=True)
+        (folder / "mine-1.dist-info" / "entry_points.txt").write_text("[jobtrail.sinks]\nmine = mine:Mine")
+        (folder / "c.toml").write_text(sink("mine", **keys))
+        monkeypatch.syspath_prepend(folder)
+        return config.load(folder / "c.toml").sinks["out"]
+
+    yield load
+    sys.modules.pop("mine", None)
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        "class Mine(msgspec.Struct):\n    owner: str\n    size: int = 3",
+        "@dataclasses.dataclass\nclass Mine:\n    owner: str\n    size: int = 3",
+        "class Mine:\n    def __init__(self, owner, *, size: int = 3): self.owner, self.size = owner, size",
+    ],
+    ids=["struct", "dataclass", "plain"],
+)
+def test_any_class_has_its_options_checked_and_keeps_a_key_that_it_shares_with_the_selector(load, code):
+    route = load(code + SEND, owner="me", batch="scan")
+
+    assert (route.sink.owner, route.sink.size) == ("me", 3)
+    assert (route.selector.owners, route.selector.batches) == ((), ("scan",))
+    for keys, words in [
+        ({}, "needs the key `owner`"),
+        ({"sise": 1}, '"size"?'),
+        ({"owner": "me", "size": "x"}, "a number"),
+    ]:
+        with pytest.raises(Refusal) as refusal:
+            load(code + SEND, **keys)
+        assert words in str(refusal.value)
+
+
+@pytest.mark.parametrize(
+    ("code", "words"),
+    [
+        ("import no_such_module", "ModuleNotFoundError: No module named 'no_such_module'"),
+        ("raise SystemExit(1)", "SystemExit"),
+        ("class Other: pass", "has no attribute 'Mine'"),
+        ("class Mine:\n    def send(self, events): pass", "async def send"),
+        ("class Mine:\n    def __init__(self): 1 / 0" + SEND, "ZeroDivisionError"),
+    ],
+)
+def test_a_broken_plug_in_is_named_with_its_fault(load, code, words):
+    with pytest.raises(Refusal) as refusal:
+        load(code)
+
+    assert '"mine" (mine:Mine)' in str(refusal.value) and words in str(refusal.value)
