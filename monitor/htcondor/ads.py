@@ -1,9 +1,11 @@
 """What the job ads from condor_q and condor_history say."""
 
+import json
+from functools import lru_cache
 from pathlib import PurePosixPath
 from typing import Any
 
-from monitor.htcondor.classads import KIB, MIB, fraction, from_json, host_name, number, text, timestamp
+from monitor.htcondor.classads import KIB, MIB, fraction, host_name, number, text, timestamp
 from monitor.model.evidence import Factory, Observation
 from monitor.model.records import Request, Usage
 from monitor.model.status import FINAL, Cause, JobStatus
@@ -21,7 +23,8 @@ ATTRIBUTES = (
     "RequestCpus,RequestGPUs,RequestMemory,RequestDisk,AllowedExecuteDuration,AllowedJobDuration,"
     "TotalSubmitProcs,JobMaterializeNextProcId"
 )
-_SPELLINGS = {name.lower(): name for name in ATTRIBUTES.split(",")}
+_NAMES = frozenset(ATTRIBUTES.split(","))
+_SPELLINGS = {name.lower(): name for name in _NAMES}
 _PARALLEL_UNIVERSE = 11
 # Holds that follow an exit: by the job's policy, by the system's, and for output that could not be sent.
 _HELD_AFTER_EXIT = (3, 12, 26)
@@ -29,11 +32,19 @@ _HELD_AFTER_EXIT = (3, 12, 26)
 
 def read_ads(output: bytes) -> list[Ad]:
     """Raises ValueError unless `output` is a whole list of ads, or nothing."""
-    ads = from_json(output) if output.strip() else []
+    try:
+        # A hook also lets other threads run during a long answer.
+        ads = json.loads(output.decode(errors="replace").strip() or "[]", strict=False, object_hook=_respelled)
+    except RecursionError:
+        raise ValueError("JSON is nested too deeply") from None
     if not isinstance(ads, list) or not all(isinstance(ad, dict) for ad in ads):
         raise ValueError("it is not a list of ads")
-    # ClassAd names have no letter case.
-    return [{_SPELLINGS.get(name.lower(), name): value for name, value in ad.items()} for ad in ads]
+    return ads
+
+
+def _respelled(ad: Ad) -> Ad:
+    """ClassAd names have no letter case."""
+    return ad if _NAMES.issuperset(ad) else {_SPELLINGS.get(name.lower(), name): value for name, value in ad.items()}
 
 
 def observe(ad: Ad, via: str, polled_at: float) -> Observation | None:
@@ -159,5 +170,12 @@ def _path(ad: Ad, name: str) -> str | None:
     value = text(ad, name)
     if value is None or value == "/dev/null":
         return None
-    path = str(PurePosixPath(text(ad, "Iwd") or "", value))
+    # PurePosixPath is slow, and a plain name needs none of it.
+    folder, is_plain = text(ad, "Iwd") or "", "/" not in value and value != "."
+    path = _joined(folder, "_")[:-1] + value if is_plain else _joined(folder, value)
     return path if path.startswith("/") and "\0" not in path else None
+
+
+@lru_cache(maxsize=1024)
+def _joined(folder: str, name: str) -> str:
+    return str(PurePosixPath(folder, name))

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from datetime import UTC, datetime, tzinfo
 from functools import lru_cache
 from shlex import join
+from typing import NamedTuple
 from zoneinfo import ZoneInfo
 
 import structlog
@@ -17,6 +18,7 @@ from monitor.hosts.programs import Programs, first_line
 from monitor.hosts.shell import MAX_OUTPUT_BYTES, TooMuchOutput
 from monitor.htcondor import ads, parser
 from monitor.htcondor.classads import schedd_identity, text
+from monitor.htcondor.waiting import Omission, Waiting
 from monitor.model.errors import SourceError
 from monitor.model.polls import Question, Snapshot
 
@@ -35,6 +37,11 @@ date +%z; name=${TZ#:}; cd /usr/share/zoneinfo; cat -- "${name:-/etc/localtime}"
 """
 
 
+class _Answer(NamedTuple):
+    program: str
+    output: bytes
+
+
 class Schedd:
     parse = staticmethod(parser.parse)
 
@@ -51,37 +58,54 @@ class Schedd:
 
     async def poll(self, question: Question) -> Snapshot:
         try:
-            return await self._poll(question)
+            last = question.memo if isinstance(question.memo, Waiting) else Waiting()
+            snapshot = await self._poll(question, last) or await self._poll(question, Waiting())
         except SourceError:
             self.programs.forget()
             raise
+        assert snapshot, "with no waiting job known, none is left out"
+        return snapshot
 
-    async def _poll(self, question: Question) -> Snapshot:
+    async def _poll(self, question: Question, last: Waiting) -> Snapshot | None:
+        """None if the jobs that were left out are not as they were."""
         login = await ask_login(self._shell)
         owners = None if "*" in self._owners else frozenset(self._owners or [login.user])
-        theirs = " || ".join(f"Owner =?= {_string(owner)}" for owner in sorted(owners or ()))
-        wanted = ["-constraint", theirs + (f" || {_among(question.also)}" if question.also else "")] if owners else []
+        theirs = " || ".join(f"Owner =?= {_string(owner)}" for owner in sorted(owners or ())) or "true"
+        wanted = theirs + (f" || {_among(question.also)}" if owners and question.also else "")
+        room = MAX_OUTPUT_BYTES
 
-        commands = [
+        async def ask(program: str, *options: str, constraint: str = "true") -> _Answer:
+            nonlocal room
+            limits = ["-allusers"] * (program == "condor_q") + ["-constraint", constraint] * (constraint != "true")
+            output = await self._ask([program, *limits, *options], room)
+            room -= len(output)
+            return _Answer(program, output)
+
+        totals = await ask("condor_q", "-totals", constraint=f"({theirs}) && {last.constraint()}")
+        omission = Omission(last, _totals(totals), owners)
+        omitted = omission.constraint()
+        changed = f"({wanted}) && (({theirs}) && {omitted}) =!= true" if omitted else wanted
+        unseen = ["-scanlimit", str(FIRST_HISTORY_SCAN)] if question.history_cursor is None else []
+        unseen += [*_since(question.history_cursor), "-limit", str(MAX_HISTORY_ADS)]
+        answers = [
             # In the order that jobs move: out of a factory, into the queue, into the history. So none slips between.
-            ["condor_q", "-allusers", "-factory", *wanted],
-            ["condor_q", "-allusers", *wanted],
+            await ask("condor_q", "-factory", constraint=wanted),
+            await ask("condor_q", constraint=changed),
             # History is not in time order, so the only safe place to stop a scan is a record that was seen before.
             # The newest is asked for first: the scans then overlap, and leave no gap.
-            ["condor_history", "-limit", "1"],
-            ["condor_history", *wanted, *_unseen(question.history_cursor), "-limit", str(MAX_HISTORY_ADS)],
+            await ask("condor_history", "-limit", "1"),
+            await ask("condor_history", *unseen, constraint=wanted),
         ]
         if question.search:
-            commands.append(["condor_history", "-constraint", _among(question.search)])
-        answers: list[tuple[str, bytes]] = []
-        for command in commands:
-            room = MAX_OUTPUT_BYTES - sum(len(output) for _, output in answers)
-            answers.append((command[0], await self._ask(command, room)))
+            answers.append(
+                await ask("condor_history", *_since(question.search_since), constraint=_among(question.search))
+            )
         # A large queue takes seconds to read, and the logs and the socket must not wait for that.
-        return await asyncio.to_thread(_snapshot, answers, login.now, owners, await self._address())
+        return await asyncio.to_thread(_snapshot, answers, omission, login.now, owners, await self._address())
 
     async def _ask(self, command: list[str], room: int) -> bytes:
-        program, script = command[0], join([*command, "-json", "-attributes", ads.ATTRIBUTES])
+        attributes = [] if "-totals" in command else ["-attributes", ads.ATTRIBUTES]
+        program, script = command[0], join([*command, "-json", *attributes])
         timeout = _QUEUE_SECONDS if program == "condor_q" else _HISTORY_SECONDS
         try:
             result = await self.programs.run(self._shell, script, doing=program, timeout=timeout, limit=room)
@@ -102,9 +126,12 @@ class Schedd:
 
 
 def _snapshot(
-    answers: list[tuple[str, bytes]], now: float, owners: frozenset[str] | None, address: str | None
-) -> Snapshot:
+    answers: list[_Answer], omission: Omission, now: float, owners: frozenset[str] | None, address: str | None
+) -> Snapshot | None:
     factories, queue, newest, history, *searched = (_read(*answer) for answer in answers)
+    if (accounted := omission.account_for(queue, history, int(now))) is None:
+        return None
+    unchanged, waiting = accounted
     if len(history) >= MAX_HISTORY_ADS:
         structlog.get_logger().warning("older history is passed over", read=MAX_HISTORY_ADS)
     history += searched[0] if searched else []
@@ -118,6 +145,8 @@ def _snapshot(
         time=int(now),
         ads=[seen for seen in observed if seen],
         factories=[factory for ad in factories if (factory := ads.factory(ad, int(now)))],
+        unchanged=unchanged,
+        memo=waiting,
         logs=logs,
         owners=owners,
         scheduler_address=address,
@@ -132,6 +161,15 @@ def _read(program: str, output: bytes) -> list[ads.Ad]:
         raise SourceError(f"The answer of {program} is cut short or unreadable: {error}.") from None
 
 
+def _totals(answer: _Answer) -> ads.Ad:
+    """With no count to go by, a poll reads the whole queue."""
+    try:
+        [summary] = ads.read_ads(answer.output)
+    except ValueError:
+        return {}
+    return summary
+
+
 def _string(value: str) -> str:
     """The tools read constraints in the old ClassAd syntax, where a backslash escapes nothing but a quote."""
     return '"' + value.replace('"', '\\"') + '"'
@@ -141,9 +179,8 @@ def _among(clusters: frozenset[int]) -> str:
     return f"member(ClusterId, {{{','.join(map(str, sorted(clusters)))}}})"
 
 
-def _unseen(cursor: str | None) -> list[str]:
-    if cursor is None:
-        return ["-scanlimit", str(FIRST_HISTORY_SCAN)]
+def _since(cursor: str | None) -> list[str]:
+    """A record that has rotated away stops nothing, and rightly: all that is left is newer."""
     return ["-since", f"GlobalJobId =?= {_string(cursor)}"] if cursor else []
 
 

@@ -17,10 +17,13 @@ class Question(Struct, frozen=True, kw_only=True):
     history_cursor: str | None = None
     # Clusters to include whoever owns them.
     also: frozenset[int] = frozenset()
-    # Those of them to look for in all of history, not only in its new part.
+    # Those of them to look for further back in history: as far as this older cursor, or with None in all of it.
     search: frozenset[int] = frozenset()
+    search_since: str | None = None
     # The jobs that have not ended, for a scheduler whose answer depends on what is known.
     active: Sequence[Job] = ()
+    # From the last snapshot that was applied since the daemon started.
+    memo: object = None
 
 
 class Snapshot(Struct, kw_only=True):
@@ -37,6 +40,8 @@ class Snapshot(Struct, kw_only=True):
     owners: frozenset[str] | None = None
     scheduler_address: str | None = None
     history_cursor: str | None = ""
+    # Whatever the scheduler wants back with the next question.
+    memo: object = None
     # Why a part of the answer is lacking. Then a job's absence means nothing, and the source is down for this reason.
     lacking: str | None = None
 
