@@ -63,8 +63,7 @@ async def test_a_filter_on_labels_waits_for_a_poll_even_through_an_outage_which_
 
 async def test_old_logs_send_nobody_anything_and_a_later_sink_starts_from_now(embedded, log, receiver, mailbox):
     append(log, lives(50), submit("2.0"))
-    source = f'[sources.local]\npoll_interval = "off"\nlogs = ["{log}"]\n'
-    await embedded.start_with(source + sink("notify", url=mailbox.url, digest="off", on=[]))
+    await embedded.follow(log, more="[alerts]\n" + sink("notify", url=mailbox.url, digest="off", on=[]))
 
     async def has_announced():
         return any([event.type == "group.finished" async for event in embedded.client.events()])
@@ -74,6 +73,7 @@ async def test_old_logs_send_nobody_anything_and_a_later_sink_starts_from_now(em
     assert mailbox.messages == []
     append(log, submitted("3.0"))
     await caught_up(embedded)
+    assert mailbox.texts == ["cluster 3: 1 idle: 3.0"]
     await embedded.stop()
 
     await embedded.follow(log, more=sink("webhook", url=receiver.url))

@@ -54,8 +54,7 @@ async def test_a_pending_digest_survives_a_kill_and_is_due_when_it_was(daemon, l
 
 
 async def test_a_batch_that_ends_is_said_once(embedded, log, mailbox):
-    source = f'[sources.local]\npoll_interval = "off"\nlogs = ["{log}"]\n'
-    await embedded.start_with(source + sink("notify", url=mailbox.url, digest=0.5, on=["group.finished"]))
+    await embedded.follow(log, more="[alerts]\n" + sink("notify", url=mailbox.url, digest=0.5, on=["group.finished"]))
 
     append(log, fails("1.0", 0, "scan"), fails("1.1", 0, "scan"), fails("2.0", 3, "scan"))
     await eventually(lambda: mailbox.messages)
