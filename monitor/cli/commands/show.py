@@ -1,24 +1,65 @@
 """`jobtrail show`."""
 
-import click
+import asyncio
+import sys
 
-from monitor.cli import render
+import click
+from msgspec.structs import asdict
+
+from monitor.cli import complete, render
 from monitor.cli.options import json_option, with_client
 from monitor.cli.staleness import warn_if_stale
 from monitor.client import Client
+from monitor.model.reports import Story
 from monitor.model.selector import IdPattern
+from monitor.model.status import JobStatus
+
+# The story must not wait long for a host that is down.
+_STDERR_SECONDS = 5
 
 
-@click.command(epilog="Example: jobtrail show 123.4")
-@click.argument("id")
+@click.command(epilog="Example: jobtrail show 123.4 --why")
+@click.argument("id", shell_complete=complete.ids)
+@click.option("--why", is_flag=True, help="Also ask the scheduler why the job is not running.")
 @json_option
 @with_client
-async def show(client: Client, id: str, as_json: bool) -> None:
-    """Tell one job's story."""
+async def show(client: Client, id: str, why: bool, as_json: bool) -> None:
+    """Tell one job's story: its events, attempts and use, and the end of its stderr if it failed."""
     IdPattern.parse(id)
     story = await client.job(id)
+    name = f"{story.source}/{story.job}"
     if as_json:
-        render.write_json(story)
+        extras: dict[str, object] = {"why": await client.why(name)} if why else {}
+        if story.status is JobStatus.FAILED:
+            lines = await _stderr(client, story)
+            extras["stderr_lines"] = lines if isinstance(lines, list) else None
+        render.write_json(asdict(story) | extras)
     else:
         render.write_story(story)
+        sys.stdout.flush()
+        if story.status is JobStatus.FAILED or (story.status is JobStatus.HELD and story.exit_code):
+            _write_stderr(await _stderr(client, story))
+        if why:
+            analysis = await client.why(name)
+            render.write_excerpt(analysis.summary, analysis.text.splitlines())
     await warn_if_stale(client)
+
+
+async def _stderr(client: Client, story: Story) -> list[str] | str | None:
+    """Its last lines, or why they can't be had. None if no such file is known."""
+    if not story.stderr:
+        return None
+    try:
+        async with asyncio.timeout(_STDERR_SECONDS):
+            return await client.last_lines(f"{story.source}/{story.job}")
+    except TimeoutError:
+        return f"{story.source} did not answer in {_STDERR_SECONDS} s."
+    except (OSError, LookupError, ValueError) as error:
+        return str(error)
+
+
+def _write_stderr(lines: list[str] | str | None) -> None:
+    if isinstance(lines, str):
+        render.write_excerpt("Its stderr can't be read:", [lines])
+    elif lines is not None:
+        render.write_excerpt("The end of its stderr:" if lines else "Its stderr is empty.", lines)
