@@ -11,12 +11,15 @@ from monitor.model.status import JobStatus
 if TYPE_CHECKING:
     from monitor.client import Client
 
+_HOLDS_CHECKED = 100
+
 
 class Nodes:
     def __init__(self, client: "Client") -> None:
         self._client = client
         # For each DAG, the one that it is itself a node of.
         self._parents: dict[str, str | None] = {}
+        self._seen = 0
 
     async def held(self, dagmen: Container[str]) -> list[Job]:
         """`dagmen` has names such as ap/12.0. The nodes of their sub-DAGs count, at any depth."""
@@ -38,9 +41,19 @@ class Nodes:
         below = [each.name for each in groups if each.name and await self._is_under(each.name, dagmen)]
         return (), filters | Filters(dag=[*ids, *below])
 
-    async def is_unplaced(self, name: str) -> bool:
-        """A log says that a job is a node, but only a poll says of which DAG."""
-        return any([job.node and not job.dag async for job in self._client.jobs(name)])
+    async def begin(self) -> None:
+        self._seen = (await self._client.health()).last_seq
+
+    async def place_new_holds(self) -> bool:
+        """Whether any job has been held since the last call, or since `begin`."""
+        last_seq = (await self._client.health()).last_seq
+        events = self._client.events(after=self._seen, status=JobStatus.HELD)
+        names = [f"{each.source}/{each.job}" async for each in events if each.to] if last_seq > self._seen else []
+        # A log says that a job is a node, but only a poll says of which DAG.
+        if names and any([job.node and not job.dag async for job in self._client.jobs(*names[-_HOLDS_CHECKED:])]):
+            await self._client.refresh()
+        self._seen = last_seq
+        return bool(names)
 
     async def _is_under(self, dag: str | None, dagmen: Container[str]) -> bool:
         # Reused ids could make a ring.

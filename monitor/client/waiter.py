@@ -13,7 +13,7 @@ from monitor.client.query import Filters, Id, lasting, settled
 from monitor.model.errors import CursorGone, NoDaemon, NoMatch
 from monitor.model.records import Job
 from monitor.model.reports import Health, SourceHealth
-from monitor.model.status import FINAL, JobStatus
+from monitor.model.status import FINAL
 from monitor.rules.outcome import Goal, Outcome
 
 if TYPE_CHECKING:
@@ -71,6 +71,8 @@ class Waiter:
 
     async def _try(self, deadline: float | None) -> Outcome | None:
         """None if it takes a source that is down to tell."""
+        if self._goal.fail_on_hold:
+            await self._nodes.begin()
         # Until a refresh there may be jobs that the daemon has not heard of, under a new id or a reused one.
         await self._client.refresh(*self._selector.sources)
         is_fresh = True
@@ -133,7 +135,7 @@ class Waiter:
         stale = asyncio.sleep(pause) if awaited.unmade.to_come else self._next_poll(since)
         tasks = [asyncio.create_task(listen()), asyncio.create_task(stale)]
         if self._goal.fail_on_hold:
-            tasks.append(asyncio.create_task(self._next_held_node(since)))
+            tasks.append(asyncio.create_task(self._next_held_node()))
         try:
             for task in tasks:
                 task.add_done_callback(lambda _: changed.set())
@@ -158,17 +160,11 @@ class Waiter:
         unended = {f"{job.source}/{job.job}" for job in self._awaited.jobs.values() if job.status not in FINAL}
         return await self._nodes.held(unended)
 
-    async def _next_held_node(self, since: Health) -> None:
-        looked_at = since.last_seq
-        async for event in self._client.subscribe(after=looked_at, status=JobStatus.HELD):
-            if event.to and event.seq > looked_at:
-                # One look covers a whole storm of holds.
-                await asyncio.sleep(_RECHECK_SECONDS)
-                looked_at = (await self._client.health()).last_seq
-                if await self._nodes.is_unplaced(f"{event.source}/{event.job}"):
-                    await self._client.refresh(event.source)
-                if await self._find_held_nodes():
-                    return
+    async def _next_held_node(self) -> None:
+        while True:
+            await asyncio.sleep(_RECHECK_SECONDS)
+            if await self._nodes.place_new_holds() and await self._find_held_nodes():
+                return
 
     async def _next_poll(self, since: Health) -> None:
         polled = [source.last_poll for source in since.sources]
