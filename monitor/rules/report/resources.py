@@ -95,9 +95,10 @@ def _limit(jobs: Sequence[Job], resource: str, used: Figure, requested: Figure) 
     use = _use(jobs, used, requested, lambda job, share: share > 1 or id(job) in stopped)
     is_time = resource == "time"
     # A job that was stopped at its limit has not shown how much it needs.
-    needs = [2 * (requested(job) or used(job) or 0) for job in stopped.values()]
+    asked = use.requested.max if use.requested else None
+    needs = [2 * (requested(job) or asked or used(job) or 0) for job in stopped.values()]
     needs.append(use.used.max * (TIME_HEADROOM if is_time else HEADROOM) if use.used else 0)
-    need, asked = max(needs), use.requested.max if use.requested else None
+    need = max(needs)
     # Nor have jobs that crashed or are still running, so only a success can lower the request.
     has_succeeded = any(job.status is JobStatus.COMPLETED and used(job) is not None for job in jobs)
     if need and (has_succeeded or stopped or use.over):

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from importlib import resources
 
 from monitor.cli.render.report import plots
-from monitor.cli.render.report.sections import Section, dag_results, period, sections
+from monitor.cli.render.report.sections import Section, dag_results, percent, period, sections
 from monitor.cli.render.streams import bare
 from monitor.cli.render.words import counted, span
 from monitor.model.findings import Report
@@ -44,7 +44,7 @@ def page(title: str, report: Report, jobs: Sequence[Job]) -> str:
         period=" ".join(map(_text, filter(None, [covered, *dag_results(report)]))),
         outcomes=_outcomes(report),
         plots="\n".join(_plot(name, svg, is_wide=not index) for index, (name, svg) in enumerate(drawn.items())),
-        sections="\n".join(map(_section, sections(report))),
+        sections="\n".join(map(_section, sorted(sections(report), key=lambda each: each.title == "Hosts"))),
     )
 
 
@@ -63,7 +63,7 @@ def _outcomes(report: Report) -> str:
         f"lost to {counted(sum(loss.attempts for loss in evictions), 'eviction')}": (
             span(sum(loss.seconds for loss in evictions)) if is_measured else None
         ),
-        "of requested memory used": None if (share := report.resources.memory_bytes.share) is None else f"{share:.0%}",
+        "of requested memory used": percent(report.resources.memory_bytes.share),
     }
     tiles = "".join(f"<li><b>{value or 'unknown'}</b>{name}</li>" for name, value in figures.items())
     bar = key = ""

@@ -10,7 +10,7 @@ import numpy
 from matplotlib import dates, ticker
 from matplotlib.figure import Figure
 
-from monitor.cli.render.words import size, span
+from monitor.cli.render.words import span
 from monitor.model.findings import Timeline
 from monitor.model.records import Job
 from monitor.model.status import JobStatus
@@ -92,7 +92,8 @@ def _run_times(jobs: Sequence[Job]) -> str | None:
 
 
 def _memory(jobs: Sequence[Job]) -> str | None:
-    pairs = sorted((job.request.memory_bytes or 0, job.usage.memory_bytes) for job in jobs if job.usage.memory_bytes)
+    known = ((job.request.memory_bytes or numpy.inf, job.usage.memory_bytes) for job in jobs if job.usage.memory_bytes)
+    pairs = sorted(known)
     if not pairs:
         return None
     axes = _axes(5.1, 3.1)
@@ -101,7 +102,7 @@ def _memory(jobs: Sequence[Job]) -> str | None:
     parts = numpy.split(numpy.array(pairs, float), edges[1:-1])
     requested, used = numpy.array([part[part[:, 1].argmax()] for part in parts]).T
     axes.stairs(used, edges, fill=True, color=PALETTE["running"], label="peak use")
-    requested[requested == 0] = numpy.nan
+    requested[numpy.isinf(requested)] = numpy.nan
     if (used > requested).any():
         within = numpy.fmin(used, requested)
         axes.stairs(used, edges, baseline=within, fill=True, color=PALETTE["failed"], label="over")
@@ -110,7 +111,8 @@ def _memory(jobs: Sequence[Job]) -> str | None:
     top = int(numpy.fmax(used, requested).max())
     axes.set_ylim(0, top * 1.06)
     axes.yaxis.set_major_locator(ticker.MultipleLocator(1 << max(top.bit_length() - 3, 0)))
-    axes.yaxis.set_major_formatter(lambda count, _: size(int(count)) if count > 0 else "0")
+    unit, name = (2**30, "GiB") if top > 2**31 else (2**20, "MiB")
+    axes.yaxis.set_major_formatter(lambda count, _: f"{count / unit:,g} {name}" if count else "0")
     axes.margins(x=0)
     _count_jobs(axes.xaxis)
     axes.set_xlabel("jobs, by request and then by use")

@@ -104,6 +104,10 @@ def _losses(report: Report) -> Section:
     return Section("Time lost", headings, rows, headings[1:], notes)
 
 
+def percent(share: float | None) -> str | None:
+    return None if share is None else "<1%" if 0 < share < 0.01 else f"{share:.0%}"
+
+
 def _number(figure: float) -> str:
     return f"{round(figure, 2):g}"
 
@@ -119,7 +123,7 @@ def _resources(resources: Resources) -> Section:
             " to ".join(dict.fromkeys(words(each) or "" for each in (asked.min, asked.max))) if asked else _UNKNOWN
         )
         figures = [words(each) for each in (used.p50, used.p90, used.max)] if used else [_UNKNOWN] * 3
-        share = _UNKNOWN if use.share is None else f"{use.share:.0%}"
+        share = percent(use.share) or _UNKNOWN
         return [name, requested, *figures, share, f"{use.over:,}" if use.over or use.share is not None else "-"]
 
     rows = [row("cpus", resources.cpus, _number), row("memory", resources.memory_bytes, _bytes)]
