@@ -29,7 +29,9 @@ async def test_each_outcome_has_its_exit_code(pool, daemon):
             left_over.append(wait("held node", await submit_dag(pool, "", "hold = true"), "--fail-on-hold"))
             wait("success", await pool.submit("1 0"))
             wait("exit 3", await pool.submit("1 3"))
-            left_over.append(wait("hold", await pool.submit("1 0", "transfer_input_files = none"), "--fail-on-hold"))
+            left_over.append(
+                wait("hold", await pool.submit("600 0", "periodic_hold = JobStatus == 2"), "--fail-on-hold")
+            )
             left_over.append(wait("timeout", await pool.submit("0 0", "requirements = false"), "--timeout", "2"))
             await pool.run(f"condor_rm {wait('removal', await pool.submit('600 0'))}")
             wait("never existed", "999999")
