@@ -55,7 +55,7 @@ async def read(source: Source, job: Job, stream: Stream, offset: int, follow: bo
         doing=f"reading {stream}",
     )
     if result.code == _ABSENT:
-        if follow and piece.live:
+        if piece.live and (follow or not job.starts):
             return piece
         raise NoMatch(f"The {stream} of {job.job}, {place.path}, is not there, or is not a file that you may reach.")
     if result.code == _CLOSED:
