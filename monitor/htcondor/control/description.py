@@ -3,12 +3,16 @@
 import re
 from collections.abc import Iterator
 
+from msgspec.structs import replace
+
 from monitor.htcondor.classads import KIB, MIB
 from monitor.htcondor.control.quoting import literal, words_line
 from monitor.model.control import Submission, Ticket
 from monitor.model.errors import Refusal
 
 KEY_ATTRIBUTE = "JobtrailKey"
+# HTCondor starts a job with no PATH at all, which many programs can't bear.
+_PATH = "/usr/local/bin:/usr/bin:/bin"
 FIELDS = frozenset(
     {"memory_bytes", "disk_bytes", "cpus", "gpus", "nodes", "requirements", "env", "wall_seconds", "account", "image"}
     | {"batch", "count", "extra"}
@@ -17,6 +21,8 @@ FIELDS = frozenset(
 
 def of_command(submission: Submission, ticket: Ticket, program: str, arguments: list[str], send: bool) -> list[str]:
     """`send` says whether the program goes with the job, as opposed to being there already."""
+    if not (submission.image or any("getenv" in line.lower() for line in submission.extra)):
+        submission = replace(submission, env={"PATH": _PATH} | submission.env)
     stem = f"{literal(ticket.folder, 'a folder')}/$(Cluster).{'$(Node)' if submission.nodes else '$(Process)'}"
     return [
         f"executable = {literal(program, 'a program')}",
