@@ -9,11 +9,10 @@ from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping
 from shlex import join
 
-from monitor.model.control import Action, Effect, Order
+from monitor.model.control import APPLIES_TO, Action, Effect, Order
 from monitor.model.ids import numbers
 from monitor.model.records import Request
 from monitor.model.status import JobStatus
-from monitor.rules.table import ON_A_SLOT, WAITING
 from monitor.slurm.observations import is_still
 from monitor.slurm.records import Record
 from monitor.slurm.sbatch import MIB
@@ -22,13 +21,6 @@ from monitor.slurm.tools import Tools, complaint
 RELEASE_FIELDS = frozenset({"memory_bytes", "disk_bytes", "cpus", "wall_seconds"})
 # Keeps a list of them under the system's limit on one argument.
 _IDS_AT_ONCE = 5000
-_APPLIES_TO = {
-    Action.HOLD: WAITING | ON_A_SLOT,
-    Action.RELEASE: {JobStatus.HELD},
-    Action.SUSPEND: {JobStatus.RUNNING},
-    Action.RESUME: {JobStatus.SUSPENDED},
-    Action.REMOVE: WAITING | ON_A_SLOT | {JobStatus.HELD},
-}
 
 Queue = Mapping[str, Record]
 
@@ -40,7 +32,7 @@ async def act(tools: Tools, order: Order) -> dict[str, Effect]:
         record = before.get(job.job)
         if not (record and is_still(job, record)):
             effects[job.job] = Effect("skipped", "it has left the queue")
-        elif _status(record) not in _APPLIES_TO[order.action]:
+        elif _status(record) not in APPLIES_TO[order.action]:
             effects[job.job] = Effect("skipped", f"it is {_status(record) or record.state.lower()}")
         else:
             chosen.append(job.job)
@@ -136,7 +128,7 @@ def _effect(action: Action, before: Record, after: Record | None, refusals: Mapp
         case Action.SUSPEND:
             is_done = status is JobStatus.SUSPENDED
         case _:
-            is_done = status not in _APPLIES_TO[action]
+            is_done = status not in APPLIES_TO[action]
     if is_done:
         return Effect("done")
     if after is None or after.is_over:

@@ -2,6 +2,8 @@
 
 from tests.support.daemon import eventually
 
+STOP_CONTROLLER = "scontrol shutdown slurmctld; while pgrep -x slurmctld; do sleep .1; done"
+
 
 async def down_for(daemon, part):
     async def is_named():
@@ -30,7 +32,7 @@ async def test_status_says_which_part_is_down_and_no_job_changes_wrongly(cluster
     await cluster.as_root("slurmdbd")
     await is_up(daemon)
 
-    await cluster.as_root("scontrol shutdown slurmctld; while pgrep -x slurmctld; do sleep .1; done")
+    await cluster.as_root(STOP_CONTROLLER)
     await down_for(daemon, "slurmctld")
     assert "slurmdbd" not in (await daemon.source()).reason
     await cluster.as_root("slurmctld")
@@ -49,7 +51,7 @@ async def test_jobs_that_the_queue_has_forgotten_are_read_from_accounting(cluste
     await cluster.run(f"scancel {array} {parts}; until [ $(squeue -h | wc -l) = 0 ]; do sleep .2; done")
     await cluster.run(f"until sacct -nX -j {unseen} | grep -q FAILED; do sleep .2; done")
     # A controller that starts with no state has forgotten them, and uses their ids again.
-    await cluster.as_root("scontrol shutdown slurmctld; while pgrep -x slurmctld; do sleep .1; done; slurmctld -c")
+    await cluster.as_root(f"{STOP_CONTROLLER}; rm -r /var/lib/slurm/slurmctld/*; slurmctld -c")
     await daemon.start()
     found = await daemon.reaches(unseen, "failed")
     assert (found.exit_code, found.batch, len(found.attempts)) == (3, "a|\nb", 1)
