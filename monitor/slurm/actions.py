@@ -6,7 +6,7 @@ Slurm's tools exit 0 after many a refusal, so what became of a job is read from 
 import math
 import re
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from shlex import join
 
 from monitor.model.control import APPLIES_TO, Action, Effect, Order
@@ -70,7 +70,8 @@ def _commands(action: Action, jobs: list[str], queue: Queue) -> list[str]:
         return f"scontrol {action}"
 
     groups = defaultdict(list)
-    for job in jobs:
+    # Waiting jobs first, or they would start on the nodes that the others leave.
+    for job in sorted(jobs, key=lambda job: bool(queue[job].nodes)):
         groups[command(queue[job])].append(job)
     return [line for words, group in groups.items() for line in _each(words, group, queue)]
 
@@ -79,7 +80,7 @@ def _each(command: str, jobs: list[str], queue: Queue) -> list[str]:
     return [f"{command} {join(ids)}" for ids in _spell(jobs, queue)]
 
 
-def _spell(jobs: Collection[str], queue: Queue) -> Iterator[list[str]]:
+def _spell(jobs: list[str], queue: Queue) -> Iterator[list[str]]:
     """All that is left of an array or a heterogeneous job goes by one number, as Slurm takes each id in turn."""
     chosen = set(jobs)
     in_part = {numbers(job)[0] for job, record in queue.items() if job not in chosen and not record.is_over}
@@ -87,7 +88,7 @@ def _spell(jobs: Collection[str], queue: Queue) -> Iterator[list[str]]:
     in_part |= {numbers(job)[0] for job, record in queue.items() if record.is_over and "_" in job}
     for start in range(0, len(jobs), _IDS_AT_ONCE):
         words, tasks = {}, defaultdict(list)
-        for job in list(jobs)[start : start + _IDS_AT_ONCE]:
+        for job in jobs[start : start + _IDS_AT_ONCE]:
             group, place = numbers(job)
             if group not in in_part:
                 words[str(group)] = True

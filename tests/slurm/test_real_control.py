@@ -3,11 +3,13 @@
 import asyncio
 import shlex
 
+from tests.support.daemon import jobtrail
+
 MIB = 1024 * 1024
 
 
 async def submit(daemon, *words):
-    done = await daemon.cli("submit", *words)
+    done = await jobtrail("submit", "--socket", daemon.socket, *words)
     assert done.code == 0, done
     return done.stdout.strip()
 
@@ -59,7 +61,7 @@ async def refusals(cluster, daemon):
         (["job.sub"], "#!"),
         (["nothing.sh"], "no file nothing.sh"),
     ]:
-        done = await daemon.cli("submit", "--batch=refused", *words)
+        done = await jobtrail("submit", "--socket", daemon.socket, "--batch=refused", *words)
         assert done.code == 2 and cause in done.stderr, done
     assert "--exclusive" in await submit(daemon, "--batch=refused", "--exclusive", "--dry-run", "--", "true")
     assert not await cluster.run("squeue -h -t all -n refused")
