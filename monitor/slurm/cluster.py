@@ -18,7 +18,7 @@ from monitor.model.records import Job
 from monitor.model.status import Cause, JobStatus
 from monitor.model.text import printable
 from monitor.slurm.accounting import FIRST_SECONDS, LAG_SECONDS, Accounting, Cursor
-from monitor.slurm.observations import Runs, are_of, is_still, observe, submitted_at
+from monitor.slurm.observations import Runs, adds_nothing, are_of, is_still, observe, submitted_at
 from monitor.slurm.records import Record
 from monitor.slurm.tools import NoAccounting, Tools
 
@@ -68,10 +68,14 @@ class Cluster:
             snapshot.lacking, cursor.failed_at = str(error), now
         snapshot.history_cursor = json.encode(cursor).decode()
 
+        same = {job for job, record in queue.items() if job not in history and adds_nothing(record, known.get(job))}
+        news = {job: record for job, record in queue.items() if job not in same}
         # A large queue takes a while, and the socket must not wait for that.
-        ads = await asyncio.to_thread(list, self._observe(queue, history, known, since, now))
+        ads = await asyncio.to_thread(list, self._observe(news, history, known, since, now))
         snapshot.ads = [ad for ad in ads if ad.job in known or not owners or (ad.labels or {}).get("owner") in owners]
-        self._explain_absences(snapshot, absent, queue, history, is_behind=now <= cursor.failed_at + LAG_SECONDS)
+        awaited = self._explain_absences(snapshot, absent, history, is_behind=now <= cursor.failed_at + LAG_SECONDS)
+        unreadable = {job for job, record in news.items() if not (record.meaning and record.meaning.status)}
+        snapshot.unchanged = same | awaited | unreadable
         return snapshot
 
     async def _queue(self, users: str | None) -> dict[str, Record]:
@@ -109,13 +113,12 @@ class Cluster:
                     structlog.get_logger().warning("a job has an unknown state", state=printable(record.state), job=job)
 
     def _explain_absences(
-        self, snapshot: Snapshot, absent: list[Job], queue: Mapping[str, Record], history: Mapping[str, list[Runs]],
-        is_behind: bool,
-    ) -> None:  # fmt: skip
-        """Whatever this leaves out is on its way to `missing`."""
+        self, snapshot: Snapshot, absent: list[Job], history: Mapping[str, list[Runs]], is_behind: bool
+    ) -> set[str]:
+        """Returns those whose end accounting may yet tell. Any other with no ad is on its way to `missing`."""
         now = int(snapshot.time)
         self._absent_since = {job.job: self._absent_since.get(job.job, now) for job in absent}
-        unchanged = {job for job, record in queue.items() if not (record.meaning and record.meaning.status)}
+        awaited = set()
         arrays = {(numbers(job)[0], runs[0].submitted) for job, each in history.items() for runs in each if "_" in job}
         for job in absent:
             runs = next((runs for runs in history.get(job.job, []) if _may_be(job, runs)), None)
@@ -123,14 +126,14 @@ class Cluster:
             if runs and runs[-1].is_over:
                 continue
             if is_behind or (runs and (not runs[-1].meaning or now < self._absent_since[job.job] + RUNAWAY_SECONDS)):
-                unchanged.add(job.job)
+                awaited.add(job.job)
             elif not runs and not job.starts and (numbers(job.job)[0], submitted) in arrays:
                 # Slurm takes a waiting task that is cancelled out of its array's record, and gives it none of its own.
                 cancelled = Observation(job=job.job, time=now, via="history", cause=Cause.OBSERVED, submitted=submitted)
                 cancelled.status, cancelled.reason = JobStatus.REMOVED, "cancelled"
                 cancelled.global_id = f"{job.job}@{submitted}"
                 snapshot.ads.append(cancelled)
-        snapshot.unchanged = unchanged
+        return awaited
 
 
 def _cursor(text: str | None, now: int) -> Cursor:

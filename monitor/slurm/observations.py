@@ -43,6 +43,18 @@ def is_still(job: Job, queued: Record | None) -> bool:
     return bool(queued and (queued.restarts or queued.submitted <= submitted_at(job)))
 
 
+def adds_nothing(queued: Record, job: Job | None) -> bool:
+    """True for most of a large queue: a task that waits in a range, just as it is known."""
+    return bool(
+        job
+        and queued.number is None
+        and queued.meaning
+        and (queued.meaning.status, queued.meaning.reason, queued.request) == (job.status, job.reason, job.request)
+        and queued.submitted == submitted_at(job)
+        and all(getattr(job, label) == value for label, value in queued.labels.items())
+    )
+
+
 def submitted_at(job: Job) -> int:
     return int((job.submitted_at or job.since).timestamp())
 

@@ -17,8 +17,8 @@ export SLURM_TIME_FORMAT=%s SLURM_BITSTR_LEN=0 TZ=UTC LC_ALL=C
 """
 # Keeps the first row of each JobID. A row can have many lines, so its separators are counted.
 _ONCE_EACH = "{ if (!n) keep = !seen[$1]++; if (keep) print; if (NF) n = (n + NF - 1) % fields }"
+_SQUEUE, _SACCT = "the Slurm controller (squeue)", "Slurm accounting (sacct)"
 _CONTROLLER_DOWN = re.compile(r"Unable to contact slurm controller|Socket timed out|Zero Bytes were transmitted")
-_SECONDS = 120
 
 
 class NoAccounting(Exception):
@@ -34,8 +34,8 @@ class Tools:
         self._programs, self._shell = programs, shell
         self._accounting_fields = list(records.ACCOUNTING_FIELDS)
 
-    async def run(self, script: str, doing: str) -> Result:
-        return await self._programs.run(self._shell, _ENVIRONMENT + script, doing=doing, timeout=_SECONDS)
+    async def run(self, script: str, doing: str, timeout: float = 120) -> Result:
+        return await self._programs.run(self._shell, _ENVIRONMENT + script, doing=doing, timeout=timeout)
 
     async def queue(self, *which: str) -> dict[str, Record]:
         """Without --array, squeue merges waiting tasks whatever their states. With it, it can lose a range's last."""
@@ -52,7 +52,7 @@ class Tools:
         layout = ",".join(f"{field}:0{mark}" for field in fields)
         command = join(["squeue", "--noheader", "--all", "--local", "--states=all", *which, f"--Format={layout}"])
         once = f"awk -F {mark} -v fields={len(fields)} {quote(_ONCE_EACH)}"
-        result = await self.run(f'{{ {command} || echo "squeue: error: exit $?" >&2; }} | {once}', "squeue")
+        result = await self.run(f'{{ {command} || echo "squeue: error: exit $?" >&2; }} | {once}', _SQUEUE)
         # For one unknown id it fails, and for two it doesn't.
         if "Invalid job id specified" in result.errors:
             return []
@@ -78,14 +78,16 @@ class Tools:
     async def sacct(self, fields: Sequence[str], *which: str) -> list[Row]:
         mark = _separator()
         options = ["--noheader", "--parsable", "--noconvert", "--local", "--duplicates", f"--delimiter={mark}"]
-        result = await self.run(join(["sacct", *options, *which, f"--format={','.join(fields)}"]), "sacct")
+        command = join(["sacct", *options, *which, f"--format={','.join(fields)}"])
+        # What the queue has said waits for this.
+        result = await self.run(command, _SACCT, timeout=45)
         if "accounting storage is disabled" in result.errors or result.code == 127:
             raise NoAccounting
         if "Problem talking to the database" in result.errors:
             raise AccountingDown(f"Slurm accounting (slurmdbd) is down. sacct failed: {complaint(result)}")
-        # A query that the database gave up on can end with an error, no rows, and exit 0.
-        if result.code or ("sacct: error:" in result.errors and not result.output):
-            raise SourceError(f"sacct failed: {complaint(result)}")
+        # It exits with errno, which a failed query can leave at 0. Other errors may be mere remarks on slurm.conf.
+        if result.code or re.search("error: .*(slurmdbd|DBD_)", result.errors):
+            raise SourceError(f"{_SACCT} failed: {complaint(result)}")
         return _rows(result.output, fields, mark, "sacct")
 
 

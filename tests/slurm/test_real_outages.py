@@ -80,3 +80,15 @@ async def test_a_poll_of_ten_thousand_tasks_takes_as_many_commands_as_one_of_fiv
         counts.append(calls.read_text().split())
         assert (await daemon.client.summary(array)).counts["idle"] == size
     assert counts == [["squeue", "squeue", "sacct"]] * 2
+
+
+async def test_a_node_that_fails_ends_only_the_job_that_cannot_be_requeued(cluster, daemon):
+    await daemon.start_with(cluster.source())
+    lost, saved = [await cluster.submit("sleep 600", "--nodelist=n2", how) for how in ("--no-requeue", "--requeue")]
+    for job in (lost, saved):
+        await daemon.reaches(job, "running")
+    await cluster.as_root("scontrol update NodeName=n2 State=DOWN Reason=test")
+    found = await daemon.reaches(lost, "failed", 60)
+    assert (found.reason, found.hosts) == ("node failure", ["n2"])
+    await daemon.reaches(saved, "idle")
+    assert (await daemon.statuses(saved))[-2:] == ["running", "idle"]

@@ -229,3 +229,11 @@ async def test_an_older_sacct_serves_too(slurm):
 async def test_a_bad_answer_is_an_error_that_names_its_cause(slurm, answer, problem):
     with pytest.raises(SourceError, match=problem):
         await slurm.poll(**answer)
+
+
+async def test_a_range_that_has_not_changed_costs_no_ads(slurm):
+    await slurm.poll([queued("12_[1-500]")])
+    for _ in range(3):
+        assert (await slurm.poll([queued("12_[1-500]")])).ads == []
+    await slurm.poll([queued("12_[1-500]", Partition="long")])
+    assert (slurm.statuses("12_500"), slurm.job("12_500").queue) == (["idle"], "long")
