@@ -1,6 +1,7 @@
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any, Self
 
 _JOB = re.compile(r"(\d+)[._+](-?\d+)", re.ASCII)
@@ -44,6 +45,7 @@ class JobID:
         return type(self)(self.cluster, -1)
 
 
+@lru_cache(maxsize=8192)
 def numbers(job: str) -> tuple[int, int]:
     """The group that a job was submitted in, and its place there, from a scheduler's spelling of its id."""
     match = _JOB.fullmatch(job)
