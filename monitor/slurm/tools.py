@@ -85,8 +85,7 @@ class Tools:
             raise NoAccounting
         if "Problem talking to the database" in result.errors:
             raise AccountingDown(f"Slurm accounting (slurmdbd) is down. sacct failed: {complaint(result)}")
-        # It exits with errno, which a failed query can leave at 0. Other errors may be mere remarks on slurm.conf.
-        if result.code or re.search("error: .*(slurmdbd|DBD_)", result.errors):
+        if result.code:
             raise SourceError(f"{_SACCT} failed: {complaint(result)}")
         return _rows(result.output, fields, mark, "sacct")
 

@@ -47,7 +47,9 @@ async def a_batch_script(cluster, daemon):
 
 
 async def tasks_on_two_nodes(cluster, daemon):
-    job = await submit(daemon, "--nodes=2", "--tasks-per-node=2", "--nodelist=n[1-2]", "--", "printenv", "SLURMD_NODENAME")
+    job = await submit(
+        daemon, "--nodes=2", "--tasks-per-node=2", "--nodelist=n[1-2]", "--", "printenv", "SLURMD_NODENAME"
+    )
     assert (await daemon.cli("wait", job)).code == 0
     assert sorted((await daemon.cli("output", job)).stdout.split()) == ["n1", "n1", "n2", "n2"]
 

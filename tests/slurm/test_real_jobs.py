@@ -144,6 +144,15 @@ async def tasks_of_one_range(cluster, daemon):
         assert await daemon.statuses(f"{array}_{task}") == ["idle", *["held"] * (task == 2), "removed"]
 
 
+async def a_task_that_is_requeued_after_its_end(cluster, daemon):
+    array = await cluster.submit("exit $SLURM_ARRAY_TASK_ID", "--array=0-1")
+    assert (await daemon.cli("wait", array)).code == 1
+    await cluster.run(f"scontrol requeue {array}_0")
+    await daemon.reaches(f"{array}_0", "idle")
+    assert (await daemon.cli("wait", array)).code == 1
+    assert [job.status for job in (await daemon.jobs(array)).values()] == ["completed", "failed"]
+
+
 async def a_full_record(cluster, daemon):
     folder = await cluster.workdir()
     script = f"srun sh -c '{USE_MEMORY.format(size='20M', seconds=3)}'; timeout 1 yes >/dev/null; true"
@@ -175,13 +184,14 @@ async def test_every_kind_of_job_ends_right(cluster, daemon):
     variables = "SQUEUE_STATES=F SQUEUE_PARTITION=none SQUEUE_ARRAY=1 SACCT_FORMAT=User SLURM_TIME_FORMAT=relative"
     await daemon.start_with(cluster.source(f'setup = "export {variables} TZ=Asia/Tokyo"'))
     others = await cluster.submit("true", host="slurm-bob")
-    kinds = (*EVERY_KIND, tasks_of_one_range, a_full_record, odd_names)
+    kinds = (*EVERY_KIND, tasks_of_one_range, a_task_that_is_requeued_after_its_end, a_full_record, odd_names)
     await asyncio.gather(*(kind(cluster, daemon) for kind in kinds))
     assert not await daemon.jobs(others)
     events = [event async for event in daemon.client.events()]
     assert_unbroken(events)
     assert not [event for event in events if event.backfill or event.type == "source.down" or event.to == "missing"]
-    assert len({(event.job, event.submission) for event in events if event.to}) == len(await daemon.jobs())
+    # One id has a second submission, from its requeue.
+    assert len({(event.job, event.submission) for event in events if event.to}) == len(await daemon.jobs()) + 1
 
 
 async def test_without_accounting_they_end_right_too(cluster_without_accounting, daemon):
