@@ -74,7 +74,7 @@ async def pending_tasks(cluster, daemon):
     tasks = [f"{array}_{task}" for task in range(4)]
     assert await act(daemon, "hold", *tasks[1:3]) == dict.fromkeys(tasks[1:3], "done")
     await daemon.reaches(tasks[2], "held")
-    assert "its owner can release it" in (await daemon.cli("show", tasks[2], "--why")).stdout
+    assert "JobHeldUser" in (await daemon.cli("show", tasks[2], "--why")).stdout
     assert "Partition closed is down" in (await daemon.cli("show", tasks[3], "--why")).stdout
     released = await act(daemon, "release", array, "--memory=300M")
     assert [task for task in tasks if released.get(task) == "done"] == tasks[1:3]
