@@ -50,7 +50,7 @@ def _route(where: str, table: dict[str, Any], folder: Path) -> Route:
     kind = choice(f"{where} type", convert(where, {"type": table["type"]}, _Routing, folder).type, kinds)
     plugin = Plugin(where, kinds[kind])
     check_keys(where, table, [*_Routing.__struct_fields__, *KEYS, *plugin.keys])
-    common = {**getattr(plugin.sink_class, "defaults", {}), **table}
+    common = {**getattr(plugin.sink_class, "default_keys", {}), **table}
     options = {key: common.pop(key) for key in plugin.keys - _RESERVED if key in common}
     selector = _selector(where, {key: common.pop(key) for key in KEYS if key in common}, folder)
     if isinstance(common.get("on"), str):

@@ -26,7 +26,7 @@ _NOT_INHERITED = ("NOTIFY_SOCKET", "WATCHDOG_", "LISTEN_")
 
 
 class CommandSink:
-    defaults: ClassVar[dict[str, object]] = {"workdir": "."}
+    default_keys: ClassVar[dict[str, object]] = {"workdir": "."}
     max_events = 1
 
     def __init__(self, command: list[str], workdir: Path) -> None:

@@ -76,7 +76,8 @@ class Delivery:
         digest = Digest()
         async for row in self._feed.rows(self.cursor, end, once_per_job=True):
             digest.add(row.event, row.status)
-        while True:
+        # Jobs that were relabelled meanwhile may all have left the selection.
+        while digest.last_id:
             try:
                 await self._route.call(send, digest)
                 break
@@ -88,7 +89,7 @@ class Delivery:
         route = self._route
         if not rows:
             await self._standing.advance(end)
-        size = len(rows) if route.sends_batches else getattr(route.sink, "max_events", len(rows))
+        size = len(rows) if route.sends_batches else getattr(route.sink, "max_events", 0) or len(rows)
         done = 0
         while part := [row.event for row in rows[done : done + size]]:
             try:

@@ -37,10 +37,10 @@ class Tally:
 class Ends:
     """Groups of one kind that have finished."""
 
+    first: str | None
     count: int = 0
     failures: int = 0
     jobs: Counter[str] = field(default_factory=Counter)
-    names: list[str] = field(default_factory=list)
 
 
 class Batch(NamedTuple):
@@ -77,9 +77,6 @@ class Digest:
             digest.add(event, event.to)
         return digest
 
-    def __bool__(self) -> bool:
-        return bool(self.batches or self.outages)
-
     def add(self, event: Event, status_now: str | None) -> None:
         self.last_id = event.id
         if event.type in (SOURCE_DOWN, SOURCE_UP):
@@ -90,12 +87,10 @@ class Digest:
         elif event.type != GROUP_FINISHED:
             self._add_job(event, status_now)
         else:
-            ends = self._news(event).ends.setdefault(event.kind or "group", Ends())
+            ends = self._news(event).ends.setdefault(event.kind or "group", Ends(event.name))
             ends.count += 1
             ends.failures += not event.success
             ends.jobs.update(event.counts or {})
-            if len(ends.names) < NAMED:
-                ends.names.append(event.name or "")
 
     def _news(self, event: Event) -> News:
         batch = Batch(event.source, event.name if event.kind == "batch" else event.batch, event.owner)

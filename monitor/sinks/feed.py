@@ -11,7 +11,9 @@ from monitor.store.deliveries import SPAN, Page, Row
 
 NextPoll = Callable[[str], Awaitable[None]]
 
-PAGE = 1000
+_PAGE = 1000
+# Tallying a page of this many holds keeps other tasks waiting for about 15 ms.
+_DIGEST_PAGE = 200
 # How long events wait for their jobs' labels, in all, during one outage of their source.
 _OUTAGE_SECONDS = 600
 # A digest stays open while its events come closer together than the first, for up to the second.
@@ -29,8 +31,8 @@ class Feed:
         self._down_since: dict[str, float] = {}
         self.digest_due: float | None = None
 
-    async def page(self, after: int, end: int, *, once_per_job: bool = False) -> Page:
-        page = await self._filter.page(after, end, PAGE, once_per_job=once_per_job)
+    async def page(self, after: int, end: int, limit: int = _PAGE, *, once_per_job: bool = False) -> Page:
+        page = await self._filter.page(after, end, limit, once_per_job=once_per_job)
         rows = [row for row in page.rows if self._route.takes(row.event)]
         for row in rows if self._relabels else ():
             row.event.owner, row.event.batch = row.event.owner or row.owner, row.event.batch or row.batch
@@ -38,7 +40,7 @@ class Feed:
 
     async def rows(self, after: int, end: int, *, once_per_job: bool = False) -> AsyncIterator[Row]:
         while after < end:
-            rows, after = await self.page(after, end, once_per_job=once_per_job)
+            rows, after = await self.page(after, end, _DIGEST_PAGE, once_per_job=once_per_job)
             for row in rows:
                 yield row
 

@@ -19,12 +19,12 @@ MAX_BODY = 6000
 # Apprise waits 4 s. A service that is slower than that would get each message again and again.
 _READ_SECONDS = 30
 
-# Its log lines can quote a URL. What matters in them comes back with each result.
-logging.getLogger("apprise").propagate = False
+# Their log lines can quote a URL. What matters in them comes back with each result.
+logging.getLogger("apprise").propagate = logging.getLogger("urllib3").propagate = False
 
 
 class NotifySink:
-    defaults: ClassVar[dict[str, object]] = {
+    default_keys: ClassVar[dict[str, object]] = {
         "on": ["failed", "held", "missing", ALERT, GROUP_FINISHED, SOURCE_DOWN, SOURCE_UP],
         "digest": "5m",
     }
@@ -38,11 +38,11 @@ class NotifySink:
         # The last message that each service took, so that one service's failure brings the others no repeats.
         self._taken = [""] * len(urls)
 
-    async def send(self, events: Sequence[Event]) -> str | None:
+    async def send(self, events: Sequence[Event]) -> str:
         return await self.send_digest(Digest.of(events))
 
-    async def send_digest(self, digest: Digest) -> str | None:
-        return await asyncio.to_thread(self._send_to_all, digest) if digest else None
+    async def send_digest(self, digest: Digest) -> str:
+        return await asyncio.to_thread(self._send_to_all, digest)
 
     def _send_to_all(self, digest: Digest) -> str:
         # A thread outlives its deadline.

@@ -5,6 +5,7 @@ Beside `send`, a sink may have:
 - `max_events`: how many `send` takes at a time.
 - `send_batch(events)`, to take a digest's events as one message, or `send_digest(digest)`, to take only their tally.
 - `secrets`: strings that must never be shown.
+- `default_keys`: what its table has unless it says otherwise.
 - `close()`, for its connections.
 """
 
@@ -79,5 +80,8 @@ class Route:
 
     def shown(self, outcome: object) -> str:
         """An answer or an error, as one short line with no secret in it."""
-        text = conceal(str(outcome) or type(outcome).__name__, getattr(self.sink, "secrets", ()))
+        secrets = getattr(self.sink, "secrets", ())
+        # A plug-in may have an option of that name, and a mistake in it must not end the daemon.
+        secrets = secrets if isinstance(secrets, list | tuple | set | frozenset) else [secrets]
+        text = conceal(str(outcome) or type(outcome).__name__, map(str, filter(None, secrets)))
         return printable(" ".join(text.split())[:_MAX_SHOWN])

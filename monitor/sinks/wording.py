@@ -1,6 +1,5 @@
 """A digest as a message for people."""
 
-import re
 import shlex
 from collections import Counter
 from collections.abc import Iterator, Mapping
@@ -8,32 +7,14 @@ from collections.abc import Iterator, Mapping
 from monitor.model.ids import numbers
 from monitor.model.records import ALERT
 from monitor.model.status import JobStatus
-from monitor.model.text import printable
 from monitor.rules.causes import advice
 from monitor.sinks.digest import NAMED, Batch, Digest, Ends, News, Outage, Tally
+from monitor.sinks.markup import inert
 
 MAX_TITLE, _MAX_NAME, _MAX_SENTENCE = 150, 80, 400
 _CAUSES_SHOWN = 5
 _TROUBLE = (JobStatus.HELD, JobStatus.FAILED, JobStatus.MISSING)
 _ALERTS = {"restart_loop": "restarting in a loop"}
-
-# Escapes differ from one chat to the next, and some have none for a mention. Look-alikes work in all of them.
-_LOOK_ALIKES = str.maketrans("<>@[]*`~|\\$_#&/=+-:", "‹›＠［］∗ˋ∼∣⧵＄＿＃＆∕＝＋‐꞉")  # noqa: RUF001
-_ACTIVE = re.compile(
-    r"[<>@\[\]*`~|$]"
-    r"|\\(?![nrtxu])"  # An escape, unless it is one of `printable`'s.
-    r"|(?<![^\W_])_|_(?![^\W_])"  # Inside a word, _ is no emphasis.
-    r"|&(?=#?\w+;)"  # An entity.
-    r"|:(?=//)"  # A link.
-    r"|=(?=\?)"  # An encoded word in a mail header.
-    r"|(?<!\w)#"  # A heading, or a channel.
-    r"|^[/=+-]"  # A command, a rule or a list.
-)
-
-
-def inert(text: str) -> str:
-    """One line that no chat or mail program takes for markup, a mention or a header."""
-    return _ACTIVE.sub(lambda match: match[0].translate(_LOOK_ALIKES), printable(text))
 
 
 def title(digest: Digest) -> str:
@@ -50,9 +31,14 @@ def body(digest: Digest, limit: int) -> str:
     lines = [inert(_outage(source, outage)) for source, outage in digest.outages.items()]
     ranked = sorted(digest.batches.items(), key=lambda item: (item[0] is not None, *_weight(item[1])), reverse=True)
     room = limit - len(_rest([news for _, news in ranked])) - sum(len(line) + 1 for line in lines)
-    several = [len(set(values) - {None}) > 1 for values in zip(*filter(None, digest.batches), strict=True)]
+    named = [batch for batch in digest.batches if batch]
+    sources, owners = {batch.source for batch in named}, {batch.owner for batch in named if batch.owner}
     for shown, (batch, news) in enumerate(ranked):
-        paragraph = list(map(inert, _paragraph(_heading(batch, news, several), batch, news))) if batch else []
+        paragraph = []
+        if batch:
+            whose = f" of {_cut(batch.owner, _MAX_NAME)}" if len(owners) > 1 and batch.owner else ""
+            whose += f" on {batch.source}" if len(sources) > 1 else ""
+            paragraph = list(map(inert, _paragraph(batch, news, whose)))
         room -= sum(len(line) + 1 for line in paragraph)
         if room < 0 and not shown and len(paragraph[0]) < limit / 2:
             # A first line without its notes says more than a bare count.
@@ -83,19 +69,13 @@ def _outage(source: str, outage: Outage) -> str:
     return f"{source} is up again" + (f". It was down{times}: {reason}" if outage.count else "")
 
 
-def _heading(batch: Batch, news: News, several: list[bool]) -> str:
+def _name(batch: Batch, news: News) -> str:
     clusters = sorted(set().union(*(tally.clusters for tally in news.tallies.values())))
-    name = batch.name or (f"cluster {clusters[0]}" if len(clusters) == 1 else "jobs in no batch")
-    return _cut(name, _MAX_NAME) + _whose(batch, several)
+    return _cut(batch.name or (f"cluster {clusters[0]}" if len(clusters) == 1 else "jobs in no batch"), _MAX_NAME)
 
 
-def _whose(batch: Batch, several: list[bool]) -> str:
-    sources, _, owners = several
-    owner = f" of {_cut(batch.owner, _MAX_NAME)}" if owners and batch.owner else ""
-    return owner + (f" on {batch.source}" if sources else "")
-
-
-def _paragraph(heading: str, batch: Batch, news: News) -> Iterator[str]:
+def _paragraph(batch: Batch, news: News, whose: str) -> Iterator[str]:
+    heading = _name(batch, news) + whose
     ranked = sorted(news.tallies.items(), key=lambda item: (item[0][1] is None, -item[1].count))
     shown = [(what, tally) for (what, cause), tally in ranked[:_CAUSES_SHOWN] if cause is not None]
     rest: Counter[str] = Counter()
@@ -112,7 +92,7 @@ def _paragraph(heading: str, batch: Batch, news: News) -> Iterator[str]:
             )
             yield f"→ {about}{_cut(note, _MAX_SENTENCE)}"
     for kind, ends in _widest(news):
-        yield _finish(kind, ends, heading if batch.name else None)
+        yield _finish(kind, ends, heading if batch.name else None, whose)
 
 
 def _clause(what: str, tally: Tally) -> str:
@@ -148,12 +128,12 @@ def _widest(news: News) -> list[tuple[str, Ends]]:
     return [("batch", news.ends["batch"])] if "batch" in news.ends else list(news.ends.items())
 
 
-def _finish(kind: str, ends: Ends, heading: str | None) -> str:
-    noun = "DAG" if kind == "dag" else kind
-    what = (
-        f"{noun} {ends.names[0]}" if ends.count == 1 else f"{ends.count:,} {'runs' if kind == 'batch' else noun + 's'}"
+def _finish(kind: str, ends: Ends, heading: str | None, whose: str) -> str:
+    noun = _noun(kind, ends.count)
+    what = f"{noun} {ends.first}" if ends.count == 1 else f"{ends.count:,} {noun}"
+    subject = (
+        f"{heading}:" if kind == "batch" and ends.count == 1 else f"{heading}: {what}" if heading else what + whose
     )
-    subject = f"{heading}:" if kind == "batch" and ends.count == 1 else f"{heading}: {what}" if heading else what
     if not ends.failures:
         verdict = "successfully"
     else:
@@ -166,14 +146,20 @@ def _rest(rest: list[News], is_all: bool = False) -> str:
 
 
 def _totals(batches: list[News]) -> str:
-    counts: Counter[str] = Counter()
+    jobs: Counter[str] = Counter()
+    groups: Counter[tuple[str, str]] = Counter()
     for news in batches:
         for (what, _), tally in news.tallies.items():
-            counts[what] += tally.count
-        for _, ends in _widest(news):
-            counts["finished with failures"] += ends.failures
-            counts["finished successfully"] += ends.count - ends.failures
-    return _counts(counts)
+            jobs[what] += tally.count
+        for kind, ends in _widest(news):
+            groups[kind, "with failures"] += ends.failures
+            groups[kind, "successfully"] += ends.count - ends.failures
+    ended = [f"{count:,} {_noun(kind, count)} finished {how}" for (kind, how), count in groups.items() if count]
+    return ", ".join(filter(None, [_counts(jobs), *ended]))
+
+
+def _noun(kind: str, count: int) -> str:
+    return ("DAG" if kind == "dag" else kind) + ("" if count == 1 else "es" if kind == "batch" else "s")
 
 
 def _counts(counts: Mapping[str, int]) -> str:

@@ -11,7 +11,8 @@ from hypothesis import strategies as st
 
 from monitor import Event, JobStatus
 from monitor.sinks.digest import Digest
-from monitor.sinks.wording import body, inert, title
+from monitor.sinks.markup import inert
+from monitor.sinks.wording import body, title
 
 NOW = datetime(2026, 1, 1, tzinfo=UTC)
 
@@ -79,6 +80,12 @@ def test_an_end_is_said_of_the_widest_group():
         "2 clusters finished (1 with failures): 4 completed",
         "DAG 3.0 finished successfully: 2 completed",
     ]
+
+
+def test_clusters_of_two_sources_are_told_apart():
+    ends = ended("cluster", "1"), ended("cluster", "1", source="far")
+    assert lines(*ends) == [f"cluster 1 on {source} finished successfully: 2 completed" for source in ("ap", "far")]
+    assert title(Digest.of(ends)) == "jobtrail: 2 clusters finished successfully"
 
 
 @pytest.mark.parametrize(("batches", "limit"), [(1, 6000), (1, 160), (7, 1000), (3000, 6000)])

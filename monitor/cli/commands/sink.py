@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import os
 import sys
 import uuid
 from datetime import UTC, datetime
@@ -36,7 +37,8 @@ def test(name: str, config_file: Path | None) -> None:
     from monitor.cli.service import set_up_logging
     from monitor.config import load
 
-    path = config_file or locations.config_file()
+    default = locations.SYSTEM_CONFIG if os.path.exists(locations.SYSTEM_CONFIG) else locations.config_file()
+    path = config_file or locations.existing_config() or default
     routes = load(path).sinks
     if name not in routes:
         advice = suggest(name, routes) if routes else f"Add a table [sinks.{name}]."
