@@ -90,3 +90,11 @@ def test_a_broken_plug_in_is_named_with_its_fault(load, code, words):
         load(code)
 
     assert '"mine" (mine:Mine)' in str(refusal.value) and words in str(refusal.value)
+
+
+async def test_sink_test_ends_at_the_timeout_even_if_a_thread_is_stuck(load, folder):
+    load("import asyncio, time\nclass Mine:" + SEND.replace("pass", "await asyncio.to_thread(time.sleep, 999)"))
+
+    result = await try_sink(folder, sink("mine", timeout=0.1), env={"PYTHONPATH": str(folder)})
+
+    assert result == (1, "", "jobtrail: out failed: timed out: no answer within 0.1 s\n")

@@ -45,12 +45,15 @@ def test(name: str, config_file: Path | None) -> None:
         raise Refusal(f'{path} has no sink "{name}". {advice}')
     set_up_logging(logging.INFO)
     route = routes[name]
-    try:
-        answer = asyncio.run(_send_sample(route))
-    except Exception as error:
-        verdict = "rejected the sample" if isinstance(error, Rejected) else "failed"
-        render.warn(f"{name} {verdict}: {route.shown(error)}")
-        sys.exit(1)
+    with asyncio.Runner() as runner:
+        try:
+            answer = runner.run(_send_sample(route))
+        except Exception as error:
+            verdict = "rejected the sample" if isinstance(error, Rejected) else "failed"
+            render.warn(f"{name} {verdict}: {route.shown(error)}")
+            # An orderly exit would wait for a thread that is still stuck in the sink.
+            sys.stdout.flush()
+            os._exit(1)
     render.write(f"{name} took the sample" + (f": {route.shown(answer)}" if answer else "."))
 
 
