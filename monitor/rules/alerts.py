@@ -53,13 +53,11 @@ def alerts(tracked: Tracked, limits: Thresholds, now: float) -> Iterator[Alert]:
 def _near_limits(tracked: Tracked, limits: Thresholds, now: float) -> Iterator[Alert]:
     job, samples = tracked.job, tracked.memory.samples
     sampled = samples[-1].time if samples else job.since
-    # A job's usage is a peak over all of its attempts, and an earlier one may have had another request.
-    usage = job.attempts[-1] if job.attempts else job.usage
-    for resource, share, used, limit in [
-        ("memory", limits.memory, usage.memory_bytes, job.request.memory_bytes),
-        ("disk", limits.disk, usage.disk_bytes, job.request.disk_bytes),
-    ]:
-        if used and limit and used >= share * limit:
+    for resource, share in [("memory", limits.memory), ("disk", limits.disk)]:
+        limit = getattr(job.request, f"{resource}_bytes")
+        *earlier, used = (getattr(each, f"{resource}_bytes") or 0 for each in job.attempts or [job.usage])
+        # A request can be a formula of the job's own use. The log then gives what it came to when an attempt ended.
+        if limit and used >= share * limit > max(earlier, default=0):
             reason = (
                 f"Using {used / limit:.0%} of its {resource} request of {_size(limit)}. "
                 f"Ask for {_size(max(used, limit) * 3 // 2)} if it is stopped for that, and next time."

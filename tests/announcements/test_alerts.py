@@ -7,7 +7,7 @@ import pytest
 from monitor import config
 from tests.daemon.tools import logs_only
 from tests.support.daemon import eventually
-from tests.support.logs import append, evicted, execute, held, now, released, sample, submit, terminated
+from tests.support.logs import append, event, evicted, execute, held, now, released, sample, submit, terminated
 from tests.support.recorded_schedd import ad
 
 OVER_MEMORY = (
@@ -99,6 +99,19 @@ async def test_a_job_close_to_a_limit_is_told_of_once_for_each(daemon, schedd, l
     ]  # fmt: skip
     assert found[2].reason.startswith("Using 95% of its memory request of 1000M. Ask for 1500M")
     assert not found[2].backfill
+
+
+async def test_a_request_that_only_repeats_the_jobs_use_is_no_limit(embedded, log):
+    def second_attempt(job, request):
+        rows = "\tPartitionable Resources :    Usage  Request Allocated\n"
+        rows += f"\t   Memory (MB)          :      100 {request:8}      2048"
+        eviction = event(4, f"Job was evicted.\n\t(0) CPU times\n{rows}", job, at=5)
+        return execute(job) + eviction + execute(job, at=20) + sample(job, 21, 190)
+
+    append(log, second_attempt("1.0", request=100), second_attempt("2.0", request=200))
+    await embedded.follow(log, more=table())
+
+    assert [(each.job, each.alert) for each in await alerts(embedded, 1)] == [("2.0", "near_memory_limit")]
 
 
 async def test_no_alert_is_raised_from_what_may_be_out_of_date(daemon, schedd):
