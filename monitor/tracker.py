@@ -24,8 +24,8 @@ from monitor.store.progress import Progress
 # A few milliseconds' work.
 _EVENTS_AT_ONCE = 1000
 # A log that gives this many events in a turn has a backlog. Its turns share a commit, as a job is then written once
-# for several of its events.
-_BACKLOG_EVENTS, EVENTS_PER_COMMIT = 500, 16_000
+# for several of its events. A commit's size bounds the memory that it takes, and the wait of a live log behind it.
+_BACKLOG_EVENTS, EVENTS_PER_COMMIT, _JOBS_PER_COMMIT = 500, 16_000, 5000
 
 
 class Tracker:
@@ -68,7 +68,8 @@ class Tracker:
             self._holdings.reached(positions)
             sizes = [len(batch) for _, batch in evidence]
             self._unsaved_events += sum(sizes)
-            if more and min(sizes, default=0) >= _BACKLOG_EVENTS and self._unsaved_events < EVENTS_PER_COMMIT:
+            has_room = self._unsaved_events < EVENTS_PER_COMMIT and self._holdings.unsaved_ids < _JOBS_PER_COMMIT
+            if more and has_room and min(sizes, default=0) >= _BACKLOG_EVENTS:
                 return
             self._unsaved_events = 0
             await (self._holdings.begin_saving() if more else self._holdings.save())
@@ -109,11 +110,12 @@ class Tracker:
             self._ledger.stop_expecting(snapshot.ads)
             await self._holdings.hold_all()
             await self._holdings.admit(snapshot.ads)
-            queued = self._polls.reconcile(question, snapshot, backfill_before)
+            for _ in self._polls.reconcile_in_steps(question, snapshot, backfill_before):
+                await self._db.give_way()
             moved = self.state.history_cursor != snapshot.history_cursor
             self.state.history_cursor = snapshot.history_cursor
             await self._holdings.save(self.state if moved else None)
-            self._still_queued = {tracked.row for tracked in queued if tracked.row and tracked.job.ended_at}
+            self._still_queued = {tracked.row for tracked in self._polls.queued if tracked.row and tracked.job.ended_at}
 
     async def adopt(self, snapshot: Snapshot) -> None:
         """As `reconcile`, for a listing of some jobs, which says nothing of the others."""

@@ -12,7 +12,7 @@ from monitor.store.database import Database
 from monitor.store.progress import Progress
 
 # Unended jobs, until a poll needs them all. Each takes about 2 kB.
-MOST_JOBS_HELD = 20_000
+MOST_JOBS_HELD = 10_000
 
 
 class Holdings:
@@ -27,6 +27,10 @@ class Holdings:
         # The commit that is under way, and what that is about.
         self._saving: asyncio.Task[None] | None = None
         self._saving_ids: set[str] = set()
+
+    @property
+    def unsaved_ids(self) -> int:
+        return len(self._ids)
 
     async def load(self) -> None:
         self._ledger.admit(await self._progress.unended_jobs(MOST_JOBS_HELD))
@@ -60,6 +64,7 @@ class Holdings:
         changes, ids, positions = self._ledger.take_changes(), self._ids, self._positions
         self._ids, self._positions = set(), {}
         writes, events = self._progress.encode(changes, positions, state)
+        await self._db.give_way()
         await self._finish_saving(spare=ids)
         if not self._holds_all and len(self._ledger.jobs) > MOST_JOBS_HELD:
             self._ledger.forget_oldest(MOST_JOBS_HELD, spare={tracked.job.job for tracked in changes.jobs})
