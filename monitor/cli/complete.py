@@ -13,7 +13,7 @@ from monitor.model.status import JobStatus
 
 Completer = Callable[[click.Context, click.Parameter, str], list[CompletionItem] | list[str]]
 
-_SECONDS, _MOST = 1, 200
+_SECONDS, _MOST = 2, 200
 # Not every shell quotes what it is offered, and names are other people's text.
 _SAFE = re.compile(r"\w[\w.+/@-]*")
 

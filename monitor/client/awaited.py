@@ -24,6 +24,8 @@ class Awaited:
         self.selector = Selector.parse(query(ids, {**filters}))
         self.jobs: dict[tuple[str, ...], Job] = {}
         self.unmade = Unmade()
+        # How many there will be when their factories have made them all.
+        self._expected = 0
         self._passed: set[Key] = set()
         # The ids that were asked for and match no job.
         self._absent: set[IdPattern] = set()
@@ -34,7 +36,8 @@ class Awaited:
         self.may_grow = not (self.is_fixed or only_jobs)
 
     def counts(self) -> Counter[str]:
-        return Counter(job.status for job in self.jobs.values())
+        made = Counter[str](job.status for job in self.jobs.values())
+        return made + Counter(unmaterialized=self._expected - len(self.jobs))
 
     def judge(self) -> Outcome | None:
         return judge(self._goal, self.jobs.values(), self._passed, self.unmade)
@@ -63,6 +66,7 @@ class Awaited:
                 break
             cluster, proc = numbers(job.job)
             self._absent -= {IdPattern(source, cluster, part) for source in (None, job.source) for part in (None, proc)}
+        self._expected = summary.total if summary and summary.open_factories else 0
         awaits_one = is_making and not self.is_fixed and any(each.proc is not None for each in self._absent)
         self.unmade = Unmade(
             to_come=awaits_one or bool(summary and summary.open_factories),

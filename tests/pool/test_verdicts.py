@@ -37,7 +37,8 @@ async def test_each_outcome_has_its_exit_code(pool, daemon):
             wait("never existed", "999999")
         why = (await daemon.cli("show", left_over[-1], "--why")).stdout
     finally:
-        await pool.run(f'condor_rm {" ".join(left_over)}; while [ -n "$(condor_q -af ClusterId)" ]; do sleep 0.5; done')
+        ids = " ".join(left_over)
+        await pool.run(f'condor_rm {ids}; while [ -n "$(condor_q {ids} -af ClusterId)" ]; do sleep 0.5; done')
 
     assert {name: each.result().code for name, each in waits.items()} == {
         "success": 0, "dag with a retry": 0, "exit 3": 1, "removal": 1, "failed dag": 1, "hold": 1, "held node": 1,

@@ -3,11 +3,15 @@
 import csv
 import gzip
 import io
+import json
 
 import pytest
+from click.testing import CliRunner
 from msgspec import to_builtins
 
+from monitor.cli import main
 from tests.daemon.tools import assert_refused
+from tests.rules.test_corpus import NEEDS_A_POLL, SCENARIOS, logs_of
 from tests.support.daemon import jobtrail
 from tests.support.logs import CORPUS, START, aborted, append, evicted, execute, held, released, submit, terminated
 from tests.support.recorded_schedd import RecordedSchedd, ad
@@ -151,6 +155,19 @@ async def test_no_cell_of_the_csv_is_a_formula(log):
     assert not any(cell.startswith(tuple("=+-@")) for row in stopped for cell in row.values())
     assert '"a;=1+1"' in text
     assert (done["proc"], done["run_seconds"], done["memory_bytes"], done["signal"]) == ("10", "10", str(100 * MB), "")
+
+
+@pytest.mark.parametrize("scenario", sorted(set(SCENARIOS) - NEEDS_A_POLL))
+def test_every_recorded_log_makes_a_report_that_adds_up(scenario):
+    logs = list(map(str, logs_of(scenario)))
+    table, record = (CliRunner().invoke(main, ["report", *logs, *flags]) for flags in ([], ["--json"]))
+    report = json.loads(record.stdout)
+
+    assert table.exit_code == 0 and "Request next time" in table.stdout
+    assert sum(each["count"] for each in report["failures"]) == report["counts"].get("failed", 0)
+    assert sum(each["current"] for each in report["holds"]) == report["counts"].get("held", 0)
+    assert sum(each["seconds"] for each in report["lost"]) <= report["slot_seconds"]
+    assert {status: each[-1] for status, each in report["timeline"]["counts"].items() if each[-1]} == report["counts"]
 
 
 async def test_bad_input_is_refused_and_no_log_is_overwritten(campaign, folder):

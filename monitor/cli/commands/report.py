@@ -14,7 +14,7 @@ from monitor.cli.options import PATH, Command, Selection, with_client, with_sele
 from monitor.cli.staleness import warn_if_stale
 from monitor.client import Client
 from monitor.model.errors import NoDaemon, NoMatch, Refusal
-from monitor.model.selector import IdPattern
+from monitor.model.selector import Selector
 
 if TYPE_CHECKING:
     from monitor.rules.report import Campaign
@@ -26,12 +26,15 @@ def _with_files(command: Command) -> Command:
         files = [Path(word) for word in ids if not _is_id(word)]
         return command(ids=tuple(filter(_is_id, ids)), files=files, **options)
 
+    for parameter in vars(separate)["__click_params__"]:
+        if isinstance(parameter, click.Argument):
+            parameter.metavar = "[ID|LOG]..."
     return separate
 
 
 def _is_id(word: str) -> bool:
     try:
-        IdPattern.parse(word)
+        Selector.parse([("id", word)])
     except Refusal:
         return False
     # logs/123 could be either.
@@ -76,7 +79,9 @@ async def report(
     if as_csv:
         write_sheet(campaign.jobs)
     elif html:
-        _write_page(html, ", ".join(file.name for file in files) or str(selection) or "All jobs", campaign)
+        words = str(selection).split()
+        title = ", ".join(file.name for file in files) or " ".join(each.removeprefix("--") for each in words)
+        _write_page(html, title or "All jobs", campaign)
     else:
         (render.write_json if as_json else write_report)(campaign.report())
 

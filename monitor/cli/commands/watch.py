@@ -6,6 +6,7 @@ import contextlib
 import click
 
 from monitor.cli.options import Selection, json_option, with_client, with_selection
+from monitor.cli.staleness import warn_if_stale
 from monitor.client import Client
 from monitor.model.errors import NoDaemon, NoMatch
 
@@ -32,14 +33,15 @@ async def watch(client: Client, selection: Selection, by: str | None, once: bool
     board, console, selector = Board(client, selection, by), terminal(), selection.selector
     whole_screen = None if once or as_json or (console and console.is_dumb_terminal) else console
     await board.count()
-    if is_fresh := not board.picture.counts:
+    # On a screen, a batch can be watched from before it is submitted.
+    must_match = str(selection) and (selector.ids or selector.dags or not whole_screen)
+    if is_fresh := must_match and not board.picture.counts:
         # They may have been submitted a moment ago.
         await client.refresh(*selector.sources)
         await board.count()
-    is_empty = not (board.picture.counts or board.picture.open_factories)
-    # On a screen, a batch can be watched from before it is submitted.
-    if is_empty and str(selection) and (selector.ids or selector.dags or not whole_screen):
-        raise NoMatch(f"No job matches {selection}. `jobtrail jobs` lists them all.")
+        if not (board.picture.counts or board.picture.open_factories):
+            await warn_if_stale(client)
+            raise NoMatch(f"No job matches {selection}. `jobtrail jobs` lists them all.")
     if await board.widen():
         await board.count()
     if not whole_screen:

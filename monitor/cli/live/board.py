@@ -66,7 +66,7 @@ class Board:
         return before != (self._ids, self._filters)
 
     async def complete(self) -> None:
-        """For a picture that is made only once."""
+        """Add the causes and warnings now, without following."""
         await self._causes.load(self._client, self._ids, self._filters)
         self._publish(await self._client.health())
 

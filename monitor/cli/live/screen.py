@@ -42,8 +42,12 @@ async def stream(board: Board, as_json: bool, is_over: Callable[[], bool]) -> No
     while True:
         await board.changed.wait()
         board.changed.clear()
-        picture, is_last = board.picture, is_over()
-        news = [(row.name, row.counts, row.dagman) for row in picture.rows], picture.holds, picture.warnings
+        if is_last := is_over():
+            # The count can be ahead of the event that tells the last failure's cause.
+            await board.complete()
+        picture = board.picture
+        rows = [(row.name, row.counts, row.dagman) for row in picture.rows]
+        news = rows, picture.holds, picture.failures, picture.warnings
         if news != told:
             if not as_json:
                 print("\n" * (told is not None) + f"{when(datetime.now(UTC))}")
