@@ -66,10 +66,12 @@ class Files(Protocol):
 class LocalFiles:
     # One trip to a thread per call, as a file on NFS can block for long.
     async def stat(self, paths: Collection[str]) -> dict[str, FileStat]:
+        if not paths:
+            return {}
         return await asyncio.to_thread(lambda: {path: found for path in paths if (found := _stat(path))})
 
     async def read(self, spans: Sequence[Span]) -> list[bytes | Unreadable]:
-        return await asyncio.to_thread(lambda: [_read(span) for span in spans])
+        return await asyncio.to_thread(lambda: [_read(span) for span in spans]) if spans else []
 
 
 def _stat(path: str) -> FileStat | None:

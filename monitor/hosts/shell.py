@@ -42,15 +42,17 @@ class TooMuchOutput(SourceError):
     pass
 
 
-class Pipe(Protocol):
-    """A running `sh -s`, with its stderr joined to its stdout. Methods raise HostLost."""
-
-    def is_closed(self) -> bool: ...
-
+class Stream(Protocol):
     def write(self, data: bytes) -> None: ...
 
     async def read(self) -> bytes:
         """Empty at the end."""
+
+
+class Pipe(Stream, Protocol):
+    """A running `sh -s`, with its stderr joined to its stdout. Methods raise HostLost."""
+
+    def is_closed(self) -> bool: ...
 
     async def close(self) -> None: ...
 
@@ -69,30 +71,53 @@ class Shell:
         self._open_pipe = open_pipe
         self._pipe: Pipe | None = None
         self._turn = asyncio.Lock()
+        self._listener: _Listener | None = None
 
     async def run(self, script: str, *, doing: str, timeout: float = 60, limit: int = MAX_OUTPUT_BYTES) -> Result:
         """Raises SourceError unless the script ran to its end. `doing` names it in the message."""
-        mark = secrets.token_hex(16)
-        framed = _FRAME.format(mark=mark, body=shlex.quote(f"{{ {script}\n}} </dev/null"), timeout=timeout)
+        self.stop_listening()
         async with self._turn:
-            if self._pipe and self._pipe.is_closed():
-                await self.close()
-            self._pipe = self._pipe or await self._open_pipe()
+            pipe = await self._open()
             began = time.monotonic()
-            try:
-                async with asyncio.timeout(timeout + _GRACE_SECONDS):
-                    self._pipe.write(os.fsencode(framed))
-                    reply = await read_until(self._pipe, f"{mark}.".encode(), doing, limit)
-            except BaseException as error:
-                # The rest of this reply would be taken for the start of the next.
-                await self.close()
-                if isinstance(error, TimeoutError):
-                    raise HostLost(f"The host stopped answering during {doing}.") from None
-                raise
-        result = _unframe(reply, mark.encode(), doing)
+            result = await self._converse(pipe, script, doing, timeout, limit)
         if result.code == _KILLED and time.monotonic() - began >= timeout:
             raise SourceError(f"No answer from {doing} within {timeout:g} s.")
         return result
+
+    async def listen(self, script: str, heard: Callable[[], None], seconds: float) -> None:
+        """Calls `heard` whenever the script prints a line, for this long or until the shell is needed for another."""
+        self._listener = listener = _Listener(heard)
+        async with self._turn:
+            try:
+                listener.pipe = await self._open()
+                await self._converse(listener, script, "the wait for writes", seconds, MAX_OUTPUT_BYTES)
+            finally:
+                self._listener = None
+
+    def stop_listening(self) -> None:
+        if self._listener:
+            self._listener.stop()
+
+    async def _open(self) -> Pipe:
+        if self._pipe and self._pipe.is_closed():
+            await self.close()
+        self._pipe = self._pipe or await self._open_pipe()
+        return self._pipe
+
+    async def _converse(self, pipe: Stream, script: str, doing: str, timeout: float, limit: int) -> Result:
+        mark = secrets.token_hex(16)
+        framed = _FRAME.format(mark=mark, body=shlex.quote(f"{{ {script}\n}} </dev/null"), timeout=timeout)
+        try:
+            async with asyncio.timeout(timeout + _GRACE_SECONDS):
+                pipe.write(os.fsencode(framed))
+                reply = await read_until(pipe, f"{mark}.".encode(), doing, limit)
+        except BaseException as error:
+            # The rest of this reply would be taken for the start of the next.
+            await self.close()
+            if isinstance(error, TimeoutError):
+                raise HostLost(f"The host stopped answering during {doing}.") from None
+            raise
+        return _unframe(reply, mark.encode(), doing)
 
     async def close(self) -> None:
         pipe, self._pipe = self._pipe, None
@@ -100,7 +125,35 @@ class Shell:
             await pipe.close()
 
 
-async def read_until(pipe: Pipe, end: bytes, doing: str, limit: int = MAX_OUTPUT_BYTES) -> bytearray:
+class _Listener:
+    """Stands between a shell and its pipe for one script."""
+
+    pipe: Pipe
+
+    def __init__(self, heard: Callable[[], None]) -> None:
+        self._heard = heard
+        self._has_begun = self._is_stopped = False
+
+    def write(self, data: bytes) -> None:
+        self.pipe.write(data)
+
+    async def read(self) -> bytes:
+        data = await self.pipe.read()
+        if self._is_stopped and not self._has_begun:
+            self.pipe.write(b"\n")
+        self._has_begun = True
+        if b"\n" in data:
+            self._heard()
+        return data
+
+    def stop(self) -> None:
+        # A line ends the frame's `read`, and so the script. Sent before that has begun, `sh` would take it itself.
+        if self._has_begun and not self._is_stopped and not self.pipe.is_closed():
+            self.pipe.write(b"\n")
+        self._is_stopped = True
+
+
+async def read_until(pipe: Stream, end: bytes, doing: str, limit: int = MAX_OUTPUT_BYTES) -> bytearray:
     reply = bytearray()
     try:
         while data := await pipe.read():

@@ -15,14 +15,17 @@ from monitor.model.polls import Scheduler
 from monitor.model.positions import Pattern
 from monitor.source.health import Condition
 from monitor.tail.follower import Follower
-from monitor.tail.patterns import expand
-from monitor.tail.wakeups import Wakeups
+from monitor.tail.patterns import Matches, expand
+from monitor.tail.rounds import Rounds
+from monitor.tail.wakeups import LocalWakeups, RemoteWakeups
 from monitor.tracker import Tracker
 
 LOOK_SECONDS = 0.5
 SEARCH_SECONDS = 1
 # Work that repeats also pauses this many times as long as it took, so that a large site is not hammered.
 _PAUSE_FACTOR = 10
+# A busy log on another host is read at most this often, as each read starts several processes there.
+_REMOTE_GAP_SECONDS = 0.03
 _HOST_FACTS_SECONDS = 300
 
 
@@ -43,17 +46,17 @@ class Reader:
         self.patterns = {pattern.text: pattern for pattern in patterns}
         self.facts: HostFacts | None = None
         self.search_problem: str | None = None
-        self._wakeups = Wakeups()
+        self._rounds = Rounds(follower.logs, tracker.logs_in_use)
+        self._wakeups = LocalWakeups(self._wake) if host.is_local else RemoteWakeups(self._wake, host.for_searches)
         self._reading, self._searching = asyncio.Lock(), asyncio.Lock()
-        self._searched = False
+        self._matches: Matches | None = None
         self._unstored_bytes = 0
         self._changed: set[str] = set()
-        self._read_now = asyncio.Event()
+        self._read_now, self._search_now = asyncio.Event(), asyncio.Event()
 
     async def run(self, host_is_back: Callable[[], None]) -> None:
         async with asyncio.TaskGroup() as tasks:
-            if self._host.is_local:
-                tasks.create_task(self._wakeups.run(self._wake))
+            tasks.create_task(self._wakeups.run())
             tasks.create_task(self._keep_reading(host_is_back))
             tasks.create_task(self._keep_searching())
 
@@ -65,11 +68,12 @@ class Reader:
         async with self._searching:
             async with self._reading:
                 facts = await self._host_facts()
-            matches = await expand(list(self.patterns.values()), self._host, facts.home)
+            matches = await expand(self.patterns.values(), self._host, facts.home, self._matches, self.follower.is_file)
             async with self._reading:
-                for path in self.follower.follow_matches(matches, facts.skew):
-                    self._wake(path)
-            self._searched, self.search_problem = True, None
+                if new := self.follower.follow_matches(matches, facts.skew):
+                    self._rounds.is_outdated = True
+                    self._wake(new)
+            self._matches, self.search_problem = matches, None
 
     async def follow_named(self, logs: dict[str, set[str]]) -> float:
         """Follow the logs that job ads name. Returns the time before which what they say is backfill."""
@@ -77,6 +81,7 @@ class Reader:
         async with self._reading:
             backfill_before = int(self._tracker.state.watched_since + (await self._host_facts()).skew)
             self.follower.follow_named(logs, backfill_before)
+            self._rounds.is_outdated = True
         return backfill_before
 
     async def rest(self, quiet_before: float) -> None:
@@ -92,7 +97,7 @@ class Reader:
             took = time.monotonic() - began
             if self.follower.is_behind:
                 turn = await self.follower.read(lambda data, state, at: self._scheduler.parse(data, state, zone, at))
-                self._unstored_bytes = turn.size
+                self._unstored_bytes, self._rounds.is_outdated = turn.size, True
                 await self._tracker.read(turn.evidence, turn.positions, more=self.follower.is_behind)
             if not self.follower.is_behind:
                 await self._tracker.flush()
@@ -104,43 +109,62 @@ class Reader:
         while self.follower.is_behind:
             await self.read_turn(())
 
-    def _wake(self, path: str) -> None:
-        if self.follower.follows(path):
-            self._changed.add(path)
-            self._read_now.set()
+    def _wake(self, paths: Iterable[str]) -> None:
+        for path in paths:
+            if self.follower.follows(path):
+                self._changed.add(path)
+                self._read_now.set()
+            elif self._matches and self._matches.covers(path):
+                self._search_now.set()
 
     async def _keep_reading(self, host_is_back: Callable[[], None]) -> None:
-        backoff, next_look = Backoff(), 0.0
+        backoff, next_round = Backoff(), 0.0
         while True:
             if not self.follower.is_behind:
-                await sleep(next_look - time.monotonic(), self._read_now)
+                await sleep(next_round - time.monotonic(), self._read_now)
             self._read_now.clear()
             changed, self._changed, began = self._changed, set(), time.monotonic()
             try:
-                if began < next_look:
+                if began < next_round:
                     await self.read_turn(changed)
+                    if not (self._host.is_local or self.follower.is_behind):
+                        await asyncio.sleep(began + _REMOTE_GAP_SECONDS - time.monotonic())
                     continue
-                self._wakeups.watch(self.follower.paths)
-                took = await self.read_turn()
+                took = await self._read_round(changed, is_first=not next_round)
             except SourceError as error:
                 await self._condition.report("logs", error)
                 await asyncio.sleep(backoff.delay())
-                next_look = 0
+                next_round = 0
                 continue
-            await self._tracker.settle_evictions(began, self.follower.unfinished_files)
             if self._condition.is_host_down:
                 host_is_back()
             await self._condition.report("logs", None)
             backoff.reset()
-            next_look = time.monotonic() + min(max(LOOK_SECONDS, took * _PAUSE_FACTOR), 10)
+            next_round = time.monotonic() + min(max(LOOK_SECONDS, took * _PAUSE_FACTOR), 10)
+
+    async def _read_round(self, changed: set[str], is_first: bool) -> float:
+        await self._search_once()
+        began, plans = time.monotonic(), self._rounds.plans
+        paths = self._rounds.next() | (self.follower.paths if is_first else changed)
+        if self._host.is_local and self._rounds.plans > plans:
+            self._wakeups.watch(self.follower.paths)
+        took = await self.read_turn(paths)
+        if not self._host.is_local:
+            self._wakeups.watch(self._rounds.recent)
+        await self._tracker.settle_evictions(began, lambda: self.follower.unfinished_files(paths))
+        return took
 
     async def _keep_searching(self) -> None:
         took = 0.0
         while True:
-            await asyncio.sleep(max(SEARCH_SECONDS, took * _PAUSE_FACTOR))
+            # A long listing is taken less often still. On this machine, a new log beside another asks for one early.
+            pause = max(SEARCH_SECONDS, min(took * 200, len(self._matches.paths if self._matches else ()) / 500))
+            await asyncio.sleep(took * _PAUSE_FACTOR)
+            await sleep(pause - took * _PAUSE_FACTOR, self._search_now)
+            self._search_now.clear()
             began = time.monotonic()
             # While the host is down, it is for the reading to try it again.
-            if self._searched and not self._condition.is_host_down:
+            if self._matches and not self._condition.is_host_down:
                 try:
                     await self.search()
                 except HostLost as error:
@@ -151,7 +175,7 @@ class Reader:
 
     async def _search_once(self) -> None:
         """Which logs were asked for, and so are trusted, must be known before any is read."""
-        if not self._searched:
+        if not self._matches:
             await self.search()
 
     async def _host_facts(self) -> HostFacts:

@@ -1,6 +1,6 @@
 """Read what is new in a source's logs."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 
 import structlog
 from msgspec import Struct, field
@@ -38,6 +38,13 @@ class Follower:
     @property
     def paths(self) -> set[str]:
         return self._roster.paths
+
+    def logs(self) -> Iterator[Log]:
+        return map(self._roster.known.__getitem__, self.paths)
+
+    def is_file(self, path: str) -> bool:
+        """As of the last look."""
+        return self.follows(path) and self._roster.known[path].is_file
 
     def follows(self, path: str) -> bool:
         return self._roster.follows(path)
@@ -90,10 +97,11 @@ class Follower:
         self._roster.unsaved.clear()
         return turn
 
-    def unfinished_files(self) -> set[int]:
-        """The files that end in half an event, and those of every family that has bytes unread."""
+    def unfinished_files(self, looked_at: Collection[str]) -> set[int]:
+        """The files that end in half an event, and those of every family that has bytes unread, or may have."""
         present = list(self._roster.present())
         behind = {log.family for log in present if log in self._due or (log.unreadable and log.unread)}
+        behind |= {log.family for log in self.logs() if log.path not in looked_at}
         return {log.position.file for log in self._roster.known.values() if log.family in behind} | {
             log.position.file for log in present if log.unread and not log.position.rotated_from
         }

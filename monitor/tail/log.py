@@ -1,8 +1,10 @@
 """One path that is followed: what was last seen there, and how far it has been read."""
 
+import math
 import os
 import re
 import secrets
+import time
 from collections.abc import Callable
 
 import structlog
@@ -30,12 +32,14 @@ def fresh(backfill_before: float, modified: float = 0) -> Position:
 
 
 class Log:
-    __slots__ = ("family", "name", "path", "position", "stat", "unreadable")
+    __slots__ = ("family", "name", "path", "position", "read_at", "stat", "unreadable")
 
     def __init__(self, path: str, position: Position) -> None:
         self.path = path
         self.stat: FileStat | None = None
         self.unreadable: str | None = None
+        # By the monotonic clock.
+        self.read_at = -math.inf
         self.move_to(position)
 
     def move_to(self, position: Position) -> None:
@@ -94,5 +98,5 @@ class Log:
             position.damaged += 1
             if position.damaged <= _DAMAGE_LOGGED_PER_FILE:
                 logger.warning("damage in a log", file=storable(self.path), offset=damage.offset, found=damage.problem)
-        self.unreadable = None
+        self.unreadable, self.read_at = None, time.monotonic()
         return parsed

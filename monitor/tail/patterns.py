@@ -3,8 +3,8 @@
 import fnmatch
 import re
 from collections import defaultdict
-from collections.abc import Iterable
-from functools import lru_cache
+from collections.abc import Callable, Iterable
+from functools import cache, lru_cache
 from pathlib import PurePosixPath
 from typing import NamedTuple
 
@@ -35,6 +35,7 @@ class Matches:
         self.named = named
         # The folders and globs that hold nothing yet.
         self.empty: list[str] = []
+        self.made_from: object = None
         # By folder, so that many folders with many logs don't cost their product.
         self._globs = defaultdict(list)
         for glob in globs:
@@ -51,20 +52,29 @@ class Matches:
         ]
 
 
-async def expand(patterns: Iterable[Pattern], host: Host, home: str) -> Matches:
+async def expand(
+    patterns: Iterable[Pattern], host: Host, home: str, last: Matches | None = None,
+    is_file: Callable[[str], bool] = lambda path: False,
+) -> Matches:  # fmt: skip
+    """Returns `last` itself if nothing has changed. `is_file` spares a stat of what is looked at anyway."""
     newest_first = sorted(patterns, key=lambda pattern: -pattern.added)
     added = {_absolute(pattern.text, home): pattern.added for pattern in newest_first}
-    stats = await host.files.stat(list(added))
-    named, globs = set(), []
-    for text in added:
+    named = set(filter(is_file, added))
+    unsure = [text for text in added if text not in named]
+    stats, globs = await host.files.stat(unsure), []
+    for text in unsure:
         if text in stats and stats[text].is_folder:
             globs.append(_Glob(text, text, ("**", "*.log")))
         elif text not in stats and _MAGIC.search(text):
             globs.append(_split(text))
         else:
             named.add(text)
+    listing = await find(host.for_searches, {glob.search() for glob in globs})
+    if last and last.made_from == (added, globs, listing):
+        return last
     matches, found = Matches(named, globs), defaultdict(list)
-    for path in await find(host.for_searches, {glob.search() for glob in globs}):
+    matches.made_from = added, globs, listing
+    for path in listing:
         for text in matches.covers(path):
             found[text].append(path)
     for text, since in added.items():
@@ -73,6 +83,7 @@ async def expand(patterns: Iterable[Pattern], host: Host, home: str) -> Matches:
     return matches
 
 
+@cache
 def _absolute(text: str, home: str) -> str:
     return str(PurePosixPath(home, "." if text == "~" else text.removeprefix("~/")))
 

@@ -46,6 +46,8 @@ class Roster:
         return refused
 
     def follow_matches(self, matches: Matches, skew: float) -> list[str]:
+        if matches is self._matches and self._asked_for == matches.paths.keys():
+            return []
         # A file that a glob no longer finds may have been renamed with bytes unread, also while we were down.
         unmatched = (self._asked_for if self._matches else self.known.keys()) - matches.paths.keys()
         vanished = {path for path in unmatched if self.known[path].was_there and matches.covers(path)}

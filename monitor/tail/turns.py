@@ -13,14 +13,14 @@ _MOST_TURN_FILES = 5000
 
 
 def next_turn(due: Collection[Log]) -> dict[Log, int]:
-    """How many new bytes to read from which logs, in order. Those with least to read go first: they are live."""
+    """How many new bytes to read from which logs, in order. Live ones go first."""
     families = defaultdict(list)
     for log in due:
         families[log.family].append(log)
     sizes: dict[Log, int] = {}
     # Each turn costs something for every log that waits, so turns of a fixed size would take quadratic time.
     room, files = max(_TURN_BYTES, 128 * len(due)), min(max(_TURN_FILES, len(due) // 3), _MOST_TURN_FILES)
-    for members in sorted(families.values(), key=lambda members: sum(log.unread for log in members)):
+    for members in sorted(families.values(), key=_urgency):
         for log in sorted(members, key=Log.age):
             if room <= 0 or len(sizes) == files:
                 return sizes
@@ -29,3 +29,10 @@ def next_turn(due: Collection[Log]) -> dict[Log, int]:
             if log.unread > CHUNK_BYTES:
                 break
     return sizes
+
+
+def _urgency(family: list[Log]) -> tuple[int, float]:
+    """The shortest backlog first, and of those that one read will end, the one that was written last."""
+    return sum(log.unread for log in family) // CHUNK_BYTES, -max(
+        log.stat.modified if log.stat else 0 for log in family
+    )

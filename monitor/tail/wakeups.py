@@ -1,24 +1,37 @@
-"""Hear at once of a write to a log on this machine.
+"""Hear at once of a write to a log.
 
 Only ever a hint: inotify is silent on NFS and can run out of watches, so every log is also looked at in turn.
 """
 
+import asyncio
 import contextlib
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
+from shlex import join
 
 import structlog
 from asyncinotify import Inotify, Mask, Watch
 
+from monitor.hosts.shell import Shell
+from monitor.model.errors import SourceError
+
 _CHANGES = Mask.MODIFY | Mask.CREATE | Mask.MOVED_TO | Mask.MOVED_FROM | Mask.DELETE | Mask.ATTRIB
+# GNU tail waits on inotify, and only its newlines are sent. On a network's file system it would hear nothing, and a
+# file that it holds open could not be deleted whole.
+_TAIL = (
+    "find -L {paths} -maxdepth 0 -type f ! -fstype nfs ! -fstype nfs4 ! -fstype afs ! -fstype cifs -print0 | "
+    "xargs -0r tail -vFn0 2>&1 | stdbuf -o0 tr -cd '\\n'; sleep {seconds}"
+)
+_TAIL_SECONDS = 60
 
 
-class Wakeups:
-    def __init__(self) -> None:
+class LocalWakeups:
+    def __init__(self, changed: Callable[[Iterable[str]], None]) -> None:
+        self._changed = changed
         self._inotify: Inotify | None = None
         self._watches: dict[str, Watch] = {}
 
-    async def run(self, changed: Callable[[str], None]) -> None:
+    async def run(self) -> None:
         try:
             self._inotify = Inotify()
         except OSError as error:
@@ -29,16 +42,40 @@ class Wakeups:
                 if event.mask & Mask.IGNORED and event.watch:
                     self._watches.pop(str(event.watch.path), None)
                 elif event.path:
-                    changed(str(event.path))
+                    self._changed([str(event.path)])
 
-    def watch(self, paths: Iterable[str]) -> None:
+    def watch(self, paths: Collection[str]) -> None:
         """Watches their folders, which also covers files that don't exist yet."""
         if self._inotify is None:
             return
-        folders = {os.path.dirname(path) for path in paths}
+        folders = {path.rpartition(os.sep)[0] or os.sep for path in paths}
         for folder in self._watches.keys() - folders:
             with contextlib.suppress(OSError):
                 self._inotify.rm_watch(self._watches.pop(folder))
         for folder in folders - self._watches.keys():
             with contextlib.suppress(OSError):
                 self._watches[folder] = self._inotify.add_watch(folder, _CHANGES)
+
+
+class RemoteWakeups:
+    """For a few files. It borrows a shell while that is idle, as sshd allows few."""
+
+    def __init__(self, changed: Callable[[Iterable[str]], None], shell: Shell) -> None:
+        self._changed, self._shell = changed, shell
+        self._paths: Collection[str] = ()
+        self._wanted = asyncio.Event()
+
+    async def run(self) -> None:
+        while await self._wanted.wait():
+            script = _TAIL.format(paths=join(self._paths), seconds=_TAIL_SECONDS)
+            try:
+                await self._shell.listen(script, lambda: self._changed(self._paths), _TAIL_SECONDS)
+            except SourceError:
+                # A hint is not worth a login of its own, so it waits for word that the host answers.
+                self._wanted.clear()
+
+    def watch(self, paths: Collection[str]) -> None:
+        if paths != self._paths:
+            self._shell.stop_listening()
+        self._paths = paths
+        (self._wanted.set if paths else self._wanted.clear)()

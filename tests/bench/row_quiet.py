@@ -1,0 +1,68 @@
+"""What it costs to follow many logs in which nothing happens, each with a job that is still idle."""
+
+import asyncio
+import subprocess
+
+from tests.bench.live import following, here, milliseconds_to_hear, on_testbed
+from tests.bench.rows import Figure, at_most, cpu_seconds
+from tests.support import logs
+from tests.support.daemon import eventually
+from tests.support.pool import running_pool
+
+SECONDS = 20
+
+
+async def measure(bench):
+    count = bench.size(10_000)
+    place = _filled(here(bench), count)
+    async with following(bench, place) as daemon:
+        [ours] = await _percent_of_a_core(daemon, daemon.process.pid)
+        yield Figure(f"{count:,} quiet logs, local", ours, "% of a core", at_most(3), at_most(1))
+        yield await _waking(daemon, place)
+    with running_pool() as pool:
+        place = _filled(on_testbed(pool), count)
+        async with following(bench, place) as daemon:
+            ours, theirs = await _percent_of_a_core(daemon, daemon.process.pid, _sshd(pool))
+            yield Figure(f"{count:,} quiet logs over SSH", ours, "% of a core", at_most(3), at_most(1))
+            yield Figure("The same, on the access point", theirs, "% of a core")
+            many = await _processes_a_second(pool)
+            yield await _waking(daemon, place)
+        async with following(bench, _filled(on_testbed(pool, "few"), 5)):
+            few = await _processes_a_second(pool)
+        # Rounds and searches fall at either end of the time that is counted.
+        yield Figure("Processes started there", many, "a second", at_most(1.2, of_peer=True), None, few, "5 logs")
+
+
+def _sshd(pool):
+    """Its id outside the testbed's namespace."""
+    first = subprocess.check_output(["pgrep", "-P", (pool.folder / "pid").read_text().strip()], text=True)
+    return int(subprocess.check_output(["pgrep", "-xP", first.strip(), "sshd"]))
+
+
+def _filled(place, count):
+    for job in range(1, count + 1):
+        logs.append(place.folder / f"{job}.log", logs.submit(f"{job}.0", logs.now()))
+    return place
+
+
+async def _percent_of_a_core(daemon, *pids):
+    async def has_settled():
+        before = cpu_seconds(daemon.process.pid)
+        await asyncio.sleep(1)
+        return cpu_seconds(daemon.process.pid) - before < 0.1
+
+    await eventually(has_settled)
+    before = list(map(cpu_seconds, pids))
+    await asyncio.sleep(SECONDS)
+    return [(cpu_seconds(pid) - used) * 100 / SECONDS for pid, used in zip(pids, before, strict=True)]
+
+
+async def _processes_a_second(pool):
+    """The testbed numbers its processes by itself."""
+    first, last = (await pool.as_root("sh -c 'echo $$'; sleep 5; sh -c 'echo $$'")).split()
+    return (int(last) - int(first)) / 5
+
+
+async def _waking(daemon, place):
+    delays = await milliseconds_to_hear(daemon, [place.folder / "1.log"], 0.1)
+    return Figure(f"An append to the oldest of them, {place.name}", max(delays), "ms")
