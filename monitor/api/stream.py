@@ -16,6 +16,7 @@ from monitor.store.database import Database
 MAX_SUBSCRIBERS = 500
 KEEPALIVE_SECONDS = 15
 _PAGE = 500
+_FEW_SUBSCRIBERS, _BEAT_SECONDS = 10, 0.02
 
 
 def parse_cursor(db: Database, text: str) -> int:
@@ -33,6 +34,8 @@ class Subscriptions:
     def __init__(self, db: Database) -> None:
         self._db = db
         self._count = 0
+        # Subscribers with one selector wake together and want the same page.
+        self._pages: dict[tuple[Selector, int], asyncio.Task[tuple[bytes, int]]] = {}
 
     async def serve(self, request: web.Request, selector: Selector, after: int) -> web.StreamResponse:
         if self._count >= MAX_SUBSCRIBERS:
@@ -54,11 +57,27 @@ class Subscriptions:
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(due - time.monotonic()):
                     await self._db.wait_for_events(after)
-            events, after = await queries.events(self._db, selector, after, _PAGE)
-            frames = [b"id: %s:%d\ndata: %s\n\n" % (store, seq, printable_json(record)) for seq, record in events]
+            before = after
+            frames, after = await self._shared_page(selector, after)
             if not frames and time.monotonic() >= due:
                 # An id alone is no event, but moves the place to resume from past all that the selector left out.
-                frames = [b": keepalive\nid: %s:%d\n\n" % (store, after)]
+                frames = b": keepalive\nid: %s:%d\n\n" % (store, after)
             if frames:
-                await response.write(b"".join(frames))
+                await response.write(frames)
                 due = time.monotonic() + KEEPALIVE_SECONDS
+            if self._count > _FEW_SUBSCRIBERS and after - before < _PAGE:
+                # Until the same instant for all, so that they share fewer and fuller pages.
+                await asyncio.sleep(-time.monotonic() % _BEAT_SECONDS)
+
+    async def _shared_page(self, selector: Selector, after: int) -> tuple[bytes, int]:
+        key = selector, after
+        if key not in self._pages:
+            self._pages[key] = asyncio.create_task(self._page(selector, after))
+            self._pages[key].add_done_callback(lambda _: self._pages.pop(key))
+        return await asyncio.shield(self._pages[key])
+
+    async def _page(self, selector: Selector, after: int) -> tuple[bytes, int]:
+        events, after = await queries.events(self._db, selector, after, _PAGE)
+        store = self._db.store_id.encode()
+        frames = (b"id: %s:%d\ndata: %s\n\n" % (store, seq, printable_json(record)) for seq, record in events)
+        return b"".join(frames), after

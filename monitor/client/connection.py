@@ -1,12 +1,18 @@
-"""HTTP on the daemon's socket, with its errors as exceptions."""
+"""HTTP on the daemon's socket, with its errors as exceptions.
 
+An HTTP library takes longer to import than a command may take in all. In HTTP/1.0 an answer ends with its connection,
+which leaves little to write.
+"""
+
+import asyncio
 import contextlib
 import os
+import re
 from collections.abc import AsyncGenerator, AsyncIterator
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TypeVar
+from urllib.parse import quote, urlencode
 
-import aiohttp
 from msgspec import DecodeError, Struct, json
 
 from monitor.client.query import Query
@@ -15,9 +21,11 @@ from monitor.model.errors import CursorGone, NoDaemon, NoMatch, Refusal, SourceD
 
 # A subscription is sent a keepalive four times in this long.
 _SILENCE_SECONDS = 60
+_READ_BYTES = 256 * 1024
 _ERRORS: dict[int, type[Exception]] = {
     400: Refusal, 403: PermissionError, 404: NoMatch, 410: CursorGone, 413: Refusal, 502: SourceDown,
 }  # fmt: skip
+_STATUS = re.compile(rb"HTTP/1\.\d (\d{3})")
 
 T = TypeVar("T")
 
@@ -30,57 +38,92 @@ class Connection:
     def __init__(self, socket: str | os.PathLike[str] | None) -> None:
         self._socket = Path(socket) if socket else client_socket()
         check_socket_path(self._socket)
-        self._session: aiohttp.ClientSession | None = None
+        self._open: set[asyncio.StreamWriter] = set()
 
     async def close(self) -> None:
-        session, self._session = self._session, None
-        if session:
-            await session.close()
+        for writer in self._open:
+            writer.transport.abort()
 
     async def ask(
         self, answer: type[T], method: str, path: str, pairs: Query | None = None, *, body: object = None,
         patient: bool = False,
     ) -> T:  # fmt: skip
         """`patient` waits however long the daemon is silent."""
-        options = {"timeout": aiohttp.ClientTimeout()} if patient else {}
-        async with self._request(method, path, pairs, data=body and json.encode(body), **options) as response:
-            return json.decode(await response.read(), type=answer)
+        request = _request(method, path, pairs, "application/json", json.encode(body) if body else b"")
+        async with self._exchange(request, None if patient else _SILENCE_SECONDS) as pieces:
+            return self._decode(b"".join([piece async for piece in pieces]), answer)
 
     async def stream(self, path: str, pairs: Query) -> AsyncGenerator[bytes, None]:
         """An event stream's bytes as they come, after an empty piece that says that it has begun."""
-        async with self._request("GET", path, pairs, headers={"Accept": "text/event-stream"}) as response:
+        async with self._exchange(_request("GET", path, pairs, "text/event-stream"), _SILENCE_SECONDS) as pieces:
             yield b""
-            async for data in response.content.iter_any():
-                yield data
+            async for piece in pieces:
+                yield piece
 
     @contextlib.asynccontextmanager
-    async def _request(
-        self, method: str, path: str, pairs: Query | None, **options: Any
-    ) -> AsyncIterator[aiohttp.ClientResponse]:
-        self._session = self._session or aiohttp.ClientSession(
-            "http://jobtrail",
-            connector=aiohttp.UnixConnector(os.fspath(self._socket), limit=0),
-            timeout=aiohttp.ClientTimeout(sock_read=_SILENCE_SECONDS),
-        )
+    async def _exchange(self, request: bytes, patience: float | None) -> AsyncIterator[AsyncIterator[bytes]]:
+        """Gives the body of a good answer."""
+        async with self._hearing(patience):
+            reader, writer = await asyncio.open_unix_connection(self._socket, limit=_READ_BYTES)
+        self._open.add(writer)
         try:
-            async with self._session.request(method, path, params=pairs, **options) as response:
-                if response.status >= 400:
-                    raise await _error(response)
-                yield response
+            writer.write(request)
+            async with self._hearing(patience):
+                head = await reader.readuntil(b"\r\n\r\n")
+            async with contextlib.aclosing(self._body(reader, patience)) as pieces:
+                status = int(match[1]) if (match := _STATUS.match(head)) else None
+                if status is None or status >= 400:
+                    raise await self._error(status, head, pieces)
+                yield pieces
+        finally:
+            self._open.discard(writer)
+            writer.transport.abort()
+
+    async def _body(self, reader: asyncio.StreamReader, patience: float | None) -> AsyncGenerator[bytes, None]:
+        while True:
+            async with self._hearing(patience):
+                piece = await reader.read(_READ_BYTES)
+            if not piece:
+                return
+            yield piece
+
+    @contextlib.asynccontextmanager
+    async def _hearing(self, patience: float | None) -> AsyncIterator[None]:
+        try:
+            async with asyncio.timeout(patience):
+                yield
         except TimeoutError:
             raise NoDaemon(f"The daemon on {self._socket} has been silent for a minute. Look at its log.") from None
-        except (aiohttp.ClientError, DecodeError) as error:
-            if isinstance(getattr(error, "os_error", None), PermissionError):
-                raise NoDaemon(f"This user may not use {self._socket}. Ask its owner to set socket_group.") from None
-            raise NoDaemon(
-                f"No daemon answers on {self._socket}. Start one with `jobtrail run`, or name its socket with --socket."
-            ) from None
+        except PermissionError:
+            raise NoDaemon(f"This user may not use {self._socket}. Ask its owner to set socket_group.") from None
+        except (OSError, EOFError, asyncio.LimitOverrunError):
+            raise self._no_daemon() from None
+
+    async def _error(self, status: int | None, head: bytes, pieces: AsyncIterator[bytes]) -> Exception:
+        if status is None:
+            return self._no_daemon()
+        if b"application/problem+json" in head:
+            problem = self._decode(b"".join([piece async for piece in pieces]), _Problem)
+            return _ERRORS.get(status, NoDaemon)(problem.detail)
+        if status == 400:
+            # From the HTTP parser, before any route.
+            return Refusal("The request is too long. Give a shorter selector.")
+        return NoDaemon(f"What answers on this socket is not jobtrail: it says {status}. Check --socket.")
+
+    def _decode(self, body: bytes, answer: type[T]) -> T:
+        try:
+            return json.decode(body, type=answer)
+        except (DecodeError, UnicodeDecodeError):
+            # It was cut short, or is some other program's.
+            raise self._no_daemon() from None
+
+    def _no_daemon(self) -> NoDaemon:
+        return NoDaemon(
+            f"No daemon answers on {self._socket}. Start one with `jobtrail run`, or name its socket with --socket."
+        )
 
 
-async def _error(response: aiohttp.ClientResponse) -> Exception:
-    if response.content_type == "application/problem+json":
-        return _ERRORS.get(response.status, NoDaemon)(json.decode(await response.read(), type=_Problem).detail)
-    if response.status == 400:
-        # From the HTTP parser, before any route.
-        return Refusal("The request is too long. Give a shorter selector.")
-    return NoDaemon(f"What answers on this socket is not jobtrail: it says {response.status}. Check --socket.")
+def _request(method: str, path: str, pairs: Query | None, accept: str, body: bytes = b"") -> bytes:
+    target = quote(path, safe="/+") + (f"?{urlencode(pairs, safe='/:', errors='replace')}" if pairs else "")
+    headers = f"Host: jobtrail\r\nAccept: {accept}\r\nContent-Type: application/json\r\nContent-Length: {len(body)}"
+    return f"{method} {target} HTTP/1.0\r\n{headers}\r\n\r\n".encode() + body

@@ -12,11 +12,13 @@ from functools import lru_cache
 from shlex import quote
 from typing import NamedTuple, Protocol
 
+from msgspec import Struct
+
 from monitor.hosts.shell import Shell
 from monitor.model.errors import SourceError
 
 
-class FileStat(NamedTuple):
+class FileStat(Struct, frozen=True, gc=False):
     inode: int
     size: int
     modified: float
@@ -108,22 +110,31 @@ class ShellFiles:
 
     def __init__(self, shell: Shell) -> None:
         self._shell = shell
+        # By user and group id. `stat` would look them up again for every file.
+        self._names: dict[tuple[str, str], tuple[str, str]] = {}
 
     async def stat(self, paths: Collection[str]) -> dict[str, FileStat]:
         if not paths:
             return {}
+        with contextlib.suppress(KeyError):
+            if self._names:
+                return await self._stat(paths, names=":")
+        return await self._stat(paths, names="%U:%G")
+
+    async def _stat(self, paths: Collection[str], names: str) -> dict[str, FileStat]:
         result = await self._shell.run(
             f"printf '%s\\0' {' '.join(map(quote, paths))} | "
-            "LC_ALL=C xargs -0 stat -L --printf '%i:%s:%.9Y:%f:%U:%G:%n\\0' -- 2>/dev/null",
+            f"LC_ALL=C xargs -0 stat -L --printf '%i:%s:%.9Y:%f:%u:%g:{names}:%n\\0' -- 2>/dev/null",
             doing="stat",
         )
         # 123 means that some of the files are absent.
         if result.code in (0, 123):
-            rows = (os.fsdecode(row).split(":", 6) for row in result.output.split(b"\0")[:-1])
+            rows = [row.split(":", 8) for row in os.fsdecode(result.output).split("\0")[:-1]]
             with contextlib.suppress(ValueError):
+                self._names |= {(uid, gid): (user, group) for _, _, _, _, uid, gid, user, group, _ in rows if user}
                 return {
-                    path: FileStat(int(inode), int(size), float(modified), int(mode, 16), user, group)
-                    for inode, size, modified, mode, user, group, path in rows
+                    path: FileStat(int(inode), int(size), float(modified), int(mode, 16), *self._names[uid, gid])
+                    for inode, size, modified, mode, uid, gid, _, _, path in rows
                 }
         raise SourceError(f"Can't stat files (exit {result.code}). The host needs GNU stat, xargs and timeout.")
 

@@ -84,8 +84,11 @@ class Shell:
             raise SourceError(f"No answer from {doing} within {timeout:g} s.")
         return result
 
-    async def listen(self, script: str, heard: Callable[[], None], seconds: float) -> None:
-        """Calls `heard` whenever the script prints a line, for this long or until the shell is needed for another."""
+    async def listen(self, script: str, heard: Callable[[], None], seconds: float) -> bool:
+        """Calls `heard` whenever the script prints a line.
+
+        Any other use of the shell stops it. Returns whether it was stopped.
+        """
         self._listener = listener = _Listener(heard)
         async with self._turn:
             try:
@@ -93,6 +96,7 @@ class Shell:
                 await self._converse(listener, script, "the wait for writes", seconds, MAX_OUTPUT_BYTES)
             finally:
                 self._listener = None
+        return listener.is_stopped
 
     def stop_listening(self) -> None:
         if self._listener:
@@ -132,14 +136,14 @@ class _Listener:
 
     def __init__(self, heard: Callable[[], None]) -> None:
         self._heard = heard
-        self._has_begun = self._is_stopped = False
+        self._has_begun = self.is_stopped = False
 
     def write(self, data: bytes) -> None:
         self.pipe.write(data)
 
     async def read(self) -> bytes:
         data = await self.pipe.read()
-        if self._is_stopped and not self._has_begun:
+        if self.is_stopped and not self._has_begun:
             self.pipe.write(b"\n")
         self._has_begun = True
         if b"\n" in data:
@@ -148,9 +152,9 @@ class _Listener:
 
     def stop(self) -> None:
         # A line ends the frame's `read`, and so the script. Sent before that has begun, `sh` would take it itself.
-        if self._has_begun and not self._is_stopped and not self.pipe.is_closed():
+        if self._has_begun and not self.is_stopped and not self.pipe.is_closed():
             self.pipe.write(b"\n")
-        self._is_stopped = True
+        self.is_stopped = True
 
 
 async def read_until(pipe: Stream, end: bytes, doing: str, limit: int = MAX_OUTPUT_BYTES) -> bytearray:

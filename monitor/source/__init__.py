@@ -63,6 +63,15 @@ class Source:
         """How far the host's clock is ahead of ours."""
         return self._reader.facts.skew if self._reader.facts else 0
 
+    @property
+    def is_down(self) -> bool:
+        """Unlike `health`, this does not go through the logs."""
+        return self._condition.status == "down"
+
+    @property
+    def is_up(self) -> bool:
+        return self._condition.status == "up"
+
     async def run(self) -> None:
         try:
             async with self._tasks:

@@ -93,12 +93,16 @@ class Reader:
         await self._search_once()
         async with self._reading:
             zone, began = (await self._host_facts()).zone, time.monotonic()
-            await self.follower.look(only)
+            # Whoever has the turn serves the logs that woke us, so that they wait for no other.
+            changed, self._changed = self._changed, set()
+            await self.follower.look(None if only is None else changed.union(only))
             took = time.monotonic() - began
             if self.follower.is_behind:
                 turn = await self.follower.read(lambda data, state, at: self._scheduler.parse(data, state, zone, at))
                 self._unstored_bytes, self._rounds.is_outdated = turn.size, True
-                await self._tracker.read(turn.evidence, turn.positions, more=self.follower.is_behind)
+                await self._tracker.read(
+                    turn.evidence, turn.positions, more=self.follower.is_behind and not turn.is_live
+                )
             if not self.follower.is_behind:
                 await self._tracker.flush()
                 self._unstored_bytes = 0
@@ -123,14 +127,14 @@ class Reader:
             if not self.follower.is_behind:
                 await sleep(next_round - time.monotonic(), self._read_now)
             self._read_now.clear()
-            changed, self._changed, began = self._changed, set(), time.monotonic()
+            began = time.monotonic()
             try:
                 if began < next_round:
-                    await self.read_turn(changed)
+                    await self.read_turn(())
                     if not (self._host.is_local or self.follower.is_behind):
                         await asyncio.sleep(began + _REMOTE_GAP_SECONDS - time.monotonic())
                     continue
-                took = await self._read_round(changed, is_first=not next_round)
+                took = await self._read_round(is_first=not next_round)
             except SourceError as error:
                 await self._condition.report("logs", error)
                 await asyncio.sleep(backoff.delay())
@@ -142,10 +146,10 @@ class Reader:
             backoff.reset()
             next_round = time.monotonic() + min(max(LOOK_SECONDS, took * _PAUSE_FACTOR), 10)
 
-    async def _read_round(self, changed: set[str], is_first: bool) -> float:
+    async def _read_round(self, is_first: bool) -> float:
         await self._search_once()
         began, plans = time.monotonic(), self._rounds.plans
-        paths = self._rounds.next() | (self.follower.paths if is_first else changed)
+        paths = self._rounds.next() | (self.follower.paths if is_first else set())
         if self._host.is_local and self._rounds.plans > plans:
             self._wakeups.watch(self.follower.paths)
         took = await self.read_turn(paths)

@@ -14,7 +14,7 @@ from monitor.tail import anchors, rotation
 from monitor.tail.log import Log, Parse
 from monitor.tail.patterns import Matches
 from monitor.tail.roster import Roster
-from monitor.tail.turns import next_turn
+from monitor.tail.turns import live_among_backlog, next_turn
 
 
 class Turn(Struct):
@@ -23,6 +23,8 @@ class Turn(Struct):
     evidence: list[tuple[Origin, list[Observation | Factory]]] = field(default_factory=list)
     positions: dict[str, Position] = field(default_factory=dict)
     size: int = 0
+    # It went ahead of a backlog, and its commit should too.
+    is_live: bool = False
 
 
 class Follower:
@@ -34,6 +36,7 @@ class Follower:
         # As of the last look: the logs that have changed, and those whose file is no longer there.
         self._due: set[Log] = set()
         self._vanished: set[Log] = set()
+        self._served_live = False
 
     @property
     def paths(self) -> set[str]:
@@ -74,7 +77,9 @@ class Follower:
             self._see(self._roster.known[path], stats.get(path))
 
     async def read(self, parse: Parse) -> Turn:
-        sizes = next_turn(self._due)
+        # Never twice in a row, so that the backlog moves too.
+        live = [] if self._served_live else live_among_backlog(self._due)
+        sizes, self._served_live = next_turn(live or self._due), bool(live)
         spans = [anchors.span(log.path, log.position, size) for log, size in sizes.items()]
         reads = dict(zip(sizes, await self._host.files.read(spans), strict=True))
         readable = {log: data for log, data in reads.items() if isinstance(data, bytes)}
@@ -83,7 +88,7 @@ class Follower:
         unsure = await rotation.may_have_rotated([log for log in readable if not log.position.parse.offset], self._host)
         waiting = await self._trace(self._vanished.union(replaced, unsure))
 
-        turn = Turn(size=sum(sizes.values()))
+        turn = Turn(size=sum(sizes.values()), is_live=bool(live))
         for (log, data), span in zip(reads.items(), spans, strict=True):
             if log.family in waiting or log in replaced:
                 continue
@@ -107,10 +112,10 @@ class Follower:
         }
 
     def count(self) -> int:
-        return sum(1 for log in self._roster.present() if log.is_file and not log.position.parse.is_no_log)
+        return sum(1 for log in self.logs() if log.is_file and not log.position.parse.is_no_log)
 
     def unread_bytes(self) -> int:
-        return sum(log.unread for log in self._roster.present() if log in self._due or log.unreadable)
+        return sum(log.unread for log in self.logs() if log in self._due or log.unreadable)
 
     def damaged_events(self) -> int:
         return sum(log.position.damaged for log in self._roster.known.values())

@@ -59,16 +59,18 @@ class Log:
         return max(0, self.stat.size - state.offset) if self.stat and self.is_file and not state.is_given_up else 0
 
     @property
+    def is_in_order(self) -> bool:
+        state = self.position.parse
+        return bool(state.events) and state.contradicting_offset is None and self.is_file
+
+    @property
     def was_there(self) -> bool:
         """Whether a file has been seen at its path that is not yet known to be gone."""
         return bool(self.position.inode) and not self.position.gone
 
     def is_as_read(self, stat: FileStat) -> bool:
-        return (stat.inode, stat.size, stat.modified) == (
-            self.position.inode,
-            self.position.size,
-            self.position.modified,
-        )
+        position = self.position
+        return stat.modified == position.modified and stat.size == position.size and stat.inode == position.inode
 
     def age(self) -> tuple[bool, float, int]:
         """Sorts a family, oldest first.

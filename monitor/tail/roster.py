@@ -105,8 +105,9 @@ class Roster:
         problems |= {log.path: f"unreadable: {log.unreadable}" for log in self.present() if log.unreadable}
         named, empty = (self._matches.named, self._matches.empty) if self._matches else (set(), [])
         problems |= dict.fromkeys(empty, "waiting for a log to appear")
-        for path in sorted(self.paths):
-            log = self.known[path]
+        logs = map(self.known.__getitem__, self.paths)
+        for log in sorted((log for log in logs if not log.is_in_order), key=lambda log: log.path):
+            path = log.path
             # A folder or glob is expected to take in other files too.
             if path in named or (log.position.owners and not log.position.rotated_from):
                 if log.stat is None:

@@ -7,10 +7,10 @@ from collections.abc import Callable, Iterable
 
 from monitor.tail.log import Log
 
-_LIVE_PER_ROUND, _ENDED_PER_ROUND = 750, 400
+_LIVE_PER_ROUND, _ENDED_PER_ROUND = 500, 400
 # A log whose jobs have all ended is looked at this many times less often, at least.
 _ENDED_FACTOR = 3
-_MOST_RECENT = 200
+_MOST_RECENT = 100
 _JOBS_SECONDS = 20
 # Longer than that, so that a log counts as live from a new job's first event until the job is known to need it.
 _JUST_READ_SECONDS = 60

@@ -8,8 +8,15 @@ from monitor.tail.log import Log
 # More than the longest event, so that every read gets somewhere.
 CHUNK_BYTES = 1024 * 1024
 _TURN_BYTES, _TURN_FILES = 2 * CHUNK_BYTES, 500
+_LIVE_BYTES = 128 * 1024
 # A remote host runs a process for each, and all must end within one script's deadline.
 _MOST_TURN_FILES = 5000
+
+
+def live_among_backlog(due: Collection[Log]) -> list[Log]:
+    """The logs with little to read, if they would otherwise share a turn with a long backlog."""
+    backlog = {log.family for log in due if log.unread > _LIVE_BYTES}
+    return [log for log in due if log.family not in backlog] if backlog else []
 
 
 def next_turn(due: Collection[Log]) -> dict[Log, int]:

@@ -68,11 +68,11 @@ class RemoteWakeups:
     async def run(self) -> None:
         while await self._wanted.wait():
             script = _TAIL.format(paths=join(self._paths), seconds=_TAIL_SECONDS)
-            try:
-                await self._shell.listen(script, lambda: self._changed(self._paths), _TAIL_SECONDS)
-            except SourceError:
-                # A hint is not worth a login of its own, so it waits for word that the host answers.
-                self._wanted.clear()
+            with contextlib.suppress(SourceError):
+                if await self._shell.listen(script, lambda: self._changed(self._paths), _TAIL_SECONDS):
+                    continue
+            # A hint is not worth a login of its own, so it waits for word that the host answers.
+            self._wanted.clear()
 
     def watch(self, paths: Collection[str]) -> None:
         if paths != self._paths:
