@@ -3,13 +3,16 @@
 from msgspec.structs import replace
 
 from monitor.model.evidence import Observation
-from monitor.model.records import TRANSITION, Event
+from monitor.model.records import Event
 from monitor.model.status import FINAL, JobStatus
 from monitor.model.times import moment
 from monitor.rules import attempts
 from monitor.rules.details import explain_further, explain_status
 from monitor.rules.table import ON_A_SLOT, UNMATERIALIZED
 from monitor.rules.tracked import Tracked
+
+# A copy of this needs no calls for the defaults.
+_BLANK = Event(time=moment(0), source="")
 
 
 def enter(tracked: Tracked, status: JobStatus, seen: Observation, backfill: bool) -> list[Event]:
@@ -37,10 +40,8 @@ def enter(tracked: Tracked, status: JobStatus, seen: Observation, backfill: bool
     if status in FINAL:
         job.ended_at = job.since
     memory.backfill = backfill
-    transition = Event(
-        seq=0,
-        id="",
-        type=TRANSITION,
+    transition = replace(
+        _BLANK,
         time=job.since,
         backfill=backfill,
         source=job.source,
@@ -54,7 +55,7 @@ def enter(tracked: Tracked, status: JobStatus, seen: Observation, backfill: bool
         exit_code=job.exit_code,
         signal=job.signal,
         hold_code=job.hold_code,
-        owner=job.owner,
-        batch=job.batch,
     )
+    # A call with more arguments would build a dict of them, which doubles the cost of a transition.
+    transition.owner, transition.batch = job.owner, job.batch
     return [transition]
