@@ -8,8 +8,8 @@ import pytest
 
 from monitor.store import schema
 from monitor.store.database import Database
-from tests.daemon.tools import assert_refused, delivered, health_is, http, lives, sql
-from tests.support.daemon import jobtrail
+from tests.daemon.tools import after_running, assert_refused, delivered, health_is, http, lives, sql
+from tests.support.daemon import JOBTRAIL, jobtrail, run_command
 from tests.support.logs import append, submit, whole_life
 
 
@@ -102,6 +102,17 @@ async def test_damage_that_comes_while_it_runs_is_named_to_clients(embedded, sto
     answer = await http(embedded, "/v1/events")
 
     assert answer.status == 500 and "is damaged" in answer.body["detail"]
+
+
+async def test_a_large_store_is_checked_after_the_start_and_damage_then_ends_the_daemon(daemon, store, log):
+    [(page,)] = sql(store, "SELECT rootpage FROM sqlite_master WHERE name = 'events_by_job'")
+    overwrite(store, 4096 * (page - 1), b"\xff" * 4096)
+    run = *after_running("from monitor.store import schema; schema.CHECKED_AT_ONCE_BYTES = 0"), JOBTRAIL, "run", log
+
+    result = await run_command(*run, "--poll-interval", "off", "--state-dir", store.parent, "--socket", daemon.socket)
+
+    assert result.code == 2 and "Traceback" not in result.stderr, result
+    assert f"{store} is damaged" in result.stderr.splitlines()[-1]
 
 
 async def test_a_migration_runs_once_and_keeps_what_was_stored(embedded, store, log, monkeypatch):
