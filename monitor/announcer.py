@@ -108,14 +108,13 @@ class Announcer:
 
     async def _is_current(self) -> bool:
         """While a source is down, its jobs may have moved on."""
-        status = self._source.health().status
-        return status == "up" or (status == "down" and not await self._has_polls())
+        return self._source.is_up or (self._source.is_down and not await self._has_polls())
 
     async def _has_polls(self) -> bool:
         """A source whose polls have never worked may have no scheduler, and its logs are then all there is."""
         if self._source.config.poll_seconds is None:
             return False
-        if self._source.polled_at or self._source.health().status != "down":
+        if self._source.polled_at or not self._source.is_down:
             return True
         state = await Progress(self._db, self._source.name).state()
         return bool(state and state.history_cursor is not None)

@@ -1,10 +1,10 @@
 """What is wrong with a job that has not ended, and what to do about it."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from monitor.model.records import Job
+from monitor.model.records import Attempt, Job, Usage
 from monitor.model.status import JobStatus
 from monitor.rules.causes import advice, describe
 from monitor.rules.tracked import Tracked
@@ -53,9 +53,10 @@ def alerts(tracked: Tracked, limits: Thresholds, now: float) -> Iterator[Alert]:
 def _near_limits(tracked: Tracked, limits: Thresholds, now: float) -> Iterator[Alert]:
     job, samples = tracked.job, tracked.memory.samples
     sampled = samples[-1].time if samples else job.since
+    runs: Sequence[Attempt | Usage] = job.attempts or (job.usage,)
     for resource, share in [("memory", limits.memory), ("disk", limits.disk)]:
         limit = getattr(job.request, f"{resource}_bytes")
-        *earlier, used = (getattr(each, f"{resource}_bytes") or 0 for each in job.attempts or [job.usage])
+        *earlier, used = (getattr(each, f"{resource}_bytes") or 0 for each in runs)
         # A request can be a formula of the job's own use. The log then gives what it came to when an attempt ended.
         if limit and used >= share * limit > max(earlier, default=0):
             reason = (
