@@ -107,7 +107,8 @@ class Database:
         """Call this often during long work. A query's thread needs the interpreter's lock for every row."""
         await asyncio.sleep(0)
         until = self._right_of_way
-        while self._serving.locked() and time.monotonic() < until:
+        # Only for the query under way: busy clients always have another.
+        while self._serving.locked() and time.monotonic() < until == self._right_of_way:
             await asyncio.sleep(0.001)
 
     def decode(self, record: bytes, kind: type[T]) -> T:
