@@ -101,10 +101,12 @@ class Source:
         async def take_in() -> None:
             snapshot = Snapshot(time=at, ads=ads, factories=factories)
             self.tracker.expect(snapshot)
-            # The jobs exist, whether or not their logs can be read just now.
-            with contextlib.suppress(SourceError):
+            try:
                 await self._reader.follow_named({path: {owner} for path in logs})
-                await self._reader.read_turn(logs)
+                await self._reader.read_to_end(logs)
+            except SourceError:
+                # A submit event that is read after its ad, and dated later, would pass for another job's.
+                snapshot.ads = [ad for ad in ads if "log" not in (ad.labels or {})]
             await self.tracker.adopt(snapshot)
 
         await self._errand(take_in)

@@ -108,9 +108,9 @@ class Reader:
                 self._unstored_bytes = 0
         return took
 
-    async def read_to_end(self) -> None:
-        await self.read_turn()
-        while self.follower.is_behind:
+    async def read_to_end(self, only: Collection[str] | None = None) -> None:
+        await self.read_turn(only)
+        while self.follower.is_behind and (only is None or self.follower.is_behind_in(only)):
             await self.read_turn(())
 
     def _wake(self, paths: Iterable[str]) -> None:

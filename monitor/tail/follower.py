@@ -56,6 +56,10 @@ class Follower:
     def is_behind(self) -> bool:
         return bool(self._due or self._vanished or self._roster.unsaved)
 
+    def is_behind_in(self, paths: Collection[str]) -> bool:
+        families = {self._roster.known[path].family for path in paths if self.follows(path)}
+        return any(log.family in families for log in self._due | self._vanished)
+
     def follow_matches(self, matches: Matches, skew: float) -> list[str]:
         """Returns the paths that are new."""
         return self._roster.follow_matches(matches, skew)
