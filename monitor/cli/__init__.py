@@ -1,5 +1,7 @@
 """The `jobtrail` command."""
 
+import atexit
+import gc
 import importlib
 import io
 import os
@@ -10,6 +12,10 @@ from typing import Any
 import click
 
 from monitor.cli import commands, failures
+
+
+# Or Python would go through every imported object once more as it exits.
+atexit.register(gc.freeze)
 
 
 class _Commands(click.Group):
