@@ -13,7 +13,6 @@ import click
 
 from monitor.cli import commands, failures
 
-
 # Or Python would go through every imported object once more as it exits.
 atexit.register(gc.freeze)
 

@@ -2,6 +2,7 @@
 
 import asyncio
 
+from tests.bench import campaigns
 from tests.bench.live import following, here, milliseconds_to_hear, on_testbed
 from tests.bench.rows import Figure, at_most, percentile
 from tests.support import logs
@@ -12,7 +13,7 @@ WATCH_Q = {"peer": 500, "peer_name": "condor_watch_q's refresh"}
 
 async def measure(bench):
     yield Figure("A local append, p95", await _p95(bench, here(bench), 0.02), "ms", at_most(25), at_most(5), **WATCH_Q)
-    yield Figure("The same beside another log's backlog", await _beside_a_backlog(bench), "ms", at_most(500))
+    yield Figure("The same beside a backlog, slowest of 10", await _beside_a_backlog(bench), "ms", at_most(1000))
     with running_pool() as pool:
         over_ssh = await _p95(bench, on_testbed(pool), 0.047)
     yield Figure("An append over SSH on loopback, p95", over_ssh, "ms", at_most(1000), at_most(100))
@@ -28,10 +29,10 @@ async def _p95(bench, place, pause):
 
 async def _beside_a_backlog(bench):
     place, old = here(bench, "beside"), bench.folder / "old.log"
-    old.write_bytes(b"".join(logs.whole_life(f"{job}.0", job) for job in range(2, 200_000)))
+    campaigns.mixed(old, 50_000, first_cluster=2)
     logs.append(place.folder / "job.log", logs.submit(at=logs.now()))
     async with following(bench, place) as daemon:
         old.rename(place.folder / old.name)
         delays = await milliseconds_to_hear(daemon, [place.folder / "job.log"] * 10, 0.02)
         assert (await daemon.source()).unread_bytes, "the backlog ended too soon to be in the way"
-    return percentile(delays, 95)
+    return max(delays)

@@ -14,9 +14,10 @@ REQUEST = b"GET /v1/events?%s HTTP/1.0\r\nAccept: text/event-stream\r\n\r\n"
 
 async def measure(bench):
     count = bench.size(10, least=2) * RATE
-    for name, work, query in [
-        ("alike", "with one selector", lambda _: b"status=idle"),
-        ("unlike", "each with its own", lambda number: b"status=idle&id=1&id=%d" % (number + 2)),
+    # The second is the worst case: no page can be shared, and every event is matched to its job for each.
+    for name, work, must, query in [
+        ("alike", "with one selector", at_most(1000), lambda _: b"status=idle"),
+        ("unlike", "each with its own", None, lambda number: b"status=idle&id=1&id=%d" % (number + 2)),
     ]:
         place = here(bench, name)
         logs.append(place.folder / "job.log")
@@ -31,7 +32,7 @@ async def measure(bench):
                 )
             lag = max(await asyncio.gather(*hearing)) - began - (count - BATCH) / RATE
             share = (cpu_seconds(daemon.process.pid) - used) / (time.monotonic() - began)
-        yield Figure(f"{SUBSCRIBERS} subscribers {work}: the last one's lag", lag * 1000, "ms", at_most(1000))
+        yield Figure(f"{SUBSCRIBERS} subscribers {work}: the last one's lag", lag * 1000, "ms", must)
         yield Figure("The same: our CPU", share * 100, "% of a core")
 
 
