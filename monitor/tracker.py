@@ -160,11 +160,12 @@ class Tracker:
                 self._ledger.pruned_until = self.state.pruned_until
 
     async def _fold(self, evidence: list[tuple[Origin, list[Observation | Factory]]]) -> None:
-        folded = 0
+        # Parsing them has already kept clients waiting.
+        handled = sum(len(batch) for _, batch in evidence)
         for origin, batch in evidence:
             for start in range(0, len(batch), _EVENTS_AT_ONCE):
-                self._ledger.read(part := batch[start : start + _EVENTS_AT_ONCE], origin)
-                folded += len(part)
-                if folded >= _EVENTS_AT_ONCE:
+                if handled >= _EVENTS_AT_ONCE:
                     await self._db.give_way()
-                    folded = 0
+                    handled = 0
+                self._ledger.read(part := batch[start : start + _EVENTS_AT_ONCE], origin)
+                handled += len(part)

@@ -25,6 +25,8 @@ QUERY_SECONDS = 20
 _RETRY_SECONDS = 1
 # Long work pauses for a client's query until that has taken this long.
 _RIGHT_OF_WAY_SECONDS = 0.1
+# Rounds of the event loop from a new connection to its first query.
+_STEPS_OF_A_REQUEST = 8
 
 
 class Database:
@@ -39,6 +41,7 @@ class Database:
         self._news = asyncio.Event()
         self._tasks: set[asyncio.Task[None]] = set()
         self._damage: StoreDamaged | None = None
+        self._client: asyncio.Task[Any] | None = None
         self._right_of_way = 0.0
         self._last_job = 0
         self.store_id = ""
@@ -93,7 +96,7 @@ class Database:
 
     async def _serve(self, query: str, parameters: Sequence[Any]) -> list[Any]:
         async with self._serving:
-            self._right_of_way = time.monotonic() + _RIGHT_OF_WAY_SECONDS
+            self._client, self._right_of_way = asyncio.current_task(), time.monotonic() + _RIGHT_OF_WAY_SECONDS
             try:
                 async with asyncio.timeout(QUERY_SECONDS):
                     return list(await self._clients_reader.execute_fetchall(query, parameters))
@@ -105,10 +108,11 @@ class Database:
 
     async def give_way(self) -> None:
         """Call this often during long work. A query's thread needs the interpreter's lock for every row."""
-        await asyncio.sleep(0)
-        until = self._right_of_way
-        # Only for the query under way: busy clients always have another.
-        while self._serving.locked() and time.monotonic() < until == self._right_of_way:
+        for _ in range(_STEPS_OF_A_REQUEST):
+            await asyncio.sleep(0)
+        # Only for the request under way: busy clients always have another.
+        client, until = self._client, self._right_of_way
+        while self._serving.locked() and self._client is client and time.monotonic() < until:
             await asyncio.sleep(0.001)
 
     def decode(self, record: bytes, kind: type[T]) -> T:

@@ -13,8 +13,6 @@ from monitor.store.progress import Progress
 
 # Unended jobs, until a poll needs them all. Each takes about 2 kB.
 MOST_JOBS_HELD = 10_000
-# Encoding this many takes milliseconds. A smaller commit waits for no client.
-_MANY_JOBS = 1000
 
 
 class Holdings:
@@ -65,9 +63,7 @@ class Holdings:
         """Returns when the commit is under way."""
         changes, ids, positions = self._ledger.take_changes(), self._ids, self._positions
         self._ids, self._positions = set(), {}
-        writes, events = self._progress.encode(changes, positions, state)
-        if len(changes.jobs) > _MANY_JOBS:
-            await self._db.give_way()
+        writes, events = await self._progress.encode(changes, positions, state)
         await self._finish_saving(spare=ids)
         if not self._holds_all and len(self._ledger.jobs) > MOST_JOBS_HELD:
             self._ledger.forget_oldest(MOST_JOBS_HELD, spare={tracked.job.job for tracked in changes.jobs})

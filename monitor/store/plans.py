@@ -28,7 +28,8 @@ class Part(NamedTuple):
     order: str = "j.cluster, j.proc, j.id"
 
 
-async def plan(db: Database, selector: Selector) -> list[Part]:
+async def plan(db: Database, selector: Selector, *, for_page: bool = False) -> list[Part]:
+    """`for_page`, a part may give only its `order`, and no `j`."""
     if selector.ids:
         return [by_id(selector)]
     kinds = selection.of_kinds(selector)
@@ -41,7 +42,7 @@ async def plan(db: Database, selector: Selector) -> list[Part]:
         for_client=True,
     )
     if selector.logs and (in_logs < of_kinds or kind_count > MOST_KINDS):
-        return [_by_log(selector)]
+        return [_by_log(selector, for_page)]
     return [by_id(selector)] if kind_count > MOST_KINDS else by_kind(selector)
 
 
@@ -68,12 +69,16 @@ def by_kind(selector: Selector, only: str = "1") -> list[Part]:
     return parts
 
 
-def _by_log(selector: Selector) -> Part:
-    where = selection.of_jobs(replace(selector, logs=()))
+def _by_log(selector: Selector, for_page: bool) -> Part:
+    tables, of_jobs = "job_logs l INDEXED BY jobs_by_log", selection.of_jobs(replace(selector, logs=()))
+    if for_page:
+        # SQLite leaves a log early, when the page is full, only if that index is the innermost loop.
+        where = Where()
+        where.add(f"EXISTS (SELECT 1 FROM jobs j WHERE j.id = l.job AND {of_jobs})", *of_jobs.parameters)
+    else:
+        tables, where = f"{tables} CROSS JOIN jobs j ON j.id = l.job", of_jobs
     where.any_of(f"l.log IN {EACH}", selector.logs)
     if len(selector.logs) > 1:
         earlier = f"SELECT 1 FROM job_logs WHERE job = l.job AND log < l.log AND +log IN {EACH}"
         where.any_of(f"NOT EXISTS ({earlier})", selector.logs)
-    return Part(
-        "job_logs l INDEXED BY jobs_by_log CROSS JOIN jobs j ON j.id = l.job", where, "l.cluster, l.proc, l.job"
-    )
+    return Part(tables, where, "l.cluster, l.proc, l.job")

@@ -20,6 +20,8 @@ from monitor.store.writer import NULL, Write, in_bulk
 
 T = TypeVar("T")
 
+# A few milliseconds' work.
+_JOBS_AT_ONCE = 1000
 _NOT_FINAL = ", ".join(f"'{status}'" for status in JobStatus if status not in FINAL)
 _CHANGING = "born, status, since, owner, batch, dag, log, stored_at, record, memory"
 _SAVE_JOBS = f"""INSERT INTO jobs VALUES {{}}
@@ -64,16 +66,19 @@ class Progress:
         return [tracked for tracked in found if tracked.job.job in named]
 
     async def save(self, changes: Changes, state: SourceState | None = None) -> None:
-        await self._db.commit(*self.encode(changes, {}, state))
+        await self._db.commit(*await self.encode(changes, {}, state))
 
-    def encode(
+    async def encode(
         self, changes: Changes, positions: Mapping[str, bytes], state: SourceState | None
     ) -> tuple[list[Write], list[tuple[int | None, Event]]]:
         """What to commit. The jobs may then change again."""
-        for tracked in changes.jobs:
-            tracked.row = tracked.row or self._db.new_job_row()
         source, now = self._source, time.time()
-        jobs = [_job_row(tracked, now) for tracked in changes.jobs]
+        jobs = []
+        for count, tracked in enumerate(changes.jobs, 1):
+            tracked.row = tracked.row or self._db.new_job_row()
+            jobs.append(_job_row(tracked, now))
+            if count % _JOBS_AT_ONCE == 0:
+                await self._db.give_way()
         if jobs and self._highest:
             self._highest = max(self._highest, max(map(itemgetter(2, 3), jobs)))
         # The store itself notes the log that a job's record names.

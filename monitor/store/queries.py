@@ -30,7 +30,7 @@ async def jobs(db: Database, selector: Selector, cursor: str | None, limit: int)
     if cursor and not re.fullmatch(r"\d{1,18}-\d{1,18}-\d{1,18}", cursor, re.ASCII):
         raise Refusal(f'"{cursor[:80]}" is not a cursor. Pass the "next" of the page before.')
     selects, parameters = [], []
-    for tables, where, order in await plans.plan(db, selector):
+    for tables, where, order in await plans.plan(db, selector, for_page=True):
         if cursor:
             where.add(f"({order}) > (?, ?, ?)", *map(int, cursor.split("-")))
         selects.append(f"SELECT * FROM (SELECT {order} FROM {tables} WHERE {where} ORDER BY 1, 2, 3 LIMIT ?)")
