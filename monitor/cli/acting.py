@@ -99,7 +99,9 @@ def _write(report: ActionReport, done: str, dry_run: bool) -> None:
             render.write(f"{name} {words[acted.result]}" + (f": {acted.detail}" if acted.detail else ""))
     for detail, count in unnamed.most_common():
         render.write(f"{count:,} skipped, each as {detail}")
+    deleted = "would be deleted" if dry_run else "deleted"
     for path in report.cleaned:
-        render.write(f"{path} {'would be deleted' if dry_run else 'deleted'}")
+        render.write(f"{path} {deleted}")
     if len(report.jobs) > 1:
-        render.write(", ".join(f"{counts[result]:,} {word}" for result, word in words.items() if counts[result]))
+        totals = [f"{counts[result]:,} {word}" for result, word in words.items() if counts[result]]
+        render.write(", ".join(totals + ([f"{len(report.cleaned):,} files {deleted}"] if report.cleaned else [])))

@@ -80,7 +80,7 @@ async def _on_one_source(
     done = {each for each, effect in effects.items() if effect.result == "done"}
     if asked.clean:
         report.cleaned, report.warnings = await cleaning.clean(db, access, jobs, done, asked.dry_run)
-    elif done:
+    if done or (report.cleaned and not asked.dry_run):
         await refresh([access.source], _EVIDENCE_SECONDS)
     return report
 

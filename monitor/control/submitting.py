@@ -139,6 +139,8 @@ async def _send(access: Access, submission: Submission, ticket: Ticket, plan: Pl
         ) from None
     if receipt:
         return receipt, result.errors if result and not result.code else f"{trouble} The jobs were submitted, though."
+    if result and result.code == 0:
+        raise Refusal(f"It describes no job, so nothing was submitted. {result.errors[:2000]}".strip())
     if not is_refused:
         raise SourceError(f"{trouble} The scheduler has no job from it, so it is safe to submit anew.")
     with contextlib.suppress(SourceError):

@@ -69,10 +69,18 @@ async def test_a_submit_file_keeps_its_own_log_and_its_queue_statements(desk):
 
 
 async def test_a_file_is_submitted_from_its_own_folder(desk):
-    await desk.write("job.sub", f"{SUBMIT_FILE}hold = true\nqueue")
+    await desk.write("job.sub", f"{SUBMIT_FILE}hold = true\nlog =\nqueue")
     [cluster] = (await desk.client.submit(file=f"~/{desk.files.name}/job.sub")).ids
     job = await desk.client.job(cluster)
     assert (job.workdir, job.status) == (desk.workdir, "held")
+    assert job.log.startswith(f"{desk.workdir}/.jobtrail/")
+
+
+async def test_a_time_limit_is_enforced_and_can_be_raised(desk):
+    cluster = await desk.submit("--time", "1", "--", "sleep", "600")
+    assert "duration" in (await desk.daemon.reaches(f"{cluster}.0", "held", 90)).reason
+    await desk.client.release(cluster, wall_seconds=900)
+    assert await desk.queue(cluster, "AllowedJobDuration") == ["900"]
 
 
 async def test_wait_exits_with_the_outcome_of_a_command_or_a_dag(desk):

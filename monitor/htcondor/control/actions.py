@@ -14,13 +14,14 @@ from monitor.model.control import APPLIES_TO, Action, Effect, Order
 from monitor.model.ids import numbers
 from monitor.model.status import JobStatus
 
-# Each field of a request, with its attribute and that attribute's unit.
+# Each field of a request, with its attributes and their unit.
 REQUESTS = {
-    "memory_bytes": ("RequestMemory", MIB),
-    "disk_bytes": ("RequestDisk", KIB),
-    "cpus": ("RequestCpus", 1),
-    "gpus": ("RequestGPUs", 1),
-    "wall_seconds": ("AllowedExecuteDuration", 1),
+    "memory_bytes": (["RequestMemory"], MIB),
+    "disk_bytes": (["RequestDisk"], KIB),
+    "cpus": (["RequestCpus"], 1),
+    "gpus": (["RequestGPUs"], 1),
+    # Either could be what held it.
+    "wall_seconds": (["AllowedJobDuration", "AllowedExecuteDuration"], 1),
 }
 _PROGRAMS = {
     Action.HOLD: "condor_hold",
@@ -99,8 +100,9 @@ async def _set_request(tools: Tools, order: Order, ids: Sequence[str]) -> str | 
     """Returns what went wrong. The edit is one transaction."""
     edits = [
         f"{attribute}={whole(value, unit)}"
-        for field, (attribute, unit) in REQUESTS.items()
+        for field, (attributes, unit) in REQUESTS.items()
         if (value := getattr(order.request, field)) is not None
+        for attribute in attributes
     ]
     if not edits:
         return None

@@ -7,14 +7,19 @@ from monitor.model.control import Analysis
 from monitor.model.records import Job
 
 _TEXT_BYTES = 64 * 1024
+_PARALLEL_UNIVERSE = 11
 
 
 async def why(tools: Tools, job: Job) -> Analysis:
-    if not await tools.ad_of(job, "JobStatus"):
+    if not (ad := await tools.ad_of(job, "JobUniverse")):
         return Analysis(summary="It is no longer in the queue.")
     output = await tools.ask("condor_q", "-better-analyze", job.job)
     text = re.sub(r"\A\s*-- Schedd:.*\n", "", output.decode(errors="replace")).strip()
-    return Analysis(summary=summarise(text), text=text[:_TEXT_BYTES])
+    summary = summarise(text)
+    if ad.get("JobUniverse") == _PARALLEL_UNIVERSE:
+        # The analysis takes no account of that.
+        summary = "It is a parallel job, which needs enough dedicated machines to be free at once."
+    return Analysis(summary=summary, text=text[:_TEXT_BYTES])
 
 
 def summarise(text: str) -> str:

@@ -48,7 +48,8 @@ def of_flags(submission: Submission, ticket: Ticket) -> Iterator[str]:
         "request_gpus": submission.gpus,
         "universe": submission.nodes and "parallel",
         "machine_count": submission.nodes,
-        "allowed_execute_duration": submission.wall_seconds,
+        # allowed_execute_duration is not enforced on a job that transfers no files.
+        "allowed_job_duration": submission.wall_seconds,
         # An expression, in which a line break is only a space.
         "requirements": submission.requirements and literal(" ".join(submission.requirements.splitlines()), "a rule"),
         "accounting_group": submission.account and literal(submission.account, "an account"),

@@ -54,7 +54,8 @@ def _file(submission: Submission, ticket: Ticket, name: str, text: str) -> Plan:
         )
     # Set before the file is read, and by the weaker of its two names, so that any log of the file's own wins.
     before = [f"UserLog={description.own_log(ticket)}", *submission.arguments]
-    after = list(description.of_flags(submission, ticket))
+    # This line is for a file that sets its log to nothing.
+    after = ["log = $(log:$(UserLog))", *description.of_flags(submission, ticket)]
     arguments = [*before, *_appended(after), "-file", name]
     if submission.count:
         arguments += ["-queue", str(submission.count)]
