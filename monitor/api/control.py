@@ -12,7 +12,7 @@ from monitor.api.requests import read_body, read_selector, require_own_user
 from monitor.control import acting, reading
 from monitor.control.choosing import one_job
 from monitor.control.submitting import Submitter
-from monitor.model.control import Action
+from monitor.model.control import Action, Stream
 from monitor.model.errors import Refusal
 from monitor.model.records import Job
 from monitor.model.requests import ActionRequest, SubmitRequest
@@ -26,6 +26,7 @@ class ControlRoutes:
     def __init__(self, db: Database, sources: Mapping[str, Source], tasks: asyncio.TaskGroup) -> None:
         self._db, self._sources, self._tasks = db, sources, tasks
         self._submitter = Submitter(db, sources)
+        self._places = reading.Places()
 
     def routes(self) -> list[web.RouteDef]:
         return [
@@ -56,9 +57,9 @@ class ControlRoutes:
         if not re.fullmatch(r"-?\d{1,18}", offset, re.ASCII):
             raise Refusal(f'offset must be a whole number of bytes, not "{offset[:40]}".')
         source, job = await self._job(request)
-        is_stdout = request.match_info["stream"] == "stdout"
+        stream: Stream = "stdout" if request.match_info["stream"] == "stdout" else "stderr"
         follow = request.query.get("follow") == "true"
-        return answer(await reading.read(source, job, "stdout" if is_stdout else "stderr", int(offset), follow))
+        return answer(await reading.read(self._places, source, job, stream, int(offset), follow))
 
     async def _job(self, request: web.Request) -> tuple[Source, Job]:
         require_own_user(request)

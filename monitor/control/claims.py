@@ -21,7 +21,7 @@ def path(folder: str) -> str:
 def once(ticket: Ticket, script: str) -> str:
     claim = quote(path(ticket.folder))
     return (
-        f"cd {quote(ticket.workdir)} && {_make(ticket)} || exit {NO_FOLDER}\n"
+        f"cd {quote(ticket.workdir)} && mkdir -p {quote(ticket.folder)} || exit {NO_FOLDER}\n"
         f'ln -sT "$(uname -n) $$" {claim} || {{ [ -h {claim} ] && exit {TAKEN}; exit {NO_FOLDER}; }}\n'
         f"{script}"
     )
@@ -30,10 +30,13 @@ def once(ticket: Ticket, script: str) -> str:
 def close(ticket: Ticket) -> str:
     """Exits 0 only if the script is over, or will never start."""
     claim = quote(path(ticket.folder))
-    return f"""{_make(ticket)} || exit
+    return f"""mkdir -p {quote(ticket.folder)} || exit
         ln -sT closed {claim} 2>/dev/null
         holder=$(readlink {claim}) || exit
-        case $holder in closed) exit ;; "$(uname -n) "*) kill -0 "${{holder#* }}" 2>/dev/null || exit 0 ;; esac
+        case $holder in
+            closed) exit 0 ;;
+            "$(uname -n) "*) grep -qs '^State:.[^Z]' "/proc/${{holder#* }}/status" || exit 0 ;;
+        esac
         # It may be on another login node. The host ends it at its deadline.
         [ $(($(date +%s) - $(stat -c %Y {claim}))) -gt {SUBMIT_SECONDS} ]"""
 
@@ -41,8 +44,3 @@ def close(ticket: Ticket) -> str:
 def discard(ticket: Ticket) -> str:
     """For when the scheduler has refused it. The folder is this one try's, and no job has written there."""
     return f"rm -rf -- {quote(ticket.folder)}; rmdir -- {quote(os.path.dirname(ticket.folder))}"
-
-
-def _make(ticket: Ticket) -> str:
-    # A log is trusted only if nobody else can write to it.
-    return f"umask go-w && mkdir -p {quote(ticket.folder)}"

@@ -1,10 +1,11 @@
 """A job's output, a piece at a time, and why it is not running."""
 
+import time
 from shlex import quote
 
 from monitor.control.access import Access
 from monitor.hosts.programs import first_line
-from monitor.model.control import Analysis, Stream
+from monitor.model.control import Analysis, OutputPlace, Stream
 from monitor.model.errors import Forbidden, NoMatch, SourceError
 from monitor.model.records import Job
 from monitor.model.requests import Piece
@@ -15,6 +16,25 @@ PIECE_BYTES = 4 * 1024 * 1024
 # A peek starts from the first byte each time, so it takes larger steps.
 _PEEK_BYTES, _PEEK_SECONDS = 16 * 1024 * 1024, 30
 _ABSENT, _CLOSED = 3, 4
+_PLACE_SECONDS = 10
+
+
+class Places:
+    """Remembers for a while where output is, so that following a file does not ask the scheduler each second."""
+
+    def __init__(self) -> None:
+        self._known: dict[tuple[object, ...], tuple[float, OutputPlace]] = {}
+
+    async def of(self, access: Access, job: Job, stream: Stream) -> OutputPlace:
+        key, now = (job.source, job.job, job.submission, job.status, job.since, job.activity, stream), time.monotonic()
+        self._known = {each: known for each, known in self._known.items() if known[0] > now}
+        if key in self._known:
+            return self._known[key][1]
+        place = await access.controller.output(job, stream)
+        # A peek is good only while the job runs.
+        if not place.peek:
+            self._known[key] = now + _PLACE_SECONDS, place
+        return place
 
 
 async def why(source: Source, job: Job) -> Analysis:
@@ -24,12 +44,12 @@ async def why(source: Source, job: Job) -> Analysis:
     return Analysis(summary=f"It is {job.status}{because}.")
 
 
-async def read(source: Source, job: Job, stream: Stream, offset: int, follow: bool) -> Piece:
+async def read(places: Places, source: Source, job: Job, stream: Stream, offset: int, follow: bool) -> Piece:
     """A negative offset counts from the end. To `follow` is to take what can't be read yet for nothing so far."""
     access = Access(source, source.host.for_output)
     # Decided before the read, so that the last piece has all that the job wrote.
     piece = Piece(submission=job.submission, live=job.status not in FINAL and job.status is not JobStatus.MISSING)
-    place = await access.controller.output(job, stream)
+    place = await places.of(access, job, stream)
     if place.path is None:
         if follow and piece.live and not job.starts:
             # Its name can depend on how it starts.

@@ -2,12 +2,10 @@
 
 import asyncio
 import contextlib
-import os
 import re
 import secrets
 import time
 from collections.abc import Mapping
-from shlex import quote
 from weakref import WeakValueDictionary
 
 import structlog
@@ -15,6 +13,7 @@ from msgspec.structs import asdict
 
 from monitor.control import claims
 from monitor.control.access import Access, choose_source, refresh, require_sound, require_writable
+from monitor.control.tickets import make_ticket
 from monitor.hosts.shell import Result
 from monitor.model.backoff import Backoff
 from monitor.model.control import Plan, Receipt, Submission, Ticket
@@ -24,7 +23,6 @@ from monitor.source import Source
 from monitor.store import submissions
 from monitor.store.database import Database
 
-FOLDER = ".jobtrail"
 _ALWAYS = ("command", "file", "arguments", "workdir")
 # How long to try to learn what happened: after no reply, and after the scheduler's own word that it failed.
 _LOST_SECONDS, _FAILED_SECONDS = 120, 5
@@ -44,7 +42,7 @@ class Submitter:
         async with self._turns.setdefault(key, asyncio.Lock()):
             if not asked.dry_run and (made := await submissions.with_key(self._db, key)):
                 return self._answer(made, "", "")
-            began, ticket = time.monotonic(), await _ticket(access, asked, key)
+            began, ticket = time.monotonic(), await make_ticket(access, asked, key)
             plan = await access.controller.plan(asked, ticket)
             if asked.dry_run:
                 return Submitted(source=source.name, ids=[], description=plan.description)
@@ -78,42 +76,6 @@ def _check(access: Access, asked: SubmitRequest, key: str) -> None:
         raise Refusal(f'"{odd[0][:80]}" is not the name of a variable.')
     given = [name for name, blank in asdict(Submission()).items() if getattr(asked, name) != blank]
     access.require(given, access.controller.submit_fields.union(_ALWAYS), "submit")
-
-
-async def _ticket(access: Access, asked: SubmitRequest, key: str) -> Ticket:
-    """Also sets `asked.file`, which was relative to where the user is, to its place as seen from the work folder."""
-    is_local = access.source.host.is_local
-    script = f"cd {_shell_path(asked.cwd if is_local and asked.cwd else '~')} || exit\nprintf '%s\\0' \"$HOME\"\n"
-    if asked.workdir:
-        script += f"cd {_shell_path(asked.workdir)} || exit\n"
-    script += "printf '%s\\0' \"$PWD\"\n"
-    if asked.file and not (is_local or asked.workdir):
-        # Over SSH the user is in no folder, and a submit file's own paths are most often relative to itself.
-        folder = _shell_path(os.path.dirname(asked.file) or ".")
-        script += f"[ -f {_shell_path(asked.file)} -a -w {folder} ] && cd {folder}\n"
-    result = await access.shell.run(f'{script}printf \'%s\\0\' "$PWD" "$(id -un)" "$(date +%s)"', doing="cd")
-    try:
-        home, start, workdir, user, now, _ = result.output.decode().split("\0")
-    except ValueError:
-        where = asked.workdir or (asked.cwd if is_local else None) or "~"
-        raise Refusal(f"Can't work in {where} on {access.source.name}: no such folder, or no access.") from None
-    if asked.file:
-        asked.file = _in_home(asked.file, home)
-        if start != workdir:
-            asked.file = os.path.basename(asked.file)
-    if asked.command:
-        asked.command[0] = _in_home(asked.command[0], home)
-    return Ticket(key=key, workdir=workdir, folder=os.path.join(workdir, FOLDER, key), user=user, time=int(now))
-
-
-def _in_home(path: str, home: str) -> str:
-    return home + path[1:] if path.startswith("~/") else path
-
-
-def _shell_path(path: str) -> str:
-    if path == "~" or path.startswith("~/"):
-        return '"$HOME"' + quote(path[1:])
-    return quote(os.path.join(".", path))
 
 
 async def _send(access: Access, submission: Submission, ticket: Ticket, plan: Plan) -> tuple[Receipt, str]:

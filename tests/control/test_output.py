@@ -44,6 +44,7 @@ async def test_a_spooled_job_is_read_in_the_spool_and_then_where_it_was_fetched_
 
     await desk.run(f"condor_rm {job} || true")
     await eventually(has_left, 90, 0.3)
+    await desk.start()
     assert await desk.output(job) == b"hi\nfetched\n"
 
 

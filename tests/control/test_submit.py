@@ -1,6 +1,7 @@
 """`submit`, on the real pool over SSH."""
 
 import asyncio
+import re
 
 import pytest
 
@@ -164,3 +165,29 @@ async def test_a_client_that_hangs_up_does_not_stop_the_submission(desk):
     second = asyncio.create_task(desk.client.submit("true", **options))
     await desk.run("touch go")
     assert (await second).ids == await desk.queue("", "ClusterId")
+
+
+async def test_a_slow_submit_with_a_long_log_makes_each_job_once(desk):
+    # The jobs are dated before the pause, and their submit events after it.
+    padding = "x" * 6000
+    await desk.write("slow.sub", f"{SUBMIT_FILE}submit_event_notes = {padding}\ninclude command : sleep 8\nqueue 300\n")
+    cluster = await desk.submit("slow.sub", "--batch", "slow")
+    await desk.client.refresh()
+    assert (await desk.client.summary(batch="slow")).counts == {"idle": 300}
+    assert len(await desk.daemon.events(cluster)) == 300
+
+
+async def test_a_work_folder_can_be_shared_with_another_user(desk):
+    await desk.run("chmod 777 .")
+    await desk.pool.run(f"mkdir {desk.workdir}/.jobtrail", "ap-bob")
+    assert (await desk.client.job(await desk.idle())).log.startswith(f"{desk.workdir}/.jobtrail-alice/")
+
+
+async def test_a_scheduler_that_does_not_answer_is_not_taken_for_a_no(desk):
+    await desk.wrap("condor_submit", f"{REAL}; touch $here/down; echo 'ERROR: no reply' >&2; exit 1")
+    await desk.wrap("condor_q", '[ ! -e $here/down ] && exec /usr/bin/condor_q "$@"')
+    done = await desk.try_submit("--extra", "hold = true", "--", "true")
+    assert (done.code, done.stdout) == (1, "") and "is not known" in done.stderr
+    await desk.run("rm down")
+    key = re.search(r"--key (\w+)", done.stderr)[1]
+    assert [await desk.submit("--key", key, "--", "true")] == await desk.queue("", "ClusterId")

@@ -50,7 +50,13 @@ async def find(tools: Tools, ticket: Ticket) -> Receipt | None:
     # In the order that jobs move, so that none slips between two answers.
     factories = await tools.query(["condor_q", "-allusers", "-factory"], *question)
     queue = await tools.queue(*question)
-    history = await tools.history(*question)
+    try:
+        history = await tools.history(*question)
+    except SourceError:
+        # Some pools keep none. The queue is then proof enough that there are jobs, but not that there are none.
+        if not (factories or queue):
+            raise
+        history = []
     if not (factories or queue or history):
         return None
     files = b""

@@ -16,7 +16,7 @@ IDENTITY = "ClusterId,ProcId,QDate,JobMaterializeDigestFile"
 # Log times and ad times for one moment differ by up to this many seconds.
 SLACK = 2
 # The submit events of a large cluster can be written this long after its QDate.
-_SUBMIT_SECONDS = 300
+_SUBMIT_SECONDS = 3600
 
 
 class Tools:
