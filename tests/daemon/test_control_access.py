@@ -1,15 +1,14 @@
 """Who may use the daemon's login."""
 
-import os
-
-import pytest
-
 from tests.daemon.test_access import GROUP, NOBODY, curl_as_nobody
+from tests.daemon.tools import needs_root
+from tests.support.logs import append, whole_life
 
 
-@pytest.mark.skipif(os.geteuid() != 0, reason="acting as another user needs root")
+@needs_root
 async def test_the_socket_group_may_not_submit_act_or_read_output(embedded, log):
     log.parent.chmod(0o755)
+    append(log, whole_life())
     await embedded.follow(log, more=f'[daemon]\nsocket_group = "{GROUP}"\n')
     [job] = (await curl_as_nobody(NOBODY.pw_gid, embedded, "/v1/jobs")).records[0]["jobs"]
 
