@@ -32,7 +32,7 @@ async def act(tools: Tools, order: Order) -> dict[str, Effect]:
         record = before.get(job.job)
         if not (record and is_still(job, record)):
             effects[job.job] = Effect("skipped", "it has left the queue")
-        elif _status(record) not in APPLIES_TO[order.action]:
+        elif not _applies(order.action, record):
             effects[job.job] = Effect("skipped", f"it is {_status(record) or record.state.lower()}")
         else:
             chosen.append(job.job)
@@ -55,6 +55,11 @@ async def act(tools: Tools, order: Order) -> dict[str, Effect]:
 def _status(record: Record | None) -> JobStatus | None:
     """None also for a job that is on its way out."""
     return record.meaning.status if record and record.meaning and not record.meaning.activity else None
+
+
+def _applies(action: Action, record: Record) -> bool:
+    # A job that is completing may be on its way back to the queue.
+    return not record.is_over if action is Action.REMOVE else _status(record) in APPLIES_TO[action]
 
 
 def _commands(action: Action, jobs: list[str], queue: Queue) -> list[str]:
@@ -121,9 +126,10 @@ def _refusals(errors: str) -> dict[str, str]:
 
 def _effect(action: Action, before: Record, after: Record | None, refusals: Mapping[str, str]) -> Effect:
     status = _status(after)
+    why = refusals.get(before.job) or refusals.get(str(numbers(before.job)[0]))
     match action:
         case Action.REMOVE:
-            is_done = status in (None, JobStatus.REMOVED)
+            is_done = status is JobStatus.REMOVED or (status is None and not why)
         case Action.HOLD:
             is_done = status is JobStatus.HELD or bool(after and after.restarts != before.restarts)
         case Action.SUSPEND:
@@ -132,7 +138,6 @@ def _effect(action: Action, before: Record, after: Record | None, refusals: Mapp
             is_done = status not in APPLIES_TO[action]
     if is_done:
         return Effect("done")
-    if after is None or after.is_over:
+    if after is None or after.is_over or after.state == "COMPLETING":
         return Effect("skipped", "it has ended")
-    why = refusals.get(before.job) or refusals.get(str(numbers(before.job)[0]))
     return Effect("failed", why or f"it is still {status or after.state.lower()}")

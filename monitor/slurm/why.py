@@ -45,16 +45,19 @@ async def explain(tools: Tools, job: Job) -> Analysis:
     if row is None:
         return Analysis(summary="It is not in Slurm's queue.")
     partition = quote(row["Partition"])
-    script = f"unset SLURM_TIME_FORMAT; scontrol show job {job.job}; sinfo --all --summarize --partition={partition}"
+    script = f"unset SLURM_TIME_FORMAT; scontrol show job {job.job}; sinfo --summarize --partition={partition}"
     text = (await tools.run(script, "scontrol")).output.decode(errors="replace")
-    return Analysis(summary=_summary(row), text=f"Times are in UTC.\n{text.rstrip()}")
+    return Analysis(summary=_summary(row, job), text=f"Times are in UTC.\n{text.rstrip()}")
 
 
-def _summary(row: Row) -> str:
+def _summary(row: Row, job: Job) -> str:
     if row["State"] != "PENDING":
         return f"Slurm has it as {row['State']}."
     reason = row["Reason"]
     words = next((words for start, words in _EXPLANATIONS.items() if reason.startswith(start)), "It is pending")
     start = values.whole(row["StartTime"]) if row["Reason"] in ("Resources", "Priority", "BeginTime") else None
-    forecast = f"; Slurm expects it to start at {moment(start):%Y-%m-%d %H:%M} UTC" if start else ""
+    forecast = ""
+    # Behind a job with no time limit, Slurm's guess is a year.
+    if start and start < job.since.timestamp() + 300 * 86400:
+        forecast = f"; Slurm expects it to start at {moment(start):%Y-%m-%d %H:%M} UTC"
     return f"{words.format_map(row)}{'' if reason == 'None' else f' ({reason})'}{forecast}."
