@@ -2,8 +2,9 @@
 
 from collections.abc import Collection, Mapping, Sequence
 from datetime import UTC, datetime
+from typing import Self
 
-from msgspec import Struct, field
+from msgspec import DecodeError, Struct, field, json
 
 from monitor.hosts.shell import HostLost
 from monitor.model.errors import SourceError
@@ -28,11 +29,22 @@ class Cursor(Struct, omit_defaults=True):
 
     # Jobs that ended before this have been read.
     since: int
+    polled_at: int = 0
     # When accounting last failed to answer.
     failed_at: int = 0
     # Accounting knows the parts of a heterogeneous job that never started only by their plain numbers.
     # For each such number: its id, when it was submitted, and when it was last in the queue.
     parts: dict[str, tuple[str, int, int]] = field(default_factory=dict)
+
+    @classmethod
+    def read(cls, text: str | None, now: int) -> Self:
+        try:
+            cursor = json.decode(text or "", type=cls)
+        except DecodeError:
+            return cls(since=now - FIRST_SECONDS)
+        # The host's clock may have been set back.
+        cursor.since, cursor.failed_at = min(cursor.since, now - LAG_SECONDS), min(cursor.failed_at, now)
+        return cursor
 
     def note_parts(self, queue: Collection[Record], now: int) -> None:
         self.parts = {number: part for number, part in self.parts.items() if part[2] + FIRST_SECONDS > self.since}

@@ -15,6 +15,8 @@ Runs = list[Record]
 
 # Accounting hears of a node failure or a preemption first, and of the requeue that follows only later.
 SETTLE_SECONDS = 10
+# ESLURMD_IO_ERROR, which is recorded as if it were the status of a process.
+_IO_ERROR = 4021 & 0x7F
 _ON_NODES = (JobStatus.RUNNING, JobStatus.SUSPENDED)
 
 
@@ -55,6 +57,10 @@ def adds_nothing(queued: Record, job: Job | None) -> bool:
     )
 
 
+def global_id(job: str, submitted: int) -> str:
+    return f"{job}@{submitted}"
+
+
 def submitted_at(job: Job) -> int:
     return int((job.submitted_at or job.since).timestamp())
 
@@ -90,7 +96,7 @@ def observe(record: Record, runs: Runs, via: str, known: Job | None, now: int) -
         submitted=record.submitted,
         starts=restarts,
         # A requeue leaves nothing that tells a job from another with its id, so then only times can.
-        global_id=f"{record.job}@{record.submitted}" if record.restarts == 0 and len(runs) < 2 else None,
+        global_id=global_id(record.job, record.submitted) if record.restarts == 0 and len(runs) < 2 else None,
     )
     if record.started and (status in FINAL or status in _ON_NODES):
         seen.time = seen.started = record.started
@@ -119,6 +125,8 @@ def _add_end(seen: Observation, record: Record, runs: Runs, now: int) -> None:
         seen.exit_code = 0
     elif record.state == "FAILED":
         seen.exit_code, seen.signal = None if record.signal else record.exit_code or None, record.signal
+        if record.signal == _IO_ERROR:
+            seen.reason = "can't open its input or output file"
     if ran := [run for run in runs if run.started and run.ended]:
         seen.attempt_cpu_seconds = round(ran[-1].cpu_seconds or 0)
         seen.usage = Usage(

@@ -25,6 +25,10 @@ class NoAccounting(Exception):
     """The cluster keeps none, as opposed to its being down."""
 
 
+class ControllerDown(SourceError):
+    pass
+
+
 class AccountingDown(SourceError):
     pass
 
@@ -59,8 +63,9 @@ class Tools:
         # It lists nothing, and exits 0, for a user whose name it can't look up.
         if result.code or re.search("squeue: error: (exit|Invalid user)", result.errors):
             self._programs.forget()
-            down = "The Slurm controller (slurmctld) is down. " if _CONTROLLER_DOWN.search(result.errors) else ""
-            raise SourceError(f"{down}squeue failed: {complaint(result)}")
+            if _CONTROLLER_DOWN.search(result.errors):
+                raise ControllerDown(f"The Slurm controller (slurmctld) is down. squeue failed: {complaint(result)}")
+            raise SourceError(f"squeue failed: {complaint(result)}")
         return _rows(result.output, fields, mark, "squeue")
 
     async def accounting(self, *which: str) -> list[Record]:

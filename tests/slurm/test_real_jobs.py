@@ -173,6 +173,11 @@ async def a_full_record(cluster, daemon):
     assert found.usage.cpu_seconds is not None and found.usage.wall_seconds >= 4
 
 
+async def no_folder_for_output(cluster, daemon):
+    job = await cluster.submit("true", "--output=/nowhere/out")
+    await ends(daemon, job, "failed", signal=53, reason="can't open its input or output file")
+
+
 async def odd_names(cluster, daemon):
     for name in ("a|b", "\nline\n\n999|RUNNING\n", "bad\udcff`é$(x)"):
         job = await cluster.submit("exit 3", "--job-name", name)
@@ -184,7 +189,14 @@ async def test_every_kind_of_job_ends_right(cluster, daemon):
     variables = "SQUEUE_STATES=F SQUEUE_PARTITION=none SQUEUE_ARRAY=1 SACCT_FORMAT=User SLURM_TIME_FORMAT=relative"
     await daemon.start_with(cluster.source(f'setup = "export {variables} TZ=Asia/Tokyo"'))
     others = await cluster.submit("true", host="slurm-bob")
-    kinds = (*EVERY_KIND, tasks_of_one_range, a_task_that_is_requeued_after_its_end, a_full_record, odd_names)
+    kinds = (
+        *EVERY_KIND,
+        tasks_of_one_range,
+        a_task_that_is_requeued_after_its_end,
+        a_full_record,
+        no_folder_for_output,
+        odd_names,
+    )
     await asyncio.gather(*(kind(cluster, daemon) for kind in kinds))
     assert not await daemon.jobs(others)
     events = [event async for event in daemon.client.events()]

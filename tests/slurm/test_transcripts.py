@@ -237,3 +237,13 @@ async def test_a_range_that_has_not_changed_costs_no_ads(slurm):
         assert (await slurm.poll([queued("12_[1-500]")])).ads == []
     await slurm.poll([queued("12_[1-500]", Partition="long")])
     assert (slurm.statuses("12_500"), slurm.job("12_500").queue) == (["idle"], "long")
+
+
+async def test_an_end_is_told_until_it_is_applied_and_again_only_with_more_to_say(slurm):
+    ended = [queued(state="COMPLETED")]
+    await slurm.poll(ended, applied=False, later=5)
+    await slurm.poll(ended, later=5)
+    assert (slurm.statuses(), slurm.job().usage.cpu_seconds) == (["completed"], None)
+    assert (await slurm.poll(ended, later=5)).ads == []
+    await slurm.poll(ended, [accounted(TotalCPU="00:02.600")], later=5)
+    assert slurm.job().usage.cpu_seconds == 3

@@ -56,7 +56,7 @@ class RecordedSlurm:
         """Forget all that a daemon does not store."""
         self._cluster, self._polls = Cluster(self._host, ["alice"]), Polls(self.ledger)
 
-    async def poll(self, squeue=(), sacct=(), later=30, **faults):
+    async def poll(self, squeue=(), sacct=(), later=30, applied=True, **faults):
         """A tool's answer is rows, or the text of its error."""
         self.now += later
         (self._folder / "now").write_text(f"{self.now}\n")
@@ -64,8 +64,9 @@ class RecordedSlurm:
         (self._folder / "calls").write_text("")
         question = self._polls.question(self._cursor)
         snapshot = await self._cluster.poll(question)
-        self._polls.reconcile(question, snapshot, T0)
-        self._cursor = snapshot.history_cursor
+        if applied:
+            self._polls.reconcile(question, snapshot, T0)
+            self._cursor = snapshot.history_cursor
         self.events += [event for _, event in self.ledger.take_changes().events]
         return snapshot
 
