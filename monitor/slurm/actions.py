@@ -9,6 +9,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from shlex import join
 
+from monitor.hosts.shell import Result
 from monitor.model.control import APPLIES_TO, Action, Effect, Order
 from monitor.model.ids import numbers
 from monitor.model.records import Request
@@ -40,9 +41,9 @@ async def act(tools: Tools, order: Order) -> dict[str, Effect]:
         return effects
     if changes := _changes(order.request):
         updates = [join(["scontrol", "update", f"JobId={','.join(ids)}", *changes]) for ids in _spell(chosen, before)]
-        if (result := await tools.run(" && ".join(updates), "scontrol")).code:
+        if (result := await _run(tools, " && ".join(updates))).code:
             return effects | dict.fromkeys(chosen, Effect("failed", f"can't change its request: {complaint(result)}"))
-    said = (await tools.run("\n".join(_commands(order.action, chosen, before)), "scontrol")).errors
+    said = (await _run(tools, "\n".join(_commands(order.action, chosen, before)))).errors
     after = await tools.queue(users)
     if order.action is Action.SUSPEND and (denied := [job for job in chosen if _status(after.get(job)) == "running"]):
         # Only an operator can suspend a job, but its owner can stop its processes.
@@ -50,6 +51,14 @@ async def act(tools: Tools, order: Order) -> dict[str, Effect]:
         after = await tools.queue(users)
     refusals = _refusals(said)
     return effects | {job: _effect(order.action, before[job], after.get(job), refusals) for job in chosen}
+
+
+async def _run(tools: Tools, script: str) -> Result:
+    """A busy controller can turn a change away for the moment. Making one twice does no harm."""
+    result = await tools.run(script, "scontrol")
+    if "Resource temporarily unavailable" in result.errors:
+        result = await tools.run(f"sleep 1\n{script}", "scontrol")
+    return result
 
 
 def _status(record: Record | None) -> JobStatus | None:

@@ -36,7 +36,7 @@ async def a_signal(cluster, daemon):
 async def a_timeout(cluster, daemon):
     job = await cluster.submit("sleep 600", "--time=1")
     await daemon.reaches(job, "running", 60)
-    await cluster.run(f"scontrol update JobId={job} EndTime=now+2")
+    await cluster.scontrol(f"update JobId={job} EndTime=now+2")
     await ends(daemon, job, "failed", reason="timeout")
     assert await story(daemon, job) == ["running", "failed"]
 
@@ -65,11 +65,11 @@ async def cancel_while_running(cluster, daemon):
 async def hold_and_release(cluster, daemon):
     job = await cluster.submit(UNTIL_TOLD, "--partition=closed")
     await daemon.reaches(job, "idle")
-    await cluster.run(f"scontrol hold {job}")
+    await cluster.scontrol(f"hold {job}")
     assert (await daemon.reaches(job, "held")).reason == "JobHeldUser"
-    await cluster.run(f"scontrol release {job}")
+    await cluster.scontrol(f"release {job}")
     await daemon.reaches(job, "idle")
-    await cluster.run(f"scontrol update JobId={job} Partition=main")
+    await cluster.scontrol(f"update JobId={job} Partition=main")
     await daemon.reaches(job, "running", 60)
     await cluster.run(f"touch go-{job}")
     assert (await ends(daemon, job, "completed", 0)).queue == "main"
@@ -79,7 +79,7 @@ async def hold_and_release(cluster, daemon):
 async def a_requeue(cluster, daemon):
     job = await cluster.submit(UNTIL_TOLD)
     await daemon.reaches(job, "running", 60)
-    await cluster.run(f"scontrol requeue {job}")
+    await cluster.scontrol(f"requeue {job}")
     await daemon.reaches(job, "idle")
     await daemon.reaches(job, "running", 60)
     await cluster.run(f"touch go-{job}")
@@ -107,7 +107,7 @@ async def a_stepped_array(cluster, daemon):
     await daemon.reaches(f"{array}_20", "held")
     tasks = [f"{array}_{task}" for task in range(0, 21, 4)]
     assert list(await daemon.jobs(array)) == tasks
-    await cluster.run(f"scontrol release {array}")
+    await cluster.scontrol(f"release {array}")
     assert (await daemon.cli("wait", array)).code == 1
     found = await daemon.jobs(array)
     assert {job: found[job].exit_code for job in found} == dict.fromkeys(tasks, 0) | {f"{array}_8": 1}
@@ -117,7 +117,7 @@ async def a_stepped_array(cluster, daemon):
 async def a_heterogeneous_job(cluster, daemon):
     job = await cluster.submit("exit 3", "--hold", "--ntasks=1", ":", "--ntasks=2")
     await daemon.reaches(f"{job}+1", "held")
-    await cluster.run(f"scontrol release {job}")
+    await cluster.scontrol(f"release {job}")
     assert (await daemon.cli("wait", job)).code == 1
     found = await daemon.jobs(job)
     assert {job: (each.status, each.request.cpus) for job, each in found.items()} == {
@@ -134,7 +134,7 @@ EVERY_KIND = (
 async def tasks_of_one_range(cluster, daemon):
     array = await cluster.submit("true", "--array=1-9", "--partition=closed")
     await daemon.reaches(f"{array}_9", "idle")
-    await cluster.run(f"scontrol hold {array}_2")
+    await cluster.scontrol(f"hold {array}_2")
     await daemon.reaches(f"{array}_2", "held")
     await cluster.run(f"scancel {array}_5")
     await ends(daemon, f"{array}_5", "removed", reason="cancelled")
@@ -147,7 +147,7 @@ async def tasks_of_one_range(cluster, daemon):
 async def a_task_that_is_requeued_after_its_end(cluster, daemon):
     array = await cluster.submit("exit $SLURM_ARRAY_TASK_ID", "--array=0-1")
     assert (await daemon.cli("wait", array)).code == 1
-    await cluster.run(f"scontrol requeue {array}_0")
+    await cluster.scontrol(f"requeue {array}_0")
     await daemon.reaches(f"{array}_0", "idle")
     assert (await daemon.cli("wait", array)).code == 1
     assert [job.status for job in (await daemon.jobs(array)).values()] == ["completed", "failed"]

@@ -49,7 +49,7 @@ async def test_jobs_that_the_queue_has_forgotten_are_read_from_accounting(cluste
 
     unseen = await cluster.submit("exit 3", "--job-name=a|\nb")
     await cluster.run(f"scancel {array} {parts}; until [ $(squeue -h | wc -l) = 0 ]; do sleep .2; done")
-    await cluster.run("until [ $(sacct -nX -S now-1hour -E now -s CA,F | wc -l) = 4 ]; do sleep .2; done")
+    await cluster.run("until [ $(sacct -nX -o State -S now-1hour -E now -s CA,F | wc -l) = 4 ]; do sleep .2; done")
     # A controller that starts with no state has forgotten them, and uses their ids again.
     await cluster.as_root(f"{STOP_CONTROLLER}; rm -r /var/lib/slurm/slurmctld/*; slurmctld -c")
     await daemon.start()

@@ -33,6 +33,10 @@ class Cluster:
     async def as_root(self, script):
         return self._output(await run_command(SLURMBED, "root", "sh", "-ec", script, env=self.env))
 
+    async def scontrol(self, words):
+        """A busy controller now and then answers "Resource temporarily unavailable"."""
+        await self.run(f"for try in 1 2 3 4 5; do scontrol {words} && exit; sleep .5; done; exit 1")
+
     async def workdir(self):
         return await self.run("mktemp -d ~/XXXXXX")
 
