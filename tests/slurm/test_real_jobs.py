@@ -6,7 +6,8 @@ from tests.support.daemon import assert_unbroken, eventually
 
 MIB = 1024 * 1024
 USE_MEMORY = "head -c {size} /dev/zero | tail | sleep {seconds}"
-UNTIL_TOLD = "until [ -e ~/go-$SLURM_JOB_ID ]; do sleep .2; done"
+# Each cluster has a new /run, and uses the same ids as the last.
+UNTIL_TOLD = "until [ -e /run/go-$SLURM_JOB_ID ]; do sleep .2; done"
 
 
 async def ends(daemon, job, status, exit_code=None, signal=None, reason=None):
@@ -71,7 +72,7 @@ async def hold_and_release(cluster, daemon):
     await daemon.reaches(job, "idle")
     await cluster.scontrol(f"update JobId={job} Partition=main")
     await daemon.reaches(job, "running", 60)
-    await cluster.run(f"touch go-{job}")
+    await cluster.run(f"touch /run/go-{job}")
     assert (await ends(daemon, job, "completed", 0)).queue == "main"
     assert await daemon.statuses(job) == ["idle", "held", "idle", "running", "completed"]
 
@@ -82,7 +83,7 @@ async def a_requeue(cluster, daemon):
     await cluster.scontrol(f"requeue {job}")
     await daemon.reaches(job, "idle")
     await daemon.reaches(job, "running", 60)
-    await cluster.run(f"touch go-{job}")
+    await cluster.run(f"touch /run/go-{job}")
     found = await ends(daemon, job, "completed", 0)
     assert (found.starts, len(found.attempts)) == (2, 2)
     assert await story(daemon, job) == ["running", "idle", "running", "completed"]
@@ -92,7 +93,7 @@ async def a_dependency(cluster, daemon):
     first = await cluster.submit(UNTIL_TOLD)
     second, never = [await cluster.submit("true", f"--dependency={kind}:{first}") for kind in ("afterok", "afternotok")]
     await daemon.reaches(second, "blocked")
-    await cluster.run(f"touch go-{first}")
+    await cluster.run(f"touch /run/go-{first}")
     await ends(daemon, second, "completed", 0)
 
     async def is_hopeless():
