@@ -69,10 +69,12 @@ class Tracker:
             sizes = [len(batch) for _, batch in evidence]
             self._unsaved_events += sum(sizes)
             has_room = self._unsaved_events < EVENTS_PER_COMMIT and self._holdings.unsaved_ids < _JOBS_PER_COMMIT
-            if more and has_room and min(sizes, default=0) >= _BACKLOG_EVENTS:
-                return
-            self._unsaved_events = 0
-            await (self._holdings.begin_saving() if more else self._holdings.save())
+            if not (more and has_room and min(sizes, default=0) >= _BACKLOG_EVENTS):
+                self._unsaved_events = 0
+                await (self._holdings.begin_saving() if more else self._holdings.save())
+            if more and sum(sizes) >= _BACKLOG_EVENTS:
+                # The next turn's parsing can't pause.
+                await self._db.give_way()
 
     async def flush(self) -> None:
         """Returns when all that has been read is stored."""

@@ -15,6 +15,7 @@ from msgspec import DecodeError, json
 from monitor.model.errors import Refusal, StoreDamaged
 from monitor.model.records import Event
 from monitor.store import schema
+from monitor.store.right_of_way import RightOfWay
 from monitor.store.writer import Write, Writer, in_bulk
 
 __all__ = ["QUERY_SECONDS", "Database", "Write"]
@@ -23,10 +24,8 @@ T = TypeVar("T")
 
 QUERY_SECONDS = 20
 _RETRY_SECONDS = 1
-# Long work pauses for a client's query until that has taken this long.
-_RIGHT_OF_WAY_SECONDS = 0.1
-# Rounds of the event loop from a new connection to its first query.
-_STEPS_OF_A_REQUEST = 8
+# A few milliseconds' work.
+_EVENTS_AT_ONCE = 2000
 
 
 class Database:
@@ -41,8 +40,7 @@ class Database:
         self._news = asyncio.Event()
         self._tasks: set[asyncio.Task[None]] = set()
         self._damage: StoreDamaged | None = None
-        self._client: asyncio.Task[Any] | None = None
-        self._right_of_way = 0.0
+        self._right_of_way = RightOfWay(self._serving)
         self._last_job = 0
         self.store_id = ""
         self.last_seq = 0
@@ -84,19 +82,21 @@ class Database:
             "SELECT store_id, last_seq, pruned_seq, (SELECT coalesce(max(id), 0) FROM jobs) FROM meta"
         )
 
-    async def rows(self, query: str, parameters: Sequence[Any] = (), *, for_client: bool = False) -> list[Any]:
+    async def rows(
+        self, query: str, parameters: Sequence[Any] = (), *, for_client: bool = False, long_answer: bool = False
+    ) -> list[Any]:
         try:
             if for_client:
-                return await self._serve(query, parameters)
+                return await self._serve(query, parameters, long_answer)
             return list(await self._own_reader.execute_fetchall(query, parameters))
         except sqlite3.DatabaseError as error:
             if schema.is_damage(error):
                 raise schema.damaged(self._path, error) from None
             raise
 
-    async def _serve(self, query: str, parameters: Sequence[Any]) -> list[Any]:
+    async def _serve(self, query: str, parameters: Sequence[Any], long_answer: bool) -> list[Any]:
         async with self._serving:
-            self._client, self._right_of_way = asyncio.current_task(), time.monotonic() + _RIGHT_OF_WAY_SECONDS
+            self._right_of_way.take(to_its_end=long_answer)
             try:
                 async with asyncio.timeout(QUERY_SECONDS):
                     return list(await self._clients_reader.execute_fetchall(query, parameters))
@@ -108,12 +108,7 @@ class Database:
 
     async def give_way(self) -> None:
         """Call this often during long work. A query's thread needs the interpreter's lock for every row."""
-        for _ in range(_STEPS_OF_A_REQUEST):
-            await asyncio.sleep(0)
-        # Only for the request under way: busy clients always have another.
-        client, until = self._client, self._right_of_way
-        while self._serving.locked() and self._client is client and time.monotonic() < until:
-            await asyncio.sleep(0.001)
+        await self._right_of_way.give()
 
     def decode(self, record: bytes, kind: type[T]) -> T:
         try:
@@ -157,7 +152,7 @@ class Database:
             return None
         await self._writing.acquire()
         try:
-            statements += self._number(events)
+            statements += await self._number(events)
             task = self._start(self._see_through(self._writer.commit(statements), statements, len(events)))
         except BaseException:
             self._writing.release()
@@ -165,12 +160,14 @@ class Database:
         task.add_done_callback(lambda _: self._writing.release())
         return task
 
-    def _number(self, events: Sequence[tuple[int | None, Event]]) -> list[Write]:
+    async def _number(self, events: Sequence[tuple[int | None, Event]]) -> list[Write]:
         rows, now, encode = [], time.time(), json.Encoder().encode
         for seq, (job, event) in enumerate(events, self.last_seq + 1):
             event.seq, event.id = seq, f"{self.store_id}:{seq}"
             status = event.to and str(event.to)
             rows.append((seq, job, event.source, status, event.time.timestamp(), now, bytearray(encode(event))))
+            if len(rows) % _EVENTS_AT_ONCE == 0:
+                await self.give_way()
         last = "UPDATE meta SET last_seq = ?", [(self.last_seq + len(rows),)]
         return [*in_bulk("INSERT OR REPLACE INTO events VALUES {}", rows), last] if rows else []
 

@@ -41,6 +41,7 @@ async def jobs(db: Database, selector: Selector, cursor: str | None, limit: int)
             SELECT page.*, record FROM page CROSS JOIN jobs ON id = job""",
         parameters,
         for_client=True,
+        long_answer=limit > 1,
     )
     rows.sort()
     following = "-".join(map(str, rows[limit - 1][:3])) if len(rows) > limit else None
