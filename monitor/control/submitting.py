@@ -96,7 +96,7 @@ async def _send(access: Access, submission: Submission, ticket: Ticket, plan: Pl
         receipt = await _find(access, submission, ticket, _FAILED_SECONDS if is_refused else _LOST_SECONDS)
     except SourceError as error:
         raise SourceError(
-            f"{trouble} Whether any job was submitted is not known: {error} "
+            f"{trouble} Whether any job was submitted is not known: {str(error).rstrip('.')}. "
             f"Give the same command with --key {ticket.key} to find out. That never submits twice."
         ) from None
     if receipt:

@@ -98,6 +98,15 @@ async def test_another_owners_job_is_reported_as_refused(desk):
     assert (done.code, results(done)) == (1, {f"{ours}.0": "done", f"{theirs}.0": "failed"})
 
 
+async def test_with_the_schedd_down_an_action_fails_and_a_file_is_still_read(desk):
+    await desk.wrap("condor_q", '[ ! -e $here/down ] && exec /usr/bin/condor_q "$@"')
+    job = await desk.client.job(await desk.idle())
+    await desk.run(f"touch down; echo so far >{job.stdout}")
+    done = await desk.daemon.cli("hold", job.job)
+    assert (done.code, done.stdout) == (1, f"{job.job} not held: condor_q failed: exit 1\n")
+    assert await desk.output(job.job) == b"so far\n"
+
+
 async def test_a_read_only_source_is_only_read(desk):
     cluster = await desk.idle()
     await desk.start("read_only = true")

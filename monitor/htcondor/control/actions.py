@@ -11,6 +11,7 @@ from monitor.htcondor.control.description import whole
 from monitor.htcondor.control.quoting import literal
 from monitor.htcondor.control.tools import IDENTITY, SLACK, Tools, is_same
 from monitor.model.control import APPLIES_TO, Action, Effect, Order
+from monitor.model.errors import SourceError
 from monitor.model.ids import numbers
 from monitor.model.status import JobStatus
 
@@ -50,7 +51,11 @@ async def act(tools: Tools, order: Order) -> dict[str, Effect]:
         # It becomes an attribute of the job, so it has the same limits.
         literal(order.reason, "a reason")
         command += ["-reason", order.reason]
-    effects, ready = await _look(tools, order)
+    try:
+        effects, ready = await _look(tools, order)
+    except SourceError as error:
+        everything = [job.job for job in order.jobs] + [str(each.cluster) for each in order.factories]
+        return dict.fromkeys(everything, Effect("failed", str(error)))
     if order.factories:
         # First, so that it makes no job in place of one that is removed. It may have made some that we don't know.
         unmade = " || ".join(

@@ -8,8 +8,9 @@ from monitor.htcondor.classads import number, text
 from monitor.htcondor.control.receipts import NODE_MARK
 from monitor.htcondor.control.tools import Tools
 from monitor.model.control import OutputPlace, Stream
+from monitor.model.errors import SourceError
 from monitor.model.records import Job
-from monitor.model.status import FINAL
+from monitor.model.status import FINAL, JobStatus
 
 _ATTRIBUTES = (
     "JobStatus,Iwd,Out,Err,StreamOut,StreamErr,ShouldTransferFiles,JobCurrentStartDate,TransferInFinished,"
@@ -25,7 +26,17 @@ async def locate(tools: Tools, job: Job, stream: Stream) -> OutputPlace:
     is_spooled = ".subproc" in (job.workdir or "")
     if job.status in FINAL and job.workdir and not is_spooled:
         return OutputPlace(_of_first_node(known))
-    name = "Out" if stream == "stdout" else "Err"
+    try:
+        place = await _ask(tools, job, "Out" if stream == "stdout" else "Err")
+    except SourceError:
+        # Only a running job's output can be somewhere that we don't know of.
+        if not known or job.status is JobStatus.RUNNING:
+            raise
+        place = None
+    return place or OutputPlace(_of_first_node(known))
+
+
+async def _ask(tools: Tools, job: Job, name: str) -> OutputPlace | None:
     if ad := await tools.ad_of(job, _ATTRIBUTES):
         # condor_tail waits for ever for a job that is not running.
         is_away = number(ad, "JobStatus") == _RUNNING and _runs_in_a_sandbox(ad) and not ad.get(f"Stream{name}")
@@ -35,7 +46,7 @@ async def locate(tools: Tools, job: Job, stream: Stream) -> OutputPlace:
     if ad := await tools.ad_of(job, _ATTRIBUTES, in_history=True):
         # The spool goes when the job leaves the queue. If its files were fetched, they are where it was submitted.
         return OutputPlace(_path(ad, name, "SUBMIT_" if "SUBMIT_Iwd" in ad else ""))
-    return OutputPlace(_of_first_node(known))
+    return None
 
 
 def _runs_in_a_sandbox(ad: ads.Ad) -> bool:
