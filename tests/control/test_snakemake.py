@@ -35,7 +35,9 @@ async def on_access_point(pool):
     (files / "profile" / "config.yaml").write_text(re.search(r"```yaml\n(.*?)```", MANUAL.read_text(), re.DOTALL)[1])
 
     def run(script):
-        return pool.run(f"cd {folder}; export PATH={BIN}:$PATH JOBTRAIL_SOCKET={folder}/s/sock; {script}")
+        # The plugin gives its cancel command two seconds, which is too little to compile it from a read-only folder.
+        variables = f"PATH={BIN}:$PATH JOBTRAIL_SOCKET={folder}/s/sock PYTHONPYCACHEPREFIX={folder}/bytecode"
+        return pool.run(f"cd {folder}; export {variables}; {script}")
 
     with python_in(pool):
         daemon = await run("jobtrail run --state-dir s --socket s/sock --poll-interval 1h >daemon.out 2>&1 & echo $!")
@@ -51,7 +53,7 @@ async def test_a_workflow_succeeds_fails_and_is_cancelled(on_access_point):
     snakemake = "snakemake --profile profile --seconds-between-status-checks 1 --keep-going"
     # Without job control, a shell's background command ignores SIGINT.
     script = f"env --default-signal=INT {snakemake} total broken.out endless.out >snakemake.out 2>&1 & echo $!"
-    process = await run(script)
+    process = await run(f"jobtrail-cancel --help >snakemake.out; {script}")
 
     def said():
         return (files / "snakemake.out").read_text()
