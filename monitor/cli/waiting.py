@@ -1,6 +1,7 @@
 """A wait as people see it: its progress, what went wrong, and its exit code."""
 
 import asyncio
+import math
 import os
 from collections import Counter
 from collections.abc import Sequence
@@ -22,8 +23,9 @@ _LOOK_SECONDS = 0.2
 
 
 async def wait_for(
-    client: Client, ids: Sequence[str], filters: Filters, goal: Goal, deadline: float | None, as_json: bool
-) -> int:
+    client: Client, ids: Sequence[str], filters: Filters, goal: Goal, deadline: float | None, as_json: bool,
+    grace: float = CONFIRM_SECONDS,
+) -> int:  # fmt: skip
     """Returns the exit code. `deadline` is by the event loop's clock."""
     with render.progress_bar() as bar:
         task = bar.add_task("Waiting", total=None)
@@ -33,7 +35,7 @@ async def wait_for(
             bar.update(task, description=render.tally(counts), total=counts.total(), completed=ended)
 
         waiter = Waiter(client, ids, filters, goal, progress, render.warn)
-        outcome = await waiter.wait(deadline and deadline - asyncio.get_running_loop().time())
+        outcome = await waiter.wait(deadline and deadline - asyncio.get_running_loop().time(), grace)
     jobs = waiter.jobs()
     if as_json:
         for job in outcome.jobs if outcome and goal.any else jobs:
@@ -68,8 +70,9 @@ async def wait_for_logs(
     selected = list(logs)
     if not (ids or goal.any or goal.until):
         # A DAG's nodes.log has failed tries in it, and looks finished between any two nodes. DAGMan's own log decides.
-        logs = [dagman if os.path.exists(dagman := _beside(log, NODES_LOG, DAGMAN_LOG)) else log for log in logs]
-        selected += logs + [_beside(log, DAGMAN_LOG, NODES_LOG) for log in logs if goal.fail_on_hold]
+        dagmen = [_beside(log, NODES_LOG, DAGMAN_LOG) for log in logs]
+        logs = [dagman if os.path.exists(dagman) else log for log, dagman in zip(logs, dagmen, strict=True)]
+        selected += dagmen + [_beside(log, DAGMAN_LOG, NODES_LOG) for log in logs if goal.fail_on_hold]
     filters = filters | Filters(log=list(dict.fromkeys(selected)))
     try:
         async with asyncio.timeout_at(deadline and deadline + CONFIRM_SECONDS):
@@ -98,14 +101,14 @@ async def _wait_alone(
         logfiles.size(Path(log))
     async with standalone.following(Selector.parse(query(ids, {**filters})).logs) as client:
         try:
-            async with asyncio.timeout_at(deadline and deadline + CONFIRM_SECONDS):
-                await standalone.check_logs(client, logs)
+            await standalone.check_logs(client, logs)
             if empty := await _unknown(client, logs):
                 render.warn(f"{empty[0]} has no job yet. Waiting for one.")
             async with asyncio.timeout_at(deadline if empty else None):
                 while empty := await _unknown(client, empty):
                     await asyncio.sleep(_LOOK_SECONDS)
-            return await wait_for(client, ids, filters, goal, deadline, as_json)
+            # A timeout is for the jobs. However long a log takes to read, one that is finished has an outcome.
+            return await wait_for(client, ids, filters, goal, deadline, as_json, grace=math.inf)
         except TimeoutError:
             return TIMED_OUT
         except NoMatch:

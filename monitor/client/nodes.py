@@ -1,12 +1,14 @@
 """The nodes of DAGs that are selected only by their DAGMan jobs."""
 
-from collections.abc import Container, Sequence
+import time
+from collections.abc import Container, Iterable, Sequence
 from typing import TYPE_CHECKING
 
 from monitor.client.query import Filters, Id
 from monitor.model.records import Job
 from monitor.model.selector import IdPattern
 from monitor.model.status import JobStatus
+from monitor.rules.outcome import DAGMAN_LOG
 
 if TYPE_CHECKING:
     from monitor.client import Client
@@ -20,6 +22,7 @@ class Nodes:
         # For each DAG, the one that it is itself a node of.
         self._parents: dict[str, str | None] = {}
         self._seen = 0
+        self._began = self._seek_at = time.monotonic()
 
     async def held(self, dagmen: Container[str]) -> list[Job]:
         """`dagmen` has names such as ap/12.0. The nodes of their sub-DAGs count, at any depth."""
@@ -43,6 +46,17 @@ class Nodes:
 
     async def begin(self) -> None:
         self._seen = (await self._client.health()).last_seq
+
+    async def seek_first(self, jobs: Iterable[Job]) -> None:
+        """Nobody reads a DAG's node log until a poll has met a node. So ask for polls, ever more rarely, until then."""
+        if (now := time.monotonic()) < self._seek_at:
+            return
+        self._seek_at = now + (now - self._began)
+        running = (job for job in jobs if job.status is JobStatus.RUNNING)
+        if dagmen := {f"{job.source}/{job.job}" for job in running if (job.log or "").endswith(DAGMAN_LOG)}:
+            groups = (await self._client.summary(by="dag")).groups or []
+            if dagmen - {group.name for group in groups}:
+                await self._client.refresh()
 
     async def place_new_holds(self) -> bool:
         """Whether any job has been held since the last call, or since `begin`."""

@@ -54,11 +54,11 @@ class Waiter:
         waited.success = outcome.success
         return waited
 
-    async def wait(self, seconds: float | None) -> Outcome | None:
+    async def wait(self, seconds: float | None, grace: float = CONFIRM_SECONDS) -> Outcome | None:
         """None on a timeout."""
         deadline = None if seconds is None else asyncio.get_running_loop().time() + seconds
         with contextlib.suppress(TimeoutError):
-            async with asyncio.timeout_at(deadline and deadline + CONFIRM_SECONDS):
+            async with asyncio.timeout_at(deadline and deadline + grace):
                 # With no daemon at the start this fails. Later, the daemon is only restarting.
                 await self._client.health()
                 while True:
@@ -163,6 +163,7 @@ class Waiter:
     async def _next_held_node(self) -> None:
         while True:
             await asyncio.sleep(_RECHECK_SECONDS)
+            await self._nodes.seek_first(self._awaited.jobs.values())
             if await self._nodes.place_new_holds() and await self._find_held_nodes():
                 return
 

@@ -6,6 +6,9 @@ import signal
 
 import pytest
 
+from monitor import Client
+from monitor.cli.waiting import wait_for_logs
+from monitor.rules.outcome import Goal
 from tests.daemon.tools import assert_refused
 from tests.support.daemon import JOBTRAIL, eventually, jobtrail
 from tests.support.logs import CORPUS, START, append, execute, held, submit, terminated, whole_life
@@ -79,6 +82,14 @@ async def test_with_no_daemon_a_dags_log_shows_its_held_nodes(folder):
     assert finished.code == 1 and finished.stdout.startswith("2.0 (node B) held")
 
 
+async def test_a_nodes_log_that_is_not_on_this_machine_goes_by_its_dagman_job(embedded, folder):
+    append(dagman := folder / "a.dag.dagman.log", submit("1.0"), execute("1.0"))
+    append(nodes := folder / "a.dag.nodes.log", submit("2.0", notes="DAG Node: A"), execute("2.0"), terminated("2.0"))
+    await embedded.follow(dagman, nodes)
+    dagman.unlink(), nodes.unlink()
+    assert (await embedded.cli("wait", "--log", nodes, "--timeout", "0")).code == 124
+
+
 async def test_a_dags_id_sees_a_node_of_its_sub_dag_held_before_any_poll_is_due(daemon, log, schedd):
     dags = [ad("1.0", 2), ad("2.0", 2, DAGManJobId=1), ad("8.0", 2), ad("9.0", 5, DAGManJobId=8)]
     schedd.answer(queue=dags)
@@ -110,3 +121,22 @@ async def test_from_python_it_returns_the_jobs_with_their_exit_status_and_use(em
         await client.wait(99)
     with pytest.raises(ValueError, match="not a status"):
         await client.wait(2, until="done")
+
+
+async def test_the_first_node_of_a_new_dag_is_seen_held_before_any_poll_is_due(daemon, folder, schedd):
+    append(log := folder / "a.dag.dagman.log", submit("1.0"), execute("1.0"))
+    schedd.answer(queue=[dagman := ad("1.0", 2, START, UserLog=str(log))])
+    await daemon.start("--poll-interval", "1h")
+    wait = await waiting(daemon, "1", "--fail-on-hold")
+
+    schedd.answer(queue=[dagman, ad("2.0", 5, DAGManJobId=1, DAGNodeName="A")])
+
+    finished = await wait
+    assert finished.code == 1 and finished.stdout.startswith("2.0 (node A) held")
+
+
+async def test_a_finished_log_has_an_outcome_though_reading_it_outlasts_the_timeout(log, folder):
+    append(log, whole_life("1.0"))
+    long_past = asyncio.get_running_loop().time() - 3600
+    async with Client(folder / "none") as client:
+        assert await wait_for_logs(client, [], {}, [str(log)], Goal(), long_past, False) == 0
