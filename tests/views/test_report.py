@@ -141,6 +141,13 @@ async def test_a_dags_id_covers_its_nodes_and_sub_dags_but_dagman_is_no_work(emb
     assert (await embedded.client.report("5.0")).total == 1
 
 
+async def test_a_failed_dag_does_not_add_to_its_nodes_failures():
+    logs = CORPUS / "dag_failure/job.dag.dagman.log", CORPUS / "dag_failure/job.dag.nodes.log"
+    [report] = (await jobtrail("report", *logs, "--json")).records
+    assert [(each["cause"], each["jobs"]) for each in report["failures"]] == [("exit 3", 2)]
+    assert list(report["dags"].values()) == ["failed"]
+
+
 async def test_no_cell_of_the_csv_is_a_formula(log):
     reasons = ["=cmd|' /C calc'!A0", "+1", "-1", "@SUM(A1)", "a;=1+1", 'say "hi", \x1b[31m']
     append(log, *(submit(f"1.{n}") + held(f"1.{n}", reason=reason) for n, reason in enumerate(reasons)), ran("2.10"))

@@ -31,7 +31,7 @@ class Campaign:
         return [job for job in self.jobs if (job.source, job.job) in named or (job.log or "").endswith(DAGMAN_LOG)]
 
     def work(self) -> list[Job]:
-        """A DAGMan job only waits for its nodes, so its times and use say nothing of theirs."""
+        """A DAGMan job only waits for its nodes, so its exit code, times and use say nothing of theirs."""
         dagmen = set(map(id, self.dagmen()))
         return [job for job in self.jobs if id(job) not in dagmen]
 
@@ -51,7 +51,7 @@ class Campaign:
             began_at=over_time.times[0] if jobs else None,
             changed_at=over_time.times[-1] if jobs else None,
             dags={name(job): job.status for job in self.dagmen()},
-            failures=troubles.by_cause(troubles.ends(jobs, JobStatus.FAILED), name),
+            failures=troubles.by_cause(troubles.ends(work, JobStatus.FAILED), name),
             holds=troubles.by_cause(holds, name),
             removals=troubles.by_cause(troubles.ends(jobs, JobStatus.REMOVED), name),
             hosts=troubles.by_host(work, holds),
