@@ -144,8 +144,8 @@ async def test_a_dags_id_covers_its_nodes_and_sub_dags_but_dagman_is_no_work(emb
 async def test_a_failed_dag_does_not_add_to_its_nodes_failures():
     logs = CORPUS / "dag_failure/job.dag.dagman.log", CORPUS / "dag_failure/job.dag.nodes.log"
     [report] = (await jobtrail("report", *logs, "--json")).records
-    assert [(each["cause"], each["jobs"]) for each in report["failures"]] == [("exit 3", 2)]
-    assert list(report["dags"].values()) == ["failed"]
+    assert [(each["cause"], each["jobs"]) for each in report["failures"]] == [("exit 3", 2), ("DAGMan: exit 1", 1)]
+    assert report["failures"][1]["hosts"] == {}
 
 
 async def test_no_cell_of_the_csv_is_a_formula(log):

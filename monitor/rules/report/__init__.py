@@ -51,7 +51,8 @@ class Campaign:
             began_at=over_time.times[0] if jobs else None,
             changed_at=over_time.times[-1] if jobs else None,
             dags={name(job): job.status for job in self.dagmen()},
-            failures=troubles.by_cause(troubles.ends(work, JobStatus.FAILED), name),
+            failures=troubles.by_cause(troubles.ends(work, JobStatus.FAILED), name)
+            + troubles.failed_dags(self.dagmen(), name),
             holds=troubles.by_cause(holds, name),
             removals=troubles.by_cause(troubles.ends(jobs, JobStatus.REMOVED), name),
             hosts=troubles.by_host(work, holds),

@@ -79,6 +79,14 @@ def by_cause(incidents: Sequence[Incident], name: Callable[[Job], str]) -> list[
     return found
 
 
+def failed_dags(dagmen: Iterable[Job], name: Callable[[Job], str]) -> list[Trouble]:
+    """DAGMan's exit 1 is not a node's exit 1, and no host is to blame for it."""
+    found = by_cause([Incident(job, job, None) for job in dagmen if job.status is JobStatus.FAILED], name)
+    for trouble in found:
+        trouble.cause = f"DAGMan: {trouble.cause}"
+    return found
+
+
 def _cluster(job: Job) -> tuple[str, int]:
     return job.source, numbers(job.job)[0]
 
