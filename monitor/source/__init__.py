@@ -132,6 +132,9 @@ class Source:
         if self._reader.facts and (self._last_poll or self.config.poll_seconds is None):
             await self.tracker.prune(stored_before, self.skew)
 
+    def follows(self, path: str) -> bool:
+        return self._reader.follower.follows(path)
+
     def health(self) -> SourceHealth:
         reader, follower = self._reader, self._reader.follower
         problems = {"(search)": reader.search_problem} if reader.search_problem else {}

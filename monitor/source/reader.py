@@ -162,7 +162,7 @@ class Reader:
         took = 0.0
         while True:
             # A long listing is taken less often still. On this machine, a new log beside another asks for one early.
-            pause = max(SEARCH_SECONDS, min(took * 200, len(self._matches.paths if self._matches else ()) / 500))
+            pause = max(SEARCH_SECONDS, min(took * 300, len(self._matches.paths if self._matches else ()) / 500))
             await asyncio.sleep(took * _PAUSE_FACTOR)
             await sleep(pause - took * _PAUSE_FACTOR, self._search_now)
             self._search_now.clear()

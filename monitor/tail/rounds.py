@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable
 
 from monitor.tail.log import Log
 
-_LIVE_PER_ROUND, _ENDED_PER_ROUND = 500, 400
+_LIVE_PER_ROUND, _ENDED_PER_ROUND = 300, 250
 # A log whose jobs have all ended is looked at this many times less often, at least.
 _ENDED_FACTOR = 3
 _MOST_RECENT = 100

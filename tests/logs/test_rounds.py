@@ -29,9 +29,9 @@ def test_a_log_whose_jobs_have_ended_is_looked_at_less_often_than_one_in_use_or_
 
 def test_a_round_takes_a_bounded_share_of_many_logs_and_misses_none():
     followed = [read_long_ago(f"/{number}.log") for number in range(20_000)]
-    taken = looks(followed, [log.path for log in followed[:10_000]], 60)
+    taken = looks(followed, [log.path for log in followed[:10_000]], 120)
     assert max(map(len, taken)) < 1000
-    assert set().union(*taken[:20]) >= {log.path for log in followed[:10_000]}
+    assert set().union(*taken[:34]) >= {log.path for log in followed[:10_000]}
     assert len(set().union(*taken)) == 20_000
 
 
