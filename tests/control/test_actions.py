@@ -11,9 +11,10 @@ def results(done):
 
 async def test_release_raises_the_request_of_the_held_jobs_alone(desk):
     cluster, cli = await desk.idle("--count", "3", "--memory", "32M", "--batch", "raise"), desk.daemon.cli
-    held = await cli("hold", f"{cluster}.1", "--reason", "it's $(wrong)")
+    reason = r"""it's $(wrong), "C:\new\" ok"""
+    held = await cli("hold", f"{cluster}.1", "--reason", reason)
     assert (held.code, held.stdout) == (0, f"{cluster}.1 held\n")
-    assert "it's $(wrong)" in (await desk.daemon.reaches(f"{cluster}.1", "held")).reason
+    assert reason in (await desk.daemon.reaches(f"{cluster}.1", "held")).reason
     tried = await cli("release", "--batch", "raise", "--memory", "1G", "--dry-run", "--json")
     assert list(results(tried).values()) == ["skipped", "planned", "skipped"]
     assert await desk.queue(cluster, "JobStatus RequestMemory") == ["1", "32", "5", "32", "1", "32"]

@@ -50,7 +50,8 @@ async def act(tools: Tools, order: Order) -> dict[str, Effect]:
     if order.reason and order.action in (Action.HOLD, Action.RELEASE, Action.REMOVE):
         # It becomes an attribute of the job, so it has the same limits.
         literal(order.reason, "a reason")
-        command += ["-reason", order.reason]
+        # condor_hold alone puts it between quotes as it is.
+        command += ["-reason", order.reason.replace('"', '\\"') if order.action is Action.HOLD else order.reason]
     try:
         effects, ready = await _look(tools, order)
     except SourceError as error:
