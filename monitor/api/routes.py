@@ -51,6 +51,7 @@ class Routes:
                 web.get("/v1/jobs", self.jobs),
                 web.get("/v1/jobs/{source}/{job}", self.job),
                 web.get("/v1/events", self.events, allow_head=False),
+                web.get("/v1/logs", self.logs),
                 web.post("/v1/refresh", self.refresh),
                 web.post("/v1/track", self.track),
                 *ControlRoutes(self._db, self._sources, self._tasks).routes(),
@@ -97,6 +98,10 @@ class Routes:
             return await self._subscriptions.serve(request, selector, after)
         page = await queries.events(self._db, selector, after, _limit(request))
         return answer({"events": [Raw(record) for _, record in page.events], "next": page.next})
+
+    async def logs(self, request: web.Request) -> web.Response:
+        asked, sources = read_selector(request).logs, self._sources.values()
+        return answer({"paths": [path for path in asked if any(source.follows(path) for source in sources)]})
 
     async def refresh(self, request: web.Request) -> web.Response:
         wanted = read_selector(request).sources

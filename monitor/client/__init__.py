@@ -129,6 +129,10 @@ class Client:
         body = {"paths": [storable(os.fspath(path)) for path in paths], "source": source, "cwd": storable(os.getcwd())}
         return (await self._connection.ask(_Tracked, "POST", "/v1/track", body=body)).paths
 
+    async def followed(self, *logs: str | os.PathLike[str]) -> list[str]:
+        """Those of these logs that the daemon is following now."""
+        return (await self._connection.ask(_Tracked, "GET", "/v1/logs", query((), {"log": logs}))).paths
+
     async def wait(
         self, *ids: Id, any: bool = False, until: str | None = None, timeout: float | None = None,
         fail_on_hold: bool = False, **filters: Unpack[Filters],
