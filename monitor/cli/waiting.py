@@ -76,10 +76,10 @@ async def wait_for_logs(
     filters = filters | Filters(log=list(dict.fromkeys(selected)))
     try:
         async with asyncio.timeout_at(deadline and deadline + CONFIRM_SECONDS):
-            unknown = await _unknown(client, logs)
+            unknown = await _uncovered(client, logs)
             if unknown:
                 await client.refresh()
-                unknown = await _unknown(client, unknown)
+                unknown = await _uncovered(client, unknown)
     except NoDaemon:
         pass
     except TimeoutError:
@@ -117,6 +117,12 @@ async def _wait_alone(
 
 def _beside(log: str, ending: str, other: str) -> str:
     return log.removesuffix(ending) + other if log.endswith(ending) else log
+
+
+async def _uncovered(client: Client, logs: Sequence[str]) -> list[str]:
+    """What the daemon knows of a log that it no longer follows may be out of date, so a file that is here wins."""
+    unknown, followed = await _unknown(client, logs), await client.followed(*logs)
+    return [log for log in logs if log in unknown or (log not in followed and os.path.exists(log))]
 
 
 async def _unknown(client: Client, logs: Sequence[str]) -> list[str]:

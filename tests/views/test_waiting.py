@@ -75,6 +75,14 @@ async def test_a_log_that_the_daemon_does_not_follow_is_not_passed_over(embedded
     assert list(await embedded.jobs()) == ["1.0"]
 
 
+async def test_a_log_that_the_daemon_no_longer_follows_is_read_here(embedded, log, folder):
+    append(log, whole_life("1.0"), submit("2.0"))
+    await (await embedded.follow(log)).stop()
+    await embedded.follow(folder / "other.log")
+    append(log, execute("2.0"), terminated("2.0", code=3))
+    assert (await embedded.cli("wait", "--log", log, "--timeout", "0")).stdout.startswith("2.0 failed")
+
+
 async def test_with_no_daemon_a_dags_log_shows_its_held_nodes(folder):
     append(folder / "a.dag.dagman.log", submit("1.0"), execute("1.0"))
     append(folder / "a.dag.nodes.log", submit("2.0", notes="DAG Node: B"), held("2.0"))
