@@ -79,3 +79,15 @@ async def test_sink_test_logs_in_with_a_password_from_a_file_and_never_shows_it(
         "",
     )
     assert bad.code == 1 and "Authorization Violation" in bad.stderr and "wrong-password" not in bad.stderr
+
+
+async def test_sink_test_logs_in_with_a_token_from_a_file_and_never_shows_it(folder, broker):
+    await broker.start("--auth", "right-token")
+    config = sink("nats", url=broker.url, token_file="token")
+    (folder / "token").write_bytes(b"right-token\r\n")
+    good = await try_sink(folder, config)
+    (folder / "token").write_text("wrong-token\n")
+    bad = await try_sink(folder, config)
+
+    assert good.code == 0 and "stored as message 1" in good.stdout
+    assert bad.code == 1 and "Authorization Violation" in bad.stderr and "wrong-token" not in bad.stderr
