@@ -11,7 +11,7 @@ from monitor.hosts.shell import Shell
 from monitor.model.control import Analysis, Effect, Order, OutputPlace, Plan, Receipt, Stream, Submission, Ticket
 from monitor.model.errors import Refusal, SourceError
 from monitor.model.records import Job
-from monitor.slurm import actions, filenames, sbatch, why
+from monitor.slurm import actions, filenames, sbatch, values, why
 from monitor.slurm.accounting import utc
 from monitor.slurm.observations import is_still, observe
 from monitor.slurm.tools import NoAccounting, Tools
@@ -58,13 +58,15 @@ class ClusterControl:
 
     async def find(self, submission: Submission, ticket: Ticket) -> Receipt | None:
         user = f"--user={ticket.user}"
-        rows = await self._tools.squeue(["JobArrayID", "Command", "Comment"], user)
-        ids = [row["JobArrayID"] for row in rows if ticket.key in row["Command"] + row["Comment"]]
-        if not ids:
+        rows = await self._tools.squeue(["JobArrayID", "State", "NodeList", "Command", "Comment"], user)
+        rows = [row | {"JobID": row["JobArrayID"]} for row in rows if ticket.key in row["Command"] + row["Comment"]]
+        if not rows:
             with contextlib.suppress(NoAccounting):
                 since = f"--starttime={utc(int(ticket.time) - 60)}"
-                rows = await self._tools.sacct(["JobID", "SubmitLine"], "--allocations", user, since)
-                ids = [row["JobID"] for row in rows if ticket.key in row["SubmitLine"]]
+                rows = await self._tools.sacct(["JobID", "State", "NodeList", "SubmitLine"], "-X", user, since)
+                rows = [row for row in rows if ticket.key in row["SubmitLine"]]
+        # When sbatch refuses a job that no node fits, Slurm keeps a failed record of it.
+        ids = [row["JobID"] for row in rows if row["State"] != "FAILED" or values.nodes(row["NodeList"])]
         return await self._receipt(min(int(re.split("[_+]", job)[0]) for job in ids), ticket) if ids else None
 
     async def _receipt(self, number: int, ticket: Ticket) -> Receipt:

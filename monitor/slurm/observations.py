@@ -123,6 +123,9 @@ def _add_end(seen: Observation, record: Record, runs: Runs, now: int) -> None:
     # The codes of a job that Slurm itself ended are not the job's own: a timeout can have 0:0, and a memory kill 0:125.
     if seen.status is JobStatus.COMPLETED:
         seen.exit_code = 0
+    elif record.state == "FAILED" and not record.nodes:
+        # No process ran, though squeue gives it signal 1, and sacct exit code 1.
+        seen.reason = seen.reason or "could not start"
     elif record.state == "FAILED":
         seen.exit_code, seen.signal = None if record.signal else record.exit_code or None, record.signal
         if record.signal == _IO_ERROR:

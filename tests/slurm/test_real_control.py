@@ -69,6 +69,15 @@ async def refusals(cluster, daemon):
     assert not await cluster.run("squeue -h -t all -n refused")
 
 
+async def requests_that_no_node_fits(cluster, daemon):
+    for flags in (["--disk=1G"], ["--memory=1T", "--count=2"]):
+        done = await jobtrail("submit", "--socket", daemon.socket, "--batch=unfit", *flags, "--", "true")
+        assert done.code == 2 and "can not be satisfied" in done.stderr, done
+    for job in (await cluster.run("squeue -h -r -t all -n unfit -o %i")).split():
+        found = await daemon.reaches(job, "failed")
+        assert (found.exit_code, found.signal, found.reason) == (None, None, "could not start")
+
+
 async def pending_tasks(cluster, daemon):
     array = await submit(daemon, "--count=4", "--partition=closed", "--", "true")
     tasks = [f"{array}_{task}" for task in range(4)]
@@ -117,7 +126,7 @@ async def test_submit_output_why_and_the_five_actions(cluster, daemon):
     await daemon.start_with(cluster.source())
     cases = (
         a_command_with_flags, a_batch_script, tasks_on_two_nodes, refusals, pending_tasks, a_running_job,
-        what_slurm_denies, a_heterogeneous_job,
+        what_slurm_denies, a_heterogeneous_job, requests_that_no_node_fits,
     )  # fmt: skip
     outcomes = await asyncio.gather(*(case(cluster, daemon) for case in cases), return_exceptions=True)
     if failures := [outcome for outcome in outcomes if outcome]:
