@@ -15,6 +15,8 @@ from monitor.slurm.records import Record
 
 # A job that has left the queue while accounting calls it alive is given this long. Some records never get their end.
 RUNAWAY_SECONDS = 300
+# A task that was last seen longer ago than this may have run, and had its record purged.
+PURGE_SECONDS = 86400
 
 
 class Answer(Struct, kw_only=True):
@@ -35,7 +37,8 @@ class Answer(Struct, kw_only=True):
 class Reader:
     def __init__(self) -> None:
         self._unknown_states: set[str] = set()
-        self._absent_since: dict[str, int] = {}
+        # For each absent job, the last poll before it was missed.
+        self._last_seen: dict[str, int] = {}
         # Both tools go on listing an ended job for minutes. This is what they said of each at the last poll.
         self._ends: dict[str, object] = {}
         self._ends_at = 0
@@ -71,16 +74,18 @@ class Reader:
     def _explain_absences(self, answer: Answer) -> tuple[list[Observation], set[str]]:
         """The cancelled tasks, and the jobs whose end accounting may yet tell. Others are on their way to `missing`."""
         now, history = answer.now, answer.history
-        self._absent_since = {job.job: self._absent_since.get(job.job, now) for job in answer.absent}
+        self._last_seen = {job.job: self._last_seen.get(job.job, answer.follows) for job in answer.absent}
         cancelled, awaited = [], set()
         arrays = {(numbers(job)[0], runs[0].submitted) for job, each in history.items() for runs in each if "_" in job}
         for job in answer.absent:
             runs = next((runs for runs in history.get(job.job, []) if _may_be(job, runs)), None)
             if runs and runs[-1].is_over:
                 continue
-            if answer.is_behind or (runs and now < self._absent_since[job.job] + RUNAWAY_SECONDS):
+            unseen = now - self._last_seen[job.job]
+            never_ran = not (runs or job.starts) and unseen < PURGE_SECONDS and job.status is not JobStatus.MISSING
+            if answer.is_behind or (runs and unseen < RUNAWAY_SECONDS):
                 awaited.add(job.job)
-            elif not runs and not job.starts and (numbers(job.job)[0], submitted_at(job)) in arrays:
+            elif never_ran and (numbers(job.job)[0], submitted_at(job)) in arrays:
                 cancelled.append(_cancelled(job, now))
         return cancelled, awaited
 

@@ -170,6 +170,31 @@ async def test_a_record_that_never_gets_its_end_is_missing_in_the_end(slurm):
     assert slurm.statuses() == ["running", "missing"]
 
 
+@pytest.mark.parametrize(("away", "status"), [(3600, "removed"), (40 * 86400, "missing")])
+async def test_a_task_with_no_record_was_cancelled_unless_that_may_have_been_purged(slurm, away, status):
+    await slurm.poll([queued("12_[1-2]")])
+    rest = [queued("12_[2]")], [accounted("12_[2]", "PENDING", **LIVE, **NEVER_RAN)]
+    slurm.now += away
+    for _ in range(2):
+        slurm.restart()
+        for _ in range(2):
+            await slurm.poll(*rest)
+    assert slurm.statuses("12_1") == ["idle", status]
+
+
+async def test_a_job_that_slurm_refused_has_no_code_or_signal(slurm):
+    refused = queued("7", "FAILED", Reason="BadConstraints", exit_code="0:1", NodeList="")
+    await slurm.poll([refused], [accounted("8", "FAILED", ExitCode="1:0", **NEVER_RAN)])
+    for job in map(slurm.job, "78"):
+        assert (job.status, job.reason, job.exit_code, job.signal) == ("failed", "could not start", None, None)
+
+
+async def test_the_queue_s_exit_code_outlasts_the_one_that_sacct_cuts_to_seven_bits(slurm):
+    await slurm.poll([queued(state="FAILED", exit_code="255:0")], [])
+    await slurm.poll([], [accounted(state="FAILED", ExitCode="127:0")])
+    assert (slurm.job().exit_code, slurm.job().usage.cpu_seconds) == (255, 0)
+
+
 async def test_a_long_absence_is_read_in_steps_that_the_site_allows(slurm):
     await slurm.poll()
     rows = [accounted(str(day), Submit=T0 + day * 86400 - 9, End=T0 + day * 86400) for day in range(1, 5)]
