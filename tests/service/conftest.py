@@ -3,6 +3,7 @@ import socket
 import pytest
 
 from tests.daemon.conftest import embedded, log
+from tests.service.packages import build_wheel
 from tests.support.daemon import eventually
 
 __all__ = ["embedded", "log"]
@@ -41,3 +42,8 @@ def notifications(daemon, folder):
         listener.setblocking(False)
         daemon.env |= {"NOTIFY_SOCKET": str(folder / "notify"), "WATCHDOG_USEC": "800000"}
         yield Notifications(listener)
+
+
+@pytest.fixture(scope="session")
+def wheel(tmp_path_factory):
+    return build_wheel(tmp_path_factory.mktemp("wheel"))

@@ -2,17 +2,15 @@
 
 import os
 import sys
-from pathlib import Path
 
 import pytest
 
 from monitor import config
 from monitor.service import install
 from tests.daemon.tools import assert_refused
+from tests.service.packages import TOP
 from tests.support.daemon import JOBTRAIL, jobtrail, run_command
 from tests.support.programs import need
-
-TOP = Path(__file__).parents[2]
 
 
 @pytest.fixture

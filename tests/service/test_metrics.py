@@ -3,20 +3,20 @@
 import json
 import re
 import socket
-from pathlib import Path
 
 import aiohttp
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from tests.daemon.tools import assert_refused, health_is, jsonl_sink, lives, logs_only, request
+from tests.service.packages import TOP
 from tests.support.daemon import eventually, jobtrail, run_command
 from tests.support.logs import append, submit, whole_life
 from tests.support.pool import free_port
 from tests.support.programs import need
 from tests.support.sources import is_down, source
 
-RULES = Path(__file__).parents[2] / "config" / "prometheus-alerts.yml"
+RULES = TOP / "config" / "prometheus-alerts.yml"
 
 
 async def page(daemon):
