@@ -8,7 +8,7 @@ from datetime import UTC, datetime, tzinfo
 from typing import Literal, NamedTuple
 
 from monitor import schedulers
-from monitor.config.sources import SourceConfig
+from monitor.config.sources import SCHEDULERS, SourceConfig
 from monitor.hosts.files import Span, Unreadable
 from monitor.hosts.host import Host, Login, ask_login
 from monitor.model.errors import SourceError
@@ -38,6 +38,7 @@ class Checkup:
         self._zone: tzinfo = UTC
 
     async def findings(self) -> AsyncIterator[Finding]:
+        has_logs = SCHEDULERS[self._config.scheduler]
         async with contextlib.AsyncExitStack() as stack:
             stack.push_async_callback(self._host.close)
             try:
@@ -46,12 +47,14 @@ class Checkup:
                 login = await ask_login(self._host.for_files)
             except SourceError as error:
                 yield Finding("login", "failed", str(error))
-                for step in ("scheduler", "clock", "zone", "logs"):
+                for step in ("scheduler", "clock", "zone", "logs") if has_logs else ("scheduler", "clock"):
                     yield Finding(step, "skipped", "It needs the login.")
                 return
             yield Finding("login", "ok", f"{login.user} on {self._config.ssh or 'this machine'}")
             yield await self._try_scheduler()
             yield _clock(login)
+            if not has_logs:
+                return
             yield await self._try_zone()
             try:
                 async for finding in self._try_logs(login):

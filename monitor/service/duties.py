@@ -76,7 +76,7 @@ class Duties:
             summary = await queries.summary(crew.db, Selector(sources=tuple(crew.sources)))
             counts = ", ".join(f"{summary.counts[status]} {status}" for status in JobStatus if status in summary.counts)
             parts.append(f"{summary.total} job{'s' * (summary.total != 1)}: {counts}".removesuffix(": "))
-        parts += [f"source {name} is down" for name, each in crew.sources.items() if each.health().status == "down"]
+        parts += [f"source {name} is down" for name, each in crew.sources.items() if each.is_down]
         sinks = [delivery.health() for delivery in crew.deliveries.values()]
         parts += [f"sink {sink.name} is failing" for sink in sinks if sink.failing_since]
         if crew.db.error:

@@ -72,6 +72,14 @@ async def test_a_scheduler_that_fails_is_quoted_and_the_logs_are_still_tried(sch
     assert "condor_history failed: no history file" in lines[1][2]
 
 
+async def test_a_scheduler_without_logs_has_no_steps_for_them(folder):
+    text = source("far", scheduler="slurm", ssh=f"127.0.0.1:{free_port()}") + source("here", scheduler="slurm")
+
+    _, lines = await check(folder, text)
+
+    assert [step for _, step, _ in lines] == ["login", "scheduler", "clock"] * 2
+
+
 async def test_a_clock_that_is_off_is_a_warning(schedd, folder, monkeypatch):
     schedd.script("date", 'exec /bin/date -d "+1 hour" "$@"')
     monkeypatch.setenv("PATH", schedd.env["PATH"])

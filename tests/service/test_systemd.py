@@ -115,6 +115,32 @@ async def test_reload_applies_a_sink_with_a_secret_and_fails_on_a_bad_config_and
     assert error["PRIORITY"] == "3"
 
 
+async def test_sinks_write_to_its_own_folder_and_elsewhere_once_a_drop_in_allows_it(machine):
+    await machine.write("/etc/jobtrail/credentials/token", "secret-token")
+    await machine.write("/tmp/logs/a.log", whole_life().decode())
+    sinks = """
+        [sinks.home]
+        type = "jsonl"
+        path = "~/jobs.jsonl"
+        [sinks.outside]
+        type = "jsonl"
+        path = "/srv/jobs/jobs.jsonl"
+        [sinks.program]
+        type = "command"
+        command = ["sh", "-c", 'cat "$CREDENTIALS_DIRECTORY/credentials_token" >$JOBTRAIL_TO']
+        workdir = "~"
+        backfill = true
+    """
+    await machine.run("install -d -o jobtrail /srv/jobs")
+    await start(machine, QUIET + sinks)
+
+    await machine.until("cd /var/lib/jobtrail; grep completed jobs.jsonl; grep secret-token completed")
+    await machine.until("jobtrail status | grep 'Read-only'")
+    await machine.write(DROP_IN, "[Service]\nReadWritePaths=/srv/jobs\n")
+    await machine.run("systemctl daemon-reload; systemctl restart jobtrail")
+    await machine.until("cmp /srv/jobs/jobs.jsonl /var/lib/jobtrail/jobs.jsonl")
+
+
 async def test_a_client_starts_it_and_waits_through_a_restart_and_a_kill(machine):
     await machine.write("/tmp/logs/a.log", whole_life().decode())
     await machine.write(CONFIG, QUIET)
