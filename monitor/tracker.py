@@ -63,7 +63,7 @@ class Tracker:
     ) -> None:
         """With `more` it may return before the commit, which a later `read` or `flush` then sees to."""
         async with self._turn:
-            await self._holdings.admit([seen for _, batch in evidence for seen in batch])
+            await self._holdings.admit([seen for _, batch in evidence for seen in batch if type(seen) is Observation])
             await self._fold(evidence)
             self._holdings.reached(positions)
             sizes = [len(batch) for _, batch in evidence]

@@ -27,7 +27,7 @@ _STOP_SECONDS = 4
 def run_until_stopped(work: Coroutine[Any, Any, None], reload_asked: asyncio.Event | None = None) -> None:
     """SIGTERM and SIGINT cancel the work. SIGHUP sets the event, unless it means that our terminal has closed."""
     # A catch-up makes many objects and no cycles, and the store's threads should not wait 5 ms for each step.
-    gc.set_threshold(20_000)
+    gc.set_threshold(100_000)
     sys.setswitchinterval(0.0005)
     # Closing the runner waits for stuck threads, so it is put off until an error has been printed.
     loop = click.get_current_context().find_root().with_resource(asyncio.Runner()).get_loop()

@@ -1,6 +1,8 @@
 """The user log parser: bytes in, observations out. It keeps no bytes; the caller gives an unfinished event again."""
 
 import contextlib
+import itertools
+from collections.abc import Iterable
 from datetime import UTC, datetime, tzinfo
 from typing import Any, NamedTuple
 
@@ -39,7 +41,7 @@ class Reader:
 
     def __init__(self, data: bytes, state: ParseState, zone: tzinfo, modified: float) -> None:
         self._data, self._state, self._zone, self._modified = data, state, zone, modified
-        self._parsed = Parsed([], [])
+        self._parsed, self._clock = Parsed([], []), times.Clock(zone, modified)
         # The end of the last frame.
         self._done = 0
         in_repeated_hour = times.is_in_repeated_hour(modified, zone)
@@ -47,32 +49,47 @@ class Reader:
 
     def read_quickly(self) -> None:
         """Take all that lies before the last text terminator to be usual events, and look closer where it is not."""
-        state, evidence, clock = self._state, self._parsed.evidence, times.Clock(self._zone, self._modified)
-        job_of, meaning_of = usual_events.job, usual_events.meaning
-        end, last_day, last_clock, time = 0, b"", b"", None
-        for event in self._data.split(_TERMINATOR)[:-1]:
-            begin, end = end, end + len(event) + 5
-            words = event.split(b" ", 4)
+        state, end, events = self._state, 0, iter(self._data.split(_TERMINATOR)[:-1])
+        for event in events:
             # A frame ends before its last newline.
-            if 0 <= begin - self._done <= 1 and len(words) == 5 and end - begin < usual_events.MAX_BYTES:
-                code, ids, day, hms, body = words
-                if hms != last_clock or day != last_day:
-                    last_day, last_clock, time = day, hms, clock.read(day, hms)
-                if time and state.events and (job := job_of(ids)) and (meaning := meaning_of(code, body)):
-                    seen, utc = meaning
-                    seen = replace(seen, job=job, time=time)
-                    if seen.started is not None:
-                        seen.started = time
-                    elif seen.submitted is not None:
-                        seen.submitted = time
-                    elif utc is not None:
-                        self._check_zone(time, utc)
-                    evidence.append(seen)
-                    state.events += 1
-                    state.last_time, state.in_damage, self._done = time, False, end - 1
-                    continue
+            if state.events and 0 <= end - self._done <= 1:
+                end = self._read_usual(itertools.chain([event], events), end)
+            else:
+                end += len(event) + 5
             if self._done < end - 1 and not self._read_frames(end - 1):
                 return
+
+    def _read_usual(self, events: Iterable[bytes], end: int) -> int:
+        """They begin at `end`. Stops after the first one that is not usual, and returns where that ends."""
+        state, evidence, read_clock = self._state, self._parsed.evidence, self._clock.read
+        job_of, meaning_of, most_bytes = usual_events.job, usual_events.meaning, usual_events.MAX_BYTES
+        before, last_day, last_clock, time, unusual = len(evidence), b"", b"", None, 0
+        for event in events:
+            size = len(event) + 5
+            try:
+                code, ids, day, hms, body = event.split(b" ", 4)
+            except ValueError:
+                unusual = size
+                break
+            if hms != last_clock or day != last_day:
+                last_day, last_clock, time = day, hms, read_clock(day, hms)
+            if not (time and size < most_bytes and (job := job_of(ids)) and (meaning := meaning_of(code, body))):
+                unusual = size
+                break
+            seen, utc = meaning
+            seen = replace(seen, job=job, time=time)
+            if seen.started is not None:
+                seen.started = time
+            elif seen.submitted is not None:
+                seen.submitted = time
+            elif utc is not None:
+                self._check_zone(time, utc)
+            evidence.append(seen)
+            end += size
+        if len(evidence) > before:
+            state.events += len(evidence) - before
+            state.last_time, state.in_damage, self._done = evidence[-1].time, False, end - 1
+        return end + unusual
 
     def finish(self) -> Parsed:
         data, state = self._data, self._state

@@ -48,5 +48,8 @@ class JobID:
 @lru_cache(maxsize=8192)
 def numbers(job: str) -> tuple[int, int]:
     """The group that a job was submitted in, and its place there, from a scheduler's spelling of its id."""
+    cluster, _, proc = job.partition(".")
+    if proc:
+        return int(cluster), int(proc)
     match = _JOB.fullmatch(job)
     return (int(match[1]), int(match[2])) if match else (int(job), 0)

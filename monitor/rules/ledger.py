@@ -42,10 +42,11 @@ class Ledger:
             if eviction := tracked.memory.eviction:
                 self._evictions[eviction.file].append((tracked, eviction))
 
-    def relatives(self, evidence: Iterable[Observation | Factory]) -> set[str]:
+    def relatives(self, evidence: Iterable[Observation]) -> set[str]:
         """Further ids to admit before this evidence."""
-        released = (seen for seen in evidence if isinstance(seen, Observation) and seen.cause is RELEASED)
-        return {_first_of_cluster(seen.job) for seen in released if seen.job not in self.jobs}
+        return {
+            _first_of_cluster(seen.job) for seen in evidence if seen.cause is RELEASED and seen.job not in self.jobs
+        }
 
     def forget_ended(self, ids: Iterable[str]) -> None:
         for job in ids:
@@ -75,6 +76,7 @@ class Ledger:
 
     def read(self, evidence: Iterable[Observation | Factory], origin: Origin) -> None:
         evictions, changes, file, owners = self._evictions[origin.file], self._changes, origin.file, origin.owners
+        jobs, changed = self.jobs, changes.jobs
         for seen in evidence:
             while evictions and evictions[0][1].evidence.time + EVICTION_GRACE < seen.time:
                 self.settle(*evictions.popleft())
@@ -83,21 +85,25 @@ class Ledger:
                 if not owners or self._may_speak_for(seen.cluster, origin):
                     self.hear_factory(seen)
                 continue
-            known = self.jobs.get(seen.job)
+            known = jobs.get(seen.job)
             # Most events go on with a job that their file has already told of.
-            if not (
+            if (
                 known
                 and file in (tracked := known[-1]).memory.files
                 and seen.cause is not SUBMITTED
                 and (not owners or tracked.job.owner in owners)
             ):
-                if not (subject := self._subject_of(seen, origin)):
+                changed[tracked] = None
+                if seen.cause is None and machine.hear_quickly(tracked, seen):
                     continue
+            elif subject := self._subject_of(seen, origin):
                 tracked = subject
+                changed[tracked] = None
                 if file not in tracked.memory.files:
                     changes.first_seen_in.append((tracked, origin.path))
+            else:
+                continue
             before = tracked.memory.eviction
-            changes.jobs[tracked] = None
             for event in machine.hear_log(tracked, seen, origin):
                 changes.events.append((tracked, event))
             if (eviction := tracked.memory.eviction) and eviction is not before:

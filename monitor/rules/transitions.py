@@ -31,7 +31,8 @@ def enter(tracked: Tracked, status: JobStatus, seen: Observation, backfill: bool
     elif memory.running_since is not None:
         # A poll can't say when a run ended, but its ad has the scheduler's own total.
         if seen.via == "log":
-            memory.run_seconds += max(0, (eviction.evidence if eviction else seen).time - memory.running_since)
+            if (left := (eviction.evidence if eviction else seen).time) > memory.running_since:
+                memory.run_seconds += left - memory.running_since
             if (seconds := round(memory.run_seconds)) >= (job.usage.wall_seconds or 0):
                 job.usage = replace(job.usage, wall_seconds=seconds)
         memory.running_since = None

@@ -16,7 +16,7 @@ from monitor.model.errors import Refusal, StoreDamaged
 from monitor.model.records import Event
 from monitor.store import schema
 from monitor.store.right_of_way import RightOfWay
-from monitor.store.writer import Write, Writer, in_bulk
+from monitor.store.writer import PLAIN, Write, Writer, in_bulk
 
 __all__ = ["QUERY_SECONDS", "Database", "Write"]
 
@@ -161,15 +161,15 @@ class Database:
         return task
 
     async def _number(self, events: Sequence[tuple[int | None, Event]]) -> list[Write]:
-        rows, now, encode = [], time.time(), json.Encoder().encode
+        values: list[Any] = []
+        now, encode, store = time.time(), json.Encoder().encode, self.store_id
         for seq, (job, event) in enumerate(events, self.last_seq + 1):
-            event.seq, event.id = seq, f"{self.store_id}:{seq}"
-            status = event.to and str(event.to)
-            rows.append((seq, job, event.source, status, event.time.timestamp(), now, bytearray(encode(event))))
-            if len(rows) % _EVENTS_AT_ONCE == 0:
+            event.seq, event.id = seq, f"{store}:{seq}"
+            values += seq, job, event.source, PLAIN[event.to], event.time.timestamp(), now, bytearray(encode(event))
+            if seq % _EVENTS_AT_ONCE == 0:
                 await self.give_way()
-        last = "UPDATE meta SET last_seq = ?", [(self.last_seq + len(rows),)]
-        return [*in_bulk("INSERT OR REPLACE INTO events VALUES {}", rows), last] if rows else []
+        last = "UPDATE meta SET last_seq = ?", [(self.last_seq + len(events),)]
+        return [*in_bulk("INSERT OR REPLACE INTO events VALUES {}", 7, values), last] if events else []
 
     async def _see_through(self, attempt: Awaitable[None], statements: list[Write], events: int) -> None:
         while True:

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence, Set
 
 from msgspec import json
 
-from monitor.model.evidence import Factory, Observation
+from monitor.model.evidence import Observation
 from monitor.model.positions import Position, SourceState
 from monitor.rules.ledger import Ledger
 from monitor.store.database import Database
@@ -37,8 +37,8 @@ class Holdings:
         # Several unended submissions can share an id, so a count of the ids would not tell.
         self._lacks_some = sum(map(len, self._ledger.jobs.values())) >= MOST_JOBS_HELD
 
-    async def admit(self, evidence: Sequence[Observation | Factory]) -> None:
-        ids = {seen.job for seen in evidence if isinstance(seen, Observation)} | self._ledger.relatives(evidence)
+    async def admit(self, evidence: Sequence[Observation]) -> None:
+        ids = {seen.job for seen in evidence} | self._ledger.relatives(evidence)
         self._ledger.admit(await self._progress.submissions_of(ids.difference(self._ledger.jobs)))
         self._ids |= ids
 

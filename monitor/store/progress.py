@@ -3,8 +3,7 @@
 import os
 import time
 from collections.abc import Collection, Iterable, Mapping
-from operator import itemgetter
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from msgspec import json
 
@@ -23,6 +22,7 @@ T = TypeVar("T")
 # A few milliseconds' work.
 _JOBS_AT_ONCE = 1000
 _NOT_FINAL = ", ".join(f"'{status}'" for status in JobStatus if status not in FINAL)
+_JOB_COLUMNS = 14
 _CHANGING = "born, status, since, owner, batch, dag, log, stored_at, record, memory"
 _SAVE_JOBS = f"""INSERT INTO jobs VALUES {{}}
     ON CONFLICT (id) DO UPDATE SET ({_CHANGING}) = (excluded.{_CHANGING.replace(", ", ", excluded.")})"""
@@ -73,23 +73,24 @@ class Progress:
     ) -> tuple[list[Write], list[tuple[int | None, Event]]]:
         """What to commit. The jobs may then change again."""
         source, now = self._source, time.time()
-        jobs = []
+        jobs: list[Any] = []
         for count, tracked in enumerate(changes.jobs, 1):
             tracked.row = tracked.row or self._db.new_job_row()
-            jobs.append(_job_row(tracked, now))
+            jobs += _job_row(tracked, now)
             if count % _JOBS_AT_ONCE == 0:
                 await self._db.give_way()
         if jobs and self._highest:
-            self._highest = max(self._highest, max(map(itemgetter(2, 3), jobs)))
+            self._highest = max(self._highest, *zip(jobs[2::_JOB_COLUMNS], jobs[3::_JOB_COLUMNS], strict=True))
         # The store itself notes the log that a job's record names.
         other_logs = [
-            (tracked.row, path, *numbers(tracked.job.job))
+            value
             for tracked, path in changes.first_seen_in
             if path != tracked.job.log
+            for value in (tracked.row, path, *numbers(tracked.job.job))
         ]
         writes: list[Write] = [
-            *in_bulk(_SAVE_JOBS, jobs),
-            *in_bulk("INSERT OR IGNORE INTO job_logs VALUES {}", other_logs),
+            *in_bulk(_SAVE_JOBS, _JOB_COLUMNS, jobs),
+            *in_bulk("INSERT OR IGNORE INTO job_logs VALUES {}", 4, other_logs),
             (
                 "INSERT OR REPLACE INTO factories VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
                 [(source, *_factory_row(factory)) for factory in changes.factories.values()],

@@ -2,12 +2,13 @@
 
 import asyncio
 import contextlib
-import itertools
 import sqlite3
 from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, Self, TypeVar
+
+from monitor.model.status import JobStatus
 
 # A statement, and the rows to run it on.
 Write = tuple[str, Sequence[Sequence[Any]]]
@@ -16,21 +17,25 @@ T = TypeVar("T")
 # sqlite3 binds an exact int, float, str or bytearray at once, and searches for an adapter for anything else. That takes
 # ten times as long. So rows that come in bulk use those types, and this for None: SQLite stores a NaN as NULL.
 NULL = float("nan")
+PLAIN: dict[JobStatus | None, str | float] = {None: NULL} | {status: str(status) for status in JobStatus}
 _MOST_ROWS = 512
 _SETTINGS = """
     PRAGMA synchronous = FULL; PRAGMA journal_size_limit = 67108864; PRAGMA temp_store = MEMORY;
     PRAGMA wal_autocheckpoint = 4000; PRAGMA cache_size = -8000"""
 
 
-def in_bulk(statement: str, rows: Sequence[Sequence[Any]]) -> Iterator[Write]:
-    """`statement` has `{}` for its VALUES. Row by row, the thread would wait for the interpreter's lock after each."""
+def in_bulk(statement: str, width: int, values: list[Any]) -> Iterator[Write]:
+    """`statement` has `{}` for its VALUES, and `values` one row after another.
+
+    Row by row, the thread would wait for the interpreter's lock after each.
+    """
     done = 0
-    while done < len(rows):
+    while done < len(values):
         # Only powers of two, so that few statements are ever compiled.
-        count = min(_MOST_ROWS, 1 << (len(rows) - done).bit_length() - 1)
-        values = ",".join([f"({','.join('?' * len(rows[0]))})"] * count)
-        yield statement.format(values), [list(itertools.chain.from_iterable(rows[done : done + count]))]
-        done += count
+        count = min(_MOST_ROWS, 1 << ((len(values) - done) // width).bit_length() - 1)
+        rows = ",".join([f"({','.join('?' * width)})"] * count)
+        yield statement.format(rows), [values[done : done + count * width]]
+        done += count * width
 
 
 class Writer:
