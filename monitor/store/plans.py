@@ -11,8 +11,6 @@ from monitor.store.selection import EACH, Where
 
 # Each kind costs a seek. With more than this, the selected jobs are common enough to look for in order.
 MOST_KINDS = 10_000
-# A log with this many jobs counts as large.
-_COUNTED_IN_LOGS = 20_000
 _OF_ITS_KIND = """CROSS JOIN jobs j INDEXED BY jobs_by_kind
     ON j.status = k.status AND j.source = k.source AND j.owner IS k.owner AND j.batch IS k.batch AND j.dag IS k.dag
     AND CAST(j.since / 3600 AS INTEGER) = k.hour"""
@@ -34,14 +32,12 @@ async def plan(db: Database, selector: Selector, *, for_page: bool = False) -> l
         return [by_id(selector)]
     kinds = selection.of_kinds(selector)
     [(kind_count, of_kinds, in_logs)] = await db.rows(
-        f"""SELECT count(*), total(jobs),
-                   (SELECT count(*) FROM (SELECT 1 FROM job_logs WHERE log IN (SELECT value FROM json_each(?))
-                                          LIMIT {_COUNTED_IN_LOGS}))
+        f"""SELECT count(*), total(jobs), (SELECT total(jobs) FROM log_census WHERE log IN {EACH})
             FROM (SELECT jobs FROM kinds k WHERE {kinds} LIMIT {MOST_KINDS + 1})""",
         [selection.listed(selector.logs), *kinds.parameters],
         for_client=True,
     )
-    if selector.logs and (in_logs < of_kinds or kind_count > MOST_KINDS):
+    if selector.logs and (in_logs <= of_kinds or kind_count > MOST_KINDS):
         return [_by_log(selector, for_page)]
     return [by_id(selector)] if kind_count > MOST_KINDS else by_kind(selector)
 

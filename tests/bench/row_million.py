@@ -93,6 +93,7 @@ def _questions(log, more, jobs):
             "last log": f"log={more}",
             "log and status": f"log={log}&status=removed",
             "since": f"since={since}",
+            "log and since": f"log={log}&since={since}",
         }
         yield [
             ("one job", f"/v1/jobs/local/{cluster + 1}.{proc}"),

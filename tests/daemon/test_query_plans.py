@@ -115,6 +115,8 @@ async def play(steps, selectors):
         async with Database.open(Path(folder, "store")) as db:
             stored = await fill(db, steps)
             assert await db.rows("SELECT * FROM census WHERE jobs <= 0") == []
+            in_logs = Counter(log for _, logs in stored.values() for log in logs if log)
+            assert dict(await db.rows("SELECT * FROM log_census")) == in_logs
             for selector in selectors:
                 await check(db, selector, stored)
 

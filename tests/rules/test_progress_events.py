@@ -2,7 +2,7 @@
 
 from unittest import mock
 
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from msgspec import json
 
@@ -33,13 +33,15 @@ def told(steps):
         if callable(what):
             story.log(what("1.0", at), file=file)
         else:
-            story.poll(at, *([ad(status=what, entered=at)] if what else []))
+            story.poll(at, *([ad(status=what, entered=max(0, at - 5))] if what else []))
         states.append(json.encode([story.ledger.jobs, story.events]))
     return states
 
 
 @settings(max_examples=500)
 @given(st.lists(STEP, max_size=15))
+@example([(1, "", 10), (2, "", 10), (PROGRESS[3], "job.log", -1)])
+@example([(logs.resumed, "nodes.log", 1), (PROGRESS[3], "job.log", 0)])
 def test_any_events_and_polls_at_any_times(steps):
     with mock.patch.object(machine, "hear_quickly", return_value=False):
         expected = told(steps)

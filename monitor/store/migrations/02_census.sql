@@ -28,6 +28,18 @@ INSERT OR IGNORE INTO job_logs SELECT id, log, cluster, proc FROM jobs WHERE log
 DROP TABLE old_job_logs;
 CREATE INDEX jobs_by_log ON job_logs (log, cluster, proc);
 
+CREATE TABLE log_census (log TEXT PRIMARY KEY, jobs INTEGER NOT NULL) WITHOUT ROWID;
+INSERT INTO log_census SELECT log, count(*) FROM job_logs GROUP BY log;
+
+CREATE TRIGGER job_logged AFTER INSERT ON job_logs BEGIN
+    INSERT INTO log_census VALUES (new.log, 1) ON CONFLICT (log) DO UPDATE SET jobs = jobs + 1;
+END;
+
+CREATE TRIGGER job_unlogged AFTER DELETE ON job_logs BEGIN
+    UPDATE log_census SET jobs = jobs - 1 WHERE log = old.log;
+    DELETE FROM log_census WHERE log = old.log AND jobs = 0;
+END;
+
 -- REPLACE would pass these triggers by, so a job's row is only ever inserted, updated or deleted.
 CREATE TRIGGER job_added AFTER INSERT ON jobs BEGIN
     INSERT INTO census VALUES (
