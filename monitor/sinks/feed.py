@@ -4,6 +4,7 @@ import asyncio
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable
 
+from monitor.model.records import TRANSITION
 from monitor.sinks.route import Route
 from monitor.store import deliveries
 from monitor.store.database import Database
@@ -23,7 +24,7 @@ _QUIET_SECONDS, _OVERTIME_SECONDS = 1.5, 30
 class Feed:
     def __init__(self, db: Database, route: Route) -> None:
         self._db, self._route = db, route
-        self._filter = deliveries.Filter(db, route.selector, route.on, route.backfill)
+        self._filter = deliveries.Filter(db, route.selector, () if TRANSITION in route.on else route.on, route.backfill)
         selector = route.selector
         self._relabels = bool(route.digest or selector.owners or selector.batches or selector.dags)
         # By source: the last event that a poll has had its chance to label, and when an outage was first waited for.

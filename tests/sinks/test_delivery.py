@@ -23,6 +23,7 @@ async def test_each_of_the_selectors_keys_filters_a_sink(embedded, log, folder):
         "batch": ({"batch": "sc*"}, ["1.0"]),
         "log": ({"log": "other.log"}, ["3.0"]),
         "status": ({"status": "held", "on": []}, ["2.0"]),
+        "type": ({"on": ["job.transition", "source.down"], "id": 2}, ["2.0", "2.0"]),
         "since": ({"since": "2999-01-01"}, []),
         "both": ({"batch": ["scan", "fit"], "id": 2}, ["2.0"]),
     }
