@@ -14,8 +14,9 @@ _MAX_REASON = 2000
 _MB, _GB = 1024**2, 1024**3
 
 _AMOUNT = r"(?<![\w.])(\d{1,15}(?:\.\d{1,9})?) ?([kmgt])(?:i?b|[a-z]{3}bytes?)?\b"
-_LIMIT = re.compile(rf"(?:limit|request\w*|allocated \w+)(?: of| is| was)?[ :=(]+{_AMOUNT}", re.I)
+_LIMIT = re.compile(rf"(?:limit|request\w*|allocated \w+)(?: of| is| was)?[ :=(]+{_AMOUNT}(?! ?>)", re.I)
 _SLOT = re.compile(r"^Error from (?:starter on )?\S+: ")
+_ARGUMENTS = re.compile(r" with arguments .*(?=: \(errno)")
 _BY_HAND = re.compile(r"(?:via condor_(?:hold|rm)|Python-initiated action\.?) \(by user (.+)\)")
 _POLICY = re.compile(r"The (?:job attribute|system macro) (\w+) expression '(.*)' evaluated to TRUE")
 _TRANSFER = re.compile(r"Transfer (input|output) files failure|(?:SHADOW|STARTER) at \S+ failed to (?:send|receive)")
@@ -24,9 +25,9 @@ _NAMED_HOST = re.compile(r"\b((?:on|at|from|to) (?:host|node|machine|server|exec
 # A word with a digit, a slash, an @ or an inner dot is a number, a path or a host.
 _WORD = re.compile(r"""[^\s'"()<>\[\],;=]*[^\s'"()<>\[\],;=.:]""")
 _PARTICULAR = re.compile(r"[\d/\\@]|\w\.\w")
-_OVER = r"exceed|\bover\b|\bmore\b|too (?:much|long)|\bout.of.memory|usage >"
+_OVER = r"exceed|\bover\b|(?<!no )\bmore\b|too (?:much|long)|\bout.of.memory|usage >"
 _RESOURCES = {
-    "memory": r"^(?!worker node).*memory",
+    "memory": r"^(?!worker node|.*(?:gpu|cuda|shared)[ _]?(?:out.of.)?memory).*memory",
     "disk": r"^(?!.*quota).*disk",
     "time": r"(?:job|execute) duration|(?:wall|run) ?time|time limit",
 }
@@ -111,7 +112,7 @@ def _enough(record: Job | Event, reading: _Reading) -> str | None:
 
 @lru_cache(maxsize=1024)
 def _read(reason: str) -> _Reading:
-    text = _SLOT.sub("", " ".join(reason[:_MAX_REASON].split()))
+    text = _ARGUMENTS.sub("", _SLOT.sub("", " ".join(reason[:_MAX_REASON].split())))
     if resource := _SLURM_LIMITS.get(text.lower()):
         return _Reading(text, text, resource)
     if match := _BY_HAND.fullmatch(text):
@@ -128,8 +129,10 @@ def _read(reason: str) -> _Reading:
     if match := _POLICY.fullmatch(text):
         text = f"{match[1]}: {match[2]}"
     general = _generalize(text)
+    # What a person wrote can mean anything, unless it names a limit.
+    is_free_text = "(by user " in text and not _LIMIT.search(text)
     # Of a policy with alternatives, nothing says which one fired.
-    if re.search(_OVER, general, re.I) and "||" not in text and not transfer:
+    if re.search(_OVER, general, re.I) and "||" not in text and not transfer and not is_free_text:
         named = [name for name, words in _RESOURCES.items() if re.search(words, general, re.I)]
         if len(named) == 1:
             return _over_limit(named[0], text)

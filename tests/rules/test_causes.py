@@ -50,6 +50,17 @@ def event(reason=None, to=JobStatus.HELD, **fields):
             "can't transfer input file /home/me/memory exceeded/in.dat: Permission denied",
         ),
         ("via condor_hold (by user alice)", "by alice"),
+        ("waiting for more disk (by user alice)", "waiting for more disk (by user alice)"),
+        ("went over its memory limit of 2 GB (by user admin)", "over memory limit of 2 GB"),
+        ("Job exceeded GPU memory limit of 8000 MB", "Job exceeded GPU memory limit of 8000 MB"),
+        ("CUDA out of memory", "CUDA out of memory"),
+        ("shared memory size exceeded", "shared memory size exceeded"),
+        ("no more disk space", "no more disk space"),
+        ("Memory usage exceeded request (3000 MB > 2048 MB)", "over memory limit"),
+        (
+            "Failed to execute '/a/run' with arguments more memory: (errno=8: 'Exec format error')",
+            "Failed to execute '/a/run': (errno=8: 'Exec format error')",
+        ),
         ("two\nlines", "two lines"),
     ],
 )
