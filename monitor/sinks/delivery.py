@@ -90,7 +90,7 @@ class Delivery:
         if not rows:
             await self._standing.advance(end)
         size = len(rows) if route.sends_batches else getattr(route.sink, "max_events", 0) or len(rows)
-        done = 0
+        done, has_rejected = 0, False
         while part := [row.event for row in rows[done : done + size]]:
             try:
                 await route.send(part)
@@ -100,12 +100,17 @@ class Delivery:
                     size = (len(part) + 1) // 2 if route.sends_batches else 1
                     continue
                 self._standing.rejected(part[0], route.shown(error))
+                has_rejected = True
             except Exception as error:
                 if isinstance(error, Overdue) and not route.sends_batches:
                     # A slow sink may never get through this many in time.
                     size = (len(part) + 1) // 2
                 await self._wait_after(error, rows[done])
                 continue
+            else:
+                if has_rejected and route.sends_batches:
+                    # It was an event that was at fault, and not the batch's size.
+                    size, has_rejected = len(rows), False
             done += len(part)
             await self._answered(end if done == len(rows) else part[-1].seq)
 

@@ -20,8 +20,8 @@ from monitor.model.sink import Busy, Rejected
 from monitor.model.text import printable
 from monitor.sinks.secrets import is_url, read_line, read_lines, read_urls, url_secrets
 
-# These are about the event. Any other failure, such as 401 or 404, can be mended, and so must not cost events.
-_REJECTIONS = (400, 406, 409, 410, 413, 415, 422)
+# These are about the event. Any other failure, such as 401, 410 or 415, would meet every event and can be mended.
+_REJECTIONS = (400, 409, 413, 422)
 _OUR_HEADERS = re.compile(r"webhook-(id|timestamp|signature)|content-length|transfer-encoding", re.I)
 _ANSWER_BYTES = 64 * 1024
 

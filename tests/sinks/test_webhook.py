@@ -84,7 +84,7 @@ async def test_retry_after_is_honoured(embedded, log, receiver, spell):
     assert second.at - first.at >= 1.9
 
 
-@pytest.mark.parametrize("status", [302, 401, 404, 500])
+@pytest.mark.parametrize("status", [302, 401, 404, 406, 410, 415, 500])
 async def test_an_answer_that_is_not_about_the_event_costs_no_event(embedded, log, receiver, status):
     receiver.answer = lambda _: 200 if receiver.requests else web.Response(status=status, headers={"Location": "/new"})
     await embedded.follow(log, more=sink("webhook", url=receiver.url))
@@ -137,6 +137,14 @@ async def test_a_digest_is_one_signed_batch_which_is_halved_if_it_is_too_large(e
     assert list(map(len, batches)) == [2500, 1250, 1250]
     assert [each["data"]["seq"] for each in batches[1] + batches[2]] == [*range(1, 2501)]
     assert {each.headers["content-type"] for each in receiver.requests} == {"application/cloudevents-batch+json"}
+
+
+async def test_the_events_after_a_rejected_one_are_one_batch_again(embedded, log, receiver):
+    receiver.answer = lambda body: 422 if b'"job":"1.0"' in body else 200
+
+    health = await digested(embedded, log, [submitted(f"1.{n}") for n in range(64)], "webhook", url=receiver.url)
+
+    assert [len(each.json) for each in receiver.taken] == [1, 62] and health.sinks[0].rejected == 1
 
 
 async def test_sink_test_reports_the_receivers_answer(folder, receiver, secret_file):
