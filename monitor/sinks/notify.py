@@ -18,9 +18,13 @@ from monitor.sinks.secrets import read_urls, url_secrets
 MAX_BODY = 6000
 # Apprise waits 4 s. A service that is slower than that would get each message again and again.
 _READ_SECONDS = 30
+_EVERYONE = "everyone"
 
 # Their log lines can quote a URL. What matters in them comes back with each result.
 logging.getLogger("apprise").propagate = logging.getLogger("urllib3").propagate = False
+# Only at this level does Apprise tell what the receiver said, in lines that start so.
+logging.getLogger("apprise").setLevel(logging.DEBUG)
+_ANSWERS = ("Socket Exception:", "Response Details:")
 
 
 class NotifySink:
@@ -35,8 +39,9 @@ class NotifySink:
         self._services = [_service(each, number) for number, each in enumerate(urls, 1)]
         self.secrets = [secret for each in urls for secret in url_secrets(each)]
         self._sending = threading.Lock()
-        # The last message that each service took, so that one service's failure brings the others no repeats.
-        self._taken = [""] * len(urls)
+        # For each service, who has taken the latest message, so that one's failure brings the others no repeats.
+        self._latest = ""
+        self._taken: list[set[str]] = []
 
     async def send(self, events: Sequence[Event]) -> str:
         return await self.send_digest(Digest.of(events))
@@ -49,12 +54,14 @@ class NotifySink:
         if not self._sending.acquire(blocking=False):
             raise ConnectionError("timed out: an earlier message has had no answer yet")
         try:
+            if self._latest != digest.last_id:
+                self._latest, self._taken = digest.last_id, [set() for _ in self._services]
             problems = []
-            for place, service in enumerate(self._services):
-                if self._taken[place] != digest.last_id and (problem := _send(service, digest)):
+            for service, taken in zip(self._services, self._taken, strict=True):
+                if _EVERYONE not in taken and (problem := _send(service, digest, taken)):
                     problems.append(f"{service.service_name}: {problem}")
                 else:
-                    self._taken[place] = digest.last_id
+                    taken.add(_EVERYONE)
         finally:
             self._sending.release()
         if problems:
@@ -70,8 +77,14 @@ def _service(url: str, number: int) -> NotifyBase:
     return service
 
 
-def _send(service: NotifyBase, digest: Digest) -> str | None:
-    """Returns what went wrong."""
+def _send(service: NotifyBase, digest: Digest, taken: set[str]) -> str | None:
+    """Returns what went wrong. `taken` has the addresses or channels to leave out, and gains those that take it."""
+    earlier = frozenset(taken)
+    # A service asks these of each recipient. Apprise's own remember nothing from one call to the next.
+    vars(service).update(
+        is_delivered=lambda key, per_message=False: repr(key) in earlier,
+        mark_delivered=lambda key, per_message=False: taken.add(repr(key)),
+    )
     title = wording.title(digest)
     # A service that has no titles puts it in the body.
     limit = min(service.body_maxlen, MAX_BODY) - (0 if service.title_maxlen else len(title) + 2)
@@ -80,5 +93,11 @@ def _send(service: NotifyBase, digest: Digest) -> str | None:
         title if limit > 0 else "",
         NotifyType.FAILURE if wording.is_bad_news(digest) else NotifyType.SUCCESS,
         body_format="text",
+        log_level=logging.DEBUG,
     )
-    return None if result else " ".join(entry.message for entry in result.logs()) or "it did not take the message."
+    lines = [
+        each.message
+        for each in result.logs()
+        if each.level not in ("DEBUG", "INFO") or each.message.startswith(_ANSWERS)
+    ]
+    return None if result else " ".join(lines) or "it did not take the message."

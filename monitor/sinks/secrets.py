@@ -1,9 +1,11 @@
 """Reading secrets from files, and keeping them out of what is shown."""
 
+import base64
+import json
 import re
 from collections.abc import Iterable
 from pathlib import Path
-from urllib.parse import unquote, urlsplit
+from urllib.parse import quote, unquote, unquote_to_bytes, urlsplit
 
 from monitor.model.errors import Refusal
 
@@ -64,11 +66,18 @@ def url_secrets(url: str) -> list[str]:
     pieces = [*re.split("[/?&=]", rest.removeprefix(authority)), login, "" if "." in host else host.partition(":")[0]]
     found = [url, login.partition(":")[2], *re.findall(r"(?i)[?&][\w-]*(?:pass|token|key|secret)\w*=([^&]+)", url)]
     found += [piece for piece in pieces if len(piece) >= _TOKEN_LENGTH and piece != "localhost"]
-    return [*found, *map(unquote, found)]
+    # HTTP's basic authentication sends a login so.
+    return [*found, *map(unquote, found), base64.b64encode(unquote_to_bytes(login)).decode()]
 
 
 def conceal(text: str, secrets: Iterable[str]) -> str:
-    for secret in sorted(filter(None, secrets), key=len, reverse=True):
+    for secret in sorted({form for each in secrets if each for form in _spellings(each)}, key=len, reverse=True):
         edge = r"(?<![^\W_]){}(?![^\W_])" if len(secret) < _TOKEN_LENGTH else "{}"
         text = re.sub(edge.format(re.escape(secret)), "***", text)
     return text
+
+
+def _spellings(secret: str) -> list[str]:
+    """As it is, and as Python's bytes, a URL and JSON escape it."""
+    data, in_json = secret.encode(errors="replace"), json.dumps(secret)[1:-1]
+    return [secret, repr(data)[2:-1], quote(data, safe=""), in_json, in_json.replace("/", r"\/")]

@@ -70,7 +70,7 @@ class HttpReceiver:
 
 class Mailbox:
     def __init__(self):
-        self.messages = []
+        self.messages, self.unknown = [], set()
 
     async def start(self):
         loop = asyncio.get_running_loop()
@@ -81,6 +81,12 @@ class Mailbox:
 
     async def stop(self):
         self._server.close()
+
+    async def handle_RCPT(self, server, session, envelope, address, options):
+        if address in self.unknown:
+            return "550 no such user"
+        envelope.rcpt_tos.append(address)
+        return "250 OK"
 
     async def handle_DATA(self, server, session, envelope):
         self.messages.append(email.message_from_bytes(envelope.content, policy=email.policy.default))

@@ -3,6 +3,7 @@ import re
 import time
 
 import pytest
+from aiohttp import web
 
 from tests.daemon.tools import logs_only
 from tests.sinks.tools import OVER_MEMORY, caught_up, digested, fails, holds, sink, sink_is, submitted, try_sink
@@ -111,6 +112,27 @@ async def test_a_service_that_is_down_brings_the_others_no_repeats(embedded, log
 
     assert "500" in out.last_error
     assert [json.loads(each.body)["message"] for each in receiver.taken] == mailbox.texts != []
+
+
+async def test_an_address_that_is_refused_brings_the_others_no_repeats_and_the_answer_is_shown(embedded, log, mailbox):
+    mailbox.unknown = {"new@example.org"}
+    await embedded.follow(log, more=sink("notify", url=f"{mailbox.url},new@example.org", digest="off"))
+
+    append(log, holds("1.0"), holds("2.0"))
+    out = await sink_is(embedded, lambda out: out.last_error)
+    mailbox.unknown = set()
+    await caught_up(embedded)
+
+    assert "550" in out.last_error and "no such user" in out.last_error
+    assert [message["To"] for message in mailbox.messages] == ["me@example.org", "new@example.org"] * 2
+
+
+async def test_sink_test_shows_a_chats_own_answer_but_no_secret(folder, receiver):
+    receiver.answer = lambda _: web.Response(status=404, text="no channel for SECRET-token")
+
+    result = await try_sink(folder, sink("notify", url=f"mmost://{receiver.address}/SECRET-token"))
+
+    assert result.code == 1 and "no channel for ***" in result.stderr and "SECRET" not in result.stderr
 
 
 async def test_sink_test_sends_a_mail_at_once(folder, mailbox):
