@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+from collections.abc import Collection
 from datetime import date
 from importlib.metadata import entry_points
 from pathlib import Path
@@ -15,6 +16,7 @@ from monitor.model.errors import Refusal
 from monitor.model.records import EVENT_TYPES
 from monitor.model.selector import KEYS, Selector
 from monitor.model.status import JobStatus
+from monitor.model.text import suggest
 from monitor.model.times import parse_duration
 from monitor.sinks.route import KEEP_UNDELIVERED, TIMEOUT, Route
 
@@ -37,6 +39,7 @@ def routes(document: dict[str, Any], folder: Path) -> dict[str, Route]:
     found: dict[str, Route] = {}
     for name, table in named_tables(document, "sinks"):
         route = found[name] = _route(f"[sinks.{name}]", table, folder)
+        _check_sources(f"[sinks.{name}]", route.selector, document.get("sources", {}))
         # Each would take the other's lines for its own, and leave events out.
         if route.type == "jsonl" and [other.sink for other in found.values()].count(route.sink) > 1:
             raise Refusal(f"[sinks.{name}] has the path of another sink. Give each a file of its own.")
@@ -68,6 +71,13 @@ def _route(where: str, table: dict[str, Any], folder: Path) -> Route:
         keep_undelivered=_seconds(f"{where} keep_undelivered", routing.keep_undelivered, least=1),
         fingerprint=hashlib.sha256(ascii((sorted(table.items()), getattr(sink, "secrets", ()))).encode()).digest(),
     )
+
+
+def _check_sources(where: str, selector: Selector, known: Collection[str]) -> None:
+    """Where the file has none, the flags of `jobtrail run` name the source."""
+    for name in (*selector.sources, *(pattern.source for pattern in selector.ids + selector.dags)):
+        if known and name is not None and name not in known:
+            raise Refusal(f'{where}: this file has no source "{name}". {suggest(name, known)}')
 
 
 def _seconds(where: str, value: str | float, least: float) -> float:

@@ -1,5 +1,6 @@
 """A sink's table: its errors, its secrets, and when two are the same."""
 
+import base64
 import re
 from pathlib import Path
 
@@ -8,8 +9,9 @@ from aiohttp import web
 
 from monitor import config
 from monitor.model.errors import Refusal
+from monitor.sinks.secrets import conceal
 from tests.daemon.tools import health_is, http, logs_only
-from tests.sinks.tools import fails, sink
+from tests.sinks.tools import fails, sink, try_sink
 from tests.support.daemon import jobtrail
 from tests.support.logs import append
 from tests.support.pool import free_port
@@ -52,6 +54,8 @@ def load(folder):
         (sink("log", id=48.10), "id: Expected text in quotes"),
         (sink("log", owner=[]), "one or more"),
         (sink("log", status="hold"), 'Did you mean "held"?'),
+        ("[sources.ap]\n" + sink("log", source="app"), 'no source "app". Did you mean "ap"?'),
+        ("[sources.ap]\n" + sink("log", id=["ap/1", "far/2"]), 'no source "far"'),
         (sink("log", owners="me"), 'Did you mean "owner"?'),
     ],
 )
@@ -97,7 +101,8 @@ def test_routes_are_equal_until_their_table_or_a_secret_changes(load, folder):
 async def test_no_secret_is_shown_even_if_the_receiver_quotes_it(daemon, log, folder, receiver):
     closed = f"127.0.0.1:{free_port()}"
     (folder / "token").write_text("Bearer SECRET-header")
-    receiver.answer = lambda _: web.Response(status=403, text="no /hook/SECRET-path?key=SECRET for SECRET-header")
+    quotes = "no /hook/SECRET-path?key=SECRET for SECRET-header", "no SECRET-topic for me:SECRET-word"
+    receiver.answer = lambda body: web.Response(status=403, text=quotes[b"SECRET-topic" in body])
     tables = {
         "echo": ("webhook", {"url": f"{receiver.url}/SECRET-path?key=SECRET", "header_files": {"A": "token"}}),
         "closed": ("webhook", {"url": f"http://me:SECRET-word@{closed}/SECRET-path"}),
@@ -115,3 +120,19 @@ async def test_no_secret_is_shown_even_if_the_receiver_quotes_it(daemon, log, fo
 
     assert health.sinks[0].last_error == "HTTP 403 Forbidden: no /hook/***?key=*** for ***"
     assert "SECRET" not in str(shown)
+
+
+@pytest.mark.parametrize(("kind", "scheme"), [("webhook", "http"), ("notify", "json")])
+async def test_a_login_is_hidden_as_it_was_sent(folder, receiver, kind, scheme):
+    sent = base64.b64encode(b"me:p@ss word").decode()
+    receiver.answer = lambda _: web.Response(status=401, text=f"bad header: Basic {sent}")
+
+    result = await try_sink(folder, sink(kind, url=f"{scheme}://me:p%40ss%20word@{receiver.address}/"))
+
+    assert receiver.requests[0].headers["authorization"] == f"Basic {sent}"
+    assert "bad header: Basic ***" in result.stderr
+
+
+@pytest.mark.parametrize("quoted", ["é/+SECRET", r"\xc3\xa9/+SECRET", r"\u00e9\/+SECRET", "%C3%A9%2F%2BSECRET"])
+def test_a_secret_is_hidden_however_an_answer_escapes_it(quoted):
+    assert conceal(f"no {quoted}.", ["é/+SECRET"]) == "no ***."
