@@ -1,10 +1,12 @@
 import json
+import os
 import signal
 
 from tests.daemon.tools import http, lives, logs_only, sql
 from tests.sinks.tools import caught_up, holds, sink, sink_is, submitted, try_sink
-from tests.support.daemon import Daemon
+from tests.support.daemon import Daemon, run_command
 from tests.support.logs import append
+from tests.support.programs import need
 
 
 async def test_each_event_goes_to_the_subject_of_its_source_and_status(embedded, log, broker):
@@ -91,3 +93,27 @@ async def test_sink_test_logs_in_with_a_token_from_a_file_and_never_shows_it(fol
 
     assert good.code == 0 and "stored as message 1" in good.stdout
     assert bad.code == 1 and "Authorization Violation" in bad.stderr and "wrong-token" not in bad.stderr
+
+
+async def test_tls_needs_a_certificate_that_the_system_trusts(folder, broker):
+    need("openssl")
+    certificate, key = folder / "certificate", folder / "key"
+    request = "req -x509 -newkey rsa:2048 -nodes -subj /CN=broker -addext subjectAltName=IP:127.0.0.1"
+    await run_command("openssl", *request.split(), "-out", certificate, "-keyout", key)
+    await broker.start("--tls", "--tlscert", certificate, "--tlskey", key)
+    config = sink("nats", url=broker.url.replace("nats:", "tls:"))
+
+    good = await try_sink(folder, config, env={**os.environ, "SSL_CERT_FILE": str(certificate)})
+    bad = await try_sink(folder, config)
+
+    assert good.code == 0 and "stored as message 1" in good.stdout
+    assert bad.code == 1 and "certificate verify failed" in bad.stderr
+
+
+async def test_tls_sends_no_login_to_a_server_without_it(folder, broker):
+    await broker.start("--auth", "right-token")
+    (folder / "token").write_text("right-token")
+
+    result = await try_sink(folder, sink("nats", url=broker.url.replace("nats:", "tls:"), token_file="token"))
+
+    assert result.code == 1 and "secure connection not available" in result.stderr
