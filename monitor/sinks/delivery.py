@@ -12,6 +12,7 @@ from monitor.sinks.digest import Digest
 from monitor.sinks.feed import Feed, NextPoll
 from monitor.sinks.route import Overdue, Route
 from monitor.sinks.standing import Standing
+from monitor.sinks.threads import use_own_threads
 from monitor.store.database import Database
 from monitor.store.deliveries import Row
 
@@ -45,6 +46,7 @@ class Delivery:
         return self._standing.health(self._feed.digest_due)
 
     async def run(self, next_poll: NextPoll | None = None) -> None:
+        use_own_threads()
         try:
             while True:
                 with contextlib.suppress(_Dropped):

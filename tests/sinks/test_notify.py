@@ -1,4 +1,6 @@
+import asyncio
 import json
+import os
 import re
 import time
 
@@ -140,3 +142,18 @@ async def test_sink_test_sends_a_mail_at_once(folder, mailbox):
 
     assert result == (0, "out took the sample: accepted by E-Mail\n", "")
     assert mailbox.texts == ["sample: 1 failed (only a test of this sink): 0.0"]
+
+
+async def test_more_hung_services_than_the_daemon_has_threads_hold_up_no_log(daemon, log, receiver):
+    hung, arrived = min(32, os.cpu_count() + 4), []
+    receiver.answer = lambda body: arrived.append(body) or asyncio.sleep(60, 200)
+    sinks = "".join(sink("notify", f"s{n}", url=f"json://{receiver.address}/", digest="off") for n in range(hung))
+    await daemon.start_with(logs_only(log) + sinks)
+    await daemon.client.refresh()
+    append(log, fails("1.0"))
+    await eventually(lambda: len(arrived) == hung)
+
+    append(log, submitted("2.0"))
+
+    await asyncio.wait_for(daemon.reaches("2.0", "idle"), 15)
+    await daemon.kill()
