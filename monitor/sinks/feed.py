@@ -1,6 +1,7 @@
 """Which of the store's events are a sink's, and when they are ready for it."""
 
 import asyncio
+import contextlib
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable
 
@@ -70,6 +71,11 @@ class Feed:
         end, last = first.event.seq, self._db.last_seq
         while end < last:
             end = await self.ready(end, next_poll)
+        if next_poll:
+            # A digest goes by batch, which a new job's log may not name.
+            sources = await self._filter.unpolled_sources(first.event.seq - 1, end)
+            with contextlib.suppress(TimeoutError):
+                await asyncio.wait_for(asyncio.gather(*map(next_poll, sources)), min(_OVERTIME_SECONDS, length))
         self.digest_due = None
         return end
 

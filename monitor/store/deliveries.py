@@ -69,6 +69,12 @@ class Filter:
         query = f"SELECT e.seq, e.source {_FROM} AND {where} ORDER BY e.seq LIMIT 1"
         return next(iter(await self._db.rows(query, [after, end, *where.parameters])), None)
 
+    async def unpolled_sources(self, after: int, end: int) -> list[str]:
+        """Those with a job among the latest of these events that no poll has described."""
+        where = self._where(self._selector)
+        query = f"SELECT DISTINCT e.source {_FROM} AND j.id IS NOT NULL AND j.owner IS NULL AND {where}"
+        return [source for (source,) in await self._db.rows(query, [max(after, end - SPAN), end, *where.parameters])]
+
     def _where(self, selector: Selector) -> selection.Where:
         where = selection.Where()
         if not self._backfill:

@@ -10,7 +10,8 @@ from aiohttp import web
 from tests.daemon.tools import logs_only
 from tests.sinks.tools import OVER_MEMORY, caught_up, digested, fails, holds, sink, sink_is, submitted, try_sink
 from tests.support.daemon import eventually
-from tests.support.logs import append, held, now, released, whole_life
+from tests.support.logs import append, held, now, released, submit, whole_life
+from tests.support.recorded_schedd import ad
 
 HOSTILE = "<!channel> @here <b>x</b> [a](http://b.example) *c* `d` =?utf-8?q?e?="
 
@@ -157,3 +158,17 @@ async def test_more_hung_services_than_the_daemon_has_threads_hold_up_no_log(dae
 
     await asyncio.wait_for(daemon.reaches("2.0", "idle"), 15)
     await daemon.kill()
+
+
+async def test_a_digest_waits_for_the_poll_that_names_a_new_jobs_batch(daemon, schedd, log, mailbox):
+    source = f'[sources.local]\npoll_interval = "1h"\nlogs = ["{log}"]\n'
+    await daemon.start_with(source + sink("notify", url=mailbox.url, digest="4s"))
+    await daemon.client.refresh()
+    append(log, submit("8.0", now() + 1), held("8.0", now() + 1))
+    due = (await sink_is(daemon, lambda out: out.digest_due)).digest_due.timestamp()
+    await eventually(lambda: time.time() > due + 2.5)
+
+    schedd.answer(queue=[ad("8.0", 5, JobBatchName="scan")])
+    await caught_up(daemon)
+
+    assert mailbox.texts == ["scan: 1 held (by alice): 8.0"]
