@@ -5,6 +5,7 @@ import os
 import socket
 import struct
 from collections.abc import Mapping
+from pathlib import Path
 
 from monitor.model.errors import Refusal
 
@@ -25,10 +26,19 @@ class Manager:
         self.watchdog_seconds = int(microseconds or 0) / 1e6 if watched in ("", str(os.getpid())) else 0
         count, listener = os.environ.pop("LISTEN_FDS", "0"), os.environ.pop("LISTEN_PID", "")
         self.socket = _passed_socket(count) if listener == str(os.getpid()) and count != "0" else None
+        self._reload_answer = os.environ.pop("JOBTRAIL_RELOAD_ANSWER", "")
 
     def notify(self, *lines: str) -> None:
         if self.address:
             _send("\n".join(lines).encode(), "\0" + self.address[1:] if self.address[0] == "@" else self.address)
+
+    def answer_reload(self, problem: str | None) -> None:
+        """In the file that the unit's ExecReload= waits for. It must appear whole, as an empty one means success."""
+        if self._reload_answer:
+            draft = Path(f"{self._reload_answer}.new")
+            draft.parent.mkdir(0o700, exist_ok=True)
+            draft.write_text("" if problem is None else f"{problem}\n", encoding="utf-8", errors="replace")
+            draft.replace(self._reload_answer)
 
     def turn_clients_away(self) -> None:
         """Each that is left waiting would have systemd start us again, and again."""

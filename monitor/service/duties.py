@@ -42,6 +42,10 @@ class Duties:
                     self._manager.notify("RELOADING=1", f"MONOTONIC_USEC={time.monotonic_ns() // 1000}")
                     await self._reload()
                     self._manager.notify("READY=1", await self._status())
+                    try:
+                        self._manager.answer_reload(self._config_problem)
+                    except OSError as error:
+                        self._log.warning("systemd can't be told how the reload went", reason=str(error))
         finally:
             self._manager.notify("STOPPING=1", "STATUS=")
 

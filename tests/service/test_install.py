@@ -43,7 +43,7 @@ async def test_the_system_units_are_valid_and_hardened(folder, monkeypatch):
     )
 
     assert rated.code == 0, rated.stdout
-    assert (folder / "jobtrail.service").read_text().count(f"={JOBTRAIL} ") == 2
+    assert (folder / "jobtrail.service").read_text().count(f"={JOBTRAIL} ") == 1
 
 
 async def test_the_user_units_name_this_installation_and_a_config_wherever_it_is(folder, monkeypatch):

@@ -42,6 +42,22 @@ async def test_the_status_line_counts_jobs_and_names_what_is_down(daemon, log, f
     await notifications.status_is("3 jobs: 1 idle, 1 running, 1 completed; source far is down; sink archive is failing")
 
 
+async def test_each_reload_is_answered_in_the_file_that_the_unit_names(daemon, log, folder):
+    daemon.env["JOBTRAIL_RELOAD_ANSWER"] = str(answer := folder / "runtime/reloaded")
+    await daemon.start_with(logs_only(log))
+
+    async def reload(config):
+        answer.unlink(missing_ok=True)
+        (folder / "jobtrail.toml").write_text(config)
+        daemon.process.send_signal(signal.SIGHUP)
+        await eventually(answer.exists)
+        return answer.read_text()
+
+    assert "Did you mean" in await reload("[sink.archive]")
+    assert await reload(logs_only(log) + jsonl_sink(folder / "out.jsonl")) == ""
+    assert [sink.name for sink in (await daemon.client.health()).sinks] == ["archive"]
+
+
 async def test_the_watchdog_is_fed_through_what_a_restart_would_not_mend(daemon, log, folder, schedd, notifications):
     schedd.script("condor_q", "sleep 100")
     await daemon.start_with(logs_only(log) + source("hung") + source("far", ssh=f"127.0.0.1:{free_port()}"))

@@ -96,13 +96,12 @@ async def test_reload_applies_a_sink_with_a_secret_and_fails_on_a_bad_config_and
     subscriber += (
         "lines = s.makefile(); next(lines); open('/tmp/logs/in', 'w'); print(next(x for x in lines if 'data' in x))"
     )
-    listening = asyncio.create_task(machine.run(f'python3 -c "{subscriber}"'))
+    listening = asyncio.create_task(machine.run(f'timeout 100 python3 -c "{subscriber}"'))
     await machine.until("test -e /tmp/logs/in")
     pid = await machine.show("MainPID")
 
     await machine.write(CONFIG, QUIET + '[sinks.hook]\ntype = "webhook"\nurl_file = "credentials/hook"\n')
-    await machine.run("systemctl reload jobtrail")
-    await machine.until("jobtrail status | grep hook")
+    await machine.run("systemctl reload jobtrail; jobtrail status | grep hook")
     await machine.write(CONFIG, "[sink.hook]")
     assert (await machine.attempt("systemctl reload jobtrail")).code
     await machine.until("systemctl status jobtrail | grep 'Status.*config not reloaded.*Did you mean'")
