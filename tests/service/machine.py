@@ -10,6 +10,7 @@ import pytest
 
 from tests.service.packages import TOP, run
 from tests.support.daemon import eventually, run_command
+from tests.support.logs import whole_life
 
 SYSTEMDBED = TOP / "tests/testbed/systemdbed"
 _INSTALL = """
@@ -23,6 +24,9 @@ ln -s /opt/jobtrail/bin/jobtrail /usr/bin/
 class Machine:
     def __init__(self, env):
         self._env = env
+        self.has_htcondor = env["DEBIAN"] != "12"
+        # The keys by which an SSH source finds the jobs of `submit`.
+        self.source_keys = "" if self.has_htcondor else 'logs = ["~/job.log"]\npoll_interval = "off"\n'
 
     async def attempt(self, script, user="root"):
         if user != "root":
@@ -57,6 +61,9 @@ class Machine:
 
     async def submit(self, user, seconds=0):
         """To its own HTCondor, with a log in the user's home. Returns the job's id."""
+        if not self.has_htcondor:
+            await self.write("job.log", whole_life("1.0").decode(), user)
+            return "1.0"
         job = f"executable=/bin/sleep arguments={seconds} log=job.log request_memory=32 -queue 1"
         await self.until("condor_q", user)
         return (await self.run(f"condor_submit -terse {job} </dev/null", user)).split()[0]
@@ -68,17 +75,18 @@ def booted(env, wheel, scratch):
         command = SYSTEMDBED, "root", "sh", "-ec", script
         return subprocess.run(command, env=env, check=True, stdout=subprocess.PIPE, timeout=600, **options).stdout
 
+    machine = Machine(env)
     try:
         started = subprocess.run([SYSTEMDBED, "up"], env=env, capture_output=True, text=True)
         if started.returncode:
             pytest.skip(f"the systemd testbed did not start: {started.stderr.strip()[-300:]}")
         # It has no network, and a Python of its own.
-        python = inside("systemctl start ssh condor; python3 -V", text=True).split()[1]
+        python = inside(f"systemctl start ssh {'condor' * machine.has_htcondor}; python3 -V", text=True).split()[1]
         wanted = "--only-binary=:all:", "--python-version", python, wheel
         run(sys.executable, "-m", "pip", "download", "--dest", scratch, *wanted)
         inside(
             _INSTALL, input=subprocess.run(["tar", "-C", scratch, "-c", "."], check=True, capture_output=True).stdout
         )
-        yield Machine(env)
+        yield machine
     finally:
         subprocess.run([SYSTEMDBED, "down"], env=env, check=True)

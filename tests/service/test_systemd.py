@@ -1,4 +1,4 @@
-"""The installed wheel under a real systemd, beside a real HTCondor and OpenSSH."""
+"""The installed wheel under a real systemd: Debian 13's, beside a real HTCondor and OpenSSH, and Debian 12's 252."""
 
 import asyncio
 import json
@@ -21,10 +21,10 @@ journalctl --rotate --vacuum-time=1us 2>&1
 """
 
 
-@pytest.fixture(scope="module")
-def booted_machine(pool, wheel, tmp_path_factory):
+@pytest.fixture(scope="module", params=["13", "12"], ids="debian{}".format)
+def booted_machine(request, pool, wheel, tmp_path_factory):
     """`pool` builds the folder that it boots from."""
-    with booted(pool.env, wheel, tmp_path_factory.mktemp("wheels")) as machine:
+    with booted(pool.env | {"DEBIAN": request.param}, wheel, tmp_path_factory.mktemp("wheels")) as machine:
         yield machine
 
 
@@ -55,12 +55,14 @@ async def story(machine, job, user="root"):
 
 
 async def test_the_printed_steps_lead_to_a_job_followed_over_ssh_with_a_key_that_only_root_can_read(machine):
+    keys = machine.source_keys.replace("\n", r"\n")
     await machine.run(f"""
         ssh-keygen -q -t ed25519 -N '' -f /etc/jobtrail/credentials/ssh_key
         cat /etc/jobtrail/credentials/ssh_key.pub >>/home/bob/.ssh/authorized_keys
         ssh -F /etc/jobtrail/ssh_config -o StrictHostKeyChecking=accept-new bob@localhost true
-        sed -i 's/^#ssh = .*/ssh = "bob@localhost"/' {CONFIG}
+        sed -i 's/^#ssh = .*/ssh = "bob@localhost"/; s|^poll_interval.*|{keys}|' {CONFIG}
         echo '[sources.own]\nssh = "bob@localhost"\nssh_config = "ssh_config"\ntransport = "openssh"' >>{CONFIG}
+        echo '{machine.source_keys}' >>{CONFIG}
     """)
     job = await machine.submit("bob")
 
@@ -73,6 +75,7 @@ async def test_the_printed_steps_lead_to_a_job_followed_over_ssh_with_a_key_that
     await machine.run("systemd-analyze security --threshold=25 jobtrail")
 
 
+@pytest.mark.parametrize("booted_machine", ["13"], ids="debian{}".format, indirect=True)
 async def test_it_follows_local_jobs_and_logs_and_answers_its_group_alone(machine):
     await machine.run("chmod 755 /home/alice; usermod -aG jobtrail zsh")
     await start(machine, '[sources.ap]\nowners = ["alice"]\n')
@@ -100,7 +103,8 @@ async def test_reload_applies_a_sink_with_a_secret_and_fails_on_a_bad_config_and
     await machine.until("test -e /tmp/logs/in")
     pid = await machine.show("MainPID")
 
-    await machine.write(CONFIG, QUIET + '[sinks.hook]\ntype = "webhook"\nurl_file = "credentials/hook"\n')
+    hook = '[sinks.hook]\ntype = "webhook"\nurl_file = "credentials/hook"\nbackfill = true\n'
+    await machine.write(CONFIG, QUIET + hook)
     await machine.run("systemctl reload jobtrail; jobtrail status | grep hook")
     await machine.write(CONFIG, "[sink.hook]")
     assert (await machine.attempt("systemctl reload jobtrail")).code
@@ -218,9 +222,8 @@ async def test_a_user_runs_their_own_over_ssh_and_their_commands_prefer_it_to_th
     own = """ssh-keygen -q -t ed25519 -N '' -f .ssh/id_ed25519; cat .ssh/id_ed25519.pub >>.ssh/authorized_keys
         ssh -o StrictHostKeyChecking=accept-new localhost true"""
     await machine.run(own, "chaos")
-    await machine.write(
-        ".config/jobtrail/jobtrail.toml", '[sources.mine]\nssh = "localhost"\ntransport = "openssh"\n', "chaos"
-    )
+    config = f'[sources.mine]\nssh = "localhost"\ntransport = "openssh"\n{machine.source_keys}'
+    await machine.write(".config/jobtrail/jobtrail.toml", config, "chaos")
     assert "--user" in (await machine.attempt("jobtrail service install", "chaos")).stderr
     assert "mine" not in await machine.run("jobtrail status", "chaos")
 
