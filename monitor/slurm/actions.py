@@ -22,6 +22,8 @@ from monitor.slurm.tools import Tools, complaint
 RELEASE_FIELDS = frozenset({"memory_bytes", "disk_bytes", "cpus", "wall_seconds"})
 # Keeps a list of them under the system's limit on one argument.
 _IDS_AT_ONCE = 5000
+# Without --ctld, which older versions lack, it signals a task again and again for 95 s if its array has a pending range.
+_SIGNAL = "scancel $(scancel --help | grep -om1 -e --ctld) --full --signal="
 
 Queue = Mapping[str, Record]
 
@@ -29,12 +31,16 @@ Queue = Mapping[str, Record]
 async def act(tools: Tools, order: Order) -> dict[str, Effect]:
     users = f"--user={','.join(sorted({job.owner or '' for job in order.jobs}))}"
     before, effects, chosen = await tools.queue(users), {}, []
+    in_part = _left_out({job.job for job in order.jobs}, before)
     for job in order.jobs:
         record = before.get(job.job)
         if not (record and is_still(job, record)):
             effects[job.job] = Effect("skipped", "it has left the queue")
         elif not _applies(order.action, record):
             effects[job.job] = Effect("skipped", f"it is {_status(record) or record.state.lower()}")
+        elif "+" in job.job and record.nodes and order.action is not Action.REMOVE and numbers(job.job)[0] in in_part:
+            # A signal for one part reaches them all.
+            effects[job.job] = Effect("failed", f"Slurm can do that only to all of {numbers(job.job)[0]}")
         else:
             chosen.append(job.job)
     if not chosen:
@@ -47,7 +53,7 @@ async def act(tools: Tools, order: Order) -> dict[str, Effect]:
     after = await tools.queue(users)
     if order.action is Action.SUSPEND and (denied := [job for job in chosen if _status(after.get(job)) == "running"]):
         # Only an operator can suspend a job, but its owner can stop its processes.
-        said = (await tools.run("\n".join(_each("scancel --full --signal=STOP", denied, after)), "scancel")).errors
+        said = (await tools.run("\n".join(_each(f"{_SIGNAL}STOP", denied, after)), "scancel")).errors
         after = await tools.queue(users)
     refusals = _refusals(said)
     return effects | {job: _effect(order.action, before[job], after.get(job), refusals) for job in chosen}
@@ -78,7 +84,7 @@ def _commands(action: Action, jobs: list[str], queue: Queue) -> list[str]:
                 # A plain hold would leave it running. One by `uhold` is the owner's to release, whoever made it.
                 return "scontrol requeuehold" if record.nodes else "scontrol uhold"
             case Action.RESUME if record.state == "STOPPED":
-                return "scancel --full --signal=CONT"
+                return f"{_SIGNAL}CONT"
             case Action.REMOVE:
                 return "scancel --verbose"
         return f"scontrol {action}"
@@ -94,10 +100,14 @@ def _each(command: str, jobs: list[str], queue: Queue) -> list[str]:
     return [f"{command} {join(ids)}" for ids in _spell(jobs, queue)]
 
 
+def _left_out(jobs: set[str], queue: Queue) -> set[int]:
+    """The first numbers of the unended jobs that are not among these."""
+    return {numbers(job)[0] for job, record in queue.items() if job not in jobs and not record.is_over}
+
+
 def _spell(jobs: list[str], queue: Queue) -> Iterator[list[str]]:
     """All that is left of an array or a heterogeneous job goes by one number, as Slurm takes each id in turn."""
-    chosen = set(jobs)
-    in_part = {numbers(job)[0] for job, record in queue.items() if job not in chosen and not record.is_over}
+    in_part = _left_out(set(jobs), queue)
     # An array's plain number would also requeue its tasks that have ended.
     in_part |= {numbers(job)[0] for job, record in queue.items() if record.is_over and "_" in job}
     for start in range(0, len(jobs), _IDS_AT_ONCE):

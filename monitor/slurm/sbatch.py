@@ -35,7 +35,7 @@ def for_command(command: list[str], submission: Submission, ticket: Ticket) -> P
     extra_options, lines = _extra(submission)
     # Relative, as sbatch has no way to write a folder with a backslash in a pattern.
     folder = posixpath.relpath(ticket.folder, ticket.workdir).replace("%", "%%")
-    name = f"{folder}/{'%A_%a' if _is_array(submission) else '%j'}"
+    name = f"{folder}/{'%A_%a' if submission.count else '%j'}"
     program = posixpath.basename(command[0])
     defaults = [f"--output={name}.out", f"--error={name}.err"] + [f"--job-name={program}"] * (not submission.batch)
     has_tasks = (submission.nodes or 1) > 1 or submission.tasks_per_node
@@ -65,17 +65,13 @@ def for_script(head: str, submission: Submission, ticket: Ticket) -> Plan:
     return Plan(description=f"{call}\n", script=call)
 
 
-def _is_array(submission: Submission) -> bool:
-    return (submission.count or 1) > 1
-
-
 def _options(submission: Submission) -> list[str]:
     given = {option: getattr(submission, name) for name, option in _OPTIONS.items()}
     given |= {
         "mem": submission.memory_bytes and f"{math.ceil(submission.memory_bytes / MIB)}M",
         "tmp": submission.disk_bytes and f"{math.ceil(submission.disk_bytes / MIB)}M",
         "time": submission.wall_seconds and math.ceil(submission.wall_seconds / 60),
-        "array": _is_array(submission) and f"0-{(submission.count or 1) - 1}",
+        "array": submission.count and f"0-{submission.count - 1}",
     }
     return [f"--{option}={value}" for option, value in given.items() if value] + ["--exclusive"] * submission.exclusive
 

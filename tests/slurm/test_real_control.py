@@ -46,6 +46,11 @@ async def a_batch_script(cluster, daemon):
     assert (await cluster.run(f"squeue -h -t all -j {array}_5 -o %k")).startswith("my words jobtrail:")
 
 
+async def an_array_of_one(cluster, daemon):
+    array = await submit(daemon, "--count=1", "--", "printenv", "SLURM_ARRAY_TASK_ID")
+    assert (await daemon.cli("output", f"{array}_0", "--follow")).stdout == "0\n"
+
+
 async def tasks_on_two_nodes(cluster, daemon):
     job = await submit(
         daemon, "--nodes=2", "--tasks-per-node=2", "--nodelist=n[1-2]", "--", "printenv", "SLURMD_NODENAME"
@@ -106,6 +111,24 @@ async def a_running_job(cluster, daemon):
     assert (await daemon.statuses(job))[-5:] == ["running", *steps.values()]
 
 
+async def running_tasks_beside_a_pending_range(cluster, daemon):
+    array = await submit(daemon, "--extra=--array=0-3%2", "--", "sleep", "600")
+    tasks = [f"{array}_{task}" for task in range(4)]
+
+    async def suspend_and_resume(task, other):
+        await daemon.reaches(task, "running")
+        await daemon.reaches(other, "running")
+        for action, status in {"suspend": "suspended", "resume": "running"}.items():
+            async with asyncio.timeout(40):
+                assert await act(daemon, action, task) == {task: "done"}
+            await daemon.reaches(task, status)
+        assert "suspended" not in await daemon.statuses(other)
+
+    await suspend_and_resume(tasks[0], tasks[1])
+    await act(daemon, "remove", *tasks[:2])
+    await suspend_and_resume(tasks[3], tasks[2])
+
+
 async def what_slurm_denies(cluster, daemon):
     job = await cluster.submit("true", "--partition=closed")
     await cluster.as_root(f"scontrol hold {job}")
@@ -122,11 +145,22 @@ async def a_heterogeneous_job(cluster, daemon):
         await daemon.reaches(f"{job}+1", status)
 
 
+async def a_running_heterogeneous_job(cluster, daemon):
+    job = await cluster.submit("srun --het-group=0,1 sleep 600", ":", "--ntasks=2")
+    await daemon.reaches(f"{job}+1", "running", 60)
+    for action in ("suspend", "hold"):
+        assert await act(daemon, action, f"{job}+1") == {f"{job}+1": "failed"}
+    assert await act(daemon, "hold", job) == {f"{job}+0": "done", f"{job}+1": "done"}
+    await daemon.reaches(f"{job}+0", "held")
+    assert "suspended" not in await daemon.statuses(f"{job}+0")
+
+
 async def test_submit_output_why_and_the_five_actions(cluster, daemon):
     await daemon.start_with(cluster.source())
     cases = (
         a_command_with_flags, a_batch_script, tasks_on_two_nodes, refusals, pending_tasks, a_running_job,
-        what_slurm_denies, a_heterogeneous_job, requests_that_no_node_fits,
+        what_slurm_denies, a_heterogeneous_job, requests_that_no_node_fits, running_tasks_beside_a_pending_range,
+        an_array_of_one, a_running_heterogeneous_job,
     )  # fmt: skip
     outcomes = await asyncio.gather(*(case(cluster, daemon) for case in cases), return_exceptions=True)
     if failures := [outcome for outcome in outcomes if outcome]:

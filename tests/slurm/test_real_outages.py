@@ -90,5 +90,6 @@ async def test_a_node_that_fails_ends_only_the_job_that_cannot_be_requeued(clust
     await cluster.as_root("scontrol update NodeName=n2 State=DOWN Reason=test")
     found = await daemon.reaches(lost, "failed", 60)
     assert (found.reason, found.hosts) == ("node failure", ["n2"])
-    await daemon.reaches(saved, "idle")
-    assert (await daemon.statuses(saved))[-2:] == ["running", "idle"]
+    # The node comes back by itself, so by now the other may be running again.
+    statuses = await daemon.statuses(saved)
+    assert statuses[statuses.index("running") :] in (["running", "idle"], ["running", "idle", "running"])
