@@ -33,7 +33,7 @@ async def act(
     accesses = [Access(source, source.host.for_control) for name, source in sources.items() if name in names]
     for access in accesses:
         require_writable(access.source)
-        access.require(changes, access.controller.release_fields, action)
+        access.require(changes + ["reason"] * bool(asked.reason), access.controller.action_fields, action)
     parts = await asyncio.gather(*(_on_one_source(db, access, action, chosen, asked) for access in accesses))
     return ActionReport(
         jobs=[acted for part in parts for acted in part.jobs],

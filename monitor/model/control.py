@@ -134,9 +134,10 @@ class OutputPlace(NamedTuple):
 class Controller(Protocol):
     """Each method takes a bounded number of commands, and raises Refusal for bad input or SourceError."""
 
-    # The fields of `Submission` that it has, and those of `Request` that a release can set. Others are refused for it.
+    # The fields of `Submission` that it has. Others are refused for it.
     submit_fields: frozenset[str]
-    release_fields: frozenset[str]
+    # Likewise those of `Request` that a release can set, and `reason` if it keeps one.
+    action_fields: frozenset[str]
 
     async def plan(self, submission: Submission, ticket: Ticket) -> Plan:
         """Changes nothing on the access point."""

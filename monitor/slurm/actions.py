@@ -19,7 +19,7 @@ from monitor.slurm.records import Record
 from monitor.slurm.sbatch import MIB
 from monitor.slurm.tools import Tools, complaint
 
-RELEASE_FIELDS = frozenset({"memory_bytes", "disk_bytes", "cpus", "wall_seconds"})
+FIELDS = frozenset({"memory_bytes", "disk_bytes", "cpus", "wall_seconds"})
 # Keeps a list of them under the system's limit on one argument.
 _IDS_AT_ONCE = 5000
 # Without --ctld, which older versions lack, it signals a task again and again for 95 s if its array has a pending range.

@@ -24,7 +24,7 @@ if [ -f {file} ]; then head -c {bytes} -- {file}; [ -x {file} ]; else command -v
 
 class ClusterControl:
     submit_fields = sbatch.FIELDS
-    release_fields = actions.RELEASE_FIELDS
+    action_fields = actions.FIELDS
 
     def __init__(self, programs: Programs, shell: Shell) -> None:
         self._tools = Tools(programs, shell)

@@ -81,11 +81,14 @@ async def requests_that_no_node_fits(cluster, daemon):
     for job in (await cluster.run("squeue -h -r -t all -n unfit -o %i")).split():
         found = await daemon.reaches(job, "failed")
         assert (found.exit_code, found.signal, found.reason) == (None, None, "could not start")
+        assert "Its stderr" not in (await daemon.cli("show", job)).stdout
 
 
 async def pending_tasks(cluster, daemon):
     array = await submit(daemon, "--count=4", "--partition=closed", "--", "true")
     tasks = [f"{array}_{task}" for task in range(4)]
+    refused = await daemon.cli("remove", array, "--reason=wrong input")
+    assert refused.code == 2 and "`remove` has no --reason" in refused.stderr, refused
     assert await act(daemon, "hold", *tasks[1:3]) == dict.fromkeys(tasks[1:3], "done")
     await daemon.reaches(tasks[2], "held")
     assert "JobHeldUser" in (await daemon.cli("show", tasks[2], "--why")).stdout

@@ -46,8 +46,8 @@ async def show(client: Client, id: str, why: bool, as_json: bool) -> None:
 
 
 async def _stderr(client: Client, story: Story) -> list[str] | str | None:
-    """Its last lines, or why they can't be had. None if no such file is known."""
-    if not story.stderr:
+    """Its last lines, or why they can't be had. None if no such file is known, or the job never ran."""
+    if not story.stderr or not (story.starts or story.exit_code or story.signal):
         return None
     try:
         async with asyncio.timeout(_STDERR_SECONDS):

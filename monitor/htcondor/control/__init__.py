@@ -12,7 +12,7 @@ from monitor.model.records import Job
 
 class CondorController:
     submit_fields = description.FIELDS
-    release_fields = frozenset(actions.REQUESTS)
+    action_fields = frozenset({*actions.REQUESTS, "reason"})
 
     def __init__(self, programs: Programs, shell: Shell) -> None:
         self._tools = Tools(programs, shell)
