@@ -22,7 +22,7 @@ from monitor.slurm.tools import Tools, complaint
 FIELDS = frozenset({"memory_bytes", "disk_bytes", "cpus", "wall_seconds"})
 # Keeps a list of them under the system's limit on one argument.
 _IDS_AT_ONCE = 5000
-# Without --ctld, which older versions lack, it signals a task again and again for 95 s if its array has a pending range.
+# Without --ctld, which older versions lack, it signals a task over and over for 95 s if its array has a pending range.
 _SIGNAL = "scancel $(scancel --help | grep -om1 -e --ctld) --full --signal="
 
 Queue = Mapping[str, Record]

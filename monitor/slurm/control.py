@@ -31,12 +31,8 @@ class ClusterControl:
 
     async def plan(self, submission: Submission, ticket: Ticket) -> Plan:
         if submission.file is None:
-            plan = sbatch.for_command(submission.command, submission, ticket)
-        else:
-            plan = await self._plan_for(submission.file, submission, ticket)
-        # These would send it to a cluster that is not polled, or hold back the reply until the job ends.
-        plan.script = f"unset SLURM_CLUSTERS SBATCH_CLUSTERS SBATCH_WAIT\n{plan.script}"
-        return plan
+            return sbatch.for_command(submission.command, submission, ticket)
+        return await self._plan_for(submission.file, submission, ticket)
 
     async def _plan_for(self, word: str, submission: Submission, ticket: Ticket) -> Plan:
         path = posixpath.join(".", word)

@@ -24,6 +24,7 @@ _OPTIONS = {
 }
 FIELDS = frozenset({*_OPTIONS, "memory_bytes", "disk_bytes", "wall_seconds", "count", "exclusive", "env", "extra"})
 _LAUNCHERS = ("srun", "mpirun", "mpiexec")
+_CLUSTER_NAME = '"$(scontrol show config | sed -n "s/^ClusterName *= //p")"'
 
 
 def script_path(ticket: Ticket) -> str:
@@ -45,9 +46,8 @@ def for_command(command: list[str], submission: Submission, ticket: Ticket) -> P
     shell = "#!/bin/bash -l" if lines else "#!/bin/sh"
     text = "\n".join([shell, *lines, *exports, f"exec {join([*launcher, *command])}", ""])
     call = join(["sbatch", "--parsable", *defaults, *_options(submission), *extra_options, script_path(ticket)])
-    return Plan(
-        description=f"{text}\n# {call}\n", script=f"printf %s {quote(text)} >{quote(script_path(ticket))} && {call}"
-    )
+    script = f"printf %s {quote(text)} >{quote(script_path(ticket))} && {call}"
+    return Plan(description=f"{text}\n# {call}\n", script=_guard(extra_options) + script)
 
 
 def for_script(head: str, submission: Submission, ticket: Ticket) -> Plan:
@@ -56,13 +56,27 @@ def for_script(head: str, submission: Submission, ticket: Ticket) -> Plan:
     extra_options, lines = _extra(submission)
     if lines:
         raise Refusal(f'With a batch script, --extra takes options of sbatch, and "{lines[0][:80]}" is none.')
-    comment = " ".join([*_comments([*_directives(head), *extra_options])[-1:], f"jobtrail:{ticket.key}"])
+    given = [*_directives(head), *extra_options]
+    comment = " ".join([*_values(given, "--comment")[-1:], f"jobtrail:{ticket.key}"])
     options = [*_options(submission), *["--export=ALL"] * bool(submission.env), *extra_options, f"--comment={comment}"]
     words = join(["--parsable", *options, posixpath.join(".", submission.file), *submission.arguments])
     variables = "".join(f"{quote(f'{variable}={value}')} " for variable, value in submission.env.items())
     # PATH may be one of the variables.
     call = f'env {variables}"$(command -v sbatch)" {words}' if variables else f"sbatch {words}"
-    return Plan(description=f"{call}\n", script=call)
+    return Plan(description=f"{call}\n", script=_guard(given) + call)
+
+
+def _guard(options: list[str]) -> str:
+    """What must come before sbatch, for its reply to be prompt and its id to be of the cluster that is polled."""
+    if {"--wait", "-W"}.intersection(options):
+        raise Refusal(
+            "With its option --wait, sbatch does not return. Leave that out, and use `jobtrail submit --wait`."
+        )
+    script = "unset SLURM_CLUSTERS SBATCH_CLUSTERS SBATCH_WAIT\n"
+    for name in _values(options, "--clusters", "--cluster", "-M")[-1:]:
+        problem = quote(f"It is for the cluster {name}, which is not this source's")
+        script += f"[ {quote(name)} = {_CLUSTER_NAME} ] || {{ printf '%s\\n' {problem} >&2; exit 1; }}\n"
+    return script
 
 
 def _options(submission: Submission) -> list[str]:
@@ -102,9 +116,15 @@ def _directives(head: str) -> list[str]:
     return words
 
 
-def _comments(options: list[str]) -> list[str]:
-    return [
-        word if before == "--comment" else word.partition("=")[2]
-        for before, word in zip(["", *options], options, strict=False)
-        if before == "--comment" or word.startswith("--comment=")
-    ]
+def _values(options: list[str], *names: str) -> list[str]:
+    """From `--name value`, `--name=value`, `-n value` and `-nvalue`."""
+    found = []
+    for before, word in zip(["", *options], options, strict=False):
+        if before in names:
+            found.append(word)
+        elif word.startswith("--"):
+            name, has_value, value = word.partition("=")
+            found += [value] * bool(has_value and name in names)
+        elif word[:2] in names and word[2:]:
+            found.append(word[2:])
+    return found

@@ -47,7 +47,7 @@ async def a_batch_script(cluster, daemon):
 
 
 async def an_array_of_one(cluster, daemon):
-    array = await submit(daemon, "--count=1", "--", "printenv", "SLURM_ARRAY_TASK_ID")
+    array = await submit(daemon, "--count=1", "--extra=-Mtestbed", "--", "printenv", "SLURM_ARRAY_TASK_ID")
     assert (await daemon.cli("output", f"{array}_0", "--follow")).stdout == "0\n"
 
 
@@ -61,11 +61,15 @@ async def tasks_on_two_nodes(cluster, daemon):
 
 async def refusals(cluster, daemon):
     await cluster.run("echo 'queue 1' >job.sub")
+    await cluster.run(r"printf '#!/bin/sh\n#SBATCH -W\n' >waits.sh; printf '#!/bin/sh\n#SBATCH -M far\n' >far.sh")
     for words, cause in [
         (["--requirements=true", "--", "true"], "--requirements"),
         (["--partition=nowhere", "--", "true"], "invalid partition"),
         (["--reservation=none", "--", "true"], "reservation"),
         (["job.sub"], "#!"),
+        (["waits.sh"], "jobtrail submit --wait"),
+        (["far.sh"], "for the cluster far"),
+        (["--extra=--clusters=testbed,far", "--", "true"], "for the cluster testbed,far"),
         (["nothing.sh"], "no file nothing.sh"),
     ]:
         done = await jobtrail("submit", "--socket", daemon.socket, "--batch=refused", *words)
