@@ -20,11 +20,12 @@ _KILLED = 137
 
 # Arguments have a size limit and a here-document can make a file, so the script goes through a pipe. `timeout` gives it
 # a process group, which is killed at the deadline, at the script's end, or when `read` finds that we have gone.
+# The group is killed first: a login that is killed halfway through must not leave the script without its `timeout`.
 # The reply is MARK:output MARKcode errors MARK. and only its last mark is followed by a dot, whatever the output.
 _FRAME = (
     "printf %s {mark}:; {{ errors=$("
     "printf %s {body} | timeout -s KILL {timeout} sh 2>&1 >&3 3>&- 4<&- & job=$!; "
-    "{{ read -r _; kill -s KILL -- $job -$job; }} <&4 & "
+    "{{ read -r _; kill -s KILL -- -$job $job; }} <&4 & "
     "wait $job; code=$?; kill -s KILL -- $! -$job; wait; exit $code"
     '); }} 3>&1 4<&0 2>/dev/null; printf \'{mark}%s %s{mark}.\' "$?" "$errors"\n'
 )

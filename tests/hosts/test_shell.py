@@ -9,7 +9,8 @@ from pathlib import Path
 import pytest
 
 from monitor.hosts.files import Search, ShellFiles, Span, find
-from monitor.hosts.shell import HostLost, TooMuchOutput
+from monitor.hosts.process import open_local_shell
+from monitor.hosts.shell import HostLost, Shell, TooMuchOutput
 from monitor.model.backoff import Backoff
 from monitor.model.errors import SourceError
 from tests.support.daemon import eventually
@@ -73,6 +74,20 @@ async def test_a_script_that_nobody_waits_for_any_more_is_killed(shell, folder):
     waiting.cancel()
     await eventually(lambda: not is_running(folder / "pid"))
     assert (await shell.run("echo next", doing="a test")).output == b"next\n"
+
+
+async def test_a_login_that_dies_halfway_through_stopping_a_script_leaves_nothing_running(folder):
+    async def doomed_shell():
+        pipe = await open_local_shell()
+        pipe.write(b'kill() { command kill -s KILL -- "$4" 0; }\n')
+        return pipe
+
+    shell = Shell(doomed_shell)
+    waiting = asyncio.create_task(shell.run(f"sleep 60 & echo $! >{folder}/pid; wait", doing="a nap"))
+    await eventually(lambda: has_pid(folder / "pid"))
+    waiting.cancel()
+    await asyncio.wait([waiting])
+    await eventually(lambda: not is_running(folder / "pid"), timeout=10)
 
 
 async def test_endless_output_is_refused_and_its_writer_stopped(shell, folder):
