@@ -3,9 +3,10 @@
 import asyncio
 import contextlib
 import os
-import signal
 
 import asyncssh
+
+from tests.support.daemon import run_command
 
 
 class SshServer:
@@ -53,9 +54,10 @@ class SshServer:
         for connection in self.connections:
             connection.abort()
         for process in list(self._processes):
-            with contextlib.suppress(ProcessLookupError):
-                os.killpg(process.pid, signal.SIGKILL)
-            await process.wait()
+            # Its whole session, as a script has a process group of its own, and may still be forking.
+            while process in self._processes:
+                await run_command("pkill", "-KILL", "--session", process.pid)
+                await asyncio.sleep(0.01)
 
     def _write_client_files(self):
         self.key.write_private_key(self.folder / "key")
@@ -84,7 +86,9 @@ class SshServer:
             close()
 
         feeding = asyncio.create_task(copy(session.stdin, process.stdin, process.stdin.close))
-        await asyncio.gather(copy(process.stdout, session.stdout), copy(process.stderr, session.stderr))
-        session.exit(await process.wait() & 0xFF)
-        feeding.cancel()
-        self._processes.discard(process)
+        try:
+            await asyncio.gather(copy(process.stdout, session.stdout), copy(process.stderr, session.stderr))
+            session.exit(await process.wait() & 0xFF)
+        finally:
+            feeding.cancel()
+            self._processes.discard(process)
