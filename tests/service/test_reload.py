@@ -141,7 +141,8 @@ async def test_reloads_in_the_middle_of_commits_lose_and_repeat_nothing(daemon, 
 async def test_the_hangup_of_its_terminal_still_stops_it(daemon, log):
     append(log, whole_life())
     terminal, its_end = pty.openpty()
-    command = JOBTRAIL, "run", log, "--poll-interval", "off", "--socket", daemon.socket
+    # The tests may themselves run under nohup.
+    command = "env", "--default-signal=HUP", JOBTRAIL, "run", log, "--poll-interval", "off", "--socket", daemon.socket
     daemon.process = await asyncio.create_subprocess_exec("setsid", "--ctty", *command, stdin=its_end, stderr=its_end)
     os.close(its_end)
     os.set_blocking(terminal, False)
