@@ -1,12 +1,13 @@
 """Timing a daemon, and its peers, on a log that is already there."""
 
+import asyncio
 import os
 import sys
 import time
 from typing import NamedTuple
 
 from tests.bench.rows import peak_megabytes
-from tests.support.daemon import eventually, run_command
+from tests.support.daemon import run_command
 
 _LONGEST_SECONDS = 1800
 _OFFICIAL_READER = """
@@ -26,14 +27,15 @@ class CatchUp(NamedTuple):
 async def catch_up(daemon, log, counts):
     """From the process's start until the store has every job's end. The daemon is left running."""
 
-    async def is_stored():
-        return (await daemon.client.summary()).counts == counts
-
     # Or the daemon's first commit would wait for the log to reach the disk.
     os.sync()
     began = time.monotonic()
     await daemon.start(log, "--poll-interval", "off")
-    await eventually(is_stored, _LONGEST_SECONDS)
+    # Each question takes time from the work, so they come seldom until it is nearly done.
+    while (stored := (await daemon.client.summary()).counts) != counts:
+        assert time.monotonic() - began < _LONGEST_SECONDS, stored
+        left = sum(max(0, jobs - stored.get(status, 0)) for status, jobs in counts.items())
+        await asyncio.sleep(0.5 if left > 15_000 else 0.05)
     return CatchUp(time.monotonic() - began, peak_megabytes(daemon.process.pid))
 
 
