@@ -82,14 +82,12 @@ class Routes:
 
     async def job(self, request: web.Request) -> web.Response:
         name = f"{request.match_info['source']}/{request.match_info['job']}"
-        page = await queries.jobs(self._db, Selector(ids=(IdPattern.parse(name),)), None, 1)
-        if not page.jobs:
+        found = await queries.stories(self._db, IdPattern.parse(name), 2)
+        if not found:
             raise NoMatch(f"There is no job {name}. /v1/jobs lists them all.")
-        if page.next:
+        if len(found) > 1:
             raise Refusal(f"{name} is a cluster of several jobs. Name one of them.")
-        [(row, record)] = page.jobs
-        events, samples = await queries.story(self._db, row), await queries.samples(self._db, row)
-        return answer(self._db.decode(record, dict) | {"events": list(map(Raw, events)), "samples": samples})
+        return answer(found[0])
 
     async def events(self, request: web.Request) -> web.StreamResponse:
         selector = read_selector(request, "after", "limit")

@@ -3,15 +3,16 @@
 import re
 from typing import NamedTuple
 
+from msgspec import Raw
+
 from monitor.model.errors import CursorGone, Refusal
-from monitor.model.records import Sample
-from monitor.model.selector import Selector
+from monitor.model.selector import IdPattern, Selector
 from monitor.rules.tracked import Memory
 from monitor.store import plans, selection
 from monitor.store.database import Database
 from monitor.store.summaries import summary
 
-__all__ = ["EventPage", "JobPage", "check_cursor", "events", "jobs", "samples", "story", "summary"]
+__all__ = ["EventPage", "JobPage", "check_cursor", "events", "jobs", "stories", "summary"]
 
 
 class JobPage(NamedTuple):
@@ -48,15 +49,20 @@ async def jobs(db: Database, selector: Selector, cursor: str | None, limit: int)
     return JobPage([(row, record) for _, _, row, record in rows[:limit]], following)
 
 
-async def samples(db: Database, job_row: int) -> list[Sample]:
-    rows = await db.rows("SELECT memory FROM jobs WHERE id = ?", [job_row], for_client=True)
-    return db.decode(rows[0][0], Memory).samples if rows else []
-
-
-async def story(db: Database, job_row: int) -> list[bytes]:
-    query = f"SELECT record FROM events e WHERE job = ? AND {selection.ABOUT_ONE_JOB} ORDER BY seq"
-    rows = await db.rows(query, [job_row], for_client=True)
-    return [record for (record,) in rows]
+async def stories(db: Database, id: IdPattern, limit: int) -> list[dict[str, object]]:
+    """Records with their events and samples. In one query, so that all three are of the same moment."""
+    tables, where, _ = plans.by_id(Selector(ids=(id,)))
+    rows = await db.rows(
+        f"""SELECT record, memory, (SELECT CAST(group_concat(record) AS BLOB) FROM (
+                SELECT record FROM events e WHERE job = j.id AND {selection.ABOUT_ONE_JOB} ORDER BY seq))
+            FROM {tables} WHERE {where} LIMIT ?""",
+        [*where.parameters, limit],
+        for_client=True,
+    )
+    return [
+        db.decode(record, dict) | {"events": Raw(b"[%b]" % (told or b"")), "samples": db.decode(memory, Memory).samples}
+        for record, memory, told in rows
+    ]
 
 
 async def events(db: Database, selector: Selector, after: int, limit: int, *, for_client: bool = True) -> EventPage:
