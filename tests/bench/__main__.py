@@ -30,7 +30,7 @@ def main(rows, scale):
 
 
 async def _run(row, scale):
-    failures = []
+    failures, before = [], _processor_ticks()
     try:
         measure = importlib.import_module(f"{__package__}.row_{row}").measure
         # Not in /tmp, which may be memory: a commit must cost what it does on a disk.
@@ -43,7 +43,14 @@ async def _run(row, scale):
     except (Exception, pytest.skip.Exception) as error:
         traceback.print_exc()
         failures.append(f"{row} could not run: {error}")
+    ticks = [now - then for now, then in zip(_processor_ticks(), before, strict=True)]
+    _print_figure(Figure(f"Steal during {row}", 100 * ticks[-1] / max(1, sum(ticks)), "% of all cores"))
     return failures
+
+
+def _processor_ticks():
+    """The last is steal: time for which the hypervisor ran other machines, though this one had work."""
+    return [int(ticks) for ticks in Path("/proc/stat").read_text().split()[1:9]]
 
 
 def _print_figure(figure):

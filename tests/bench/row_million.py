@@ -13,7 +13,7 @@ from tests.bench.catching_up import catch_up
 from tests.bench.rows import Figure, at_most, percentile
 from tests.support.daemon import Daemon
 
-_ROUNDS = 40
+_ROUNDS = 100
 
 
 async def measure(bench):
