@@ -11,7 +11,7 @@ from pathlib import Path
 import click
 import pytest
 
-from tests.bench.rows import Bench
+from tests.bench.rows import Bench, Figure
 
 ROWS = sorted(path.stem.removeprefix("row_") for path in Path(__file__).parent.glob("row_*.py"))
 _COLUMNS = {"Work": 62, "Ours": 18, "Peer": 40, "Ratio": 7, "Must": 18, "Aim": 18}
