@@ -11,8 +11,8 @@ from monitor.model.ids import numbers
 from monitor.model.records import Event, Job
 from monitor.model.status import FINAL
 from monitor.model.times import moment
-from monitor.rules import factories, machine, submissions
-from monitor.rules.table import ACTIVE, EVICTION_GRACE, RELEASED, SUBMITTED, UNMATERIALIZED
+from monitor.rules import factories, machine, shortcuts, submissions
+from monitor.rules.table import ACTIVE, EVICTION_GRACE, RELEASED, STARTED, SUBMITTED, UNMATERIALIZED
 from monitor.rules.tracked import Eviction, Memory, Tracked
 
 
@@ -76,7 +76,7 @@ class Ledger:
 
     def read(self, evidence: Iterable[Observation | Factory], origin: Origin) -> None:
         evictions, changes, file, owners = self._evictions[origin.file], self._changes, origin.file, origin.owners
-        jobs, changed = self.jobs, changes.jobs
+        jobs, changed, events = self.jobs, changes.jobs, changes.events
         for seen in evidence:
             while evictions and evictions[0][1].evidence.time + EVICTION_GRACE < seen.time:
                 self.settle(*evictions.popleft())
@@ -94,8 +94,17 @@ class Ledger:
                 and (not owners or tracked.job.owner in owners)
             ):
                 changed[tracked] = None
-                if seen.cause is None and machine.hear_quickly(tracked, seen):
+                if seen.cause is None:
+                    if shortcuts.progress(tracked, seen):
+                        continue
+                elif seen.cause is STARTED and shortcuts.first_run(tracked, seen, origin, events):
                     continue
+            elif not known and seen.cause is SUBMITTED and self._is_plainly_new(seen, origin):
+                tracked, event = shortcuts.submit(self.source, seen, origin)
+                jobs[seen.job], changed[tracked] = [tracked], None
+                events.append((tracked, event))
+                changes.first_seen_in.append((tracked, origin.path))
+                continue
             elif subject := self._subject_of(seen, origin):
                 tracked = subject
                 changed[tracked] = None
@@ -105,7 +114,7 @@ class Ledger:
                 continue
             before = tracked.memory.eviction
             for event in machine.hear_log(tracked, seen, origin):
-                changes.events.append((tracked, event))
+                events.append((tracked, event))
             if (eviction := tracked.memory.eviction) and eviction is not before:
                 evictions.append((tracked, eviction))
         if not evictions:
@@ -138,6 +147,11 @@ class Ledger:
     def _may_speak_for(self, cluster: int, origin: Origin) -> bool:
         known = self.factories.get(cluster)
         return ((known and known.owner) or origin.author) in origin.owners
+
+    def _is_plainly_new(self, seen: Observation, origin: Origin) -> bool:
+        if origin.owners or seen.time <= self.pruned_until or seen.job in self._expected:
+            return False
+        return not self.factories or numbers(seen.job)[0] not in self.factories
 
     def _subject_of(self, seen: Observation, origin: Origin) -> Tracked | None:
         if known := self.jobs.get(seen.job):

@@ -4,7 +4,7 @@ from monitor.model.evidence import Observation, Origin
 from monitor.model.records import Event
 from monitor.model.status import FINAL, Cause, JobStatus
 from monitor.rules import attempts, marks
-from monitor.rules.details import add_details, add_usage, explain_further
+from monitor.rules.details import add_details, explain_further
 from monitor.rules.table import (
     EVICTION_GRACE,
     IDLE,
@@ -13,7 +13,6 @@ from monitor.rules.table import (
     ON_A_SLOT,
     RELEASED,
     RULES,
-    RUNNING,
     STARTED,
     SUBMITTED,
     UNMATERIALIZED,
@@ -25,25 +24,6 @@ from monitor.rules.transitions import enter
 
 # The queue and the log are written one after the other, so a poll this soon after an event may not show it yet.
 QUEUE_LAG = 2
-
-
-def hear_quickly(tracked: Tracked, seen: Observation) -> bool:
-    """Half of a log's events only say how a running job is getting on. Returns whether this one did.
-
-    `hear_log` would come to the same, for an event without a cause from a file that has told of the job before.
-    """
-    job, memory, time = tracked.job, tracked.memory, seen.time
-    if job.status is not RUNNING or memory.eviction is not None or seen.labels is not None:
-        return False
-    if time < memory.heard or time < memory.applied.second + 1 or time < memory.as_of + 1:
-        return False
-    memory.heard = time
-    if seen.usage is not None:
-        add_usage(job, seen.usage)
-        attempts.sample(tracked, seen.usage, time)
-    if seen.activity is not None:
-        job.activity = seen.activity or None
-    return True
 
 
 def hear_log(tracked: Tracked, seen: Observation, origin: Origin) -> list[Event]:
