@@ -162,12 +162,17 @@ class Database:
 
     async def _number(self, events: Sequence[tuple[int | None, Event]]) -> list[Write]:
         values: list[Any] = []
-        now, encode, store = time.time(), json.Encoder().encode, self.store_id
-        for seq, (job, event) in enumerate(events, self.last_seq + 1):
-            event.seq, event.id = seq, f"{store}:{seq}"
-            values += seq, job, event.source, PLAIN[event.to], event.time.timestamp(), now, bytearray(encode(event))
-            if seq % _EVENTS_AT_ONCE == 0:
+        now, store = time.time(), self.store_id
+        for start in range(0, len(events), _EVENTS_AT_ONCE):
+            if start:
                 await self.give_way()
+            part = events[start : start + _EVENTS_AT_ONCE]
+            for seq, (_, event) in enumerate(part, self.last_seq + start + 1):
+                event.seq, event.id = seq, f"{store}:{seq}"
+            # One by one, each would grow a buffer of its own, which takes longer than the encoding.
+            records = bytearray(json.Encoder().encode_lines([event for _, event in part])).split(b"\n")[:-1]
+            for (job, event), record in zip(part, records, strict=True):
+                values += event.seq, job, event.source, PLAIN[event.to], event.time.timestamp(), now, record
         last = "UPDATE meta SET last_seq = ?", [(self.last_seq + len(events),)]
         return [*in_bulk("INSERT OR REPLACE INTO events VALUES {}", 7, values), last] if events else []
 

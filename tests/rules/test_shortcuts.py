@@ -31,6 +31,7 @@ STARTS = [
 CHANGES = [logs.evicted, logs.held, logs.released, logs.suspended, logs.resumed, logs.terminated]
 # What a poll finds: the job idle, running or not at all.
 POLLS = [1, 2, None]
+EXECUTE, RELEASE = (logs.execute, "job.log", 1), (logs.released, "job.log", 3)
 
 
 def steps(*kinds):
@@ -84,6 +85,12 @@ def test_whatever_follows_a_start(later):
     st.lists(steps(SUBMITS, PROGRESS, STARTS, CHANGES, POLLS), max_size=4),
     st.lists(steps(STARTS), min_size=1, max_size=3),
 )
+@example([(logs.submit, "job.log", 0)], [(1, "", 10)], [(logs.execute, "job.log", -4)])
+@example([(logs.submit, "job.log", 0)], [(logs.suspended, "job.log", 1), (logs.resumed, "job.log", 1)], [EXECUTE])
+@example([(logs.submit, "job.log", 0)], [(logs.transfer, "job.log", 1), (logs.evicted, "job.log", 1)], [EXECUTE])
+@example([(logs.submit, "job.log", 0)], [(logs.transfer, "job.log", 1), (None, "", 10), (None, "", 10)], [EXECUTE])
+@example([(logs.submit, "job.log", 0)], [(logs.suspended, "job.log", 1), (logs.released, "job.log", 1)], [EXECUTE])
+@example([(logs.submit, "job.log", 0)], [(logs.held, "job.log", 3), (logs.transfer, "job.log", -1), RELEASE], [EXECUTE])
 def test_whatever_comes_before_a_start(submits, between, starts):
     assert_the_same_either_way([*submits, *between, *starts])
 
