@@ -14,7 +14,7 @@ test: .venv/installed-test
 
 # Needs root, for the HTCondor testbed. CI=1 makes it fail, not skip, without that.
 chaos: .venv/installed-test
-	CI=1 CHAOS_JOBS=$(CHAOS_JOBS) CHAOS_SEED=$(CHAOS_SEED) $(BIN)/pytest tests/chaos --timeout=0 -rP --show-capture=stdout
+	CI=1 CHAOS_JOBS=$(CHAOS_JOBS) CHAOS_SEED=$(CHAOS_SEED) $(BIN)/pytest tests/daemon/test_chaos.py --timeout=0 -rP --show-capture=stdout
 
 # Needs root too, and a quiet machine.
 bench: .venv/installed-test

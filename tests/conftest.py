@@ -12,6 +12,16 @@ from tests.support.pool import running_pool
 from tests.support.recorded_schedd import RecordedSchedd
 from tests.support.ssh_server import SshServer
 
+pytest_plugins = [
+    "tests.support.embedded",
+    "tests.support.host_fixtures",
+    "tests.support.notifications",
+    "tests.support.pool_user",
+    "tests.support.receiver_fixtures",
+    "tests.support.slurm_fixtures",
+    "tests.support.terminal",
+]
+
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 # A shell's background job ignores SIGINT, and the commands under test would inherit that.

@@ -11,7 +11,7 @@ from typing import Any
 
 import click
 
-from monitor.cli import commands, failures
+from monitor.cli import commands, exit_codes
 
 # Or Python would go through every imported object once more as it exits.
 atexit.register(gc.freeze)
@@ -34,11 +34,11 @@ class _Commands(click.Group):
             setattr(sys, name, stream)
             if name == "stdout" and isinstance(stream, io.TextIOWrapper):
                 stream.reconfigure(errors="backslashreplace")
-        with failures.reported(ctx):
+        with exit_codes.reported(ctx):
             return super().parse_args(ctx, args)
 
     def invoke(self, ctx: click.Context) -> Any:
-        with failures.reported(ctx):
+        with exit_codes.reported(ctx):
             return super().invoke(ctx)
 
 

@@ -10,24 +10,24 @@ from zoneinfo import ZoneInfo
 
 from monitor.cli import render
 from monitor.cli.options import Selection
-from monitor.model.errors import NoMatch, Refusal
-from monitor.model.ids import numbers
+from monitor.model.errors import NoMatch, UsageError
+from monitor.model.ids import split_id
 from monitor.model.records import Job
 from monitor.model.selector import Selector
 from monitor.model.times import parse_zone
 
 if TYPE_CHECKING:
-    from monitor.rules.report import Campaign
+    from monitor.rules.advice.report.builder import ReportBuilder
 
 
 def size(path: Path) -> int:
     """Also finds a mistyped name before anything is printed."""
     try:
         if path.is_dir():
-            raise Refusal(f"{path} is a folder. Name the logs in it, as in {path}/*.log.")
+            raise UsageError(f"{path} is a folder. Name the logs in it, as in {path}/*.log.")
         return path.stat().st_size
     except OSError as error:
-        raise Refusal(f"Can't read {path}: {error.strerror}. Check the path.") from None
+        raise UsageError(f"Can't read {path}: {error.strerror}. Check the path.") from None
 
 
 def zone(timezone: str | None) -> tzinfo:
@@ -43,24 +43,24 @@ def zone(timezone: str | None) -> tzinfo:
         return datetime.now().astimezone().tzinfo or UTC
 
 
-def campaign(paths: Sequence[Path], timezone: str | None, selection: Selection) -> "Campaign":
-    from monitor.replay import Replay
-    from monitor.rules.report import Campaign
+def campaign(paths: Sequence[Path], timezone: str | None, selection: Selection) -> "ReportBuilder":
+    from monitor.cli.log_replay import LogReplay
+    from monitor.rules.advice.report.builder import ReportBuilder
 
-    found, selector = Campaign(), selection.selector
+    found, selector = ReportBuilder(), selection.selector
     if selector.sources or selector.owners or selector.dags or any(each.source for each in selector.ids):
-        raise Refusal("A log does not name its jobs' source, owner or DAG. Select by id, batch, status or time.")
+        raise UsageError("A log does not name its jobs' source, owner or DAG. Select by id, batch, status or time.")
     # A glob gives a rotated part after the log that it came before, and can give one file twice.
     files = sorted({os.path.realpath(path): path for path in [*paths, *map(Path, selector.logs)]}.values(), key=_age)
     with render.progress_bar() as bar:
         task = bar.add_task("Reading", total=sum(map(size, files)))
-        reader = Replay(zone(timezone), render.warn, lambda count: bar.advance(task, count))
+        reader = LogReplay(zone(timezone), render.warn, lambda count: bar.advance(task, count))
         for event in reader.events(files):
             found.note(event)
     found.jobs = reader.jobs()
     if selector.ids:
         wanted = {(each.cluster, each.proc) for each in selector.ids}
-        latest = {numbers(job.job): job for job in found.jobs}
+        latest = {split_id(job.job): job for job in found.jobs}
         found.jobs = [job for (cluster, proc), job in latest.items() if {(cluster, proc), (cluster, None)} & wanted]
     found.jobs = [job for job in found.jobs if _passes(job, selector)]
     if not found.jobs:

@@ -11,9 +11,9 @@ import click
 
 from monitor.cli import complete
 from monitor.client import Client
-from monitor.client.query import Filters, query, spelled
+from monitor.client.query import Filters, as_cli_args, query_pairs
 from monitor.model.selector import Selector
-from monitor.model.text import storable
+from monitor.model.text import valid_utf8
 
 Command = Callable[..., Any]
 
@@ -42,16 +42,16 @@ class Selection(NamedTuple):
     selector: Selector
 
     def __str__(self) -> str:
-        return spelled(self.ids, self.filters)
+        return as_cli_args(self.ids, self.filters)
 
 
 def with_selection(command: Command) -> Command:
     @functools.wraps(command)
     def gather(ids: tuple[str, ...], **options: Any) -> Any:
-        given: Any = {name: list(map(storable, values)) for name in _FILTERS if (values := options.pop(name))}
+        given: Any = {name: list(map(valid_utf8, values)) for name in _FILTERS if (values := options.pop(name))}
         if "log" in given:
             given["log"] = [os.path.abspath(path) for path in given["log"]]
-        selector = Selector.parse(query(ids, given))
+        selector = Selector.parse(query_pairs(ids, given))
         if selector.since:
             # "2h" must mean the same moment on every page.
             given["since"] = selector.since.isoformat()

@@ -1,6 +1,6 @@
 from monitor.cli import render
 from monitor.client import Client
-from monitor.model.reports import Health
+from monitor.model.responses import Health
 
 _BEHIND_BYTES = 64 * 1024
 
@@ -14,7 +14,7 @@ def doubts(health: Health) -> list[str]:
             found.append(f"This may be incomplete, as {source.name} is still starting.")
         elif source.unread_bytes > _BEHIND_BYTES:
             found.append(
-                f"This may be incomplete, as {source.name} has {render.size(source.unread_bytes)} yet to read."
+                f"This may be incomplete, as {source.name} has {render.format_size(source.unread_bytes)} yet to read."
             )
     return found
 

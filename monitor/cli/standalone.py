@@ -10,12 +10,12 @@ import tempfile
 from collections.abc import AsyncIterator, Sequence
 from pathlib import Path
 
-from monitor.cli.service import set_up_logging
+from monitor.cli.long_running import set_up_logging
 from monitor.client import Client
-from monitor.config import Config, DaemonConfig
-from monitor.config.sources import SourceConfig
-from monitor.daemon import running
-from monitor.model.errors import Refusal
+from monitor.daemon.config import Config, DaemonConfig
+from monitor.daemon.wiring import running
+from monitor.engine.ingest.source_config import SourceConfig
+from monitor.model.errors import UsageError
 
 
 @contextlib.asynccontextmanager
@@ -37,7 +37,7 @@ async def check_logs(client: Client, logs: Sequence[str]) -> None:
     for source in (await client.refresh()).sources:
         for each in source.problems:
             if each.path in logs and each.problem.startswith(("not a", "unreadable")):
-                raise Refusal(f"{each.path} is {each.problem}. Give the file that `log =` names in the submit file.")
+                raise UsageError(f"{each.path} is {each.problem}. Give the file that `log =` names in the submit file.")
 
 
 def _end(number: int, scratch: str) -> None:

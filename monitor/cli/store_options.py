@@ -6,8 +6,8 @@ from typing import Any
 
 import click
 
-from monitor import locations
 from monitor.cli.options import PATH, Command, config_option
+from monitor.model import locations
 
 
 def with_state_dir(command: Command) -> Command:
@@ -15,7 +15,7 @@ def with_state_dir(command: Command) -> Command:
     @click.option("--state-dir", type=PATH, metavar="DIR", help="The store's folder. Default: as for `run`.")
     @functools.wraps(command)
     def find(config_file: Path | None, state_dir: Path | None, **options: Any) -> Any:
-        from monitor.config import Config, load
+        from monitor.daemon.config import Config, load
 
         if not state_dir:
             file = config_file or locations.existing_config()

@@ -9,13 +9,13 @@ from pathlib import Path
 
 from monitor.cli import logfiles, render
 from monitor.client import Client
-from monitor.client.query import Filters, query, spelled
+from monitor.client.query import Filters, as_cli_args, query_pairs
 from monitor.client.waiter import CONFIRM_SECONDS, Waiter
 from monitor.model.errors import NoDaemon, NoMatch
 from monitor.model.records import Job
 from monitor.model.selector import Selector
 from monitor.model.status import FINAL
-from monitor.rules.outcome import DAGMAN_LOG, NODES_LOG, Goal
+from monitor.rules.verdicts.outcome import DAGMAN_LOG, NODES_LOG, WaitGoal
 
 TIMED_OUT = 124
 _JOBS_NAMED = 20
@@ -23,7 +23,7 @@ _LOOK_SECONDS = 0.2
 
 
 async def wait_for(
-    client: Client, ids: Sequence[str], filters: Filters, goal: Goal, deadline: float | None, as_json: bool,
+    client: Client, ids: Sequence[str], filters: Filters, goal: WaitGoal, deadline: float | None, as_json: bool,
     grace: float = CONFIRM_SECONDS,
 ) -> int:  # fmt: skip
     """Returns the exit code. `deadline` is by the event loop's clock."""
@@ -32,7 +32,7 @@ async def wait_for(
 
         def progress(counts: Counter[str]) -> None:
             ended = sum(counts[status] for status in FINAL)
-            bar.update(task, description=render.tally(counts), total=counts.total(), completed=ended)
+            bar.update(task, description=render.format_counts(counts), total=counts.total(), completed=ended)
 
         waiter = Waiter(client, ids, filters, goal, progress, render.warn)
         outcome = await waiter.wait(deadline and deadline - asyncio.get_running_loop().time(), grace)
@@ -43,7 +43,7 @@ async def wait_for(
     elif jobs or outcome:
         if outcome and (goal.any or not outcome.success):
             _name(outcome.jobs, with_source=len({job.source for job in jobs}) > 1)
-        render.write(render.tally(Counter(job.status for job in jobs)))
+        render.write(render.format_counts(Counter(job.status for job in jobs)))
     if outcome and outcome.success and not (goal.any or goal.until) and any(job.status != "completed" for job in jobs):
         render.warn("The DAG succeeded, though some of its nodes' tries did not.")
     if outcome and not outcome.success and not outcome.jobs:
@@ -56,14 +56,16 @@ def _name(jobs: Sequence[Job], with_source: bool) -> None:
         name = f"{job.source}/{job.job}" if with_source else job.job
         node = f" (node {job.node})" if job.node else ""
         render.write(
-            render.plain(f"{name}{node} ") + render.coloured(job.status) + render.plain(f"  {render.detail(job)}")
+            render.plain(f"{name}{node} ")
+            + render.coloured(job.status)
+            + render.plain(f"  {render.status_detail(job)}")
         )
     if len(jobs) > _JOBS_NAMED:
         render.write(f"and {len(jobs) - _JOBS_NAMED:,} more")
 
 
 async def wait_for_logs(
-    client: Client, ids: Sequence[str], filters: Filters, logs: Sequence[str], goal: Goal, deadline: float | None,
+    client: Client, ids: Sequence[str], filters: Filters, logs: Sequence[str], goal: WaitGoal, deadline: float | None,
     as_json: bool,
 ) -> int:  # fmt: skip
     """By the daemon if it follows them all, and otherwise by reading them here."""
@@ -93,13 +95,13 @@ async def wait_for_logs(
 
 
 async def _wait_alone(
-    ids: Sequence[str], filters: Filters, logs: Sequence[str], goal: Goal, deadline: float | None, as_json: bool
+    ids: Sequence[str], filters: Filters, logs: Sequence[str], goal: WaitGoal, deadline: float | None, as_json: bool
 ) -> int:
     from monitor.cli import standalone
 
     for log in logs:
         logfiles.size(Path(log))
-    async with standalone.following(Selector.parse(query(ids, {**filters})).logs) as client:
+    async with standalone.following(Selector.parse(query_pairs(ids, {**filters})).logs) as client:
         try:
             await standalone.check_logs(client, logs)
             if empty := await _unknown(client, logs):
@@ -112,7 +114,9 @@ async def _wait_alone(
         except TimeoutError:
             return TIMED_OUT
         except NoMatch:
-            raise NoMatch(f"No job matches {spelled(ids, filters)}. `jobtrail replay` lists a log's jobs.") from None
+            raise NoMatch(
+                f"No job matches {as_cli_args(ids, filters)}. `jobtrail replay` lists a log's jobs."
+            ) from None
 
 
 def _beside(log: str, ending: str, other: str) -> str:

@@ -9,20 +9,20 @@ from typing import TYPE_CHECKING, Self, Unpack
 from msgspec import Raw, Struct
 
 from monitor.client import control
-from monitor.client.connection import Connection
-from monitor.client.query import Filters, Id, query
+from monitor.client.connection import DaemonConnection
+from monitor.client.decoding import read_event, read_job, read_job_details
+from monitor.client.query import Filters, Id, query_pairs
 from monitor.model.backoff import Backoff
-from monitor.model.control import Action, Analysis, Stream
-from monitor.model.errors import NoDaemon, NoMatch, Refusal
+from monitor.model.control import Action, Analysis, OutputStream
+from monitor.model.control_messages import ActionReport, ActionRequest, OutputChunk, SubmitRequest, Submitted
+from monitor.model.errors import NoDaemon, NoMatch, UsageError
 from monitor.model.records import Event, Job
-from monitor.model.reports import Health, Story, Summary
-from monitor.model.requests import ActionReport, ActionRequest, Piece, SubmitRequest, Submitted
-from monitor.model.text import storable
-from monitor.model.tolerance import read_event, read_job, read_story
+from monitor.model.responses import Health, JobDetails, Summary
+from monitor.model.text import valid_utf8
 
 if TYPE_CHECKING:
     from monitor.client.waiter import Waited
-    from monitor.model.findings import Report
+    from monitor.model.report import Report
 
 _EXCERPT_BYTES = 16 * 1024
 
@@ -50,7 +50,7 @@ class Client:
     """
 
     def __init__(self, socket: str | os.PathLike[str] | None = None) -> None:
-        self._connection = Connection(socket)
+        self._connection = DaemonConnection(socket)
 
     async def __aenter__(self) -> Self:
         return self
@@ -72,25 +72,27 @@ class Client:
         )
 
     async def summary(self, *ids: Id, by: str | None = None, **filters: Unpack[Filters]) -> Summary:
-        return await self._connection.ask(Summary, "GET", "/v1/summary", query(ids, {**filters, "by": by}))
+        return await self._connection.ask(Summary, "GET", "/v1/summary", query_pairs(ids, {**filters, "by": by}))
 
     async def jobs(self, *ids: Id, **filters: Unpack[Filters]) -> AsyncGenerator[Job, None]:
         cursor = None
         while True:
-            page = await self._connection.ask(_Jobs, "GET", "/v1/jobs", query(ids, {**filters, "cursor": cursor}))
+            page = await self._connection.ask(_Jobs, "GET", "/v1/jobs", query_pairs(ids, {**filters, "cursor": cursor}))
             for record in page.jobs:
                 yield read_job(record)
             if (cursor := page.next) is None:
                 return
 
-    async def job(self, id: Id) -> Story:
+    async def job(self, id: Id) -> JobDetails:
         """The id's latest submission, with its `events`."""
-        return read_story(await self._connection.ask(Raw, "GET", await self._route(id)))
+        return read_job_details(await self._connection.ask(Raw, "GET", await self._route(id)))
 
     async def events(self, *ids: Id, after: int | str = 0, **filters: Unpack[Filters]) -> AsyncGenerator[Event, None]:
         """The stored events after this `seq` or event `id`."""
         while True:
-            page = await self._connection.ask(_Events, "GET", "/v1/events", query(ids, {**filters, "after": after}))
+            page = await self._connection.ask(
+                _Events, "GET", "/v1/events", query_pairs(ids, {**filters, "after": after})
+            )
             if not page.events:
                 return
             for record in page.events:
@@ -103,7 +105,7 @@ class Client:
         """As `events`, and then each new one. Once connected, it resumes by itself when the daemon restarts."""
         # With the store's id, so that a new store is noticed even before the first event.
         cursor = str(after) if ":" in str(after) else f"{(await self.health()).store_id}:{after}"
-        selector = query(ids, dict(filters))
+        selector = query_pairs(ids, dict(filters))
         backoff, has_connected = Backoff(0.1, 2), False
         while True:
             try:
@@ -126,12 +128,16 @@ class Client:
 
     async def track(self, *paths: str | os.PathLike[str], source: str | None = None) -> list[str]:
         """Follow more files, folders or globs, from now on. Returns them as the daemon understood them."""
-        body = {"paths": [storable(os.fspath(path)) for path in paths], "source": source, "cwd": storable(os.getcwd())}
+        body = {
+            "paths": [valid_utf8(os.fspath(path)) for path in paths],
+            "source": source,
+            "cwd": valid_utf8(os.getcwd()),
+        }
         return (await self._connection.ask(_Tracked, "POST", "/v1/track", body=body)).paths
 
     async def followed(self, *logs: str | os.PathLike[str]) -> list[str]:
         """Those of these logs that the daemon is following now."""
-        return (await self._connection.ask(_Tracked, "GET", "/v1/logs", query((), {"log": logs}))).paths
+        return (await self._connection.ask(_Tracked, "GET", "/v1/logs", query_pairs((), {"log": logs}))).paths
 
     async def wait(
         self, *ids: Id, any: bool = False, until: str | None = None, timeout: float | None = None,
@@ -139,9 +145,9 @@ class Client:
     ) -> "Waited":  # fmt: skip
         """The jobs once they have ended, as a list that also has `success`. Raises TimeoutError after `timeout` s."""
         from monitor.client.waiter import Waiter
-        from monitor.rules.outcome import Goal
+        from monitor.rules.verdicts.outcome import WaitGoal
 
-        return await Waiter(self, ids, filters, Goal.parse(any, until, fail_on_hold)).result(timeout)
+        return await Waiter(self, ids, filters, WaitGoal.parse(any, until, fail_on_hold)).result(timeout)
 
     async def report(self, *ids: Id, **filters: Unpack[Filters]) -> "Report":
         """Outcomes, causes, times and use of these jobs, and what to request next time."""
@@ -199,24 +205,26 @@ class Client:
         """Why the job is not running, by the scheduler's own analysis."""
         return await self._connection.ask(Analysis, "GET", f"{await self._route(id, True)}/why", patient=True)
 
-    async def output(self, id: Id, stream: Stream = "stdout", *, follow: bool = False) -> AsyncGenerator[bytes, None]:
+    async def output(
+        self, id: Id, stream: OutputStream = "stdout", *, follow: bool = False
+    ) -> AsyncGenerator[bytes, None]:
         """The job's bytes, a piece at a time. With `follow`, until it ends."""
         async for data in control.output(self._connection, f"{await self._route(id, True)}/{stream}", follow):
             yield data
 
-    async def last_lines(self, id: Id, stream: Stream = "stderr", lines: int = 10) -> list[str]:
+    async def last_lines(self, id: Id, stream: OutputStream = "stderr", lines: int = 10) -> list[str]:
         """From its last 16 KiB."""
         route = f"{await self._route(id, True)}/{stream}"
-        piece = await self._connection.ask(Piece, "GET", route, [("offset", str(-_EXCERPT_BYTES))], patient=True)
+        piece = await self._connection.ask(OutputChunk, "GET", route, [("offset", str(-_EXCERPT_BYTES))], patient=True)
         found = piece.data.rstrip().split(b"\n") if piece.data.strip() and lines > 0 else []
         return [line.removesuffix(b"\r").decode(errors="replace") for line in found[-lines:]]
 
     async def _act(self, action: Action, ids: tuple[Id, ...], filters: Filters, request: ActionRequest) -> ActionReport:
-        pairs = query(ids, {**filters})
+        pairs = query_pairs(ids, {**filters})
         return await self._connection.ask(ActionReport, "POST", f"/v1/{action}", pairs, body=request, patient=True)
 
     async def _route(self, id: Id, may_poll: bool = False) -> str:
-        page = await self._connection.ask(_Jobs, "GET", "/v1/jobs", query([id], {"limit": 2}))
+        page = await self._connection.ask(_Jobs, "GET", "/v1/jobs", query_pairs([id], {"limit": 2}))
         if not page.jobs and may_poll:
             await self.refresh()
             return await self._route(id)
@@ -224,5 +232,5 @@ class Client:
             raise NoMatch(f"There is no job {id}. `jobtrail jobs` lists them all.")
         first, *others = (f"{job.source}/{job.job}" for job in map(read_job, page.jobs))
         if others:
-            raise Refusal(f"{id} means several jobs. Name one, such as {first}.")
+            raise UsageError(f"{id} means several jobs. Name one, such as {first}.")
         return f"/v1/jobs/{first}"

@@ -16,14 +16,14 @@ from urllib.parse import quote, urlencode
 from msgspec import DecodeError, Struct, json
 
 from monitor.client.query import Query
-from monitor.locations import check_socket_path, client_socket
-from monitor.model.errors import CursorGone, NoDaemon, NoMatch, Refusal, SourceDown
+from monitor.model.errors import CursorGone, NoDaemon, NoMatch, SourceDown, UsageError
+from monitor.model.locations import check_socket_path, client_socket
 
 # A subscription is sent a keepalive four times in this long.
 _SILENCE_SECONDS = 60
 _READ_BYTES = 256 * 1024
 _ERRORS: dict[int, type[Exception]] = {
-    400: Refusal, 403: PermissionError, 404: NoMatch, 410: CursorGone, 413: Refusal, 502: SourceDown,
+    400: UsageError, 403: PermissionError, 404: NoMatch, 410: CursorGone, 413: UsageError, 502: SourceDown,
 }  # fmt: skip
 _STATUS = re.compile(rb"HTTP/1\.\d (\d{3})")
 
@@ -34,7 +34,7 @@ class _Problem(Struct):
     detail: str
 
 
-class Connection:
+class DaemonConnection:
     def __init__(self, socket: str | os.PathLike[str] | None) -> None:
         self._socket = Path(socket) if socket else client_socket()
         check_socket_path(self._socket)
@@ -107,7 +107,7 @@ class Connection:
             return _ERRORS.get(status, NoDaemon)(problem.detail)
         if status == 400:
             # From the HTTP parser, before any route.
-            return Refusal("The request is too long. Give a shorter selector.")
+            return UsageError("The request is too long. Give a shorter selector.")
         return NoDaemon(f"What answers on this socket is not jobtrail: it says {status}. Check --socket.")
 
     def _decode(self, body: bytes, answer: type[T]) -> T:

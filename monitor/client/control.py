@@ -7,11 +7,11 @@ import time
 from collections.abc import AsyncGenerator, Awaitable, Callable
 from typing import TypedDict, TypeVar
 
-from monitor.client.connection import Connection
+from monitor.client.connection import DaemonConnection
 from monitor.model.backoff import Backoff
+from monitor.model.control_messages import OutputChunk, SubmitRequest, Submitted
 from monitor.model.errors import NoDaemon, SourceDown
-from monitor.model.requests import Piece, SubmitRequest, Submitted
-from monitor.model.text import storable
+from monitor.model.text import valid_utf8
 
 T = TypeVar("T")
 
@@ -47,7 +47,7 @@ class SubmitOptions(TypedDict, total=False):
     dry_run: bool
 
 
-async def outlasting(ask: Callable[[], Awaitable[T]], seconds: float) -> T:
+async def retry_while_restarting(ask: Callable[[], Awaitable[T]], seconds: float) -> T:
     """Asks again while the daemon is away, for up to this long."""
     backoff, deadline = Backoff(0.1, 2), None
     while True:
@@ -60,10 +60,10 @@ async def outlasting(ask: Callable[[], Awaitable[T]], seconds: float) -> T:
         await asyncio.sleep(backoff.delay())
 
 
-async def submit(connection: Connection, request: SubmitRequest) -> Submitted:
-    request.key, request.cwd = request.key or secrets.token_hex(8), storable(os.getcwd())
+async def submit(connection: DaemonConnection, request: SubmitRequest) -> Submitted:
+    request.key, request.cwd = request.key or secrets.token_hex(8), valid_utf8(os.getcwd())
     try:
-        return await outlasting(
+        return await retry_while_restarting(
             lambda: connection.ask(Submitted, "POST", "/v1/submit", body=request, patient=True), RESTART_SECONDS
         )
     except NoDaemon as error:
@@ -73,17 +73,17 @@ async def submit(connection: Connection, request: SubmitRequest) -> Submitted:
         ) from None
 
 
-async def output(connection: Connection, route: str, follow: bool) -> AsyncGenerator[bytes, None]:
+async def output(connection: DaemonConnection, route: str, follow: bool) -> AsyncGenerator[bytes, None]:
     offset, submission = 0, None
 
-    def ask() -> Awaitable[Piece]:
+    def ask() -> Awaitable[OutputChunk]:
         pairs = [("offset", str(offset)), ("follow", str(follow).lower())]
-        return connection.ask(Piece, "GET", route, pairs, patient=True)
+        return connection.ask(OutputChunk, "GET", route, pairs, patient=True)
 
     while True:
         began = time.monotonic()
         try:
-            piece = await outlasting(ask, RESTART_SECONDS if submission else 0)
+            piece = await retry_while_restarting(ask, RESTART_SECONDS if submission else 0)
         except SourceDown:
             if not (follow and submission):
                 raise

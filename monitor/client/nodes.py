@@ -8,7 +8,7 @@ from monitor.client.query import Filters, Id
 from monitor.model.records import Job
 from monitor.model.selector import IdPattern
 from monitor.model.status import JobStatus
-from monitor.rules.outcome import DAGMAN_LOG
+from monitor.rules.verdicts.outcome import DAGMAN_LOG
 
 if TYPE_CHECKING:
     from monitor.client import Client

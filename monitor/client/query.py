@@ -6,8 +6,8 @@ from datetime import datetime
 from typing import Any, TypedDict, cast
 
 from monitor.model.ids import JobID
-from monitor.model.text import storable
-from monitor.model.times import parse_moment
+from monitor.model.text import valid_utf8
+from monitor.model.times import parse_time
 
 Id = str | int | JobID
 Query = list[tuple[str, str]]
@@ -25,28 +25,28 @@ class Filters(TypedDict, total=False):
     since: str | datetime
 
 
-def query(ids: Iterable[Id], options: dict[str, Any]) -> Query:
+def query_pairs(ids: Iterable[Id], options: dict[str, Any]) -> Query:
     pairs = [("id", str(each)) for each in ids]
     for key, value in options.items():
         values = value if isinstance(value, Iterable) and not isinstance(value, str) else [value]
-        pairs += [(key, storable(str(each))) for each in values if each is not None]
+        pairs += [(key, valid_utf8(str(each))) for each in values if each is not None]
     return pairs
 
 
-def lasting(filters: Filters) -> Filters:
+def without_status_and_time(filters: Filters) -> Filters:
     """Without status and time, which a job can leave, and which mean something else of an event."""
     return cast(Filters, {name: value for name, value in filters.items() if name not in ("status", "since")})
 
 
-def spelled(ids: Iterable[Id], filters: Filters) -> str:
+def as_cli_args(ids: Iterable[Id], filters: Filters) -> str:
     """As on a command line, for a message."""
-    words = [value if key == "id" else f"--{key} {value}" for key, value in query(ids, {**filters})]
+    words = [value if key == "id" else f"--{key} {value}" for key, value in query_pairs(ids, {**filters})]
     return " ".join(words[:_VALUES_NAMED]) + (" and so on" if len(words) > _VALUES_NAMED else "")
 
 
-def settled(filters: Filters) -> Filters:
+def frozen(filters: Filters) -> Filters:
     """For asking more than once: a generator can be read only once, and "2h" must stay the same moment."""
-    given: Any = {name: [value for _, value in query((), {name: each})] for name, each in filters.items()}
+    given: Any = {name: [value for _, value in query_pairs((), {name: each})] for name, each in filters.items()}
     if given.get("since"):
-        given["since"] = max(map(parse_moment, given["since"]))
+        given["since"] = max(map(parse_time, given["since"]))
     return cast(Filters, given)

@@ -9,12 +9,12 @@ from typing import TYPE_CHECKING
 
 from monitor.client.awaited import Awaited
 from monitor.client.nodes import Nodes
-from monitor.client.query import Filters, Id, lasting, settled
+from monitor.client.query import Filters, Id, frozen, without_status_and_time
 from monitor.model.errors import CursorGone, NoDaemon, NoMatch
 from monitor.model.records import Job
-from monitor.model.reports import Health, SourceHealth
+from monitor.model.responses import Health, SourceHealth
 from monitor.model.status import FINAL
-from monitor.rules.outcome import Goal, Outcome
+from monitor.rules.verdicts.outcome import Outcome, WaitGoal
 
 if TYPE_CHECKING:
     from monitor.client import Client
@@ -33,10 +33,10 @@ class Waited(list[Job]):
 
 class Waiter:
     def __init__(
-        self, client: "Client", ids: Sequence[Id], filters: Filters, goal: Goal,
+        self, client: "Client", ids: Sequence[Id], filters: Filters, goal: WaitGoal,
         progress: Callable[[Counter[str]], None] = lambda _: None, warn: Callable[[str], None] = lambda _: None,
     ) -> None:  # fmt: skip
-        self._client, self._ids, self._filters, self._goal = client, ids, settled(filters), goal
+        self._client, self._ids, self._filters, self._goal = client, ids, frozen(filters), goal
         self._progress, self._warn = progress, warn
         self._awaited, self._nodes = Awaited(client, ids, self._filters, goal), Nodes(client)
         self._selector = self._awaited.selector
@@ -126,7 +126,9 @@ class Waiter:
         changed, awaited = asyncio.Event(), self._awaited
 
         async def listen() -> None:
-            async for event in self._client.subscribe(*self._ids, after=since.last_seq, **lasting(self._filters)):
+            async for event in self._client.subscribe(
+                *self._ids, after=since.last_seq, **without_status_and_time(self._filters)
+            ):
                 awaited.apply(event)
                 changed.set()
 

@@ -41,7 +41,7 @@ class FileStat(Struct, frozen=True, gc=False):
         return None if is_shared else self.user
 
 
-class Span(NamedTuple):
+class ByteRange(NamedTuple):
     path: str
     offset: int
     length: int
@@ -51,7 +51,7 @@ class Unreadable(NamedTuple):
     why: str
 
 
-class Search(NamedTuple):
+class FileSearch(NamedTuple):
     folder: str
     name: str = "*"
     # None goes all the way down, and then does not follow links to folders.
@@ -62,7 +62,7 @@ class Files(Protocol):
     async def stat(self, paths: Collection[str]) -> dict[str, FileStat]:
         """Leaves out the paths that lead nowhere."""
 
-    async def read(self, spans: Sequence[Span]) -> list[bytes | Unreadable]: ...
+    async def read(self, spans: Sequence[ByteRange]) -> list[bytes | Unreadable]: ...
 
 
 class LocalFiles:
@@ -72,7 +72,7 @@ class LocalFiles:
             return {}
         return await asyncio.to_thread(lambda: {path: found for path in paths if (found := _stat(path))})
 
-    async def read(self, spans: Sequence[Span]) -> list[bytes | Unreadable]:
+    async def read(self, spans: Sequence[ByteRange]) -> list[bytes | Unreadable]:
         return await asyncio.to_thread(lambda: [_read(span) for span in spans]) if spans else []
 
 
@@ -93,7 +93,7 @@ def _names(user: int, group: int) -> tuple[str, str]:
     return names[0], names[1]
 
 
-def _read(span: Span) -> bytes | Unreadable:
+def _read(span: ByteRange) -> bytes | Unreadable:
     try:
         # Opened for each read, as a descriptor on NFS goes stale. Without blocking, in case it has become a FIFO.
         descriptor = os.open(span.path, os.O_RDONLY | os.O_NONBLOCK)
@@ -138,7 +138,7 @@ class ShellFiles:
                 }
         raise SourceError(f"Can't stat files (exit {result.code}). The host needs GNU stat, xargs and timeout.")
 
-    async def read(self, spans: Sequence[Span]) -> list[bytes | Unreadable]:
+    async def read(self, spans: Sequence[ByteRange]) -> list[bytes | Unreadable]:
         if not spans:
             return []
         mark = secrets.token_hex(16)
@@ -156,7 +156,7 @@ class ShellFiles:
         ]
 
 
-async def find(shell: Shell, searches: Iterable[Search]) -> dict[str, int]:
+async def find(shell: Shell, searches: Iterable[FileSearch]) -> dict[str, int]:
     """The regular files that the searches find, with their inodes."""
     commands = [
         f"find {'-H' if depth is None else '-L'} {quote(folder.rstrip('/') + '/')} "

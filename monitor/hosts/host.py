@@ -8,7 +8,7 @@ from monitor.hosts.shell import OpenPipe, Shell
 from monitor.model.errors import SourceError
 
 
-class Login(NamedTuple):
+class LoginInfo(NamedTuple):
     user: str
     home: str
     # The host's clock as it answered, and how far that is ahead of ours.
@@ -30,11 +30,11 @@ class Host:
         await asyncio.gather(*(shell.close() for shell in self._shells))
 
 
-async def ask_login(shell: Shell) -> Login:
+async def fetch_login_info(shell: Shell) -> LoginInfo:
     result = await shell.run('date +%s.%N; printf "%s\\n%s" "$(id -un)" "$HOME"', doing="date")
     try:
         now, user, home = result.output.decode(errors="replace").split("\n", 2)
-        return Login(user, home or "/", float(now), float(now) - time.time())
+        return LoginInfo(user, home or "/", float(now), float(now) - time.time())
     except ValueError:
         problem = result.errors.partition("\n")[0] or "no answer"
         raise SourceError(f"Can't ask the host for its time ({problem}). It needs GNU coreutils.") from None

@@ -4,7 +4,7 @@ import os
 import re
 from shlex import quote
 
-from monitor.hosts.shell import MAX_OUTPUT_BYTES, Result, Shell
+from monitor.hosts.shell import MAX_OUTPUT_BYTES, ScriptResult, Shell
 from monitor.model.errors import SourceError
 
 _ENVIRONMENT_MARK = "jobtrail-environment"
@@ -12,7 +12,7 @@ _ENVIRONMENT_MARK = "jobtrail-environment"
 _LOGIN_SHELL = 'case $SHELL in "" | */nologin | */false) sh -l ;; *) "$SHELL" -l ;; esac'
 
 
-class Programs:
+class SchedulerPrograms:
     def __init__(self, probe: str, setup: str | None, advice: str) -> None:
         """`probe` is one of the programs, and `advice` tells the user what to do if it is not found."""
         self._probe, self._setup, self._advice = probe, setup, advice
@@ -20,7 +20,7 @@ class Programs:
 
     async def run(
         self, shell: Shell, script: str, *, doing: str, timeout: float = 60, limit: int = MAX_OUTPUT_BYTES
-    ) -> Result:
+    ) -> ScriptResult:
         return await shell.run(await self.script(shell, script), doing=doing, timeout=timeout, limit=limit)
 
     async def script(self, shell: Shell, script: str) -> str:

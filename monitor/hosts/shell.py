@@ -43,14 +43,14 @@ class TooMuchOutput(SourceError):
     pass
 
 
-class Stream(Protocol):
+class ByteStream(Protocol):
     def write(self, data: bytes) -> None: ...
 
     async def read(self) -> bytes:
         """Empty at the end."""
 
 
-class Pipe(Stream, Protocol):
+class Pipe(ByteStream, Protocol):
     """A running `sh -s`, with its stderr joined to its stdout. Methods raise HostLost."""
 
     def is_closed(self) -> bool: ...
@@ -61,7 +61,7 @@ class Pipe(Stream, Protocol):
 OpenPipe = Callable[[], Awaitable[Pipe]]
 
 
-class Result(NamedTuple):
+class ScriptResult(NamedTuple):
     code: int
     output: bytes
     errors: str
@@ -74,7 +74,7 @@ class Shell:
         self._turn = asyncio.Lock()
         self._listener: _Listener | None = None
 
-    async def run(self, script: str, *, doing: str, timeout: float = 60, limit: int = MAX_OUTPUT_BYTES) -> Result:
+    async def run(self, script: str, *, doing: str, timeout: float = 60, limit: int = MAX_OUTPUT_BYTES) -> ScriptResult:
         """Raises SourceError unless the script ran to its end. `doing` names it in the message."""
         self.stop_listening()
         async with self._turn:
@@ -109,7 +109,7 @@ class Shell:
         self._pipe = self._pipe or await self._open_pipe()
         return self._pipe
 
-    async def _converse(self, pipe: Stream, script: str, doing: str, timeout: float, limit: int) -> Result:
+    async def _converse(self, pipe: ByteStream, script: str, doing: str, timeout: float, limit: int) -> ScriptResult:
         mark = secrets.token_hex(16)
         framed = _FRAME.format(mark=mark, body=shlex.quote(f"{{ {script}\n}} </dev/null"), timeout=timeout)
         try:
@@ -158,7 +158,7 @@ class _Listener:
         self.is_stopped = True
 
 
-async def read_until(pipe: Stream, end: bytes, doing: str, limit: int = MAX_OUTPUT_BYTES) -> bytearray:
+async def read_until(pipe: ByteStream, end: bytes, doing: str, limit: int = MAX_OUTPUT_BYTES) -> bytearray:
     reply = bytearray()
     try:
         while data := await pipe.read():
@@ -174,13 +174,13 @@ async def read_until(pipe: Stream, end: bytes, doing: str, limit: int = MAX_OUTP
         raise
 
 
-def _unframe(reply: bytearray, mark: bytes, doing: str) -> Result:
+def _unframe(reply: bytearray, mark: bytes, doing: str) -> ScriptResult:
     try:
         # What comes before the first mark is the chatter of start-up files.
         start = reply.index(mark + b":") + len(mark) + 1
         end = reply.index(mark, start)
         ending, _ = reply[end + len(mark) :].split(mark)
         code, _space, errors = ending.decode(errors="replace").partition(" ")
-        return Result(int(code), bytes(memoryview(reply)[start:end]), errors.strip())
+        return ScriptResult(int(code), bytes(memoryview(reply)[start:end]), errors.strip())
     except ValueError:
         raise SourceError(f"The host's `sh` gave a garbled answer during {doing}.") from None

@@ -6,11 +6,11 @@ from typing import Literal, NamedTuple, Protocol
 
 from msgspec import Struct, field
 
-from monitor.model.evidence import Factory, Observation
+from monitor.model.observations import Factory, Observation
 from monitor.model.records import Job, Request
 from monitor.model.status import FINAL, JobStatus
 
-Stream = Literal["stdout", "stderr"]
+OutputStream = Literal["stdout", "stderr"]
 
 
 class Action(StrEnum):
@@ -31,12 +31,12 @@ APPLIES_TO = {
 }
 
 
-def flag(name: str) -> str:
+def flag_name(name: str) -> str:
     """How the command line spells a field of `Submission` or `Request`."""
     return "--" + ("time" if name == "wall_seconds" else name.removesuffix("_bytes").replace("_", "-"))
 
 
-class Submission(Struct, kw_only=True, omit_defaults=True, forbid_unknown_fields=True):
+class JobDescription(Struct, kw_only=True, omit_defaults=True, forbid_unknown_fields=True):
     """Either a `command`, or a `file` in the scheduler's own language. Paths are the access point's."""
 
     command: list[str] = field(default_factory=list)
@@ -66,7 +66,7 @@ class Submission(Struct, kw_only=True, omit_defaults=True, forbid_unknown_fields
     tasks_per_node: int | None = None
 
 
-class Ticket(Struct, frozen=True, kw_only=True):
+class SubmitContext(Struct, frozen=True, kw_only=True):
     """One try at a submission. Its jobs must carry `key`, so that they can be found if the reply is lost."""
 
     # Letters, digits and hyphens.
@@ -79,14 +79,14 @@ class Ticket(Struct, frozen=True, kw_only=True):
     time: float
 
 
-class Plan(Struct, kw_only=True):
+class SubmitPlan(Struct, kw_only=True):
     # What a dry run shows.
     description: str
     # For `sh`, in the ticket's `workdir`. It submits, and exits 0 if the scheduler took the jobs.
     script: str
 
 
-class Receipt(Struct, kw_only=True):
+class SubmitResult(Struct, kw_only=True):
     """What a submission made."""
 
     clusters: list[int]
@@ -98,7 +98,7 @@ class Receipt(Struct, kw_only=True):
     files: list[str] = field(default_factory=list)
 
 
-class Order(Struct, kw_only=True):
+class BulkAction(Struct, kw_only=True):
     action: Action
     # None has ended. An id must be left alone if the scheduler's job was submitted after this one.
     jobs: Sequence[Job]
@@ -109,7 +109,7 @@ class Order(Struct, kw_only=True):
     request: Request = Request()
 
 
-class Effect(NamedTuple):
+class ActionResult(NamedTuple):
     # A job is skipped when its status leaves nothing to do, and failed when the scheduler refuses.
     result: Literal["done", "skipped", "failed"]
     detail: str | None = None
@@ -124,7 +124,7 @@ class Analysis(Struct, kw_only=True):
     text: str = ""
 
 
-class OutputPlace(NamedTuple):
+class OutputLocation(NamedTuple):
     # The file that holds it, or will when the job ends.
     path: str | None
     # While the file is on another machine: a script that prints it from its start, and fails if it can't.
@@ -139,18 +139,18 @@ class Controller(Protocol):
     # Likewise those of `Request` that a release can set, and `reason` if it keeps one.
     action_fields: frozenset[str]
 
-    async def plan(self, submission: Submission, ticket: Ticket) -> Plan:
+    async def plan(self, submission: JobDescription, ticket: SubmitContext) -> SubmitPlan:
         """Changes nothing on the access point."""
 
-    async def receipt(self, submission: Submission, ticket: Ticket, output: bytes) -> Receipt:
+    async def receipt(self, submission: JobDescription, ticket: SubmitContext, output: bytes) -> SubmitResult:
         """From what the plan's script printed. Raises SourceError if that names no job."""
 
-    async def find(self, submission: Submission, ticket: Ticket) -> Receipt | None:
+    async def find(self, submission: JobDescription, ticket: SubmitContext) -> SubmitResult | None:
         """After a lost reply or a failure, when the script is over: the jobs that carry the key, ended or not."""
 
-    async def act(self, order: Order) -> Mapping[str, Effect]:
+    async def act(self, order: BulkAction) -> Mapping[str, ActionResult]:
         """What became of each job, by its id, and of each factory, by its cluster."""
 
     async def why(self, job: Job) -> Analysis: ...
 
-    async def output(self, job: Job, stream: Stream) -> OutputPlace: ...
+    async def output(self, job: Job, stream: OutputStream) -> OutputLocation: ...

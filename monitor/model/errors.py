@@ -1,11 +1,11 @@
 """Errors whose message is meant for people. Each extends the built-in that programs are told to catch."""
 
 
-class Refusal(ValueError):
+class UsageError(ValueError):
     """Bad usage, config or input."""
 
 
-class StoreDamaged(Refusal):
+class StoreDamaged(UsageError):
     """The store can't be trusted."""
 
 

@@ -46,7 +46,7 @@ class JobID:
 
 
 @lru_cache(maxsize=8192)
-def numbers(job: str) -> tuple[int, int]:
+def split_id(job: str) -> tuple[int, int]:
     """The group that a job was submitted in, and its place there, from a scheduler's spelling of its id."""
     cluster, _, proc = job.partition(".")
     if proc:

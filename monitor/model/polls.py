@@ -6,11 +6,11 @@ from typing import Protocol
 
 from msgspec import Struct, field
 
-from monitor.model.evidence import Factory, Observation, Parsed, ParseState
+from monitor.model.observations import Factory, Observation, ParseResult, ParseState
 from monitor.model.records import Job
 
 
-class Question(Struct, frozen=True, kw_only=True):
+class PollRequest(Struct, frozen=True, kw_only=True):
     """What a poll must cover, besides the watched owners' jobs."""
 
     # From the last snapshot that was applied; None for the first poll.
@@ -47,11 +47,11 @@ class Snapshot(Struct, kw_only=True):
 
 
 class Scheduler(Protocol):
-    async def poll(self, question: Question) -> Snapshot:
+    async def poll(self, question: PollRequest) -> Snapshot:
         """Raises SourceError rather than return an answer that was cut short."""
 
     async def zone(self) -> tzinfo:
         """The zone that its logs are written in."""
 
-    def parse(self, data: bytes, state: ParseState, zone: tzinfo, modified: float) -> Parsed:
+    def parse(self, data: bytes, state: ParseState, zone: tzinfo, modified: float) -> ParseResult:
         """Read `data`, which starts at `state.offset` in a log last written at `modified`, and advance `state`."""

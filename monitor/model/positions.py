@@ -2,10 +2,10 @@
 
 from msgspec import Struct, field
 
-from monitor.model.evidence import ParseState
+from monitor.model.observations import ParseState
 
 
-class Position(Struct, kw_only=True):
+class LogPosition(Struct, kw_only=True):
     """How far one path has been read."""
 
     # Stays with the file through a rename, and changes when the path comes to hold another file.
@@ -36,7 +36,7 @@ class SourceState(Struct, kw_only=True):
     pruned_until: float = 0
 
 
-class Pattern(Struct, frozen=True):
+class LogPattern(Struct, frozen=True):
     """A file, folder or glob to follow."""
 
     text: str

@@ -8,10 +8,10 @@ from typing import NamedTuple, Self
 
 from msgspec import Struct
 
-from monitor.model.errors import Refusal
+from monitor.model.errors import UsageError
 from monitor.model.status import JobStatus
 from monitor.model.text import suggest
-from monitor.model.times import parse_moment
+from monitor.model.times import parse_time
 
 KEYS = ("id", "source", "owner", "batch", "dag", "log", "status", "since")
 MAX_VALUES = 20_000
@@ -27,7 +27,7 @@ class IdPattern(NamedTuple):
     def parse(cls, text: str) -> Self:
         match = _ID.fullmatch(text.strip())
         if not match:
-            raise Refusal(f'"{text[:80]}" is not a job id. Write 123 for a cluster, 123.4 for a job, or ap/123.4.')
+            raise UsageError(f'"{text[:80]}" is not a job id. Write 123 for a cluster, 123.4 for a job, or ap/123.4.')
         return cls(match[1], int(match[2]), None if match[3] is None else int(match[3]))
 
     def __str__(self) -> str:
@@ -38,7 +38,7 @@ def parse_status(text: str) -> JobStatus:
     try:
         return JobStatus(text)
     except ValueError:
-        raise Refusal(f'"{text[:80]}" is not a status. {suggest(text, JobStatus)}') from None
+        raise UsageError(f'"{text[:80]}" is not a status. {suggest(text, JobStatus)}') from None
 
 
 class Selector(Struct, frozen=True, kw_only=True):
@@ -58,10 +58,10 @@ class Selector(Struct, frozen=True, kw_only=True):
         given: dict[str, list[str]] = {key: [] for key in KEYS}
         for key, value in pairs:
             if key not in given:
-                raise Refusal(f'A selector has no key "{key}". {suggest(key, KEYS)}')
+                raise UsageError(f'A selector has no key "{key}". {suggest(key, KEYS)}')
             given[key] += value.split(",") if key in ("id", "status") else [value]
         if sum(map(len, given.values())) > MAX_VALUES:
-            raise Refusal(f"A selector takes up to {MAX_VALUES:,} values. Select by cluster, batch or log instead.")
+            raise UsageError(f"A selector takes up to {MAX_VALUES:,} values. Select by cluster, batch or log instead.")
         return cls(
             ids=tuple(map(IdPattern.parse, given["id"])),
             sources=tuple(given["source"]),
@@ -70,5 +70,5 @@ class Selector(Struct, frozen=True, kw_only=True):
             dags=tuple(map(IdPattern.parse, given["dag"])),
             logs=tuple(str(PurePosixPath(path)) for path in given["log"]),
             statuses=tuple(map(parse_status, given["status"])),
-            since=max(map(parse_moment, given["since"]), default=None),
+            since=max(map(parse_time, given["since"]), default=None),
         )

@@ -3,13 +3,13 @@ from datetime import UTC, datetime, timedelta
 from functools import lru_cache
 from zoneinfo import ZoneInfo
 
-from monitor.model.errors import Refusal
+from monitor.model.errors import UsageError
 
 _UNITS = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86400}
 
 
 @lru_cache(maxsize=1024)
-def moment(seconds: float) -> datetime:
+def to_datetime(seconds: float) -> datetime:
     return datetime.fromtimestamp(seconds, UTC)
 
 
@@ -19,21 +19,23 @@ def parse_duration(value: str | float) -> float:
         return float(match[1]) * _UNITS[match[2]]
     if match := re.fullmatch(r"(\d{1,6}):([0-5]\d):([0-5]\d)", text):
         return int(match[1]) * 3600 + int(match[2]) * 60 + int(match[3])
-    raise Refusal(f'"{value}" is not a duration. Write seconds, or 90s, 5m, 2h, 30d or HH:MM:SS.')
+    raise UsageError(f'"{value}" is not a duration. Write seconds, or 90s, 5m, 2h, 30d or HH:MM:SS.')
 
 
-def parse_moment(text: str) -> datetime:
+def parse_time(text: str) -> datetime:
     """A date, a date and time (local unless it has a zone), or a duration before now."""
     try:
         if re.match(r"\s*\d{4}-", text):
             return datetime.fromisoformat(text.strip().upper()).astimezone(UTC)
         return datetime.now(UTC) - timedelta(seconds=parse_duration(text))
     except (ValueError, OverflowError):
-        raise Refusal(f'"{text}" is not a time. Write 2h for two hours ago, 2026-12-25 or 2026-12-25T10:50Z.') from None
+        raise UsageError(
+            f'"{text}" is not a time. Write 2h for two hours ago, 2026-12-25 or 2026-12-25T10:50Z.'
+        ) from None
 
 
 def parse_zone(name: str) -> ZoneInfo:
     try:
         return ZoneInfo(name.strip())
     except (LookupError, ValueError, OSError):
-        raise Refusal(f'"{name}" is not a time zone. Write a name such as UTC or America/Chicago.') from None
+        raise UsageError(f'"{name}" is not a time zone. Write a name such as UTC or America/Chicago.') from None

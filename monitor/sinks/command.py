@@ -10,13 +10,13 @@ from typing import ClassVar
 
 from msgspec import json, structs
 
-from monitor.model.errors import Refusal
+from monitor.model.errors import UsageError
 from monitor.model.records import Event
 from monitor.model.sink import Rejected
 from monitor.model.text import printable_json
-from monitor.sinks import wording
-from monitor.sinks.digest import Digest
-from monitor.sinks.secrets import url_secrets
+from monitor.sinks.delivery import digest_text
+from monitor.sinks.delivery.digest import Digest
+from monitor.sinks.delivery.secrets import url_secrets
 
 # Linux refuses to start a program with a variable of over 128 KiB.
 _MAX_VARIABLE = 8000
@@ -31,7 +31,7 @@ class CommandSink:
 
     def __init__(self, command: list[str], workdir: Path) -> None:
         if not command or not command[0] or any("\0" in word for word in command):
-            raise Refusal('command must list a program and its arguments, such as ["./on-event", "--quiet"]')
+            raise UsageError('command must list a program and its arguments, such as ["./on-event", "--quiet"]')
         self._command, self._workdir = [os.path.expanduser(command[0]), *command[1:]], workdir
         self.secrets = [secret for word in command if "://" in word for secret in url_secrets(word)]
 
@@ -43,7 +43,7 @@ class CommandSink:
         return await self._run(events, {})
 
     async def _run(self, events: Sequence[Event], variables: dict[str, str]) -> str:
-        variables |= {"count": str(len(events)), "summary": wording.body(Digest.of(events), _MAX_VARIABLE)}
+        variables |= {"count": str(len(events)), "summary": digest_text.body(Digest.of(events), _MAX_VARIABLE)}
         env = {name: value for name, value in os.environ.items() if not name.startswith(_NOT_INHERITED)}
         env |= {f"JOBTRAIL_{name.upper()}": text.replace("\0", "")[:_MAX_VARIABLE] for name, text in variables.items()}
         transport, run = await asyncio.get_running_loop().subprocess_exec(

@@ -8,10 +8,10 @@ from typing import Any
 
 from msgspec import json
 
-from monitor.model.errors import Refusal
+from monitor.model.errors import UsageError
 from monitor.model.records import Event
 from monitor.model.sink import Rejected
-from monitor.sinks.secrets import is_url, read_line, read_urls, url_secrets
+from monitor.sinks.delivery.secrets import is_url, read_line, read_urls, url_secrets
 
 try:
     from nats.aio.client import Client
@@ -41,15 +41,15 @@ class NatsSink:
     ) -> None:  # fmt: skip
         self._urls, self._subject, self._stream = read_urls(url, url_file), subject, stream
         if not all(is_url(each, "nats", "tls") for each in self._urls):
-            raise Refusal("a url must be like nats://example.org:4222, or start with tls://")
+            raise UsageError("a url must be like nats://example.org:4222, or start with tls://")
         if not re.fullmatch(r"[\w-]+(\.[\w-]+)*", subject):
-            raise Refusal(
+            raise UsageError(
                 'subject must be words with dots between, such as "site.jobs". The source and status are added'
             )
         if not re.fullmatch(r"[\w-]+", stream):
-            raise Refusal("stream must be one word of letters, digits, dashes and _")
+            raise UsageError("stream must be one word of letters, digits, dashes and _")
         if (user is None) != (password_file is None):
-            raise Refusal("user and password_file go together")
+            raise UsageError("user and password_file go together")
         password = read_line("password_file", password_file) if password_file else None
         token = read_line("token_file", token_file) if token_file else None
         self._login: dict[str, Any] = {"user": user, "password": password, "token": token}

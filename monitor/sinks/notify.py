@@ -9,11 +9,11 @@ from typing import ClassVar
 
 from apprise import Apprise, AppriseAsset, NotifyBase, NotifyType
 
-from monitor.model.errors import Refusal
+from monitor.model.errors import UsageError
 from monitor.model.records import ALERT, GROUP_FINISHED, SOURCE_DOWN, SOURCE_UP, Event
-from monitor.sinks import wording
-from monitor.sinks.digest import Digest
-from monitor.sinks.secrets import read_urls, url_secrets
+from monitor.sinks.delivery import digest_text
+from monitor.sinks.delivery.digest import Digest
+from monitor.sinks.delivery.secrets import read_urls, url_secrets
 
 MAX_BODY = 6000
 # Apprise waits 4 s. A service that is slower than that would get each message again and again.
@@ -72,7 +72,7 @@ class NotifySink:
 def _service(url: str, number: int) -> NotifyBase:
     service = Apprise.instantiate(url, asset=AppriseAsset(app_id="jobtrail", app_desc="jobtrail", async_mode=False))
     if service is None:
-        raise Refusal(f"Apprise can't use URL number {number}. See why with: apprise --dry-run -v -b test URL")
+        raise UsageError(f"Apprise can't use URL number {number}. See why with: apprise --dry-run -v -b test URL")
     service.socket_read_timeout = max(service.socket_read_timeout, _READ_SECONDS)
     return service
 
@@ -85,13 +85,13 @@ def _send(service: NotifyBase, digest: Digest, taken: set[str]) -> str | None:
         is_delivered=lambda key, per_message=False: repr(key) in earlier,
         mark_delivered=lambda key, per_message=False: taken.add(repr(key)),
     )
-    title = wording.title(digest)
+    title = digest_text.title(digest)
     # A service that has no titles puts it in the body.
     limit = min(service.body_maxlen, MAX_BODY) - (0 if service.title_maxlen else len(title) + 2)
     result = Apprise(service).notify(
-        wording.body(digest, limit) if limit > 0 else title,
+        digest_text.body(digest, limit) if limit > 0 else title,
         title if limit > 0 else "",
-        NotifyType.FAILURE if wording.is_bad_news(digest) else NotifyType.SUCCESS,
+        NotifyType.FAILURE if digest_text.is_bad_news(digest) else NotifyType.SUCCESS,
         body_format="text",
         log_level=logging.DEBUG,
     )

@@ -14,11 +14,11 @@ from urllib.parse import quote
 import aiohttp
 from msgspec import json
 
-from monitor.model.errors import Refusal
+from monitor.model.errors import UsageError
 from monitor.model.records import Event
 from monitor.model.sink import Busy, Rejected
 from monitor.model.text import printable
-from monitor.sinks.secrets import is_url, read_line, read_lines, read_urls, url_secrets
+from monitor.sinks.delivery.secrets import is_url, read_line, read_lines, read_urls, url_secrets
 
 # These are about the event. Any other failure, such as 401, 410 or 415, would meet every event and can be mended.
 _REJECTIONS = (400, 409, 413, 422)
@@ -35,16 +35,16 @@ class WebhookSink:
     ) -> None:  # fmt: skip
         self._url, *more = read_urls(url, url_file)
         if more or not is_url(self._url, "http", "https"):
-            raise Refusal("the url must be one URL, such as https://example.org/hook")
+            raise UsageError("the url must be one URL, such as https://example.org/hook")
         signing = read_lines("secret_file", secret_file) if secret_file else []
         self._keys = [_key(secret, secret_file) for secret in signing]
         from_files = {name: read_line("header file", path) for name, path in (header_files or {}).items()}
         self._headers = {name.lower(): value for name, value in ((headers or {}) | from_files).items()}
         for name, value in self._headers.items():
             if _OUR_HEADERS.fullmatch(name):
-                raise Refusal(f'the header "{name}" is set by the sink itself')
+                raise UsageError(f'the header "{name}" is set by the sink itself')
             if not re.fullmatch(r"[\w!#$%&'*+.^`|~-]+", name, re.ASCII) or not value.isprintable():
-                raise Refusal("a header's name must be one word, and its value one line of text")
+                raise UsageError("a header's name must be one word, and its value one line of text")
         # Of "Bearer TOKEN", a receiver may quote the token alone.
         values = [
             part for value in self._headers.values() for part in (value, value.rpartition(" ")[2]) if len(part) > 3
@@ -108,7 +108,7 @@ def _key(secret: str, path: Path | None) -> bytes:
     with contextlib.suppress(ValueError):
         if key := base64.b64decode(text + "=" * (-len(text) % 4), validate=True):
             return key
-    raise Refusal(
+    raise UsageError(
         f"the secret_file {path} must hold whsec_ and then base64. Make one: echo whsec_$(openssl rand -base64 32)"
     )
 

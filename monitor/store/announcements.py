@@ -8,10 +8,10 @@ from msgspec import json
 
 from monitor.model.records import Event, Job
 from monitor.model.status import FINAL, JobStatus
-from monitor.rules.alerts import HELD_TOO_LONG, IDLE_TOO_LONG, RESTART_LOOP, Alert, Thresholds
-from monitor.rules.groups import BATCH, CLUSTER, DAG, Cluster, Key, Tally, batch_key
-from monitor.rules.table import ACTIVE
-from monitor.rules.tracked import Memory, Tracked
+from monitor.rules.jobs.table import ACTIVE
+from monitor.rules.jobs.tracked import TrackedJob, TrackingState
+from monitor.rules.verdicts.alerts import HELD_TOO_LONG, IDLE_TOO_LONG, RESTART_LOOP, Alert, AlertThresholds
+from monitor.rules.verdicts.groups import BATCH, CLUSTER, DAG, EndedCluster, GroupKey, GroupTotals, batch_key
 from monitor.store.database import Database, Write
 
 PAGE = 1000
@@ -25,21 +25,21 @@ _SINCE = "CAST(j.since AS INTEGER)"
 _SAY = "INSERT OR REPLACE INTO said VALUES (?, ?, ?)"
 
 
-class Suspect(NamedTuple):
-    tracked: Tracked
+class AlertCandidate(NamedTuple):
+    tracked: TrackedJob
     # When its status was stored.
     learnt_at: float
     said: dict[str, int]
 
 
-class Announcements:
+class AnnouncementStore:
     def __init__(self, db: Database, source: str) -> None:
         self._db, self._source = db, source
 
     async def has_tallies(self) -> bool:
         return bool(await self._db.rows("SELECT 1 FROM tallies WHERE source = ? LIMIT 1", [self._source]))
 
-    async def busy(self) -> tuple[int, set[Key]]:
+    async def busy(self) -> tuple[int, set[GroupKey]]:
         """The groups with an unended job or an open factory, as of the event whose seq comes with them."""
         [(seq, listed)] = await self._db.rows(
             f"""SELECT last_seq, (SELECT json_group_array(json_array(cluster, dag, owner, batch)) FROM (
@@ -48,7 +48,7 @@ class Announcements:
                 FROM meta""",
             [self._source],
         )
-        keys: set[Key] = set()
+        keys: set[GroupKey] = set()
         for cluster, dag, owner, batch in json.decode(listed):
             keys |= {(CLUSTER, cluster), (DAG, dag or 0), batch_key(owner, batch)}
         return seq, keys
@@ -73,15 +73,15 @@ class Announcements:
                 tallies = await self._tallies(f"kind = '{CLUSTER}' AND key IN {_EACH}", _listed(row[0] for row in ends))
                 for cluster, status, count, ended, row, backfill in ends:
                     counts = {status: count} if status in FINAL else {}
-                    tally = Tally(counts=counts, ended=ended, row=row, backfill=bool(backfill), heard=time.time())
-                    tallies.setdefault((CLUSTER, cluster), Tally()).add(tally)
+                    tally = GroupTotals(counts=counts, ended=ended, row=row, backfill=bool(backfill), heard=time.time())
+                    tallies.setdefault((CLUSTER, cluster), GroupTotals()).add(tally)
                 cursor = "INSERT OR REPLACE INTO tallied VALUES (?, ?, ?)", [(self._source, end, old_seq)]
                 await self._db.commit([*self._tally_writes(tallies), cursor])
 
-    async def parents(self) -> dict[Key, Tally]:
+    async def parents(self) -> dict[GroupKey, GroupTotals]:
         return await self._tallies(f"kind IN ('{DAG}', '{BATCH}')")
 
-    async def idle_clusters(self, busy: Collection[Key], below: int) -> list[Cluster]:
+    async def idle_clusters(self, busy: Collection[GroupKey], below: int) -> list[EndedCluster]:
         """A page of the tallied clusters that are not busy, from the highest down."""
         rows = await self._db.rows(
             f"""SELECT t.key, t.record, j.owner, j.batch, j.dag, json_extract(CAST(j.record AS TEXT), '$.node'),
@@ -95,21 +95,24 @@ class Announcements:
             [self._source, below, _listed(number for kind, number in busy if kind == CLUSTER)],
         )
         return [
-            Cluster(
-                number, self._db.decode(record, Tally), owner, batch, dag,
+            EndedCluster(
+                number, self._db.decode(record, GroupTotals), owner, batch, dag,
                 bool(node), bool(polled), bool(abandoned), json.decode(missing),
             )
             for number, record, owner, batch, dag, node, polled, abandoned, missing in rows
         ]  # fmt: skip
 
     async def save_groups(
-        self, changed: Mapping[Key, Tally | None], missing: Iterable[int], events: Sequence[tuple[int, Event]]
+        self,
+        changed: Mapping[GroupKey, GroupTotals | None],
+        missing: Iterable[int],
+        events: Sequence[tuple[int, Event]],
     ) -> None:
         """The `missing` jobs have been counted as that, so an end that still comes is not counted again."""
         written_off = _SAY, [(row, JobStatus.MISSING, 0) for row in missing]
         await self._db.commit([*self._tally_writes(changed), written_off], events)
 
-    async def suspect_rows(self, limits: Thresholds, now: float) -> list[int]:
+    async def suspect_rows(self, limits: AlertThresholds, now: float) -> list[int]:
         """Leaves out the waiting jobs that can have no new alert, which on a large queue are nearly all."""
         rows = await self._db.rows(
             f"""SELECT id FROM jobs j WHERE status IN ({_ACTIVE}) AND source = ? AND (status = '{JobStatus.RUNNING}'
@@ -120,7 +123,7 @@ class Announcements:
         )
         return [row for (row,) in rows]
 
-    async def suspects(self, rows: Iterable[int]) -> list[Suspect]:
+    async def suspects(self, rows: Iterable[int]) -> list[AlertCandidate]:
         found = await self._db.rows(
             f"""SELECT id, record, memory,
                        (SELECT max(stored_at) FROM events WHERE job = j.id AND +status IS NOT NULL),
@@ -129,8 +132,8 @@ class Announcements:
             [_listed(rows)],
         )
         return [
-            Suspect(
-                Tracked(self._db.decode(record, Job), self._db.decode(memory, Memory), row),
+            AlertCandidate(
+                TrackedJob(self._db.decode(record, Job), self._db.decode(memory, TrackingState), row),
                 learnt_at or 0,
                 json.decode(said),
             )
@@ -141,12 +144,12 @@ class Announcements:
         said = _SAY, [(row, alert.name, alert.episode) for row, alert, _ in raised]
         await self._db.commit([said], [(row, event) for row, _, event in raised])
 
-    async def _tallies(self, condition: str, *parameters: str) -> dict[Key, Tally]:
+    async def _tallies(self, condition: str, *parameters: str) -> dict[GroupKey, GroupTotals]:
         query = f"SELECT kind, key, record FROM tallies WHERE source = ? AND {condition}"
         rows = await self._db.rows(query, [self._source, *parameters])
-        return {(kind, key): self._db.decode(record, Tally) for kind, key, record in rows}
+        return {(kind, key): self._db.decode(record, GroupTotals) for kind, key, record in rows}
 
-    def _tally_writes(self, changed: Mapping[Key, Tally | None]) -> list[Write]:
+    def _tally_writes(self, changed: Mapping[GroupKey, GroupTotals | None]) -> list[Write]:
         kept = [(self._source, *key, json.encode(tally)) for key, tally in changed.items() if tally]
         gone = [(self._source, *key) for key, tally in changed.items() if not tally]
         return [

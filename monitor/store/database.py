@@ -12,10 +12,10 @@ import aiosqlite
 import structlog
 from msgspec import DecodeError, json
 
-from monitor.model.errors import Refusal, StoreDamaged
+from monitor.model.errors import StoreDamaged, UsageError
 from monitor.model.records import Event
 from monitor.store import schema
-from monitor.store.right_of_way import RightOfWay
+from monitor.store.query_priority import QueryPriority
 from monitor.store.writer import PLAIN, Write, Writer, in_bulk
 
 __all__ = ["QUERY_SECONDS", "Database", "Write"]
@@ -40,7 +40,7 @@ class Database:
         self._news = asyncio.Event()
         self._tasks: set[asyncio.Task[None]] = set()
         self._damage: StoreDamaged | None = None
-        self._right_of_way = RightOfWay(self._serving)
+        self._query_priority = QueryPriority(self._serving)
         self._last_job = 0
         self.store_id = ""
         self.last_seq = 0
@@ -96,19 +96,19 @@ class Database:
 
     async def _serve(self, query: str, parameters: Sequence[Any], long_answer: bool) -> list[Any]:
         async with self._serving:
-            self._right_of_way.take(to_its_end=long_answer)
+            self._query_priority.take(to_its_end=long_answer)
             try:
                 async with asyncio.timeout(QUERY_SECONDS):
                     return list(await self._clients_reader.execute_fetchall(query, parameters))
             except TimeoutError:
-                raise Refusal(f"This query took over {QUERY_SECONDS} s. Give a simpler selector.") from None
+                raise UsageError(f"This query took over {QUERY_SECONDS} s. Give a simpler selector.") from None
             finally:
                 # Its thread would otherwise go on with a query that nobody is waiting for.
                 await self._clients_reader.interrupt()
 
-    async def give_way(self) -> None:
+    async def yield_to_queries(self) -> None:
         """Call this often during long work. A query's thread needs the interpreter's lock for every row."""
-        await self._right_of_way.give()
+        await self._query_priority.give()
 
     def decode(self, record: bytes, kind: type[T]) -> T:
         try:
@@ -165,7 +165,7 @@ class Database:
         now, store = time.time(), self.store_id
         for start in range(0, len(events), _EVENTS_AT_ONCE):
             if start:
-                await self.give_way()
+                await self.yield_to_queries()
             part = events[start : start + _EVENTS_AT_ONCE]
             for seq, (_, event) in enumerate(part, self.last_seq + start + 1):
                 event.seq, event.id = seq, f"{store}:{seq}"

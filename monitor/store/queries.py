@@ -5,14 +5,14 @@ from typing import NamedTuple
 
 from msgspec import Raw
 
-from monitor.model.errors import CursorGone, Refusal
+from monitor.model.errors import CursorGone, UsageError
 from monitor.model.selector import IdPattern, Selector
-from monitor.rules.tracked import Memory
-from monitor.store import plans, selection
+from monitor.rules.jobs.tracked import TrackingState
+from monitor.store import conditions, query_plans
 from monitor.store.database import Database
 from monitor.store.summaries import summary
 
-__all__ = ["EventPage", "JobPage", "check_cursor", "events", "jobs", "stories", "summary"]
+__all__ = ["EventPage", "JobPage", "check_cursor", "events", "job_details", "jobs", "summary"]
 
 
 class JobPage(NamedTuple):
@@ -29,9 +29,9 @@ class EventPage(NamedTuple):
 
 async def jobs(db: Database, selector: Selector, cursor: str | None, limit: int) -> JobPage:
     if cursor and not re.fullmatch(r"\d{1,18}-\d{1,18}-\d{1,18}", cursor, re.ASCII):
-        raise Refusal(f'"{cursor[:80]}" is not a cursor. Pass the "next" of the page before.')
+        raise UsageError(f'"{cursor[:80]}" is not a cursor. Pass the "next" of the page before.')
     selects, parameters = [], []
-    for tables, where, order in await plans.plan(db, selector, for_page=True):
+    for tables, where, order in await query_plans.plan(db, selector, for_page=True):
         if cursor:
             where.add(f"({order}) > (?, ?, ?)", *map(int, cursor.split("-")))
         selects.append(f"SELECT * FROM (SELECT {order} FROM {tables} WHERE {where} ORDER BY 1, 2, 3 LIMIT ?)")
@@ -49,25 +49,26 @@ async def jobs(db: Database, selector: Selector, cursor: str | None, limit: int)
     return JobPage([(row, record) for _, _, row, record in rows[:limit]], following)
 
 
-async def stories(db: Database, id: IdPattern, limit: int) -> list[dict[str, object]]:
+async def job_details(db: Database, id: IdPattern, limit: int) -> list[dict[str, object]]:
     """Records with their events and samples. In one query, so that all three are of the same moment."""
-    tables, where, _ = plans.by_id(Selector(ids=(id,)))
+    tables, where, _ = query_plans.by_id(Selector(ids=(id,)))
     rows = await db.rows(
         f"""SELECT record, memory, (SELECT CAST(group_concat(record) AS BLOB) FROM (
-                SELECT record FROM events e WHERE job = j.id AND {selection.ABOUT_ONE_JOB} ORDER BY seq))
+                SELECT record FROM events e WHERE job = j.id AND {conditions.ABOUT_ONE_JOB} ORDER BY seq))
             FROM {tables} WHERE {where} LIMIT ?""",
         [*where.parameters, limit],
         for_client=True,
     )
     return [
-        db.decode(record, dict) | {"events": Raw(b"[%b]" % (told or b"")), "samples": db.decode(memory, Memory).samples}
+        db.decode(record, dict)
+        | {"events": Raw(b"[%b]" % (told or b"")), "samples": db.decode(memory, TrackingState).samples}
         for record, memory, told in rows
     ]
 
 
 async def events(db: Database, selector: Selector, after: int, limit: int, *, for_client: bool = True) -> EventPage:
     """`after` 0 means the oldest that is kept. The page's `next` also passes over what the selector left out."""
-    last, where = db.last_seq, selection.of_events(selector)
+    last, where = db.last_seq, conditions.of_events(selector)
     rows = await db.rows(
         f"""SELECT e.seq, e.record FROM events e LEFT JOIN jobs j ON j.id = e.job
             WHERE e.seq > ? AND e.seq <= ? AND {where} ORDER BY e.seq LIMIT ?""",

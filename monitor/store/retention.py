@@ -7,7 +7,7 @@ from msgspec import json
 from monitor.model.positions import SourceState
 from monitor.model.status import FINAL
 from monitor.store.database import Database
-from monitor.store.progress import Progress
+from monitor.store.source_store import SourceStore
 
 BATCH = 5000
 _FINAL = ", ".join(f"'{status}'" for status in FINAL)
@@ -60,7 +60,7 @@ async def prune_jobs(
             ("DELETE FROM jobs WHERE id = ?", ids),
             ("DELETE FROM job_logs WHERE job = ?", ids),
             ("DELETE FROM factories WHERE source = ? AND NOT open AND since <= ?", [(source, state.pruned_until)]),
-            Progress(db, source).state_write(state),
+            SourceStore(db, source).state_write(state),
         ]
     )
     return len(rows) == BATCH

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import aiosqlite
 
-from monitor.model.errors import Refusal, StoreDamaged
+from monitor.model.errors import StoreDamaged, UsageError
 
 # "jtrl"
 APPLICATION_ID = 0x6A74726C
@@ -63,11 +63,11 @@ def is_passing(error: BaseException) -> bool:
     return _code(error) in (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR, sqlite3.SQLITE_CANTOPEN, sqlite3.SQLITE_BUSY)
 
 
-def unusable(path: Path, error: Exception) -> Refusal:
+def unusable(path: Path, error: Exception) -> UsageError:
     if is_damage(error):
         return damaged(path, error)
     why = getattr(error, "strerror", None) or error
-    return Refusal(f"Can't open the store {path}: {why}. Mend that, or give another folder with --state-dir.")
+    return UsageError(f"Can't open the store {path}: {why}. Mend that, or give another folder with --state-dir.")
 
 
 def damaged(path: Path, problem: object) -> StoreDamaged:
@@ -97,9 +97,9 @@ def _inspect(path: Path) -> tuple[int, bool]:
             "SELECT *, (SELECT count(*) FROM sqlite_master) FROM pragma_application_id, pragma_user_version"
         ).fetchone()
         if application != APPLICATION_ID and tables:
-            raise Refusal(f"{path} is another program's database. Give another folder with --state-dir.")
+            raise UsageError(f"{path} is another program's database. Give another folder with --state-dir.")
         if version > len(MIGRATIONS):
-            raise Refusal(
+            raise UsageError(
                 f"The store {path} is from a newer jobtrail: it has format {version}, and this one reads up to "
                 f"{len(MIGRATIONS)}. Upgrade, or give another folder with --state-dir."
             )

@@ -3,13 +3,13 @@
 from collections import Counter, defaultdict
 from typing import Any, NamedTuple
 
-from monitor.model.errors import Refusal
-from monitor.model.reports import Group, Summary
+from monitor.model.errors import UsageError
+from monitor.model.responses import Summary, SummaryGroup
 from monitor.model.selector import Selector
 from monitor.model.status import FINAL, JobStatus
 from monitor.model.text import suggest
-from monitor.model.times import moment
-from monitor.store import plans, selection
+from monitor.model.times import to_datetime
+from monitor.store import conditions, query_plans
 from monitor.store.database import Database
 
 
@@ -44,7 +44,7 @@ class _Row(NamedTuple):
 
 async def summary(db: Database, selector: Selector, by: str | None = None) -> Summary:
     if by is not None and by not in _GROUPINGS:
-        raise Refusal(f'Can\'t group by "{by}". {suggest(by, _GROUPINGS)}')
+        raise UsageError(f'Can\'t group by "{by}". {suggest(by, _GROUPINGS)}')
     rows = await _count(db, selector, _GROUPINGS[by] if by else _Grouping("NULL"))
     counts, is_open = _counts(rows), Counter(row.is_open for row in rows)
     result = Summary(
@@ -60,7 +60,7 @@ async def summary(db: Database, selector: Selector, by: str | None = None) -> Su
 
 
 async def _count(db: Database, selector: Selector, grouping: _Grouping) -> list[_Row]:
-    name, where = grouping.name.format("j"), selection.of_factories(selector)
+    name, where = grouping.name.format("j"), conditions.of_factories(selector)
     selects = [
         f"""SELECT {name}, '{JobStatus.UNMATERIALIZED}', j.open * coalesce(j.unmade, 0), j.since, j.since, j.open
             FROM factories j WHERE {where}"""
@@ -68,9 +68,9 @@ async def _count(db: Database, selector: Selector, grouping: _Grouping) -> list[
     parameters: list[Any] = [*where.parameters]
     group_by = "GROUP BY 2" if name == "NULL" else "GROUP BY 2, 1"
     if selector.ids or selector.logs:
-        parts = await plans.plan(db, selector)
+        parts = await query_plans.plan(db, selector)
     else:
-        whole, where = grouping.whole_kinds, selection.of_kinds(selector)
+        whole, where = grouping.whole_kinds, conditions.of_kinds(selector)
         if selector.since:
             whole += f" AND k.hour > {int(selector.since.timestamp() / 3600)}"
         selects.append(
@@ -78,7 +78,7 @@ async def _count(db: Database, selector: Selector, grouping: _Grouping) -> list[
                        max(k.latest), NULL FROM kinds k WHERE {where} AND {whole} {group_by}"""
         )
         parameters += where.parameters
-        parts = plans.by_kind(selector, only=f"NOT ({whole})")
+        parts = query_plans.by_kind(selector, only=f"NOT ({whole})")
     for part in parts:
         selects.append(
             f"""SELECT {name}, j.status, count(*), min(j.since), max(j.since), NULL
@@ -97,12 +97,12 @@ def _counts(rows: list[_Row]) -> Counter[str]:
     return counts
 
 
-def _group(name: str | None, rows: list[_Row]) -> Group:
+def _group(name: str | None, rows: list[_Row]) -> SummaryGroup:
     counts, ends = _counts(rows), [row.earliest for row in rows if row.status in FINAL]
-    return Group(
+    return SummaryGroup(
         name=name,
         total=counts.total(),
         counts=dict(counts),
-        changed_at=moment(max(row.latest for row in rows)),
-        first_ended_at=moment(min(ends)) if ends else None,
+        changed_at=to_datetime(max(row.latest for row in rows)),
+        first_ended_at=to_datetime(min(ends)) if ends else None,
     )

@@ -7,70 +7,70 @@ from msgspec import Struct, field
 
 from monitor.hosts.files import FileStat
 from monitor.hosts.host import Host
-from monitor.model.evidence import Factory, Observation, Origin
-from monitor.model.positions import Position
-from monitor.model.text import storable
+from monitor.model.observations import Factory, LogOrigin, Observation
+from monitor.model.positions import LogPosition
+from monitor.model.text import valid_utf8
 from monitor.tail import anchors, rotation
-from monitor.tail.log import Log, Parse
-from monitor.tail.patterns import Matches
-from monitor.tail.roster import Roster
-from monitor.tail.turns import live_among_backlog, next_turn
+from monitor.tail.followed_log import FollowedLog, Parse
+from monitor.tail.log_set import LogSet
+from monitor.tail.patterns import PatternMatches
+from monitor.tail.read_plan import live_among_backlog, plan_reads
 
 
-class Turn(Struct):
+class ReadBatch(Struct):
     """Must be committed as one."""
 
-    evidence: list[tuple[Origin, list[Observation | Factory]]] = field(default_factory=list)
-    positions: dict[str, Position] = field(default_factory=dict)
+    evidence: list[tuple[LogOrigin, list[Observation | Factory]]] = field(default_factory=list)
+    positions: dict[str, LogPosition] = field(default_factory=dict)
     size: int = 0
     # It went ahead of a backlog, and its commit should too.
     is_live: bool = False
 
 
-class Follower:
+class LogFollower:
     """`look` and `read` must not overlap. If either raises, no position has moved."""
 
-    def __init__(self, source: str, host: Host, positions: dict[str, Position]) -> None:
+    def __init__(self, source: str, host: Host, positions: dict[str, LogPosition]) -> None:
         self._logger = structlog.get_logger().bind(source=source)
-        self._host, self._roster = host, Roster(positions)
+        self._host, self._log_set = host, LogSet(positions)
         # As of the last look: the logs that have changed, and those whose file is no longer there.
-        self._due: set[Log] = set()
-        self._vanished: set[Log] = set()
+        self._due: set[FollowedLog] = set()
+        self._vanished: set[FollowedLog] = set()
         self._served_live = False
 
     @property
     def paths(self) -> set[str]:
-        return self._roster.paths
+        return self._log_set.paths
 
-    def logs(self) -> Iterator[Log]:
-        return map(self._roster.known.__getitem__, self.paths)
+    def logs(self) -> Iterator[FollowedLog]:
+        return map(self._log_set.known.__getitem__, self.paths)
 
     def is_file(self, path: str) -> bool:
         """As of the last look."""
-        return self.follows(path) and self._roster.known[path].is_file
+        return self.follows(path) and self._log_set.known[path].is_file
 
     def follows(self, path: str) -> bool:
-        return self._roster.follows(path)
+        return self._log_set.follows(path)
 
     @property
     def is_behind(self) -> bool:
-        return bool(self._due or self._vanished or self._roster.unsaved)
+        return bool(self._due or self._vanished or self._log_set.unsaved)
 
     def is_behind_in(self, paths: Collection[str]) -> bool:
-        families = {self._roster.known[path].family for path in paths if self.follows(path)}
+        families = {self._log_set.known[path].family for path in paths if self.follows(path)}
         return any(log.family in families for log in self._due | self._vanished)
 
-    def follow_matches(self, matches: Matches, skew: float) -> list[str]:
+    def follow_matches(self, matches: PatternMatches, skew: float) -> list[str]:
         """Returns the paths that are new."""
-        return self._roster.follow_matches(matches, skew)
+        return self._log_set.follow_matches(matches, skew)
 
     def follow_named(self, logs: dict[str, set[str]], backfill_before: float) -> None:
         """Follow the logs that job ads name, each for the jobs of these owners."""
-        self._roster.follow_named(logs, backfill_before)
+        self._log_set.follow_named(logs, backfill_before)
 
     def rest(self, needed_paths: set[str], needed_files: set[int], quiet_before: float) -> None:
         """Stop looking at found logs that no active job writes to. A job ad that names one brings it back."""
-        self._roster.rest(needed_paths | {log.path for log in self._due | self._vanished}, needed_files, quiet_before)
+        self._log_set.rest(needed_paths | {log.path for log in self._due | self._vanished}, needed_files, quiet_before)
 
     async def look(self, only: Collection[str] | None = None) -> None:
         paths = self.paths if only is None else set(filter(self.follows, only))
@@ -78,12 +78,12 @@ class Follower:
         if only is None:
             self._due, self._vanished = set(), set()
         for path in paths:
-            self._see(self._roster.known[path], stats.get(path))
+            self._see(self._log_set.known[path], stats.get(path))
 
-    async def read(self, parse: Parse) -> Turn:
+    async def read(self, parse: Parse) -> ReadBatch:
         # Never twice in a row, so that the backlog moves too.
         live = [] if self._served_live else live_among_backlog(self._due)
-        sizes, self._served_live = next_turn(live or self._due), bool(live)
+        sizes, self._served_live = plan_reads(live or self._due), bool(live)
         spans = [anchors.span(log.path, log.position, size) for log, size in sizes.items()]
         reads = dict(zip(sizes, await self._host.files.read(spans), strict=True))
         readable = {log: data for log, data in reads.items() if isinstance(data, bytes)}
@@ -92,26 +92,26 @@ class Follower:
         unsure = await rotation.may_have_rotated([log for log in readable if not log.position.parse.offset], self._host)
         waiting = await self._trace(self._vanished.union(replaced, unsure))
 
-        turn = Turn(size=sum(sizes.values()), is_live=bool(live))
+        turn = ReadBatch(size=sum(sizes.values()), is_live=bool(live))
         for (log, data), span in zip(reads.items(), spans, strict=True):
             if log.family in waiting or log in replaced:
                 continue
             if parsed := log.take(data, parse, self._logger):
                 turn.evidence.append((self._origin(log), parsed.evidence))
-                self._roster.unsaved.add(log)
+                self._log_set.unsaved.add(log)
             # A file that gave less than was asked for waits for the next look.
             if log.position.size >= 0 or not isinstance(data, bytes) or len(data) < span.length:
                 self._due.discard(log)
-        turn.positions = {log.path: log.position for log in self._roster.unsaved}
-        self._roster.unsaved.clear()
+        turn.positions = {log.path: log.position for log in self._log_set.unsaved}
+        self._log_set.unsaved.clear()
         return turn
 
     def unfinished_files(self, looked_at: Collection[str]) -> set[int]:
         """The files that end in half an event, and those of every family that has bytes unread, or may have."""
-        present = list(self._roster.present())
+        present = list(self._log_set.present())
         behind = {log.family for log in present if log in self._due or (log.unreadable and log.unread)}
         behind |= {log.family for log in self.logs() if log.path not in looked_at}
-        return {log.position.file for log in self._roster.known.values() if log.family in behind} | {
+        return {log.position.file for log in self._log_set.known.values() if log.family in behind} | {
             log.position.file for log in present if log.unread and not log.position.rotated_from
         }
 
@@ -122,12 +122,12 @@ class Follower:
         return sum(log.unread for log in self.logs() if log in self._due or log.unreadable)
 
     def damaged_events(self) -> int:
-        return sum(log.position.damaged for log in self._roster.known.values())
+        return sum(log.position.damaged for log in self._log_set.known.values())
 
     def problems(self) -> dict[str, str]:
-        return self._roster.problems()
+        return self._log_set.problems()
 
-    def _see(self, log: Log, stat: FileStat | None) -> None:
+    def _see(self, log: FollowedLog, stat: FileStat | None) -> None:
         log.stat = stat
         self._due.discard(log)
         self._vanished.discard(log)
@@ -139,39 +139,39 @@ class Follower:
         elif log.was_there:
             self._vanished.add(log)
 
-    async def _trace(self, suspects: set[Log]) -> set[str]:
+    async def _trace(self, suspects: set[FollowedLog]) -> set[str]:
         """Returns the families that must wait a turn, as what was rotated away is to be read first."""
         if not suspects:
             return set()
         families = {log.family for log in suspects}
-        relatives = suspects | {log for log in self._roster.present() if log.family in families}
-        findings = await rotation.trace(suspects, relatives, self._roster.known, self._host)
-        refused = self._roster.beyond_limit("parts", (found.path for found in findings))
+        relatives = suspects | {log for log in self._log_set.present() if log.family in families}
+        findings = await rotation.trace(suspects, relatives, self._log_set.known, self._host)
+        refused = self._log_set.beyond_limit("parts", (found.path for found in findings))
         findings = [found for found in findings if found.path not in refused]
         waiting = {found.part_of.family for found in findings if self._is_news(found)}
         for found in findings:
             if found.part_of.family not in waiting and found.part_of not in self._vanished:
                 continue
             if found.position and found.part_of.name == found.path:
-                self._logger.info("log was rotated or replaced", file=storable(found.path))
-            log = self._roster.follow_part(found)
+                self._logger.info("log was rotated or replaced", file=valid_utf8(found.path))
+            log = self._log_set.follow_part(found)
             if found.stat is None:
-                self._roster.note_gone(log)
+                self._log_set.note_gone(log)
             self._see(log, found.stat)
             waiting.add(log.family)
         return waiting
 
-    def _is_news(self, found: rotation.Finding) -> bool:
+    def _is_news(self, found: rotation.FileAtPath) -> bool:
         if found.position or not self.follows(found.path):
             return True
         # A look at only the logs that woke us may have passed it over.
-        return found.stat is not None and self._roster.known[found.path].stat is None
+        return found.stat is not None and self._log_set.known[found.path].stat is None
 
-    def _origin(self, log: Log) -> Origin:
-        return Origin(
+    def _origin(self, log: FollowedLog) -> LogOrigin:
+        return LogOrigin(
             file=log.position.file,
-            path=storable(log.name),
+            path=valid_utf8(log.name),
             backfill_before=log.position.backfill_before,
-            owners=tuple(self._roster.owners(log)),
+            owners=tuple(self._log_set.owners(log)),
             author=log.stat.sole_writer if log.stat else None,
         )

@@ -8,9 +8,9 @@ from functools import cache, lru_cache
 from pathlib import PurePosixPath
 from typing import NamedTuple
 
-from monitor.hosts.files import Search, find
+from monitor.hosts.files import FileSearch, find
 from monitor.hosts.host import Host
-from monitor.model.positions import Pattern
+from monitor.model.positions import LogPattern
 
 _MAGIC = re.compile(r"[*?[]")
 
@@ -21,13 +21,13 @@ class _Glob(NamedTuple):
     folder: str
     parts: tuple[str, ...]
 
-    def search(self) -> Search:
+    def search(self) -> FileSearch:
         # To find, a backslash is an escape.
         name = self.parts[-1].replace("\\", "\\\\")
-        return Search(self.folder, name, None if "**" in self.parts else len(self.parts))
+        return FileSearch(self.folder, name, None if "**" in self.parts else len(self.parts))
 
 
-class Matches:
+class PatternMatches:
     def __init__(self, named: set[str], globs: Iterable[_Glob]) -> None:
         # Each with the time that its earliest pattern was added.
         self.paths: dict[str, float] = {}
@@ -53,9 +53,9 @@ class Matches:
 
 
 async def expand(
-    patterns: Iterable[Pattern], host: Host, home: str, last: Matches | None = None,
+    patterns: Iterable[LogPattern], host: Host, home: str, last: PatternMatches | None = None,
     is_file: Callable[[str], bool] = lambda path: False,
-) -> Matches:  # fmt: skip
+) -> PatternMatches:  # fmt: skip
     """Returns `last` itself if nothing has changed. `is_file` spares a stat of what is looked at anyway."""
     newest_first = sorted(patterns, key=lambda pattern: -pattern.added)
     added = {_absolute(pattern.text, home): pattern.added for pattern in newest_first}
@@ -72,7 +72,7 @@ async def expand(
     listing = await find(host.for_searches, {glob.search() for glob in globs})
     if last and last.made_from == (added, globs, listing):
         return last
-    matches, found = Matches(named, globs), defaultdict(list)
+    matches, found = PatternMatches(named, globs), defaultdict(list)
     matches.made_from = added, globs, listing
     for path in listing:
         for text in matches.covers(path):

@@ -12,27 +12,27 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from monitor.hosts.files import FileStat, Search, Unreadable, find
+from monitor.hosts.files import FileSearch, FileStat, Unreadable, find
 from monitor.hosts.host import Host
-from monitor.model.positions import Position
+from monitor.model.positions import LogPosition
 from monitor.tail import anchors
-from monitor.tail.log import Log, fresh, unrotated
+from monitor.tail.followed_log import FollowedLog, fresh, unrotated
 
 _USUAL_SUFFIXES = (".old", ".1")
 
 
-class Finding(NamedTuple):
+class FileAtPath(NamedTuple):
     """What is at one path now."""
 
     path: str
     stat: FileStat | None
     # The log that it is a part of.
-    part_of: Log
+    part_of: FollowedLog
     # None if the position that the path has is still right.
-    position: Position | None
+    position: LogPosition | None
 
 
-async def may_have_rotated(unread: Collection[Log], host: Host) -> list[Log]:
+async def may_have_rotated(unread: Collection[FollowedLog], host: Host) -> list[FollowedLog]:
     """Of logs whose first bytes were just read, those that may have had a file before this one.
 
     A folder can be huge, so for a log that is new to us only the usual names are tried.
@@ -50,8 +50,8 @@ async def may_have_rotated(unread: Collection[Log], host: Host) -> list[Log]:
 
 
 async def trace(
-    suspects: Collection[Log], relatives: Collection[Log], known: Mapping[str, Log], host: Host
-) -> list[Finding]:
+    suspects: Collection[FollowedLog], relatives: Collection[FollowedLog], known: Mapping[str, FollowedLog], host: Host
+) -> list[FileAtPath]:
     """`relatives` are the logs of the suspects' families, themselves included. This changes none of them."""
     parts = await _parts(suspects, relatives, host)
     stats = {path: stat for path, stat in (await host.files.stat(parts)).items() if stat.is_file}
@@ -71,13 +71,15 @@ async def trace(
             position.inode = stat.inode if stat else 0
             position.damaged = here.position.damaged if here else 0
             position.rotated_from = None if path == part_of.name else os.fsencode(part_of.name)
-        findings.append(Finding(path, stat, part_of, position))
+        findings.append(FileAtPath(path, stat, part_of, position))
     return findings
 
 
-async def _parts(suspects: Collection[Log], relatives: Collection[Log], host: Host) -> dict[str, Log]:
+async def _parts(
+    suspects: Collection[FollowedLog], relatives: Collection[FollowedLog], host: Host
+) -> dict[str, FollowedLog]:
     """Looks in each log's own folder: for its inode under any name, and for its name with a suffix."""
-    listing = await find(host.for_files, map(Search, {posixpath.dirname(log.path) for log in suspects}))
+    listing = await find(host.for_files, map(FileSearch, {posixpath.dirname(log.path) for log in suspects}))
     by_inode = {log.position.inode: log for log in (*relatives, *suspects)}
     by_name = {log.name: log for log in sorted(suspects, key=_read_until, reverse=True)}
     candidates = {
@@ -92,7 +94,9 @@ async def _parts(suspects: Collection[Log], relatives: Collection[Log], host: Ho
     return parts | {log.path: log for log in relatives}
 
 
-async def _holders(seekers: set[Log], suspects: set[Log], stats: dict[str, FileStat], host: Host) -> dict[str, Log]:
+async def _holders(
+    seekers: set[FollowedLog], suspects: set[FollowedLog], stats: dict[str, FileStat], host: Host
+) -> dict[str, FollowedLog]:
     """Which log's position fits the file at each path. A position goes to one path at most, its own first."""
     holders = {}
     by_inode, by_name = defaultdict(list), defaultdict(list)
@@ -119,9 +123,9 @@ async def _holders(seekers: set[Log], suspects: set[Log], stats: dict[str, FileS
     return holders
 
 
-def _is_still_unread(log: Log | None, stat: FileStat) -> bool:
+def _is_still_unread(log: FollowedLog | None, stat: FileStat) -> bool:
     return log is not None and not log.position.parse.offset and log.position.inode == stat.inode
 
 
-def _read_until(log: Log) -> float:
+def _read_until(log: FollowedLog) -> float:
     return log.position.modified or log.position.backfill_before

@@ -2,17 +2,17 @@
 
 import shutil
 
-from tests.bench import campaigns
 from tests.bench.catching_up import catch_up, official_reader, timed
 from tests.bench.rows import Figure, at_least, at_most
+from tests.support import long_logs
 from tests.support.daemon import JOBTRAIL, Daemon
 from tests.support.pool import CONDORBED, running_pool
 
 # A shared machine's speed drifts, so the bound is on the median ratio of several rounds, each of ours and the peer.
 _CAMPAIGNS = [
-    ("mixed ", campaigns.mixed, 1, None),
-    ("queued ", campaigns.queued, 1, None),
-    ("", campaigns.uniform, 5, at_least(1.5, of_peer=True)),
+    ("mixed ", long_logs.mixed, 1, None),
+    ("queued ", long_logs.queued, 1, None),
+    ("", long_logs.uniform, 5, at_least(1.5, of_peer=True)),
 ]
 
 

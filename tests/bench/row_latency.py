@@ -2,10 +2,9 @@
 
 import asyncio
 
-from tests.bench import campaigns
 from tests.bench.live import following, here, milliseconds_to_hear, on_testbed
 from tests.bench.rows import Figure, at_most, percentile
-from tests.support import logs
+from tests.support import logs, long_logs
 from tests.support.pool import running_pool
 
 WATCH_Q = {"peer": 500, "peer_name": "condor_watch_q's refresh"}
@@ -29,7 +28,7 @@ async def _p95(bench, place, pause):
 
 async def _beside_a_backlog(bench):
     place, old = here(bench, "beside"), bench.folder / "old.log"
-    campaigns.mixed(old, 50_000, first_cluster=2)
+    long_logs.mixed(old, 50_000, first_cluster=2)
     logs.append(place.folder / "job.log", logs.submit(at=logs.now()))
     async with following(bench, place) as daemon:
         old.rename(place.folder / old.name)

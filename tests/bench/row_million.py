@@ -7,10 +7,10 @@ from collections import Counter, defaultdict
 
 import aiohttp
 
-from monitor.model.times import moment
-from tests.bench import campaigns
+from monitor.model.times import to_datetime
 from tests.bench.catching_up import catch_up
 from tests.bench.rows import Figure, at_most, percentile
+from tests.support import long_logs
 from tests.support.daemon import Daemon
 
 _ROUNDS = 100
@@ -19,10 +19,10 @@ _ROUNDS = 100
 async def measure(bench):
     jobs, log, daemon = bench.size(1_000_000, least=10), bench.folder / "job.log", Daemon(bench.folder)
     try:
-        tenth = await catch_up(daemon, log, campaigns.uniform(log, jobs // 10).counts)
+        tenth = await catch_up(daemon, log, long_logs.uniform(log, jobs // 10).counts)
         await daemon.stop()
         shutil.rmtree(daemon.state_dir)
-        whole = await catch_up(daemon, log, campaigns.uniform(log, jobs).counts)
+        whole = await catch_up(daemon, log, long_logs.uniform(log, jobs).counts)
         work, smaller = f"Catch-up, {jobs:,} jobs", f"{jobs // 10:,} jobs"
         yield Figure(work, whole.seconds, "s", at_most(12, of_peer=True), None, tenth.seconds, smaller)
         flat = at_most(1.1, of_peer=True)
@@ -43,7 +43,7 @@ async def measure(bench):
 
 async def _queries(daemon, log, jobs):
     more = log.with_name("more.log")
-    counts = Counter(campaigns.mixed(more, jobs // 10, first_cluster=jobs).counts) + Counter(completed=jobs)
+    counts = Counter(long_logs.mixed(more, jobs // 10, first_cluster=jobs).counts) + Counter(completed=jobs)
     questions = _questions(log, more, jobs)
     async with aiohttp.ClientSession("http://jobtrail", connector=aiohttp.UnixConnector(str(daemon.socket))) as session:
 
@@ -79,7 +79,7 @@ def _questions(log, more, jobs):
     chance = random.Random(1)
     while True:
         cluster, proc = divmod(chance.randrange(jobs), 1000)
-        since = moment(campaigns.START + chance.randrange(jobs) * 0.8).strftime("%Y-%m-%dT%H:%M:%SZ")
+        since = to_datetime(long_logs.START + chance.randrange(jobs) * 0.8).strftime("%Y-%m-%dT%H:%M:%SZ")
         cursor = f"cursor={cluster + 1}-{proc}-0"
         pages = {
             "all": cursor,

@@ -3,16 +3,16 @@
 import asyncio
 import time
 
-from monitor import config
-from monitor.sinks.delivery import Delivery
+from monitor.daemon import config
+from monitor.sinks.delivery.loop import Delivery
 from monitor.store.database import Database
-from tests.bench import campaigns
 from tests.bench.rows import Figure, at_most
-from tests.daemon.tools import health_is, logs_only, sql
-from tests.sinks.receivers import Mailbox
-from tests.sinks.tools import OVER_MEMORY, holds, sink
+from tests.support import long_logs
+from tests.support.api import health_is, logs_only, sql
 from tests.support.daemon import Daemon, eventually
 from tests.support.logs import append
+from tests.support.receivers import Mailbox
+from tests.support.sink_events import OVER_MEMORY, holds, sink
 
 
 async def measure(bench):
@@ -31,7 +31,7 @@ async def measure(bench):
             await daemon.stop()
 
     try:
-        campaigns.uniform(log, jobs)
+        long_logs.uniform(log, jobs)
         old = await read_log()
         sql(store, "INSERT INTO sinks VALUES ('out', 0)")
         yield Figure(f"Sink passing over {old:,} old events", await _deliver(store, route), "CPU s", aim=at_most(1))

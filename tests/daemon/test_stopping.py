@@ -14,7 +14,7 @@ import pytest
 from msgspec import json
 
 from monitor import Event
-from tests.daemon.tools import after_running, assert_refused, delivered, jsonl_sink, lives, logs_only
+from tests.support.api import after_running, assert_refused, delivered, jsonl_sink, lives, logs_only
 from tests.support.daemon import JOBTRAIL, assert_unbroken, eventually, jobtrail, run_command
 from tests.support.logs import append, execute, now, submit, terminated, whole_life
 
@@ -157,7 +157,7 @@ async def test_sigterm_ends_a_daemon_with_a_stuck_thread(daemon, log, folder):
     [
         (HUNG_DISK + BUGGY_TRACKER, r"OSError: a bug \x1b[2J"),
         ("from monitor.store import retention; retention.prune_events = None", "TypeError"),
-        ("from monitor.sinks.delivery import Route; del Route.takes", "AttributeError"),
+        ("from monitor.sinks.delivery.sink_config import SinkConfig; del SinkConfig.takes", "AttributeError"),
     ],
     ids=["tracker, with a stuck thread too", "retention", "delivery"],
 )

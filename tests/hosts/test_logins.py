@@ -7,11 +7,11 @@ import shutil
 import asyncssh
 import pytest
 
-from monitor.hosts import connection
-from monitor.hosts.host import ask_login
+from monitor.hosts import ssh_connection
+from monitor.hosts.destination import Destination
+from monitor.hosts.host import fetch_login_info
 from monitor.hosts.shell import HostLost
-from monitor.model.destination import Destination
-from monitor.model.errors import Refusal
+from monitor.model.errors import UsageError
 from tests.support import logs
 from tests.support.daemon import eventually, run_command
 from tests.support.pool import free_port
@@ -29,7 +29,7 @@ def prepend(path, text):
 
 
 async def home_on(host):
-    return (await ask_login(host.for_files)).home
+    return (await fetch_login_info(host.for_files)).home
 
 
 @pytest.fixture
@@ -62,7 +62,7 @@ def test_a_destination_has_a_user_a_host_and_a_port(text, parts):
 
 @pytest.mark.parametrize("text", ["", "-v", "-v@ap", "ap x", "ap;x", "ap:0", "ap:65536", "ap:/logs"])
 def test_what_ssh_could_take_for_an_option_or_a_command_is_no_destination(text):
-    with pytest.raises(Refusal, match="is not an SSH host"):
+    with pytest.raises(UsageError, match="is not an SSH host"):
         Destination.parse(text)
 
 
@@ -135,13 +135,13 @@ async def test_a_refused_login_is_tried_once_however_often_it_is_wanted(box, ssh
     prepend(ssh_server.ssh_config, setting)
     new_key().write_private_key(ssh_server.folder / "key")
     shells = [box.for_files, box.for_searches, box.for_scheduler] * 3
-    errors = await asyncio.gather(*map(ask_login, shells), return_exceptions=True)
+    errors = await asyncio.gather(*map(fetch_login_info, shells), return_exceptions=True)
     assert all("The login to box was refused" in str(error) for error in errors)
     assert len(ssh_server.connections) == 1
 
 
 async def test_a_refused_login_is_tried_again_after_the_pause(box, ssh_server, monkeypatch):
-    monkeypatch.setattr(connection, "REFUSED_LOGIN_PAUSE", 0)
+    monkeypatch.setattr(ssh_connection, "REFUSED_LOGIN_PAUSE", 0)
     new_key().write_private_key(ssh_server.folder / "key")
     with pytest.raises(HostLost, match="was refused"):
         await home_on(box)

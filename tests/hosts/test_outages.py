@@ -6,7 +6,7 @@ import contextlib
 import asyncssh
 import pytest
 
-from monitor.hosts.host import ask_login
+from monitor.hosts.host import fetch_login_info
 from monitor.model.errors import SourceError
 from tests.support import logs
 from tests.support.daemon import assert_unbroken, eventually
@@ -130,5 +130,5 @@ async def test_being_thrown_out_for_too_many_keys_counts_as_a_refusal(pool, conn
     host = connect(**login, transport=transport)
     for _ in range(3):
         with pytest.raises(SourceError, match="was refused"):
-            await ask_login(host.for_files)
+            await fetch_login_info(host.for_files)
     assert relay.connections_tried == 1

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from monitor.hosts.files import Search, ShellFiles, Span, find
+from monitor.hosts.files import ByteRange, FileSearch, ShellFiles, find
 from monitor.hosts.process import open_local_shell
 from monitor.hosts.shell import HostLost, Shell, TooMuchOutput
 from monitor.model.backoff import Backoff
@@ -117,8 +117,8 @@ async def test_any_path_reaches_the_shell_as_data(shell, folder):
         Path(path).write_bytes(os.fsencode(path))
     files = ShellFiles(shell)
     assert sorted(await files.stat(paths)) == paths
-    assert sorted(await find(shell, [Search(str(logs))])) == paths
-    assert await files.read([Span(path, 0, 1000) for path in paths]) == list(map(os.fsencode, paths))
+    assert sorted(await find(shell, [FileSearch(str(logs))])) == paths
+    assert await files.read([ByteRange(path, 0, 1000) for path in paths]) == list(map(os.fsencode, paths))
     assert (await shell.run("test -e ran", doing="a test")).code == 1
 
 
@@ -132,7 +132,7 @@ async def test_tools_that_are_not_gnus_are_named(connect, ssh_server, folder, bo
     with pytest.raises(SourceError, match="needs GNU stat"):
         await host.files.stat(["/"])
     with pytest.raises(SourceError, match="needs GNU find"):
-        await find(host.for_searches, [Search("/")])
+        await find(host.for_searches, [FileSearch("/")])
 
 
 def test_delays_double_up_to_a_ceiling_with_jitter_and_start_over():

@@ -5,7 +5,7 @@ import contextlib
 
 import pytest
 
-from monitor.hosts.host import ask_login
+from monitor.hosts.host import fetch_login_info
 from monitor.hosts.shell import HostLost
 from tests.support.daemon import eventually, run_command
 from tests.support.sources import is_down, is_up, outages, pool_login, source
@@ -68,10 +68,10 @@ async def test_a_jump_host_that_wants_a_prompt_gets_no_answer_at_all(pool, conne
     login = pool_login(pool, folder, "alice", "Host gate", "User twofactor", "Host ap", "ProxyJump gate")
     before = challenges(pool)
     with pytest.raises(HostLost, match="was refused"):
-        await ask_login(connect(**login, transport=transport).for_files)
+        await fetch_login_info(connect(**login, transport=transport).for_files)
     assert (prompts.read_text(), challenges(pool)) == ("", before)
 
 
 async def test_the_default_transport_points_to_the_other(pool, connect, folder):
     with pytest.raises(HostLost, match='For two factors, set transport = "openssh"'):
-        await ask_login(connect(**pool_login(pool, folder, "twofactor")).for_files)
+        await fetch_login_info(connect(**pool_login(pool, folder, "twofactor")).for_files)

@@ -4,10 +4,10 @@ from pathlib import Path
 
 import pytest
 
-from tests.daemon.tools import http, lines_of
-from tests.sinks.tools import caught_up, digested, fails, holds, sink, sink_is, submitted, try_sink
+from tests.support.api import http, lines_of
 from tests.support.daemon import eventually
 from tests.support.logs import append
+from tests.support.sink_events import digested, fails, holds, sink, sink_is, submitted, try_sink, wait_until_read
 
 RECORD = """
 import json, os, sys
@@ -36,7 +36,7 @@ async def test_the_event_is_on_stdin_and_in_variables_and_no_shell_reads_any_of_
     monkeypatch.setenv("NOTIFY_SOCKET", str(folder / "systemd"))
 
     append(log, holds("1.0", "$(touch pwned); `touch pwned`"))
-    await caught_up(embedded)
+    await wait_until_read(embedded)
 
     [run], event = lines_of(folder / "runs"), (await http(embedded, "/v1/events")).body["events"][1]
     assert (run["stdin"], run["arguments"]) == ([event], ["$HOME; *"])
@@ -63,7 +63,7 @@ async def test_a_failure_is_tried_again_and_exit_65_rejects(embedded, log, folde
     append(log, submitted("1.0"), submitted("2.0"))
     failing = await sink_is(embedded, lambda out: out.last_error)
     (folder / "ok").touch()
-    [out] = (await caught_up(embedded)).sinks
+    [out] = (await wait_until_read(embedded)).sinks
 
     assert (failing.last_error, out.last_error) == ("exit 1: not yet", "rejected event 1: exit 65")
     assert (folder / "got").read_text() == "2.0\n"
@@ -86,7 +86,7 @@ async def test_a_program_may_ignore_its_input_print_a_lot_and_leave_a_child(embe
     await embedded.follow(log, more=sink("command", command=command, digest=0.1))
 
     append(log, *(submitted(f"1.{n}") for n in range(1000)))
-    [out] = (await caught_up(embedded)).sinks
+    [out] = (await wait_until_read(embedded)).sinks
     (folder / "over").touch()
 
     assert out.last_error is None

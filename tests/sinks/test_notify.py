@@ -7,11 +7,21 @@ import time
 import pytest
 from aiohttp import web
 
-from tests.daemon.tools import logs_only
-from tests.sinks.tools import OVER_MEMORY, caught_up, digested, fails, holds, sink, sink_is, submitted, try_sink
+from tests.support.api import logs_only
 from tests.support.daemon import eventually
 from tests.support.logs import append, held, now, released, submit, whole_life
 from tests.support.recorded_schedd import ad
+from tests.support.sink_events import (
+    OVER_MEMORY,
+    digested,
+    fails,
+    holds,
+    sink,
+    sink_is,
+    submitted,
+    try_sink,
+    wait_until_read,
+)
 
 HOSTILE = "<!channel> @here <b>x</b> [a](http://b.example) *c* `d` =?utf-8?q?e?="
 
@@ -34,7 +44,7 @@ async def test_a_job_that_is_held_again_counts_once_and_one_that_is_released_is_
 
     at = now() + 2
     append(log, holds("1.0"), released("1.0", at), held("1.0", at + 1), holds("1.1"), released("1.1", at))
-    await caught_up(embedded)
+    await wait_until_read(embedded)
 
     assert mailbox.texts == ["cluster 1: 2 held (by alice): 1.0, 1.1\n→ 1 no longer held."]
 
@@ -51,7 +61,7 @@ async def test_a_pending_digest_survives_a_kill_and_is_due_when_it_was(daemon, l
     await daemon.kill()
     append(log, fails("1.1"))
     await daemon.start_with(logs_only(log) + sink("notify", url=mailbox.url, digest="2s"))
-    await caught_up(daemon)
+    await wait_until_read(daemon)
 
     assert after.digest_due == before.digest_due
     assert mailbox.texts == ["cluster 1: 2 failed (exit 1): 1.0, 1.1"]
@@ -75,7 +85,7 @@ async def test_a_burst_at_the_end_of_a_window_is_not_cut_in_two(embedded, log, m
         append(log, fails(f"1.{count}"))
         await embedded.reaches(f"1.{count}", "failed")
         count += 1
-    await caught_up(embedded)
+    await wait_until_read(embedded)
 
     [text] = mailbox.texts
     assert text.startswith(f"cluster 1: {count:,} failed")
@@ -86,7 +96,7 @@ async def test_a_jobs_text_reaches_a_chat_as_no_markup_or_mention(embedded, log,
     await embedded.follow(log, more=sink("notify", url=service.format(receiver.address), digest="off"))
 
     append(log, holds("1.0", HOSTILE, "@all"))
-    await caught_up(embedded)
+    await wait_until_read(embedded)
 
     [document] = [request.json for request in receiver.requests]
     text = document.get("text") or document["title"] + document["message"]
@@ -97,7 +107,7 @@ async def test_a_jobs_text_adds_no_header_or_tag_to_a_mail(embedded, log, mailbo
     await embedded.follow(log, more=sink("notify", url=mailbox.url, digest="off"))
 
     append(log, holds("1.0", HOSTILE, r"a\r\nBcc: b@example.org"))
-    await caught_up(embedded)
+    await wait_until_read(embedded)
 
     [message] = mailbox.messages
     assert message["Subject"] == r"jobtrail: a\r\nBcc: b＠example.org: 1 held" and "Bcc" not in message  # noqa: RUF001
@@ -111,7 +121,7 @@ async def test_a_service_that_is_down_brings_the_others_no_repeats(embedded, log
     append(log, fails("1.0"), submitted("2.0"))
     out = await sink_is(embedded, lambda out: out.last_error)
     receiver.answer = lambda _: 200
-    await caught_up(embedded)
+    await wait_until_read(embedded)
 
     assert "500" in out.last_error
     assert [json.loads(each.body)["message"] for each in receiver.taken] == mailbox.texts != []
@@ -124,7 +134,7 @@ async def test_an_address_that_is_refused_brings_the_others_no_repeats_and_the_a
     append(log, holds("1.0"), holds("2.0"))
     out = await sink_is(embedded, lambda out: out.last_error)
     mailbox.unknown = set()
-    await caught_up(embedded)
+    await wait_until_read(embedded)
 
     assert "550" in out.last_error and "no such user" in out.last_error
     assert [message["To"] for message in mailbox.messages] == ["me@example.org", "new@example.org"] * 2
@@ -169,6 +179,6 @@ async def test_a_digest_waits_for_the_poll_that_names_a_new_jobs_batch(daemon, s
     await eventually(lambda: time.time() > due + 2.5)
 
     schedd.answer(queue=[ad("8.0", 5, JobBatchName="scan")])
-    await caught_up(daemon)
+    await wait_until_read(daemon)
 
     assert mailbox.texts == ["scan: 1 held (by alice): 8.0"]

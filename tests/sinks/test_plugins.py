@@ -1,18 +1,17 @@
 import shutil
 import sys
-from pathlib import Path
 
 import pytest
 
-from monitor import config
-from monitor.model.errors import Refusal
-from tests.daemon.tools import assert_refused, logs_only
-from tests.sinks.tools import caught_up, fails, sink, try_sink
+from monitor.daemon import config
+from monitor.model.errors import UsageError
+from tests.support.api import assert_refused, logs_only
 from tests.support.daemon import run_command
 from tests.support.logs import append
+from tests.support.packages import TOP
+from tests.support.sink_events import fails, sink, try_sink, wait_until_read
 
-ROOT = Path(__file__).parent.parent.parent
-EXAMPLE = ROOT / "examples" / "sink-plugin"
+EXAMPLE = TOP / "examples" / "sink-plugin"
 SEND = "\n    async def send(self, events): pass"
 
 
@@ -26,13 +25,13 @@ async def test_the_example_in_the_manual_is_installed_checked_and_run(daemon, lo
     await daemon.start_with(logs_only(log) + sink("markers", folder="marks", on=["failed"]))
     await daemon.client.refresh()
     append(log, fails("48.7"))
-    await caught_up(daemon)
+    await wait_until_read(daemon)
     refused = await try_sink(folder, sink("markers", folder="marks", mode=999), env=daemon.env)
 
     assert [path.name for path in (folder / "marks").iterdir()] == ["local-48.7.failed"]
     assert_refused(refused, 2, "[sinks.out]: mode must be from 0o000 to 0o777.")
     code = (EXAMPLE / "jobtrail_markers.py").read_text()
-    assert code in (ROOT / "docs" / "notifications.md").read_text() and len(code.splitlines()) <= 20
+    assert code in (TOP / "docs" / "notifications.md").read_text() and len(code.splitlines()) <= 20
 
 
 @pytest.fixture
@@ -70,7 +69,7 @@ def test_any_class_has_its_options_checked_and_keeps_a_key_that_it_shares_with_t
         ({"sise": 1}, '"size"?'),
         ({"owner": "me", "size": "x"}, "a number"),
     ]:
-        with pytest.raises(Refusal) as refusal:
+        with pytest.raises(UsageError) as refusal:
             load(code + SEND, **keys)
         assert words in str(refusal.value)
 
@@ -86,7 +85,7 @@ def test_any_class_has_its_options_checked_and_keeps_a_key_that_it_shares_with_t
     ],
 )
 def test_a_broken_plug_in_is_named_with_its_fault(load, code, words):
-    with pytest.raises(Refusal) as refusal:
+    with pytest.raises(UsageError) as refusal:
         load(code)
 
     assert '"mine" (mine:Mine)' in str(refusal.value) and words in str(refusal.value)

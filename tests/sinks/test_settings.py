@@ -2,19 +2,19 @@
 
 import base64
 import re
-from pathlib import Path
 
 import pytest
 from aiohttp import web
 
-from monitor import config
-from monitor.model.errors import Refusal
-from monitor.sinks.secrets import conceal
-from tests.daemon.tools import health_is, http, logs_only
-from tests.sinks.tools import fails, sink, try_sink
+from monitor.daemon import config
+from monitor.model.errors import UsageError
+from monitor.sinks.delivery.secrets import conceal
+from tests.support.api import health_is, http, logs_only
 from tests.support.daemon import jobtrail
 from tests.support.logs import append
+from tests.support.packages import TOP
 from tests.support.pool import free_port
+from tests.support.sink_events import fails, sink, try_sink
 
 HOOK = "http://127.0.0.1:1/hook"
 
@@ -60,7 +60,7 @@ def load(folder):
     ],
 )
 def test_a_bad_table_is_refused_with_its_cause_and_no_secret(load, capsys, table, words):
-    with pytest.raises(Refusal) as refusal:
+    with pytest.raises(UsageError) as refusal:
         load(table)
 
     assert "[sinks.out]" in str(refusal.value) and words in str(refusal.value)
@@ -68,7 +68,7 @@ def test_a_bad_table_is_refused_with_its_cause_and_no_secret(load, capsys, table
 
 
 def test_every_recipe_and_url_in_the_manual_is_valid(folder):
-    manual = (Path(__file__).parent.parent.parent / "docs" / "notifications.md").read_text()
+    manual = (TOP / "docs" / "notifications.md").read_text()
     urls = re.findall(r"(?m)^\|[^|`]+\| `(\w+://.+)` \|$", manual)
     (folder / "chat.urls").write_text("\r\n".join(["# Everyone", *urls]))
     for name in ("hook.secret", "hook.token", "nats.password"):

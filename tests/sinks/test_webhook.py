@@ -9,10 +9,10 @@ from aiohttp import web
 from cloudevents.core.bindings.http import HTTPMessage, from_http_event
 from standardwebhooks import Webhook
 
-from tests.daemon.tools import http, logs_only
-from tests.sinks.tools import caught_up, digested, fails, sink, sink_is, submitted, try_sink
+from tests.support.api import http, logs_only
 from tests.support.daemon import eventually
 from tests.support.logs import append
+from tests.support.sink_events import digested, fails, sink, sink_is, submitted, try_sink, wait_until_read
 
 SECRET, NEXT_SECRET = (f"whsec_{base64.b64encode(bytes(range(n, n + 32))).decode()}" for n in (0, 50))
 
@@ -32,7 +32,7 @@ async def test_each_event_is_a_signed_cloud_event_with_the_sinks_own_headers(
     await embedded.follow(log, more=sink("webhook", url=receiver.url, secret_file=secret_file, **headers))
 
     append(log, fails("1.0"))
-    await caught_up(embedded)
+    await wait_until_read(embedded)
 
     assert receiver.events == (await http(embedded, "/v1/events")).body["events"] != []
     for request in receiver.requests:
@@ -61,7 +61,7 @@ async def test_every_event_arrives_in_order_past_a_failing_receiver_and_a_kill(d
     append(log, *(fails(f"2.{n}") for n in range(10)))
     await daemon.start()
     receiver.answer = lambda _: 200
-    health = await caught_up(daemon)
+    health = await wait_until_read(daemon)
 
     assert (stuck.lag, stuck.last_error) == (15, "HTTP 503 Service Unavailable") and stuck.failing_since
     assert [Webhook(SECRET).verify(each.body, each.headers)["data"]["seq"] for each in receiver.taken] == [
@@ -78,7 +78,7 @@ async def test_retry_after_is_honoured(embedded, log, receiver, spell):
     await embedded.follow(log, more=sink("webhook", url=receiver.url))
 
     append(log, submitted("1.0"))
-    await caught_up(embedded)
+    await wait_until_read(embedded)
 
     first, second = receiver.requests
     assert second.at - first.at >= 1.9
@@ -90,7 +90,7 @@ async def test_an_answer_that_is_not_about_the_event_costs_no_event(embedded, lo
     await embedded.follow(log, more=sink("webhook", url=receiver.url))
 
     append(log, submitted("1.0"))
-    await caught_up(embedded)
+    await wait_until_read(embedded)
 
     assert [request.status for request in receiver.requests] == [status, 200]
 
@@ -100,10 +100,10 @@ async def test_a_rejected_event_is_passed_over_and_still_on_record_after_a_resta
     await embedded.follow(log, more=sink("webhook", url=receiver.url))
 
     append(log, submitted("1.0"), submitted("2.0"), submitted("3.0"))
-    await caught_up(embedded)
+    await wait_until_read(embedded)
     await embedded.stop()
     await embedded.start()
-    [out] = (await caught_up(embedded)).sinks
+    [out] = (await wait_until_read(embedded)).sinks
 
     assert [event["job"] for event in receiver.events] == ["1.0", "3.0"]
     assert (out.rejected, [(each.seq, each.job) for each in out.rejections], out.failing_since) == (
@@ -122,7 +122,7 @@ async def test_a_receiver_that_hangs_times_out_and_holds_up_no_other_sink(embedd
     out = await sink_is(embedded, lambda out: out.last_error)
     await eventually(log.with_name("out").exists)
     receiver.answer = lambda _: 200
-    await caught_up(embedded)
+    await wait_until_read(embedded)
 
     assert out.last_error == "timed out: no answer within 1 s" and len(receiver.events) == 1
 

@@ -6,9 +6,9 @@ import sys
 from pathlib import Path
 
 from monitor.hosts.host import Host
-from monitor.rules.ledger import Ledger
-from monitor.rules.polls import Polls
-from monitor.slurm.cluster import Cluster
+from monitor.rules.jobs.reconcile import PollReconciler
+from monitor.rules.jobs.source_jobs import SourceJobs
+from monitor.schedulers.slurm.poller import SlurmPoller
 
 T0 = 1798219328
 # Rows of Slurm 24.11, as the testbed printed them.
@@ -49,12 +49,12 @@ class RecordedSlurm:
         for name, script in scripts.items():
             (folder / name).write_text(f"#!/bin/sh\n{script}\n")
             (folder / name).chmod(0o755)
-        self._host, self.ledger, self.events, self._cursor = Host(), Ledger("slurm"), [], None
+        self._host, self.source_jobs, self.events, self._cursor = Host(), SourceJobs("slurm"), [], None
         self.restart()
 
     def restart(self):
         """Forget all that a daemon does not store."""
-        self._cluster, self._polls = Cluster(self._host, ["alice"]), Polls(self.ledger)
+        self._cluster, self._polls = SlurmPoller(self._host, ["alice"]), PollReconciler(self.source_jobs)
 
     async def poll(self, squeue=(), sacct=(), later=30, applied=True, **faults):
         """A tool's answer is rows, or the text of its error."""
@@ -67,7 +67,7 @@ class RecordedSlurm:
         if applied:
             self._polls.reconcile(question, snapshot, T0)
             self._cursor = snapshot.history_cursor
-        self.events += [event for _, event in self.ledger.take_changes().events]
+        self.events += [event for _, event in self.source_jobs.take_changes().events]
         return snapshot
 
     @property
@@ -76,7 +76,7 @@ class RecordedSlurm:
         return (self._folder / "calls").read_text().splitlines()
 
     def job(self, job="7"):
-        return self.ledger.jobs[job][-1].job
+        return self.source_jobs.jobs[job][-1].job
 
     def statuses(self, job="7"):
         """Of its latest submission."""

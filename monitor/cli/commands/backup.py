@@ -15,7 +15,7 @@ from monitor.cli.store_options import with_state_dir
 @with_state_dir
 def backup(file: Path, force: bool, state_dir: Path) -> None:
     """Copy the store to one file. The daemon can go on running."""
-    from monitor.backup import save
+    from monitor.store.backup import save
 
     save(state_dir, file, replace=force)
     render.write(f"Saved the store in {state_dir} to {file}.")

@@ -11,13 +11,13 @@ from typing import TYPE_CHECKING
 
 import click
 
-from monitor import locations
 from monitor.cli import render
+from monitor.cli.long_running import set_up_logging
 from monitor.cli.options import PATH, config_option
-from monitor.cli.service import set_up_logging
+from monitor.model import locations
 
 if TYPE_CHECKING:
-    from monitor.config.sources import SourceConfig
+    from monitor.engine.ingest.source_config import SourceConfig
 
 _STYLES = {"ok": "green", "warning": "yellow", "failed": "bold red", "skipped": "dim"}
 
@@ -36,8 +36,8 @@ def check(file: Path | None, config_file: Path | None, connect: bool) -> None:
 
     Only --connect contacts a host. It exits 1 if a step fails.
     """
-    from monitor.config import load
-    from monitor.config.sources import SourceConfig, source_name
+    from monitor.daemon.config import load
+    from monitor.engine.ingest.source_config import SourceConfig, source_name
 
     default = locations.SYSTEM_CONFIG if os.path.exists(locations.SYSTEM_CONFIG) else locations.config_file()
     path = file or config_file or locations.existing_config() or default
@@ -63,16 +63,16 @@ def check(file: Path | None, config_file: Path | None, connect: bool) -> None:
 
 
 async def _try(sources: Mapping[str, "SourceConfig"]) -> bool:
-    from monitor.checkup import Checkup
-    from monitor.logins import Logins
+    from monitor.cli.source_check import SourceCheck
+    from monitor.daemon.ssh_connections import SshConnections
 
     all_work = True
-    async with contextlib.aclosing(Logins()) as logins:
+    async with contextlib.aclosing(SshConnections()) as logins:
         for name, source in sources.items():
             render.write("")
             render.write(f"Trying source {name}:")
             sys.stdout.flush()
-            async for step, verdict, text in Checkup(source, logins.host(source)).findings():
+            async for step, verdict, text in SourceCheck(source, logins.host(source)).findings():
                 render.write(render.plain(f"  {verdict:9}", _STYLES[verdict]) + render.plain(f"{step:11}{text}"))
                 sys.stdout.flush()
                 all_work &= verdict != "failed"

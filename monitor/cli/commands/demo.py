@@ -11,7 +11,7 @@ from pathlib import Path
 import click
 
 from monitor.cli import render
-from monitor.cli.service import run_until_stopped, set_up_logging
+from monitor.cli.long_running import run_until_stopped, set_up_logging
 from monitor.client import Client
 
 
@@ -26,10 +26,10 @@ def demo(socket: str | None) -> None:
 
 
 async def _demo(scratch: Path, socket: Path) -> None:
-    from monitor.config import Config, DaemonConfig
-    from monitor.config.sources import SourceConfig
-    from monitor.daemon import running
-    from monitor.demo import play
+    from monitor.cli.demo.player import play
+    from monitor.daemon.config import Config, DaemonConfig
+    from monitor.daemon.wiring import running
+    from monitor.engine.ingest.source_config import SourceConfig
 
     log = scratch / "campaign.log"
     source = SourceConfig(logs=[str(log)], poll_interval="off")

@@ -5,9 +5,9 @@ import click
 from monitor.cli import complete, render
 from monitor.cli.options import with_client
 from monitor.client import Client
-from monitor.client.control import outlasting
-from monitor.model.errors import NoMatch, Refusal
-from monitor.model.reports import Summary
+from monitor.client.control import retry_while_restarting
+from monitor.model.errors import NoMatch, UsageError
+from monitor.model.responses import Summary
 from monitor.model.selector import IdPattern
 from monitor.model.status import FINAL, JobStatus
 from monitor.model.times import parse_duration
@@ -21,7 +21,7 @@ from monitor.model.times import parse_duration
 async def outcome(client: Client, id: str, fail_on_hold: bool, retry: str) -> None:
     """Print running, success or failed for a job or cluster, as Snakemake asks. A known id costs no poll."""
     IdPattern.parse(id)
-    render.write(await outlasting(lambda: _ask(client, id, fail_on_hold), parse_duration(retry)))
+    render.write(await retry_while_restarting(lambda: _ask(client, id, fail_on_hold), parse_duration(retry)))
 
 
 async def _ask(client: Client, id: str, fail_on_hold: bool) -> str:
@@ -33,7 +33,7 @@ async def _ask(client: Client, id: str, fail_on_hold: bool) -> str:
             down = "".join(f" {each.name} is down: {each.reason}" for each in health.sources if each.status == "down")
             raise NoMatch(f"No job matches {id}.{down}")
     if summary.groups and len(summary.groups) > 1:
-        raise Refusal(f"{id} is an id on several sources. Write {summary.groups[0].name}/{id}.")
+        raise UsageError(f"{id} is an id on several sources. Write {summary.groups[0].name}/{id}.")
     if fail_on_hold and JobStatus.HELD in summary.counts:
         return "failed"
     if summary.open_factories or summary.counts.keys() - FINAL - {JobStatus.MISSING}:

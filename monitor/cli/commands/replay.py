@@ -18,7 +18,7 @@ from monitor.cli.options import json_option
 @json_option
 def replay(logs: tuple[Path, ...], as_events: bool, timezone: str | None, as_json: bool) -> None:
     """Show the jobs in log files, with no daemon. Give the parts of a rotated log oldest first."""
-    from monitor.replay import Replay
+    from monitor.cli.log_replay import LogReplay
 
     # Every job is kept, and none is in a cycle, so the collector would only go through them again and again.
     gc.disable()
@@ -26,7 +26,7 @@ def replay(logs: tuple[Path, ...], as_events: bool, timezone: str | None, as_jso
     total = sum(map(logfiles.size, logs))
     with render.progress_bar(shown=not (as_events and sys.stdout.isatty())) as bar:
         task = bar.add_task("Reading", total=total)
-        reader = Replay(zone, render.warn, lambda count: bar.advance(task, count))
+        reader = LogReplay(zone, render.warn, lambda count: bar.advance(task, count))
         for event in reader.events(logs):
             if as_events:
                 (render.write_json if as_json else render.write_event)(event)

@@ -13,11 +13,11 @@ from monitor.cli import render
 from monitor.cli.options import PATH, Command, Selection, with_client, with_selection
 from monitor.cli.staleness import warn_if_stale
 from monitor.client import Client
-from monitor.model.errors import NoDaemon, NoMatch, Refusal
+from monitor.model.errors import NoDaemon, NoMatch, UsageError
 from monitor.model.selector import Selector
 
 if TYPE_CHECKING:
-    from monitor.rules.report import Campaign
+    from monitor.rules.advice.report.builder import ReportBuilder
 
 
 def _with_files(command: Command) -> Command:
@@ -35,7 +35,7 @@ def _with_files(command: Command) -> Command:
 def _is_id(word: str) -> bool:
     try:
         Selector.parse([("id", word)])
-    except Refusal:
+    except UsageError:
         return False
     # logs/123 could be either.
     return not ("/" in word and os.path.isfile(word))
@@ -58,14 +58,14 @@ async def report(
     Give log files in place of IDs, and it needs no daemon: jobtrail report job.log old/*.log.gz
     """
     from monitor.cli import logfiles
-    from monitor.cli.render.report.sheet import write_sheet
+    from monitor.cli.render.report.csv_rows import write_sheet
     from monitor.cli.render.report.text import write_report
     from monitor.client.reporter import gather
 
     if as_json + as_csv + bool(html) > 1:
         raise click.UsageError("Give only one of --json, --csv and --html.")
     if html and html.is_file() and not _is_page(html):
-        raise Refusal(f"--html would overwrite {html}, which is not a page. Give it a name such as report.html.")
+        raise UsageError(f"--html would overwrite {html}, which is not a page. Give it a name such as report.html.")
     if files:
         campaign = logfiles.campaign(files, timezone, selection)
     else:
@@ -92,7 +92,7 @@ def _is_page(path: Path) -> bool:
         return path.suffix.lower() in (".html", ".htm") or file.read(9).lower() in (b"", b"<!doctype")
 
 
-def _write_page(path: Path, title: str, campaign: "Campaign") -> None:
+def _write_page(path: Path, title: str, campaign: "ReportBuilder") -> None:
     from monitor.cli.render.report.page import page
 
     document = page(title, campaign.report(), campaign.work()).encode()
@@ -102,6 +102,6 @@ def _write_page(path: Path, title: str, campaign: "Campaign") -> None:
     try:
         path.write_bytes(document)
     except OSError as error:
-        raise Refusal(f"Can't write {path}: {error.strerror}.") from None
+        raise UsageError(f"Can't write {path}: {error.strerror}.") from None
     if path.is_file():
         render.write(f"Wrote {path}.")

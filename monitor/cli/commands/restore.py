@@ -14,9 +14,11 @@ from monitor.cli.store_options import with_state_dir
 @with_state_dir
 def restore(file: Path, state_dir: Path) -> None:
     """Put a backup in the store's place, and keep the store that was there. Stop the daemon first."""
-    from monitor.backup import restore
+    from monitor.daemon.instance_lock import lock_instance
+    from monitor.store.backup import restore
 
-    kept = restore(file, state_dir)
+    with lock_instance(state_dir, None, None):
+        kept = restore(file, state_dir)
     render.write(f"Restored {file} to {state_dir}. Start the daemon, and it catches up from the logs.")
     if kept:
         render.write(f"The store that was there is now in {kept}. Delete that when you no longer need it.")

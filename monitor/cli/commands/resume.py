@@ -4,7 +4,7 @@ from typing import Any
 
 import click
 
-from monitor.cli.acting import act, action_options
+from monitor.cli.action_commands import act, action_options
 from monitor.client import Client
 
 

@@ -9,14 +9,14 @@ from typing import TYPE_CHECKING, Any
 import click
 from msgspec.structs import asdict
 
-from monitor import locations
+from monitor.cli.long_running import run_until_stopped, set_up_logging
 from monitor.cli.options import PATH, config_option, socket_option
-from monitor.cli.service import run_until_stopped, set_up_logging
-from monitor.model.errors import Refusal
-from monitor.systemd import Manager
+from monitor.daemon.systemd.protocol import ServiceManager
+from monitor.model import locations
+from monitor.model.errors import UsageError
 
 if TYPE_CHECKING:
-    from monitor.config import Config
+    from monitor.daemon.config import Config
 
 
 @click.command(epilog="Example: jobtrail run --ssh me@ap.example.org")
@@ -38,7 +38,7 @@ def run(
     """
 
     def read_config() -> "Config":
-        from monitor.config import Config, load
+        from monitor.daemon.config import Config, load
 
         nonlocal config_file
         # Once there has been a file, its loss is an error, and does not drop every source and sink.
@@ -51,11 +51,11 @@ def run(
         config.daemon.socket = Path(socket or config.daemon.socket)
         return config
 
-    manager, reload_asked = Manager(), asyncio.Event()
+    manager, reload_asked = ServiceManager(), asyncio.Event()
     set_up_logging(logging.INFO)
     try:
         run_until_stopped(_run(read_config, manager, reload_asked), reload_asked)
-    except* Refusal:
+    except* UsageError:
         manager.turn_clients_away()
         raise
 
@@ -64,7 +64,7 @@ def _add_source(
     config: "Config", file: Path | None, logs: tuple[str, ...], ssh: str | None, scheduler: str | None
 ) -> None:
     """The source that the flags describe: the file's own with that login, or else a new one."""
-    from monitor.config.sources import SourceConfig, source_name
+    from monitor.engine.ingest.source_config import SourceConfig, source_name
 
     wanted = SourceConfig(ssh=ssh) if scheduler is None else SourceConfig(ssh=ssh, scheduler=scheduler)
 
@@ -75,20 +75,20 @@ def _add_source(
     source = config.sources.setdefault(name, wanted)
     if not fits(source):
         other = "login" if source.ssh != ssh else "scheduler"
-        raise Refusal(f'{file} already has a source "{name}", with another {other}. Rename it there.')
+        raise UsageError(f'{file} already has a source "{name}", with another {other}. Rename it there.')
     source.logs += [source.log_pattern(text, Path.cwd()) for text in logs]
 
 
 def _override(config: "Config", **flags: Any) -> None:
-    from monitor.config.sources import SourceConfig
+    from monitor.engine.ingest.source_config import SourceConfig
 
     given = {key: value for key, value in flags.items() if value is not None}
     config.sources = {name: SourceConfig(**asdict(source) | given) for name, source in config.sources.items()}
 
 
-async def _run(read_config: Callable[[], "Config"], manager: Manager, reload_asked: asyncio.Event) -> None:
-    from monitor.daemon import running
-    from monitor.service.duties import Duties
+async def _run(read_config: Callable[[], "Config"], manager: ServiceManager, reload_asked: asyncio.Event) -> None:
+    from monitor.daemon.systemd.supervision import SystemdService
+    from monitor.daemon.wiring import running
 
-    async with running(read_config(), manager.socket) as crew:
-        await Duties(crew, manager, read_config).run(reload_asked)
+    async with running(read_config(), manager.socket) as supervisor:
+        await SystemdService(supervisor, manager, read_config).run(reload_asked)

@@ -8,9 +8,9 @@ import sys
 
 import click
 
-from monitor import locations
 from monitor.cli import render
-from monitor.model.errors import Refusal
+from monitor.model import locations
+from monitor.model.errors import UsageError
 
 
 @click.group(epilog="Example: jobtrail service install --user")
@@ -23,24 +23,24 @@ def service() -> None:
 @click.option("--force", is_flag=True, help="Replace units that differ. A config is never replaced.")
 def install(for_user: bool, force: bool) -> None:
     """Write the units for this installation and a starter config, and say what to run next. Starts nothing."""
-    from monitor.service import install
+    from monitor.cli.install import units
 
     if not for_user and os.geteuid() != 0:
-        raise Refusal("Only root can install the system's service. For one of your own, add --user.")
+        raise UsageError("Only root can install the system's service. For one of your own, add --user.")
     # The service's user must be able to read the config, whatever root's umask is.
     os.umask(0o077 if for_user else 0o022)
     try:
-        done = install.install(install.user_files() if for_user else install.system_files(), replace=force)
+        done = units.install(units.user_files() if for_user else units.system_files(), replace=force)
         if not for_user:
             locations.SYSTEM_CONFIG.with_name("credentials").mkdir(0o700, exist_ok=True)
     except OSError as error:
-        raise Refusal(f"Can't write {error.filename or 'the files'}: {error.strerror}.") from None
+        raise UsageError(f"Can't write {error.filename or 'the files'}: {error.strerror}.") from None
     for path, what in done.items():
         render.write(f"{what:5} {path}")
     render.write("")
     for line in (_user_steps if for_user else _system_steps)(_own_name()).splitlines():
         render.write(line)
-    if not for_user and (closed := install.closed_to_others()):
+    if not for_user and (closed := units.closed_to_others()):
         render.warn(
             f"The service won't start: its user can't enter {closed}, which holds this installation. "
             "Install jobtrail in /opt/jobtrail, and run `/opt/jobtrail/bin/jobtrail service install --force`."

@@ -10,7 +10,7 @@ from monitor.cli import complete, render
 from monitor.cli.options import json_option, with_client
 from monitor.cli.staleness import warn_if_stale
 from monitor.client import Client
-from monitor.model.reports import Story
+from monitor.model.responses import JobDetails
 from monitor.model.selector import IdPattern
 from monitor.model.status import JobStatus
 
@@ -35,7 +35,7 @@ async def show(client: Client, id: str, why: bool, as_json: bool) -> None:
             extras["stderr_lines"] = lines if isinstance(lines, list) else None
         render.write_json(asdict(story) | extras)
     else:
-        render.write_story(story)
+        render.write_job_details(story)
         sys.stdout.flush()
         if story.status is JobStatus.FAILED or (story.status is JobStatus.HELD and story.exit_code):
             _write_stderr(await _stderr(client, story))
@@ -45,7 +45,7 @@ async def show(client: Client, id: str, why: bool, as_json: bool) -> None:
     await warn_if_stale(client)
 
 
-async def _stderr(client: Client, story: Story) -> list[str] | str | None:
+async def _stderr(client: Client, story: JobDetails) -> list[str] | str | None:
     """Its last lines, or why they can't be had. None if no such file is known, or the job never ran."""
     if not story.stderr or not (story.starts or story.exit_code or story.signal):
         return None

@@ -11,17 +11,17 @@ from typing import TYPE_CHECKING
 
 import click
 
-from monitor import locations
 from monitor.cli import render
 from monitor.cli.options import config_option
-from monitor.model.errors import Refusal
+from monitor.model import locations
+from monitor.model.errors import UsageError
 from monitor.model.records import Event
 from monitor.model.sink import Rejected
 from monitor.model.status import Cause, JobStatus
 from monitor.model.text import suggest
 
 if TYPE_CHECKING:
-    from monitor.sinks.route import Route
+    from monitor.sinks.delivery.sink_config import SinkConfig
 
 
 @click.group()
@@ -34,15 +34,15 @@ def sink() -> None:
 @config_option
 def test(name: str, config_file: Path | None) -> None:
     """Send a sample event through a sink, whatever its filters, and print the answer. Needs no daemon."""
-    from monitor.cli.service import set_up_logging
-    from monitor.config import load
+    from monitor.cli.long_running import set_up_logging
+    from monitor.daemon.config import load
 
     default = locations.SYSTEM_CONFIG if os.path.exists(locations.SYSTEM_CONFIG) else locations.config_file()
     path = config_file or locations.existing_config() or default
     routes = load(path).sinks
     if name not in routes:
         advice = suggest(name, routes) if routes else f"Add a table [sinks.{name}]."
-        raise Refusal(f'{path} has no sink "{name}". {advice}')
+        raise UsageError(f'{path} has no sink "{name}". {advice}')
     set_up_logging(logging.INFO)
     route = routes[name]
     with asyncio.Runner() as runner:
@@ -57,7 +57,7 @@ def test(name: str, config_file: Path | None) -> None:
     render.write(f"{name} took the sample" + (f": {route.shown(answer)}" if answer else "."))
 
 
-async def _send_sample(route: "Route") -> object:
+async def _send_sample(route: "SinkConfig") -> object:
     # A new id each time, or a receiver would drop the second sample as a repeat.
     sample = Event(
         seq=1, id=f"{uuid.uuid4()}:1", time=datetime.now(UTC).replace(microsecond=0), source="sink-test", job="0.0",

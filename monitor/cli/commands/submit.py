@@ -8,10 +8,10 @@ from typing import Any
 import click
 
 from monitor.cli import complete, render
-from monitor.cli.acting import request_options
+from monitor.cli.action_commands import request_options
 from monitor.cli.options import json_option, with_client
 from monitor.client import Client
-from monitor.model.errors import Refusal
+from monitor.model.errors import UsageError
 
 
 class _SplitAtDashes(click.Command):
@@ -60,7 +60,7 @@ async def submit(
     try:
         submitted = await client.submit(*map(str, words_after), file=file, **options)
     except UnicodeEncodeError as error:
-        raise Refusal(f"{error.object[:80]!r} is not UTF-8, which all that is submitted must be.") from None
+        raise UsageError(f"{error.object[:80]!r} is not UTF-8, which all that is submitted must be.") from None
     if submitted.warnings:
         render.warn(" ".join(submitted.warnings.split()))
     if as_json:
@@ -70,16 +70,16 @@ async def submit(
             render.write(line.expandtabs())
     if wait and submitted.ids:
         from monitor.cli.waiting import wait_for
-        from monitor.rules.outcome import Goal
+        from monitor.rules.verdicts.outcome import WaitGoal
 
         sys.stdout.flush()
         # So that stdout stays the ids alone.
         with contextlib.redirect_stdout(sys.stderr):
-            sys.exit(await wait_for(client, submitted.ids, {"source": submitted.source}, Goal(), None, False))
+            sys.exit(await wait_for(client, submitted.ids, {"source": submitted.source}, WaitGoal(), None, False))
 
 
 def _variable(text: str) -> tuple[str, str]:
     name, has_value, value = text.partition("=")
     if not has_value and name not in os.environ:
-        raise Refusal(f'There is no variable "{name[:80]}" here to pass on. Write --env NAME=VALUE.')
+        raise UsageError(f'There is no variable "{name[:80]}" here to pass on. Write --env NAME=VALUE.')
     return name, value if has_value else os.environ[name]

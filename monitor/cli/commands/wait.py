@@ -28,9 +28,9 @@ async def wait(
     With --log it needs no daemon, and stands in for condor_wait.
     """
     from monitor.cli.waiting import TIMED_OUT, wait_for, wait_for_logs
-    from monitor.rules.outcome import Goal
+    from monitor.rules.verdicts.outcome import WaitGoal
 
-    goal = Goal.parse(first, until, fail_on_hold)
+    goal = WaitGoal.parse(first, until, fail_on_hold)
     deadline = None if timeout is None else asyncio.get_running_loop().time() + parse_duration(timeout)
     if logs := selection.selector.logs:
         code = await wait_for_logs(client, selection.ids, selection.filters, logs, goal, deadline, as_json)

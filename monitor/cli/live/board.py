@@ -16,10 +16,10 @@ from monitor.cli.options import Selection
 from monitor.cli.staleness import doubts
 from monitor.client import Client
 from monitor.client.nodes import Nodes
-from monitor.client.query import Filters, Id, lasting
+from monitor.client.query import Filters, Id, without_status_and_time
 from monitor.model.errors import CursorGone, NoDaemon
 from monitor.model.records import Job
-from monitor.model.reports import Group, Health
+from monitor.model.responses import Health, SummaryGroup
 from monitor.model.status import FINAL, JobStatus
 
 _HEALTH_SECONDS, _QUIET_SECONDS, _QUICKEST_SECONDS = 1, 10, 0.1
@@ -113,7 +113,7 @@ class Board:
         await self._causes.load(self._client, self._ids, self._filters)
         self._relist_at = time.monotonic() + 2 * _HEALTH_SECONDS + (time.monotonic() - began) * _LISTING_PAUSE
         self._heard.set()
-        async for event in self._client.subscribe(*self._ids, after=last_seq, **lasting(self._filters)):
+        async for event in self._client.subscribe(*self._ids, after=last_seq, **without_status_and_time(self._filters)):
             if event.to:
                 self._causes.note(event, event.to)
             self._heard.set()
@@ -125,7 +125,9 @@ class Board:
         self.answered_at = time.monotonic()
         self.changed.set()
 
-    async def _recent(self, groups: Sequence[Group], grouping: str, now: datetime) -> dict[str | None, Group]:
+    async def _recent(
+        self, groups: Sequence[SummaryGroup], grouping: str, now: datetime
+    ) -> dict[str | None, SummaryGroup]:
         since = now - _RECENT
         is_long = (
             each.first_ended_at and each.first_ended_at < since and each.counts.keys() - FINAL for each in groups
@@ -138,7 +140,7 @@ class Board:
         summary = await self._client.summary(*self._ids, by=grouping, **lately)
         return {group.name: group for group in summary.groups or [] if group.total >= _ENOUGH_ENDS}
 
-    async def _dagmen(self, groups: Sequence[Group]) -> dict[str | None, Job]:
+    async def _dagmen(self, groups: Sequence[SummaryGroup]) -> dict[str | None, Job]:
         latest = sorted(groups, key=lambda each: each.changed_at.timestamp() if each.changed_at else 0)[-_DAGS_ASKED:]
         if not (names := [group.name for group in latest if group.name]):
             return {}

@@ -7,7 +7,7 @@ from monitor.client import Client
 from monitor.client.query import Filters, Id
 from monitor.model.records import Event, Job
 from monitor.model.status import JobStatus
-from monitor.rules.causes import cause_of, describe
+from monitor.rules.advice.causes import cause_of, describe
 
 
 class Causes:

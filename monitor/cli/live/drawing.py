@@ -8,9 +8,9 @@ from rich.cells import cell_len
 from rich.text import Text
 
 from monitor.cli.live.picture import STUCK, Picture, Row
+from monitor.cli.render.formatting import format_span, pluralize
 from monitor.cli.render.streams import COLOURS, plain
 from monitor.cli.render.tables import GAP
-from monitor.cli.render.words import counted, span
 from monitor.model.status import JobStatus
 
 _CAUSES_SHOWN, _FINISHED_SHOWN, _BANNER_LINES = 3, 20, 2
@@ -67,7 +67,7 @@ def _headline(counts: Mapping[str, int]) -> Text:
     first = [status for _, *statuses in _KINDS.values() for status in statuses]
     present = [status for status in dict.fromkeys([*first, *counts]) if counts.get(status)]
     parts = (plain(f"{counts[status]:,} {status}", COLOURS.get(status, "")) for status in present)
-    return Text.assemble((f"{counted(sum(counts.values()), 'job')}: ", "bold"), Text(", ").join(parts))
+    return Text.assemble((f"{pluralize(sum(counts.values()), 'job')}: ", "bold"), Text(", ").join(parts))
 
 
 def _causes(status: str, causes: Mapping[str, int]) -> Iterator[Text]:
@@ -155,4 +155,4 @@ def _left(row: Row) -> Text:
         return plain("done", "green") if is_good else plain("ended", "red")
     if (stuck := sum(row.counts.get(status, 0) for status in STUCK)) and row.ended + stuck == row.total:
         return plain("stuck", "yellow")
-    return plain(f"~{span(row.seconds_left)}") if row.seconds_left else plain("?", "dim")
+    return plain(f"~{format_span(row.seconds_left)}") if row.seconds_left else plain("?", "dim")

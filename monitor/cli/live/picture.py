@@ -7,7 +7,7 @@ from datetime import datetime
 from msgspec import Struct, field
 
 from monitor.model.records import Job
-from monitor.model.reports import Group
+from monitor.model.responses import SummaryGroup
 from monitor.model.status import FINAL, JobStatus
 
 OVER = FINAL | {JobStatus.MISSING}
@@ -52,7 +52,7 @@ class Picture(Struct, kw_only=True):
         return not (self.open_factories or self.counts.keys() - OVER or any(row.is_active for row in self.rows))
 
 
-def row_of(group: Group, recent: Group | None, dagman: Job | None, now: datetime) -> Row:
+def row_of(group: SummaryGroup, recent: SummaryGroup | None, dagman: Job | None, now: datetime) -> Row:
     """`recent` has the jobs that ended lately, if those are a better guide than all that have."""
     row = Row(name=group.name, total=group.total, counts=group.counts, changed_at=group.changed_at)
     row.dagman = dagman.status if dagman else None

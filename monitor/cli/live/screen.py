@@ -18,8 +18,8 @@ from monitor.cli import render
 from monitor.cli.live.board import Board
 from monitor.cli.live.drawing import Canvas, draw
 from monitor.cli.live.picture import Picture
+from monitor.cli.render.formatting import format_span, format_time
 from monitor.cli.render.streams import terminal
-from monitor.cli.render.words import span, when
 
 _TICK_SECONDS, _SILENT_SECONDS = 1, 15
 _PIPE_SECONDS = 2
@@ -50,7 +50,7 @@ async def stream(board: Board, as_json: bool, is_over: Callable[[], bool]) -> No
         news = rows, picture.holds, picture.failures, picture.warnings
         if news != told:
             if not as_json:
-                print("\n" * (told is not None) + f"{when(datetime.now(UTC))}")
+                print("\n" * (told is not None) + f"{format_time(datetime.now(UTC))}")
             write_picture(picture, as_json)
             told = news
             await asyncio.sleep(0 if is_last else _PIPE_SECONDS)
@@ -97,7 +97,7 @@ def _paint(console: Console, board: Board, title: str) -> None:
     canvas, silence = _canvas(console), time.monotonic() - board.answered_at
     warnings = board.picture.warnings
     if silence > _SILENT_SECONDS:
-        warnings = [f"The daemon has not answered for {span(silence)}. This is what it last said."]
+        warnings = [f"The daemon has not answered for {format_span(silence)}. This is what it last said."]
     lines = draw(board.picture, canvas, warnings)
     footer = render.plain(f"{time.strftime('%H:%M:%S')}  q quits  {title}", "dim")
     footer.truncate(console.width - 1, overflow="ellipsis")

@@ -46,7 +46,7 @@ def write(text: "Text | str") -> None:
         line.rstrip()
         console.print(line, soft_wrap=True)
     else:
-        print(bare(text).rstrip())
+        print(as_string(text).rstrip())
 
 
 def write_json(record: object) -> None:
@@ -78,7 +78,7 @@ def coloured(word: str) -> "Text":
     return plain(word, COLOURS.get(word, ""))
 
 
-def bare(text: "Text | str | None") -> str:
+def as_string(text: "Text | str | None") -> str:
     if not text:
         return ""
     if isinstance(text, str):

@@ -4,7 +4,7 @@ import sys
 from collections.abc import Collection, Iterable, Sequence
 from typing import TYPE_CHECKING, TypeAlias
 
-from monitor.cli.render.streams import bare, coloured, plain, terminal, write
+from monitor.cli.render.streams import as_string, coloured, plain, terminal, write
 
 if TYPE_CHECKING:
     from rich.text import Text
@@ -29,7 +29,7 @@ def write_table(
         return
     texts = []
     for index, (name, cells) in enumerate(zip(title, body, strict=True)):
-        column = [name] * any(title) + list(map(bare, cells))
+        column = [name] * any(title) + list(map(as_string, cells))
         texts.append(_padded(column, name in right) if index < len(kept) or name in right else column)
     sys.stdout.writelines(GAP.join(row).rstrip() + "\n" for row in zip(*texts, strict=True))
 

@@ -4,13 +4,13 @@ import html
 from collections.abc import Sequence
 from importlib import resources
 
+from monitor.cli.render.formatting import format_span, pluralize
 from monitor.cli.render.report import plots
 from monitor.cli.render.report.sections import Section, dag_results, percent, period, sections
-from monitor.cli.render.streams import bare
-from monitor.cli.render.words import counted, span
-from monitor.model.findings import Report
+from monitor.cli.render.streams import as_string
 from monitor.model.records import Job
-from monitor.rules.report.troubles import EVICTIONS
+from monitor.model.report import Report
+from monitor.rules.advice.report.incidents import EVICTIONS
 
 _LONGEST_TEXT = 400
 _PAGE = """<!doctype html>
@@ -49,7 +49,7 @@ def page(title: str, report: Report, jobs: Sequence[Job]) -> str:
 
 
 def _text(words: str | None) -> str:
-    words = bare(words)
+    words = as_string(words)
     return html.escape(words if len(words) <= _LONGEST_TEXT else f"{words[:_LONGEST_TEXT]}…")
 
 
@@ -58,10 +58,10 @@ def _outcomes(report: Report) -> str:
     is_measured = not evictions or any(loss.unmeasured < loss.attempts for loss in evictions)
     figures = {
         "job" if report.total == 1 else "jobs": f"{report.total:,}",
-        "median queue time": span(report.queue_seconds.p50) if report.queue_seconds else None,
-        "median run time": span(report.run_seconds.p50) if report.run_seconds else None,
-        f"lost to {counted(sum(loss.attempts for loss in evictions), 'eviction')}": (
-            span(sum(loss.seconds for loss in evictions)) if is_measured else None
+        "median queue time": format_span(report.queue_seconds.p50) if report.queue_seconds else None,
+        "median run time": format_span(report.run_seconds.p50) if report.run_seconds else None,
+        f"lost to {pluralize(sum(loss.attempts for loss in evictions), 'eviction')}": (
+            format_span(sum(loss.seconds for loss in evictions)) if is_measured else None
         ),
         "of requested memory used": percent(report.resources.memory_bytes.share),
     }

@@ -10,11 +10,11 @@ import numpy
 from matplotlib import dates, ticker
 from matplotlib.figure import Figure
 
-from monitor.cli.render.words import span
-from monitor.model.findings import Timeline
+from monitor.cli.render.formatting import format_span
 from monitor.model.records import Job
+from monitor.model.report import Timeline
 from monitor.model.status import JobStatus
-from monitor.rules.report.resources import run_seconds
+from monitor.rules.advice.report.resources import run_seconds
 
 # From the bottom of the stack.
 PALETTE = {
@@ -85,7 +85,7 @@ def _run_times(jobs: Sequence[Job]) -> str | None:
     figures = [numpy.maximum(each, edges[0]) for each in times.values()]
     colours = [PALETTE[status] for status in times]
     axes.hist(figures, edges, stacked=True, color=colours, label=list(times), edgecolor="white", linewidth=0.6)
-    axes.set_xticks(ticks, list(map(span, ticks)))
+    axes.set_xticks(ticks, list(map(format_span, ticks)))
     axes.set_xlabel("run time")
     _count_jobs(axes.yaxis)
     return _svg(axes)

@@ -3,8 +3,8 @@
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
-from monitor.cli.render.words import counted, size, span, when
-from monitor.model.findings import Report, Resources, Spread, Trouble, Use
+from monitor.cli.render.formatting import format_size, format_span, format_time, pluralize
+from monitor.model.report import CauseSummary, Distribution, Report, Resources, ResourceUse
 
 # Of causes, hosts and batches. JSON has them all.
 ROWS = 10
@@ -27,8 +27,8 @@ class Section(NamedTuple):
 def period(report: Report) -> str | None:
     if not (report.began_at and report.changed_at):
         return None
-    length = span((report.changed_at - report.began_at).total_seconds())
-    return f"{when(report.began_at)} to {when(report.changed_at)} ({length})"
+    length = format_span((report.changed_at - report.began_at).total_seconds())
+    return f"{format_time(report.began_at)} to {format_time(report.changed_at)} ({length})"
 
 
 def dag_results(report: Report) -> list[str]:
@@ -48,11 +48,11 @@ def sections(report: Report) -> Iterator[Section]:
 
 
 def _more(items: Sequence[object] | dict[str, str], noun: str) -> list[str]:
-    return [f"And {counted(len(items) - ROWS, f'more {noun}')}; --json has them all."] if len(items) > ROWS else []
+    return [f"And {pluralize(len(items) - ROWS, f'more {noun}')}; --json has them all."] if len(items) > ROWS else []
 
 
-def _troubles(title: str, troubles: Sequence[Trouble]) -> Section:
-    def hosts(trouble: Trouble) -> str:
+def _troubles(title: str, troubles: Sequence[CauseSummary]) -> Section:
+    def hosts(trouble: CauseSummary) -> str:
         named = [f"{host} ({count:,})" for host, count in list(trouble.hosts.items())[:_HOSTS_NAMED]]
         return ", ".join(named) + (
             f", {len(trouble.hosts) - len(named):,} more" if len(trouble.hosts) > len(named) else ""
@@ -80,10 +80,14 @@ def _hosts(report: Report) -> Section:
 
 
 def _times(report: Report) -> Section:
-    def row(name: str, spread: Spread | None) -> list[str | None]:
+    def row(name: str, spread: Distribution | None) -> list[str | None]:
         if not spread:
             return [name, "0", *[_UNKNOWN] * 5]
-        return [name, f"{spread.jobs:,}", *map(span, (spread.min, spread.p50, spread.p90, spread.p99, spread.max))]
+        return [
+            name,
+            f"{spread.jobs:,}",
+            *map(format_span, (spread.min, spread.p50, spread.p90, spread.p99, spread.max)),
+        ]
 
     headings = ["TIME", "JOBS", "MIN", "MEDIAN", "P90", "P99", "MAX"]
     return Section(
@@ -96,7 +100,7 @@ def _losses(report: Report) -> Section:
     for loss in report.lost:
         is_measured = loss.unmeasured < loss.attempts
         share = f"{loss.seconds / report.slot_seconds:.1%}" if report.slot_seconds and is_measured else None
-        lost = f"{'over ' * bool(loss.unmeasured)}{span(loss.seconds)}" if is_measured else _UNKNOWN
+        lost = f"{'over ' * bool(loss.unmeasured)}{format_span(loss.seconds)}" if is_measured else _UNKNOWN
         rows.append([_LOSSES.get(loss.cause, loss.cause), f"{loss.attempts:,}", lost, share])
     if not rows:
         notes.append("No job is known to have been evicted or cut short.")
@@ -113,11 +117,11 @@ def _number(figure: float) -> str:
 
 
 def _bytes(figure: float) -> str | None:
-    return size(round(figure))
+    return format_size(round(figure))
 
 
 def _resources(resources: Resources) -> Section:
-    def row(name: str, use: Use, words: Words) -> list[str | None]:
+    def row(name: str, use: ResourceUse, words: Words) -> list[str | None]:
         used, asked = use.used, use.requested
         requested = (
             " to ".join(dict.fromkeys(words(each) or "" for each in (asked.min, asked.max))) if asked else _UNKNOWN
@@ -131,7 +135,7 @@ def _resources(resources: Resources) -> Section:
     if resources.gpus.requested:
         rows.append(row("gpus", resources.gpus, _number))
     if resources.wall_seconds.requested:
-        rows.append(row("time", resources.wall_seconds, span))
+        rows.append(row("time", resources.wall_seconds, format_span))
     headings = ["RESOURCE", "REQUESTED", "MEDIAN", "P90", "MAX", "USED", "JOBS OVER"]
     return Section("Use against the request", headings, rows, headings[1:])
 

@@ -1,14 +1,14 @@
 """The report in a terminal."""
 
+from monitor.cli.render.formatting import format_counts
 from monitor.cli.render.report.sections import dag_results, period, sections
 from monitor.cli.render.streams import plain, write
 from monitor.cli.render.tables import write_table, write_with_note
-from monitor.cli.render.words import tally
-from monitor.model.findings import Report
+from monitor.model.report import Report
 
 
 def write_report(report: Report) -> None:
-    write(plain(tally(report.counts), "bold"))
+    write(plain(format_counts(report.counts), "bold"))
     for line in filter(None, [period(report), *dag_results(report)]):
         write(line)
     for section in sections(report):

@@ -1,0 +1,1 @@
+"""The recorded campaign that `jobtrail demo` plays into a log."""

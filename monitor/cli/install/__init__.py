@@ -1,0 +1,1 @@
+"""The systemd units and starter config that `jobtrail service install` writes."""

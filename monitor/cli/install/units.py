@@ -1,0 +1,95 @@
+"""The units and the starter config, with this installation's own paths. `files` links to systemd/ and config/."""
+
+import os
+import re
+import stat
+import sys
+from pathlib import Path
+from typing import NamedTuple
+
+from monitor.model import locations
+from monitor.model.errors import UsageError
+
+_FILES = Path(__file__).with_name("files")
+_UNITS = Path("/etc/systemd/system")
+
+
+class File(NamedTuple):
+    path: Path
+    text: str
+    # Once it exists it is the operator's, and is never replaced.
+    is_starter: bool = False
+
+    def differs(self) -> bool:
+        """From what is there, if anything is."""
+        return os.path.lexists(self.path) and not (self.path.is_file() and self.path.read_bytes() == self.text.encode())
+
+
+def system_files() -> list[File]:
+    folder = locations.SYSTEM_CONFIG.parent
+    # Said outright, so that root's commands on this config mean the service's store and keys, and not root's own.
+    config = re.sub(r"(?m)^#(state_dir|socket) =", r"\1 =", _read("jobtrail.toml"))
+    config = re.sub(r"(?m)^#ssh_config = .*", f'ssh_config = "{folder}/ssh_config"', config)
+    return [
+        File(_UNITS / "jobtrail.service", _read("jobtrail.service").replace("/opt/jobtrail/bin/jobtrail", _command())),
+        File(_UNITS / "jobtrail.socket", _read("jobtrail.socket")),
+        File(Path("/etc/sysusers.d/jobtrail.conf"), _read("jobtrail.sysusers")),
+        File(locations.SYSTEM_CONFIG, config, is_starter=True),
+        File(folder / "ssh_config", _read("ssh_config"), is_starter=True),
+    ]
+
+
+def user_files() -> list[File]:
+    config = locations.config_file().absolute()
+    units = config.parent.parent / "systemd" / "user"
+    service = _read("user.service").replace("%h/.local/bin/jobtrail", _command())
+    service = service.replace("%E/jobtrail/jobtrail.toml", _word(config).replace("$", "$$"))
+    return [
+        File(units / "jobtrail.service", service),
+        File(units / "jobtrail.socket", _read("user.socket")),
+        File(config, _read("jobtrail.toml"), is_starter=True),
+    ]
+
+
+def install(files: list[File], *, replace: bool) -> dict[Path, str]:
+    """Returns what was done with each. Unless all may be written, none is."""
+    if not replace and (changed := [str(file.path) for file in files if not file.is_starter and file.differs()]):
+        raise UsageError(f"Nothing was written, as this would replace {' and '.join(changed)}. To do so, add --force.")
+    done = {}
+    for file in files:
+        if os.path.lexists(file.path) and (file.is_starter or not file.differs()):
+            done[file.path] = "kept"
+            continue
+        file.path.parent.mkdir(parents=True, exist_ok=True)
+        # Not through a link, as `systemctl link` and `mask` make.
+        draft = file.path.with_name(f".{file.path.name}.new")
+        draft.write_text(file.text, encoding="utf-8")
+        draft.replace(file.path)
+        done[file.path] = "wrote"
+    return done
+
+
+def closed_to_others() -> Path | None:
+    """A folder of this installation that the service's user can't enter, as when root has used pipx or uv."""
+    for start in (Path(sys.executable), Path(sys.executable).resolve(), Path(__file__).resolve()):
+        for folder in reversed(start.parents):
+            if not folder.stat().st_mode & stat.S_IXOTH:
+                return folder
+    return None
+
+
+def _read(name: str) -> str:
+    return (_FILES / name).read_text(encoding="utf-8")
+
+
+def _command() -> str:
+    script = Path(sys.argv[0]).resolve()
+    return _word(script) if script.name == "jobtrail" else f"{_word(Path(sys.executable))} -P -m monitor"
+
+
+def _word(path: Path) -> str:
+    """As one word of a unit's command."""
+    text = str(path)
+    if not text.isprintable() or re.search(r"""["'\\]""", text):
+        raise UsageError(f"A unit can't name {text}, as it has a quote, a backslash or a control character. Move it.")
+    return (text if re.fullmatch(r"[\w/.+@%-]+", text) else f'"{text}"').replace("%", "%%")

@@ -1,0 +1,176 @@
+"""Try a source for real, a step at a time, with the same parts that the daemon uses. Stores and changes nothing."""
+
+import contextlib
+import re
+import time
+from collections.abc import AsyncIterator, Collection, Iterator
+from datetime import UTC, datetime, tzinfo
+from typing import Literal, NamedTuple
+
+from monitor.engine.ingest.source_config import SCHEDULERS, SourceConfig
+from monitor.hosts.files import ByteRange, Unreadable
+from monitor.hosts.host import Host, LoginInfo, fetch_login_info
+from monitor.model.errors import SourceError
+from monitor.model.observations import ParseState
+from monitor.model.polls import PollRequest
+from monitor.model.positions import LogPattern
+from monitor.schedulers import registry
+from monitor.tail.patterns import expand
+
+# The newest logs are opened, and this much of each is read.
+_LOGS_TRIED, _BYTES_TRIED = 500, 16 * 1024
+_PATHS_NAMED = 3
+_SKEW_SECONDS = 5
+
+Verdict = Literal["ok", "warning", "failed", "skipped"]
+
+
+class CheckResult(NamedTuple):
+    step: str
+    verdict: Verdict
+    text: str
+
+
+class SourceCheck:
+    def __init__(self, config: SourceConfig, host: Host) -> None:
+        self._config, self._host, self._scheduler = config, host, registry.scheduler(config, host)
+        self._named_by_jobs: Collection[str] = ()
+        self._zone: tzinfo = UTC
+
+    async def findings(self) -> AsyncIterator[CheckResult]:
+        has_logs = SCHEDULERS[self._config.scheduler]
+        async with contextlib.AsyncExitStack() as stack:
+            stack.push_async_callback(self._host.close)
+            try:
+                await fetch_login_info(self._host.for_files)
+                # Again, as the time that logging in took would count against the host's clock.
+                login = await fetch_login_info(self._host.for_files)
+            except SourceError as error:
+                yield CheckResult("login", "failed", str(error))
+                for step in ("scheduler", "clock", "zone", "logs") if has_logs else ("scheduler", "clock"):
+                    yield CheckResult(step, "skipped", "It needs the login.")
+                return
+            yield CheckResult("login", "ok", f"{login.user} on {self._config.ssh or 'this machine'}")
+            yield await self._try_scheduler()
+            yield _clock(login)
+            if not has_logs:
+                return
+            yield await self._try_zone()
+            try:
+                async for finding in self._try_logs(login):
+                    yield finding
+            except SourceError as error:
+                yield CheckResult("logs", "failed", str(error))
+
+    async def _try_scheduler(self) -> CheckResult:
+        if not self._config.poll_seconds:
+            return CheckResult("scheduler", "skipped", 'poll_interval is "off".')
+        began = time.monotonic()
+        try:
+            snapshot = await self._scheduler.poll(PollRequest())
+        except SourceError as error:
+            problem = str(error).rstrip(".")
+            return CheckResult(
+                "scheduler", "failed", f"{problem}. Check that its commands work when you log in by hand."
+            )
+        self._named_by_jobs = snapshot.logs.keys()
+        if snapshot.lacking:
+            return CheckResult("scheduler", "failed", snapshot.lacking)
+        whose = "everyone" if snapshot.owners is None else ", ".join(sorted(snapshot.owners))
+        jobs, took = _count(len({ad.job for ad in snapshot.ads}), "job"), time.monotonic() - began
+        return CheckResult(
+            "scheduler", "ok", f"{self._config.scheduler} answered in {took:.1f} s, with {jobs} of {whose}"
+        )
+
+    async def _try_zone(self) -> CheckResult:
+        try:
+            self._zone = self._config.zone or await self._scheduler.zone()
+        except SourceError as error:
+            return CheckResult("zone", "failed", str(error))
+        whence = "from the config" if self._config.zone else "from the host"
+        return CheckResult("zone", "ok", f"{datetime.now(self._zone):%Z (UTC%z)}, {whence}")
+
+    async def _try_logs(self, login: LoginInfo) -> AsyncIterator[CheckResult]:
+        files = self._host.files
+        matches = await expand([LogPattern(text, 0) for text in self._config.logs], self._host, login.home)
+        stats = await files.stat({*matches.paths, *self._named_by_jobs})
+        absent = sorted(matches.named - stats.keys()) + matches.empty
+        # A folder's "." is there only for a login that can enter it. A path given in `logs` may itself be a folder.
+        folders = {path: (f"{path}/." if await files.stat([path]) else f"{_folder(path)}/.") for path in absent}
+        entered = await files.stat(set(folders.values()))
+        problems = _Problems(login.user)
+        for path, folder in folders.items():
+            problems.add("awaited" if folder in entered else "closed", path)
+        for path in sorted(set(self._named_by_jobs) - stats.keys()):
+            problems.add("lost", path)
+
+        logs = sorted((path for path in stats if stats[path].is_file), key=lambda path: -stats[path].modified)
+        tried, good = logs[:_LOGS_TRIED], 0
+        for path, data in zip(
+            tried, await files.read([ByteRange(path, 0, _BYTES_TRIED) for path in tried]), strict=True
+        ):
+            if isinstance(data, Unreadable):
+                problems.add("unreadable", f"{path} ({data.why})")
+                continue
+            good += 1
+            self._scheduler.parse(data, state := ParseState(), self._zone, stats[path].modified)
+            if state.is_no_log and path in matches.named:
+                problems.add("foreign", path)
+            if state.contradicting_offset is not None:
+                problems.add("zone", f"{path} (UTC{state.contradicting_offset / 3600:+g})")
+        if good:
+            rest = f", of the newest {len(tried)} among {len(logs)}" if len(logs) > len(tried) else ""
+            yield CheckResult("logs", "ok", f"{_count(good, 'file')} readable{rest}")
+        elif not problems.paths:
+            yield CheckResult("logs", "ok", "none to follow yet")
+        for finding in problems.findings():
+            yield finding
+
+
+_ADVICE: dict[str, tuple[Verdict, str]] = {
+    "closed": ("failed", "The folder of {paths} does not exist, or is closed to {user}. Mend `logs`, or its mode."),
+    "unreadable": ("failed", "{user} can't read {paths}. Give it read access, or log in as the owner."),
+    "foreign": ("failed", "No job events in {paths}. Name the file that the submit file gives as `log`."),
+    "zone": ("failed", "The times in {paths} are in another zone. Set `timezone` in the config."),
+    "awaited": ("warning", "No log yet at {paths}. It will be waited for."),
+    "lost": (
+        "warning",
+        "Jobs name {paths}: gone, or in a folder that is closed to {user}. Their changes show only at each poll.",
+    ),
+}
+
+
+class _Problems:
+    """By kind, as a thousand logs are likely to have the same."""
+
+    def __init__(self, user: str) -> None:
+        self._user = user
+        self.paths: dict[str, list[str]] = {}
+
+    def add(self, kind: str, path: str) -> None:
+        self.paths.setdefault(kind, []).append(path)
+
+    def findings(self) -> Iterator[CheckResult]:
+        for kind, paths in self.paths.items():
+            verdict, advice = _ADVICE[kind]
+            more = f" and {len(paths) - _PATHS_NAMED} more" if len(paths) > _PATHS_NAMED else ""
+            yield CheckResult(
+                "logs", verdict, advice.format(paths=", ".join(paths[:_PATHS_NAMED]) + more, user=self._user)
+            )
+
+
+def _clock(login: LoginInfo) -> CheckResult:
+    if abs(login.skew) < _SKEW_SECONDS:
+        return CheckResult("clock", "ok", f"within {_SKEW_SECONDS} s of this machine's")
+    way = "ahead of" if login.skew > 0 else "behind"
+    text = f"{abs(login.skew):.0f} s {way} this machine's. Job times are by its clock. Turn on NTP on both."
+    return CheckResult("clock", "warning", text)
+
+
+def _folder(pattern: str) -> str:
+    """The last one before any wildcard."""
+    return re.split(r"[*?[]", pattern)[0].rpartition("/")[0]
+
+
+def _count(number: int, noun: str) -> str:
+    return f"{number} {noun}{'s' * (number != 1)}"

@@ -1,0 +1,80 @@
+"""The routes that use the daemon's login to an access point. All are for its own user alone."""
+
+import asyncio
+import re
+from collections.abc import Coroutine, Mapping
+from typing import Any, TypeVar
+
+from aiohttp import web
+
+from monitor.daemon.api.json_responses import json_response
+from monitor.daemon.api.request_parsing import read_body, read_selector, require_own_user
+from monitor.engine.control import act, job_output
+from monitor.engine.control.select_jobs import one_job
+from monitor.engine.control.submit import Submitter
+from monitor.engine.ingest.source import Source
+from monitor.model.control import Action, OutputStream
+from monitor.model.control_messages import ActionRequest, SubmitRequest
+from monitor.model.errors import UsageError
+from monitor.model.records import Job
+from monitor.store.database import Database
+
+T = TypeVar("T")
+
+
+class ControlRoutes:
+    def __init__(self, db: Database, sources: Mapping[str, Source], tasks: asyncio.TaskGroup) -> None:
+        self._db, self._sources, self._tasks = db, sources, tasks
+        self._submitter = Submitter(db, sources)
+        self._places = job_output.OutputLocations()
+
+    def routes(self) -> list[web.RouteDef]:
+        return [
+            web.post("/v1/submit", self.submit),
+            *(web.post(f"/v1/{action}", self.act) for action in Action),
+            web.get("/v1/jobs/{source}/{job}/why", self.why),
+            web.get("/v1/jobs/{source}/{job}/{stream:stdout|stderr}", self.output),
+        ]
+
+    async def submit(self, request: web.Request) -> web.Response:
+        require_own_user(request)
+        body = await read_body(request, SubmitRequest, '{"command": ["sleep", "5"]}')
+        if self._db.error and not body.dry_run:
+            raise web.HTTPServiceUnavailable(text=self._db.error)
+        return json_response(await self._to_the_end(self._submitter.submit(body)))
+
+    async def act(self, request: web.Request) -> web.Response:
+        require_own_user(request)
+        action, selector = Action(request.path.rpartition("/")[2]), read_selector(request)
+        body = await read_body(request, ActionRequest, '{"dry_run": true}')
+        return json_response(await self._to_the_end(act.act(self._db, self._sources, action, selector, body)))
+
+    async def why(self, request: web.Request) -> web.Response:
+        return json_response(await job_output.why(*await self._job(request)))
+
+    async def output(self, request: web.Request) -> web.Response:
+        offset = request.query.get("offset", "0")
+        if not re.fullmatch(r"-?\d{1,18}", offset, re.ASCII):
+            raise UsageError(f'offset must be a whole number of bytes, not "{offset[:40]}".')
+        source, job = await self._job(request)
+        stream: OutputStream = "stdout" if request.match_info["stream"] == "stdout" else "stderr"
+        follow = request.query.get("follow") == "true"
+        return json_response(await job_output.read(self._places, source, job, stream, int(offset), follow))
+
+    async def _job(self, request: web.Request) -> tuple[Source, Job]:
+        require_own_user(request)
+        return await one_job(self._db, self._sources, request.match_info["source"], request.match_info["job"])
+
+    async def _to_the_end(self, work: Coroutine[Any, Any, T]) -> T:
+        """As the daemon's own task, so that a client that hangs up can't stop it halfway."""
+
+        async def caught() -> T | Exception:
+            try:
+                return await work
+            except Exception as error:
+                return error
+
+        result = await asyncio.shield(self._tasks.create_task(caught()))
+        if isinstance(result, Exception):
+            raise result
+        return result

@@ -1,0 +1,116 @@
+"""`/metrics`, for Prometheus. Labels are sources, sinks and statuses: none grows with jobs."""
+
+import asyncio
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from importlib.metadata import version
+
+from aiohttp import web
+from prometheus_client import CollectorRegistry, Metric, ProcessCollector, generate_latest
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, SummaryMetricFamily
+from prometheus_client.registry import Collector
+
+from monitor.engine.ingest.source import Source
+from monitor.model.selector import Selector
+from monitor.model.status import JobStatus
+from monitor.sinks.delivery.loop import Delivery
+from monitor.store import queries
+from monitor.store.database import Database
+
+_TEXT_FORMAT = "text/plain; version=0.0.4; charset=utf-8"
+# The other two are never a job's status.
+_ENTERED = [status for status in JobStatus if status not in (JobStatus.UNMATERIALIZED, JobStatus.TRANSFERRING_OUTPUT)]
+
+
+class Metrics(Collector):
+    def __init__(self, db: Database, sources: Mapping[str, Source], deliveries: Mapping[str, Delivery]) -> None:
+        self._db, self._sources, self._deliveries = db, sources, deliveries
+        self._version = version("jobtrail")
+        self._jobs: dict[str | None, dict[str, int]] = {}
+        self._transitions: Counter[tuple[str, str]] = Counter()
+        self._counted_to = db.last_seq
+        # One scrape at a time, so that many can't crowd out the socket's other clients.
+        self._scraping, self._counting = asyncio.Lock(), asyncio.Lock()
+        self._registry = CollectorRegistry()
+        self._registry.register(self)
+        ProcessCollector(registry=self._registry)
+
+    def added_to(self, app: web.Application) -> web.Application:
+        app.router.add_get("/metrics", self._scrape)
+        return app
+
+    async def count_transitions(self) -> None:
+        """Counting from the store costs the tracker nothing, but must come before the events are pruned."""
+        async with self._counting:
+            last = self._db.last_seq
+            query = "SELECT source, status, count(*) FROM events WHERE seq > ? AND seq <= ? GROUP BY 1, 2"
+            for source, status, count in await self._db.rows(query, [self._counted_to, last]):
+                self._transitions[source, status] += count
+            self._counted_to = last
+
+    async def _scrape(self, request: web.Request) -> web.Response:
+        async with self._scraping:
+            await self.count_transitions()
+            summary = await queries.summary(self._db, Selector(sources=tuple(self._sources)), "source")
+            self._jobs = {group.name: group.counts for group in summary.groups or ()}
+            return web.Response(body=generate_latest(self._registry), headers={"Content-Type": _TEXT_FORMAT})
+
+    def collect(self) -> Iterator[Metric]:
+        yield _gauge("build_info", "Always 1.", "version", {self._version: 1})
+        yield CounterMetricFamily("jobtrail_events", "Events stored since the store was made.", self._db.last_seq)
+        yield GaugeMetricFamily("jobtrail_store_stalled", "1 while the store can't be written.", bool(self._db.error))
+        yield from self._of_jobs()
+        yield from self._of_sources()
+        yield from self._of_polls()
+        sinks = {name: delivery.health() for name, delivery in self._deliveries.items()}
+        lags = {name: sink.lag for name, sink in sinks.items()}
+        yield _gauge("sink_lag_events", "Events that the sink has yet to be given.", "sink", lags)
+        failing = {name: bool(sink.failing_since) for name, sink in sinks.items()}
+        yield _gauge("sink_failing", "1 while sending to the sink fails.", "sink", failing)
+        lost = CounterMetricFamily("jobtrail_sink_lost_events", "Events rejected or given up on.", labels=["sink"])
+        for name, sink in sinks.items():
+            lost.add_metric([name], sink.rejected + sink.dropped)
+        yield lost
+
+    def _of_jobs(self) -> Iterator[Metric]:
+        labels = ["source", "status"]
+        jobs = GaugeMetricFamily("jobtrail_jobs", "Jobs in the store.", labels=labels)
+        transitions = CounterMetricFamily("jobtrail_transitions", "Times that a job entered a status.", labels=labels)
+        # Zeros too: Prometheus sees no increase in a series that first appears at 1.
+        for source in self._sources:
+            for status in [*_ENTERED, JobStatus.UNMATERIALIZED]:
+                jobs.add_metric([source, status.value], self._jobs.get(source, {}).get(status, 0))
+            for status in _ENTERED:
+                transitions.add_metric([source, status.value], self._transitions[source, status])
+        yield from (jobs, transitions)
+
+    def _of_sources(self) -> Iterator[Metric]:
+        sources = [source.health() for source in self._sources.values()]
+        up = {each.name: each.status == "up" for each in sources}
+        yield _gauge("source_up", "1 while logs and polls both work.", "source", up)
+        yield _gauge("logs", "Logs that are followed.", "source", {each.name: each.logs for each in sources})
+        unread = {each.name: each.unread_bytes for each in sources}
+        yield _gauge("unread_bytes", "Bytes of logs yet to be read.", "source", unread)
+        polled = {each.name: each.last_poll.timestamp() for each in sources if each.last_poll}
+        yield _gauge("last_poll_timestamp_seconds", "When the last good poll ended.", "source", polled)
+        damaged = CounterMetricFamily("jobtrail_damaged_events", "Log events that were unreadable.", labels=["source"])
+        for each in sources:
+            damaged.add_metric([each.name], each.damaged_events)
+        yield damaged
+
+    def _of_polls(self) -> Iterator[Metric]:
+        seconds = SummaryMetricFamily("jobtrail_poll_duration_seconds", "Polls, good or failed.", labels=["source"])
+        polls = CounterMetricFamily("jobtrail_poll_failures", "Polls that failed.", labels=["source"])
+        reads = CounterMetricFamily("jobtrail_read_failures", "Looks at the logs that failed.", labels=["source"])
+        for name, source in self._sources.items():
+            seconds.add_metric([name], source.counters.polls, source.counters.poll_seconds)
+            polls.add_metric([name], source.counters.poll_failures)
+            reads.add_metric([name], source.counters.read_failures)
+        yield from (seconds, polls, reads)
+
+
+def _gauge(name: str, meaning: str, label: str, values: Mapping[str, float]) -> Metric:
+    family = GaugeMetricFamily(f"jobtrail_{name}", meaning, labels=[label])
+    for key, value in values.items():
+        family.add_metric([key], value)
+    return family

@@ -1,0 +1,131 @@
+"""The socket's routes."""
+
+import asyncio
+from collections.abc import Mapping
+from importlib.metadata import version
+from pathlib import Path
+
+from aiohttp import web
+from msgspec import Raw, Struct
+from msgspec.structs import replace
+
+from monitor.daemon.api.control_routes import ControlRoutes
+from monitor.daemon.api.event_stream import Subscriptions, parse_cursor
+from monitor.daemon.api.json_responses import errors_as_problem_json, json_response
+from monitor.daemon.api.request_parsing import read_body, read_selector, require_own_user
+from monitor.engine.control.source_control import choose_source
+from monitor.engine.ingest.source import Source
+from monitor.model.errors import NoMatch, UsageError
+from monitor.model.responses import Health
+from monitor.model.selector import IdPattern, Selector
+from monitor.sinks.delivery.loop import Delivery
+from monitor.store import queries
+from monitor.store.database import Database
+
+MAX_REQUEST_BYTES = 1024 * 1024
+PAGE, MAX_PAGE = 1000, 10_000
+
+
+class _Track(Struct, forbid_unknown_fields=True):
+    paths: list[str]
+    source: str | None = None
+    # What relative paths on this machine are relative to.
+    cwd: str | None = None
+
+
+class Routes:
+    def __init__(
+        self, db: Database, sources: Mapping[str, Source], deliveries: Mapping[str, Delivery],
+        tasks: asyncio.TaskGroup,
+    ) -> None:  # fmt: skip
+        self._db, self._sources, self._deliveries, self._tasks = db, sources, deliveries, tasks
+        self._subscriptions = Subscriptions(db)
+        self._version = version("jobtrail")
+
+    def application(self) -> web.Application:
+        app = web.Application(middlewares=[errors_as_problem_json], client_max_size=MAX_REQUEST_BYTES)
+        app.add_routes(
+            [
+                web.get("/v1/health", self.health),
+                web.get("/v1/summary", self.summary),
+                web.get("/v1/jobs", self.jobs),
+                web.get("/v1/jobs/{source}/{job}", self.job),
+                web.get("/v1/events", self.events, allow_head=False),
+                web.get("/v1/logs", self.logs),
+                web.post("/v1/refresh", self.refresh),
+                web.post("/v1/track", self.track),
+                *ControlRoutes(self._db, self._sources, self._tasks).routes(),
+            ]
+        )
+        return app
+
+    async def health(self, request: web.Request) -> web.Response:
+        return json_response(
+            Health(
+                version=self._version,
+                store_id=self._db.store_id,
+                store_error=self._db.error,
+                last_seq=self._db.last_seq,
+                sources=[source.health() for source in self._sources.values()],
+                sinks=[delivery.health() for delivery in self._deliveries.values()],
+            )
+        )
+
+    async def summary(self, request: web.Request) -> web.Response:
+        selector = self._of_live_sources(read_selector(request, "by"))
+        return json_response(await queries.summary(self._db, selector, request.query.get("by")))
+
+    async def jobs(self, request: web.Request) -> web.Response:
+        selector = self._of_live_sources(read_selector(request, "cursor", "limit"))
+        page = await queries.jobs(self._db, selector, request.query.get("cursor"), _limit(request))
+        return json_response({"jobs": [Raw(record) for _, record in page.jobs], "next": page.next})
+
+    async def job(self, request: web.Request) -> web.Response:
+        name = f"{request.match_info['source']}/{request.match_info['job']}"
+        found = await queries.job_details(self._db, IdPattern.parse(name), 2)
+        if not found:
+            raise NoMatch(f"There is no job {name}. /v1/jobs lists them all.")
+        if len(found) > 1:
+            raise UsageError(f"{name} is a cluster of several jobs. Name one of them.")
+        return json_response(found[0])
+
+    async def events(self, request: web.Request) -> web.StreamResponse:
+        selector = read_selector(request, "after", "limit")
+        after = parse_cursor(self._db, request.headers.get("Last-Event-ID") or request.query.get("after") or "0")
+        if "text/event-stream" in request.headers.get("Accept", ""):
+            return await self._subscriptions.serve(request, selector, after)
+        page = await queries.events(self._db, selector, after, _limit(request))
+        return json_response({"events": [Raw(record) for _, record in page.events], "next": page.next})
+
+    async def logs(self, request: web.Request) -> web.Response:
+        asked, sources = read_selector(request).logs, self._sources.values()
+        return json_response({"paths": [path for path in asked if any(source.follows(path) for source in sources)]})
+
+    async def refresh(self, request: web.Request) -> web.Response:
+        wanted = read_selector(request).sources
+        await asyncio.gather(
+            *(source.refresh() for name, source in self._sources.items() if name in wanted or not wanted)
+        )
+        return await self.health(request)
+
+    async def track(self, request: web.Request) -> web.Response:
+        require_own_user(request)
+        body = await read_body(request, _Track, '{"paths": ["/runs/job.log"]}')
+        source = choose_source(self._sources, body.source, "these logs belong to")
+        patterns = [source.config.log_pattern(path, Path(body.cwd or "").absolute()) for path in body.paths]
+        if self._db.error:
+            raise web.HTTPServiceUnavailable(text=self._db.error)
+        await source.track(patterns)
+        return json_response({"source": source.name, "paths": patterns})
+
+    def _of_live_sources(self, selector: Selector) -> Selector:
+        """The jobs of a source that is no longer configured are out of date, so they show only when it is named."""
+        named = [pattern.source for pattern in selector.ids + selector.dags if pattern.source]
+        return selector if selector.sources else replace(selector, sources=(*self._sources, *named))
+
+
+def _limit(request: web.Request) -> int:
+    text = request.query.get("limit", str(PAGE))
+    if not (text.isascii() and text.isdecimal() and len(text) < 10 and int(text) > 0):
+        raise UsageError(f'limit must be a whole number above zero, not "{text[:40]}".')
+    return min(int(text), MAX_PAGE)

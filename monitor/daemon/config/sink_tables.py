@@ -1,0 +1,107 @@
+"""The `[sinks.NAME]` tables."""
+
+import hashlib
+import os
+from collections.abc import Collection
+from datetime import date
+from importlib.metadata import entry_points
+from pathlib import Path
+from typing import Any
+
+from msgspec import Struct, field
+
+from monitor.daemon.config.sink_plugins import SinkPlugin
+from monitor.daemon.config.toml_tables import check_keys, convert, named_tables
+from monitor.model.errors import UsageError
+from monitor.model.records import EVENT_TYPES
+from monitor.model.selector import KEYS, Selector
+from monitor.model.status import JobStatus
+from monitor.model.text import choice, suggest
+from monitor.model.times import parse_duration
+from monitor.sinks.delivery.sink_config import KEEP_UNDELIVERED, TIMEOUT, SinkConfig
+
+# A sink that has an option with the name of any other common key gets that key for itself.
+_RESERVED = {"type", "on", "backfill"}
+
+
+class _Routing(Struct):
+    """The keys that every sink takes, beside the selector's."""
+
+    type: str
+    on: list[str] = field(default_factory=list)
+    backfill: bool | None = None
+    digest: str | float = "off"
+    timeout: str | float = TIMEOUT
+    keep_undelivered: str | float = KEEP_UNDELIVERED
+
+
+def sink_configs(document: dict[str, Any], folder: Path) -> dict[str, SinkConfig]:
+    found: dict[str, SinkConfig] = {}
+    for name, table in named_tables(document, "sinks"):
+        route = found[name] = _route(f"[sinks.{name}]", table, folder)
+        _check_sources(f"[sinks.{name}]", route.selector, document.get("sources", {}))
+        # Each would take the other's lines for its own, and leave events out.
+        if route.type == "jsonl" and [other.sink for other in found.values()].count(route.sink) > 1:
+            raise UsageError(f"[sinks.{name}] has the path of another sink. Give each a file of its own.")
+    return found
+
+
+def _route(where: str, table: dict[str, Any], folder: Path) -> SinkConfig:
+    kinds = {entry.name.lower(): entry for entry in entry_points(group="jobtrail.sinks")}
+    if "type" not in table:
+        raise UsageError(f'{where} needs a key "type". Choose from: {", ".join(sorted(kinds))}.')
+    kind = choice(f"{where} type", convert(where, {"type": table["type"]}, _Routing, folder).type, kinds)
+    plugin = SinkPlugin(where, kinds[kind])
+    check_keys(where, table, [*_Routing.__struct_fields__, *KEYS, *plugin.keys])
+    common = {**getattr(plugin.sink_class, "default_keys", {}), **table}
+    options = {key: common.pop(key) for key in plugin.keys - _RESERVED if key in common}
+    selector = _selector(where, {key: common.pop(key) for key in KEYS if key in common}, folder)
+    if isinstance(common.get("on"), str):
+        common["on"] = [common["on"]]
+    routing, sink = convert(where, common, _Routing, folder), plugin.make(options, folder)
+    is_off = str(routing.digest).strip().lower() == "off"
+    return SinkConfig(
+        type=kind,
+        sink=sink,
+        on=frozenset(choice(f"{where} on", word, [*JobStatus, *EVENT_TYPES]) for word in routing.on),
+        backfill=getattr(sink, "wants_backfill", False) if routing.backfill is None else routing.backfill,
+        selector=selector,
+        digest=0 if is_off else _seconds(f"{where} digest", routing.digest, least=0),
+        timeout=_seconds(f"{where} timeout", routing.timeout, least=0.1),
+        keep_undelivered=_seconds(f"{where} keep_undelivered", routing.keep_undelivered, least=1),
+        fingerprint=hashlib.sha256(ascii((sorted(table.items()), getattr(sink, "secrets", ()))).encode()).digest(),
+    )
+
+
+def _check_sources(where: str, selector: Selector, known: Collection[str]) -> None:
+    """Where the file has none, the flags of `jobtrail run` name the source."""
+    for name in (*selector.sources, *(pattern.source for pattern in selector.ids + selector.dags)):
+        if known and name is not None and name not in known:
+            raise UsageError(f'{where}: this file has no source "{name}". {suggest(name, known)}')
+
+
+def _seconds(where: str, value: str | float, least: float) -> float:
+    try:
+        seconds = parse_duration(value)
+    except UsageError as error:
+        raise UsageError(f"{where}: {error}") from None
+    if seconds < least:
+        raise UsageError(f"{where} must be at least {least:g}s.")
+    return seconds
+
+
+def _selector(where: str, table: dict[str, Any], folder: Path) -> Selector:
+    pairs = []
+    for key, given in table.items():
+        values = given if isinstance(given, list) else [given]
+        # As a number, 48.10 would be job 48.1.
+        if not values or not all(isinstance(value, str | int | date) and type(value) is not bool for value in values):
+            raise UsageError(f"{where} {key}: Expected text in quotes, or a list of one or more in [brackets].")
+        texts = map(str, values)
+        pairs += [
+            (key, os.path.normpath(folder / os.path.expanduser(text)) if key == "log" else text) for text in texts
+        ]
+    try:
+        return Selector.parse(pairs)
+    except UsageError as error:
+        raise UsageError(f"{where}: {error}") from None

@@ -1,0 +1,44 @@
+"""The way to each source's host. Sources with the same login share one SSH connection."""
+
+from collections.abc import Iterable
+
+from monitor.engine.ingest.source_config import SourceConfig
+from monitor.hosts.destination import Destination
+from monitor.hosts.host import Host
+from monitor.hosts.openssh_transport import OpenSshConnection
+from monitor.hosts.ssh_connection import SshConnection
+
+_Login = tuple[str, Destination, str | None]
+
+
+class SshConnections:
+    def __init__(self) -> None:
+        self._connections: dict[_Login, SshConnection] = {}
+
+    def host(self, source: SourceConfig) -> Host:
+        if (login := _login(source)) is None:
+            return Host()
+        return Host(self._connections.setdefault(login, _connection(*login)).open_shell)
+
+    async def keep_only(self, sources: Iterable[SourceConfig]) -> None:
+        needed = set(map(_login, sources))
+        for login in [login for login in self._connections if login not in needed]:
+            await self._connections.pop(login).close()
+
+    async def aclose(self) -> None:
+        await self.keep_only([])
+
+
+def _login(source: SourceConfig) -> _Login | None:
+    if source.ssh is None:
+        return None
+    return source.transport, Destination.parse(source.ssh), str(source.ssh_config) if source.ssh_config else None
+
+
+def _connection(transport: str, destination: Destination, ssh_config: str | None) -> SshConnection:
+    if transport == "openssh":
+        return OpenSshConnection(destination, ssh_config)
+    # asyncssh is slow to import and large, and a daemon on the access point has no use for it.
+    from monitor.hosts.asyncssh_transport import AsyncsshConnection
+
+    return AsyncsshConnection(destination, ssh_config)

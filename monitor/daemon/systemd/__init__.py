@@ -1,0 +1,1 @@
+"""Running under systemd: readiness, reloads, the watchdog, a passed socket and the journal."""

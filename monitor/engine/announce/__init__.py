@@ -1,0 +1,1 @@
+"""Adds finished groups and alerts to the event stream."""

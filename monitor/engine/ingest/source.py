@@ -1,0 +1,217 @@
+"""One scheduler on one host: when to poll it, and what others may ask of it."""
+
+import asyncio
+import contextlib
+import itertools
+import time
+from collections.abc import Awaitable, Callable, Iterable
+from datetime import datetime
+from typing import Self
+
+from monitor.engine.ingest.health import HealthMonitor
+from monitor.engine.ingest.log_reader import LOOK_SECONDS, LogReader, sleep
+from monitor.engine.ingest.source_config import SourceConfig
+from monitor.engine.ingest.tracker import Tracker
+from monitor.hosts.host import Host
+from monitor.model.backoff import Backoff
+from monitor.model.errors import NoDaemon, SourceError
+from monitor.model.observations import Factory, Observation
+from monitor.model.polls import Scheduler, Snapshot
+from monitor.model.positions import LogPattern, LogPosition
+from monitor.model.responses import LogProblem, SourceHealth
+from monitor.model.text import valid_utf8
+from monitor.model.times import to_datetime
+from monitor.store.database import Database
+from monitor.store.source_store import SourceStore
+from monitor.tail.follower import LogFollower
+
+# Polls that clients ask for are at least this far apart.
+REFRESH_SECONDS = 1
+_QUIET_LOG_SECONDS = 600
+_PROBLEMS_SHOWN = 100
+
+
+class Source:
+    """It runs once. After that `next_poll` returns at once, and what would need work raises NoDaemon."""
+
+    def __init__(
+        self, name: str, config: SourceConfig, host: Host, scheduler: Scheduler, tracker: Tracker,
+        progress: SourceStore, positions: dict[str, LogPosition], patterns: Iterable[LogPattern],
+    ) -> None:  # fmt: skip
+        self.name, self.config = name, config
+        self.host, self.scheduler, self.tracker, self._store = host, scheduler, tracker, progress
+        self._health_monitor = HealthMonitor(name, tracker, is_polled=bool(config.poll_seconds))
+        self.counters = self._health_monitor.counters
+        follower = LogFollower(name, host, positions)
+        self._reader = LogReader(host, scheduler, config.zone, tracker, self._health_monitor, follower, patterns)
+        self._tasks, self._started = asyncio.TaskGroup(), asyncio.Event()
+        self._poll_now, self._next_round_done = asyncio.Event(), asyncio.Event()
+        self._last_poll: datetime | None = None
+        # By the host's clock: when the last whole poll that is stored began.
+        self.polled_at = 0.0
+
+    @classmethod
+    async def load(cls, name: str, config: SourceConfig, host: Host, scheduler: Scheduler, db: Database) -> Self:
+        progress, tracker = SourceStore(db, name), await Tracker.load(db, name)
+        patterns = {text: LogPattern(text, time.time()) for text in config.logs}
+        patterns |= {old.text: old for old in await progress.patterns() if old.tracked or old.text in patterns}
+        await progress.save_patterns(patterns.values())
+        return cls(name, config, host, scheduler, tracker, progress, await progress.positions(), patterns.values())
+
+    @property
+    def skew(self) -> float:
+        """How far the host's clock is ahead of ours."""
+        return self._reader.facts.skew if self._reader.facts else 0
+
+    @property
+    def is_down(self) -> bool:
+        """Unlike `health`, this does not go through the logs."""
+        return self._health_monitor.status == "down"
+
+    @property
+    def is_up(self) -> bool:
+        return self._health_monitor.status == "up"
+
+    async def run(self) -> None:
+        try:
+            async with self._tasks:
+                self._started.set()
+                self._tasks.create_task(self._reader.run(host_is_back=self._poll_now.set))
+                self._tasks.create_task(self._keep_polling())
+        finally:
+            await self.host.close()
+
+    async def track(self, texts: Iterable[str]) -> None:
+        async def add() -> None:
+            patterns = self._reader.patterns
+            for text in texts:
+                patterns[text] = LogPattern(
+                    text, patterns[text].added if text in patterns else time.time(), tracked=True
+                )
+            await self._store.save_patterns(patterns.values())
+            await self._reader.search()
+            await self._reader.read_batch()
+            await self.tracker.flush()
+
+        await self._run_shielded(add)
+
+    async def adopt(
+        self, ads: list[Observation], factories: list[Factory], logs: list[str], owner: str, at: float
+    ) -> None:
+        """Take in jobs that were submitted just after `at`, by the host's clock, as a poll of them alone would."""
+
+        async def take_in() -> None:
+            snapshot = Snapshot(time=at, ads=ads, factories=factories)
+            self.tracker.expect(snapshot)
+            try:
+                await self._reader.follow_named({path: {owner} for path in logs})
+                await self._reader.read_to_end(logs)
+            except SourceError:
+                # A submit event that is read after its ad, and dated later, would pass for another job's.
+                snapshot.ads = [ad for ad in ads if "log" not in (ad.labels or {})]
+            await self.tracker.adopt(snapshot)
+
+        await self._run_shielded(take_in)
+
+    async def refresh(self) -> None:
+        """Returns when a search, a poll and a read to the end, all begun after this call, have been tried."""
+        self._poll_now.set()
+        await self._run_shielded(self._next_round_done.wait)
+
+    async def next_poll(self) -> None:
+        """As `refresh`, but asks for nothing early. With polls off, returns at once."""
+        if self.config.poll_seconds:
+            with contextlib.suppress(NoDaemon):
+                await self._run_shielded(self._next_round_done.wait)
+
+    async def wait_until_read(self) -> None:
+        """Returns when all that the logs held at this call is stored. While the host is down, that is not so."""
+        while self._health_monitor.is_host_down or not await self._run_shielded(self._reader.read_to_end):
+            await self._run_shielded(lambda: asyncio.sleep(LOOK_SECONDS))
+
+    async def prune(self, stored_before: float) -> None:
+        # Until a poll has said which ended jobs are still queued, none can be spared.
+        if self._reader.facts and (self._last_poll or self.config.poll_seconds is None):
+            await self.tracker.prune(stored_before, self.skew)
+
+    def follows(self, path: str) -> bool:
+        return self._reader.follower.follows(path)
+
+    def health(self) -> SourceHealth:
+        reader, follower = self._reader, self._reader.follower
+        problems = {"(search)": reader.search_problem} if reader.search_problem else {}
+        problems |= follower.problems() if reader.facts else {}
+        return SourceHealth(
+            name=self.name,
+            status=self._health_monitor.status,
+            reason=self._health_monitor.reason,
+            ssh=self.config.ssh,
+            last_poll=self._last_poll,
+            logs=follower.count(),
+            unread_bytes=reader.unread_bytes(),
+            damaged_events=follower.damaged_events(),
+            problems=[
+                LogProblem(valid_utf8(path), text) for path, text in itertools.islice(problems.items(), _PROBLEMS_SHOWN)
+            ],
+        )
+
+    async def _run_shielded(self, work: Callable[[], Awaitable[object]]) -> bool:
+        """Returns whether the host let it finish. A caller that leaves does not cut a commit short; our end does."""
+
+        async def attempt() -> bool:
+            with contextlib.suppress(SourceError):
+                await work()
+                return True
+            return False
+
+        await self._started.wait()
+        stopped, attempting = NoDaemon(f"The source {self.name} is being reloaded. Try again."), attempt()
+        try:
+            task = self._tasks.create_task(attempting)
+        except RuntimeError:
+            attempting.close()
+            raise stopped from None
+        await asyncio.wait([task])
+        if task.cancelled() or task.exception():
+            raise stopped
+        return task.result()
+
+    async def _keep_polling(self) -> None:
+        interval = self.config.poll_seconds
+        backoff = Backoff(ceiling=max(30, interval or 0))
+        while True:
+            asked, began = self._poll_now.is_set(), time.monotonic()
+            self._poll_now.clear()
+            done, self._next_round_done = self._next_round_done, asyncio.Event()
+            failure, pause = None, interval
+            if interval:
+                try:
+                    failure = await self._poll()
+                    backoff.reset()
+                except SourceError as error:
+                    failure, pause = error, backoff.delay()
+                self.counters.count_poll(time.monotonic() - began, has_failed=failure is not None)
+            if asked:
+                with contextlib.suppress(SourceError):
+                    await self._reader.search()
+                    await self._reader.read_to_end()
+            await self._health_monitor.report("poll", failure)
+            done.set()
+            gap = min(max(REFRESH_SECONDS, time.monotonic() - began), pause) if pause else 0
+            await asyncio.sleep(gap)
+            await sleep(pause and pause - gap, self._poll_now)
+
+    async def _poll(self) -> SourceError | None:
+        """Returns what was lacking, if the rest could be applied."""
+        question = self.tracker.question()
+        snapshot = await self.scheduler.poll(question)
+        self.tracker.expect(snapshot)
+        backfill_before = await self._reader.follow_named(snapshot.logs)
+        await self._reader.read_to_end()
+        await self.tracker.reconcile(question, snapshot, backfill_before)
+        await self._reader.rest(quiet_before=snapshot.time - _QUIET_LOG_SECONDS)
+        self._last_poll = to_datetime(int(time.time()))
+        if snapshot.lacking:
+            return SourceError(snapshot.lacking)
+        self.polled_at = snapshot.time
+        return None

@@ -1,0 +1,74 @@
+"""A `[sources.NAME]` table."""
+
+import os
+from pathlib import Path
+from zoneinfo import ZoneInfo
+
+from msgspec import Struct, field
+
+from monitor.hosts.destination import Destination
+from monitor.model.errors import UsageError
+from monitor.model.text import choice, valid_utf8
+from monitor.model.times import parse_duration, parse_zone
+
+MAX_PATH_BYTES, MAX_PATH_DEPTH = 4095, 100
+# Each with whether it writes logs of its jobs.
+SCHEDULERS = {"htcondor": True, "slurm": False}
+TRANSPORTS = ("asyncssh", "openssh")
+
+
+class SourceConfig(Struct, kw_only=True):
+    scheduler: str = "htcondor"
+    ssh: str | None = None
+    ssh_config: Path | None = None
+    transport: str = "asyncssh"
+    setup: str | None = None
+    owners: list[str] = field(default_factory=list)
+    logs: list[str] = field(default_factory=list)
+    poll_interval: str | float = "30s"
+    timezone: str | None = None
+    read_only: bool = False
+
+    def __post_init__(self) -> None:
+        self.scheduler = choice("scheduler", self.scheduler, tuple(SCHEDULERS))
+        self.transport = choice("transport", self.transport, TRANSPORTS)
+        if self.ssh is not None:
+            Destination.parse(self.ssh)
+        if self.timezone is not None:
+            parse_zone(self.timezone)
+        if self.ssh_config and not os.access(self.ssh_config, os.R_OK):
+            raise UsageError(f"Can't read the ssh_config {self.ssh_config}. Check the path.")
+        if self.poll_seconds == 0:
+            raise UsageError('The poll interval must be above zero. To follow logs alone, write "off".')
+        if self.poll_seconds is None and not SCHEDULERS[self.scheduler]:
+            raise UsageError(f"{self.scheduler} is followed by polls alone, so they can't be off.")
+        if self.logs:
+            self._require_logs()
+
+    @property
+    def poll_seconds(self) -> float | None:
+        return None if str(self.poll_interval).strip().lower() == "off" else parse_duration(self.poll_interval)
+
+    @property
+    def zone(self) -> ZoneInfo | None:
+        return parse_zone(self.timezone) if self.timezone else None
+
+    def log_pattern(self, text: str, folder: Path) -> str:
+        """A local path is relative to `folder`. A remote one is left for the host's home to complete."""
+        self._require_logs()
+        if not text.strip() or "\0" in f"{folder}{text}":
+            raise UsageError(f"{text[:80]!r} is not a path. Give a log file, a folder or a glob.")
+        pattern = valid_utf8(text if self.ssh else os.path.normpath(folder / os.path.expanduser(text)))
+        if len(pattern.encode()) > MAX_PATH_BYTES or pattern.count("/") > MAX_PATH_DEPTH:
+            raise UsageError(f"{text[:40]}... is over {MAX_PATH_BYTES} bytes or {MAX_PATH_DEPTH} folders. Shorten it.")
+        if "\N{REPLACEMENT CHARACTER}" in pattern:
+            raise UsageError(f"The path {pattern} is not UTF-8. Give its folder, or a glob that matches it.")
+        return pattern
+
+    def _require_logs(self) -> None:
+        if not SCHEDULERS[self.scheduler]:
+            raise UsageError(f"{self.scheduler} writes no job logs, so there are none to follow. Leave them out.")
+
+
+def source_name(ssh: str | None) -> str:
+    return Destination.parse(ssh).host.replace(":", "_") if ssh else "local"

@@ -1,0 +1,1 @@
+"""The answers to `wait`, `watch` and `report`, worked out from the store."""

@@ -1,0 +1,113 @@
+"""What a scheduler's logs and polls say, in words that no one scheduler owns.
+
+Times are seconds since the epoch by the access point's clock.
+"""
+
+from collections.abc import Sequence
+
+from msgspec import Struct, field
+
+from monitor.model.records import Request, Usage
+from monitor.model.status import Cause, JobStatus
+
+# Before a log's first event. A writer that keeps its offset in a truncated file leaves a long run of NULs there.
+MAX_FOREIGN_BYTES = 512 * 1024
+MAX_LEADING_BYTES = 256 * 1024 * 1024
+
+
+class Observation(Struct, kw_only=True, gc=False):
+    """One log event or one job ad."""
+
+    job: str
+    time: float
+    via: str = "log"
+    code: int = -1
+    # Whether each of the job's logs holds this event. Only such events can be counted to find a duplicate.
+    in_every_log: bool = False
+    cause: Cause | None = None
+    # Only where the cause leaves it open.
+    status: JobStatus | None = None
+    # An empty string ends the activity.
+    activity: str | None = None
+    reason: str | None = None
+    exit_code: int | None = None
+    signal: int | None = None
+    hold_code: int | None = None
+    hold_subcode: int | None = None
+    host: str | None = None
+    # All the hosts of a job that spans several. `host` is the first.
+    hosts: Sequence[str] = ()
+    usage: Usage | None = None
+    # `usage` is over all attempts. This is of the one that the event ends.
+    attempt_cpu_seconds: int | None = None
+    request: Request | None = None
+    # Text fields of `Job` that don't depend on its status, such as `owner` and `batch`.
+    labels: dict[str, str] | None = None
+    submitted: float | None = None
+    started: float | None = None
+    starts: int = 0
+    global_id: str | None = None
+    scheduler_address: str | None = None
+
+
+class Factory(Struct, kw_only=True):
+    """A cluster whose jobs the scheduler makes as it goes."""
+
+    cluster: int
+    time: float
+    open: bool = True
+    # Closed with jobs still to make.
+    abandoned: bool = False
+    total: int | None = None
+    made: int = 0
+    owner: str | None = None
+    batch: str | None = None
+    dag: str | None = None
+    log: str | None = None
+    scheduler_address: str | None = None
+
+
+class LogOrigin(Struct, frozen=True, kw_only=True):
+    """The log that some observations came from."""
+
+    # Changes when the path comes to hold another file.
+    file: int
+    path: str
+    backfill_before: float
+    # Whose jobs it may speak for. Empty means anyone's.
+    owners: tuple[str, ...] = ()
+    # The only user who can write to it. A scheduler writes as a job's owner, so all of its jobs are that user's.
+    author: str | None = None
+
+
+class Damage(Struct, frozen=True):
+    offset: int
+    problem: str
+
+
+class ParseState(Struct, kw_only=True):
+    """What a parser must remember about a file between two reads."""
+
+    offset: int = 0
+    events: int = 0
+    last_time: float = 0
+    in_damage: bool = False
+    # Bytes other than NUL before the first event.
+    foreign_bytes: int = 0
+    unknown_codes: list[int] = field(default_factory=list)
+    # Seconds from UTC of the zone that the log says it is in, if that is not the one it is read in.
+    contradicting_offset: int | None = None
+
+    @property
+    def is_no_log(self) -> bool:
+        return (self.in_damage and not self.events) or self.is_given_up
+
+    @property
+    def is_given_up(self) -> bool:
+        """With this much in it and no event it is some other kind of file, and not worth reading further."""
+        return not self.events and (self.foreign_bytes > MAX_FOREIGN_BYTES or self.offset > MAX_LEADING_BYTES)
+
+
+class ParseResult(Struct):
+    evidence: list[Observation | Factory]
+    damage: list[Damage]

@@ -1,0 +1,108 @@
+"""What `report` finds. A figure that no job gives is None."""
+
+from datetime import datetime
+
+from msgspec import Struct
+
+
+class Distribution(Struct, kw_only=True):
+    """Each percentile is some job's own figure."""
+
+    # How many jobs gave one.
+    jobs: int
+    min: float
+    p50: float
+    p90: float
+    p99: float
+    max: float
+    total: float
+
+
+class ResourceUse(Struct, kw_only=True):
+    used: Distribution | None
+    requested: Distribution | None
+    # The median of use over request.
+    share: float | None
+    # Jobs that used more than they asked for, or were stopped for it.
+    over: int
+    suggested: int | None
+
+
+class Resources(Struct, kw_only=True):
+    cpus: ResourceUse
+    memory_bytes: ResourceUse
+    disk_bytes: ResourceUse
+    gpus: ResourceUse
+    wall_seconds: ResourceUse
+
+
+class CauseSummary(Struct, kw_only=True):
+    """Failures, holds or removals with one cause."""
+
+    cause: str
+    count: int
+    # Fewer than `count` if a job was held again.
+    jobs: int
+    # How many are in that status now.
+    current: int
+    # The commonest first. What happened in the queue has no host.
+    hosts: dict[str, int]
+    example: str
+    advice: str | None
+
+
+class HostSummary(Struct, kw_only=True):
+    host: str
+    attempts: int = 0
+    completed: int = 0
+    failed: int = 0
+    held: int = 0
+    evicted: int = 0
+
+
+class LostTime(Struct, kw_only=True):
+    """Attempts that were cut short for one cause."""
+
+    cause: str
+    attempts: int = 0
+    seconds: float = 0
+    # Attempts whose end nothing recorded, so that `seconds` lacks them.
+    unmeasured: int = 0
+
+
+class BatchReport(Struct, kw_only=True):
+    name: str | None
+    total: int
+    counts: dict[str, int]
+    resources: Resources
+
+
+class Timeline(Struct, kw_only=True):
+    """How many jobs were in each status at each of `times`."""
+
+    times: list[datetime]
+    counts: dict[str, list[int]]
+
+
+class Report(Struct, kw_only=True):
+    total: int
+    counts: dict[str, int]
+    # The first and the last that is known of any job.
+    began_at: datetime | None
+    changed_at: datetime | None
+    # The status of each selected DAG's DAGMan job, which is its result.
+    dags: dict[str, str]
+    failures: list[CauseSummary]
+    holds: list[CauseSummary]
+    removals: list[CauseSummary]
+    # Those with the most trouble first.
+    hosts: list[HostSummary]
+    queue_seconds: Distribution | None
+    run_seconds: Distribution | None
+    # Over all attempts that have ended.
+    slot_seconds: float
+    lost: list[LostTime]
+    resources: Resources
+    # The largest first.
+    batches: list[BatchReport]
+    timeline: Timeline

@@ -1,0 +1,1 @@
+"""Says why jobs went wrong, and what to request next time."""

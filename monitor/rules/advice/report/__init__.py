@@ -1,0 +1,1 @@
+"""Works out the figures of `jobtrail report` from jobs and their events."""

@@ -1,0 +1,1 @@
+"""Submits HTCondor jobs, acts on them, and finds their output."""

@@ -1,0 +1,1 @@
+"""Parses HTCondor user logs into observations."""

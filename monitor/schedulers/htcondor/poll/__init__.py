@@ -1,0 +1,1 @@
+"""Polls an HTCondor schedd with condor_q and condor_history."""

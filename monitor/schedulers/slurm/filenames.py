@@ -1,0 +1,61 @@
+"""The files that a job's output goes to, from the patterns of sbatch."""
+
+import posixpath
+import re
+
+from monitor.schedulers.slurm.records import SlurmRecord
+
+_SYMBOL = re.compile(r"%(\d*)(.)", re.ASCII | re.DOTALL)
+# What Slurm puts for the task of a job that is in no array.
+_NO_TASK = "4294967294"
+
+
+def outputs(record: SlurmRecord) -> dict[str, str]:
+    """`stdout` and `stderr`, each as soon as its name is settled."""
+    # Only the first part of a heterogeneous job runs the script.
+    if record.job.partition("+")[2] not in ("", "0"):
+        return {}
+    stdout = _path(record.stdout, record)
+    stderr = _path(record.stderr, record) if record.stderr else stdout
+    return {name: path for name, path in (("stdout", stdout), ("stderr", stderr)) if path}
+
+
+def _path(pattern: str | None, record: SlurmRecord) -> str | None:
+    if pattern in (None, "/dev/null"):
+        return None
+    try:
+        # A backslash turns the symbols off.
+        name = pattern.replace("\\", "") if "\\" in pattern else _SYMBOL.sub(lambda at: _fill(at, record), pattern)
+    except LookupError:
+        return None
+    return posixpath.join(record.labels.get("workdir", ""), name)
+
+
+def _fill(symbol: re.Match[str], record: SlurmRecord) -> str:
+    array, _, task = record.job.partition("_")
+    match symbol[2]:
+        case "%":
+            return "%"
+        case "x":
+            return record.labels["batch"]
+        case "u":
+            return record.labels["owner"]
+        case "N":
+            return record.nodes[0]
+        case "s":
+            return "batch"
+        case "A":
+            number = array if task else record.number
+        case "a":
+            number = task or _NO_TASK
+        case "b":
+            number = (task or _NO_TASK)[-1]
+        case "j" | "J":
+            number = record.number
+        case "n" | "t":
+            number = "0"
+        case _:
+            return symbol[0]
+    if number is None:
+        raise LookupError("a task gets its number when it starts")
+    return number.zfill(min(int(symbol[1][:9] or 0), 10))

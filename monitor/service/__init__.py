@@ -1,1 +1,0 @@
-"""Life as a service: its units, and what it owes to whatever supervises it."""

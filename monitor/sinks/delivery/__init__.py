@@ -1,0 +1,1 @@
+"""What all sinks share: the delivery loop, its stored cursor, digests and the hiding of secrets."""

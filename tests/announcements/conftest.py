@@ -1,3 +1,0 @@
-from tests.daemon.conftest import embedded, log
-
-__all__ = ["embedded", "log"]

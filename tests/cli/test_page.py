@@ -1,0 +1,61 @@
+"""The report's page, in Chromium."""
+
+import shutil
+
+import pytest
+from playwright.async_api import async_playwright
+
+from tests.support.campaigns import ran
+from tests.support.daemon import jobtrail
+from tests.support.logs import append, execute, held, submit
+from tests.support.programs import need
+
+HOSTILE = "<script>document.title='run'</script><img src=x> $\\frac{$ " + "w" * 300
+QUIET = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
+
+
+@pytest.fixture
+async def tab():
+    need("chromium")
+    async with async_playwright() as playwright:
+        browser = await playwright.chromium.launch(executable_path=shutil.which("chromium"), args=QUIET)
+        yield await browser.new_page()
+        await browser.close()
+
+
+async def page_of(log):
+    path = log.with_suffix(".html")
+    assert (await jobtrail("report", log, "--html", path)).stdout == f"Wrote {path}.\n"
+    return path
+
+
+async def test_it_draws_three_plots_needs_nothing_else_and_shows_hostile_text_as_text(log, tab):
+    append(log, *(ran(f"1.{n}", seconds=10 + n, memory=60 * n + 5, code=int(n == 3)) for n in range(20)))
+    append(log, submit("2.0"), execute("2.0", host="<b>x"), held("2.0", reason=HOSTILE))
+    path, noise = await page_of(log), []
+    tab.on("request", lambda request: noise.append(request.url))
+    tab.on("console", lambda message: noise.append(message.text))
+
+    await tab.goto(path.as_uri())
+
+    assert noise == [path.as_uri()] and await tab.title() == "job.log: jobtrail report"
+    assert await tab.locator("script, img, td b").count() == 0
+    assert "<script>document.title='run'</script>" in await tab.inner_text("body")
+    assert " ".join((await tab.inner_text(".key")).split()) == "19 completed 1 failed 1 held"
+    plots = [await each.text_content() for each in await tab.locator("[role=img] svg").all()]
+    assert [word in plot for word, plot in zip(("running", "run time", "request"), plots, strict=True)] == [True] * 3
+    for width in 1280, 390:
+        await tab.set_viewport_size({"width": width, "height": 800})
+        assert await tab.evaluate("document.documentElement.scrollWidth") == width
+        assert all([(await each.bounding_box())["height"] > 80 for each in await tab.locator("svg").all()])
+
+
+async def test_it_says_when_there_is_nothing_to_draw(log):
+    append(log, submit())
+    assert (await page_of(log)).read_text().count("Too little is known") == 3
+
+
+async def test_its_size_does_not_grow_with_jobs_hosts_or_causes(log):
+    jobs = (ran(f"1.{n}", n, 1 + n**2 % 9973, f"node{n}", code=n % 200, memory=1 + n % 2000) for n in range(5000))
+    append(log, *jobs)
+    assert (await page_of(log)).stat().st_size < 250_000

@@ -1,0 +1,79 @@
+import pytest
+
+from tests.support.logs import event, execute, submit, terminated, whole_life
+from tests.support.story import Story, ad
+
+OLD_END = ad(status=4, entered=2, ExitCode=1)
+
+
+def test_two_submit_events_in_one_file_are_two_submissions():
+    story = Story().log(whole_life(code=1), submit(at=2), execute(at=2))
+    assert story.submissions() == ["failed", "running"]
+    assert len({event.submission for event in story.events}) == 2
+
+
+def test_a_copy_of_that_file_adds_no_third():
+    events = whole_life(code=1), submit(at=9), execute(at=10)
+    story = Story().log(*events).log(*events, file="copy.log")
+    assert (story.submissions(), len(story.events)) == (["failed", "running"], 5)
+
+
+def test_the_old_jobs_history_does_not_end_the_new_job():
+    story = Story().log(submit(at=100), execute(at=101)).poll(130, history=[OLD_END])
+    assert story.submissions() == ["failed", "running"]
+
+
+def test_the_old_jobs_log_does_not_end_the_new_job():
+    for old_log in (whole_life(code=1), terminated(at=2, code=1)):
+        story = Story().poll(130, ad(status=2, submitted=100)).log(old_log)
+        assert story.submissions() == ["failed", "running"]
+
+
+def test_an_ad_queued_after_the_end_is_a_new_job():
+    assert Story().log(whole_life()).poll(130, ad(submitted=100)).submissions() == ["completed", "idle"]
+
+
+def test_an_ad_with_another_global_id_is_a_new_job_and_the_old_one_goes_missing():
+    story = Story().poll(30, ad()).poll(130, ad(submitted=100)).poll(160, ad(submitted=100))
+    assert story.submissions() == ["missing", "idle"]
+
+
+def test_a_factorys_job_is_queued_long_before_its_submit_event():
+    assert Story().log(submit(at=500)).poll(530, ad()).submissions() == ["idle"]
+    assert Story().poll(530, ad()).log(submit(at=500), execute(at=540)).submissions() == ["running"]
+
+
+@pytest.mark.parametrize("forged_at", [0, 110, 10**5])
+def test_another_owners_log_cannot_end_a_job_in_advance(forged_at):
+    story = Story().log(submit(at=forged_at), terminated(at=10**6), file="bobs.log", owners=("bob",))
+    story.poll(130, ad(submitted=100, UserLog="/home/alice/job.log"))
+    assert (story.job().owner, story.job().status) == ("alice", "idle")
+    assert story.log(submit(at=100), execute(at=140), owners=("alice",)).job().status == "running"
+
+
+def test_an_ad_does_not_join_another_schedds_job_of_the_same_id():
+    elsewhere = submit(at=1000, schedd="<10.1.1.1:9618?sock=schedd_1_2>") + terminated(at=1010, code=1)
+    story = Story().log(elsewhere).poll(2000, ad(status=2))
+    assert sorted(story.submissions()) == ["failed", "running"]
+
+
+def test_an_ad_joins_its_job_after_the_schedd_has_moved():
+    assert Story().log(submit(schedd="<10.1.1.1:9618>")).poll(2000, ad(status=2)).submissions() == ["running"]
+
+
+def opened(at):
+    return event(35, "Cluster submitted from host: <10.0.0.1:9618>", "1.-1", at)
+
+
+def test_a_factorys_job_that_is_made_again_after_a_schedd_crash_is_one_job():
+    events = opened(0), submit(), whole_life(at=2), event(36, "Cluster removed", "1.-1", at=9)
+    story = Story().log(*events).log(*events, file="copy.log")
+    assert (story.submissions(), story.statuses()) == (["completed"], ["idle", "running", "completed"])
+
+
+def test_a_new_factory_with_the_same_id_makes_new_jobs():
+    assert Story().log(opened(0), submit(), opened(50), whole_life(at=50)).submissions() == ["idle", "completed"]
+
+
+def test_a_submit_event_from_after_a_job_was_polled_is_another_jobs():
+    assert Story().poll(30, ad(status=5)).log(whole_life(at=44, code=3)).submissions() == ["held", "failed"]

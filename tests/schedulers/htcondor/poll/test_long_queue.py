@@ -1,0 +1,109 @@
+"""A poll that leaves out waiting jobs must tell what a poll of the whole queue would."""
+
+import pytest
+
+from monitor.hosts.asyncssh_transport import AsyncsshConnection
+from monitor.hosts.destination import Destination
+from monitor.hosts.host import Host
+from monitor.model.polls import PollRequest
+from monitor.schedulers.htcondor.poll import unchanged_jobs
+from monitor.schedulers.htcondor.poll.poller import CondorPoller
+from tests.support.daemon import eventually
+
+JOBS, IN_TURN = 150, 10
+
+
+class Watcher:
+    def __init__(self, host):
+        self.schedd, self.view, self.last = CondorPoller(host), {}, None
+
+    async def poll(self):
+        """Returns how many jobs were left out."""
+        question = (
+            PollRequest(history_cursor=self.last.history_cursor, memo=self.last.memo) if self.last else PollRequest()
+        )
+        self.last = await self.schedd.poll(question)
+        self.view = {job: self.view[job] for job in self.last.unchanged} | in_queue(self.last)
+        return len(self.last.unchanged)
+
+    async def settle(self):
+        async def leaves_out_most():
+            return await self.poll() >= JOBS - 3 * IN_TURN
+
+        await eventually(leaves_out_most)
+
+    async def truth(self):
+        return in_queue(await self.schedd.poll(PollRequest(history_cursor=self.last.history_cursor)))
+
+
+def in_queue(snapshot):
+    return {ad.job: (ad.status, ad.request, ad.labels) for ad in snapshot.ads if ad.via == "queue"}
+
+
+@pytest.fixture
+async def watcher(pool, monkeypatch):
+    monkeypatch.setattr(unchanged_jobs, "ADS_IN_TURN", IN_TURN)
+    monkeypatch.setattr(unchanged_jobs, "_LAG_SECONDS", 0)
+    connection = AsyncsshConnection(Destination.parse("ap"), str(pool.ssh_config))
+    host = Host(connection.open_shell)
+    try:
+        yield Watcher(host)
+    finally:
+        await host.close()
+        await connection.close()
+        await pool.run("condor_rm -all || true")
+
+        async def is_empty():
+            return not await pool.run("condor_q -af ProcId")
+
+        await eventually(is_empty, 60)
+
+
+async def test_the_next_poll_tells_each_kind_of_change(pool, watcher):
+    cluster = await pool.submit("0 0", "requirements = false", "batch_name = é scan", count=JOBS, log=None)
+    for change in [
+        f"condor_hold {cluster}.1",
+        f"condor_rm {cluster}.2",
+        # None of these moves EnteredCurrentStatus.
+        f"condor_qedit {cluster}.3 RequestMemory 64",
+        f"condor_qedit {cluster}.4 RequestMemory 64",
+        f"condor_qedit {cluster}.3 RequestMemory 32",
+        f"""condor_qedit {cluster}.5 JobBatchName '"É scan"'""",
+        f"condor_qedit {cluster}.6 JobStatus 5",
+        f"condor_release {cluster}.1; condor_qedit {cluster}.1 EnteredCurrentStatus 1000",
+        "printf 'executable = /bin/true\\nhold = true\\nuniverse = scheduler\\nqueue' | condor_submit -",
+        "printf 'executable = /bin/true\\nhold = true\\n+EnteredCurrentStatus = 1000\\nqueue' | condor_submit -",
+    ]:
+        await watcher.settle()
+        await pool.run(change)
+
+        async def the_schedd_has_done_it():
+            return (truth := await watcher.truth()) != watcher.view and truth.get(f"{cluster}.2", [""])[0] != "removed"
+
+        await eventually(the_schedd_has_done_it)
+        await watcher.poll()
+        assert watcher.view == await watcher.truth(), change
+
+
+async def test_a_job_that_leaves_no_history_is_not_taken_for_unchanged(pool, watcher):
+    cluster = await pool.submit("0 0", "requirements = false", count=JOBS, log=None)
+    await watcher.settle()
+    await pool.run(f"condor_rm {cluster}.7")
+
+    async def has_left():
+        return f"{cluster}.7" not in await watcher.truth()
+
+    await eventually(has_left)
+    # As if its record had rotated away.
+    watcher.last.history_cursor = (await watcher.schedd.poll(PollRequest())).history_cursor
+    await watcher.poll()
+    assert f"{cluster}.7" not in watcher.view and len(watcher.view) == JOBS - 1
+
+
+async def test_any_other_edit_shows_within_one_round_of_turns(pool, watcher):
+    cluster = await pool.submit("0 0", "requirements = false", count=JOBS, log=None)
+    await watcher.settle()
+    await pool.run(f"""condor_qedit {cluster} Out '"elsewhere"'""")
+    for _ in range(JOBS // IN_TURN):
+        assert await watcher.poll() == JOBS - IN_TURN
+    assert all(labels["stdout"].endswith("/elsewhere") for _, _, labels in watcher.view.values())

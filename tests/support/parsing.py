@@ -1,0 +1,56 @@
+"""The parser and the rules, driven as the daemon drives them, on bytes in memory."""
+
+import itertools
+from datetime import UTC
+from typing import NamedTuple
+
+from msgspec import json
+
+from monitor.model.observations import LogOrigin, ParseState
+from monitor.rules.jobs.source_jobs import SourceJobs
+from monitor.schedulers.htcondor.log.parser import parse
+from tests.support.logs import CORPUS, START
+
+CORPUS_LOGS = sorted([*CORPUS.glob("*/*.log"), *CORPUS.glob("*/EventLog*")])
+A_YEAR_LATER = START + 360 * 86400
+
+
+class Reading(NamedTuple):
+    evidence: list
+    damage: list
+    state: ParseState
+
+    @property
+    def codes(self):
+        return [(seen.job, seen.code) for seen in self.evidence]
+
+
+def read(data, cuts=(), zone=UTC, modified=A_YEAR_LATER):
+    """As if the log had grown to each of `cuts` in turn, with a restart at each."""
+    state, evidence, damage = ParseState(), [], []
+    for end in [*sorted(cuts), len(data)]:
+        state = json.decode(json.encode(state), type=ParseState)
+        parsed = parse(data[state.offset : end], state, zone, modified)
+        evidence += parsed.evidence
+        damage += parsed.damage
+    return Reading(evidence, damage, state)
+
+
+def only(data, **options):
+    """What the one event in `data` says."""
+    reading = read(data, **options)
+    assert not reading.damage
+    (seen,) = reading.evidence
+    return seen
+
+
+def ledger_of(data):
+    source_jobs = SourceJobs("local")
+    source_jobs.read(read(data).evidence, LogOrigin(file=1, path="/job.log", backfill_before=0))
+    for waiting in source_jobs.unsettled():
+        source_jobs.settle(*waiting)
+    return source_jobs
+
+
+def jobs(data):
+    return [tracked.job for tracked in itertools.chain(*ledger_of(data).jobs.values())]

@@ -1,0 +1,28 @@
+import pytest
+
+from tests.support.embedded import embedded, log  # noqa: F401
+from tests.support.programs import need
+from tests.support.receivers import Broker, HttpReceiver, Mailbox
+
+
+@pytest.fixture
+async def receiver():
+    receiver = await HttpReceiver().start()
+    yield receiver
+    await receiver.stop()
+
+
+@pytest.fixture
+async def mailbox():
+    mailbox = await Mailbox().start()
+    yield mailbox
+    await mailbox.stop()
+
+
+@pytest.fixture
+async def broker(folder):
+    """Not yet started."""
+    need("nats-server")
+    broker = Broker(folder / "nats")
+    yield broker
+    await broker.stop()

@@ -1,0 +1,174 @@
+"""Turns, trust and limits, with the follower in this process."""
+
+import getpass
+import os
+import time
+
+import pytest
+
+from monitor.tail.log_set import MAX_LOGS
+from monitor.tail.read_plan import CHUNK_BYTES
+from tests.support import file_faults
+from tests.support.following import Following
+from tests.support.logs import append, execute, held, released, submit, terminated
+
+
+async def test_a_long_backlog_does_not_delay_a_live_log(folder):
+    for n in range(4):
+        append(folder / f"big{n}.log", file_faults.padding(1000) * 3000, submit(f"{n + 2}.0"))
+    append(folder / "live.log", submit())
+    async with Following(folder) as following:
+        await following.turn()
+        assert following.transitions == [("1.0", "idle")]
+        assert following.bytes_parsed < 3 * CHUNK_BYTES < following.follower.unread_bytes()
+        await following.catch_up()
+        assert (len(following.transitions), following.follower.unread_bytes()) == (5, 0)
+
+
+async def test_a_rotated_log_is_read_on_and_not_again(folder):
+    log = folder / "job.log"
+    append(log, submit(), file_faults.padding(9000))
+    async with Following(log) as following:
+        for piece in (execute(), held(), released(), terminated()):
+            await following.catch_up()
+            append(log, piece)
+            file_faults.rotate(log)
+            log.touch()
+        await following.catch_up()
+        assert len(following.transitions) == 5
+        assert following.bytes_parsed == sum(part.stat().st_size for part in folder.iterdir())
+
+
+async def test_a_part_that_was_rotated_before_we_watched_is_left_alone(folder):
+    log = folder / "job.log"
+    append(f"{log}.1", submit("9.0"))
+    os.utime(f"{log}.1", (0, time.time() - 3600))
+    append(log, submit())
+    async with Following(log) as following:
+        await following.catch_up()
+        file_faults.rotate(log)
+        append(log, execute())
+        await following.catch_up()
+        assert following.transitions == [("1.0", "idle"), ("1.0", "running")]
+
+
+async def test_logs_that_are_numbered_by_cluster_are_not_taken_for_parts_of_one_another(folder):
+    append(folder / "log.5", submit("5.0"))
+    async with Following(folder / "log.5") as following:
+        await following.catch_up()
+        append(folder / "log.6", submit("6.0"))
+        (folder / "log.5").unlink()
+        await following.catch_up()
+        assert following.transitions == [("5.0", "idle")]
+
+
+async def test_a_renamed_log_goes_first_though_its_writer_wrote_last(folder):
+    log = folder / "job.log"
+    append(log, submit())
+    async with Following(log) as following:
+        await following.catch_up()
+        append(log, execute())
+        renamed = log.rename(folder / "before")
+        append(log, held())
+        os.utime(renamed, (0, time.time() + 60))
+        await following.catch_up()
+        assert [status for _, status in following.transitions] == ["idle", "running", "held"]
+
+
+async def test_the_rotated_part_of_a_log_from_an_ad_speaks_only_for_that_owner(folder):
+    others, mine = folder / "other.log", folder / "mine.log"
+    append(others, submit("1.0"))
+    append(mine, submit("2.0"))
+    async with Following(others) as following:
+        following.follower.follow_named({str(mine): {getpass.getuser()}}, 0)
+        await following.catch_up()
+        following.source_jobs.jobs["1.0"][0].job.owner = "somebody else"
+        append(mine, terminated("1.0"), terminated("2.0"))
+        mine.rename(f"{mine}.old")
+        following.restart()
+        await following.catch_up()
+        assert sorted(following.transitions) == [("1.0", "idle"), ("2.0", "completed"), ("2.0", "idle")]
+
+
+@pytest.mark.parametrize(("mode", "owner", "heard"), [(0o644, None, 1), (0o666, None, 0), (0o644, "somebody else", 0)])
+async def test_a_log_from_an_ad_starts_a_job_only_if_nobody_but_that_owner_can_write_to_it(folder, mode, owner, heard):
+    append(folder / "job.log", submit())
+    (folder / "job.log").chmod(mode)
+    async with Following() as following:
+        following.follower.follow_named({str(folder / "job.log"): {owner or getpass.getuser()}}, 0)
+        await following.catch_up()
+        assert len(following.transitions) == heard
+
+
+async def test_a_log_that_is_no_longer_asked_for_is_not_read(folder):
+    append(folder / "job.log", submit())
+    async with Following(folder) as following:
+        await following.catch_up()
+        append(folder / "job.log", execute())
+        following.patterns = []
+        following.restart()
+        await following.catch_up()
+        assert following.transitions == [("1.0", "idle")]
+
+
+async def test_deleted_logs_and_parts_stop_being_looked_at(folder):
+    log = folder / "job.log"
+    append(log, submit())
+    async with Following(folder) as following:
+        await following.catch_up()
+        part = log.rename(f"{log}.old")
+        await following.catch_up()
+        assert str(part) in following.follower.paths
+        part.unlink()
+        await following.catch_up()
+        await following.search()
+        assert following.follower.paths == set()
+
+
+async def test_a_huge_file_that_is_no_log_is_given_up_until_it_becomes_one(folder):
+    text, hole = folder / "text.log", folder / "hole.log"
+    text.write_bytes(b"step 1 of many\n" * 1_000_000)
+    with open(hole, "wb") as file:
+        file.truncate(2**40)
+    async with Following(text, hole) as following:
+        await following.catch_up()
+        assert following.follower.problems() == dict.fromkeys([str(text), str(hole)], "not a user log")
+        assert following.bytes_parsed < 260 * CHUNK_BYTES
+        text.write_bytes(submit())
+        await following.catch_up()
+        assert following.transitions == [("1.0", "idle")]
+
+
+async def test_ten_thousand_logs_are_each_read_once_while_a_thousand_rotate(folder):
+    logs = {f"{n}.0": folder / f"run{n % 200}" / f"{n}.log" for n in range(1, 10_001)}
+    for job, log in logs.items():
+        log.parent.mkdir(exist_ok=True)
+        append(log, submit(job))
+    async with Following(*folder.iterdir()) as following:
+        await following.catch_up()
+        for job, log in list(logs.items())[:1000]:
+            append(log, execute(job))
+            log.rename(f"{log}.old")
+            append(log, terminated(job))
+        await following.catch_up()
+        assert (len(following.transitions), following.follower.count()) == (12_000, 11_000)
+        assert following.bytes_parsed == sum(part.stat().st_size for part in folder.glob("*/*"))
+
+
+async def test_past_the_limit_on_logs_the_rest_are_refused_and_status_says_so(folder):
+    log = folder / "job.log"
+    append(log, submit())
+    async with Following(folder) as following:
+        await following.catch_up()
+        following.follower.follow_named({f"{folder}/{n}": {"bob"} for n in range(MAX_LOGS + 5)}, 0)
+        append(log, execute())
+        append(folder / "one too many.log", submit("2.0"))
+        await following.catch_up()
+        assert len(following.follower.paths) == MAX_LOGS
+        assert next(iter(following.follower.problems().values())) == "over 100,000 logs; the rest are not read"
+        assert len(following.transitions) == 2
+
+        following.follower.rest(set(), set(), 0)
+        following.follower.follow_named({}, 0)
+        await following.catch_up()
+        assert (following.follower.problems(), following.transitions[2:]) == ({}, [("2.0", "idle")])
