@@ -9,7 +9,7 @@ from datetime import tzinfo
 from pathlib import Path
 
 from monitor.model.errors import UsageError
-from monitor.model.ids import split_id
+from monitor.model.ids import id_order
 from monitor.model.observations import LogOrigin, ParseState
 from monitor.model.records import Event, Job
 from monitor.model.text import valid_utf8
@@ -39,7 +39,7 @@ class LogReplay:
     def jobs(self) -> list[Job]:
         """As they stand after `events`."""
         known = self._source_jobs.jobs
-        return [tracked.job for job in sorted(known, key=split_id) for tracked in known[job]]
+        return [tracked.job for job in sorted(known, key=id_order) for tracked in known[job]]
 
     def _read(self, number: int, path: Path) -> Iterator[Event]:
         origin = LogOrigin(file=number, path=valid_utf8(os.path.abspath(path)), backfill_before=float("inf"))

@@ -45,13 +45,21 @@ class Selection(NamedTuple):
         return as_cli_args(self.ids, self.filters)
 
 
+def is_plugin_id(text: str) -> bool:
+    """Returns whether an installed back end has ids like this one, which is not plain numbers."""
+    # Back ends are slow to import, and nearly every id is read without them.
+    from monitor.schedulers.registry import is_job_id
+
+    return is_job_id(text)
+
+
 def with_selection(command: Command) -> Command:
     @functools.wraps(command)
     def gather(ids: tuple[str, ...], **options: Any) -> Any:
         given: Any = {name: list(map(valid_utf8, values)) for name in _FILTERS if (values := options.pop(name))}
         if "log" in given:
             given["log"] = [os.path.abspath(path) for path in given["log"]]
-        selector = Selector.parse(query_pairs(ids, given))
+        selector = Selector.parse(query_pairs(ids, given), is_plugin_id)
         if selector.since:
             # "2h" must mean the same moment on every page.
             given["since"] = selector.since.isoformat()

@@ -7,14 +7,14 @@ from collections.abc import AsyncIterator, Collection, Iterator
 from datetime import UTC, datetime, tzinfo
 from typing import Literal, NamedTuple
 
-from monitor.engine.ingest.source_config import SCHEDULERS, SourceConfig
+from monitor.engine.ingest.source_config import SourceConfig
 from monitor.hosts.files import ByteRange, Unreadable
 from monitor.hosts.host import Host, LoginInfo, fetch_login_info
 from monitor.model.errors import SourceError
 from monitor.model.observations import ParseState
 from monitor.model.polls import PollRequest
 from monitor.model.positions import LogPattern
-from monitor.schedulers import registry
+from monitor.schedulers.scheduler import Scheduler
 from monitor.tail.patterns import expand
 
 # The newest logs are opened, and this much of each is read.
@@ -33,12 +33,16 @@ class CheckResult(NamedTuple):
 
 class SourceCheck:
     def __init__(self, config: SourceConfig, host: Host) -> None:
-        self._config, self._host, self._scheduler = config, host, registry.scheduler(config, host)
+        self._config, self._host, self._scheduler = (
+            config,
+            host,
+            Scheduler(config.backend, host, config.owners, config.setup),
+        )
         self._named_by_jobs: Collection[str] = ()
         self._zone: tzinfo = UTC
 
     async def findings(self) -> AsyncIterator[CheckResult]:
-        has_logs = SCHEDULERS[self._config.scheduler]
+        has_logs = bool(self._config.backend.log_formats)
         async with contextlib.AsyncExitStack() as stack:
             stack.push_async_callback(self._host.close)
             try:
@@ -67,7 +71,7 @@ class SourceCheck:
             return CheckResult("scheduler", "skipped", 'poll_interval is "off".')
         began = time.monotonic()
         try:
-            snapshot = await self._scheduler.poll(PollRequest())
+            snapshot = await self._scheduler.poller.poll(PollRequest())
         except SourceError as error:
             problem = str(error).rstrip(".")
             return CheckResult(
@@ -84,7 +88,7 @@ class SourceCheck:
 
     async def _try_zone(self) -> CheckResult:
         try:
-            self._zone = self._config.zone or await self._scheduler.zone()
+            self._zone = self._config.zone or await self._scheduler.log_zone()
         except SourceError as error:
             return CheckResult("zone", "failed", str(error))
         whence = "from the config" if self._config.zone else "from the host"

@@ -7,7 +7,6 @@ from monitor.daemon.config import Config
 from monitor.daemon.ssh_connections import SshConnections
 from monitor.engine.announce.announcer import Announcer
 from monitor.engine.ingest.source import Source
-from monitor.schedulers import registry
 from monitor.sinks.delivery.loop import Delivery
 from monitor.store import retention
 from monitor.store.database import Database
@@ -65,7 +64,7 @@ class Supervisor:
         for name, wanted in self.config.sources.items():
             if (part := f"source {name}") not in self._running:
                 host = self._logins.host(wanted)
-                source = await Source.load(name, wanted, host, registry.scheduler(wanted, host), self.db)
+                source = await Source.load(name, wanted, host, self.db)
                 self._running[part] = self._tasks.create_task(source.run())
                 self.sources[name] = source
             if (part := f"alerts of {name}") not in self._running:

@@ -6,6 +6,7 @@ from typing import Literal, NamedTuple, Protocol
 
 from msgspec import Struct, field
 
+from monitor.model.ids import ClusterId
 from monitor.model.observations import Factory, Observation
 from monitor.model.records import Job, Request
 from monitor.model.status import FINAL, JobStatus
@@ -89,7 +90,7 @@ class SubmitPlan(Struct, kw_only=True):
 class SubmitResult(Struct, kw_only=True):
     """What a submission made."""
 
-    clusters: list[int]
+    clusters: list[ClusterId]
     # One for each job, as a poll at the ticket's time would give it, so that the jobs are known without a poll.
     ads: list[Observation]
     factories: list[Factory] = field(default_factory=list)

@@ -1,10 +1,16 @@
+"""Job ids: the public `JobID`, and how any scheduler's id splits into a cluster and a place in it."""
+
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any, Self
 
-_JOB = re.compile(r"(\d+)[._+](-?\d+)", re.ASCII)
+# What names the jobs that were submitted together. It is a number for most schedulers.
+ClusterId = int | str
+
+# A number or a word such as p3, then perhaps an index, then perhaps a suffix such as the server's name.
+_ID_PARTS = re.compile(r"([A-Za-z]*\d{1,18})(?:[._+[](-?\d{1,18}))?(?:[].@[].*)?", re.ASCII)
 
 
 @dataclass(frozen=True, order=True, slots=True)
@@ -45,11 +51,26 @@ class JobID:
         return type(self)(self.cluster, -1)
 
 
+def id_parts(text: str) -> tuple[ClusterId, int | None]:
+    """Splits an id into its cluster and, if it has one, its index: 12.3, 12_3 and 12[3].server all give (12, 3).
+
+    An id of any other shape is a cluster of its own.
+    """
+    match = _ID_PARTS.fullmatch(text)
+    if not match:
+        return text, None
+    cluster, index = match.groups()
+    return int(cluster) if cluster.isdigit() else cluster, None if index is None else int(index)
+
+
 @lru_cache(maxsize=8192)
-def split_id(job: str) -> tuple[int, int]:
-    """The group that a job was submitted in, and its place there, from a scheduler's spelling of its id."""
-    cluster, _, proc = job.partition(".")
-    if proc:
-        return int(cluster), int(proc)
-    match = _JOB.fullmatch(job)
-    return (int(match[1]), int(match[2])) if match else (int(job), 0)
+def split_id(job: str) -> tuple[ClusterId, int]:
+    """Returns a job's cluster and its index there, which is 0 for a job that was submitted alone."""
+    cluster, index = id_parts(job)
+    return cluster, index or 0
+
+
+def id_order(job: str) -> tuple[bool, ClusterId, int]:
+    """Returns a key that sorts ids as people do: 9.0 before 10.0, and numbers before words."""
+    cluster, index = split_id(job)
+    return isinstance(cluster, str), cluster, index

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 
 from msgspec import Struct, field
 
+from monitor.model.ids import ClusterId
 from monitor.model.records import Request, Usage
 from monitor.model.status import Cause, JobStatus
 
@@ -53,7 +54,7 @@ class Observation(Struct, kw_only=True, gc=False):
 class Factory(Struct, kw_only=True):
     """A cluster whose jobs the scheduler makes as it goes."""
 
-    cluster: int
+    cluster: ClusterId
     time: float
     open: bool = True
     # Closed with jobs still to make.
@@ -89,6 +90,8 @@ class ParseState(Struct, kw_only=True):
     """What a parser must remember about a file between two reads."""
 
     offset: int = 0
+    # The name of its log format. None means the scheduler's first.
+    format: str | None = None
     events: int = 0
     last_time: float = 0
     in_damage: bool = False

@@ -1,12 +1,11 @@
 """What is asked of a scheduler, and what it answers."""
 
 from collections.abc import Collection, Sequence
-from datetime import tzinfo
-from typing import Protocol
 
 from msgspec import Struct, field
 
-from monitor.model.observations import Factory, Observation, ParseResult, ParseState
+from monitor.model.ids import ClusterId
+from monitor.model.observations import Factory, Observation
 from monitor.model.records import Job
 
 
@@ -16,9 +15,9 @@ class PollRequest(Struct, frozen=True, kw_only=True):
     # From the last snapshot that was applied; None for the first poll.
     history_cursor: str | None = None
     # Clusters to include whoever owns them.
-    also: frozenset[int] = frozenset()
+    also: frozenset[ClusterId] = frozenset()
     # Those of them to look for further back in history: as far as this older cursor, or with None in all of it.
-    search: frozenset[int] = frozenset()
+    search: frozenset[ClusterId] = frozenset()
     search_since: str | None = None
     # The jobs that have not ended, for a scheduler whose answer depends on what is known.
     active: Sequence[Job] = ()
@@ -44,14 +43,3 @@ class Snapshot(Struct, kw_only=True):
     memo: object = None
     # Why a part of the answer is lacking. Then a job's absence means nothing, and the source is down for this reason.
     lacking: str | None = None
-
-
-class Scheduler(Protocol):
-    async def poll(self, question: PollRequest) -> Snapshot:
-        """Raises SourceError rather than return an answer that was cut short."""
-
-    async def zone(self) -> tzinfo:
-        """The zone that its logs are written in."""
-
-    def parse(self, data: bytes, state: ParseState, zone: tzinfo, modified: float) -> ParseResult:
-        """Read `data`, which starts at `state.offset` in a log last written at `modified`, and advance `state`."""

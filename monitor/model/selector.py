@@ -1,7 +1,7 @@
 """The one way to say which jobs are meant: on the command line, in the API and in Python."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from datetime import datetime
 from pathlib import PurePosixPath
 from typing import NamedTuple, Self
@@ -9,32 +9,52 @@ from typing import NamedTuple, Self
 from msgspec import Struct
 
 from monitor.model.errors import UsageError
+from monitor.model.ids import ClusterId, id_parts
 from monitor.model.status import JobStatus
 from monitor.model.text import suggest
 from monitor.model.times import parse_time
 
 KEYS = ("id", "source", "owner", "batch", "dag", "log", "status", "since")
 MAX_VALUES = 20_000
-_ID = re.compile(r"(?:([\w.-]+)/)?(\d{1,18})(?:[._+](\d{1,18}))?", re.ASCII)
+_SOURCE_AND_ID = re.compile(r"(?:([\w.-]+)/)?([^/\s]{1,200})", re.ASCII)
+_NUMERIC_ID = re.compile(r"\d{1,18}(?:[._+]\d{1,18})?", re.ASCII)
+# Says whether some back end writes its ids like this text, which is not plain numbers.
+IdCheck = Callable[[str], bool]
 
 
 class IdPattern(NamedTuple):
+    """An id as a selector gives it. With no `proc` it means a whole cluster, and with no `source` any source's."""
+
     source: str | None
-    cluster: int
+    cluster: ClusterId
     proc: int | None
+    # As it was typed, without the source. Its spelling says which scheduler is meant.
+    spelling: str = ""
 
     @classmethod
-    def parse(cls, text: str) -> Self:
-        match = _ID.fullmatch(text.strip())
-        if not match:
+    def parse(cls, text: str, is_id: IdCheck | None = None) -> Self:
+        """Reads 123, 123.4, 123_4 or an id that `is_id` accepts, each with or without `source/` in front."""
+        match = _SOURCE_AND_ID.fullmatch(text.strip())
+        if not match or not (_NUMERIC_ID.fullmatch(match[2]) or (is_id and is_id(match[2]))):
             raise UsageError(f'"{text[:80]}" is not a job id. Write 123 for a cluster, 123.4 for a job, or ap/123.4.')
-        return cls(match[1], int(match[2]), None if match[3] is None else int(match[3]))
+        return cls.of(match[1], match[2])
+
+    @classmethod
+    def of(cls, source: str | None, job: str) -> Self:
+        """Makes the pattern for an id that is known to be one, such as a stored job's."""
+        return cls(source, *id_parts(job), job)
+
+    def whole_cluster(self) -> Self:
+        """Returns the pattern for every job of this one's cluster."""
+        return self if self.proc is None else self._replace(proc=None, spelling="")
 
     def __str__(self) -> str:
-        return f"{self.source + '/' if self.source else ''}{self.cluster}{'' if self.proc is None else f'.{self.proc}'}"
+        name = self.spelling or (str(self.cluster) if self.proc is None else f"{self.cluster}.{self.proc}")
+        return f"{self.source}/{name}" if self.source else name
 
 
 def parse_status(text: str) -> JobStatus:
+    """Reads a status as a user typed it, in any letter case."""
     try:
         return JobStatus(text)
     except ValueError:
@@ -42,7 +62,7 @@ def parse_status(text: str) -> JobStatus:
 
 
 class Selector(Struct, frozen=True, kw_only=True):
-    """A job must match every field that is given, and any one of a field's values."""
+    """Says which jobs are meant. A job must match every field that is given, and any one of a field's values."""
 
     ids: tuple[IdPattern, ...] = ()
     sources: tuple[str, ...] = ()
@@ -54,7 +74,8 @@ class Selector(Struct, frozen=True, kw_only=True):
     since: datetime | None = None
 
     @classmethod
-    def parse(cls, pairs: Iterable[tuple[str, str]]) -> Self:
+    def parse(cls, pairs: Iterable[tuple[str, str]], is_id: IdCheck | None = None) -> Self:
+        """Reads pairs of a key from `KEYS` and a value. `is_id` is as for `IdPattern.parse`."""
         given: dict[str, list[str]] = {key: [] for key in KEYS}
         for key, value in pairs:
             if key not in given:
@@ -63,11 +84,11 @@ class Selector(Struct, frozen=True, kw_only=True):
         if sum(map(len, given.values())) > MAX_VALUES:
             raise UsageError(f"A selector takes up to {MAX_VALUES:,} values. Select by cluster, batch or log instead.")
         return cls(
-            ids=tuple(map(IdPattern.parse, given["id"])),
+            ids=tuple(IdPattern.parse(text, is_id) for text in given["id"]),
             sources=tuple(given["source"]),
             owners=tuple(given["owner"]),
             batches=tuple(given["batch"]),
-            dags=tuple(map(IdPattern.parse, given["dag"])),
+            dags=tuple(IdPattern.parse(text, is_id) for text in given["dag"]),
             logs=tuple(str(PurePosixPath(path)) for path in given["log"]),
             statuses=tuple(map(parse_status, given["status"])),
             since=max(map(parse_time, given["since"]), default=None),

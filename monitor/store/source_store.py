@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 from msgspec import json
 
-from monitor.model.ids import split_id
+from monitor.model.ids import ClusterId, split_id
 from monitor.model.observations import Factory
 from monitor.model.positions import LogPattern, LogPosition, SourceState
 from monitor.model.records import Event, Job
@@ -31,8 +31,6 @@ _SAVE_JOBS = f"""INSERT INTO jobs VALUES {{}}
 class SourceStore:
     def __init__(self, db: Database, source: str) -> None:
         self._db, self._source = db, source
-        # No stored job has higher numbers. Asked of the store when first needed.
-        self._highest: tuple[int, int] | None = None
 
     async def state(self) -> SourceState | None:
         return next(iter(await self._records("sources", SourceState)), None)
@@ -55,10 +53,7 @@ class SourceStore:
         return await self._jobs(f"SELECT * FROM ({unended} LIMIT ?2) UNION {evicted}", limit)
 
     async def submissions_of(self, ids: Collection[str]) -> list[TrackedJob]:
-        if self._highest is None:
-            rows = await self._db.rows("SELECT cluster, proc FROM jobs ORDER BY cluster DESC, proc DESC LIMIT 1")
-            self._highest = max(rows, default=(-1, -1))
-        if not (possible := {key for key in map(split_id, ids) if key <= self._highest}):
+        if not (possible := set(map(split_id, ids))):
             return []
         wanted = "SELECT json_extract(value, '$[0]') AS cluster, json_extract(value, '$[1]') AS proc FROM json_each(?2)"
         found, named = await self._jobs(wanted, json.encode(possible).decode()), set(ids)
@@ -79,8 +74,6 @@ class SourceStore:
             jobs += _job_row(tracked, now)
             if count % _JOBS_AT_ONCE == 0:
                 await self._db.yield_to_queries()
-        if jobs and self._highest:
-            self._highest = max(self._highest, *zip(jobs[2::_JOB_COLUMNS], jobs[3::_JOB_COLUMNS], strict=True))
         # The store itself notes the log that a job's record names.
         other_logs = [
             value
@@ -149,5 +142,5 @@ def _factory_row(factory: Factory) -> tuple[object, ...]:
     )  # fmt: skip
 
 
-def _cluster(job: str | None) -> int | None:
+def _cluster(job: str | None) -> ClusterId | None:
     return split_id(job)[0] if job else None

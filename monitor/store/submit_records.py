@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from msgspec import Struct, json
 
 from monitor.model.control import SubmitContext
+from monitor.model.ids import ClusterId
 from monitor.model.observations import Factory
 from monitor.model.records import Job
 from monitor.model.selector import Selector
@@ -14,13 +15,12 @@ from monitor.store.database import Database
 
 # A key is remembered for this long, and then for as long as its jobs are.
 _KEPT_SECONDS = 30 * 86400
-_PAGE = 10_000
 
 
 class SubmitRecord(Struct, kw_only=True):
     source: str
     ticket: SubmitContext
-    clusters: list[int]
+    clusters: list[ClusterId]
     files: list[str]
     # By the access point's clock. A job that was submitted later has only the same id.
     done_by: float
@@ -41,7 +41,7 @@ async def with_key(db: Database, key: str) -> SubmitRecord | None:
     return db.decode(rows[0][0], SubmitRecord) if rows else None
 
 
-async def of_clusters(db: Database, source: str, clusters: Iterable[int]) -> list[SubmitRecord]:
+async def of_clusters(db: Database, source: str, clusters: Iterable[ClusterId]) -> list[SubmitRecord]:
     rows = await db.rows(
         "SELECT DISTINCT record FROM submissions WHERE source = ? AND cluster IN (SELECT value FROM json_each(?))",
         [source, json.encode(list(clusters)).decode()],
@@ -51,13 +51,7 @@ async def of_clusters(db: Database, source: str, clusters: Iterable[int]) -> lis
 
 async def jobs(db: Database, selector: Selector) -> dict[int, Job]:
     """By their rows, which rise as jobs are first seen."""
-    found: dict[int, Job] = {}
-    cursor = None
-    while True:
-        page = await queries.jobs(db, selector, cursor, _PAGE)
-        found |= {row: db.decode(record, Job) for row, record in page.jobs}
-        if (cursor := page.next) is None:
-            return found
+    return {row: job async for row, job in queries.all_jobs(db, selector)}
 
 
 async def open_factories(db: Database, selector: Selector) -> list[tuple[str, Factory]]:

@@ -9,7 +9,8 @@ from pathlib import Path
 import pytest
 
 from monitor.model.errors import SourceError
-from monitor.schedulers.htcondor.poll.poller import CondorPoller
+from monitor.schedulers.htcondor.backend import BACKEND
+from monitor.schedulers.scheduler import Scheduler
 from tests.support import logs
 from tests.support.daemon import eventually
 from tests.support.recorded_schedd import ad
@@ -147,12 +148,12 @@ async def test_setup_works_for_an_account_with_no_login_shell(daemon, schedd):
 async def test_a_cut_zone_file_neither_hangs_nor_crashes(connect, folder, monkeypatch):
     if Path("/etc/condor").exists():
         pytest.skip("with a system HTCondor, TZ is ignored")
-    rules, schedd = (files("tzdata") / "zoneinfo/America/Chicago").read_bytes(), CondorPoller(connect())
+    rules, schedd = (files("tzdata") / "zoneinfo/America/Chicago").read_bytes(), Scheduler(BACKEND, connect())
     monkeypatch.setenv("TZ", f":{folder}/zone")
     (folder / "zone").write_bytes(rules)
-    assert datetime(2026, 7, 1, tzinfo=UTC).astimezone(await schedd.zone()).utcoffset() == timedelta(hours=-5)
+    assert datetime(2026, 7, 1, tzinfo=UTC).astimezone(await schedd.log_zone()).utcoffset() == timedelta(hours=-5)
     (folder / "zone").write_bytes(rules[:-3])
-    assert (await schedd.zone()).utcoffset(None) is not None
+    assert (await schedd.log_zone()).utcoffset(None) is not None
     (folder / "zone").write_bytes(rules[:100] + b"\n")
     with pytest.raises(SourceError, match="Set `timezone`"):
-        await schedd.zone()
+        await schedd.log_zone()

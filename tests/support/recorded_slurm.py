@@ -8,7 +8,8 @@ from pathlib import Path
 from monitor.hosts.host import Host
 from monitor.rules.jobs.reconcile import PollReconciler
 from monitor.rules.jobs.source_jobs import SourceJobs
-from monitor.schedulers.slurm.poller import SlurmPoller
+from monitor.schedulers.scheduler import Scheduler
+from monitor.schedulers.slurm.backend import BACKEND
 
 T0 = 1798219328
 # Rows of Slurm 24.11, as the testbed printed them.
@@ -54,7 +55,7 @@ class RecordedSlurm:
 
     def restart(self):
         """Forget all that a daemon does not store."""
-        self._cluster, self._polls = SlurmPoller(self._host, ["alice"]), PollReconciler(self.source_jobs)
+        self._cluster, self._polls = Scheduler(BACKEND, self._host, ["alice"]).poller, PollReconciler(self.source_jobs)
 
     async def poll(self, squeue=(), sacct=(), later=30, applied=True, **faults):
         """A tool's answer is rows, or the text of its error."""

@@ -3,7 +3,7 @@
 import click
 
 from monitor.cli import complete, render
-from monitor.cli.options import with_client
+from monitor.cli.options import is_plugin_id, with_client
 from monitor.client import Client
 from monitor.client.control import retry_while_restarting
 from monitor.model.errors import NoMatch, UsageError
@@ -20,7 +20,7 @@ from monitor.model.times import parse_duration
 @with_client
 async def outcome(client: Client, id: str, fail_on_hold: bool, retry: str) -> None:
     """Print running, success or failed for a job or cluster, as Snakemake asks. A known id costs no poll."""
-    IdPattern.parse(id)
+    IdPattern.parse(id, is_plugin_id)
     render.write(await retry_while_restarting(lambda: _ask(client, id, fail_on_hold), parse_duration(retry)))
 
 

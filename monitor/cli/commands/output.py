@@ -7,7 +7,7 @@ import sys
 import click
 
 from monitor.cli import complete
-from monitor.cli.options import with_client
+from monitor.cli.options import is_plugin_id, with_client
 from monitor.client import Client
 from monitor.model.selector import IdPattern
 from monitor.model.text import printable
@@ -20,7 +20,7 @@ from monitor.model.text import printable
 @with_client
 async def output(client: Client, id: str, is_stderr: bool, follow: bool) -> None:
     """Print a job's output, whether it is running or has ended. A pipe gets the exact bytes."""
-    IdPattern.parse(id)
+    IdPattern.parse(id, is_plugin_id)
     # A character can be split between two pieces.
     decoder = codecs.getincrementaldecoder("utf-8")("backslashreplace") if sys.stdout.isatty() else None
     async for data in client.output(id, "stderr" if is_stderr else "stdout", follow=follow):

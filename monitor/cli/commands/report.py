@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from monitor.cli import render
-from monitor.cli.options import PATH, Command, Selection, with_client, with_selection
+from monitor.cli.options import PATH, Command, Selection, is_plugin_id, with_client, with_selection
 from monitor.cli.staleness import warn_if_stale
 from monitor.client import Client
 from monitor.model.errors import NoDaemon, NoMatch, UsageError
@@ -34,7 +34,7 @@ def _with_files(command: Command) -> Command:
 
 def _is_id(word: str) -> bool:
     try:
-        Selector.parse([("id", word)])
+        Selector.parse([("id", word)], is_plugin_id)
     except UsageError:
         return False
     # logs/123 could be either.

@@ -7,7 +7,7 @@ import click
 from msgspec.structs import asdict
 
 from monitor.cli import complete, render
-from monitor.cli.options import json_option, with_client
+from monitor.cli.options import is_plugin_id, json_option, with_client
 from monitor.cli.staleness import warn_if_stale
 from monitor.client import Client
 from monitor.model.responses import JobDetails
@@ -25,7 +25,7 @@ _STDERR_SECONDS = 5
 @with_client
 async def show(client: Client, id: str, why: bool, as_json: bool) -> None:
     """Tell one job's story: its events, attempts and use, and the end of its stderr if it failed."""
-    IdPattern.parse(id)
+    IdPattern.parse(id, is_plugin_id)
     story = await client.job(id)
     name = f"{story.source}/{story.job}"
     if as_json:

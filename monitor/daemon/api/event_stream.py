@@ -6,6 +6,7 @@ import re
 import time
 
 from aiohttp import web
+from msgspec import json
 
 from monitor.model.errors import CursorGone, UsageError
 from monitor.model.selector import Selector
@@ -79,5 +80,7 @@ class Subscriptions:
     async def _page(self, selector: Selector, after: int) -> tuple[bytes, int]:
         events, after = await queries.events(self._db, selector, after, _PAGE)
         store = self._db.store_id.encode()
-        frames = (b"id: %s:%d\ndata: %s\n\n" % (store, seq, printable_json(record)) for seq, record in events)
+        frames = (
+            b"id: %s:%d\ndata: %s\n\n" % (store, event.seq, printable_json(json.encode(event))) for event in events
+        )
         return b"".join(frames), after

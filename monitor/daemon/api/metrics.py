@@ -43,8 +43,7 @@ class Metrics(Collector):
         """Counting from the store costs the tracker nothing, but must come before the events are pruned."""
         async with self._counting:
             last = self._db.last_seq
-            query = "SELECT source, status, count(*) FROM events WHERE seq > ? AND seq <= ? GROUP BY 1, 2"
-            for source, status, count in await self._db.rows(query, [self._counted_to, last]):
+            for source, status, count in await queries.count_transitions(self._db, self._counted_to, last):
                 self._transitions[source, status] += count
             self._counted_to = last
 

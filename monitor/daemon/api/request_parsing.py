@@ -10,12 +10,13 @@ from msgspec import DecodeError, json
 
 from monitor.model.errors import Forbidden, UsageError
 from monitor.model.selector import Selector
+from monitor.schedulers.registry import is_job_id
 
 T = TypeVar("T")
 
 
 def read_selector(request: web.Request, *other_keys: str) -> Selector:
-    return Selector.parse((key, value) for key, value in request.query.items() if key not in other_keys)
+    return Selector.parse([(key, value) for key, value in request.query.items() if key not in other_keys], is_job_id)
 
 
 async def read_body(request: web.Request, kind: type[T], example: str) -> T:

@@ -6,18 +6,19 @@ from importlib.metadata import version
 from pathlib import Path
 
 from aiohttp import web
-from msgspec import Raw, Struct
-from msgspec.structs import replace
+from msgspec import Struct
 
 from monitor.daemon.api.control_routes import ControlRoutes
 from monitor.daemon.api.event_stream import Subscriptions, parse_cursor
 from monitor.daemon.api.json_responses import errors_as_problem_json, json_response
 from monitor.daemon.api.request_parsing import read_body, read_selector, require_own_user
+from monitor.engine import selectors
 from monitor.engine.control.source_control import choose_source
 from monitor.engine.ingest.source import Source
 from monitor.model.errors import NoMatch, UsageError
 from monitor.model.responses import Health
-from monitor.model.selector import IdPattern, Selector
+from monitor.model.selector import IdPattern
+from monitor.schedulers.registry import is_job_id
 from monitor.sinks.delivery.loop import Delivery
 from monitor.store import queries
 from monitor.store.database import Database
@@ -72,17 +73,17 @@ class Routes:
         )
 
     async def summary(self, request: web.Request) -> web.Response:
-        selector = self._of_live_sources(read_selector(request, "by"))
+        selector = selectors.resolve(read_selector(request, "by"), self._sources)
         return json_response(await queries.summary(self._db, selector, request.query.get("by")))
 
     async def jobs(self, request: web.Request) -> web.Response:
-        selector = self._of_live_sources(read_selector(request, "cursor", "limit"))
+        selector = selectors.resolve(read_selector(request, "cursor", "limit"), self._sources)
         page = await queries.jobs(self._db, selector, request.query.get("cursor"), _limit(request))
-        return json_response({"jobs": [Raw(record) for _, record in page.jobs], "next": page.next})
+        return json_response({"jobs": [job for _, job in page.jobs], "next": page.next})
 
     async def job(self, request: web.Request) -> web.Response:
         name = f"{request.match_info['source']}/{request.match_info['job']}"
-        found = await queries.job_details(self._db, IdPattern.parse(name), 2)
+        found = await queries.job_details(self._db, IdPattern.parse(name, is_job_id), 2)
         if not found:
             raise NoMatch(f"There is no job {name}. /v1/jobs lists them all.")
         if len(found) > 1:
@@ -95,7 +96,7 @@ class Routes:
         if "text/event-stream" in request.headers.get("Accept", ""):
             return await self._subscriptions.serve(request, selector, after)
         page = await queries.events(self._db, selector, after, _limit(request))
-        return json_response({"events": [Raw(record) for _, record in page.events], "next": page.next})
+        return json_response({"events": page.events, "next": page.next})
 
     async def logs(self, request: web.Request) -> web.Response:
         asked, sources = read_selector(request).logs, self._sources.values()
@@ -117,11 +118,6 @@ class Routes:
             raise web.HTTPServiceUnavailable(text=self._db.error)
         await source.track(patterns)
         return json_response({"source": source.name, "paths": patterns})
-
-    def _of_live_sources(self, selector: Selector) -> Selector:
-        """The jobs of a source that is no longer configured are out of date, so they show only when it is named."""
-        named = [pattern.source for pattern in selector.ids + selector.dags if pattern.source]
-        return selector if selector.sources else replace(selector, sources=(*self._sources, *named))
 
 
 def _limit(request: web.Request) -> int:

@@ -18,6 +18,7 @@ from monitor.model.selector import KEYS, Selector
 from monitor.model.status import JobStatus
 from monitor.model.text import choice, suggest
 from monitor.model.times import parse_duration
+from monitor.schedulers.registry import is_job_id
 from monitor.sinks.delivery.sink_config import KEEP_UNDELIVERED, TIMEOUT, SinkConfig
 
 # A sink that has an option with the name of any other common key gets that key for itself.
@@ -102,6 +103,6 @@ def _selector(where: str, table: dict[str, Any], folder: Path) -> Selector:
             (key, os.path.normpath(folder / os.path.expanduser(text)) if key == "log" else text) for text in texts
         ]
     try:
-        return Selector.parse(pairs)
+        return Selector.parse(pairs, is_job_id)
     except UsageError as error:
         raise UsageError(f"{where}: {error}") from None

@@ -1,19 +1,19 @@
 """Which jobs a request means. Where that is in doubt, it is refused."""
 
-from collections import defaultdict
 from collections.abc import Mapping
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from monitor.engine import selectors
 from monitor.engine.control.source_control import choose_source, refresh
 from monitor.engine.ingest.source import Source
 from monitor.model.control import UNENDED
 from monitor.model.errors import NoMatch, SourceError, UsageError
-from monitor.model.ids import split_id
 from monitor.model.observations import Factory
 from monitor.model.records import Job
 from monitor.model.selector import IdPattern, Selector
+from monitor.schedulers.registry import is_job_id
 from monitor.store import queries, submit_records
 from monitor.store.database import Database
 
@@ -36,15 +36,14 @@ async def choose(
         )
     for name in (*selector.sources, *(each.source for each in selector.ids + selector.dags if each.source)):
         choose_source(sources, name, "")
-    selector = replace(selector, sources=selector.sources or tuple(sources))
-    named = [pattern.source for pattern in selector.ids]
-    asked = [sources[name] for name in selector.sources if name in named or None in named or not named]
+    typed, selector = selector, selectors.resolve(selector, sources)
+    asked = selectors.sources_involved(selector, sources)
     if as_of is None and selector != Selector(ids=selector.ids, sources=selector.sources):
         # Only a poll gives a job from elsewhere its batch, and some jobs their status.
         await refresh(asked, _FRESHEN_SECONDS)
-    if await _unknown(db, selector):
+    if await _unknown(db, sources, typed):
         await refresh(asked, _DISCOVER_SECONDS)
-        if unknown := await _unknown(db, selector):
+        if unknown := await _unknown(db, sources, typed):
             for health in (source.health() for source in asked):
                 if health.status == "down":
                     raise SourceError(f"No known job matches {unknown}, and {health.name} is down: {health.reason}")
@@ -60,36 +59,23 @@ async def choose(
 
 
 async def one_job(db: Database, sources: Mapping[str, Source], source: str, job: str) -> tuple[Source, Job]:
-    page = await queries.jobs(db, Selector(ids=(IdPattern.parse(f"{source}/{job}"),)), None, 1)
+    page = await queries.jobs(db, Selector(ids=(IdPattern.parse(f"{source}/{job}", is_job_id),)), None, 1)
     if not page.jobs or source not in sources:
         raise NoMatch(f"There is no job {source}/{job} on a source that is followed.")
     if page.next:
         raise UsageError(f"{source}/{job} is a cluster of several jobs. Name one of them.")
-    return sources[source], db.decode(page.jobs[0][1], Job)
+    return sources[source], page.jobs[0][1]
 
 
 async def _select(db: Database, selector: Selector) -> SelectedJobs:
     return SelectedJobs(await submit_records.jobs(db, selector), await submit_records.open_factories(db, selector))
 
 
-async def _unknown(db: Database, selector: Selector) -> str | None:
+async def _unknown(db: Database, sources: Mapping[str, Source], selector: Selector) -> str | None:
     """What is asked for and not there. A mistyped id must not pass because the others match."""
     if not selector.ids and not selector.dags:
+        selector = selectors.resolve(selector, sources)
         known = (await queries.jobs(db, selector, None, 1)).jobs or await submit_records.open_factories(db, selector)
         return None if known else "that selector"
-    patterns = (*selector.ids, *(each._replace(proc=None) for each in selector.dags))
-    chosen = await _select(db, Selector(ids=patterns, sources=selector.sources))
-    holders: defaultdict[tuple[int, int | None], set[str]] = defaultdict(set)
-    for job in chosen.jobs.values():
-        cluster, proc = split_id(job.job)
-        holders[cluster, proc].add(job.source)
-        holders[cluster, None].add(job.source)
-    for source, factory in chosen.factories:
-        holders[factory.cluster, None].add(source)
-    for pattern in patterns:
-        found = sorted(name for name in holders[pattern.cluster, pattern.proc] if pattern.source in (None, name))
-        if len(found) > 1:
-            raise UsageError(f"{pattern} is an id on {' and on '.join(found)}. Write {found[0]}/{pattern}.")
-        if not found:
-            return str(pattern)
-    return None
+    unmatched = await selectors.unmatched_ids(db, sources, selector)
+    return str(unmatched[0]) if unmatched else None

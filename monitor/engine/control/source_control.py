@@ -9,7 +9,6 @@ from monitor.hosts.shell import ScriptResult, Shell
 from monitor.model.control import flag_name
 from monitor.model.errors import Forbidden, UsageError
 from monitor.model.text import suggest
-from monitor.schedulers import registry
 
 _LARGEST = 2**60
 
@@ -17,7 +16,7 @@ _LARGEST = 2**60
 class SourceControl:
     def __init__(self, source: Source, shell: Shell) -> None:
         self.source, self.shell = source, shell
-        self.controller, self._programs = registry.controller(source.scheduler, shell)
+        self.controller, self._programs = source.scheduler.controller(shell), source.scheduler.programs
 
     async def run(self, script: str, doing: str, timeout: float = 60) -> ScriptResult:
         """With the scheduler's programs on the PATH."""

@@ -13,8 +13,8 @@ from monitor.hosts.host import Host, fetch_login_info
 from monitor.hosts.shell import HostLost
 from monitor.model.backoff import Backoff
 from monitor.model.errors import SourceError
-from monitor.model.polls import Scheduler
 from monitor.model.positions import LogPattern
+from monitor.schedulers.scheduler import Scheduler
 from monitor.tail.follower import LogFollower
 from monitor.tail.patterns import PatternMatches, expand
 from monitor.tail.stat_schedule import StatSchedule
@@ -186,7 +186,7 @@ class LogReader:
         stale = not self.facts or time.monotonic() > self.facts.asked_at + _HOST_FACTS_SECONDS
         if stale or self._health_monitor.is_host_down:
             login = await fetch_login_info(self._host.for_files)
-            zone = self._zone or await self._scheduler.zone()
+            zone = self._zone or await self._scheduler.log_zone()
             self.facts = HostFacts(login.home, 0 if self._host.is_local else login.skew, zone, time.monotonic())
         assert self.facts
         return self.facts

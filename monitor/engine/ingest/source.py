@@ -16,11 +16,12 @@ from monitor.hosts.host import Host
 from monitor.model.backoff import Backoff
 from monitor.model.errors import NoDaemon, SourceError
 from monitor.model.observations import Factory, Observation
-from monitor.model.polls import Scheduler, Snapshot
+from monitor.model.polls import Snapshot
 from monitor.model.positions import LogPattern, LogPosition
 from monitor.model.responses import LogProblem, SourceHealth
 from monitor.model.text import valid_utf8
 from monitor.model.times import to_datetime
+from monitor.schedulers.scheduler import Scheduler
 from monitor.store.database import Database
 from monitor.store.source_store import SourceStore
 from monitor.tail.follower import LogFollower
@@ -51,7 +52,8 @@ class Source:
         self.polled_at = 0.0
 
     @classmethod
-    async def load(cls, name: str, config: SourceConfig, host: Host, scheduler: Scheduler, db: Database) -> Self:
+    async def load(cls, name: str, config: SourceConfig, host: Host, db: Database) -> Self:
+        scheduler = Scheduler(config.backend, host, config.owners, config.setup)
         progress, tracker = SourceStore(db, name), await Tracker.load(db, name)
         patterns = {text: LogPattern(text, time.time()) for text in config.logs}
         patterns |= {old.text: old for old in await progress.patterns() if old.tracked or old.text in patterns}
@@ -204,7 +206,7 @@ class Source:
     async def _poll(self) -> SourceError | None:
         """Returns what was lacking, if the rest could be applied."""
         question = self.tracker.question()
-        snapshot = await self.scheduler.poll(question)
+        snapshot = await self.scheduler.poller.poll(question)
         self.tracker.expect(snapshot)
         backfill_before = await self._reader.follow_named(snapshot.logs)
         await self._reader.read_to_end()

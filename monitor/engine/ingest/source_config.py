@@ -10,15 +10,15 @@ from monitor.hosts.destination import Destination
 from monitor.model.errors import UsageError
 from monitor.model.text import choice, valid_utf8
 from monitor.model.times import parse_duration, parse_zone
+from monitor.schedulers import registry
+from monitor.schedulers.backend import Backend
 
 MAX_PATH_BYTES, MAX_PATH_DEPTH = 4095, 100
-# Each with whether it writes logs of its jobs.
-SCHEDULERS = {"htcondor": True, "slurm": False}
 TRANSPORTS = ("asyncssh", "openssh")
 
 
 class SourceConfig(Struct, kw_only=True):
-    scheduler: str = "htcondor"
+    scheduler: str = registry.DEFAULT_SCHEDULER
     ssh: str | None = None
     ssh_config: Path | None = None
     transport: str = "asyncssh"
@@ -30,7 +30,7 @@ class SourceConfig(Struct, kw_only=True):
     read_only: bool = False
 
     def __post_init__(self) -> None:
-        self.scheduler = choice("scheduler", self.scheduler, tuple(SCHEDULERS))
+        self.scheduler = choice("scheduler", self.scheduler, registry.installed())
         self.transport = choice("transport", self.transport, TRANSPORTS)
         if self.ssh is not None:
             Destination.parse(self.ssh)
@@ -40,10 +40,14 @@ class SourceConfig(Struct, kw_only=True):
             raise UsageError(f"Can't read the ssh_config {self.ssh_config}. Check the path.")
         if self.poll_seconds == 0:
             raise UsageError('The poll interval must be above zero. To follow logs alone, write "off".')
-        if self.poll_seconds is None and not SCHEDULERS[self.scheduler]:
+        if self.poll_seconds is None and not self.backend.log_formats:
             raise UsageError(f"{self.scheduler} is followed by polls alone, so they can't be off.")
         if self.logs:
             self._require_logs()
+
+    @property
+    def backend(self) -> Backend:
+        return registry.load_backend(self.scheduler)
 
     @property
     def poll_seconds(self) -> float | None:
@@ -66,7 +70,7 @@ class SourceConfig(Struct, kw_only=True):
         return pattern
 
     def _require_logs(self) -> None:
-        if not SCHEDULERS[self.scheduler]:
+        if not self.backend.log_formats:
             raise UsageError(f"{self.scheduler} writes no job logs, so there are none to follow. Leave them out.")
 
 

@@ -9,7 +9,7 @@ from operator import itemgetter
 from msgspec import json
 from msgspec.structs import replace
 
-from monitor.model.ids import split_id
+from monitor.model.ids import ClusterId, id_order, split_id
 from monitor.model.observations import Factory, Observation
 from monitor.model.polls import PollRequest, Snapshot
 from monitor.model.status import FINAL
@@ -29,7 +29,7 @@ class PollReconciler:
         self._source_jobs = source_jobs
         # Each with a history cursor from before it left the queue, if one is known.
         self._absent_once: dict[TrackedJob, str | None] = {}
-        self._strangers: set[int] = set()
+        self._strangers: set[ClusterId] = set()
         # The jobs that were in the queue at the last poll, with what it said of their status.
         self.queued: dict[TrackedJob, Observation] = {}
         self._memo: object = None
@@ -85,7 +85,7 @@ class PollReconciler:
 
     def _hear_ads(self, snapshot: Snapshot, backfill_before: float) -> Iterator[tuple[TrackedJob, Observation]]:
         source_jobs = self._source_jobs
-        for ad in sorted(snapshot.ads, key=lambda ad: (ad.submitted or 0, split_id(ad.job))):
+        for ad in sorted(snapshot.ads, key=lambda ad: (ad.submitted or 0, id_order(ad.job))):
             tracked = id_reuse.of_ad(source_jobs.jobs.get(ad.job, []), ad, snapshot.scheduler_address)
             if tracked is None and ad.status and not (ad.status in FINAL and ad.time <= source_jobs.pruned_until):
                 tracked = source_jobs.begin(ad)
@@ -142,7 +142,7 @@ class PollReconciler:
                 )
 
 
-def _cluster(tracked: TrackedJob) -> int:
+def _cluster(tracked: TrackedJob) -> ClusterId:
     return split_id(tracked.job.job)[0]
 
 

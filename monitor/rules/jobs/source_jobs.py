@@ -6,7 +6,7 @@ from collections.abc import Container, Iterable, Iterator
 
 from msgspec import Struct, field
 
-from monitor.model.ids import split_id
+from monitor.model.ids import ClusterId, split_id
 from monitor.model.observations import Factory, LogOrigin, Observation
 from monitor.model.records import Event, Job
 from monitor.model.status import FINAL
@@ -20,7 +20,7 @@ class Changes(Struct):
     # A set that keeps its order.
     jobs: dict[TrackedJob, None] = field(default_factory=dict)
     events: list[tuple[TrackedJob | None, Event]] = field(default_factory=list)
-    factories: dict[int, Factory] = field(default_factory=dict)
+    factories: dict[ClusterId, Factory] = field(default_factory=dict)
     first_seen_in: list[tuple[TrackedJob, str]] = field(default_factory=list)
 
 
@@ -144,7 +144,7 @@ class SourceJobs:
         if known or heard.time > self.pruned_until:
             self.factories[heard.cluster] = self._changes.factories[heard.cluster] = factories.merge(known, heard)
 
-    def _may_speak_for(self, cluster: int, origin: LogOrigin) -> bool:
+    def _may_speak_for(self, cluster: ClusterId, origin: LogOrigin) -> bool:
         known = self.factories.get(cluster)
         return ((known and known.owner) or origin.author) in origin.owners
 

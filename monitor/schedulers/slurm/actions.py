@@ -11,7 +11,7 @@ from shlex import join
 
 from monitor.hosts.shell import ScriptResult
 from monitor.model.control import APPLIES_TO, Action, ActionResult, BulkAction
-from monitor.model.ids import split_id
+from monitor.model.ids import ClusterId, split_id
 from monitor.model.records import Request
 from monitor.model.status import JobStatus
 from monitor.schedulers.slurm.observations import is_still
@@ -102,7 +102,7 @@ def _each(command: str, jobs: list[str], queue: Queue) -> list[str]:
     return [f"{command} {join(ids)}" for ids in _spell(jobs, queue)]
 
 
-def _left_out(jobs: set[str], queue: Queue) -> set[int]:
+def _left_out(jobs: set[str], queue: Queue) -> set[ClusterId]:
     """The first numbers of the unended jobs that are not among these."""
     return {split_id(job)[0] for job, record in queue.items() if job not in jobs and not record.is_over}
 

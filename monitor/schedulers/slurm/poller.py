@@ -2,7 +2,6 @@
 
 import asyncio
 from collections.abc import Sequence
-from datetime import UTC, tzinfo
 
 from msgspec import json
 
@@ -10,7 +9,6 @@ from monitor.hosts.host import Host, fetch_login_info
 from monitor.hosts.programs import SchedulerPrograms
 from monitor.hosts.shell import HostLost
 from monitor.model.errors import SourceError
-from monitor.model.observations import ParseResult, ParseState
 from monitor.model.polls import PollRequest, Snapshot
 from monitor.schedulers.slurm.accounting import LAG_SECONDS, Accounting, Cursor
 from monitor.schedulers.slurm.answers import Answer, AnswerMerger
@@ -18,23 +16,12 @@ from monitor.schedulers.slurm.observations import is_still
 from monitor.schedulers.slurm.records import SlurmRecord
 from monitor.schedulers.slurm.tools import ControllerDown, NoAccounting, SlurmTools
 
-_NOT_FOUND = "Give a login node with --ssh, or load Slurm with `setup` in the config."
-
 
 class SlurmPoller:
-    def __init__(self, host: Host, owners: Sequence[str] = (), setup: str | None = None) -> None:
+    def __init__(self, host: Host, programs: SchedulerPrograms, owners: Sequence[str] = ()) -> None:
         self._shell, self._owners = host.for_scheduler, owners
-        self.programs = SchedulerPrograms("squeue", setup, _NOT_FOUND)
-        self._tools = SlurmTools(self.programs, self._shell)
+        self._tools = SlurmTools(programs, self._shell)
         self._accounting, self._reader = Accounting(self._tools), AnswerMerger()
-
-    async def zone(self) -> tzinfo:
-        return UTC
-
-    def parse(self, data: bytes, state: ParseState, zone: tzinfo, modified: float) -> ParseResult:
-        """Slurm writes no job logs, so no file has anything to say."""
-        state.offset += len(data)
-        return ParseResult([], [])
 
     async def poll(self, question: PollRequest) -> Snapshot:
         login, known = await fetch_login_info(self._shell), {job.job: job for job in question.active}

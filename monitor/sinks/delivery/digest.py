@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import NamedTuple, Self
 
-from monitor.model.ids import split_id
+from monitor.model.ids import ClusterId, split_id
 from monitor.model.records import ALERT, GROUP_FINISHED, SOURCE_DOWN, SOURCE_UP, Event
 from monitor.model.status import JobStatus
 from monitor.rules.advice.causes import advice, cause_of, describe
@@ -30,7 +30,7 @@ class CauseCount:
     # How many were held, and are not now.
     released: int = 0
     jobs: list[str] = field(default_factory=list)
-    clusters: set[int] = field(default_factory=set)
+    clusters: set[ClusterId] = field(default_factory=set)
 
 
 @dataclass

@@ -10,7 +10,8 @@ from monitor.model.records import Event
 from monitor.model.responses import Rejection, SinkHealth
 from monitor.model.times import to_datetime
 from monitor.sinks.delivery.sink_config import SinkConfig
-from monitor.store.database import Database, Write
+from monitor.store import sink_cursors
+from monitor.store.database import Database
 
 REJECTIONS_KEPT = 100
 _REJECTION_SHOWN_SECONDS = 86400
@@ -38,22 +39,17 @@ class DeliveryState:
 
     @classmethod
     async def load(cls, name: str, route: SinkConfig, db: Database) -> Self:
-        stored = await db.rows(
-            "SELECT cursor, coalesce(record, '{}') FROM sinks LEFT JOIN sink_troubles USING (name) WHERE name = ?",
-            [name],
-        )
-        cursor, record = stored[0] if stored else (db.pruned_seq if route.backfill else db.last_seq, b"{}")
-        state = cls(name, route, db, cursor, db.decode(record, _Troubles))
+        stored = await sink_cursors.load(db, name, _Troubles)
+        cursor, troubles = stored or (db.pruned_seq if route.backfill else db.last_seq, _Troubles())
+        state = cls(name, route, db, cursor, troubles)
         if cursor < db.pruned_seq:
             state._log.warning("events were pruned while this sink was not configured", lost=db.pruned_seq - cursor)
         await state.advance(max(cursor, db.pruned_seq))
         return state
 
     async def advance(self, cursor: int) -> None:
-        writes: list[Write] = [("INSERT OR REPLACE INTO sinks VALUES (?, ?)", [(self._name, cursor)])]
-        if (record := json.encode(self._troubles)) != self._saved:
-            writes.append(("INSERT OR REPLACE INTO sink_troubles VALUES (?, ?)", [(self._name, record)]))
-        await self._db.commit(writes)
+        record = json.encode(self._troubles)
+        await sink_cursors.save(self._db, self._name, cursor, record if record != self._saved else None)
         self.cursor, self._saved = cursor, record
 
     def answered(self) -> None:

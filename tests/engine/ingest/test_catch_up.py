@@ -5,14 +5,12 @@ import time
 from datetime import UTC
 
 import pytest
-from msgspec import json
 from msgspec.structs import replace
 
 from monitor.engine.ingest import job_cache, tracker
 from monitor.engine.ingest.tracker import Tracker
 from monitor.model.observations import LogOrigin
 from monitor.model.positions import LogPosition
-from monitor.model.records import Event, Job
 from monitor.model.selector import Selector
 from monitor.schedulers.htcondor.log.parser import parse
 from monitor.store import queries
@@ -44,8 +42,8 @@ async def read(reader, data, position=None, more=False):
 async def stored(db):
     jobs, events = await queries.jobs(db, Selector(), None, 10_000), await queries.events(db, Selector(), 0, 10_000)
     return (
-        [json.decode(record, type=Job) for _, record in jobs.jobs],
-        [replace(json.decode(record, type=Event), seq=0, id="") for _, record in events.events],
+        [job for _, job in jobs.jobs],
+        [replace(event, seq=0, id="") for event in events.events],
     )
 
 

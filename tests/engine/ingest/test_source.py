@@ -13,7 +13,6 @@ from monitor.hosts.host import Host
 from monitor.model.errors import NoDaemon
 from monitor.model.selector import Selector
 from monitor.schedulers.htcondor import ads
-from monitor.schedulers.htcondor.poll.poller import CondorPoller
 from monitor.store import queries
 from monitor.store.database import Database
 from monitor.tail.read_plan import CHUNK_BYTES
@@ -28,7 +27,7 @@ MANY = 3 * CHUNK_BYTES // len(logs.submit())
 async def running(folder, *paths):
     host, config = Host(), SourceConfig(logs=list(map(str, paths)), poll_interval="off", timezone="UTC")
     async with Database.open(folder / "store.db") as db:
-        source = await Source.load("ap", config, host, CondorPoller(host), db)
+        source = await Source.load("ap", config, host, db)
         task = asyncio.create_task(source.run())
         try:
             yield source, db

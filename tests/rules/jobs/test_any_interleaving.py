@@ -9,9 +9,7 @@ from typing import NamedTuple
 
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from msgspec import json
 
-from monitor import Event, Job
 from monitor.engine.ingest.tracker import Tracker
 from monitor.model.observations import LogOrigin, ParseState
 from monitor.model.selector import Selector
@@ -148,8 +146,8 @@ async def play(history, steps):
             jobs = (await queries.jobs(db, Selector(), None, 1000)).jobs
             events = (await queries.events(db, Selector(), 0, 1000)).events
     return (
-        [json.decode(record, type=Job) for _, record in jobs],
-        [json.decode(record, type=Event) for _, record in events],
+        [job for _, job in jobs],
+        events,
     )
 
 

@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
-from monitor.model.ids import split_id
+from monitor.model.ids import ClusterId, split_id
 from monitor.model.records import Event, Job
 from monitor.model.report import CauseSummary, HostSummary, LostTime
 from monitor.model.status import FINAL, Cause, JobStatus
@@ -87,7 +87,7 @@ def failed_dags(dagmen: Iterable[Job], name: Callable[[Job], str]) -> list[Cause
     return found
 
 
-def _cluster(job: Job) -> tuple[str, int]:
+def _cluster(job: Job) -> tuple[str, ClusterId]:
     return job.source, split_id(job.job)[0]
 
 

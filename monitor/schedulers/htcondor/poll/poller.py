@@ -1,15 +1,10 @@
 """Ask one schedd about its jobs, in a fixed number of commands."""
 
 import asyncio
-import io
-import struct
 from collections import defaultdict
 from collections.abc import Sequence
-from datetime import UTC, datetime, tzinfo
-from functools import lru_cache
 from shlex import join
 from typing import NamedTuple
-from zoneinfo import ZoneInfo
 
 import structlog
 
@@ -17,10 +12,10 @@ from monitor.hosts.host import Host, fetch_login_info
 from monitor.hosts.programs import SchedulerPrograms, first_line
 from monitor.hosts.shell import MAX_OUTPUT_BYTES, TooMuchOutput
 from monitor.model.errors import SourceError
+from monitor.model.ids import ClusterId
 from monitor.model.polls import PollRequest, Snapshot
 from monitor.schedulers.htcondor import ads
 from monitor.schedulers.htcondor.classads import schedd_identity, text
-from monitor.schedulers.htcondor.log import parser
 from monitor.schedulers.htcondor.poll.unchanged_jobs import SkippedJobs, WaitingJobs
 
 # How many of the newest history records, of all owners, the first poll looks through.
@@ -28,14 +23,6 @@ FIRST_HISTORY_SCAN = 10_000
 # How many a later poll takes. After a long absence, all of them could be over the limit on output at every try.
 MAX_HISTORY_ADS = 100_000
 _QUEUE_SECONDS, _HISTORY_SECONDS = 120, 600
-_NOT_FOUND = (
-    "Give the access point with --ssh, load HTCondor with `setup` in the config, "
-    "or follow logs alone with --poll-interval off."
-)
-# A system's HTCondor is started by init, and so ignores a login's TZ. A personal one inherits it.
-_ZONE = """[ -d /etc/condor ] && unset TZ
-date +%z; name=${TZ#:}; cd /usr/share/zoneinfo; cat -- "${name:-/etc/localtime}"
-"""
 
 
 class _Answer(NamedTuple):
@@ -44,25 +31,15 @@ class _Answer(NamedTuple):
 
 
 class CondorPoller:
-    parse = staticmethod(parser.parse)
-
-    def __init__(self, host: Host, owners: Sequence[str] = (), setup: str | None = None) -> None:
-        self._host, self._shell, self._owners = host, host.for_scheduler, owners
-        self.programs = SchedulerPrograms("condor_q", setup, _NOT_FOUND)
-
-    async def zone(self) -> tzinfo:
-        answer = await self._host.for_files.run(_ZONE, doing="date")
-        try:
-            return _zone(answer.output)
-        except (ValueError, struct.error):
-            raise SourceError("Can't tell the host's time zone. Set `timezone` in the config.") from None
+    def __init__(self, host: Host, programs: SchedulerPrograms, owners: Sequence[str] = ()) -> None:
+        self._shell, self._programs, self._owners = host.for_scheduler, programs, owners
 
     async def poll(self, question: PollRequest) -> Snapshot:
         try:
             last = question.memo if isinstance(question.memo, WaitingJobs) else WaitingJobs()
             snapshot = await self._poll(question, last) or await self._poll(question, WaitingJobs())
         except SourceError:
-            self.programs.forget()
+            self._programs.forget()
             raise
         assert snapshot, "with no waiting job known, none is left out"
         return snapshot
@@ -109,7 +86,7 @@ class CondorPoller:
         program, script = command[0], join([*command, "-json", *attributes])
         timeout = _QUEUE_SECONDS if program == "condor_q" else _HISTORY_SECONDS
         try:
-            result = await self.programs.run(self._shell, script, doing=program, timeout=timeout, limit=room)
+            result = await self._programs.run(self._shell, script, doing=program, timeout=timeout, limit=room)
         except TooMuchOutput:
             raise SourceError(
                 f"A poll's answer is over {MAX_OUTPUT_BYTES >> 20} MiB. "
@@ -122,7 +99,7 @@ class CondorPoller:
 
     async def _address(self) -> str | None:
         script = 'head -n 1 "$(condor_config_val SCHEDD_ADDRESS_FILE)"'
-        result = await self.programs.run(self._shell, script, doing="condor_config_val")
+        result = await self._programs.run(self._shell, script, doing="condor_config_val")
         return schedd_identity(result.output.decode(errors="replace"))
 
 
@@ -176,19 +153,10 @@ def _string(value: str) -> str:
     return '"' + value.replace('"', '\\"') + '"'
 
 
-def _among(clusters: frozenset[int]) -> str:
+def _among(clusters: frozenset[ClusterId]) -> str:
     return f"member(ClusterId, {{{','.join(map(str, sorted(clusters)))}}})"
 
 
 def _since(cursor: str | None) -> list[str]:
     """A record that has rotated away stops nothing, and rightly: all that is left is newer."""
     return ["-since", f"GlobalJobId =?= {_string(cursor)}"] if cursor else []
-
-
-@lru_cache(maxsize=16)
-def _zone(answer: bytes) -> tzinfo:
-    offset, _, rules = answer.partition(b"\n")
-    # ZoneInfo reads for ever if the last line of the rules has no end.
-    if rules.endswith(b"\n"):
-        return ZoneInfo.from_file(io.BytesIO(rules + b"\n"))
-    return datetime.strptime(offset.decode(), "%z").tzinfo or UTC

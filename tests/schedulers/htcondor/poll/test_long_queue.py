@@ -6,8 +6,9 @@ from monitor.hosts.asyncssh_transport import AsyncsshConnection
 from monitor.hosts.destination import Destination
 from monitor.hosts.host import Host
 from monitor.model.polls import PollRequest
+from monitor.schedulers.htcondor.backend import BACKEND
 from monitor.schedulers.htcondor.poll import unchanged_jobs
-from monitor.schedulers.htcondor.poll.poller import CondorPoller
+from monitor.schedulers.scheduler import Scheduler
 from tests.support.daemon import eventually
 
 JOBS, IN_TURN = 150, 10
@@ -15,7 +16,7 @@ JOBS, IN_TURN = 150, 10
 
 class Watcher:
     def __init__(self, host):
-        self.schedd, self.view, self.last = CondorPoller(host), {}, None
+        self.schedd, self.view, self.last = Scheduler(BACKEND, host).poller, {}, None
 
     async def poll(self):
         """Returns how many jobs were left out."""

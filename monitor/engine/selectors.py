@@ -1,0 +1,77 @@
+"""Works out which sources a selector is about, from the names that it gives and from how its ids are spelled."""
+
+from collections.abc import Mapping
+
+from msgspec.structs import replace
+
+from monitor.engine.ingest.source import Source
+from monitor.model.errors import UsageError
+from monitor.model.selector import IdPattern, Selector
+from monitor.schedulers.backend import Backend
+from monitor.store import queries
+from monitor.store.database import Database
+
+
+def resolve(selector: Selector, sources: Mapping[str, Source]) -> Selector:
+    """Returns the selector to query the store with: it names its sources, and each id's spelling has picked its own.
+
+    The jobs of a source that is no longer configured are out of date, so they are selected only when it is named.
+    """
+    named = [pattern.source for pattern in selector.ids + selector.dags if pattern.source]
+    selector = pick_sources_by_spelling(selector, _backends(sources))
+    return replace(selector, sources=selector.sources or tuple(dict.fromkeys([*sources, *named])))
+
+
+def pick_sources_by_spelling(selector: Selector, backends: Mapping[str, Backend]) -> Selector:
+    """Ties each id that names no source to the sources whose scheduler spells ids in that way."""
+    candidates = _candidates(selector, backends)
+    return replace(
+        selector,
+        ids=tuple(each for pattern in selector.ids for each in _with_sources(pattern, candidates)),
+        dags=tuple(each for pattern in selector.dags for each in _with_sources(pattern, candidates)),
+    )
+
+
+def sources_involved(resolved: Selector, sources: Mapping[str, Source]) -> list[Source]:
+    """Returns the running sources that can have a job that the resolved selector means. Nothing is asked of others."""
+    names = set(resolved.sources)
+    for patterns in (resolved.ids, resolved.dags):
+        if patterns and all(pattern.source for pattern in patterns):
+            names.intersection_update(pattern.source for pattern in patterns)
+    return [source for name, source in sources.items() if name in names]
+
+
+async def unmatched_ids(db: Database, sources: Mapping[str, Source], selector: Selector) -> list[IdPattern]:
+    """Returns the ids of a selector, as it was typed, that no job has. Raises UsageError for one in two sources."""
+    typed = [*selector.ids, *selector.dags]
+    asked = [*selector.ids, *(pattern.whole_cluster() for pattern in selector.dags)]
+    candidates, unmatched = _candidates(selector, _backends(sources)), []
+    for pattern, holders in zip(typed, await queries.sources_holding(db, asked), strict=True):
+        meant = {each.source for each in _with_sources(pattern, candidates)}
+        if None in meant:
+            meant = set(selector.sources or sources)
+        found = sorted(holders.intersection(meant, selector.sources or holders))
+        if len(found) > 1:
+            choices = " or ".join(f"{name}/{pattern}" for name in found)
+            raise UsageError(f"{pattern} is an id on {' and on '.join(found)}. Write {choices}.")
+        if not found:
+            unmatched.append(pattern)
+    return unmatched
+
+
+def _backends(sources: Mapping[str, Source]) -> dict[str, Backend]:
+    return {name: source.scheduler.backend for name, source in sources.items()}
+
+
+def _candidates(selector: Selector, backends: Mapping[str, Backend]) -> dict[str, Backend]:
+    return {name: backend for name, backend in backends.items() if name in selector.sources or not selector.sources}
+
+
+def _with_sources(pattern: IdPattern, candidates: Mapping[str, Backend]) -> list[IdPattern]:
+    if pattern.source or not pattern.spelling:
+        return [pattern]
+    names = [name for name, backend in candidates.items() if backend.spells(pattern.spelling)]
+    # Where no source spells it so, its numbers still say which job is meant.
+    if len(names) in (0, len(candidates)):
+        return [pattern]
+    return [pattern._replace(source=name) for name in names]

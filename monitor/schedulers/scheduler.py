@@ -1,0 +1,51 @@
+"""One source's scheduler: a back end's parts, set up for one host."""
+
+from collections.abc import Sequence
+from datetime import UTC, tzinfo
+
+from monitor.hosts.host import Host
+from monitor.hosts.programs import SchedulerPrograms
+from monitor.hosts.shell import Shell
+from monitor.model.control import Controller
+from monitor.model.observations import ParseResult, ParseState
+from monitor.schedulers.backend import Backend, LogFormat
+
+# A file's format is chosen from its first line, or from this many bytes if the line is longer.
+_FIRST_LINE_BYTES = 4096
+
+
+class Scheduler:
+    """A back end on one host. Its poller and its controllers share one search for the scheduler's programs."""
+
+    def __init__(self, backend: Backend, host: Host, owners: Sequence[str] = (), setup: str | None = None) -> None:
+        self.backend, self._host = backend, host
+        self.programs = SchedulerPrograms(backend.program, setup, backend.not_found_advice)
+        self.poller = backend.poller(host, self.programs, owners)
+
+    def controller(self, shell: Shell) -> Controller:
+        """Makes a controller that runs its commands in this shell."""
+        return self.backend.controller(self.programs, shell)
+
+    async def log_zone(self) -> tzinfo:
+        """Returns the time zone that the scheduler's logs are written in."""
+        return await self.backend.log_zone(self._host) if self.backend.log_zone else UTC
+
+    def parse(self, data: bytes, state: ParseState, zone: tzinfo, modified: float) -> ParseResult:
+        """Parses the next bytes of one of the scheduler's logs, as `parse_log` does."""
+        return parse_log(self.backend.log_formats, data, state, zone, modified)
+
+
+def parse_log(
+    formats: Sequence[LogFormat], data: bytes, state: ParseState, zone: tzinfo, modified: float
+) -> ParseResult:
+    """Parses the bytes from `state.offset` on, in the format that the file's first line shows, and advances `state`."""
+    if not formats:
+        state.offset += len(data)
+        return ParseResult([], [])
+    if state.offset == 0 and len(formats) > 1:
+        first_line, newline, _ = data[:_FIRST_LINE_BYTES].partition(b"\n")
+        if not newline and len(first_line) < _FIRST_LINE_BYTES:
+            return ParseResult([], [])
+        state.format = next((each.name for each in formats if each.recognises(first_line)), None)
+    chosen = next((each for each in formats if each.name == state.format), formats[0])
+    return chosen.parse(data, state, zone, modified)
