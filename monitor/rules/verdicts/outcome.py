@@ -1,6 +1,6 @@
 """When a wait is over, and whether it ended well."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from typing import Self
 
 from msgspec import Struct
@@ -43,6 +43,18 @@ class Outcome(Struct):
     success: bool
     # The jobs that decided it.
     jobs: list[Job]
+
+
+def group_verdict(counts: Mapping[str, int], *, jobs_to_come: bool = False, abandoned: bool = False) -> bool | None:
+    """Returns whether a group of jobs succeeded, or None while it is not over.
+
+    `counts` has the number of its jobs in each status. `jobs_to_come` says that a job factory may still add to it, and
+    `abandoned` that one was removed with jobs left to make.
+    """
+    statuses = {status for status, count in counts.items() if count}
+    if jobs_to_come or not statuses <= _OVER:
+        return None
+    return not abandoned and statuses <= {JobStatus.COMPLETED}
 
 
 def deciding(jobs: Collection[Job]) -> list[Job]:
