@@ -15,7 +15,7 @@ from aiohttp.http import HttpProcessingError
 
 from monitor.daemon.api.routes import MAX_REQUEST_BYTES
 from monitor.model.errors import UsageError
-from monitor.model.locations import is_abandoned
+from monitor.model.locations import is_stale_socket
 
 _LAST_CALL_SECONDS = 0.05
 
@@ -71,7 +71,7 @@ def _clear_stale(path: Path) -> None:
         return
     if not stat.S_ISSOCK(path.lstat().st_mode):
         raise UsageError(f"{path} exists and is not a socket. Give another path with --socket.")
-    if not is_abandoned(path):
+    if not is_stale_socket(path):
         raise UsageError(f"Another program is already listening on {path}. Give another path with --socket.")
     path.unlink()
 
