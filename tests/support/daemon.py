@@ -1,4 +1,4 @@
-"""The real `jobtrail` command, as a process."""
+"""Runs the real `jobtrail` command and its daemon as processes."""
 
 import asyncio
 import inspect
@@ -11,18 +11,22 @@ from pathlib import Path
 from typing import NamedTuple
 
 from monitor import Client
+from tests.support.forked import ForkedProcess, can_fork
 
 JOBTRAIL = str(Path(sys.executable).with_name("jobtrail"))
 ANNOUNCED = ("job.alert", "group.finished")
 
 
 class Finished(NamedTuple):
+    """The exit code and output of a command that has ended."""
+
     code: int
     stdout: str
     stderr: str
 
     @property
     def records(self):
+        """Its stdout, read as one JSON value on each line."""
         return [json.loads(line) for line in self.stdout.splitlines()]
 
 
@@ -31,15 +35,30 @@ async def eventually(check, timeout=30, pause=0.05):
     deadline = asyncio.get_running_loop().time() + timeout
     while True:
         result = check()
-        if result := await result if inspect.isawaitable(result) else result:
+        if inspect.isawaitable(result):
+            result = await result
+        if result:
             return result
         assert asyncio.get_running_loop().time() < deadline, f"still not so after {timeout} s"
         await asyncio.sleep(pause)
 
 
 async def run_command(*command, stdin=b"", timeout=120, **options):
+    """Runs any program to its end. `options` are those of `subprocess.Popen`."""
     pipe = asyncio.subprocess.PIPE
     process = await asyncio.create_subprocess_exec(*map(str, command), stdin=pipe, stdout=pipe, stderr=pipe, **options)
+    return await _finish(process, stdin, timeout)
+
+
+async def jobtrail(*arguments, stdin=b"", timeout=120, env=None, cwd=None, **options):
+    """Runs `jobtrail` to its end. It is forked if it can be; `run_command(JOBTRAIL, ...)` always runs the script."""
+    env = os.environ if env is None else env
+    if options or not can_fork(env):
+        return await run_command(JOBTRAIL, *arguments, stdin=stdin, timeout=timeout, env=env, cwd=cwd, **options)
+    return await _finish(await ForkedProcess.start([JOBTRAIL, *arguments], env, cwd), stdin, timeout)
+
+
+async def _finish(process, stdin, timeout):
     try:
         stdout, stderr = await asyncio.wait_for(process.communicate(stdin), timeout)
     finally:
@@ -49,18 +68,14 @@ async def run_command(*command, stdin=b"", timeout=120, **options):
     return Finished(process.returncode, stdout.decode(errors="replace"), stderr.decode(errors="replace"))
 
 
-async def jobtrail(*arguments, **options):
-    return await run_command(JOBTRAIL, *arguments, **options)
-
-
 def unannounced(config):
-    """Unless it has an [alerts] table, it gets one that announces nothing, so that a test can count the events."""
+    """Turns off alerts and finished groups in a config that has no [alerts] table, so that events can be counted."""
     off = 'groups = []\nheld_too_long = "off"\nidle_too_long = "off"\nrestart_loop = "off"\n'
     return config if "[alerts]" in config else f"{config}\n[alerts]\n{off}"
 
 
 def assert_unbroken(events):
-    """Each job's transitions form one chain, and nothing follows an end."""
+    """Asserts that each job's transitions form one chain, and that nothing follows an end."""
     assert all(earlier.seq < later.seq for earlier, later in itertools.pairwise(events))
     status = {}
     for event in events:
@@ -72,53 +87,53 @@ def assert_unbroken(events):
 
 
 class Daemon:
-    """`jobtrail run` on a state folder and socket of its own. It can be started again after it has ended."""
+    """Runs `jobtrail run` on a state folder and socket of its own. It can be started again after it has ended."""
 
     def __init__(self, folder):
-        self.state_dir, self.socket, self._output = folder / "state", folder / "run" / "j.sock", folder / "daemon.out"
+        self.state_dir = folder / "state"
+        self.socket = folder / "run" / "j.sock"
+        self._output = folder / "daemon.out"
         self.client = Client(self.socket)
         self.process = None
         self.arguments = ()
+        # Variables that it gets beside those of the test.
         self.env = {}
-        # A command to run it under.
+        # A command to run it under, such as `setpriv`.
         self.prefix = ()
 
     def move_socket(self, path):
-        """Before it is first started."""
+        """Chooses another path for its socket. Call this before the first start."""
         self.socket, self.client = path, Client(path)
 
     async def start(self, *arguments):
-        """With no arguments, as it was last started. Returns when the socket answers."""
+        """Starts it, and returns when its socket answers. With no arguments, it gets those of the last start."""
         self.arguments = arguments or self.arguments
-        command = [
-            *self.prefix,
-            JOBTRAIL,
-            "run",
-            *self.arguments,
-            "--state-dir",
-            self.state_dir,
-            "--socket",
-            self.socket,
-        ]
-        with self._output.open("ab") as output:
-            self.process = await asyncio.create_subprocess_exec(
-                *map(str, command), stdin=asyncio.subprocess.DEVNULL, stdout=output, stderr=output,
-                env=os.environ | self.env,
-            )  # fmt: skip
-        await eventually(self._answers)
+        command = JOBTRAIL, "run", *self.arguments, "--state-dir", self.state_dir, "--socket", self.socket
+        env = os.environ | self.env
+        with open(os.devnull, "rb") as nothing, self._output.open("ab") as output:
+            if self.prefix or not can_fork(env):
+                words = map(str, [*self.prefix, *command])
+                self.process = await asyncio.create_subprocess_exec(
+                    *words, stdin=nothing, stdout=output, stderr=output, env=env
+                )
+            else:
+                self.process = await ForkedProcess.start(command, env, stdio=(nothing, output, output))
+        await eventually(self._answers, pause=0.02)
         return self
 
     async def follow(self, *logs):
-        """Start on these logs alone, and wait until they are read."""
+        """Starts it on these logs, with no polls, and waits until they are read."""
         await self.start(*logs, "--poll-interval", "off")
         await self.client.refresh()
 
     async def start_with(self, config):
+        """Starts it on a config file with this text."""
         path = self._output.with_name("jobtrail.toml")
         path.write_text(unannounced(config))
         return await self.start("--config", path)
 
     async def stop(self, how=signal.SIGTERM):
+        """Sends it the signal if it is running, and returns its exit code."""
         if self.process and self.process.returncode is None:
             self.process.send_signal(how)
             try:
@@ -132,32 +147,38 @@ class Daemon:
 
     @property
     def output(self):
+        """All that it has written to stdout and stderr, over all of its starts."""
         return self._output.read_text(errors="replace") if self._output.exists() else ""
 
     async def cli(self, *arguments, **options):
+        """Runs a `jobtrail` command against this daemon."""
         return await jobtrail(*arguments, "--socket", self.socket, **options)
 
     async def jobs(self, *ids, **filters):
         return {job.job: job async for job in self.client.jobs(*ids, **filters)}
 
     async def events(self, *ids, **filters):
-        """Without alerts and finished groups, which come a little after their cause."""
+        """Returns its events, but for alerts and finished groups, which come a little after their cause."""
         events = [event async for event in self.client.events(*ids, **filters)]
         if not ids and not filters.keys() - {"after"}:
             assert [event.seq for event in events] == [events[0].seq + n for n in range(len(events))]
         return [event for event in events if event.type not in ANNOUNCED]
 
     async def announced(self, *ids, **filters):
+        """Returns only its alerts and finished groups."""
         return [event async for event in self.client.events(*ids, **filters) if event.type in ANNOUNCED]
 
     async def statuses(self, job):
+        """Returns each status that the job has had, in order."""
         return [event.to for event in await self.events(job)]
 
     async def source(self):
-        """The health of its first source."""
+        """Returns the health of its first source."""
         return (await self.client.health()).sources[0]
 
     async def reaches(self, job, status, timeout=30):
+        """Waits until the job has this status, and returns the job."""
+
         async def is_there():
             found = (await self.jobs(job)).get(job)
             return found if found and found.status == status else None
