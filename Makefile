@@ -1,16 +1,25 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
+# More than there are cores, as most tests spend their time waiting.
+WORKERS ?= $(shell echo $$((3 * $$(nproc) > 16 ? 16 : 3 * $$(nproc))))
+# Each of these has a testbed of its own.
+REAL_WORKERS ?= 4
 CHAOS_JOBS ?= 2000
 CHAOS_SEED ?= 1
 
-.PHONY: demo test bench chaos kerberos lint
+.PHONY: demo test test-real bench chaos kerberos lint
 
 demo: .venv/installed
 	$(BIN)/jobtrail demo
 
+# Needs neither root nor the network.
 test: .venv/installed-test
-	$(BIN)/pytest
+	$(BIN)/pytest -m 'not real' --numprocesses $(WORKERS) --dist worksteal
+
+# The other tests: real HTCondor, Slurm, systemd and packages. Without root, most of them skip.
+test-real: .venv/installed-test
+	$(BIN)/pytest -m real --numprocesses $(REAL_WORKERS) --dist loadgroup
 
 # Needs root, for the HTCondor testbed. CI=1 makes it fail, not skip, without that.
 chaos: .venv/installed-test

@@ -1,3 +1,5 @@
+"""Settings for every test, and the fixtures that most of them use."""
+
 import os
 import shutil
 import signal
@@ -17,13 +19,15 @@ pytest_plugins = [
     "tests.support.host_fixtures",
     "tests.support.notifications",
     "tests.support.pool_user",
+    "tests.support.real_marker",
     "tests.support.receiver_fixtures",
     "tests.support.slurm_fixtures",
     "tests.support.terminal",
 ]
 
-settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
-settings.load_profile("seeded")
+settings.register_profile("quick", max_examples=50, derandomize=True, deadline=None, database=None)
+settings.register_profile("thorough", settings.get_profile("quick"), max_examples=1000)
+settings.load_profile("quick")
 # A shell's background job ignores SIGINT, and the commands under test would inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
@@ -38,7 +42,7 @@ def pytest_runtest_makereport():
 
 @pytest.fixture
 def folder():
-    """Unlike `tmp_path`, short enough to hold a socket."""
+    """An empty temporary folder. Unlike that of `tmp_path`, its path is short enough to hold a socket."""
     path = Path(tempfile.mkdtemp(prefix="jt"))
     yield path
     shutil.rmtree(path)
@@ -56,7 +60,7 @@ def _own_environment(folder, monkeypatch):
 
 @pytest.fixture
 async def daemon(folder):
-    """Not yet started."""
+    """A daemon that runs as a process, and is not yet started."""
     daemon = Daemon(folder)
     yield daemon
     await daemon.client.close()
@@ -67,7 +71,7 @@ async def daemon(folder):
 
 @pytest.fixture
 def schedd(folder, daemon):
-    """On the daemon's PATH."""
+    """Stand-ins for HTCondor's programs, which give recorded answers and are on the daemon's PATH."""
     schedd = RecordedSchedd(folder / "schedd")
     daemon.env |= schedd.env
     return schedd
@@ -75,6 +79,7 @@ def schedd(folder, daemon):
 
 @pytest.fixture
 async def ssh_server(folder):
+    """An SSH server in the test's process."""
     server = await SshServer(folder / "ssh").start()
     yield server
     await server.stop()
@@ -82,5 +87,6 @@ async def ssh_server(folder):
 
 @pytest.fixture(scope="session")
 def pool():
+    """A real HTCondor pool, which the tests of one worker share."""
     with running_pool() as pool:
         yield pool

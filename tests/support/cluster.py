@@ -5,28 +5,29 @@ import shlex
 import subprocess
 from pathlib import Path
 
-import pytest
-
 from tests.support.daemon import run_command
+from tests.support.pool import run_or_skip
 
 SLURMBED = Path(__file__).parent.parent / "testbed" / "slurmbed"
 _COUNTED = '#!/bin/sh\necho "${0##*/}" >>"${0%/*}/calls"\nexec "/usr/bin/${0##*/}" "$@"\n'
 
 
 class Cluster:
+    """Runs scripts and submits jobs on the login node. `arguments` make `jobtrail run` watch it."""
+
     def __init__(self, pool):
         self.root, self.env, self.ssh_config = pool.root, pool.env, pool.folder / "slurm_ssh_config"
         self.arguments = ("--scheduler", "slurm", "--ssh", "slurm", "--ssh-config", self.ssh_config)
 
     def source(self, *lines, poll_interval="1s"):
-        """A table for a config file."""
+        """Returns the table of a config file that makes this cluster a source, with these further lines."""
         keys = (
             f'scheduler = "slurm"\nssh = "slurm"\nssh_config = "{self.ssh_config}"\npoll_interval = "{poll_interval}"'
         )
         return "\n".join(["[sources.slurm]", keys, *lines, ""])
 
     async def run(self, script, host="slurm"):
-        """As alice, or with `slurm-bob` as bob. Returns its stdout."""
+        """Runs a shell script as alice, or on the host `slurm-bob` as bob, and returns its stdout."""
         stdin = script.encode(errors="surrogateescape")
         return self._output(await run_command("ssh", "-F", self.ssh_config, host, "sh -es", stdin=stdin))
 
@@ -34,18 +35,18 @@ class Cluster:
         return self._output(await run_command(SLURMBED, "root", "sh", "-ec", script, env=self.env))
 
     async def scontrol(self, words):
-        """A busy controller now and then answers "Resource temporarily unavailable"."""
+        """Runs `scontrol`, with retries, as a busy controller may answer "Resource temporarily unavailable"."""
         await self.run(f"for try in 1 2 3 4 5; do scontrol {words} && exit; sleep .5; done; exit 1")
 
     async def workdir(self):
         return await self.run("mktemp -d ~/XXXXXX")
 
     async def submit(self, script, *options, host="slurm"):
-        """Returns the job's number."""
+        """Submits a shell script with these options of `sbatch`, and returns the job's number."""
         return await self.run(shlex.join(["sbatch", "--parsable", "--wrap", script, *options]), host)
 
     async def count_commands(self):
-        """A line of config that makes a source note each of Slurm's programs that it runs, and the notes' file."""
+        """Returns a line of config that makes a source log each Slurm program that it runs, and that log's path."""
         folder = await self.workdir()
         wrap = f"for tool in squeue sacct scontrol scancel sbatch; do printf %s {shlex.quote(_COUNTED)} >$tool; done"
         await self.run(f"cd {folder}; {wrap}; chmod +x *; touch calls")
@@ -59,13 +60,10 @@ class Cluster:
 
 @contextlib.contextmanager
 def running_cluster(pool, accounting="on"):
-    """A new cluster, in the folder that the pool has built and locked."""
+    """Starts a new cluster, in the folder that the pool has built and locked."""
     cluster = Cluster(pool)
     try:
-        env = cluster.env | {"ACCOUNTING": accounting}
-        started = subprocess.run([SLURMBED, "up"], env=env, capture_output=True, text=True)
-        if started.returncode:
-            pytest.skip(f"the Slurm testbed did not start: {started.stderr.strip()[-300:]}")
+        run_or_skip("Slurm", SLURMBED, "up", cluster.env | {"ACCOUNTING": accounting})
         yield cluster
     finally:
         subprocess.run([SLURMBED, "down"], env=cluster.env, check=True)

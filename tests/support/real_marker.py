@@ -1,0 +1,27 @@
+"""Marks as `real` each test that needs root or the network, and says which of them must share a worker."""
+
+import pytest
+
+SLURM_FIXTURES = {"cluster", "cluster_without_accounting"}
+# Every testbed needs `pool`, and every installed package needs `wheel`, whose build downloads setuptools.
+REAL_FIXTURES = {"pool", "wheel"}
+# The first test to use a testbed also builds it.
+REAL_TIMEOUT_SECONDS = 1200
+
+
+def is_real(test):
+    """Says whether a test is marked `real` or `needs_root`, or uses a real fixture, even through another one."""
+    needs_root = any(mark.kwargs.get("reason", "").startswith("needs root") for mark in test.iter_markers("skipif"))
+    return needs_root or bool(test.get_closest_marker("real") or REAL_FIXTURES.intersection(test.fixturenames))
+
+
+# It must run before `-m` selects tests, and before pytest-xdist reads their groups.
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(config, items):
+    for test in filter(is_real, items):
+        test.add_marker(pytest.mark.real)
+        if config.getoption("timeout") is None:
+            test.add_marker(pytest.mark.timeout(REAL_TIMEOUT_SECONDS))
+        # Slurm is then installed in only one worker's testbed, and a file's fixtures are set up only once.
+        group = "slurm" if SLURM_FIXTURES.intersection(test.fixturenames) else test.module.__name__
+        test.add_marker(pytest.mark.xdist_group(group))
