@@ -11,7 +11,7 @@ import pytest
 from monitor import Client
 from monitor.daemon import config
 from monitor.model.times import parse_duration
-from tests.support.api import logs_only
+from tests.support.api import assert_refused, health_is, jsonl_sink, lines_of, logs_only
 from tests.support.daemon import JOBTRAIL, eventually, jobtrail
 from tests.support.logs import append, whole_life
 from tests.support.packages import TOP
@@ -175,3 +175,28 @@ async def test_flags_override_the_file_and_logs_join_its_local_source(daemon, lo
 
     assert (source.name, source.status, source.last_poll) == ("mine", "up", None)
     assert list(await daemon.jobs()) == ["1.0", "2.0"] and not list(folder.glob("unused*"))
+
+
+async def test_config_check_shows_and_checks_the_socket_that_run_would_use(folder, monkeypatch):
+    (folder / "c.toml").write_text('[daemon]\nsocket = "/' + "long" * 30 + '"')
+
+    monkeypatch.setenv("JOBTRAIL_SOCKET", "/short.sock")
+    short = await jobtrail("config", "check", folder / "c.toml")
+    monkeypatch.setenv("JOBTRAIL_SOCKET", "/" + "long" * 30)
+    long = await jobtrail("config", "check", EXAMPLE)
+
+    assert short.code == 0 and re.search(r"socket +/short.sock", short.stdout)
+    assert_refused(long, 2, "too long")
+
+
+async def test_a_sinks_id_selects_only_the_sources_that_spell_ids_in_that_way(embedded, log, folder):
+    append(log, whole_life("1.7"))
+    sinks = jsonl_sink(folder / "slurm.jsonl", "slurm") + 'id = "1_7"\n'
+    sinks += jsonl_sink(folder / "htcondor.jsonl", "htcondor") + 'id = "1.7"\n'
+    unreachable_slurm = '[sources.hpc]\nscheduler = "slurm"\nsetup = "exit"\n'
+
+    await embedded.start_with(logs_only(log) + unreachable_slurm + sinks)
+    await health_is(embedded, lambda health: not any(sink.lag for sink in health.sinks))
+
+    assert [line["to"] for line in lines_of(folder / "htcondor.jsonl")] == ["idle", "running", "completed"]
+    assert not (folder / "slurm.jsonl").exists()
