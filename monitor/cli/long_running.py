@@ -1,4 +1,4 @@
-"""Being a long-running process: a log that can't fail, and a stop that can't hang."""
+"""Sets up a long-running process: logging that can't fail or flood, and a stop by signal that can't hang."""
 
 import asyncio
 import contextlib
@@ -16,6 +16,7 @@ from typing import Any
 
 import click
 
+from monitor.daemon.repeat_limiter import RepeatLimiter
 from monitor.daemon.systemd import protocol
 from monitor.daemon.systemd.log_handler import JournalHandler
 from monitor.model.text import printable
@@ -25,7 +26,10 @@ _STOP_SECONDS = 4
 
 
 def run_until_stopped(work: Coroutine[Any, Any, None], reload_asked: asyncio.Event | None = None) -> None:
-    """SIGTERM and SIGINT cancel the work. SIGHUP sets the event, unless it means that our terminal has closed."""
+    """Runs the work until it ends, or until SIGTERM or SIGINT cancels it.
+
+    SIGHUP sets `reload_asked`, unless it means that our terminal has closed.
+    """
     # A catch-up makes many objects and no cycles, and the store's threads should not wait 5 ms for each step.
     gc.set_threshold(100_000)
     sys.setswitchinterval(0.0005)
@@ -33,29 +37,35 @@ def run_until_stopped(work: Coroutine[Any, Any, None], reload_asked: asyncio.Eve
     loop = click.get_current_context().find_root().with_resource(asyncio.Runner()).get_loop()
     task = loop.create_task(work)
     # The interpreter writes to this pipe from its own signal handler, even when the loop is stuck.
-    stopping, stop = os.pipe2(os.O_CLOEXEC)
-    os.set_blocking(stop, False)
-    signal.set_wakeup_fd(stop)
+    signals_out, signals_in = os.pipe2(os.O_CLOEXEC)
+    os.set_blocking(signals_in, False)
+    signal.set_wakeup_fd(signals_in)
     # Under nohup it is meant to outlive the terminal.
     needs_terminal = _has_terminal() and signal.getsignal(signal.SIGHUP) != signal.SIG_IGN
-    for number in (signal.SIGTERM, signal.SIGINT, *([signal.SIGHUP] if reload_asked else [])):
+    handled = [signal.SIGTERM, signal.SIGINT]
+    if reload_asked:
+        handled.append(signal.SIGHUP)
+    for number in handled:
         signal.signal(number, lambda *_: None)
 
-    def enforce() -> None:
+    def means_reload(number: int) -> bool:
+        return number == signal.SIGHUP and (not needs_terminal or _has_terminal())
+
+    def act_on_signals() -> None:
         with contextlib.suppress(RuntimeError):
-            while os.read(stopping, 1)[0] == signal.SIGHUP and reload_asked and (not needs_terminal or _has_terminal()):
+            while means_reload(os.read(signals_out, 1)[0]) and reload_asked:
                 loop.call_soon_threadsafe(reload_asked.set)
             loop.call_soon_threadsafe(task.cancel)
         time.sleep(_STOP_SECONDS)
         os._exit(1 if task.done() and not task.cancelled() and task.exception() else 0)
 
-    threading.Thread(target=enforce, daemon=True).start()
+    threading.Thread(target=act_on_signals, daemon=True).start()
     try:
         loop.run_until_complete(task)
     except asyncio.CancelledError:
         pass
     finally:
-        os.write(stop, b"\0")
+        os.write(signals_in, b"\0")
 
 
 def _has_terminal() -> bool:
@@ -67,6 +77,7 @@ def _has_terminal() -> bool:
 
 
 def set_up_logging(level: int) -> None:
+    """Sends our entries from this level up, and libraries' warnings, to the journal or else to stderr."""
     import structlog
 
     # asyncssh names ciphers that `cryptography` has deprecated, which is nothing that a user can act on.
@@ -81,16 +92,22 @@ def set_up_logging(level: int) -> None:
     )
     processors: list[Any] = [structlog.processors.format_exc_info, _as_text]
     handler: logging.Handler
-    if protocol.is_journal(2):
+    is_journal = protocol.is_journal(2)
+    if is_journal:
         handler = JournalHandler(stderr)
-        processors.append(lambda logger, method, fields: ((render(logger, method, {**fields}),), _extra(fields)))
     else:
         handler = logging.StreamHandler(stderr)
         stamp = structlog.processors.TimeStamper("%Y-%m-%d %H:%M:%S", utc=False)
-        processors += [structlog.processors.add_log_level, stamp, render]
+        processors += [structlog.processors.add_log_level, stamp]
+
+    def to_logging_call(logger: Any, method: str, fields: dict[str, Any]) -> Any:
+        # The renderer empties the dictionary that it is given, and the handlers need the fields too.
+        return (render(logger, method, dict(fields)),), {"extra": {"fields": fields}}
+
+    processors.append(to_logging_call)
     handler.setFormatter(_SafeFormatter())
     logging.raiseExceptions = False
-    logging.basicConfig(handlers=[handler], level=logging.WARNING)
+    logging.basicConfig(handlers=[RepeatLimiter(handler, limits_info=is_journal)], level=logging.WARNING)
     logging.getLogger("monitor").setLevel(level)
     structlog.configure(
         processors=processors, logger_factory=lambda *_: logging.getLogger("monitor"), cache_logger_on_first_use=True
@@ -98,17 +115,14 @@ def set_up_logging(level: int) -> None:
 
 
 def _as_text(_logger: object, _method: str, fields: Any) -> Any:
+    """Escapes control characters in an entry's values, which can be other people's text."""
     trace = fields.pop("exception", "")
     safe = {name: printable(value) if isinstance(value, str) else value for name, value in fields.items()}
     return safe | {"exception": "\n".join(map(printable, trace.split("\n")))} if trace else safe
 
 
-def _extra(fields: dict[str, Any]) -> dict[str, Any]:
-    return {"extra": {"fields": fields}}
-
-
 class _SafeFormatter(logging.Formatter):
-    """For what libraries log. Our own lines are safe already, and have colours."""
+    """Escapes control characters in what libraries log. Our own lines are safe already, and have colours."""
 
     def format(self, record: logging.LogRecord) -> str:
         text = super().format(record)

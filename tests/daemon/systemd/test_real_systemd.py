@@ -6,7 +6,7 @@ import re
 
 import pytest
 
-from monitor.daemon.systemd.log_handler import BURST
+from monitor.daemon.repeat_limiter import BURST
 from tests.support.api import lives, logs_only
 from tests.support.daemon import eventually, unannounced
 from tests.support.logs import submit, whole_life
