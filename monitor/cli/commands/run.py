@@ -1,4 +1,4 @@
-"""`jobtrail run`. The daemon is imported late, so that the other commands start quickly."""
+"""`jobtrail run` runs the daemon. The daemon is imported late, so that the other commands start quickly."""
 
 import asyncio
 import logging
@@ -11,6 +11,7 @@ from msgspec.structs import asdict
 
 from monitor.cli.long_running import run_until_stopped, set_up_logging
 from monitor.cli.options import PATH, config_option, socket_option
+from monitor.daemon.open_files import raise_open_file_limit
 from monitor.daemon.systemd.protocol import ServiceManager
 from monitor.model import locations
 from monitor.model.errors import UsageError
@@ -29,9 +30,15 @@ if TYPE_CHECKING:
 @click.option("--state-dir", type=PATH, metavar="DIR", help="Where to keep the store.")
 @socket_option
 def run(
-    logs: tuple[str, ...], ssh: str | None, ssh_config: Path | None, scheduler: str | None, poll_interval: str | None,
-    config_file: Path | None, state_dir: Path | None, socket: str | None,
-) -> None:  # fmt: skip
+    logs: tuple[str, ...],
+    ssh: str | None,
+    ssh_config: Path | None,
+    scheduler: str | None,
+    poll_interval: str | None,
+    config_file: Path | None,
+    state_dir: Path | None,
+    socket: str | None,
+) -> None:
     """Run the daemon, in the foreground. It finds your jobs' logs by itself, and also follows those given.
 
     SIGHUP makes it read its config again.
@@ -53,6 +60,7 @@ def run(
 
     manager, reload_asked = ServiceManager(), asyncio.Event()
     set_up_logging(logging.INFO)
+    raise_open_file_limit()
     try:
         run_until_stopped(_run(read_config, manager, reload_asked), reload_asked)
     except* UsageError:
@@ -63,7 +71,7 @@ def run(
 def _add_source(
     config: "Config", file: Path | None, logs: tuple[str, ...], ssh: str | None, scheduler: str | None
 ) -> None:
-    """The source that the flags describe: the file's own with that login, or else a new one."""
+    """Adds the logs to the source that the flags describe: the file's own with that login, or else a new one."""
     from monitor.engine.ingest.source_config import SourceConfig, source_name
 
     wanted = SourceConfig(ssh=ssh) if scheduler is None else SourceConfig(ssh=ssh, scheduler=scheduler)
@@ -80,6 +88,7 @@ def _add_source(
 
 
 def _override(config: "Config", **flags: Any) -> None:
+    """Sets these keys in every source, where the flag was given."""
     from monitor.engine.ingest.source_config import SourceConfig
 
     given = {key: value for key, value in flags.items() if value is not None}

@@ -1,21 +1,24 @@
-"""`jobtrail service`."""
+"""`jobtrail service` installs the systemd units, and moves the daemon from a host that has gone."""
 
 import getpass
 import os
 import shlex
 import shutil
 import sys
+from pathlib import Path
 
 import click
 
 from monitor.cli import render
+from monitor.cli.options import PATH, config_option, socket_option
+from monitor.cli.store_options import daemon_settings
 from monitor.model import locations
 from monitor.model.errors import UsageError
 
 
 @click.group(epilog="Example: jobtrail service install --user")
 def service() -> None:
-    """Run jobtrail under systemd."""
+    """Run jobtrail under systemd, or move it to this host."""
 
 
 @service.command(epilog="Example: jobtrail service install --user")
@@ -38,7 +41,8 @@ def install(for_user: bool, force: bool) -> None:
     for path, what in done.items():
         render.write(f"{what:5} {path}")
     render.write("")
-    for line in (_user_steps if for_user else _system_steps)(_own_name()).splitlines():
+    steps = _user_steps(_own_name(), units.daemon_host()) if for_user else _system_steps(_own_name())
+    for line in steps.splitlines():
         render.write(line)
     if not for_user and (closed := units.closed_to_others()):
         render.warn(
@@ -47,13 +51,38 @@ def install(for_user: bool, force: bool) -> None:
         )
 
 
+@service.command("take-over", epilog="Example: jobtrail service take-over login1")
+@click.argument("host", default="")
+@config_option
+@click.option("--state-dir", type=PATH, metavar="DIR", help="The store's folder. Default: as for `run`.")
+@socket_option
+def take_over(host: str, config_file: Path | None, state_dir: Path | None, socket: str | None) -> None:
+    """Free the store from HOST, which shared this home and has gone, so that the daemon can start here.
+
+    It first watches for 15 s, and refuses if the daemon on HOST shows a sign of life.
+    """
+    from monitor.daemon.instance_lock import lock_instance
+    from monitor.daemon.owner_file import OwnerFile, take_over_files
+
+    settings = daemon_settings(config_file)
+    state_dir = state_dir or settings.state_dir
+    socket_path = Path(socket or settings.socket)
+    with lock_instance(state_dir):
+        was_held = take_over_files([OwnerFile.of_store(state_dir), OwnerFile.of_socket(socket_path)], host)
+    render.write(f"The store in {state_dir} is free now." if was_held else f"No other host holds {state_dir}.")
+    render.write(
+        "Start the daemon with `jobtrail run`, or move its unit with `jobtrail service install --user --force`."
+    )
+
+
 def _own_name() -> str:
+    """Returns the command by which the user can run this installation."""
     if sys.argv[0].endswith(".py"):
         return shlex.join([sys.executable, "-m", "monitor"])
     return "jobtrail" if shutil.which("jobtrail") == sys.argv[0] else shlex.quote(sys.argv[0])
 
 
-def _user_steps(jobtrail: str) -> str:
+def _user_steps(jobtrail: str, host: str) -> str:
     return f"""\
 Name your access point in {locations.config_file()}, unless it is this machine. Then run:
 
@@ -62,6 +91,7 @@ Name your access point in {locations.config_file()}, unless it is this machine. 
   systemctl --user enable --now jobtrail
   loginctl enable-linger {shlex.quote(getpass.getuser())}
 
+The service runs only on {host}, even where other hosts share this home.
 Without lingering, the service stops when you log out and does not start at boot.
 Its log is `journalctl --user -u jobtrail`."""
 

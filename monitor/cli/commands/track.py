@@ -1,4 +1,4 @@
-"""`jobtrail track`."""
+"""`jobtrail track` asks the daemon to follow more logs."""
 
 import click
 
