@@ -1,3 +1,5 @@
+"""What a sink must provide, and the exceptions by which it says why it did not take some events."""
+
 from collections.abc import Sequence
 from typing import Protocol
 
@@ -9,7 +11,7 @@ class Rejected(Exception):
 
 
 class Busy(Exception):
-    """Raised by a sink whose receiver has said how long to stay away."""
+    """Raised by a sink whose receiver has asked for a pause of this many seconds before the next try."""
 
     def __init__(self, reason: str, seconds: float) -> None:
         super().__init__(reason)
@@ -17,8 +19,10 @@ class Busy(Exception):
 
 
 class Sink(Protocol):
+    """Sends events out of the daemon. The daemon does the filtering, the retries and the keeping of a cursor."""
+
     async def send(self, events: Sequence[Event]) -> str | None:
-        """Deliver these events, in order. Raising means "try again", unless it is `Rejected`.
+        """Delivers these events, in order. Raising means "try again", unless it is `Rejected`.
 
         What it returns, if anything, is the receiver's answer, which `jobtrail sink test` prints.
         """

@@ -1,8 +1,10 @@
+"""The statuses that a job can have, and the causes of a change from one to another."""
+
 from enum import StrEnum
 
 
 class JobStatus(StrEnum):
-    """Valued by name. HTCondor's codes are accepted too: `JobStatus(2)`, `JobStatus("2")`."""
+    """What a job is doing. It is made from its name in any letter case, or from HTCondor's code: `JobStatus(2)`."""
 
     IDLE = "idle"
     RUNNING = "running"
@@ -20,10 +22,10 @@ class JobStatus(StrEnum):
     @classmethod
     def _missing_(cls, value: object) -> "JobStatus | None":
         spelling = str(value).strip().upper()
-        return _CODES.get(spelling) or cls.__members__.get(spelling)
+        return _HTCONDOR_CODES.get(spelling) or cls.__members__.get(spelling)
 
 
-_CODES = {
+_HTCONDOR_CODES = {
     "1": JobStatus.IDLE,
     "2": JobStatus.RUNNING,
     "3": JobStatus.REMOVED,
@@ -37,14 +39,19 @@ _CODES = {
     "100": JobStatus.UNMATERIALIZED,
 }
 
+# A job that has one of these statuses has ended, and its status never changes again.
 FINAL = frozenset({JobStatus.COMPLETED, JobStatus.FAILED, JobStatus.REMOVED})
 
 
 class Cause(StrEnum):
+    """What made a job change its status. docs/statuses.md gives the evidence for each."""
+
     SUBMITTED = "submitted"
     STARTED = "started"
     EVICTED = "evicted"
+    # It exited, and the scheduler queued it again.
     RETRIED = "retried"
+    # It lost its slot through an error or a broken connection.
     INTERRUPTED = "interrupted"
     HELD = "held"
     RELEASED = "released"
@@ -52,5 +59,7 @@ class Cause(StrEnum):
     RESUMED = "resumed"
     TERMINATED = "terminated"
     REMOVED = "removed"
+    # A poll showed the new status, or a missing job turned up, and nothing says what happened.
     OBSERVED = "observed"
+    # Two polls in a row found it in neither the queue nor the history.
     VANISHED = "vanished"

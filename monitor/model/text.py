@@ -1,4 +1,4 @@
-"""Other people's text, made safe to show."""
+"""Makes other people's text safe to show, and checks a word that a user typed against the known ones."""
 
 import re
 from collections.abc import Iterable
@@ -11,23 +11,24 @@ _UNSAFE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
 
 
 def printable(text: str) -> str:
-    """One line that can't steer a terminal."""
+    """Returns the text as one line that can't steer a terminal, with escapes for its control characters."""
     return _UNSAFE.sub(lambda match: match[0].encode("unicode_escape").decode(), valid_utf8(text))
 
 
 def printable_json(document: bytes) -> bytes:
-    """The same one line of JSON, with escapes for what `printable` would escape."""
+    """Returns an equal line of JSON, with JSON's escapes for the characters that `printable` would escape."""
     if document.isascii() and b"\x7f" not in document:
         return document
     return _UNSAFE.sub(lambda match: f"\\u{ord(match[0]):04x}", document.decode(errors="replace")).encode()
 
 
 def valid_utf8(path: str) -> str:
-    """A file name need not be UTF-8, and JSON must be."""
+    """Returns a file name with U+FFFD for each byte that is not UTF-8, so that it can be put in JSON."""
     return path.encode(errors="surrogateescape").decode(errors="replace")
 
 
 def suggest(word: str, known: Iterable[str]) -> str:
+    """Returns a sentence for an error about an unknown word: the closest known word, or else all of them."""
     choices = sorted(known)
     if close := get_close_matches(word.lower(), choices, 1, 0.7):
         return f'Did you mean "{close[0]}"?'

@@ -1,1 +1,1 @@
-"""The delivery loop, and one file per sink."""
+"""The sinks, which send events out of the daemon. Each has one file here, and `delivery` has what they share."""

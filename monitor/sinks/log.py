@@ -1,3 +1,5 @@
+"""The `log` sink, which writes a line for each event to the daemon's own log."""
+
 from collections.abc import Sequence
 from typing import ClassVar
 
@@ -8,7 +10,7 @@ from monitor.model.records import Event
 
 
 class LogSink(Struct):
-    """A line in the daemon's own log for each event."""
+    """Logs each event under its type, with those of its fields that are not null."""
 
     wants_backfill: ClassVar[bool] = True
 

@@ -1,4 +1,7 @@
-"""Publishes to NATS JetStream, which drops a repeat of a message id within its stream's duplicate window."""
+"""The `nats` sink, which publishes events to NATS JetStream.
+
+Each message carries its event's id, so the stream drops a repeat that comes within its duplicate window.
+"""
 
 import contextlib
 import re
@@ -20,8 +23,9 @@ try:
 except ImportError as error:
     raise ImportError("it needs nats-py: pip install 'jobtrail[nats]'") from error
 
-# Of a stream that the sink makes. JetStream's default of two minutes is shorter than a reboot.
-DUPLICATE_WINDOW_SECONDS = 86400
+# How long a stream that the sink makes remembers message ids.
+# JetStream's default of two minutes is shorter than a reboot.
+_DUPLICATE_WINDOW_SECONDS = 86400
 _ANSWER_SECONDS = 10
 # JetStream's code for a message over its stream's max_msg_size.
 _TOO_LARGE = 10054
@@ -30,16 +34,25 @@ _HEADER_BYTES = 256
 
 
 class NatsSink:
+    """Publishes each event to SUBJECT.SOURCE.STATUS, and makes a stream for those subjects if there is none."""
+
     wants_backfill = True
     # Each is acknowledged before the next is sent, or a refusal would let later ones overtake it.
     max_events = 200
 
     def __init__(
-        self, url: str | list[str] | None = None, url_file: Path | None = None, subject: str = "jobtrail",
-        stream: str = "JOBTRAIL", user: str | None = None, password_file: Path | None = None,
+        self,
+        url: str | list[str] | None = None,
+        url_file: Path | None = None,
+        subject: str = "jobtrail",
+        stream: str = "JOBTRAIL",
+        user: str | None = None,
+        password_file: Path | None = None,
         token_file: Path | None = None,
-    ) -> None:  # fmt: skip
-        self._urls, self._subject, self._stream = read_urls(url, url_file), subject, stream
+    ) -> None:
+        self._urls = read_urls(url, url_file)
+        self._subject = subject
+        self._stream = stream
         if not all(is_url(each, "nats", "tls") for each in self._urls):
             raise UsageError("a url must be like nats://example.org:4222, or start with tls://")
         if not re.fullmatch(r"[\w-]+(\.[\w-]+)*", subject):
@@ -57,6 +70,7 @@ class NatsSink:
         self._client: Client | None = None
 
     async def send(self, events: Sequence[Event]) -> str:
+        """Publishes the events in order. After a failure, the next call makes a new connection."""
         try:
             if not (self._client and self._client.is_connected):
                 await self.close()
@@ -71,6 +85,7 @@ class NatsSink:
         return answers[-1]
 
     async def close(self) -> None:
+        """Closes the connection, if there is one."""
         client, self._client = self._client, None
         # One that never connected fails to close.
         with contextlib.suppress(Exception):
@@ -78,27 +93,32 @@ class NatsSink:
                 await client.close()
 
     async def _connect(self, client: Client) -> None:
+        # The client raises only "no servers available", and gives the real cause to a callback.
         problems: list[Exception] = []
 
-        async def note(problem: Exception) -> None:
+        async def keep_latest(problem: Exception) -> None:
             problems[:] = [problem]
 
         try:
             # Trying again is the delivery loop's job. The client takes 0 attempts to mean no limit.
             await client.connect(
-                self._urls, name="jobtrail", error_cb=note, allow_reconnect=False, max_reconnect_attempts=1,
-                reconnect_time_wait=0, connect_timeout=_ANSWER_SECONDS, **self._login,
-            )  # fmt: skip
+                self._urls,
+                name="jobtrail",
+                error_cb=keep_latest,
+                allow_reconnect=False,
+                max_reconnect_attempts=1,
+                reconnect_time_wait=0,
+                connect_timeout=_ANSWER_SECONDS,
+                **self._login,
+            )
         except Exception as error:
             cause = problems[0] if problems else error
             raise ConnectionError(f"can't connect to NATS: {str(cause) or type(cause).__name__}") from None
 
     async def _publish(self, client: Client, event: Event) -> str:
-        jetstream, subject, payload = (
-            client.jetstream(timeout=_ANSWER_SECONDS),
-            self._subject_of(event),
-            json.encode(event),
-        )
+        jetstream = client.jetstream(timeout=_ANSWER_SECONDS)
+        subject = self._subject_of(event)
+        payload = json.encode(event)
         if len(payload) + _HEADER_BYTES > client.max_payload:
             raise Rejected(f"the event is over the server's max_payload of {client.max_payload:,} bytes")
         headers = {"Nats-Msg-Id": event.id}
@@ -118,7 +138,7 @@ class NatsSink:
     async def _make_stream(self, jetstream: JetStreamContext) -> None:
         try:
             await jetstream.add_stream(
-                name=self._stream, subjects=[f"{self._subject}.>"], duplicate_window=DUPLICATE_WINDOW_SECONDS
+                name=self._stream, subjects=[f"{self._subject}.>"], duplicate_window=_DUPLICATE_WINDOW_SECONDS
             )
         except APIError as error:
             why = error.description or "the server has no JetStream"

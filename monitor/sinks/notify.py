@@ -1,4 +1,4 @@
-"""Messages for people, to any service that Apprise knows."""
+"""The `notify` sink, which sends messages for people by mail, chat or any other service that Apprise knows."""
 
 import asyncio
 import logging
@@ -15,19 +15,22 @@ from monitor.sinks.delivery import digest_text
 from monitor.sinks.delivery.digest import Digest
 from monitor.sinks.delivery.secrets import read_urls, url_secrets
 
-MAX_BODY = 6000
+_MAX_BODY_LENGTH = 6000
 # Apprise waits 4 s. A service that is slower than that would get each message again and again.
 _READ_SECONDS = 30
+# Among the recipients that have a message, this marks that the whole service has it.
 _EVERYONE = "everyone"
 
 # Their log lines can quote a URL. What matters in them comes back with each result.
 logging.getLogger("apprise").propagate = logging.getLogger("urllib3").propagate = False
-# Only at this level does Apprise tell what the receiver said, in lines that start so.
+# Only at this level does Apprise tell what the receiver said, in lines that start with these words.
 logging.getLogger("apprise").setLevel(logging.DEBUG)
-_ANSWERS = ("Socket Exception:", "Response Details:")
+_ANSWER_PREFIXES = ("Socket Exception:", "Response Details:")
 
 
 class NotifySink:
+    """Sends the text of a digest to each of its Apprise URLs."""
+
     default_keys: ClassVar[dict[str, object]] = {
         "on": ["failed", "held", "missing", ALERT, GROUP_FINISHED, SOURCE_DOWN, SOURCE_UP],
         "digest": "5m",
@@ -39,29 +42,33 @@ class NotifySink:
         self._services = [_service(each, number) for number, each in enumerate(urls, 1)]
         self.secrets = [secret for each in urls for secret in url_secrets(each)]
         self._sending = threading.Lock()
-        # For each service, who has taken the latest message, so that one's failure brings the others no repeats.
-        self._latest = ""
-        self._taken: list[set[str]] = []
+        # The id of the last event in the message that was last tried.
+        self._message_id = ""
+        # For each service, the recipients that have that message, so that one's failure brings the others no repeats.
+        self._delivered: list[set[str]] = []
 
     async def send(self, events: Sequence[Event]) -> str:
+        """Sends one message about these events."""
         return await self.send_digest(Digest.of(events))
 
     async def send_digest(self, digest: Digest) -> str:
+        """Sends one message about a digest, and raises if any recipient did not take it."""
         return await asyncio.to_thread(self._send_to_all, digest)
 
     def _send_to_all(self, digest: Digest) -> str:
-        # A thread outlives its deadline.
+        # The thread of an earlier call runs on after that call has timed out.
         if not self._sending.acquire(blocking=False):
             raise ConnectionError("timed out: an earlier message has had no answer yet")
         try:
-            if self._latest != digest.last_id:
-                self._latest, self._taken = digest.last_id, [set() for _ in self._services]
+            if self._message_id != digest.last_event_id:
+                self._message_id = digest.last_event_id
+                self._delivered = [set() for _ in self._services]
             problems = []
-            for service, taken in zip(self._services, self._taken, strict=True):
-                if _EVERYONE not in taken and (problem := _send(service, digest, taken)):
+            for service, delivered in zip(self._services, self._delivered, strict=True):
+                if _EVERYONE not in delivered and (problem := _send(service, digest, delivered)):
                     problems.append(f"{service.service_name}: {problem}")
                 else:
-                    taken.add(_EVERYONE)
+                    delivered.add(_EVERYONE)
         finally:
             self._sending.release()
         if problems:
@@ -70,6 +77,7 @@ class NotifySink:
 
 
 def _service(url: str, number: int) -> NotifyBase:
+    """Returns Apprise's sender for a URL. An error gives only the URL's number, as a URL can hold a secret."""
     service = Apprise.instantiate(url, asset=AppriseAsset(app_id="jobtrail", app_desc="jobtrail", async_mode=False))
     if service is None:
         raise UsageError(f"Apprise can't use URL number {number}. See why with: apprise --dry-run -v -b test URL")
@@ -77,27 +85,32 @@ def _service(url: str, number: int) -> NotifyBase:
     return service
 
 
-def _send(service: NotifyBase, digest: Digest, taken: set[str]) -> str | None:
-    """Returns what went wrong. `taken` has the addresses or channels to leave out, and gains those that take it."""
-    earlier = frozenset(taken)
+def _send(service: NotifyBase, digest: Digest, delivered: set[str]) -> str | None:
+    """Sends a digest to one service, and returns what went wrong, if anything did.
+
+    `delivered` has the addresses or channels to leave out, and gains those that take the message.
+    """
+    earlier = frozenset(delivered)
     # A service asks these of each recipient. Apprise's own remember nothing from one call to the next.
     vars(service).update(
         is_delivered=lambda key, per_message=False: repr(key) in earlier,
-        mark_delivered=lambda key, per_message=False: taken.add(repr(key)),
+        mark_delivered=lambda key, per_message=False: delivered.add(repr(key)),
     )
     title = digest_text.title(digest)
-    # A service that has no titles puts it in the body.
-    limit = min(service.body_maxlen, MAX_BODY) - (0 if service.title_maxlen else len(title) + 2)
+    limit = min(service.body_maxlen, _MAX_BODY_LENGTH)
+    if not service.title_maxlen:
+        # A service that has no titles puts the title and a line end in the body.
+        limit -= len(title) + 2
     result = Apprise(service).notify(
         digest_text.body(digest, limit) if limit > 0 else title,
         title if limit > 0 else "",
-        NotifyType.FAILURE if digest_text.is_bad_news(digest) else NotifyType.SUCCESS,
+        NotifyType.FAILURE if digest_text.has_problems(digest) else NotifyType.SUCCESS,
         body_format="text",
         log_level=logging.DEBUG,
     )
     lines = [
         each.message
         for each in result.logs()
-        if each.level not in ("DEBUG", "INFO") or each.message.startswith(_ANSWERS)
+        if each.level not in ("DEBUG", "INFO") or each.message.startswith(_ANSWER_PREFIXES)
     ]
     return None if result else " ".join(lines) or "it did not take the message."

@@ -20,7 +20,7 @@ async def measure(bench):
     daemon = Daemon(bench.folder)
     store, settings = daemon.state_dir / "jobtrail.db", bench.folder / "sink.toml"
     settings.write_text(sink("notify", url=mailbox.url, digest=0.01))
-    route = config.load(settings).sinks["out"]
+    sink_config = config.load(settings).sinks["out"]
 
     async def read_log():
         try:
@@ -34,21 +34,23 @@ async def measure(bench):
         long_logs.uniform(log, jobs)
         old = await read_log()
         sql(store, "INSERT INTO sinks VALUES ('out', 0)")
-        yield Figure(f"Sink passing over {old:,} old events", await _deliver(store, route), "CPU s", aim=at_most(1))
+        yield Figure(
+            f"Sink passing over {old:,} old events", await _deliver(store, sink_config), "CPU s", aim=at_most(1)
+        )
         assert not mailbox.messages
 
         append(log, *(holds(f"900000.{n}", OVER_MEMORY.format(n=n), "scan") for n in range(jobs)))
         await read_log()
-        yield Figure(f"Digest of {jobs:,} holds", await _deliver(store, route), "CPU s")
+        yield Figure(f"Digest of {jobs:,} holds", await _deliver(store, sink_config), "CPU s")
         assert [text.splitlines()[0] for text in mailbox.texts] == [f"scan: {jobs:,} held (over memory limit of 2 GB)"]
     finally:
         await daemon.client.close()
         await mailbox.stop()
 
 
-async def _deliver(store, route):
+async def _deliver(store, sink_config):
     async with Database.open(store) as db:
-        delivery = await Delivery.load("out", route, db)
+        delivery = await Delivery.load("out", sink_config, db)
         began, task = time.process_time(), asyncio.create_task(delivery.run())
         await eventually(lambda: not delivery.health().lag, timeout=600)
         task.cancel()

@@ -6,7 +6,8 @@ import contextlib
 import pytest
 
 from monitor import Rejected
-from monitor.sinks.delivery.loop import Delivery, SinkConfig
+from monitor.sinks.delivery.loop import Delivery
+from monitor.sinks.delivery.sink_config import SinkConfig
 from monitor.store.database import Database
 from tests.support.api import delivered, health_is, http, jsonl_sink, lines_of, lives, logs_only, sql
 from tests.support.daemon import eventually

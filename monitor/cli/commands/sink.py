@@ -1,4 +1,4 @@
-"""`jobtrail sink`."""
+"""`jobtrail sink test`, which tries a sink of the config file without a daemon."""
 
 import asyncio
 import logging
@@ -39,32 +39,44 @@ def test(name: str, config_file: Path | None) -> None:
 
     default = locations.SYSTEM_CONFIG if os.path.exists(locations.SYSTEM_CONFIG) else locations.config_file()
     path = config_file or locations.existing_config() or default
-    routes = load(path).sinks
-    if name not in routes:
-        advice = suggest(name, routes) if routes else f"Add a table [sinks.{name}]."
+    configs = load(path).sinks
+    if name not in configs:
+        advice = suggest(name, configs) if configs else f"Add a table [sinks.{name}]."
         raise UsageError(f'{path} has no sink "{name}". {advice}')
     set_up_logging(logging.INFO)
-    route = routes[name]
+    config = configs[name]
     with asyncio.Runner() as runner:
         try:
-            answer = runner.run(_send_sample(route))
+            answer = runner.run(_send_sample(config))
         except Exception as error:
             verdict = "rejected the sample" if isinstance(error, Rejected) else "failed"
-            render.warn(f"{name} {verdict}: {route.shown(error)}")
+            render.warn(f"{name} {verdict}: {config.redact(error)}")
             # An orderly exit would wait for a thread that is still stuck in the sink.
             sys.stdout.flush()
             os._exit(1)
-    render.write(f"{name} took the sample" + (f": {route.shown(answer)}" if answer else "."))
+    render.write(f"{name} took the sample" + (f": {config.redact(answer)}" if answer else "."))
 
 
-async def _send_sample(route: "SinkConfig") -> object:
+async def _send_sample(config: "SinkConfig") -> object:
+    """Sends the failure of a made-up job through the sink, and returns the sink's answer."""
     # A new id each time, or a receiver would drop the second sample as a repeat.
     sample = Event(
-        seq=1, id=f"{uuid.uuid4()}:1", time=datetime.now(UTC).replace(microsecond=0), source="sink-test", job="0.0",
-        submission="sample", from_=JobStatus.RUNNING, to=JobStatus.FAILED, cause=Cause.TERMINATED, via="log",
-        reason="only a test of this sink", exit_code=1, owner="jobtrail", batch="sample",
-    )  # fmt: skip
+        seq=1,
+        id=f"{uuid.uuid4()}:1",
+        time=datetime.now(UTC).replace(microsecond=0),
+        source="sink-test",
+        job="0.0",
+        submission="sample",
+        from_=JobStatus.RUNNING,
+        to=JobStatus.FAILED,
+        cause=Cause.TERMINATED,
+        via="log",
+        reason="only a test of this sink",
+        exit_code=1,
+        owner="jobtrail",
+        batch="sample",
+    )
     try:
-        return await route.send([sample])
+        return await config.send([sample])
     finally:
-        await route.close()
+        await config.close()

@@ -1,115 +1,175 @@
-"""Any number of events, tallied by batch and cause in bounded memory."""
+"""A digest: any number of events, counted by batch and cause in bounded memory, to be sent as one message."""
 
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import NamedTuple, Self
 
-from monitor.model.ids import ClusterId, split_id
+from monitor.model.ids import ClusterId, id_parts
 from monitor.model.records import ALERT, GROUP_FINISHED, SOURCE_DOWN, SOURCE_UP, Event
 from monitor.model.status import JobStatus
-from monitor.rules.advice.causes import advice, cause_of, describe
+from monitor.sinks.delivery.cause_cache import CauseCache, CauseDetails
 
-# Beyond these, events are still counted, but under no batch or under no cause.
-MAX_BATCHES, MAX_CAUSES = 1000, 30
-# Up to this many jobs or clusters are named.
-NAMED = 5
-_WITH_CAUSE = (JobStatus.HELD, JobStatus.FAILED, JobStatus.REMOVED)
+# Beyond these two limits, events are still counted, but under no batch or under no cause.
+MAX_BATCHES = 1000
+MAX_CAUSES = 30
+# A message names up to this many jobs or clusters of one cause.
+MAX_NAMED = 5
+_HELD = JobStatus.HELD
+_STATUSES_WITH_CAUSE = frozenset({JobStatus.HELD, JobStatus.FAILED, JobStatus.REMOVED})
+_NO_DETAILS = CauseDetails("", None)
 
 
-@dataclass
+@dataclass(slots=True)
 class CauseCount:
-    """Jobs with the same status or alert, and the same cause."""
+    """Counts the jobs of one batch that entered the same status, or raised the same alert, for the same cause."""
 
-    first: Event
-    # As particular as all of them share.
-    cause: str
-    # What to do, if that is the same for all of them.
-    remedy: str | None
+    first_event: Event
+    # The cause with its figures and paths while all the jobs share them, and otherwise the general cause.
+    description: str
+    # The advice, while it is the same for all the jobs.
+    shared_advice: str | None
     count: int = 0
-    # How many were held, and are not now.
+    # How many of the jobs were held, and are not now.
     released: int = 0
+    # The first few jobs, and their clusters. There is one cluster more than can be named if there are too many.
     jobs: list[str] = field(default_factory=list)
     clusters: set[ClusterId] = field(default_factory=set)
+    # How the ids of the latest cluster start, such as "48.". It spares the splitting of every id of a large cluster.
+    cluster_prefix: str | None = None
+
+    def add_job(self, job: str) -> None:
+        """Notes a job's id and its cluster, as far as the message could name them."""
+        if len(self.jobs) < MAX_NAMED:
+            self.jobs.append(job)
+        if len(self.clusters) > MAX_NAMED or (self.cluster_prefix and job.startswith(self.cluster_prefix)):
+            return
+        cluster, index = id_parts(job)
+        self.clusters.add(cluster)
+        if index is not None:
+            self.cluster_prefix = f"{cluster}{job[len(str(cluster))]}"
 
 
 @dataclass
 class FinishedGroups:
-    """Groups of one kind that have finished."""
+    """Counts the clusters, the DAGs or the batches that have finished."""
 
-    first: str | None
+    first_name: str | None
     count: int = 0
+    # How many of the groups did not succeed.
     failures: int = 0
-    jobs: Counter[str] = field(default_factory=Counter)
+    # The jobs of all the groups, by status.
+    job_counts: Counter[str] = field(default_factory=Counter)
 
 
 class BatchKey(NamedTuple):
+    """Identifies a batch. Two owners, or two sources, can each have a batch of the same name."""
+
     source: str
+    # None stands for the owner's jobs that are in no batch.
     name: str | None
     owner: str | None
 
 
 @dataclass
 class BatchDigest:
-    # By status or alert, and cause. A cause of None is "any other".
-    tallies: dict[tuple[str, str | None], CauseCount] = field(default_factory=dict)
-    ends: dict[str, FinishedGroups] = field(default_factory=dict)
+    """The part of a digest that is about one batch."""
+
+    # The key is a status or an alert, and a general cause. A cause of None stands for all those past `MAX_CAUSES`.
+    causes: dict[tuple[str, str | None], CauseCount] = field(default_factory=dict)
+    # The key is the kind of group: "cluster", "dag" or "batch".
+    finished: dict[str, FinishedGroups] = field(default_factory=dict)
 
 
 @dataclass
 class Outage:
+    """Says how often a source went down, the latest reason, and whether it is up again."""
+
     reason: str | None = None
     count: int = 0
     is_over: bool = False
 
 
 class Digest:
+    """Counts events by batch and cause. `digest_text` turns the counts into a message."""
+
     def __init__(self) -> None:
-        # A key of None is "any other".
+        # The key None stands for all the batches past `MAX_BATCHES`.
         self.batches: dict[BatchKey | None, BatchDigest] = {}
+        # The key is the name of the source.
         self.outages: dict[str, Outage] = {}
-        self.last_id = ""
+        self.last_event_id = ""
+        self._cause_cache = CauseCache()
+        # Events mostly come in runs of one batch, and building its key for each would be a large part of the work.
+        self._latest_key: tuple[str, str | None, str | None] | None = None
+        self._latest_batch = BatchDigest()
 
     @classmethod
     def of(cls, events: Iterable[Event]) -> Self:
+        """Counts these events, taking each job to be still in the status that its event gives."""
         digest = cls()
         for event in events:
             digest.add(event, event.to)
         return digest
 
     def add(self, event: Event, status_now: str | None) -> None:
-        self.last_id = event.id
-        if event.type in (SOURCE_DOWN, SOURCE_UP):
-            outage = self.outages.setdefault(event.source, Outage())
-            outage.is_over = event.type == SOURCE_UP
-            outage.count += not outage.is_over
-            outage.reason = event.reason or outage.reason
-        elif event.type != GROUP_FINISHED:
-            self._add_job(event, status_now)
+        """Counts one event. `status_now` is the present status of its job, which shows whether a hold is over."""
+        self.last_event_id = event.id
+        if event.type == GROUP_FINISHED:
+            self._add_finished_group(event)
+        elif event.type in (SOURCE_DOWN, SOURCE_UP):
+            self._add_outage(event)
         else:
-            ends = self._news(event).ends.setdefault(event.kind or "group", FinishedGroups(event.name))
-            ends.count += 1
-            ends.failures += not event.success
-            ends.jobs.update(event.counts or {})
+            counted = self._cause_count(event)
+            counted.count += 1
+            if event.to is _HELD and status_now != _HELD:
+                counted.released += 1
+            if event.job:
+                counted.add_job(event.job)
 
-    def _news(self, event: Event) -> BatchDigest:
-        batch = BatchKey(event.source, event.name if event.kind == "batch" else event.batch, event.owner)
-        key = batch if batch in self.batches or len(self.batches) < MAX_BATCHES else None
-        return self.batches.get(key) or self.batches.setdefault(key, BatchDigest())
+    def _add_outage(self, event: Event) -> None:
+        outage = self.outages.setdefault(event.source, Outage())
+        outage.is_over = event.type == SOURCE_UP
+        if not outage.is_over:
+            outage.count += 1
+        outage.reason = event.reason or outage.reason
 
-    def _add_job(self, event: Event, status_now: str | None) -> None:
-        tallies, what = self._news(event).tallies, str(event.alert if event.type == ALERT else event.to)
-        cause, phrase = (cause_of(event), describe(event)) if event.to in _WITH_CAUSE else ("", "")
-        remedy = advice(event, "them") if event.to in _WITH_CAUSE else None
-        key = (what, cause if (what, cause) in tallies or len(tallies) < MAX_CAUSES else None)
-        tally = tallies.get(key) or tallies.setdefault(key, CauseCount(event, phrase, remedy))
-        if tally.cause != phrase:
-            tally.cause = cause
-        if tally.remedy != remedy:
-            tally.remedy = None
-        tally.count += 1
-        tally.released += event.to is JobStatus.HELD and status_now != JobStatus.HELD
-        if event.job and len(tally.jobs) < NAMED:
-            tally.jobs.append(event.job)
-        if event.job and len(tally.clusters) <= NAMED:
-            tally.clusters.add(split_id(event.job)[0])
+    def _add_finished_group(self, event: Event) -> None:
+        batch = self._batch(event, event.name if event.kind == "batch" else event.batch)
+        groups = batch.finished.setdefault(event.kind or "group", FinishedGroups(event.name))
+        groups.count += 1
+        if not event.success:
+            groups.failures += 1
+        groups.job_counts.update(event.counts or {})
+
+    def _batch(self, event: Event, name: str | None) -> BatchDigest:
+        """Returns the counts of the batch with this name and the event's source and owner, which may be new."""
+        fields = event.source, name, event.owner
+        if fields != self._latest_key:
+            key = BatchKey(*fields)
+            has_room = key in self.batches or len(self.batches) < MAX_BATCHES
+            self._latest_key = fields
+            self._latest_batch = self.batches.setdefault(key if has_room else None, BatchDigest())
+        return self._latest_batch
+
+    def _cause_count(self, event: Event) -> CauseCount:
+        """Returns the count that a job's event belongs to, having dropped the details that this job does not share."""
+        causes = self._batch(event, event.batch).causes
+        state = (event.alert if event.type == ALERT else event.to) or "unknown"
+        reader = None
+        cause = ""
+        if event.to in _STATUSES_WITH_CAUSE:
+            reader, text = self._cause_cache.reader_for(event)
+            cause = reader.cause(event, text)
+        counted = causes.get((state, cause))
+        if counted and counted.description == cause and counted.shared_advice is None:
+            return counted
+        description, advice = reader.details(event, text) if reader else _NO_DETAILS
+        if not counted:
+            key = state, cause if len(causes) < MAX_CAUSES else None
+            counted = causes.setdefault(key, CauseCount(event, description, advice))
+        if counted.description != description:
+            counted.description = cause
+        if counted.shared_advice != advice:
+            counted.shared_advice = None
+        return counted

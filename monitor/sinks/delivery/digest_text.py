@@ -1,173 +1,239 @@
-"""A digest as a message for people."""
+"""Turns a digest's counts into the title and the body of a message for people."""
 
 import shlex
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 
-from monitor.model.ids import split_id
+from monitor.model.ids import id_order
 from monitor.model.records import ALERT
 from monitor.model.status import JobStatus
 from monitor.rules.advice.causes import advice
-from monitor.sinks.delivery.digest import NAMED, BatchDigest, BatchKey, CauseCount, Digest, FinishedGroups, Outage
+from monitor.sinks.delivery.digest import MAX_NAMED, BatchDigest, BatchKey, CauseCount, Digest, FinishedGroups, Outage
 from monitor.sinks.delivery.markup import escape_markup
 
-MAX_TITLE, _MAX_NAME, _MAX_SENTENCE = 150, 80, 400
+# These three are in characters.
+_MAX_TITLE = 150
+_MAX_NAME = 80
+_MAX_SENTENCE = 400
 _CAUSES_SHOWN = 5
-_TROUBLE = (JobStatus.HELD, JobStatus.FAILED, JobStatus.MISSING)
-_ALERTS = {"restart_loop": "restarting in a loop"}
+_PROBLEM_STATUSES = (JobStatus.HELD, JobStatus.FAILED, JobStatus.MISSING)
+_ALERT_WORDS = {"restart_loop": "restarting in a loop"}
 
 
 def title(digest: Digest) -> str:
+    """Returns one line with the outages and the totals, such as "jobtrail: scan: 4,812 held, 3 failed"."""
     parts = [f"{source} is {'up' if outage.is_over else 'down'}" for source, outage in digest.outages.items()]
-    if totals := _totals(list(digest.batches.values())):
-        names = {batch and batch.name for batch in digest.batches}
+    if totals := _totals(digest.batches.values()):
+        names = {key.name if key else None for key in digest.batches}
         name = names.pop() if len(names) == 1 else None
         parts.append(f"{_cut(name, _MAX_NAME)}: {totals}" if name else totals)
-    return _cut(escape_markup(f"jobtrail: {', '.join(parts)}"), MAX_TITLE)
+    return _cut(escape_markup(f"jobtrail: {', '.join(parts)}"), _MAX_TITLE)
 
 
 def body(digest: Digest, limit: int) -> str:
-    """The worst news comes first. What does not fit in `limit` characters is still counted, in the last line."""
-    lines = [escape_markup(_outage(source, outage)) for source, outage in digest.outages.items()]
-    ranked = sorted(digest.batches.items(), key=lambda item: (item[0] is not None, *_weight(item[1])), reverse=True)
-    room = limit - len(_rest([news for _, news in ranked])) - sum(len(line) + 1 for line in lines)
-    named = [batch for batch in digest.batches if batch]
-    sources, owners = {batch.source for batch in named}, {batch.owner for batch in named if batch.owner}
-    for shown, (batch, news) in enumerate(ranked):
+    """Returns a line for each outage and then a paragraph for each batch, those with the most problems first.
+
+    The batches that do not fit in `limit` characters are still counted, in the last line.
+    """
+    lines = [escape_markup(_outage_line(source, outage)) for source, outage in digest.outages.items()]
+    keys = sorted(digest.batches, key=lambda key: (key is not None, *_severity(digest.batches[key])), reverse=True)
+    batches = [digest.batches[key] for key in keys]
+    room = limit - len(_remainder_line(batches)) - _length(lines)
+    sources = {key.source for key in keys if key}
+    owners = {key.owner for key in keys if key and key.owner}
+    for index, (key, batch) in enumerate(zip(keys, batches, strict=True)):
+        is_first = index == 0
         paragraph = []
-        if batch:
-            whose = f" of {_cut(batch.owner, _MAX_NAME)}" if len(owners) > 1 and batch.owner else ""
-            whose += f" on {batch.source}" if len(sources) > 1 else ""
-            paragraph = list(map(escape_markup, _paragraph(batch, news, whose)))
-        room -= sum(len(line) + 1 for line in paragraph)
-        if room < 0 and not shown and len(paragraph[0]) < limit / 2:
+        if key:
+            whose = f" of {_cut(key.owner, _MAX_NAME)}" if len(owners) > 1 and key.owner else ""
+            whose += f" on {key.source}" if len(sources) > 1 else ""
+            paragraph = [escape_markup(line) for line in _paragraph(key, batch, whose)]
+        room -= _length(paragraph)
+        if room < 0 and is_first and len(paragraph[0]) < limit / 2:
             # A first line without its notes says more than a bare count.
             paragraph = paragraph[:1]
-        elif room < 0 or not batch:
-            lines.append(_rest([news for _, news in ranked[shown:]], is_all=not shown))
+        elif room < 0 or not key:
+            lines.append(_remainder_line(batches[index:], is_all=is_first))
             break
         lines += paragraph
     return _cut("\n".join(lines), limit)
 
 
-def is_bad_news(digest: Digest) -> bool:
-    down = any(not outage.is_over for outage in digest.outages.values())
-    return down or any(_weight(news)[0] for news in digest.batches.values())
+def has_problems(digest: Digest) -> bool:
+    """Says whether a source is still down, or any batch has a hold, a failure, a missing job or an alert."""
+    is_down = any(not outage.is_over for outage in digest.outages.values())
+    return is_down or any(_problem_count(batch) for batch in digest.batches.values())
 
 
-def _weight(news: BatchDigest) -> tuple[int, int]:
-    tallies = news.tallies.values()
-    trouble = sum(tally.count for tally in tallies if tally.first.to in _TROUBLE or tally.first.type == ALERT)
-    return trouble + sum(ends.failures for ends in news.ends.values()), sum(tally.count for tally in tallies)
+def _problem_count(batch: BatchDigest) -> int:
+    jobs = sum(
+        counted.count
+        for counted in batch.causes.values()
+        if counted.first_event.to in _PROBLEM_STATUSES or counted.first_event.type == ALERT
+    )
+    return jobs + sum(groups.failures for groups in batch.finished.values())
 
 
-def _outage(source: str, outage: Outage) -> str:
+def _severity(batch: BatchDigest) -> tuple[int, int]:
+    """Returns a key that ranks batches by their number of problems, and then by their number of jobs."""
+    return _problem_count(batch), sum(counted.count for counted in batch.causes.values())
+
+
+def _outage_line(source: str, outage: Outage) -> str:
     reason = _cut(outage.reason or "no reason is known", _MAX_SENTENCE)
     times = f" {outage.count:,} times" if outage.count > 1 else ""
     if not outage.is_over:
-        return f"{source} is down{f', and has been{times}' if times else ''}: {reason}"
-    return f"{source} is up again" + (f". It was down{times}: {reason}" if outage.count else "")
+        return f"{source} is down, and has been{times}: {reason}" if times else f"{source} is down: {reason}"
+    return f"{source} is up again. It was down{times}: {reason}" if outage.count else f"{source} is up again"
 
 
-def _name(batch: BatchKey, news: BatchDigest) -> str:
-    clusters = sorted(set().union(*(tally.clusters for tally in news.tallies.values())))
-    return _cut(batch.name or (f"cluster {clusters[0]}" if len(clusters) == 1 else "jobs in no batch"), _MAX_NAME)
+def _batch_name(key: BatchKey, batch: BatchDigest) -> str:
+    """Returns the batch's name. Jobs that are in no batch are named by their cluster, if they have only one."""
+    if key.name:
+        return _cut(key.name, _MAX_NAME)
+    clusters = {cluster for counted in batch.causes.values() for cluster in counted.clusters}
+    return _cut(f"cluster {clusters.pop()}", _MAX_NAME) if len(clusters) == 1 else "jobs in no batch"
 
 
-def _paragraph(batch: BatchKey, news: BatchDigest, whose: str) -> Iterator[str]:
-    heading = _name(batch, news) + whose
-    ranked = sorted(news.tallies.items(), key=lambda item: (item[0][1] is None, -item[1].count))
-    shown = [(what, tally) for (what, cause), tally in ranked[:_CAUSES_SHOWN] if cause is not None]
-    rest: Counter[str] = Counter()
-    for (what, _), tally in ranked[len(shown) :]:
-        rest[what] += tally.count
-    text = "".join(_clause(what, tally) for what, tally in shown)
-    text += "".join(f"{count:,} {'more ' * (what in dict(shown))}{_words(what)}, " for what, count in rest.items())
-    if text:
-        yield f"{heading}: {text[:-2]}"
-    for what, tally in shown:
-        if note := _note(batch, tally):
-            about = (
-                f"{_words(what).capitalize()}{f' ({tally.cause})' if tally.cause else ''}: " if len(ranked) > 1 else ""
-            )
+def _paragraph(key: BatchKey, batch: BatchDigest, whose: str) -> Iterator[str]:
+    """Yields the lines about one batch: its counts, a note for each main cause, and the groups that finished.
+
+    `whose` names the owner and the source, where the message is about more than one.
+    """
+    heading = _batch_name(key, batch) + whose
+    ranked = sorted(batch.causes.items(), key=lambda item: (item[0][1] is None, -item[1].count))
+    shown = [(state, counted) for (state, cause), counted in ranked[:_CAUSES_SHOWN] if cause is not None]
+    others: Counter[str] = Counter()
+    for (state, _), counted in ranked[len(shown) :]:
+        others[state] += counted.count
+    if ranked:
+        yield f"{heading}: {_counts_by_cause(shown, others)}"
+    for state, counted in shown:
+        if note := _note(key, counted):
+            about = f"{_in_words(state).capitalize()}{_in_brackets(counted)}: " if len(ranked) > 1 else ""
             yield f"→ {about}{_cut(note, _MAX_SENTENCE)}"
-    for kind, ends in _widest(news):
-        yield _finish(kind, ends, heading if batch.name else None, whose)
+    for kind, groups in _widest_groups(batch):
+        yield _finished_line(kind, groups, heading if key.name else None, whose)
 
 
-def _clause(what: str, tally: CauseCount) -> str:
-    clause = f"{tally.count:,} {_words(what)}" + (f" ({tally.cause})" if tally.cause else "")
-    return f"{clause}: {', '.join(sorted(tally.jobs, key=split_id))}; " if tally.count <= NAMED else f"{clause}, "
+def _counts_by_cause(shown: list[tuple[str, CauseCount]], others: Mapping[str, int]) -> str:
+    """Returns a text such as "40 held (by alice), 2 failed (exit 1): 48.7, 48.9; 3 more failed"."""
+    text = ""
+    for state, counted in shown:
+        text += f"{counted.count:,} {_in_words(state)}{_in_brackets(counted)}"
+        if counted.count <= MAX_NAMED:
+            text += f": {', '.join(sorted(counted.jobs, key=id_order))}; "
+        else:
+            text += ", "
+    shown_states = {state for state, _ in shown}
+    for state, count in others.items():
+        more = "more " if state in shown_states else ""
+        text += f"{count:,} {more}{_in_words(state)}, "
+    # The last part needs no separator after it.
+    return text[:-2]
 
 
-def _note(batch: BatchKey, tally: CauseCount) -> str | None:
-    if tally.first.type == ALERT:
-        return f"For {tally.first.job}: {tally.first.reason}" if tally.count > 1 else tally.first.reason
-    if tally.released == tally.count:
+def _in_brackets(counted: CauseCount) -> str:
+    return f" ({counted.description})" if counted.description else ""
+
+
+def _note(key: BatchKey, counted: CauseCount) -> str | None:
+    """Returns what there is to add about the jobs of one cause: how many are released, and what to do."""
+    first = counted.first_event
+    if first.type == ALERT:
+        return f"For {first.job}: {first.reason}" if counted.count > 1 else first.reason
+    if counted.released == counted.count:
         return "No longer held."
-    if tally.remedy:
-        remedy = advice(tally.first, _selector(batch, tally))
-    elif tally.cause and (remedy := advice(tally.first, f"{batch.source}/{tally.first.job}")):
-        # They need different things, such as more memory than limits that differ.
-        remedy = f"For {tally.first.job}: {remedy}"
+    sentences = [f"{counted.released:,} no longer held."] if counted.released else []
+    if counted.shared_advice:
+        sentences.append(advice(first, _selector_arguments(key, counted)) or "")
+    elif counted.description and (example := advice(first, _id_arguments(key.source, [first.job]))):
+        # The jobs need different things, such as more memory than limits that differ.
+        sentences.append(f"For {first.job}: {example}")
+    return " ".join(sentences)
+
+
+def _selector_arguments(key: BatchKey, counted: CauseCount) -> str:
+    """Returns the narrowest arguments for `jobtrail release` that are short and select all the jobs of a cause."""
+    if counted.count <= MAX_NAMED and not counted.released:
+        return _id_arguments(key.source, counted.jobs)
+    if len(counted.clusters) <= MAX_NAMED:
+        return _id_arguments(key.source, sorted(map(str, counted.clusters), key=id_order))
+    return f"--source {key.source} --batch {shlex.quote(key.name)}" if key.name else "ID..."
+
+
+def _id_arguments(source: str, ids: Iterable[str | None]) -> str:
+    # A shell takes an id such as 123[4].srv for a pattern.
+    return shlex.join(f"{source}/{each}" for each in ids)
+
+
+def _widest_groups(batch: BatchDigest) -> list[tuple[str, FinishedGroups]]:
+    """Returns the finished groups by kind. If the batch itself finished, its clusters and DAGs are left out."""
+    if "batch" in batch.finished:
+        return [("batch", batch.finished["batch"])]
+    return list(batch.finished.items())
+
+
+def _finished_line(kind: str, groups: FinishedGroups, batch_heading: str | None, whose: str) -> str:
+    """Returns a line such as "scan: cluster 48 finished successfully: 200 completed"."""
+    noun = _group_noun(kind, groups.count)
+    which = f"{noun} {groups.first_name}" if groups.count == 1 else f"{groups.count:,} {noun}"
+    if kind == "batch" and groups.count == 1:
+        subject = f"{batch_heading}:"
+    elif batch_heading:
+        subject = f"{batch_heading}: {which}"
     else:
-        remedy = None
-    return " ".join(filter(None, [f"{tally.released:,} no longer held." if tally.released else None, remedy]))
-
-
-def _selector(batch: BatchKey, tally: CauseCount) -> str:
-    if tally.count <= NAMED and not tally.released:
-        return " ".join(f"{batch.source}/{job}" for job in tally.jobs)
-    if len(tally.clusters) <= NAMED:
-        return " ".join(f"{batch.source}/{cluster}" for cluster in sorted(tally.clusters))
-    return f"--source {batch.source} --batch {shlex.quote(batch.name)}" if batch.name else "ID..."
-
-
-def _widest(news: BatchDigest) -> list[tuple[str, FinishedGroups]]:
-    """A batch's end says all that those of its clusters and DAGs do."""
-    return [("batch", news.ends["batch"])] if "batch" in news.ends else list(news.ends.items())
-
-
-def _finish(kind: str, ends: FinishedGroups, heading: str | None, whose: str) -> str:
-    noun = _noun(kind, ends.count)
-    what = f"{noun} {ends.first}" if ends.count == 1 else f"{ends.count:,} {noun}"
-    subject = (
-        f"{heading}:" if kind == "batch" and ends.count == 1 else f"{heading}: {what}" if heading else what + whose
-    )
-    if not ends.failures:
+        subject = which + whose
+    if not groups.failures:
         verdict = "successfully"
+    elif groups.failures == groups.count:
+        verdict = "with failures"
     else:
-        verdict = "with failures" if ends.failures == ends.count else f"({ends.failures:,} with failures)"
-    return f"{subject} finished {verdict}: {_counts(ends.jobs)}"
+        verdict = f"({groups.failures:,} with failures)"
+    return f"{subject} finished {verdict}: {_format_counts(groups.job_counts)}"
 
 
-def _rest(rest: list[BatchDigest], is_all: bool = False) -> str:
-    return f"{'In all' if is_all else 'And in other batches'}: {_totals(rest)}"
+def _remainder_line(batches: list[BatchDigest], is_all: bool = False) -> str:
+    """Returns the last line, which sums up the batches that got no paragraph."""
+    return f"{'In all' if is_all else 'And in other batches'}: {_totals(batches)}"
 
 
-def _totals(batches: list[BatchDigest]) -> str:
+def _totals(batches: Iterable[BatchDigest]) -> str:
+    """Returns a text such as "40 held, 3 failed, 2 clusters finished successfully"."""
     jobs: Counter[str] = Counter()
-    groups: Counter[tuple[str, str]] = Counter()
-    for news in batches:
-        for (what, _), tally in news.tallies.items():
-            jobs[what] += tally.count
-        for kind, ends in _widest(news):
-            groups[kind, "with failures"] += ends.failures
-            groups[kind, "successfully"] += ends.count - ends.failures
-    ended = [f"{count:,} {_noun(kind, count)} finished {how}" for (kind, how), count in groups.items() if count]
-    return ", ".join(filter(None, [_counts(jobs), *ended]))
+    finished: Counter[tuple[str, str]] = Counter()
+    for batch in batches:
+        for (state, _), counted in batch.causes.items():
+            jobs[state] += counted.count
+        for kind, groups in _widest_groups(batch):
+            finished[kind, "with failures"] += groups.failures
+            finished[kind, "successfully"] += groups.count - groups.failures
+    parts = [_format_counts(jobs)] if jobs else []
+    for (kind, verdict), count in finished.items():
+        if count:
+            parts.append(f"{count:,} {_group_noun(kind, count)} finished {verdict}")
+    return ", ".join(parts)
 
 
-def _noun(kind: str, count: int) -> str:
-    return ("DAG" if kind == "dag" else kind) + ("" if count == 1 else "es" if kind == "batch" else "s")
+def _group_noun(kind: str, count: int) -> str:
+    noun = "DAG" if kind == "dag" else kind
+    if count == 1:
+        return noun
+    return "batches" if kind == "batch" else f"{noun}s"
 
 
-def _counts(counts: Mapping[str, int]) -> str:
-    return ", ".join(f"{count:,} {_words(what)}" for what, count in Counter(counts).most_common() if count)
+def _format_counts(counts: Counter[str]) -> str:
+    return ", ".join(f"{count:,} {_in_words(state)}" for state, count in counts.most_common() if count)
 
 
-def _words(what: str) -> str:
-    return _ALERTS.get(what, what.replace("_", " "))
+def _in_words(state: str) -> str:
+    """Returns the name of a status or an alert as it reads after a number of jobs."""
+    return _ALERT_WORDS.get(state, state.replace("_", " "))
+
+
+def _length(lines: list[str]) -> int:
+    """Returns the number of characters in these lines, with a line end for each."""
+    return sum(len(line) + 1 for line in lines)
 
 
 def _cut(text: str, limit: int) -> str:

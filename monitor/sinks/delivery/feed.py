@@ -1,4 +1,8 @@
-"""Which of the store's events are a sink's, and when they are ready for it."""
+"""Reads one sink's events from the store, and decides when they are ready to be sent.
+
+A job's labels are its owner, batch and DAG. A user log often does not name them, so a sink that selects or groups by
+them has to wait for a poll.
+"""
 
 import asyncio
 import contextlib
@@ -6,92 +10,128 @@ import time
 from collections.abc import AsyncIterator, Awaitable, Callable
 
 from monitor.model.records import TRANSITION
+from monitor.sinks.delivery.digest import Digest
 from monitor.sinks.delivery.sink_config import SinkConfig
 from monitor.store import sink_events
 from monitor.store.database import Database
 from monitor.store.sink_events import SPAN, SinkEventPage, StoredEvent
 
+# Takes the name of a source, and returns when that source has been polled once more.
 NextPoll = Callable[[str], Awaitable[None]]
 
-_PAGE = 1000
-# Tallying a page of this many holds keeps other tasks waiting for about 15 ms.
-_DIGEST_PAGE = 200
+_PAGE_SIZE = 1000
+# While a digest is counted, the daemon's other tasks get to run this often.
+_YIELD_SECONDS = 0.002
 # How long events wait for their jobs' labels, in all, during one outage of their source.
 _OUTAGE_SECONDS = 600
-# A digest stays open while its events come closer together than the first, for up to the second.
-_QUIET_SECONDS, _OVERTIME_SECONDS = 1.5, 30
+_OUTAGE_RETRY_SECONDS = 1.0
+# A digest that is due stays open until no event has come for this long.
+_QUIET_SECONDS = 1.5
+# The longest that a digest is put off for a burst to end, and again for a poll.
+_MAX_DELAY_SECONDS = 30
 
 
 class EventFeed:
-    def __init__(self, db: Database, route: SinkConfig) -> None:
-        self._db, self._route = db, route
-        self._filter = sink_events.SinkEventQuery(
-            db, route.selector, () if TRANSITION in route.on else route.on, route.backfill
-        )
-        selector = route.selector
-        self._relabels = bool(route.digest or selector.owners or selector.batches or selector.dags)
-        # By source: the last event that a poll has had its chance to label, and when an outage was first waited for.
-        self._polled: dict[str, int] = {}
+    """The events that pass one sink's filters. Ranges of them are given by `seq`: above `after`, and up to `end`."""
+
+    def __init__(self, db: Database, config: SinkConfig) -> None:
+        self._db = db
+        self._config = config
+        selector = config.selector
+        statuses = () if TRANSITION in config.on else config.on
+        self._query = sink_events.SinkEventQuery(db, selector, statuses, config.backfill)
+        self._fills_in_labels = bool(config.digest or selector.owners or selector.batches or selector.dags)
+        # For each source, the seq of the last event whose job a poll has had its chance to label.
+        self._polled_up_to: dict[str, int] = {}
+        # For each source that is down, when events first waited for it.
         self._down_since: dict[str, float] = {}
+        # When the digest that is being gathered will be sent, as a Unix time.
         self.digest_due: float | None = None
 
-    async def page(self, after: int, end: int, limit: int = _PAGE, *, once_per_job: bool = False) -> SinkEventPage:
-        page = await self._filter.page(after, end, limit, once_per_job=once_per_job)
-        rows = [row for row in page.rows if self._route.takes(row.event)]
-        for row in rows if self._relabels else ():
-            row.event.owner, row.event.batch = row.event.owner or row.owner, row.event.batch or row.batch
+    async def page(self, after: int, end: int, *, once_per_job: bool = False) -> SinkEventPage:
+        """Returns the first of the sink's events in a range, and the seq after which the next page starts.
+
+        With `once_per_job`, a job that enters a status several times in the range gives only the last of those events.
+        """
+        page = await self._query.page(after, end, _PAGE_SIZE, once_per_job=once_per_job)
+        rows = [row for row in page.rows if self._config.takes(row.event)]
+        if self._fills_in_labels:
+            for row in rows:
+                event = row.event
+                event.owner = event.owner or row.owner
+                event.batch = event.batch or row.batch
         return SinkEventPage(rows, page.next)
 
-    async def rows(self, after: int, end: int, *, once_per_job: bool = False) -> AsyncIterator[StoredEvent]:
+    async def rows(self, after: int, end: int) -> AsyncIterator[StoredEvent]:
+        """Yields all of the sink's events in a range."""
         while after < end:
-            rows, after = await self.page(after, end, _DIGEST_PAGE, once_per_job=once_per_job)
+            rows, after = await self.page(after, end)
             for row in rows:
                 yield row
 
-    async def ready(self, after: int, next_poll: NextPoll | None) -> int:
-        """Waits until some events can be judged by the selector, and returns the last of them."""
+    async def digest(self, after: int, end: int) -> Digest:
+        """Counts the sink's events in a range. A job that entered the same status twice counts once."""
+        digest = Digest()
+        while after < end:
+            rows, after = await self.page(after, end, once_per_job=True)
+            # By the clock, as an event with a new reason takes many times as long as one with a known reason.
+            yield_at = 0.0
+            for row in rows:
+                if time.monotonic() > yield_at:
+                    await asyncio.sleep(0)
+                    yield_at = time.monotonic() + _YIELD_SECONDS
+                digest.add(row.event, row.status)
+        return digest
+
+    async def wait_until_ready(self, after: int, next_poll: NextPoll | None) -> int:
+        """Waits for new events whose jobs have the labels that the selector needs, and returns the last one's seq."""
         await self._db.wait_for_events(after)
         end = min(self._db.last_seq, after + SPAN)
-        while next_poll and (waiting := await self._filter.first_unlabelled(after, end, self._polled)):
-            seq, source = waiting
+        while next_poll and (unlabelled := await self._query.first_unlabelled(after, end, self._polled_up_to)):
+            seq, source = unlabelled
             if seq > after + 1:
                 return seq - 1
-            await self._poll(source, next_poll)
+            await self._wait_for_poll(source, next_poll)
         return end
 
-    async def close_window(self, first: StoredEvent, next_poll: NextPoll | None) -> int:
-        """Waits until the digest that this event opens is due, and returns its end.
+    async def wait_until_digest_due(self, first: StoredEvent, next_poll: NextPoll | None) -> int:
+        """Waits until the digest that starts with this event is due, and returns the seq at which it ends.
 
-        The window runs from when the event was stored, so a restart neither loses it nor starts it again.
+        The time runs from when the event was stored, so a restart neither loses the digest nor starts it again.
         """
-        length = self._route.digest
-        self.digest_due = min(first.stored_at, time.time()) + length
+        window = self._config.digest
+        self.digest_due = min(first.stored_at, time.time()) + window
         await asyncio.sleep(self.digest_due - time.time())
-        latest = time.monotonic() + min(_OVERTIME_SECONDS, 3 * length)
-        while time.monotonic() < latest and await self._is_bursting():
+        deadline = time.monotonic() + min(_MAX_DELAY_SECONDS, 3 * window)
+        while time.monotonic() < deadline and await self._more_events_come():
             pass
-        end, last = first.event.seq, self._db.last_seq
-        while end < last:
-            end = await self.ready(end, next_poll)
+        end = first.event.seq
+        last_seq = self._db.last_seq
+        while end < last_seq:
+            end = await self.wait_until_ready(end, next_poll)
         if next_poll:
             # A digest goes by batch, which a new job's log may not name.
-            sources = await self._filter.unpolled_sources(first.event.seq - 1, end)
+            sources = await self._query.unpolled_sources(first.event.seq - 1, end)
             with contextlib.suppress(TimeoutError):
-                await asyncio.wait_for(asyncio.gather(*map(next_poll, sources)), min(_OVERTIME_SECONDS, length))
+                await asyncio.wait_for(asyncio.gather(*map(next_poll, sources)), min(_MAX_DELAY_SECONDS, window))
         self.digest_due = None
         return end
 
-    async def _is_bursting(self) -> bool:
+    async def _more_events_come(self) -> bool:
+        """Waits for a moment, and says whether the sink got any new event meanwhile."""
         before = self._db.last_seq
-        await asyncio.sleep(min(_QUIET_SECONDS, self._route.digest))
+        await asyncio.sleep(min(_QUIET_SECONDS, self._config.digest))
         return await anext(self.rows(before, self._db.last_seq), None) is not None
 
-    async def _poll(self, source: str, next_poll: NextPoll) -> None:
-        last = self._db.last_seq
+    async def _wait_for_poll(self, source: str, next_poll: NextPoll) -> None:
+        """Waits for a source's next poll. A failed poll counts only once the outage has lasted too long."""
+        last_seq = self._db.last_seq
         await next_poll(source)
-        if not await sink_events.is_down(self._db, source):
+        if await sink_events.is_down(self._db, source):
+            down_since = self._down_since.setdefault(source, time.monotonic())
+            if time.monotonic() - down_since < _OUTAGE_SECONDS:
+                await asyncio.sleep(_OUTAGE_RETRY_SECONDS)
+                return
+        else:
             self._down_since.pop(source, None)
-        elif time.monotonic() - self._down_since.setdefault(source, time.monotonic()) < _OUTAGE_SECONDS:
-            await asyncio.sleep(1)
-            return
-        self._polled[source] = last
+        self._polled_up_to[source] = last_seq

@@ -1,4 +1,4 @@
-"""Feeds one sink from the store, in order, from a stored cursor. A sink that is slow or down holds up only itself."""
+"""Sends the store's events to one sink, in order, and tries again until the sink has taken or rejected each."""
 
 import asyncio
 import contextlib
@@ -16,127 +16,153 @@ from monitor.sinks.delivery.threads import use_own_threads
 from monitor.store.database import Database
 from monitor.store.sink_events import StoredEvent
 
-__all__ = ["Delivery", "SinkConfig"]
+# The most events in one message, for a sink that takes a digest's events and not only their counts.
+_MAX_DIGEST_EVENTS = 10_000
+_FIRST_RETRY_SECONDS = 1.0
+_MAX_RETRY_SECONDS = 60
+# The longest pause that a receiver can ask for.
+_MAX_BUSY_SECONDS = 3600
 
-# The most events in one message, for a sink that takes a digest's events themselves.
-DIGEST_EVENTS = 10_000
-_MAX_PAUSE_SECONDS = 3600
 
-
-class _Dropped(Exception):
-    """The cursor has been moved past events that were being sent."""
+class _EventsDropped(Exception):
+    """The events that were being sent have waited too long, and the cursor has been moved past them."""
 
 
 class Delivery:
-    def __init__(self, route: SinkConfig, db: Database, state: DeliveryState) -> None:
-        self._route, self._db, self._state, self._feed = route, db, state, EventFeed(db, route)
-        self._backoff = Backoff(ceiling=min(60, route.keep_undelivered / 4))
-        # The last event that the selector can judge.
-        self._ready = state.cursor
+    """The task that delivers events to one sink. Each sink has its own, so one that is slow holds up only itself."""
+
+    def __init__(self, config: SinkConfig, db: Database, state: DeliveryState) -> None:
+        self._config = config
+        self._db = db
+        self._state = state
+        self._feed = EventFeed(db, config)
+        self._backoff = Backoff(_FIRST_RETRY_SECONDS, min(_MAX_RETRY_SECONDS, config.keep_undelivered / 4))
+        # The seq of the last event that is known not to need a poll before the selector is applied to it.
+        self._ready_up_to = state.cursor
 
     @classmethod
-    async def load(cls, name: str, route: SinkConfig, db: Database) -> Self:
-        return cls(route, db, await DeliveryState.load(name, route, db))
+    async def load(cls, name: str, config: SinkConfig, db: Database) -> Self:
+        """Makes the delivery for the sink of this name, which goes on from its stored cursor."""
+        return cls(config, db, await DeliveryState.load(name, config, db))
 
     @property
     def cursor(self) -> int:
+        """The seq of the last event that needs no more sending."""
         return self._state.cursor
 
     def health(self) -> SinkHealth:
+        """Returns what `jobtrail status` shows of this sink."""
         return self._state.health(self._feed.digest_due)
 
     async def run(self, next_poll: NextPoll | None = None) -> None:
+        """Delivers events until it is cancelled, and then closes the sink."""
         use_own_threads()
         try:
             while True:
-                with contextlib.suppress(_Dropped):
-                    await self._step(next_poll)
+                with contextlib.suppress(_EventsDropped):
+                    await self._deliver_next(next_poll)
         finally:
-            await self._route.close()
+            await self._config.close()
 
-    async def _step(self, next_poll: NextPoll | None) -> None:
-        if self._ready <= self.cursor:
-            self._ready = await self._feed.ready(self.cursor, next_poll)
-        rows, end = await self._feed.page(self.cursor, self._ready)
-        if not (rows and self._route.digest):
+    async def _deliver_next(self, next_poll: NextPoll | None) -> None:
+        """Waits for events after the cursor, and delivers one page of them or one digest."""
+        if self._ready_up_to <= self.cursor:
+            self._ready_up_to = await self._feed.wait_until_ready(self.cursor, next_poll)
+        rows, end = await self._feed.page(self.cursor, self._ready_up_to)
+        if not (rows and self._config.digest):
             await self._send_events(rows, end)
             return
-        await self._state.advance(rows[0].event.seq - 1)
-        self._ready = end = await self._feed.close_window(rows[0], next_poll)
-        if send_digest := getattr(self._route.sink, "send_digest", None):
-            await self._send_digest(send_digest, rows[0], end)
-            return
-        rows = []
+        first = rows[0]
+        await self._state.advance(first.event.seq - 1)
+        end = await self._feed.wait_until_digest_due(first, next_poll)
+        self._ready_up_to = end
+        if send_digest := getattr(self._config.sink, "send_digest", None):
+            await self._send_digest_counts(send_digest, first, end)
+        else:
+            await self._send_digest_events(end)
+
+    async def _send_digest_counts(
+        self, send: Callable[[Digest], Awaitable[object]], first: StoredEvent, end: int
+    ) -> None:
+        digest = await self._feed.digest(self.cursor, end)
+        # It is empty if a poll has given all its jobs labels that the selector does not match.
+        while digest.last_event_id:
+            try:
+                await self._config.call(send, digest)
+                break
+            except Exception as error:
+                await self._pause_after_failure(error, first)
+        await self._record_answer(end)
+
+    async def _send_digest_events(self, end: int) -> None:
+        rows: list[StoredEvent] = []
         async for row in self._feed.rows(self.cursor, end):
-            if len(rows) == DIGEST_EVENTS:
+            if len(rows) == _MAX_DIGEST_EVENTS:
                 await self._send_events(rows, row.event.seq - 1)
                 rows = []
             rows.append(row)
         await self._send_events(rows, end)
 
-    async def _send_digest(self, send: Callable[[Digest], Awaitable[object]], first: StoredEvent, end: int) -> None:
-        digest = Digest()
-        async for row in self._feed.rows(self.cursor, end, once_per_job=True):
-            digest.add(row.event, row.status)
-        # Jobs that were relabelled meanwhile may all have left the selection.
-        while digest.last_id:
-            try:
-                await self._route.call(send, digest)
-                break
-            except Exception as error:
-                await self._wait_after(error, first)
-        await self._answered(end)
-
     async def _send_events(self, rows: list[StoredEvent], end: int) -> None:
-        route = self._route
+        """Sends these events, in as many calls as the sink needs, and leaves the cursor at `end`."""
         if not rows:
             await self._state.advance(end)
-        size = len(rows) if route.sends_batches else getattr(route.sink, "max_events", 0) or len(rows)
-        done, has_rejected = 0, False
+            return
+        config = self._config
+        size = len(rows) if config.sends_batches else getattr(config.sink, "max_events", 0) or len(rows)
+        done = 0
+        has_rejected = False
         while part := [row.event for row in rows[done : done + size]]:
+            half = (len(part) + 1) // 2
             try:
-                await route.send(part)
+                await config.send(part)
             except Rejected as error:
                 # Only the events that it refuses may be passed over. A batch may merely be too large.
                 if len(part) > 1:
-                    size = (len(part) + 1) // 2 if route.sends_batches else 1
+                    size = half if config.sends_batches else 1
                     continue
-                self._state.rejected(part[0], route.shown(error))
+                self._state.record_rejection(part[0], config.redact(error))
                 has_rejected = True
             except Exception as error:
-                if isinstance(error, SinkTimeout) and not route.sends_batches:
+                if isinstance(error, SinkTimeout) and not config.sends_batches:
                     # A slow sink may never get through this many in time.
-                    size = (len(part) + 1) // 2
-                await self._wait_after(error, rows[done])
+                    size = half
+                await self._pause_after_failure(error, rows[done])
                 continue
             else:
-                if has_rejected and route.sends_batches:
+                if has_rejected and config.sends_batches:
                     # It was an event that was at fault, and not the batch's size.
-                    size, has_rejected = len(rows), False
+                    size = len(rows)
+                    has_rejected = False
             done += len(part)
-            await self._answered(end if done == len(rows) else part[-1].seq)
+            await self._record_answer(end if done == len(rows) else part[-1].seq)
 
-    async def _answered(self, cursor: int) -> None:
+    async def _record_answer(self, cursor: int) -> None:
+        """Stores that the sink has taken or rejected every event up to this one."""
         self._backoff.reset()
-        self._state.answered()
+        self._state.clear_failure()
         await self._state.advance(cursor)
 
-    async def _wait_after(self, error: Exception, oldest: StoredEvent) -> None:
-        self._state.failed(self._route.shown(error))
-        before = self._state.droppable_before(oldest.stored_at)
-        cursor = await self._drop(before) if oldest.stored_at < before else self.cursor
+    async def _pause_after_failure(self, error: Exception, oldest: StoredEvent) -> None:
+        """Records a failure and waits until the next try. Raises `_EventsDropped` if `oldest` was given up on."""
+        self._state.record_failure(self._config.redact(error))
+        cutoff = self._state.drop_cutoff(oldest.stored_at)
+        cursor = await self._drop_events(cutoff) if oldest.stored_at < cutoff else self.cursor
         has_dropped = cursor > self.cursor
         await self._state.advance(cursor)
-        asked = min(error.seconds, _MAX_PAUSE_SECONDS) if isinstance(error, Busy) else 0
-        await asyncio.sleep(max(asked, self._backoff.delay()))
+        asked_seconds = min(error.seconds, _MAX_BUSY_SECONDS) if isinstance(error, Busy) else 0
+        await asyncio.sleep(max(asked_seconds, self._backoff.delay()))
         if has_dropped:
-            raise _Dropped
+            raise _EventsDropped
 
-    async def _drop(self, stored_before: float) -> int:
-        count, last = 0, self.cursor
+    async def _drop_events(self, stored_before: float) -> int:
+        """Records as dropped the undelivered events from before this time, and returns the last one's seq."""
+        count = 0
+        last_seq = self.cursor
         async for row in self._feed.rows(self.cursor, self._db.last_seq):
             if row.stored_at >= stored_before:
                 break
-            count, last = count + 1, row.event.seq
-        self._state.dropped(count, last)
-        return last
+            count += 1
+            last_seq = row.event.seq
+        self._state.record_drop(count, last_seq)
+        return last_seq

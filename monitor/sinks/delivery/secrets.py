@@ -1,4 +1,4 @@
-"""Reading secrets from files, and keeping them out of what is shown."""
+"""Reads a sink's secrets from files and URLs, and hides them in whatever is logged or shown."""
 
 import base64
 import json
@@ -12,10 +12,11 @@ from monitor.model.errors import UsageError
 MAX_SECRET_BYTES = 64 * 1024
 # A shorter piece of a URL is no token, and a shorter secret is hidden only where it stands as a word.
 _TOKEN_LENGTH = 8
+_SECRET_PARAMETER = re.compile(r"[?&][\w-]*(?:pass|token|key|secret)\w*=([^&]+)", re.IGNORECASE)
 
 
 def read_lines(key: str, path: Path) -> list[str]:
-    """All but the blank ones."""
+    """Returns the lines of a secret file, but for blank ones. `key` is the config key that named it, for errors."""
     try:
         with path.open("rb") as file:
             data = file.read(MAX_SECRET_BYTES + 1)
@@ -32,6 +33,7 @@ def read_lines(key: str, path: Path) -> list[str]:
 
 
 def read_line(key: str, path: Path) -> str:
+    """Returns the only line of a secret file, as `read_lines` reads it."""
     line, *more = read_lines(key, path)
     if more:
         raise UsageError(f"the {key} {path} must have one line, and has {len(more) + 1}")
@@ -39,17 +41,20 @@ def read_line(key: str, path: Path) -> str:
 
 
 def read_urls(given: str | list[str] | None, file: Path | None) -> list[str]:
-    """From a sink's `url` or its `url_file`, in which a line that starts with # is a comment."""
+    """Returns the URLs in a sink's `url` or in its `url_file`, where a line that starts with # is a comment."""
     if given and file:
         raise UsageError("give either url or url_file, not both")
-    lines = read_lines("url_file", file) if file else [given] if isinstance(given, str) else given or []
-    if not (urls := [line.strip() for line in lines if line.strip() and not line.startswith("#")]):
+    if isinstance(given, str):
+        given = [given]
+    lines = read_lines("url_file", file) if file else given or []
+    urls = [line.strip() for line in lines if line.strip() and not line.startswith("#")]
+    if not urls:
         raise UsageError(f"the url_file {file} has no URL" if file else "needs the key `url` or `url_file`")
     return urls
 
 
 def is_url(url: str, *schemes: str) -> bool:
-    """Checked here, because a library's complaint would quote it."""
+    """Says whether a URL has a host and one of these schemes. A library's own error would quote the URL's secrets."""
     try:
         parts = urlsplit(url)
         return parts.scheme in schemes and bool(parts.hostname) and parts.port != 0
@@ -58,26 +63,35 @@ def is_url(url: str, *schemes: str) -> bool:
 
 
 def url_secrets(url: str) -> list[str]:
-    """The URL, and each piece of it that could be a password or a token."""
+    """Returns the URL, and each piece of it that could be a password or a token."""
     rest = url.partition("://")[2]
     authority = re.split("[/?]", rest)[0]
     login, _, host = authority.rpartition("@")
-    # Some services put a token where the host would be.
-    pieces = [*re.split("[/?&=]", rest.removeprefix(authority)), login, "" if "." in host else host.partition(":")[0]]
-    found = [url, login.partition(":")[2], *re.findall(r"(?i)[?&][\w-]*(?:pass|token|key|secret)\w*=([^&]+)", url)]
+    pieces = [*re.split("[/?&=]", rest.removeprefix(authority)), login]
+    if "." not in host:
+        # Some services put a token where the host would be.
+        pieces.append(host.partition(":")[0])
+    password = login.partition(":")[2]
+    found = [url, password, *_SECRET_PARAMETER.findall(url)]
     found += [piece for piece in pieces if len(piece) >= _TOKEN_LENGTH and piece != "localhost"]
-    # HTTP's basic authentication sends a login so.
+    # HTTP's basic authentication sends the login in base64.
     return [*found, *map(unquote, found), base64.b64encode(unquote_to_bytes(login)).decode()]
 
 
 def conceal(text: str, secrets: Iterable[str]) -> str:
-    for secret in sorted({form for each in secrets if each for form in _spellings(each)}, key=len, reverse=True):
-        edge = r"(?<![^\W_]){}(?![^\W_])" if len(secret) < _TOKEN_LENGTH else "{}"
-        text = re.sub(edge.format(re.escape(secret)), "***", text)
+    """Returns the text with *** in place of each of these secrets, however it is escaped."""
+    spellings = {spelling for secret in secrets if secret for spelling in _spellings(secret)}
+    # The longest go first, since one secret can be a part of another.
+    for spelling in sorted(spellings, key=len, reverse=True):
+        pattern = re.escape(spelling)
+        if len(spelling) < _TOKEN_LENGTH:
+            pattern = rf"(?<![^\W_]){pattern}(?![^\W_])"
+        text = re.sub(pattern, "***", text)
     return text
 
 
 def _spellings(secret: str) -> list[str]:
-    """As it is, and as Python's bytes, a URL and JSON escape it."""
-    data, in_json = secret.encode(errors="replace"), json.dumps(secret)[1:-1]
+    """Returns a secret as it is, and as it is escaped in Python's bytes, in a URL and in JSON."""
+    data = secret.encode(errors="replace")
+    in_json = json.dumps(secret)[1:-1]
     return [secret, repr(data)[2:-1], quote(data, safe=""), in_json, in_json.replace("/", r"\/")]

@@ -1,11 +1,12 @@
-"""A configured sink: which events go to it, and the terms on which it is called.
+"""One `[sinks.NAME]` table, ready for use: the sink itself, which events go to it, and how it is called.
 
 Beside `send`, a sink may have:
 
 - `max_events`: how many `send` takes at a time.
-- `send_batch(events)`, to take a digest's events as one message, or `send_digest(digest)`, to take only their tally.
+- `send_batch(events)`, to take a digest's events as one message, or `send_digest(digest)`, to take only their counts.
 - `secrets`: strings that must never be shown.
-- `default_keys`: what its table has unless it says otherwise.
+- `default_keys`: defaults for the keys of its table.
+- `wants_backfill`: its default for the key `backfill`.
 - `close()`, for its connections.
 """
 
@@ -23,9 +24,11 @@ from monitor.sinks.delivery.secrets import conceal
 
 T = TypeVar("T")
 
-TIMEOUT, KEEP_UNDELIVERED = 60.0, 90 * 86400.0
+# The defaults of the keys `timeout` and `keep_undelivered`, in seconds.
+TIMEOUT = 60.0
+KEEP_UNDELIVERED = 90 * 86400.0
 _CLOSE_SECONDS = 2
-_MAX_SHOWN = 500
+_MAX_ANSWER_LENGTH = 500
 
 
 class SinkTimeout(Exception):
@@ -34,31 +37,41 @@ class SinkTimeout(Exception):
 
 @dataclass(frozen=True, kw_only=True)
 class SinkConfig:
+    """A sink with its settings. Two are equal if a reload need not replace the one with the other."""
+
     type: str
     sink: Sink = field(compare=False, repr=False)
-    # Statuses entered, and event types. Empty means all.
+    # The statuses entered and the event types that it is sent. Empty means all.
     on: frozenset[str]
+    # Whether it is sent what happened before a source or log was first watched.
     backfill: bool
     selector: Selector = field(default_factory=Selector, compare=False)
-    # In seconds. A digest of 0 is none.
+    # For how many seconds events are gathered into one message. With 0 they are sent as they come.
     digest: float = 0
+    # How many seconds one call of the sink may take.
     timeout: float = TIMEOUT
+    # How many seconds an event waits for a sink that is failing, before it is dropped.
     keep_undelivered: float = KEEP_UNDELIVERED
-    # Of its table and its secrets. It stands for the sink and the selector when a reload compares routes.
+    # A hash of its table and its secrets. It stands for `sink` and `selector` when two configs are compared.
     fingerprint: bytes = field(default=b"", repr=False)
 
     def takes(self, event: Event) -> bool:
-        return (self.backfill or not event.backfill) and (not self.on or event.type in self.on or event.to in self.on)
+        """Says whether an event passes the keys `backfill` and `on`. The store applies the selector."""
+        if event.backfill and not self.backfill:
+            return False
+        return not self.on or event.to in self.on or event.type in self.on
 
     @property
     def sends_batches(self) -> bool:
+        """Whether the events of a digest go to the sink's `send_batch`, as one message."""
         return bool(self.digest) and hasattr(self.sink, "send_batch")
 
     async def send(self, events: list[Event]) -> object:
+        """Gives these events to the sink, and returns its answer."""
         return await self.call(getattr(self.sink, "send_batch" if self.sends_batches else "send"), events)
 
     async def call(self, method: Callable[[T], Awaitable[object]], message: T) -> object:
-        """However the sink fails, this raises an `Exception`, and within the timeout."""
+        """Calls a method of the sink under its timeout. However the sink fails, this raises an `Exception`."""
         task = asyncio.current_task()
         try:
             async with asyncio.timeout(self.timeout) as deadline:
@@ -73,15 +86,16 @@ class SinkConfig:
             raise RuntimeError(f"the sink raised {error!r}") from None
 
     async def close(self) -> None:
+        """Lets the sink close its connections, if it has a `close`."""
         if close := getattr(self.sink, "close", None):
             # All that it was given is either delivered or still in the store.
             with contextlib.suppress(Exception):
                 await asyncio.wait_for(close(), _CLOSE_SECONDS)
 
-    def shown(self, outcome: object) -> str:
-        """An answer or an error, as one short line with no secret in it."""
+    def redact(self, outcome: object) -> str:
+        """Returns the sink's answer or error as one short line with no secret in it."""
         secrets = getattr(self.sink, "secrets", ())
         # A plug-in may have an option of that name, and a mistake in it must not end the daemon.
         secrets = secrets if isinstance(secrets, list | tuple | set | frozenset) else [secrets]
         text = conceal(str(outcome) or type(outcome).__name__, map(str, filter(None, secrets)))
-        return printable(" ".join(text.split())[:_MAX_SHOWN])
+        return printable(" ".join(text.split())[:_MAX_ANSWER_LENGTH])

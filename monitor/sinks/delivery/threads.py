@@ -1,4 +1,7 @@
-"""Threads of its own for each sink. With a few stuck in the loop's shared ones, no log would be read."""
+"""Gives each sink threads of its own.
+
+Logs are read on the event loop's shared threads. If a few hung sinks filled those, no log would be read.
+"""
 
 import asyncio
 from collections.abc import Callable
@@ -9,17 +12,20 @@ from typing import Any, TypeVar
 T = TypeVar("T")
 
 _THREADS = 4
-_own: ContextVar[ThreadPoolExecutor] = ContextVar("own threads")
+_task_executor: ContextVar[ThreadPoolExecutor] = ContextVar("task_executor")
 
 
-class _Shared(ThreadPoolExecutor):
+class _PerTaskExecutor(ThreadPoolExecutor):
+    """The event loop's default executor. It passes work on to the calling task's own, if that task has one."""
+
     def submit(self, work: Callable[..., T], /, *args: Any, **keywords: Any) -> Future[T]:
-        own = _own.get(None)
-        return (own.submit if own else super().submit)(work, *args, **keywords)
+        if own := _task_executor.get(None):
+            return own.submit(work, *args, **keywords)
+        return super().submit(work, *args, **keywords)
 
 
 def use_own_threads() -> None:
-    """From now on, for this task's `asyncio.to_thread` and name look-ups, in a plug-in's code too."""
+    """Gives the current task its own threads for `asyncio.to_thread` and name look-ups, in a plug-in's code too."""
     # A pool that is let go finishes its work, and then its threads end.
-    asyncio.get_running_loop().set_default_executor(_Shared())
-    _own.set(ThreadPoolExecutor(_THREADS, "sink"))
+    asyncio.get_running_loop().set_default_executor(_PerTaskExecutor())
+    _task_executor.set(ThreadPoolExecutor(_THREADS, "sink"))

@@ -5,7 +5,8 @@ import time
 
 import pytest
 
-from monitor.sinks.delivery.loop import Delivery, SinkConfig
+from monitor.sinks.delivery.loop import Delivery
+from monitor.sinks.delivery.sink_config import SinkConfig
 from monitor.store.database import Database
 from tests.support.api import lines_of, lives, logs_only, sql
 from tests.support.daemon import eventually

@@ -72,6 +72,28 @@ def test_one_command_is_advised_only_if_it_suits_all():
     ]
 
 
+@pytest.mark.parametrize(
+    ("jobs", "listed", "arguments"),
+    [
+        (["p3.17", "10_2", "p3.9", "9"], "9, 10_2, p3.9, p3.17", "ap/p3.17 ap/10_2 ap/p3.9 ap/9"),
+        (["12[10].srv", "12[9].srv"], "12[9].srv, 12[10].srv", "'ap/12[10].srv' 'ap/12[9].srv'"),
+        (["p3.1", "p3.2", "10.0", "10.1", "100.0", "9.0", "9.1"], "limit of 1 GB)", "ap/9 ap/10 ap/100 ap/p3"),
+    ],
+)
+def test_ids_of_any_scheduler_are_sorted_and_can_be_pasted_into_a_shell(jobs, listed, arguments):
+    reason = "Job has gone over memory limit of 1024 megabytes."
+
+    counts, advice = lines(*(event(job, to=JobStatus.HELD, reason=reason) for job in jobs))
+
+    assert counts.endswith(listed)
+    assert advice.endswith(f"jobtrail release {arguments} --memory 2G")
+
+
+@pytest.mark.parametrize("text", ["1[2](//a.example)", "1[2]: a.example", "1[2][3]", "[2]"])
+def test_an_index_that_could_be_part_of_a_link_is_escaped(text):
+    assert not re.search(r"\][(:\[]|^\[", escape_markup(text))
+
+
 def test_an_end_is_said_of_the_widest_group():
     assert lines(ended("cluster", "1", batch="scan"), ended("batch", "scan", batch="scan")) == [
         "scan: finished successfully: 2 completed"
@@ -111,9 +133,11 @@ def test_a_digests_memory_does_not_grow_with_its_jobs():
 
 @given(st.text("<>@[]*`~|&#;:/=?_\\\r\n a"))
 def test_no_text_is_markup(text):
-    assert not re.search(r"[<>@\[\]*`~|\r\n]|://|=\?|&#?\w+;|(^|\s)[#_]|^/", escape_markup(text))
+    assert not re.search(r"[<>@\[\]*`~|\r\n]|://|=\?|&#?[a-z]+;|(^|\s)[#_]|^/", escape_markup(text))
 
 
-@pytest.mark.parametrize("text", ["my_scan-2.dag+19: 3 failed (exit 1)", "in /a/b_c.txt", "R&D, étape 1"])
+@pytest.mark.parametrize(
+    "text", ["my_scan-2.dag+19: 3 failed (exit 1)", "in /a/b_c.txt", "R&D, étape 1", "ap/12[4].srv"]
+)
 def test_ordinary_text_is_left_as_it_is(text):
     assert escape_markup(text) == text
