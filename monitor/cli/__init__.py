@@ -1,4 +1,4 @@
-"""The `jobtrail` command."""
+"""The entry point of the `jobtrail` command. Each subcommand is the module of its name in `commands`."""
 
 import atexit
 import gc
@@ -13,11 +13,13 @@ import click
 
 from monitor.cli import commands, exit_codes
 
-# Or Python would go through every imported object once more as it exits.
+# This makes each command end sooner: the garbage collector would otherwise visit every imported object at exit.
 atexit.register(gc.freeze)
 
 
-class _Commands(click.Group):
+class _LazyGroup(click.Group):
+    """Imports a command's module only when that command is used, and turns errors into messages and exit codes."""
+
     def list_commands(self, ctx: click.Context) -> list[str]:
         return [module.name for module in pkgutil.iter_modules(commands.__path__)]
 
@@ -29,7 +31,7 @@ class _Commands(click.Group):
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         for name in ("stdin", "stdout", "stderr"):
-            # One that was closed gives its number to the next file opened, such as the store's lock.
+            # A stream that was closed would give its descriptor to the next file opened, such as the store's lock.
             stream = getattr(sys, name) or open(os.devnull, "r+")  # noqa: SIM115
             setattr(sys, name, stream)
             if name == "stdout" and isinstance(stream, io.TextIOWrapper):
@@ -43,7 +45,7 @@ class _Commands(click.Group):
 
 
 @click.group(
-    cls=_Commands,
+    cls=_LazyGroup,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
 )
 @click.version_option(package_name="jobtrail", prog_name="jobtrail")

@@ -1,4 +1,4 @@
-"""`jobtrail completion`."""
+"""`jobtrail completion`, which prints the script that sets up Tab completion in a shell."""
 
 import click
 
@@ -14,6 +14,6 @@ def completion(ctx: click.Context, shell: str) -> None:
     """
     from click.shell_completion import get_completion_class
 
-    writer = get_completion_class(shell)
-    assert writer
-    print(writer(ctx.find_root().command, {}, "jobtrail", "_JOBTRAIL_COMPLETE").source())
+    script_class = get_completion_class(shell)
+    assert script_class
+    print(script_class(ctx.find_root().command, {}, "jobtrail", "_JOBTRAIL_COMPLETE").source())

@@ -1,4 +1,4 @@
-"""`jobtrail demo`."""
+"""`jobtrail demo`, which shows the daemon at work on a recorded user log."""
 
 import asyncio
 import logging
@@ -26,6 +26,7 @@ def demo(socket: str | None) -> None:
 
 
 async def _demo(scratch: Path, socket: Path) -> None:
+    """Runs a daemon in a scratch folder, plays the recording into its log, and prints the events and then the jobs."""
     from monitor.cli.demo.player import play
     from monitor.daemon.config import Config, DaemonConfig
     from monitor.daemon.wiring import running
@@ -39,16 +40,17 @@ async def _demo(scratch: Path, socket: Path) -> None:
         render.write("Playing a campaign from a real HTCondor pool into a log that the daemon follows.")
         render.write("")
         player = asyncio.create_task(play(log))
-        shown = 0
+        last_shown_seq = 0
         is_over = False
         while not is_over:
-            is_over = bool((await asyncio.wait([player], timeout=0.05))[0])
+            await asyncio.wait([player], timeout=0.05)
+            is_over = player.done()
             if is_over:
                 player.result()
                 await client.refresh()
-            async for event in client.events(after=shown):
+            async for event in client.events(after=last_shown_seq):
                 render.write_event(event)
-                shown = event.seq
+                last_shown_seq = event.seq
             sys.stdout.flush()
         jobs = [job async for job in client.jobs()]
         render.write("")

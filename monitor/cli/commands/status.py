@@ -1,4 +1,4 @@
-"""`jobtrail status`."""
+"""`jobtrail status`, which asks the daemon how it, its sources and its sinks are doing."""
 
 import click
 

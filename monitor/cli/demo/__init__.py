@@ -1,1 +1,1 @@
-"""The recorded campaign that `jobtrail demo` plays into a log."""
+"""Holds the user log that `jobtrail demo` shows, which was recorded on a real pool, and the code that plays it."""

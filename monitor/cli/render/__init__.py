@@ -1,4 +1,4 @@
-"""Output for people and for programs."""
+"""Writes the commands' output: tables and coloured text for people, and JSON Lines for programs."""
 
 from monitor.cli.render.formatting import format_counts, format_size, status_detail
 from monitor.cli.render.job_details import write_excerpt, write_job_details

@@ -1,4 +1,4 @@
-"""What lists of jobs, events and the daemon's health look like to people."""
+"""Writes lists of jobs, single events and the daemon's health, for people to read."""
 
 from collections.abc import Mapping, Sequence
 
@@ -6,24 +6,26 @@ from monitor.cli.render.formatting import format_counts, format_size, format_tim
 from monitor.cli.render.streams import COLOURS, plain, terminal, write
 from monitor.cli.render.tables import Cell, write_table, write_with_note
 from monitor.model.records import ALERT, GROUP_FINISHED, TRANSITION, Event, Job
-from monitor.model.responses import Health, SinkHealth
+from monitor.model.responses import Health, SinkHealth, SourceHealth
 
-# In a terminal. A pipe gets them all.
+# The most jobs that are listed in a terminal. A pipe gets them all.
 TABLE_ROWS = 500
-_WIDE = 100
+# A terminal with fewer columns than this shows times without their year.
+_WIDE_TERMINAL = 100
 _REJECTIONS_SHOWN = 3
 
 
 def write_jobs(jobs: Sequence[Job], counts: Mapping[str, int]) -> None:
-    """In a terminal, `jobs` may be only the first of those counted."""
+    """Writes a table of jobs and a line of counts. In a terminal, `jobs` may be only the first of those counted."""
     shown = jobs[:TABLE_ROWS] if terminal() else jobs
-    sources, owners = len({job.source for job in jobs}) > 1, len({job.owner for job in shown} - {None}) > 1
+    has_many_sources = len({job.source for job in jobs}) > 1
+    has_many_owners = len({job.owner for job in shown} - {None}) > 1
     rows: list[list[Cell]] = [
         [
-            f"{job.source}/{job.job}" if sources else job.job,
+            f"{job.source}/{job.job}" if has_many_sources else job.job,
             job.status,
-            _short(format_time(job.since)),
-            job.owner if owners else None,
+            _fit_time(format_time(job.since)),
+            job.owner if has_many_owners else None,
             job.batch,
             job.node,
             status_detail(job),
@@ -39,74 +41,93 @@ def write_jobs(jobs: Sequence[Job], counts: Mapping[str, int]) -> None:
 
 
 def write_event(event: Event) -> None:
+    """Writes one event as a line, in columns that line up with those of other events."""
     what = f"{event.source}/{event.job}" if event.job else event.source
-    start = f"{event.seq:>5}  {_short(format_time(event.time))}  {what:<12} "
+    start = f"{event.seq:>5}  {_fit_time(format_time(event.time))}  {what:<12} "
     if event.type == TRANSITION:
-        stress, style = f"-> {event.to}", COLOURS.get(event.to or "", "")
-        change, note = f"{event.from_ or 'new':>9} {stress:<12}  {event.cause or '':<11}", status_detail(event)
+        highlighted = f"-> {event.to}"
+        style = COLOURS.get(event.to or "", "")
+        change = f"{event.from_ or 'new':>9} {highlighted:<12}  {event.cause or '':<11}"
+        note = status_detail(event)
     else:
-        stress, style, note = _announcement(event)
-        change = stress
+        highlighted = change = event.type
+        style, note = _style_and_note(event)
     if not terminal():
         write(f"{start}{change}  {note}")
         return
     line = plain(f"{start}{change}  ")
-    line.highlight_words([stress], style)
+    line.highlight_words([highlighted], style)
     write_with_note(line, plain(note))
 
 
-def _announcement(event: Event) -> tuple[str, str, str]:
-    """Its type, a style for that, and what it says."""
+def _style_and_note(event: Event) -> tuple[str, str]:
+    """Returns the style for the type of an event that is no transition, and the text that follows the type."""
     if event.type == ALERT:
-        return event.type, "yellow", ": ".join(filter(None, [event.alert, event.reason]))
+        return "yellow", ": ".join(filter(None, [event.alert, event.reason]))
     if event.type == GROUP_FINISHED:
         verdict, style = ("succeeded", "green") if event.success else ("failed", "bold red")
-        return event.type, style, f"{event.kind} {event.name} {verdict}. {format_counts(event.counts or {})}"
-    return event.type, COLOURS.get(event.type.rpartition(".")[2], ""), status_detail(event)
+        return style, f"{event.kind} {event.name} {verdict}. {format_counts(event.counts or {})}"
+    return COLOURS.get(event.type.rpartition(".")[2], ""), status_detail(event)
 
 
-def _short(time: str | None) -> str | None:
-    """A narrow terminal has better uses for the year's room."""
+def _fit_time(time: str | None) -> str | None:
+    """Returns a formatted time without its year if the terminal is narrow, and otherwise whole."""
     console = terminal()
-    return time[5:] if time and console and console.width < _WIDE else time
+    return time[5:] if time and console and console.width < _WIDE_TERMINAL else time
 
 
 def write_health(health: Health, counts: Mapping[str, int]) -> None:
+    """Writes what `jobtrail status` shows: the counts of jobs by status, then the sources, then the sinks."""
     write(f"jobtrail {health.version}, last seq {health.last_seq}. {format_counts(counts)}")
     if health.store_error:
         write(plain(health.store_error, "bold red"))
     write("")
-    sources: list[list[Cell]] = [
-        [each.name, each.status, format_time(each.last_poll) or "-", f"{each.logs:,}", format_size(each.unread_bytes),
-         f"{each.damaged_events:,}"]
-        for each in health.sources
-    ]  # fmt: skip
-    write_table(["SOURCE", "STATUS", "LAST POLL", "LOGS", "UNREAD", "DAMAGED EVENTS"], sources)
-    for source in health.sources:
-        for note in filter(None, [source.reason, *(f"{each.path}: {each.problem}" for each in source.problems)]):
-            write(plain(f"{source.name}: {note}", "yellow"))
+    _write_sources(health.sources)
     if health.sinks:
         write("")
-        sinks = [[sink.name, sink.type, f"{sink.lag:,}", _sink_state(sink)] for sink in health.sinks]
-        write_table(["SINK", "TYPE", "LAG", "STATE"], sinks)
-    for sink in health.sinks:
+        _write_sinks(health.sinks)
+
+
+def _write_sources(sources: Sequence[SourceHealth]) -> None:
+    rows: list[list[Cell]] = [
+        [
+            source.name,
+            source.status,
+            format_time(source.last_poll) or "-",
+            f"{source.logs:,}",
+            format_size(source.unread_bytes),
+            f"{source.damaged_events:,}",
+        ]
+        for source in sources
+    ]
+    write_table(["SOURCE", "STATUS", "LAST POLL", "LOGS", "UNREAD", "DAMAGED EVENTS"], rows)
+    for source in sources:
+        if source.reason:
+            write(plain(f"{source.name}: {source.reason}", "yellow"))
+        for log in source.problems:
+            write(plain(f"{source.name}: {log.path}: {log.problem}", "yellow"))
+
+
+def _write_sinks(sinks: Sequence[SinkHealth]) -> None:
+    rows = [[sink.name, sink.type, f"{sink.lag:,}", _sink_state(sink)] for sink in sinks]
+    write_table(["SINK", "TYPE", "LAG", "STATE"], rows)
+    for sink in sinks:
         if sink.warning:
             write_with_note(plain(f"{sink.name}: ", "bold red"), plain(sink.warning, "bold red"))
-        for each in sink.rejections[-_REJECTIONS_SHOWN:]:
-            about = f"event {each.seq}" + (f" of {each.job}" if each.job else "")
-            write_with_note(plain(f"{sink.name}: ", "yellow"), plain(f"rejected {about}: {each.reason}", "yellow"))
+        for rejection in sink.rejections[-_REJECTIONS_SHOWN:]:
+            of_job = f" of {rejection.job}" if rejection.job else ""
+            note = f"rejected event {rejection.seq}{of_job}: {rejection.reason}"
+            write_with_note(plain(f"{sink.name}: ", "yellow"), plain(note, "yellow"))
 
 
 def _sink_state(sink: SinkHealth) -> Cell:
+    """Returns what a sink is doing, with the numbers of events that it has rejected or dropped."""
     losses = [f"{count:,} {what}" for what, count in (("rejected", sink.rejected), ("dropped", sink.dropped)) if count]
     if sink.failing_since or (sink.last_error and not sink.rejections):
-        since = f" since {_short(format_time(sink.failing_since))}" if sink.failing_since else ""
+        since = f" since {_fit_time(format_time(sink.failing_since))}" if sink.failing_since else ""
         return plain(", ".join([*losses, f"failing{since}: {sink.last_error}"]), "red")
-    state = (
-        f"digest at {_short(format_time(sink.digest_due))}"
-        if sink.digest_due
-        else "sending"
-        if sink.lag
-        else "up to date"
-    )
+    if sink.digest_due:
+        state = f"digest at {_fit_time(format_time(sink.digest_due))}"
+    else:
+        state = "sending" if sink.lag else "up to date"
     return plain(", ".join([state, *losses]), "yellow" if losses else "")

@@ -1,6 +1,7 @@
-"""Writing to stdout and stderr. Text goes out as `Text`, so nobody's words are taken for markup.
+"""Writes lines to stdout and stderr, in colour if they go to a terminal.
 
-rich takes long to import and to lay out, so what goes to a pipe as plain strings never touches it.
+A terminal gets rich's `Text` objects and never strings, so that nobody's words are taken for rich's markup. rich is
+slow to import and to lay out, so it is imported only when needed, and plain strings go to a pipe without it.
 """
 
 import contextlib
@@ -17,6 +18,7 @@ if TYPE_CHECKING:
     from rich.progress import Progress
     from rich.text import Text
 
+# rich's style for each status of a job or a source that has one.
 COLOURS = {
     "running": "cyan",
     "completed": "green",
@@ -32,7 +34,7 @@ COLOURS = {
 
 @functools.cache
 def terminal() -> "Console | None":
-    """None in a pipe, where nothing is coloured, wrapped or cut, so that grep sees whole lines."""
+    """Returns the console for stdout, or None in a pipe, where nothing is coloured, wrapped or cut."""
     if not sys.stdout.isatty():
         return None
     from rich.console import Console
@@ -41,6 +43,7 @@ def terminal() -> "Console | None":
 
 
 def write(text: "Text | str") -> None:
+    """Writes one line to stdout, with any control characters in it escaped."""
     if console := terminal():
         line = plain(text) if isinstance(text, str) else text
         line.rstrip()
@@ -50,16 +53,19 @@ def write(text: "Text | str") -> None:
 
 
 def write_json(record: object) -> None:
+    """Writes a record to stdout as one line of JSON."""
     sys.stdout.buffer.write(printable_json(json.encode(record)) + b"\n")
 
 
 def warn(message: str) -> None:
+    """Writes one line to stderr, after the program's name."""
     # With stderr on a full disk, the exit code must still be right.
     with contextlib.suppress(OSError):
         print(f"jobtrail: {printable(message)}", file=sys.stderr)
 
 
 def progress_bar(shown: bool = True) -> "Progress":
+    """Returns a progress bar on stderr, which vanishes when it is done. It draws nothing except in a terminal."""
     from rich.console import Console
     from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn
 
@@ -69,16 +75,19 @@ def progress_bar(shown: bool = True) -> "Progress":
 
 
 def plain(text: str, style: str = "") -> "Text":
+    """Returns a string as rich's `Text` in one style, with its control characters escaped and no markup applied."""
     from rich.text import Text
 
     return Text(printable(text), style)
 
 
 def coloured(word: str) -> "Text":
+    """Returns a status in its colour."""
     return plain(word, COLOURS.get(word, ""))
 
 
 def as_string(text: "Text | str | None") -> str:
+    """Returns text without its styles, and with its control characters escaped. None gives an empty string."""
     if not text:
         return ""
     if isinstance(text, str):

@@ -1,4 +1,7 @@
-"""Tables that stay readable in a narrow terminal. rich's own squeeze the last column, which says why, to nothing."""
+"""Writes tables that stay readable in a narrow terminal, and have one whole line for each row in a pipe.
+
+rich's own tables squeeze the last column to nothing, and that is the one that says why a job is held or failed.
+"""
 
 import sys
 from collections.abc import Collection, Iterable, Sequence
@@ -11,6 +14,7 @@ if TYPE_CHECKING:
 
 Cell: TypeAlias = "Text | str | None"
 
+# What stands between two columns.
 GAP = "  "
 # Free text with less room than this goes under its row.
 _NARROWEST_TEXT = 30
@@ -19,22 +23,34 @@ _NARROWEST_TEXT = 30
 def write_table(
     headings: Sequence[str], rows: Iterable[Sequence[Cell]], may_cut: Collection[str] = (), right: Collection[str] = ()
 ) -> None:
-    """Leaves out empty columns, and colours one headed STATUS. The last is free text, which is wrapped."""
+    """Writes a table, without the columns that are empty. One headed STATUS is coloured.
+
+    The last column is free text, which is wrapped in a terminal. `may_cut` names the columns that can be cut to make
+    the table fit, and `right` those that are aligned to the right. If every heading is empty, they get no line.
+    """
     columns = list(zip(*rows, strict=True)) or [()] * len(headings)
-    kept = {index: column for index, column in enumerate(columns[:-1]) if any(column)}
-    title = [*(headings[index] for index in kept), headings[-1] if any(columns[-1]) else ""]
-    body = [*kept.values(), columns[-1]]
-    if terminal():
-        _write_fitted(title, body, may_cut, right)
-        return
+    kept = [index for index, column in enumerate(columns[:-1]) if any(column)]
+    last_heading = headings[-1] if any(columns[-1]) else ""
+    headings = [*(headings[index] for index in kept), last_heading]
+    columns = [*(columns[index] for index in kept), columns[-1]]
+    if console := terminal():
+        _write_to_terminal(headings, columns, may_cut, right, console.width)
+    else:
+        _write_to_pipe(headings, columns, right)
+
+
+def _write_to_pipe(headings: Sequence[str], columns: Sequence[Sequence[Cell]], right: Collection[str]) -> None:
     texts = []
-    for index, (name, cells) in enumerate(zip(title, body, strict=True)):
-        column = [name] * any(title) + list(map(as_string, cells))
-        texts.append(_padded(column, name in right) if index < len(kept) or name in right else column)
+    for index, (heading, cells) in enumerate(zip(headings, columns, strict=True)):
+        column = [heading] if any(headings) else []
+        column += map(as_string, cells)
+        is_last = index == len(columns) - 1
+        texts.append(column if is_last and heading not in right else _padded(column, heading in right))
     sys.stdout.writelines(GAP.join(row).rstrip() + "\n" for row in zip(*texts, strict=True))
 
 
 def _padded(column: list[str], to_right: bool) -> list[str]:
+    """Pads each text to the width of the widest. A character that is not ASCII can take two columns, or none."""
     if all(map(str.isascii, column)):
         lengths = list(map(len, column))
     else:
@@ -46,41 +62,47 @@ def _padded(column: list[str], to_right: bool) -> list[str]:
     return [" " * (width - length) + text if to_right else text + " " * (width - length) for text, length in pairs]
 
 
-def _write_fitted(
-    title: list[str], columns: Sequence[Sequence[Cell]], may_cut: Collection[str], right: Collection[str]
+def _write_to_terminal(
+    headings: Sequence[str],
+    columns: Sequence[Sequence[Cell]],
+    may_cut: Collection[str],
+    right: Collection[str],
+    terminal_width: int,
 ) -> None:
-    console = terminal()
-    assert console
-    *cells, notes = (
-        [plain(name, "bold")] * any(title) + [_as_text(cell, name) for cell in column]
-        for name, column in zip(title, columns, strict=True)
-    )
-    widths = [max(cell.cell_len for cell in column) for column in cells]
-    if cuttable := [index for index in range(len(cells)) if title[index] in may_cut]:
-        for _ in range(sum(widths) + len(GAP) * (len(cells) - 1) - console.width):
-            widest = max(cuttable, key=widths.__getitem__)
-            widths[widest] = max(widths[widest] - 1, len(title[widest]))
-    if title[-1] in right:
+    texts = []
+    for heading, cells in zip(headings, columns, strict=True):
+        column = [plain(heading, "bold")] if any(headings) else []
+        texts.append(column + [_as_text(cell, heading) for cell in cells])
+    *fixed_columns, notes = texts
+    widths = [max(cell.cell_len for cell in column) for column in fixed_columns]
+    if cuttable := [index for index in range(len(widths)) if headings[index] in may_cut]:
+        excess = sum(widths) + len(GAP) * (len(widths) - 1) - terminal_width
+        for _ in range(excess):
+            widest = max(cuttable, key=lambda index: widths[index])
+            widths[widest] = max(widths[widest] - 1, len(headings[widest]))
+    if headings[-1] in right:
         widest_note = max(note.cell_len for note in notes)
         for note in notes:
             note.pad_left(widest_note - note.cell_len)
-    for *row, note in zip(*cells, notes, strict=True):
+    for *row, note in zip(*texts, strict=True):
         line = plain("")
-        for cell, width, name in zip(row, widths, title, strict=False):
+        for cell, width, heading in zip(row, widths, headings[:-1], strict=True):
             cell.truncate(width, overflow="ellipsis")
-            cell.align("right" if name in right else "left", width)
+            cell.align("right" if heading in right else "left", width)
             line.append(cell).append(GAP)
         write_with_note(line, note)
 
 
 def _as_text(cell: Cell, heading: str) -> "Text":
     if cell is None or isinstance(cell, str):
-        return (coloured if heading == "STATUS" else plain)(cell or "")
+        return coloured(cell or "") if heading == "STATUS" else plain(cell or "")
     return cell.copy()
 
 
 def write_with_note(line: "Text", note: "Text") -> None:
-    console, indent = terminal(), line.cell_len
+    """Writes a line with free text after it, which a terminal wraps beside the line, or under it for lack of room."""
+    console = terminal()
+    indent = line.cell_len
     if not console or not note or indent + note.cell_len <= console.width:
         write(line + note)
         return

@@ -147,7 +147,7 @@ def _note(key: BatchKey, counted: CauseCount) -> str | None:
     sentences = [f"{counted.released:,} no longer held."] if counted.released else []
     if counted.shared_advice:
         sentences.append(advice(first, _selector_arguments(key, counted)) or "")
-    elif counted.description and (example := advice(first, _id_arguments(key.source, [first.job]))):
+    elif counted.description and (example := advice(first, _id_arguments(key.source, [str(first.job)]))):
         # The jobs need different things, such as more memory than limits that differ.
         sentences.append(f"For {first.job}: {example}")
     return " ".join(sentences)
@@ -162,7 +162,7 @@ def _selector_arguments(key: BatchKey, counted: CauseCount) -> str:
     return f"--source {key.source} --batch {shlex.quote(key.name)}" if key.name else "ID..."
 
 
-def _id_arguments(source: str, ids: Iterable[str | None]) -> str:
+def _id_arguments(source: str, ids: Iterable[str]) -> str:
     # A shell takes an id such as 123[4].srv for a pattern.
     return shlex.join(f"{source}/{each}" for each in ids)
 
