@@ -191,12 +191,12 @@ async def test_config_check_shows_and_checks_the_socket_that_run_would_use(folde
 
 async def test_a_sinks_id_selects_only_the_sources_that_spell_ids_in_that_way(embedded, log, folder):
     append(log, whole_life("1.7"))
-    sinks = jsonl_sink(folder / "slurm.jsonl", "slurm") + 'id = "1_7"\n'
-    sinks += jsonl_sink(folder / "htcondor.jsonl", "htcondor") + 'id = "1.7"\n'
+    sinks = jsonl_sink(folder / "slurm.jsonl", "slurm") + 'id = "1_7"\non = "completed"\n'
+    sinks += jsonl_sink(folder / "htcondor.jsonl", "htcondor") + 'id = "1.7"\non = "completed"\n'
     unreachable_slurm = '[sources.hpc]\nscheduler = "slurm"\nsetup = "exit"\n'
 
     await embedded.start_with(logs_only(log) + unreachable_slurm + sinks)
     await health_is(embedded, lambda health: not any(sink.lag for sink in health.sinks))
 
-    assert [line["to"] for line in lines_of(folder / "htcondor.jsonl")] == ["idle", "running", "completed"]
+    assert [line["to"] for line in lines_of(folder / "htcondor.jsonl")] == ["completed"]
     assert not (folder / "slurm.jsonl").exists()
