@@ -1,4 +1,4 @@
-"""An event as HTCondor writes it in JSON and in XML."""
+"""Writes a user log event in JSON or XML, as HTCondor does."""
 
 import json
 from xml.sax.saxutils import escape

@@ -1,9 +1,10 @@
-"""Large user logs, made from the events of real HTCondor 23.9.6 jobs. The same arguments give the same bytes.
+"""Writes large user logs, made from the events of real HTCondor 23.9.6 jobs. The same arguments give the same bytes.
 
-python -m tests.bench.campaigns uniform|mixed|queued OUT [JOBS]
+python -m tests.support.long_logs uniform|mixed|queued OUT [JOBS]
 """
 
 import heapq
+import math
 import random
 import sys
 import time
@@ -18,7 +19,9 @@ _KILLED = "(0) Abnormal termination (signal 9)\n\t(0) No core file"
 _SLOTS = 2000
 
 
-class Campaign(NamedTuple):
+class LongLog(NamedTuple):
+    """What a written log holds."""
+
     events: int
     # How many jobs end in each status.
     counts: dict[str, int]
@@ -40,9 +43,10 @@ class Run(NamedTuple):
 
     @property
     def megabytes(self):
-        return -(-self.resident // 1024)
+        return math.ceil(self.resident / 1024)
 
     def start(self):
+        """Returns the codes and texts of the events that begin a run."""
         return [
             (40, f"Started transferring input files\n\tTransferring to host: {_ADDRESS.format(self.starter)}"),
             (40, "Finished transferring input files"),
@@ -60,7 +64,7 @@ class Run(NamedTuple):
         ]
 
     def end(self, at, code=0):
-        """`code` None is a kill."""
+        """Returns the codes and texts of the events that end a run. With the exit code None the job is killed."""
         how, why = (_KILLED, "signal 9") if code is None else (_NORMAL.format(code), f"exit-code {code}")
         utc = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(at))
         own_accord = f"\n\n\tJob terminated of its own accord at {utc} with {why}."
@@ -100,7 +104,7 @@ class Run(NamedTuple):
 
 
 def uniform(path, jobs, per_cluster=1000):
-    """One successful job's eight events, over and over. A cluster is submitted, and then runs 50 jobs at a time."""
+    """Writes one successful job's eight events over and over. Each cluster is submitted, and runs 50 jobs at a time."""
     life = [*Run().start(), *Run().end(1_798_195_662)]
 
     def events():
@@ -111,16 +115,16 @@ def uniform(path, jobs, per_cluster=1000):
                 yield from ((cluster, proc, *event) for event in life for proc in procs[start : start + 50])
 
     timed = ((START + count // 10, *event) for count, event in enumerate(events()))
-    return Campaign(_write(path, timed), {"completed": jobs})
+    return LongLog(_write(path, timed), {"completed": jobs})
 
 
 def queued(path, jobs):
-    """As `uniform`, but every job is submitted before any starts."""
+    """Writes what `uniform` does, but every job is submitted before any starts."""
     return uniform(path, jobs, per_cluster=jobs)
 
 
 def mixed(path, jobs, per_cluster=1000, first_cluster=1):
-    """Failures, kills, evictions, holds and removals on 2,000 slots. Every run has figures of its own."""
+    """Writes failures, kills, evictions, holds and removals on 2,000 slots. Every run has figures of its own."""
     chance, counts = random.Random(1), Counter()
 
     def events():
@@ -140,18 +144,26 @@ def mixed(path, jobs, per_cluster=1000, first_cluster=1):
             heapq.heappush(slots, life[-1][0])
         yield from ((at, *event) for at, _, *event in sorted(due))
 
-    return Campaign(_write(path, events()), dict(counts))
+    return LongLog(_write(path, events()), dict(counts))
 
 
 def _mixed_life(chance, at):
+    """Returns the timed events of one job from its first start on, and its final status."""
     life = []
     while True:
         seconds, slot = chance.randrange(30, 3000), chance.randrange(1, 64)
         run = Run(
-            f"slot1_{slot}@node{chance.randrange(200)}", f"slot1_{slot}_14_9d3a_{chance.randrange(9999)}",
-            chance.randrange(4_000_000), chance.randrange(seconds), seconds, chance.random(), chance.randrange(99_999),
-            chance.randrange(4000, 2_000_000), chance.randrange(10**8), chance.randrange(10**8),
-        )  # fmt: skip
+            slot=f"slot1_{slot}@node{chance.randrange(200)}",
+            starter=f"slot1_{slot}_14_9d3a_{chance.randrange(9999)}",
+            folder=chance.randrange(4_000_000),
+            cpu=chance.randrange(seconds),
+            seconds=seconds,
+            load=chance.random(),
+            disk=chance.randrange(99_999),
+            resident=chance.randrange(4000, 2_000_000),
+            sent=chance.randrange(10**8),
+            received=chance.randrange(10**8),
+        )
         life += [(at + step, event) for step, event in enumerate(run.start())]
         at += seconds
         [fate] = chance.choices(["success", "failure", "kill", "eviction", "hold", "removal"], [70, 8, 2, 10, 7, 3])

@@ -1,4 +1,8 @@
-"""Where the events in a user log begin and end, whatever damage lies between them."""
+"""Finds where the events in a user log begin and end, in any format and whatever damage lies between them.
+
+An opening is a text event's header, or the first bracket of an XML or JSON event. A boundary is an opening or a run of
+NULs. Filler is what may lie between events without being damage, such as blank lines and an XML declaration.
+"""
 
 import re
 from collections.abc import Iterator
@@ -14,6 +18,8 @@ _BOUNDARY = re.compile(
     rb'|\{(?:(?<!": \{)(?<![ \t]\{)|(?=\r?\n  "))[ \t\r]{0,8}\n\s{0,64}(?P<json>")'
     rb"|\0\0*(?P<nul>)"
 )
+_BRACE_AT_LINE_END = re.compile(r"\{[ \t\r]{0,8}\n")
+_TIME_AFTER_IDS = re.compile(r"\)[ \t]{1,16}+\d\d(?:\d\d-|/)")
 _END = {"text": b"\n...", "xml": b"\n</c>", "json": b"\n}"}
 # An atomic group, as `*+` after a group matches wrongly before Python 3.11.5.
 _FILLER = re.compile(rb"(?>(?:\s+|\xef\xbb\xbf|\.\.\.|<\?xml[^>\n]*>|<!DOCTYPE classads[^>\n]*>|</?classads>)*)")
@@ -26,6 +32,8 @@ _TERMINATOR = rb"\.\.\."
 
 
 class _FreeText(NamedTuple):
+    """How a line of other people's text begins in one kind of event, and how the line after it begins."""
+
     line: re.Pattern[bytes]
     next_line: re.Pattern[bytes]
 
@@ -54,6 +62,8 @@ _NEXT_LINE = re.compile(rb"\s{0,256}+(?P<line>[^\n]{0,64}+)(?P<more>(?s:.))?")
 
 
 class Frame(NamedTuple):
+    """The offsets of one event, or of one stretch of bytes that belong to no event."""
+
     begin: int
     end: int
     # None for bytes that belong to no event.
@@ -63,7 +73,7 @@ class Frame(NamedTuple):
 
 
 def frames(data: bytes, done: int = 0) -> Iterator[Frame]:
-    """The events and the junk in `data` after `done`, up to the point where more bytes could change the answer."""
+    """Yields the events and the damage after the offset `done`, and stops where more bytes could change the answer."""
     boundaries = _BOUNDARY.finditer(data, done)
     opening = next(boundaries, None)
     while opening:
@@ -74,11 +84,16 @@ def frames(data: bytes, done: int = 0) -> Iterator[Frame]:
         if opening.lastgroup == "nul":
             frame = Frame(begin, opening.end(), None)
         else:
-            terminator, searched = _END[opening.lastgroup or ""], opening.end()
+            terminator = _END[opening.lastgroup or ""]
+            searched = opening.end()
             while (end := data.find(terminator, searched, _begin(following) if following else None)) < 0:
-                if following is None or (is_text := _is_quoted(data, opening, following)) is None:
+                # The next boundary comes before any terminator, so it cuts this event short or is only quoted in it.
+                if following is None:
                     return
-                if not is_text:
+                is_quoted = _is_quoted(data, opening, following)
+                if is_quoted is None:
+                    return
+                if not is_quoted:
                     frame = Frame(begin, _begin(following), opening)
                     break
                 searched, following = following.end(), next(boundaries, None)
@@ -95,23 +110,35 @@ def frames(data: bytes, done: int = 0) -> Iterator[Frame]:
 
 
 def is_filler(data: bytes, begin: int, end: int) -> bool:
+    """Returns whether the bytes between two offsets hold no event and no damage."""
     return bool(_FILLER.fullmatch(data, begin, end))
 
 
 def past_filler(data: bytes, begin: int) -> int:
-    """Where the first line from `begin` on starts that is unfinished, or is more than filler."""
+    """Returns the offset past the whole lines of filler that start at `begin`."""
     filler = _FILLER.match(data, begin)
     assert filler
     return max(begin, data.rfind(b"\n", begin, filler.end()) + 1)
 
 
-def is_plain_text(body: bytes) -> bool:
-    """Whether nothing in what follows a text event's time could end that event or open another."""
-    return body[:1].isalpha() and _END["text"] not in body and not _BOUNDARY.search(body + b"\n")
+def may_hold_boundary(body: str) -> bool:
+    """Returns False if the body of a text event surely has no NUL and no opening of another event.
+
+    It looks for a part of each branch of `_BOUNDARY`, which takes a fraction of the time of a search for the whole.
+    """
+    return (
+        "\0" in body
+        or ("<" in body and "<c>" in body)
+        or ("{" in body and _BRACE_AT_LINE_END.search(body) is not None)
+        or (")" in body and _TIME_AFTER_IDS.search(body) is not None)
+    )
 
 
 def is_one_text_event(data: bytes) -> bool:
-    """The start of an XML or JSON event could as well be that of some other document."""
+    """Returns whether `data` opens exactly one event, and that in text.
+
+    That shows an unfinished file to be a user log. The start of an XML or JSON event could be any other document's.
+    """
     return [boundary.lastgroup for boundary in _BOUNDARY.finditer(data)] == ["text"]
 
 
@@ -120,7 +147,7 @@ def _begin(boundary: re.Match[bytes]) -> int:
 
 
 def _is_quoted(data: bytes, outer: re.Match[bytes], inner: re.Match[bytes]) -> bool | None:
-    """Whether `inner` is only text in the event that `outer` opens. None if that can't be told yet."""
+    """Returns whether `inner` is only text in the event that `outer` opens, or None if that can't be told yet."""
     begin = _begin(inner)
     if inner.lastgroup != "text" or data[begin - 1] == ord("\n"):
         return False

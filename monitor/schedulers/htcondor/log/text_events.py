@@ -1,158 +1,177 @@
-"""A text event's body, as the attributes that the same event has in XML or JSON.
+"""Reads the body of a text event into its observation, with one function for each event code.
 
-Wording changes between versions, so each reader looks for as little as it can.
+The body is all that follows the time in the event's first line, without the terminator. Its wording changes between
+versions, so each function looks for as little as it can.
 """
 
 import re
 from collections.abc import Callable
 from typing import Any
 
-Attributes = dict[str, Any]
+from msgspec.structs import replace
 
-_EXIT = re.compile(r"^\s*\([01]\)\s+(?:Normal|(Abnormal)) termination \((?:return value|signal) (-?\d+)\)", re.M)
+from monitor.model.observations import Observation
+from monitor.model.status import Cause
+from monitor.schedulers.htcondor.classads import host_name
+from monitor.schedulers.htcondor.log import events, text_usage
+
+_SLOT = re.compile(r"\n[ \t]*+SlotName:(.*)")
+_EXIT = re.compile(r"\n[ \t]*+\([01]\)\s++(?:Normal|(Abnormal)) termination \((?:return value|signal) (-?\d+)\)")
 _HOLD_CODES = re.compile(r"Code (-?\d+) Subcode (-?\d+)")
+_COMPLETION = re.compile(r"items\.\s+(Complete|Incomplete|Paused|Error)")
+_OWN_ACCORD = "Job terminated of its own accord at "
 _NOTE = re.compile(r'\b(\w+) = "((?>(?:[^"\\]+|\\.)*))"')
 _ESCAPE = re.compile(rb"\\([0-3][0-7]{2}|.)")
 _ESCAPED = {b"n": b"\n", b"t": b"\t", b"r": b"\r", b"a": b"\a", b"b": b"\b", b"f": b"\f", b"v": b"\v"}
-_NUMBER = re.compile(r"(?<!\S)\d+(?:\.\d+)?(?!\S)")
-# Lines of the form "VALUE  -  LABEL".
-_FIGURES = {
-    "Run Remote Usage": "RunRemoteUsage",
-    "Total Remote Usage": "TotalRemoteUsage",
-    "Run Bytes Sent By Job": "SentBytes",
-    "Run Bytes Received By Job": "ReceivedBytes",
-    "Total Bytes Sent By Job": "TotalSentBytes",
-    "Total Bytes Received By Job": "TotalReceivedBytes",
-    "MemoryUsage of job (MB)": "MemoryUsage",
-    "ResidentSetSize of job (KB)": "ResidentSetSize",
-}
-_RESOURCES = {"cpus": "Cpus", "disk": "Disk", "memory": "Memory", "gpus": "GPUs"}
 
 
-def read(code: int, body: str) -> Attributes:
-    """`body` is all that follows the time in the header, without the terminator."""
-    reader = _READERS.get(code)
-    return reader([text for line in body.split("\n") if (text := line.strip())] or [""]) if reader else {}
+def read_body(code: int, job: str, time: float, body: str) -> Observation:
+    """Returns what an event says about its job. Raises ValueError if it lacks what its kind must have."""
+    observation = replace(events.TEMPLATES[code], job=job, time=time)
+    if read_fields := _READERS.get(code):
+        read_fields(observation, body.strip())
+    return observation
 
 
-def _submit(lines: list[str]) -> Attributes:
+def factory_ad(code: int, body: str) -> dict[str, Any]:
+    """Returns the attributes that an event about a late-materializing cluster would have in XML or JSON."""
+    if code == events.CLUSTER_SUBMIT:
+        return {"SubmitHost": _address(body.strip()), "StructuredNotes": _notes(body)}
+    completion = _COMPLETION.search(_second_line(body))
+    return {"Completion": int(completion[1] == "Complete")} if completion else {}
+
+
+def end_in_utc(body: str) -> str | None:
+    """Returns the time in UTC with which some versions end the body of a termination."""
+    last_line = body.rstrip().rpartition("\n")[2].lstrip()
+    return last_line.removeprefix(_OWN_ACCORD).partition(" ")[0] if last_line.startswith(_OWN_ACCORD) else None
+
+
+def _submit(observation: Observation, body: str) -> None:
+    observation.submitted = observation.time
+    observation.scheduler_address = events.schedd_address(_address(body))
+    if "\n" in body:
+        observation.labels = events.labels(_notes(body))
+
+
+def _execute(observation: Observation, body: str) -> None:
+    observation.started = observation.time
+    slot_line = _SLOT.search(body)
+    slot = slot_line[1].strip() if slot_line else None
+    observation.host = host_name(slot) if slot else host_name(None, _address(body))
+
+
+def _evicted(observation: Observation, body: str) -> None:
+    text_usage.read_resources(observation, body)
+    lines = _lines(body)[1:]
+    for line in lines:
+        if line.startswith(("(0) ", "(1) ", "Usr ")) or text_usage.is_figure(line):
+            continue
+        if text_usage.is_table_header(line):
+            break
+        observation.reason = line.removeprefix("Reason: ")
+    if lines and "requeued" in lines[0]:
+        observation.cause = Cause.RETRIED
+        _exit(observation, body)
+
+
+def _terminated(observation: Observation, body: str) -> None:
+    _exit(observation, body)
+    events.set_final_status(observation)
+    text_usage.read_resources(observation, body)
+
+
+def _exit(observation: Observation, body: str) -> None:
+    if ending := _EXIT.search(body):
+        is_abnormal, digits = ending.groups()
+        if not is_abnormal:
+            observation.exit_code = _integer(digits)
+        elif int(digits) >= 0:
+            observation.signal = _integer(digits)
+
+
+def _reason(observation: Observation, body: str) -> None:
+    line = _second_line(body)
+    if line and not line.startswith("Job terminated by ") and not text_usage.is_figure(line):
+        observation.reason = line
+
+
+def _held(observation: Observation, body: str) -> None:
+    lines = _lines(body)
+    if lines and (codes := _HOLD_CODES.fullmatch(lines[-1])):
+        observation.hold_code = _integer(codes[1])
+        observation.hold_subcode = _integer(codes[2])
+        lines.pop()
+    reason = " ".join(lines[1:])
+    if reason not in ("", "Reason unspecified"):
+        observation.reason = reason
+
+
+def _ad_information(observation: Observation, body: str) -> None:
+    # Its JobStatus can be stale, so only the labels count.
+    notes = filter(None, map(_NOTE.fullmatch, _lines(body)))
+    observation.labels = events.labels({note[1]: note[2].replace('\\"', '"') for note in notes})
+
+
+def _file_transfer(observation: Observation, body: str) -> None:
+    line = body.partition("\n")[0]
+    is_input = "input" in line
+    if is_input or "output" in line:
+        events.set_transfer(observation, is_input=is_input, is_finished="Finished" in line)
+
+
+def _lines(body: str) -> list[str]:
+    """Returns the lines that are not blank, stripped."""
+    return list(filter(None, map(str.strip, body.split("\n"))))
+
+
+def _second_line(body: str) -> str:
+    lines = _lines(body)
+    return lines[1] if len(lines) > 1 else ""
+
+
+def _address(body: str) -> str:
+    """Returns the daemon's address that ends the first line."""
+    return body.partition("\n")[0].partition("host:")[2].strip()
+
+
+def _integer(digits: str) -> int | None:
+    value = int(digits)
+    return value if abs(value) < text_usage.LARGEST else None
+
+
+def _notes(body: str) -> dict[str, str]:
+    """Returns the attributes in the notes under the first line of a submit event."""
     notes: dict[str, str] = {}
-    for line in lines[1:]:
+    for line in _lines(body)[1:]:
         if line.startswith("DAG Node:"):
             notes["DAGNodeName"] = line.removeprefix("DAG Node:").strip()
         elif line.startswith("[") and line.endswith("]"):
             notes.update((name, _unescape(value)) for name, value in _NOTE.findall(line))
-    return {"SubmitHost": lines[0].partition("host:")[2].strip(), "StructuredNotes": notes}
+    return notes
 
 
 def _unescape(value: str) -> str:
-    def character(escape: re.Match[bytes]) -> bytes:
+    """Undoes the escapes in a ClassAd string. An octal escape is one byte of UTF-8."""
+
+    def unescaped(escape: re.Match[bytes]) -> bytes:
         return bytes([int(escape[1], 8)]) if len(escape[1]) == 3 else _ESCAPED.get(escape[1], escape[1])
 
-    return _ESCAPE.sub(character, value.encode()).decode(errors="replace")
+    return _ESCAPE.sub(unescaped, value.encode()).decode(errors="replace")
 
 
-def _execute(lines: list[str]) -> Attributes:
-    slot = next((line.removeprefix("SlotName:").strip() for line in lines if line.startswith("SlotName:")), None)
-    return {"ExecuteHost": lines[0].partition("host:")[2].strip(), "SlotName": slot}
-
-
-def _is_figure(line: str) -> bool:
-    return line.partition("-")[2].strip() in _FIGURES
-
-
-def _figures(lines: list[str]) -> Attributes:
-    found: Attributes = {}
-    for index, line in enumerate(lines):
-        value, _, label = line.partition("-")
-        if name := _FIGURES.get(label.strip()):
-            found[name] = int(value) if value.strip().isdecimal() else value
-        elif line.startswith("Partitionable Resources"):
-            return found | _resource_table(line, lines[index + 1 :])
-    return found
-
-
-def _resource_table(header: str, rows: list[str]) -> Attributes:
-    """Cells are aligned right under their heading, and any can be empty."""
-    headings = header.partition(":")[2]
-    usage_end, request_end = headings.find("Usage") + len("Usage"), headings.find("Request") + len("Request")
-    found: Attributes = {}
-    for row in rows:
-        label, _, cells = row.partition(":")
-        if name := _RESOURCES.get(label.partition(" ")[0].strip().lower()):
-            numbers = list(_NUMBER.finditer(cells))
-            # Older versions let a wide number push the rest of its row aside, so a full row goes by order.
-            full = len(numbers) > 2 and numbers[0].start() < usage_end
-            if numbers and numbers[0].start() < usage_end:
-                found[f"{name}Usage"] = float(numbers.pop(0)[0])
-            if numbers and (full or numbers[0].start() < request_end):
-                found[f"Request{name}"] = float(numbers[0][0])
-    return found
-
-
-def _terminated(lines: list[str]) -> Attributes:
-    found = _figures(lines)
-    if ending := _EXIT.search("\n".join(lines[1:])):
-        found["TerminatedNormally"] = not ending[1]
-        found["TerminatedBySignal" if ending[1] else "ReturnValue"] = int(ending[2])
-    if lines[-1].startswith("Job terminated of its own accord at "):
-        found["OwnAccordAt"] = lines[-1].partition(" at ")[2].partition(" ")[0]
-    return found
-
-
-def _evicted(lines: list[str]) -> Attributes:
-    requeued = "requeued" in "".join(lines[1:2])
-    reason = None
-    for line in lines[1:]:
-        if line.startswith("Partitionable Resources"):
-            break
-        if not line.startswith(("(0) ", "(1) ", "Usr ")) and not _is_figure(line):
-            reason = line.removeprefix("Reason: ")
-    return (_terminated if requeued else _figures)(lines) | {"TerminatedAndRequeued": requeued, "Reason": reason}
-
-
-def _reason(lines: list[str]) -> Attributes:
-    has_reason = len(lines) > 1 and not lines[1].startswith("Job terminated by ") and not _is_figure(lines[1])
-    return {"Reason": lines[1]} if has_reason else {}
-
-
-def _held(lines: list[str]) -> Attributes:
-    codes = _HOLD_CODES.fullmatch(lines[-1])
-    reason = " ".join(lines[1 : -1 if codes else None])
-    found: Attributes = {"HoldReason": None if reason == "Reason unspecified" else reason}
-    if codes:
-        found |= {"HoldReasonCode": int(codes[1]), "HoldReasonSubCode": int(codes[2])}
-    return found
-
-
-def _ad_information(lines: list[str]) -> Attributes:
-    return {note[1]: note[2].replace('\\"', '"') for line in lines if (note := _NOTE.fullmatch(line))}
-
-
-def _cluster_removed(lines: list[str]) -> Attributes:
-    ending = re.search(r"items\.\s+(?:(Complete)|Incomplete|Paused|Error)", "".join(lines[1:2]))
-    return {"Completion": 1 if ending[1] else 0} if ending else {}
-
-
-def _transfer(lines: list[str]) -> Attributes:
-    stage = 3 if "Finished" in lines[0] else 2 if "Started" in lines[0] else 1
-    return {"Type": stage if "input" in lines[0] else stage + 3 if "output" in lines[0] else 0}
-
-
-_READERS: dict[int, Callable[[list[str]], Attributes]] = {
-    0: _submit,
-    1: _execute,
-    4: _evicted,
-    5: _terminated,
-    6: _figures,
-    7: _reason,
-    9: _reason,
-    12: _held,
-    13: _reason,
-    14: _execute,
-    24: _reason,
-    28: _ad_information,
-    35: _submit,
-    36: _cluster_removed,
-    40: _transfer,
+_READERS: dict[int, Callable[[Observation, str], None]] = {
+    events.SUBMIT: _submit,
+    events.EXECUTE: _execute,
+    events.EVICTED: _evicted,
+    events.TERMINATED: _terminated,
+    events.IMAGE_SIZE: text_usage.read_memory,
+    events.SHADOW_EXCEPTION: _reason,
+    events.ABORTED: _reason,
+    events.HELD: _held,
+    events.RELEASED: _reason,
+    events.NODE_EXECUTE: _execute,
+    events.RECONNECT_FAILED: _reason,
+    events.AD_INFORMATION: _ad_information,
+    events.FILE_TRANSFER: _file_transfer,
 }

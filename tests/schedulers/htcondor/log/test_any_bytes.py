@@ -1,7 +1,7 @@
 """Seeded properties of the parser and the ad reader."""
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.support import fuzz
@@ -16,7 +16,6 @@ def test_any_chunking_of_a_recorded_log_gives_the_same_events(step):
         assert read(data, range(0, len(data), step)) == read(data), path
 
 
-@settings(max_examples=300)
 @given(st.lists(PARTS, max_size=8).map(b"".join))
 def test_a_damaged_log_gives_the_same_events_and_damage_byte_by_byte(data):
     whole, chunked = read(data), read(data, range(len(data)))

@@ -121,10 +121,20 @@ def test_an_ad_gives_the_same_end_as_text(written):
         "\t   Memory (MB)          :        5       64       128 ",
     )
     end = ad(
-        5, TerminatedNormally=False, TerminatedBySignal=11, TotalRemoteUsage="Usr 1 02:03:04, Sys 0 00:00:06",
-        SentBytes=1.0, TotalSentBytes=10.0, TotalReceivedBytes=20.0, DiskUsage=30, MemoryUsage=5,
-        RequestCpus=2, RequestDisk=1024, RequestMemory=64, RunRemoteUsage="Usr 0 00:00:01, Sys 0 00:00:01",
-    )  # fmt: skip
+        5,
+        TerminatedNormally=False,
+        TerminatedBySignal=11,
+        TotalRemoteUsage="Usr 1 02:03:04, Sys 0 00:00:06",
+        SentBytes=1.0,
+        TotalSentBytes=10.0,
+        TotalReceivedBytes=20.0,
+        DiskUsage=30,
+        MemoryUsage=5,
+        RequestCpus=2,
+        RequestDisk=1024,
+        RequestMemory=64,
+        RunRemoteUsage="Usr 0 00:00:01, Sys 0 00:00:01",
+    )
     seen = only(text)
     assert seen == only(written(end))
     assert (seen.status, seen.signal, seen.exit_code) == ("failed", 11, None)

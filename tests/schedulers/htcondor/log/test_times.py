@@ -6,9 +6,10 @@ from zoneinfo import ZoneInfo
 
 import pytest
 
+from monitor.schedulers.htcondor.log import timestamps
 from tests.support.log_formats import ad, as_json, as_xml
 from tests.support.logs import append
-from tests.support.parsing import only, read
+from tests.support.parsing import A_YEAR_LATER, only, read
 
 CHICAGO = ZoneInfo("America/Chicago")
 
@@ -91,6 +92,31 @@ def test_a_change_of_half_an_hour_in_the_south_is_followed_too():
 
 def test_a_log_that_is_read_in_the_wrong_zone_shows_its_own():
     assert read(end_at("2026-07-01 12:00:01", "2026-07-01T06:30:00"), zone=CHICAGO).state.contradicting_offset == 19800
+
+
+def test_the_last_end_that_shows_a_zone_decides_whether_the_zone_is_wrong():
+    wrong, right, unclear = (end_at("2026-07-01 12:00:00", f"2026-07-01T{at}:00") for at in ["06:30", "17:00", "16:53"])
+    assert read(right + wrong + unclear, zone=CHICAGO).state.contradicting_offset == 19800
+    assert read(wrong + right + unclear, zone=CHICAGO).state.contradicting_offset is None
+
+
+@pytest.mark.parametrize("zone", ["UTC", "America/Chicago", "Australia/Lord_Howe", "Asia/Kathmandu", "Pacific/Chatham"])
+@pytest.mark.parametrize(
+    "day", ["2026-03-08", "2026-04-05", "2026-09-27", "2026-10-04", "2026-11-01", "01/07", "02/29"]
+)
+def test_counting_from_the_start_of_the_hour_agrees_with_the_zone_on_the_days_that_it_changes(zone, day):
+    reader = timestamps.TimeReader(ZoneInfo(zone), A_YEAR_LATER)
+    refused_hours = set()
+    for ending in ("", ".125", "Z"):
+        for minute in range(0, 24 * 60, 14):
+            text = f"{minute // 60:02}:{minute % 60:02}:59{ending}"
+            try:
+                time = reader.read(day, text)
+            except ValueError:
+                refused_hours.add(minute // 60)
+            else:
+                assert (time, time) == timestamps.readings(f"{day} {text}", ZoneInfo(zone), A_YEAR_LATER)
+    assert len(refused_hours) <= 2
 
 
 @pytest.mark.parametrize("modified", ["2027-01-01T06:00:01", "2027-01-01T05:00", "2027-11-30T00:00"])
