@@ -1,4 +1,4 @@
-"""The way to each source's host. Sources with the same login share one SSH connection."""
+"""Keeps the SSH connections to the sources' hosts. Sources with the same login share one SSH connection."""
 
 from collections.abc import Iterable
 
@@ -12,15 +12,19 @@ _Login = tuple[str, Destination, str | None]
 
 
 class SshConnections:
+    """The open connections, by transport, destination and ssh_config file."""
+
     def __init__(self) -> None:
         self._connections: dict[_Login, SshConnection] = {}
 
     def host(self, source: SourceConfig) -> Host:
+        """Returns the source's host. No connection is made until it is used."""
         if (login := _login(source)) is None:
             return Host()
         return Host(self._connections.setdefault(login, _connection(*login)).open_shell)
 
     async def keep_only(self, sources: Iterable[SourceConfig]) -> None:
+        """Closes the connections that none of these sources uses."""
         needed = set(map(_login, sources))
         for login in [login for login in self._connections if login not in needed]:
             await self._connections.pop(login).close()

@@ -1,1 +1,1 @@
-"""Run scripts and read files, on this machine or over SSH."""
+"""Runs scripts and reads files, on this machine or over SSH."""

@@ -1,4 +1,4 @@
-"""One SSH connection to a host, made when it is first needed and again after it is lost."""
+"""Reaches a host with the asyncssh library, which is the default transport."""
 
 import asyncio
 import contextlib
@@ -24,7 +24,9 @@ from monitor.hosts.ssh_connection import (
 
 
 class AsyncsshConnection(SshConnection):
-    cure = 'Make `{ssh}` work without a prompt, with a key or the agent. For two factors, set transport = "openssh".'
+    """One SSH connection to a host, made when it is first needed and again after it is lost."""
+
+    advice = 'Make `{ssh}` work without a prompt, with a key or the agent. For two factors, set transport = "openssh".'
     speaks_kerberos = find_spec("gssapi") is not None
 
     def __init__(self, destination: Destination, ssh_config: str | None) -> None:
@@ -39,7 +41,7 @@ class AsyncsshConnection(SshConnection):
     async def _start_shell(self) -> "_ChannelPipe":
         if any(connection.is_closed() for connection in self._connections):
             await self.close()
-            raise HostLost(f"The SSH connection to {self._where} was lost.")
+            raise HostLost(f"The SSH connection to {self._destination} was lost.")
         try:
             for connection in self._connections:
                 with contextlib.suppress(asyncssh.ChannelOpenError):
@@ -48,25 +50,25 @@ class AsyncsshConnection(SshConnection):
             return await self._shell_on(self._connections[-1])
         except (asyncssh.Error, OSError) as error:
             await self.close()
-            raise LoginFailed(_words(error)) from None
+            raise LoginFailed(_describe(error)) from None
 
     async def _shell_on(self, connection: asyncssh.SSHClientConnection) -> "_ChannelPipe":
         process: asyncssh.SSHClientProcess[bytes]
         process = await connection.create_process("sh -s", encoding=None, stderr=asyncssh.STDOUT, request_pty=False)
-        return _ChannelPipe(process, self._where)
+        return _ChannelPipe(process, self._destination)
 
     async def _connect(self) -> asyncssh.SSHClientConnection:
         client = _Client()
         try:
             return await asyncssh.connect(
-                self._where.host,
+                self._destination.host,
                 client_factory=lambda: client,
                 connect_timeout=CONNECT_SECONDS,
                 keepalive_interval=KEEPALIVE_SECONDS,
                 keepalive_count_max=KEEPALIVES_MISSED,
                 agent_forwarding=False,
                 x11_forwarding=False,
-                **await asyncio.to_thread(_settings, self._where, self._ssh_config),
+                **await asyncio.to_thread(_settings, self._destination, self._ssh_config),
             )
         except asyncssh.PermissionDenied:
             raise LoginFailed(f"Permission denied ({'gssapi' if client.offered_kerberos else ''})") from None
@@ -74,19 +76,24 @@ class AsyncsshConnection(SshConnection):
             raise LoginFailed(UNTRUSTED_KEY) from None
         except Exception as error:
             if isinstance(error, asyncssh.Error | OSError) and not getattr(error, "filename", None):
-                raise LoginFailed(_words(error)) from None
+                raise LoginFailed(_describe(error)) from None
             # asyncssh has no one error for a config, key or known_hosts file that it can't take.
             raise HostLost(
-                f"Can't use the SSH settings for {self._where}: {_words(error)}. "
-                f'If `{self._by_hand}` works, set transport = "openssh".'
+                f"Can't use the SSH settings for {self._destination}: {_describe(error)}. "
+                f'If `{self._ssh_command}` works, set transport = "openssh".'
             ) from None
 
 
-def _settings(where: Destination, ssh_config: str | None) -> dict[str, Any]:
-    """Unlike OpenSSH, asyncssh fails on an absent key or known_hosts file, and skips the system's known_hosts."""
+def _settings(destination: Destination, ssh_config: str | None) -> dict[str, Any]:
+    """Returns the arguments that make asyncssh log in as OpenSSH would.
+
+    Unlike OpenSSH, asyncssh fails on an absent key or known_hosts file, and skips the system's known_hosts.
+    """
     paths = [ssh_config] if ssh_config else _existing(["~/.ssh/config"])
-    user, port = where.user or (), where.port or ()
-    config: Any = SSHClientConfig.load(None, paths, False, False, False, getpass.getuser(), user, where.host, port)
+    user, port = destination.user or (), destination.port or ()
+    config: Any = SSHClientConfig.load(
+        None, paths, False, False, False, getpass.getuser(), user, destination.host, port
+    )
     known_hosts = _existing(
         config.get("UserKnownHostsFile", ["~/.ssh/known_hosts", "~/.ssh/known_hosts2"])
         + config.get("GlobalKnownHostsFile", ["/etc/ssh/ssh_known_hosts"])
@@ -105,6 +112,8 @@ def _existing(paths: list[str]) -> list[str]:
 
 
 class _Client(asyncssh.SSHClient):
+    """Notes whether the server offered Kerberos, so that a refused login can be explained."""
+
     offered_kerberos = False
 
     def connection_made(self, conn: asyncssh.SSHClientConnection) -> None:
@@ -119,8 +128,10 @@ class _Client(asyncssh.SSHClient):
 
 
 class _ChannelPipe:
-    def __init__(self, process: asyncssh.SSHClientProcess[bytes], where: Destination) -> None:
-        self._process, self._where = process, where
+    """A `Pipe` to a shell in one channel of the connection."""
+
+    def __init__(self, process: asyncssh.SSHClientProcess[bytes], destination: Destination) -> None:
+        self._process, self._destination = process, destination
 
     def is_closed(self) -> bool:
         return self._process.is_closing()
@@ -134,11 +145,11 @@ class _ChannelPipe:
         try:
             return await self._process.stdout.read(READ_BYTES)
         except (asyncssh.Error, OSError) as error:
-            raise HostLost(f"The SSH connection to {self._where} was lost: {_words(error)}.") from None
+            raise HostLost(f"The SSH connection to {self._destination} was lost: {_describe(error)}.") from None
 
     async def close(self) -> None:
         self._process.close()
 
 
-def _words(error: Exception) -> str:
+def _describe(error: Exception) -> str:
     return str(error).rstrip(".") or ("timed out" if isinstance(error, TimeoutError) else type(error).__name__)

@@ -1,4 +1,4 @@
-"""What this user could log in with right now, found out without trying a login."""
+"""Finds out what this user could log in with right now, without trying a login."""
 
 from shlex import join
 from typing import NamedTuple
@@ -17,6 +17,8 @@ _AGENT_KEYS = "ssh-add -L | grep ' AAAA'"
 
 
 class Credentials(NamedTuple):
+    """The state of the user's Kerberos ticket, and all that a login could use."""
+
     # "valid", "expired" or "absent". Empty on a machine without Kerberos.
     ticket: str = ""
     # A line each for a valid ticket's principal, the agent's keys, and a login to share.
@@ -24,11 +26,11 @@ class Credentials(NamedTuple):
 
 
 async def gather_credentials(master_check: list[str] | None) -> Credentials | None:
-    """None if that can't be told, as when the agent hangs."""
+    """Returns the user's credentials, or None if they can't be told, as when the agent hangs."""
     script = [_TICKET, _AGENT_KEYS, f"{join(master_check)} && echo master" if master_check else ""]
     shell = Shell(open_local_shell)
     try:
-        result = await shell.run("\n".join(script), doing="the look at tickets and keys", timeout=10)
+        result = await shell.run("\n".join(script), doing="the check of tickets and keys", timeout=10)
     except SourceError:
         return None
     finally:

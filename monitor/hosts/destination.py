@@ -1,3 +1,5 @@
+"""Parses the `[user@]host[:port]` of an SSH source."""
+
 import re
 from typing import NamedTuple, Self
 
@@ -24,6 +26,10 @@ class Destination(NamedTuple):
         return f"{self.user}@{self.host}" if self.user else self.host
 
     def ssh_command(self, ssh_config: str | None) -> list[str]:
-        """The OpenSSH command that makes the same login."""
-        options = (["-F", ssh_config] if ssh_config else []) + (["-p", str(self.port)] if self.port else [])
-        return ["ssh", *options, str(self)]
+        """Returns the OpenSSH command that makes the same login."""
+        command = ["ssh"]
+        if ssh_config:
+            command += ["-F", ssh_config]
+        if self.port:
+            command += ["-p", str(self.port)]
+        return [*command, str(self)]

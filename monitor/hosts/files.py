@@ -1,4 +1,4 @@
-"""Stat, read and find many files in one call: with system calls on this machine, with one script elsewhere."""
+"""Stats, reads and finds many files in one call: with system calls on this machine, with one script elsewhere."""
 
 import asyncio
 import contextlib
@@ -19,6 +19,8 @@ from monitor.model.errors import SourceError
 
 
 class FileStat(Struct, frozen=True, gc=False):
+    """What `stat` says of a path, with links followed and with names for its user and group."""
+
     inode: int
     size: int
     modified: float
@@ -36,22 +38,31 @@ class FileStat(Struct, frozen=True, gc=False):
 
     @property
     def sole_writer(self) -> str | None:
-        """A group with the user's own name is taken to be that user's private group."""
+        """The file's user if nobody else may write to it, or else None.
+
+        A group with the user's own name is taken to be that user's private group.
+        """
         is_shared = self.mode & stat.S_IWOTH or (self.mode & stat.S_IWGRP and self.group != self.user)
         return None if is_shared else self.user
 
 
 class ByteRange(NamedTuple):
+    """A part of a file to read."""
+
     path: str
     offset: int
     length: int
 
 
 class Unreadable(NamedTuple):
+    """Stands in for the bytes of a file that could not be read."""
+
     why: str
 
 
 class FileSearch(NamedTuple):
+    """A search below a folder for the files whose name matches a glob."""
+
     folder: str
     name: str = "*"
     # None goes all the way down, and then does not follow links to folders.
@@ -59,21 +70,25 @@ class FileSearch(NamedTuple):
 
 
 class Files(Protocol):
-    async def stat(self, paths: Collection[str]) -> dict[str, FileStat]:
-        """Leaves out the paths that lead nowhere."""
+    """The files of one host."""
 
-    async def read(self, spans: Sequence[ByteRange]) -> list[bytes | Unreadable]: ...
+    async def stat(self, paths: Collection[str]) -> dict[str, FileStat]:
+        """Returns each path's stat, and leaves out the paths that lead nowhere."""
+
+    async def read(self, ranges: Sequence[ByteRange]) -> list[bytes | Unreadable]:
+        """Returns the bytes of each range, in order. Where a file ends early there are fewer."""
 
 
 class LocalFiles:
-    # One trip to a thread per call, as a file on NFS can block for long.
+    """The files of this machine. Each call runs in a thread, as a file on NFS can block for long."""
+
     async def stat(self, paths: Collection[str]) -> dict[str, FileStat]:
         if not paths:
             return {}
         return await asyncio.to_thread(lambda: {path: found for path in paths if (found := _stat(path))})
 
-    async def read(self, spans: Sequence[ByteRange]) -> list[bytes | Unreadable]:
-        return await asyncio.to_thread(lambda: [_read(span) for span in spans]) if spans else []
+    async def read(self, ranges: Sequence[ByteRange]) -> list[bytes | Unreadable]:
+        return await asyncio.to_thread(lambda: [_read(byte_range) for byte_range in ranges]) if ranges else []
 
 
 def _stat(path: str) -> FileStat | None:
@@ -93,12 +108,12 @@ def _names(user: int, group: int) -> tuple[str, str]:
     return names[0], names[1]
 
 
-def _read(span: ByteRange) -> bytes | Unreadable:
+def _read(byte_range: ByteRange) -> bytes | Unreadable:
     try:
         # Opened for each read, as a descriptor on NFS goes stale. Without blocking, in case it has become a FIFO.
-        descriptor = os.open(span.path, os.O_RDONLY | os.O_NONBLOCK)
+        descriptor = os.open(byte_range.path, os.O_RDONLY | os.O_NONBLOCK)
         try:
-            return os.pread(descriptor, span.length, span.offset)
+            return os.pread(descriptor, byte_range.length, byte_range.offset)
         finally:
             os.close(descriptor)
     except OSError as error:
@@ -106,7 +121,10 @@ def _read(span: ByteRange) -> bytes | Unreadable:
 
 
 class ShellFiles:
-    """Needs only GNU coreutils and findutils on the host. SFTP is slower, and gives no inode numbers."""
+    """The files of another host, reached through a shell there.
+
+    It needs only GNU coreutils and findutils on the host. SFTP is slower, and gives no inode numbers.
+    """
 
     def __init__(self, shell: Shell) -> None:
         self._shell = shell
@@ -138,17 +156,19 @@ class ShellFiles:
                 }
         raise SourceError(f"Can't stat files (exit {result.code}). The host needs GNU stat, xargs and timeout.")
 
-    async def read(self, spans: Sequence[ByteRange]) -> list[bytes | Unreadable]:
-        if not spans:
+    async def read(self, ranges: Sequence[ByteRange]) -> list[bytes | Unreadable]:
+        if not ranges:
             return []
         mark = secrets.token_hex(16)
         define = (
             'part() { { why=$(LC_ALL=C dd if="$1" skip="$2" count="$3" bs=256K status=none '
             f"iflag=skip_bytes,count_bytes,nonblock 2>&1 >&3); }} 3>&1; printf '{mark}%s %s{mark}' $? \"$why\"; }}\n"
         )
-        calls = "".join(f"part {quote(span.path)} {span.offset} {span.length}\n" for span in spans)
+        calls = "".join(
+            f"part {quote(byte_range.path)} {byte_range.offset} {byte_range.length}\n" for byte_range in ranges
+        )
         parts = (await self._shell.run(define + calls, doing="reading logs")).output.split(mark.encode())
-        if len(parts) != 2 * len(spans) + 1:
+        if len(parts) != 2 * len(ranges) + 1:
             raise SourceError("The host's answer was cut short while reading logs.")
         return [
             data if ending.startswith(b"0 ") else Unreadable(ending.decode(errors="replace").rpartition(": ")[2])
@@ -157,7 +177,7 @@ class ShellFiles:
 
 
 async def find(shell: Shell, searches: Iterable[FileSearch]) -> dict[str, int]:
-    """The regular files that the searches find, with their inodes."""
+    """Returns the regular files that the searches find, with their inodes."""
     commands = [
         f"find {'-H' if depth is None else '-L'} {quote(folder.rstrip('/') + '/')} "
         f"{'' if depth is None else f'-maxdepth {depth}'} -name {quote(name)} "

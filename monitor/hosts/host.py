@@ -1,3 +1,5 @@
+"""Gives a source the shells and the files of its host, which is this machine or one reached by SSH."""
+
 import asyncio
 import time
 from typing import NamedTuple
@@ -9,6 +11,8 @@ from monitor.model.errors import SourceError
 
 
 class LoginInfo(NamedTuple):
+    """Who we are on a host, and what its clock says."""
+
     user: str
     home: str
     # The host's clock as it answered, and how far that is ahead of ours.
@@ -31,6 +35,7 @@ class Host:
 
 
 async def fetch_login_info(shell: Shell) -> LoginInfo:
+    """Asks the shell's host for the user, the home and the time."""
     result = await shell.run('date +%s.%N; printf "%s\\n%s" "$(id -un)" "$HOME"', doing="date")
     try:
         now, user, home = result.output.decode(errors="replace").split("\n", 2)

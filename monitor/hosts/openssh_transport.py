@@ -1,4 +1,4 @@
-"""Reach a host with the user's own `ssh`, so that a login made by hand with two factors serves us too."""
+"""Reaches a host with the user's own `ssh`, so that a login made by hand with two factors serves us too."""
 
 from monitor.hosts.process import ProcessPipe
 from monitor.hosts.ssh_connection import CONNECT_SECONDS, KEEPALIVE_SECONDS, KEEPALIVES_MISSED, SshConnection
@@ -24,18 +24,20 @@ _OPTIONS = [
 
 
 class OpenSshConnection(SshConnection):
-    cure = (
+    """Runs one `ssh` for each shell. They share the user's ControlMaster, if there is one."""
+
+    advice = (
         "Set ControlMaster, ControlPath and ControlPersist for it in ssh_config and log in once with `{ssh}`: "
         "jobtrail then uses that login."
     )
 
     async def close(self) -> None:
-        """Each shell closes its own process, and the master is the user's."""
+        """Does nothing: each shell closes its own process, and the master is the user's."""
 
     async def _start_shell(self) -> ProcessPipe:
-        _, *target = self._where.ssh_command(self._ssh_config)
+        _, *target = self._destination.ssh_command(self._ssh_config)
         return await ProcessPipe.start("ssh", *_OPTIONS, *target, "sh -s", name=_NAME, SSH_ASKPASS_REQUIRE="never")
 
     def _master_check(self) -> list[str]:
-        _, *target = self._where.ssh_command(self._ssh_config)
+        _, *target = self._destination.ssh_command(self._ssh_config)
         return ["ssh", "-O", "check", *target]

@@ -1,4 +1,4 @@
-"""A shell at the other end of a child process: `sh` itself, or the user's own `ssh`."""
+"""Reaches a shell through a child process, which is `sh` itself or the user's own `ssh`."""
 
 import asyncio
 import contextlib
@@ -16,13 +16,19 @@ _Stream = tuple[asyncio.StreamReader, asyncio.StreamWriter]
 
 
 class ProcessPipe:
+    """A `Pipe` to a child process."""
+
     def __init__(self, process: asyncio.subprocess.Process, to_it: _Stream, from_it: _Stream) -> None:
-        self._process, self._reader, self._writer, self._reader_end = process, from_it[0], to_it[1], from_it[1]
+        self._process = process
+        _, self._writer = to_it
+        # Only its writer can close the socket that we read from.
+        self._reader, self._reader_end = from_it
 
     @classmethod
     async def start(cls, program: str, *arguments: str, name: str = "", **variables: str) -> Self:
+        """Starts the program, with `name` as its argv[0] and with these variables added to its environment."""
         # With pipes, waiting for the process would also wait for every child that inherited them. With one socket for
-        # both ways, input that it never read would cost us its last words.
+        # both ways, input that it never read would cost us its last output.
         with contextlib.ExitStack() as ours, contextlib.ExitStack() as theirs:
             try:
                 pairs = [socket.socketpair() for _ in range(2)]
@@ -30,9 +36,15 @@ class ProcessPipe:
                 stdin, stdout = (theirs.enter_context(pair[1]).fileno() for pair in pairs)
                 # A session of its own has no terminal to prompt on, and does not get our Ctrl-C.
                 process = await asyncio.create_subprocess_exec(
-                    name or program, *arguments, executable=program, stdin=stdin, stdout=stdout, stderr=stdout,
-                    start_new_session=True, env=os.environ | variables,
-                )  # fmt: skip
+                    name or program,
+                    *arguments,
+                    executable=program,
+                    stdin=stdin,
+                    stdout=stdout,
+                    stderr=stdout,
+                    start_new_session=True,
+                    env=os.environ | variables,
+                )
             except OSError as error:
                 raise HostLost(f"Can't run {program}: {error.strerror}.") from None
             ours.pop_all()
@@ -64,4 +76,5 @@ class ProcessPipe:
 
 
 async def open_local_shell() -> ProcessPipe:
+    """Starts `sh` on this machine."""
     return await ProcessPipe.start("sh", "-s")

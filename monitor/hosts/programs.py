@@ -1,4 +1,4 @@
-"""Run a scheduler's programs on a host, with a login shell's variables if they need them."""
+"""Runs a scheduler's programs on a host, with a login shell's variables if they need them."""
 
 import os
 import re
@@ -13,8 +13,13 @@ _LOGIN_SHELL = 'case $SHELL in "" | */nologin | */false) sh -l ;; *) "$SHELL" -l
 
 
 class SchedulerPrograms:
+    """Runs scripts in which a scheduler's programs are on the PATH.
+
+    `probe` is one of those programs, and `advice` tells the user what to do if it is not found. `setup` is the user's
+    own command for loading them, if there is one.
+    """
+
     def __init__(self, probe: str, setup: str | None, advice: str) -> None:
-        """`probe` is one of the programs, and `advice` tells the user what to do if it is not found."""
         self._probe, self._setup, self._advice = probe, setup, advice
         self._preamble: str | None = None
 
@@ -24,17 +29,17 @@ class SchedulerPrograms:
         return await shell.run(await self.script(shell, script), doing=doing, timeout=timeout, limit=limit)
 
     async def script(self, shell: Shell, script: str) -> str:
-        """With all that must come before it. The first call finds the programs, by this shell."""
+        """Returns the script with the variables that it needs set in front. The first call finds those out."""
         if self._preamble is None:
             self._preamble = await self._find(shell)
         return self._preamble + script
 
     def forget(self) -> None:
-        """For after a failure, as they may have moved."""
+        """Makes the next script search for the programs again. Call it after a failure, as they may have moved."""
         self._preamble = None
 
     async def _find(self, shell: Shell) -> str:
-        """What a script must begin with: nothing, or a login shell's variables."""
+        """Returns what a script must begin with: nothing, or a login shell's variables."""
         if not self._setup and await self._is_found(shell, ""):
             return ""
         # Every shell takes these lines on its stdin, and tcsh takes -l only alone.
@@ -59,4 +64,5 @@ class SchedulerPrograms:
 
 
 def first_line(errors: str) -> str:
+    """Returns the first line of a program's stderr, cut short enough for a message."""
     return errors.strip().partition("\n")[0].removeprefix("-- ")[:300]

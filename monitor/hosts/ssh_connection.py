@@ -1,4 +1,4 @@
-"""What both SSH transports share: logging in one at a time, saying why that failed, and not locking the account."""
+"""Logs in for both SSH transports: one login at a time, with a failure explained and the account never locked."""
 
 import asyncio
 import re
@@ -24,22 +24,25 @@ UNTRUSTED_KEY = "Host key verification failed"
 
 
 class LoginFailed(Exception):
-    """Its text is what `ssh` said, or would have said."""
+    """A login did not give a shell. Its text is what `ssh` said, or would have said."""
 
 
 class SshConnection(ABC):
+    """Opens shells on one host as one user. A subclass supplies the transport."""
+
     # What to do about a refused login that Kerberos does not explain. `{ssh}` is the same login by hand.
-    cure: str
+    advice: str
     speaks_kerberos = True
 
     def __init__(self, destination: Destination, ssh_config: str | None) -> None:
-        self._where, self._ssh_config = destination, ssh_config
-        self._by_hand = shlex.join(destination.ssh_command(ssh_config))
+        self._destination, self._ssh_config = destination, ssh_config
+        self._ssh_command = shlex.join(destination.ssh_command(ssh_config))
         self._connecting = asyncio.Lock()
         self._refused_until, self._offered_kerberos = 0.0, False
         self._credentials = Credentials()
 
     async def open_shell(self) -> Pipe:
+        """Returns a new shell on the host, or raises HostLost with what to do about it."""
         # One login at a time, so that a refusal stops the others.
         async with self._connecting:
             # Asked before every login, so that what arrives during a refused one still counts as new.
@@ -64,7 +67,7 @@ class SshConnection(ABC):
         """Runs `sh -s`, or raises LoginFailed."""
 
     def _master_check(self) -> list[str] | None:
-        """A command that succeeds, without logging in, if there is a login to share."""
+        """Returns a command that succeeds, without logging in, if there is a login to share."""
         return None
 
     async def _log_in(self) -> Pipe:
@@ -75,40 +78,43 @@ class SshConnection(ABC):
         except BaseException as error:
             await pipe.close()
             if isinstance(error, HostLost):
-                raise LoginFailed(error.last_words.strip() or str(error)) from None
+                raise LoginFailed(error.last_output.strip() or str(error)) from None
             raise
         return pipe
 
     async def _has_new_credentials(self) -> bool:
-        """Each `kinit`, `ssh-add` or login by hand that brings something new is worth one try, at once."""
+        """Returns whether `kinit`, `ssh-add` or a login by hand has brought something new, which is worth a try."""
         before = self._credentials
         self._credentials = await gather_credentials(self._master_check()) or before
         return not self._credentials.usable <= before.usable
 
     def _explain(self, said: str) -> HostLost:
+        """Returns the error for what `ssh` said. After a refusal, it also holds further logins back."""
         if refused := _REFUSED.search(said):
             self._refused_until = time.monotonic() + REFUSED_LOGIN_PAUSE
             self._offered_kerberos = "gssapi" in refused[0]
             return self._refusal()
         if UNTRUSTED_KEY in said:
             return HostLost(
-                f"The host key of {self._where.host}, or of its jump host, is unknown or has changed. "
-                f"Run `{self._by_hand}` once, check the fingerprint, and follow what it says about known_hosts."
+                f"The host key of {self._destination.host}, or of its jump host, is unknown or has changed. "
+                f"Run `{self._ssh_command}` once, check the fingerprint, and follow what it says about known_hosts."
             )
         why = said.rpartition("\n")[2].rstrip(".")[:300]
-        return HostLost(f"Can't reach {self._where}: {why}. Check the name and the network with `{self._by_hand}`.")
+        return HostLost(
+            f"Can't reach {self._destination}: {why}. Check the name and the network with `{self._ssh_command}`."
+        )
 
     def _refusal(self) -> HostLost:
-        cure = self.cure.format(ssh=self._by_hand)
+        advice = self.advice.format(ssh=self._ssh_command)
         ticket = self._credentials.ticket if self._offered_kerberos else None
         if ticket and not self.speaks_kerberos:
             extra = 'install jobtrail with its `kerberos` extra or set transport = "openssh"'
-            cure = f"If it needs Kerberos, {extra}. Otherwise: {cure}"
+            advice = f"If it needs Kerberos, {extra}. Otherwise: {advice}"
         elif ticket == "expired":
-            cure = "The Kerberos ticket has expired: run `kinit`."
+            advice = "The Kerberos ticket has expired: run `kinit`."
         elif ticket == "absent":
-            cure = f"There is no Kerberos ticket: if it needs one, run `kinit`. Otherwise: {cure}"
+            advice = f"There is no Kerberos ticket: if it needs one, run `kinit`. Otherwise: {advice}"
         return HostLost(
-            f"The login to {self._where} was refused. {cure} So as not to lock the account, jobtrail tries again "
+            f"The login to {self._destination} was refused. {advice} So as not to lock the account, jobtrail tries again "
             f"only when it has new credentials, or after {REFUSED_LOGIN_PAUSE // 60} min."
         )

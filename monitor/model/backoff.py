@@ -1,3 +1,5 @@
+"""Spaces out the retries of something that keeps failing."""
+
 import random
 
 
@@ -8,8 +10,10 @@ class Backoff:
         self._first, self._ceiling, self._next = first, ceiling, first
 
     def delay(self) -> float:
+        """Returns how many seconds to wait before the next try."""
         delay, self._next = self._next, min(self._next * 2, self._ceiling)
         return delay * random.uniform(0.5, 1)
 
     def reset(self) -> None:
+        """Starts again from the first delay. Call it after a success."""
         self._next = self._first

@@ -1,4 +1,4 @@
-"""How far a source has come. This is stored: give a new field a default."""
+"""Records how far a source has read its logs and its history. These are stored, so a new field needs a default."""
 
 from msgspec import Struct, field
 
@@ -8,8 +8,9 @@ from monitor.model.observations import ParseState
 class LogPosition(Struct, kw_only=True):
     """How far one path has been read."""
 
-    # Stays with the file through a rename, and changes when the path comes to hold another file.
+    # An id that stays with the file through a rename, and changes when the path comes to hold another file.
     file: int
+    # Events before this time, by the host's clock, happened before we watched.
     backfill_before: float
     parse: ParseState = field(default_factory=ParseState)
     # A checksum of the bytes just before the offset. If they are still there, it is the same file.
@@ -20,19 +21,25 @@ class LogPosition(Struct, kw_only=True):
     size: int = -1
     # Its path led nowhere, and the file was not found under another name.
     gone: bool = False
+    # How many of its events were unreadable.
     damaged: int = 0
     # The path that it was rotated away from.
     rotated_from: bytes | None = None
     # The owners of the job ads that name it.
     owners: list[str] = field(default_factory=list)
+    # A job ad names it, or the log that it was rotated away from. The number in `log.7` is then no rotation suffix.
+    named_by_ad: bool = False
 
 
 class SourceState(Struct, kw_only=True):
+    """What a source must remember across restarts, besides its jobs and its positions in logs."""
+
     # By our clock.
     watched_since: float
+    # Where the next poll goes on reading the scheduler's history.
     history_cursor: str | None = None
     down: bool = False
-    # By the access point's clock.
+    # Evidence up to this time, by the access point's clock, is of pruned jobs and starts no new one.
     pruned_until: float = 0
 
 

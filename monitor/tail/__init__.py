@@ -1,1 +1,1 @@
-"""Follow many growing files on one host."""
+"""Follows many growing files on one host."""

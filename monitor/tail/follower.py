@@ -1,4 +1,4 @@
-"""Read what is new in a source's logs."""
+"""Reads what is new in a source's logs, through rotations, in batches of bounded size."""
 
 from collections.abc import Collection, Iterator
 
@@ -18,7 +18,7 @@ from monitor.tail.read_plan import live_among_backlog, plan_reads
 
 
 class ReadBatch(Struct):
-    """Must be committed as one."""
+    """What one read found in the logs, and the positions that it reached. They must be committed together."""
 
     evidence: list[tuple[LogOrigin, list[Observation | Factory]]] = field(default_factory=list)
     positions: dict[str, LogPosition] = field(default_factory=dict)
@@ -28,12 +28,15 @@ class ReadBatch(Struct):
 
 
 class LogFollower:
-    """`look` and `read` must not overlap. If either raises, no position has moved."""
+    """Follows the logs of one source: `check` finds those that have changed, and `read` reads a batch of them.
+
+    Calls of the two must not overlap. If either raises, no position has moved.
+    """
 
     def __init__(self, source: str, host: Host, positions: dict[str, LogPosition]) -> None:
         self._logger = structlog.get_logger().bind(source=source)
         self._host, self._log_set = host, LogSet(positions)
-        # As of the last look: the logs that have changed, and those whose file is no longer there.
+        # As of the last check: the logs that have changed, and those whose file is no longer there.
         self._due: set[FollowedLog] = set()
         self._vanished: set[FollowedLog] = set()
         self._served_live = False
@@ -46,76 +49,89 @@ class LogFollower:
         return map(self._log_set.known.__getitem__, self.paths)
 
     def is_file(self, path: str) -> bool:
-        """As of the last look."""
+        """Returns whether the path is followed, and was a regular file at its last check."""
         return self.follows(path) and self._log_set.known[path].is_file
+
+    def is_new_size(self, path: str, size: int) -> bool:
+        """Returns whether the path is followed, and did not have this size at its last check."""
+        if not self.follows(path):
+            return False
+        stat = self._log_set.known[path].stat
+        return stat is None or stat.size != size
 
     def follows(self, path: str) -> bool:
         return self._log_set.follows(path)
 
     @property
     def is_behind(self) -> bool:
+        """Whether `read` has work to do."""
         return bool(self._due or self._vanished or self._log_set.unsaved)
 
     def is_behind_in(self, paths: Collection[str]) -> bool:
+        """Returns whether any of these logs, or of their rotated parts, is yet to be read."""
         families = {self._log_set.known[path].family for path in paths if self.follows(path)}
         return any(log.family in families for log in self._due | self._vanished)
 
     def follow_matches(self, matches: PatternMatches, skew: float) -> list[str]:
-        """Returns the paths that are new."""
+        """Follows the logs that the patterns match now, and returns the paths that are new."""
         return self._log_set.follow_matches(matches, skew)
 
     def follow_named(self, logs: dict[str, set[str]], backfill_before: float) -> None:
-        """Follow the logs that job ads name, each for the jobs of these owners."""
+        """Follows the logs that job ads name, each for the jobs of these owners."""
         self._log_set.follow_named(logs, backfill_before)
 
-    def rest(self, needed_paths: set[str], needed_files: set[int], quiet_before: float) -> None:
-        """Stop looking at found logs that no active job writes to. A job ad that names one brings it back."""
-        self._log_set.rest(needed_paths | {log.path for log in self._due | self._vanished}, needed_files, quiet_before)
+    def drop_quiet(self, needed_paths: set[str], needed_files: set[int], quiet_before: float) -> None:
+        """Stops following quiet logs that no pattern matches and no active job writes to, until an ad names them."""
+        unread = {log.path for log in self._due | self._vanished}
+        self._log_set.drop_quiet(needed_paths | unread, needed_files, quiet_before)
 
-    async def look(self, only: Collection[str] | None = None) -> None:
+    async def check(self, only: Collection[str] | None = None) -> None:
+        """Stats these logs, or all, and notes which have changed or vanished."""
         paths = self.paths if only is None else set(filter(self.follows, only))
         stats = await self._host.files.stat(paths) if paths else {}
         if only is None:
             self._due, self._vanished = set(), set()
         for path in paths:
-            self._see(self._log_set.known[path], stats.get(path))
+            self._note_stat(self._log_set.known[path], stats.get(path))
 
     async def read(self, parse: Parse) -> ReadBatch:
+        """Reads and parses one batch of the logs that have changed, and moves their positions."""
         # Never twice in a row, so that the backlog moves too.
         live = [] if self._served_live else live_among_backlog(self._due)
         sizes, self._served_live = plan_reads(live or self._due), bool(live)
-        spans = [anchors.span(log.path, log.position, size) for log, size in sizes.items()]
-        reads = dict(zip(sizes, await self._host.files.read(spans), strict=True))
+        ranges = [anchors.range_to_read(log.path, log.position, size) for log, size in sizes.items()]
+        reads = dict(zip(sizes, await self._host.files.read(ranges), strict=True))
         readable = {log: data for log, data in reads.items() if isinstance(data, bytes)}
-        replaced = {log for log, data in readable.items() if not anchors.holds(log.position, data)}
+        replaced = {log for log, data in readable.items() if not anchors.matches(log.position, data)}
         # A first read has no anchor to say which file it is from. Asking after the read leaves no gap for a rotation.
         unsure = await rotation.may_have_rotated([log for log in readable if not log.position.parse.offset], self._host)
         waiting = await self._trace(self._vanished.union(replaced, unsure))
 
-        turn = ReadBatch(size=sum(sizes.values()), is_live=bool(live))
-        for (log, data), span in zip(reads.items(), spans, strict=True):
+        batch = ReadBatch(size=sum(sizes.values()), is_live=bool(live))
+        for (log, data), asked in zip(reads.items(), ranges, strict=True):
             if log.family in waiting or log in replaced:
                 continue
-            if parsed := log.take(data, parse, self._logger):
-                turn.evidence.append((self._origin(log), parsed.evidence))
+            if parsed := log.parse_new_bytes(data, parse, self._logger):
+                batch.evidence.append((self._origin(log), parsed.evidence))
                 self._log_set.unsaved.add(log)
-            # A file that gave less than was asked for waits for the next look.
-            if log.position.size >= 0 or not isinstance(data, bytes) or len(data) < span.length:
+            # A file that gave less than was asked for waits for the next check.
+            if log.position.size >= 0 or not isinstance(data, bytes) or len(data) < asked.length:
                 self._due.discard(log)
-        turn.positions = {log.path: log.position for log in self._log_set.unsaved}
+        batch.positions = {log.path: log.position for log in self._log_set.unsaved}
         self._log_set.unsaved.clear()
-        return turn
+        return batch
 
-    def unfinished_files(self, looked_at: Collection[str]) -> set[int]:
-        """The files that end in half an event, and those of every family that has bytes unread, or may have."""
+    def unfinished_files(self, checked: Collection[str]) -> set[int]:
+        """Returns the ids of the files that end in half an event, or whose family has or may have bytes unread."""
         present = list(self._log_set.present())
         behind = {log.family for log in present if log in self._due or (log.unreadable and log.unread)}
-        behind |= {log.family for log in self.logs() if log.path not in looked_at}
-        return {log.position.file for log in self._log_set.known.values() if log.family in behind} | {
-            log.position.file for log in present if log.unread and not log.position.rotated_from
-        }
+        behind |= {log.family for log in self.logs() if log.path not in checked}
+        files_behind = {log.position.file for log in self._log_set.known.values() if log.family in behind}
+        cut_short = {log.position.file for log in present if log.unread and not log.position.rotated_from}
+        return files_behind | cut_short
 
     def count(self) -> int:
+        """Returns how many of the followed paths are job logs."""
         return sum(1 for log in self.logs() if log.is_file and not log.position.parse.is_no_log)
 
     def unread_bytes(self) -> int:
@@ -127,7 +143,7 @@ class LogFollower:
     def problems(self) -> dict[str, str]:
         return self._log_set.problems()
 
-    def _see(self, log: FollowedLog, stat: FileStat | None) -> None:
+    def _note_stat(self, log: FollowedLog, stat: FileStat | None) -> None:
         log.stat = stat
         self._due.discard(log)
         self._vanished.discard(log)
@@ -140,7 +156,7 @@ class LogFollower:
             self._vanished.add(log)
 
     async def _trace(self, suspects: set[FollowedLog]) -> set[str]:
-        """Returns the families that must wait a turn, as what was rotated away is to be read first."""
+        """Follows what the suspects were rotated into. Returns the families that must wait until that is read."""
         if not suspects:
             return set()
         families = {log.family for log in suspects}
@@ -157,14 +173,14 @@ class LogFollower:
             log = self._log_set.follow_part(found)
             if found.stat is None:
                 self._log_set.note_gone(log)
-            self._see(log, found.stat)
+            self._note_stat(log, found.stat)
             waiting.add(log.family)
         return waiting
 
     def _is_news(self, found: rotation.FileAtPath) -> bool:
         if found.position or not self.follows(found.path):
             return True
-        # A look at only the logs that woke us may have passed it over.
+        # A check of only the logs that woke us may have passed it over.
         return found.stat is not None and self._log_set.known[found.path].stat is None
 
     def _origin(self, log: FollowedLog) -> LogOrigin:

@@ -1,4 +1,4 @@
-"""Which files a list of files, folders and globs means, right now."""
+"""Expands the files, folders and globs that a source follows into the paths that they match now."""
 
 import fnmatch
 import re
@@ -16,6 +16,8 @@ _MAGIC = re.compile(r"[*?[]")
 
 
 class _Glob(NamedTuple):
+    """A folder to search, and a pattern for each level below it."""
+
     # As it was given, made absolute.
     text: str
     folder: str
@@ -28,6 +30,8 @@ class _Glob(NamedTuple):
 
 
 class PatternMatches:
+    """The paths that a source's patterns matched in one search."""
+
     def __init__(self, named: set[str], globs: Iterable[_Glob]) -> None:
         # Each with the time that its earliest pattern was added.
         self.paths: dict[str, float] = {}
@@ -35,6 +39,7 @@ class PatternMatches:
         self.named = named
         # The folders and globs that hold nothing yet.
         self.empty: list[str] = []
+        # The patterns and the listing, to tell whether the next search found anything new.
         self.made_from: object = None
         # By folder, so that many folders with many logs don't cost their product.
         self._globs = defaultdict(list)
@@ -42,7 +47,7 @@ class PatternMatches:
             self._globs[glob.folder.rstrip("/")].append(glob)
 
     def covers(self, path: str) -> list[str]:
-        """The folders and globs that a file at this path would be found by."""
+        """Returns the folders and globs that a file at this path would be found by."""
         names = tuple(path.split("/"))
         return [
             glob.text
@@ -53,10 +58,16 @@ class PatternMatches:
 
 
 async def expand(
-    patterns: Iterable[LogPattern], host: Host, home: str, last: PatternMatches | None = None,
+    patterns: Iterable[LogPattern],
+    host: Host,
+    home: str,
+    last: PatternMatches | None = None,
     is_file: Callable[[str], bool] = lambda path: False,
-) -> PatternMatches:  # fmt: skip
-    """Returns `last` itself if nothing has changed. `is_file` spares a stat of what is looked at anyway."""
+) -> PatternMatches:
+    """Searches the host for what the patterns match. Returns `last` itself if nothing has changed since that.
+
+    `is_file` tells which paths are already known to be files, which spares a stat of each.
+    """
     newest_first = sorted(patterns, key=lambda pattern: -pattern.added)
     added = {_absolute(pattern.text, home): pattern.added for pattern in newest_first}
     named = set(filter(is_file, added))
@@ -89,6 +100,7 @@ def _absolute(text: str, home: str) -> str:
 
 
 def _split(text: str) -> _Glob:
+    """Splits a glob into the folder before its first wildcard, and the rest."""
     parts = PurePosixPath(text).parts
     plain = next(index for index, part in enumerate(parts) if _MAGIC.search(part))
     return _Glob(text, str(PurePosixPath(*parts[:plain])), parts[plain:])
@@ -96,6 +108,7 @@ def _split(text: str) -> _Glob:
 
 @lru_cache(maxsize=1024)
 def _fits(parts: tuple[str, ...], names: tuple[str, ...]) -> bool:
+    """Returns whether the names along a path match the parts of a glob."""
     if not parts or not names:
         return not parts and not names
     if parts[0] == "**":

@@ -1,4 +1,4 @@
-"""Where a log's bytes went, when its path no longer leads to them.
+"""Finds where a log's bytes went, when its path no longer leads to them.
 
 Nothing here has to be sure. A file that may hold unread events, and is not known for certain, is read from its
 start; a position that is carried over to a file's new name only saves that work.
@@ -16,7 +16,7 @@ from monitor.hosts.files import FileSearch, FileStat, Unreadable, find
 from monitor.hosts.host import Host
 from monitor.model.positions import LogPosition
 from monitor.tail import anchors
-from monitor.tail.followed_log import FollowedLog, fresh, unrotated
+from monitor.tail.followed_log import FollowedLog, new_position, unrotated
 
 _USUAL_SUFFIXES = (".old", ".1")
 
@@ -32,16 +32,16 @@ class FileAtPath(NamedTuple):
     position: LogPosition | None
 
 
-async def may_have_rotated(unread: Collection[FollowedLog], host: Host) -> list[FollowedLog]:
-    """Of logs whose first bytes were just read, those that may have had a file before this one.
+async def may_have_rotated(just_begun: Collection[FollowedLog], host: Host) -> list[FollowedLog]:
+    """Of logs whose first bytes were just read, returns those that may have had a file before this one.
 
     A folder can be huge, so for a log that is new to us only the usual names are tried.
     """
-    new = [log for log in unread if not log.position.modified]
+    new = [log for log in just_begun if not log.position.modified]
     stats = await host.files.stat([log.path + suffix for log in new for suffix in ("", *_USUAL_SUFFIXES)])
     return [
         log
-        for log in unread
+        for log in just_begun
         if log.position.modified
         or log.path not in stats
         or stats[log.path].inode != log.position.inode
@@ -52,39 +52,47 @@ async def may_have_rotated(unread: Collection[FollowedLog], host: Host) -> list[
 async def trace(
     suspects: Collection[FollowedLog], relatives: Collection[FollowedLog], known: Mapping[str, FollowedLog], host: Host
 ) -> list[FileAtPath]:
-    """`relatives` are the logs of the suspects' families, themselves included. This changes none of them."""
-    parts = await _parts(suspects, relatives, host)
+    """Returns what is at each path that may hold a part of the suspects, the logs whose file may have been rotated.
+
+    `relatives` are the logs of the suspects' families, themselves included. This changes none of them.
+    """
+    parts = await _find_parts(suspects, relatives, known, host)
     stats = {path: stat for path, stat in (await host.files.stat(parts)).items() if stat.is_file}
-    seekers = {*relatives, *(known[path] for path in parts if path in known)}
-    holders = await _holders(seekers, set(suspects), stats, host)
-    moved = {log for path, log in holders.items() if log.path != path}
+    logs = {*relatives, *(known[path] for path in parts if path in known)}
+    matched = await _match_positions(logs, set(suspects), stats, host)
+    moved = {log for path, log in matched.items() if log.path != path}
     findings = []
     for path, part_of in parts.items():
-        stat, here, holder = stats.get(path), known.get(path), holders.get(path)
+        stat, at_path, fitting = stats.get(path), known.get(path), matched.get(path)
         position = None
-        if holder and holder is not here:
-            position = replace(holder.position, size=-1, gone=False)
-        elif not holder and (here in moved or (stat and not _is_still_unread(here, stat))):
+        if fitting and fitting is not at_path:
+            position = replace(fitting.position, size=-1, gone=False)
+        elif not fitting and (at_path in moved or (stat and not _is_still_unread(at_path, stat))):
             # It keeps the time that the log has been read up to, in case there are more parts to find.
-            position = fresh(part_of.position.backfill_before, _read_until(part_of))
+            position = new_position(part_of.position.backfill_before, _read_until(part_of))
         if position:
             position.inode = stat.inode if stat else 0
-            position.damaged = here.position.damaged if here else 0
+            position.damaged = at_path.position.damaged if at_path else 0
             position.rotated_from = None if path == part_of.name else os.fsencode(part_of.name)
         findings.append(FileAtPath(path, stat, part_of, position))
     return findings
 
 
-async def _parts(
-    suspects: Collection[FollowedLog], relatives: Collection[FollowedLog], host: Host
+async def _find_parts(
+    suspects: Collection[FollowedLog], relatives: Collection[FollowedLog], known: Mapping[str, FollowedLog], host: Host
 ) -> dict[str, FollowedLog]:
-    """Looks in each log's own folder: for its inode under any name, and for its name with a suffix."""
+    """Returns the paths that may hold a part of these logs, each with its log.
+
+    It searches each log's own folder: for its inode under any name, and for its name with a suffix.
+    """
     listing = await find(host.for_files, map(FileSearch, {posixpath.dirname(log.path) for log in suspects}))
     by_inode = {log.position.inode: log for log in (*relatives, *suspects)}
     by_name = {log.name: log for log in sorted(suspects, key=_read_until, reverse=True)}
-    candidates = {
-        path: log for path, inode in listing.items() if (log := by_inode.get(inode) or by_name.get(unrotated(path)))
-    }
+    candidates = {}
+    for path, inode in listing.items():
+        log = by_inode.get(inode) or by_name.get(unrotated(path))
+        if log and not (path in known and known[path].is_own_log):
+            candidates[path] = log
     parts = {}
     for path, stat in (await host.files.stat(candidates)).items():
         log = candidates[path]
@@ -94,33 +102,33 @@ async def _parts(
     return parts | {log.path: log for log in relatives}
 
 
-async def _holders(
-    seekers: set[FollowedLog], suspects: set[FollowedLog], stats: dict[str, FileStat], host: Host
+async def _match_positions(
+    logs: set[FollowedLog], suspects: set[FollowedLog], stats: dict[str, FileStat], host: Host
 ) -> dict[str, FollowedLog]:
-    """Which log's position fits the file at each path. A position goes to one path at most, its own first."""
-    holders = {}
+    """Returns, by path, the log whose position fits the file there. A position goes to one path, its own if it fits."""
+    matched = {}
     by_inode, by_name = defaultdict(list), defaultdict(list)
     for path, stat in stats.items():
         by_inode[stat.inode].append(path)
         by_name[unrotated(path)].append(path)
     stays, moves = [], []
-    for log in (log for log in seekers if log.position.parse.offset):
+    for log in (log for log in logs if log.position.parse.offset):
         if log.path in stats:
             if log not in suspects and log.is_as_read(stats[log.path]):
-                holders[log.path] = log
+                matched[log.path] = log
                 continue
             stays.append((log, log.path))
         copies = by_name[log.path] if log in suspects else []
         moves += [(log, path) for path in (*by_inode[log.position.inode], *copies) if path != log.path]
-    reads = await host.files.read([anchors.span(path, log.position) for log, path in stays + moves])
-    placed = set(holders.values())
+    reads = await host.files.read([anchors.range_to_read(path, log.position) for log, path in stays + moves])
+    placed = set(matched.values())
     for (log, path), data in zip(stays + moves, reads, strict=True):
         # The anchor of a file that can't be read now is checked when it can.
-        is_closed = isinstance(data, Unreadable) and stats[path].inode == log.position.inode
-        if path not in holders and log not in placed and (is_closed or anchors.holds(log.position, data)):
-            holders[path] = log
+        is_unreadable = isinstance(data, Unreadable) and stats[path].inode == log.position.inode
+        if path not in matched and log not in placed and (is_unreadable or anchors.matches(log.position, data)):
+            matched[path] = log
             placed.add(log)
-    return holders
+    return matched
 
 
 def _is_still_unread(log: FollowedLog | None, stat: FileStat) -> bool:

@@ -1,6 +1,6 @@
-"""Hear at once of a write to a log.
+"""Wakes the reader as soon as a log is written to.
 
-Only ever a hint: inotify is silent on NFS and can run out of watches, so every log is also looked at in turn.
+A wake-up is only a hint: inotify is silent on NFS and can run out of watches, so every log is also checked in rounds.
 """
 
 import asyncio
@@ -16,7 +16,7 @@ from monitor.hosts.shell import Shell
 from monitor.model.errors import SourceError
 
 _CHANGES = Mask.MODIFY | Mask.CREATE | Mask.MOVED_TO | Mask.MOVED_FROM | Mask.DELETE | Mask.ATTRIB
-# GNU tail waits on inotify, and only its newlines are sent. On a network's file system it would hear nothing, and a
+# GNU tail waits on inotify, and only its newlines are sent. On a network's file system it would notice nothing, and a
 # file that it holds open could not be deleted whole.
 _TAIL = (
     "find -L {paths} -maxdepth 0 -type f ! -fstype nfs ! -fstype nfs4 ! -fstype afs ! -fstype cifs -print0 | "
@@ -26,6 +26,8 @@ _TAIL_SECONDS = 60
 
 
 class LocalWakeups:
+    """Calls `changed` with the paths on this machine that inotify reports."""
+
     def __init__(self, changed: Callable[[Iterable[str]], None]) -> None:
         self._changed = changed
         self._inotify: Inotify | None = None
@@ -45,7 +47,7 @@ class LocalWakeups:
                     self._changed([str(event.path)])
 
     def watch(self, paths: Collection[str]) -> None:
-        """Watches their folders, which also covers files that don't exist yet."""
+        """Watches the folders of these paths, which also covers files that don't exist yet."""
         if self._inotify is None:
             return
         folders = {path.rpartition(os.sep)[0] or os.sep for path in paths}
@@ -58,7 +60,10 @@ class LocalWakeups:
 
 
 class RemoteWakeups:
-    """For a few files. It borrows a shell while that is idle, as sshd allows few."""
+    """Calls `changed` with all of a few paths on another host, whenever `tail -F` there sees a write to one.
+
+    It borrows a shell while that is idle, as sshd allows few.
+    """
 
     def __init__(self, changed: Callable[[Iterable[str]], None], shell: Shell) -> None:
         self._changed, self._shell = changed, shell
@@ -69,13 +74,17 @@ class RemoteWakeups:
         while await self._wanted.wait():
             script = _TAIL.format(paths=join(self._paths), seconds=_TAIL_SECONDS)
             with contextlib.suppress(SourceError):
-                if await self._shell.listen(script, lambda: self._changed(self._paths), _TAIL_SECONDS):
+                if await self._shell.listen(script, lambda _: self._changed(self._paths), _TAIL_SECONDS):
                     continue
             # A hint is not worth a login of its own, so it waits for word that the host answers.
             self._wanted.clear()
 
     def watch(self, paths: Collection[str]) -> None:
+        """Sets the paths to watch, in place of those before."""
         if paths != self._paths:
             self._shell.stop_listening()
         self._paths = paths
-        (self._wanted.set if paths else self._wanted.clear)()
+        if paths:
+            self._wanted.set()
+        else:
+            self._wanted.clear()

@@ -1,4 +1,4 @@
-"""What it costs to follow many logs in which nothing happens, each with a job that is still idle."""
+"""Measures what it costs to follow many quiet logs, each with an idle job, and how soon a write to one is noticed."""
 
 import asyncio
 import subprocess
@@ -18,7 +18,7 @@ async def measure(bench):
     async with following(bench, place) as daemon:
         [ours] = await _percent_of_a_core(daemon, daemon.process.pid)
         yield Figure(f"{count:,} quiet logs, local", ours, "% of a core", at_most(3), at_most(1))
-        yield await _waking(daemon, place)
+        yield await _slowest_write(daemon, place, count)
     with running_pool() as pool:
         place = _filled(on_testbed(pool), count)
         async with following(bench, place) as daemon:
@@ -26,7 +26,7 @@ async def measure(bench):
             yield Figure(f"{count:,} quiet logs over SSH", ours, "% of a core", at_most(3), at_most(1))
             yield Figure("The same, on the access point", theirs, "% of a core")
             many = await _processes_a_second(pool)
-            yield await _waking(daemon, place)
+            yield await _slowest_write(daemon, place, count)
         async with following(bench, _filled(on_testbed(pool, "few"), 5)):
             few = await _processes_a_second(pool)
         # Rounds and searches fall at either end of the time that is counted.
@@ -34,7 +34,7 @@ async def measure(bench):
 
 
 def _sshd(pool):
-    """Its id outside the testbed's namespace."""
+    """Returns the process id of the testbed's sshd, as seen from outside its namespace."""
     first = subprocess.check_output(["pgrep", "-P", (pool.folder / "pid").read_text().strip()], text=True)
     return int(subprocess.check_output(["pgrep", "-xP", first.strip(), "sshd"]))
 
@@ -58,11 +58,11 @@ async def _percent_of_a_core(daemon, *pids):
 
 
 async def _processes_a_second(pool):
-    """The testbed numbers its processes by itself."""
+    """Returns how many processes start on the testbed each second. It numbers them by itself, from 1 up."""
     first, last = (await pool.as_root("sh -c 'echo $$'; sleep 5; sh -c 'echo $$'")).split()
     return (int(last) - int(first)) / 5
 
 
-async def _waking(daemon, place):
+async def _slowest_write(daemon, place, count):
     delays = await milliseconds_to_hear(daemon, [place.folder / "1.log"], 0.1)
     return Figure(f"An append to the oldest of them, {place.name}", max(delays), "ms")

@@ -42,8 +42,10 @@ async def test_output_errors_and_exit_code_arrive_apart(shell):
 @pytest.mark.parametrize("text", ["...", ":", "0 ", ""])
 async def test_no_output_is_taken_for_the_end_of_the_answer(shell, text):
     assert await shell.run(f"printf '{text}'; sleep 0.1; printf '{text}' >&2", doing="a test") == (
-        0, text.encode(), text.strip()
-    )  # fmt: skip
+        0,
+        text.encode(),
+        text.strip(),
+    )
 
 
 async def test_a_script_can_neither_read_nor_spoil_the_next(shell):

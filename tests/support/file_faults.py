@@ -136,8 +136,21 @@ def given_more_names(log, early, late):
 
 
 FAULTS = [
-    rotated_to_old, rotated_to_a_date, rotated_after_every_event, copied_and_truncated, renamed_under_its_writer,
-    renamed_and_made_again, renamed_and_back, truncated, cut_back_into_its_last_event, overwritten_with_as_many_bytes,
-    replaced_by_one_of_the_same_size_and_time, replaced_by_a_greater_one, replaced_by_a_longer_copy,
-    saved_by_an_editor, deleted_and_made_again, deleted_with_its_folder, given_more_names,
-]  # fmt: skip
+    rotated_to_old,
+    rotated_to_a_date,
+    rotated_after_every_event,
+    copied_and_truncated,
+    renamed_under_its_writer,
+    renamed_and_made_again,
+    renamed_and_back,
+    truncated,
+    cut_back_into_its_last_event,
+    overwritten_with_as_many_bytes,
+    replaced_by_one_of_the_same_size_and_time,
+    replaced_by_a_greater_one,
+    replaced_by_a_longer_copy,
+    saved_by_an_editor,
+    deleted_and_made_again,
+    deleted_with_its_folder,
+    given_more_names,
+]

@@ -36,23 +36,23 @@ class Following:
         self.follower.follow_matches(await expand(self.patterns, self.host, "/"), 0)
         self._searched = True
 
-    async def turn(self, only=None):
+    async def read_batch(self, only=None):
         if not self._searched:
             await self.search()
-        await self.follower.look(only)
-        turn = await self.follower.read(self._parse)
-        self._stored |= {path: json.encode(position) for path, position in turn.positions.items()}
-        for origin, evidence in turn.evidence:
+        await self.follower.check(only)
+        batch = await self.follower.read(self._parse)
+        self._stored |= {path: json.encode(position) for path, position in batch.positions.items()}
+        for origin, evidence in batch.evidence:
             self.source_jobs.read(evidence, origin)
         self.transitions += [(event.job, event.to) for _, event in self.source_jobs.take_changes().events]
 
     async def catch_up(self):
         await self.search()
-        await self.turn()
+        await self.read_batch()
         for _ in range(1000):
             if not self.follower.is_behind:
                 return
-            await self.turn(())
+            await self.read_batch(())
         raise AssertionError("it never catches up")
 
     def _parse(self, data, state, modified):

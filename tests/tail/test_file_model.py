@@ -87,7 +87,7 @@ async def play(folder, rotation, pattern, steps, races):
                 world.note_what_is_there()
                 racing.races = races
             else:
-                await following.turn([str(world.log)] if step == "wake" else None)
+                await following.read_batch([str(world.log)] if step == "wake" else None)
     reported = [int(job.partition(".")[0]) for job, _ in following.transitions]
     assert reported == sorted(set(reported))
     assert world.owed <= set(reported)

@@ -6,9 +6,20 @@ from tests.support.daemon import eventually
 from tests.support.logs import CORPUS, append, evicted, execute, submit, terminated, whole_life
 
 ODD_NAMES = [
-    "two words", "it's", 'say "x"', "line\nbreak", "ends in a line break\n", "job[1]", "*", "back\\slash",
-    "$(id) `id`;", "-rf", "100%s", "café", os.fsdecode(b"caf\xe9"),
-]  # fmt: skip
+    "two words",
+    "it's",
+    'say "x"',
+    "line\nbreak",
+    "ends in a line break\n",
+    "job[1]",
+    "*",
+    "back\\slash",
+    "$(id) `id`;",
+    "-rf",
+    "100%s",
+    "café",
+    os.fsdecode(b"caf\xe9"),
+]
 
 
 def write(path, *events):

@@ -1,4 +1,4 @@
-"""Turns, trust and limits, with the follower in this process."""
+"""Batches, trust and limits, with the follower in this process."""
 
 import getpass
 import os
@@ -8,6 +8,7 @@ import pytest
 
 from monitor.tail.log_set import MAX_LOGS
 from monitor.tail.read_plan import CHUNK_BYTES
+from monitor.tail.stat_schedule import StatSchedule
 from tests.support import file_faults
 from tests.support.following import Following
 from tests.support.logs import append, execute, held, released, submit, terminated
@@ -18,7 +19,7 @@ async def test_a_long_backlog_does_not_delay_a_live_log(folder):
         append(folder / f"big{n}.log", file_faults.padding(1000) * 3000, submit(f"{n + 2}.0"))
     append(folder / "live.log", submit())
     async with Following(folder) as following:
-        await following.turn()
+        await following.read_batch()
         assert following.transitions == [("1.0", "idle")]
         assert following.bytes_parsed < 3 * CHUNK_BYTES < following.follower.unread_bytes()
         await following.catch_up()
@@ -90,14 +91,18 @@ async def test_the_rotated_part_of_a_log_from_an_ad_speaks_only_for_that_owner(f
         assert sorted(following.transitions) == [("1.0", "idle"), ("2.0", "completed"), ("2.0", "idle")]
 
 
-@pytest.mark.parametrize(("mode", "owner", "heard"), [(0o644, None, 1), (0o666, None, 0), (0o644, "somebody else", 0)])
-async def test_a_log_from_an_ad_starts_a_job_only_if_nobody_but_that_owner_can_write_to_it(folder, mode, owner, heard):
+@pytest.mark.parametrize(
+    ("mode", "owner", "transitions_seen"), [(0o644, None, 1), (0o666, None, 0), (0o644, "somebody else", 0)]
+)
+async def test_a_log_from_an_ad_starts_a_job_only_if_nobody_but_that_owner_can_write_to_it(
+    folder, mode, owner, transitions_seen
+):
     append(folder / "job.log", submit())
     (folder / "job.log").chmod(mode)
     async with Following() as following:
         following.follower.follow_named({str(folder / "job.log"): {owner or getpass.getuser()}}, 0)
         await following.catch_up()
-        assert len(following.transitions) == heard
+        assert len(following.transitions) == transitions_seen
 
 
 async def test_a_log_that_is_no_longer_asked_for_is_not_read(folder):
@@ -111,7 +116,7 @@ async def test_a_log_that_is_no_longer_asked_for_is_not_read(folder):
         assert following.transitions == [("1.0", "idle")]
 
 
-async def test_deleted_logs_and_parts_stop_being_looked_at(folder):
+async def test_deleted_logs_and_parts_stop_being_checked(folder):
     log = folder / "job.log"
     append(log, submit())
     async with Following(folder) as following:
@@ -168,7 +173,57 @@ async def test_past_the_limit_on_logs_the_rest_are_refused_and_status_says_so(fo
         assert next(iter(following.follower.problems().values())) == "over 100,000 logs; the rest are not read"
         assert len(following.transitions) == 2
 
-        following.follower.rest(set(), set(), 0)
+        following.follower.drop_quiet(set(), set(), 0)
         following.follower.follow_named({}, 0)
         await following.catch_up()
         assert (following.follower.problems(), following.transitions[2:]) == ({}, [("2.0", "idle")])
+
+
+def name_by_ads(following, *logs):
+    following.follower.follow_named({str(log): {getpass.getuser()} for log in logs}, 0)
+
+
+def families(following):
+    return {os.path.basename(log.path): os.path.basename(log.family) for log in following.follower.logs()}
+
+
+@pytest.mark.parametrize("is_matched_too", [False, True])
+async def test_logs_that_ads_name_are_each_a_family_with_their_own_rotated_parts_only(folder, is_matched_too):
+    logs = [folder / name for name in ("log", "log.0", "log.1", "log.2")]
+    for proc, log in enumerate(logs):
+        append(log, submit(f"1.{proc}"))
+    async with Following(*(logs if is_matched_too else [])) as following:
+        await following.search()
+        name_by_ads(following, *logs)
+        await following.catch_up()
+        for proc in (0, 2):
+            append(logs[proc], execute(f"1.{proc}"))
+            logs[proc].rename(f"{logs[proc]}.old")
+            append(logs[proc], terminated(f"1.{proc}"))
+        await following.catch_up()
+        following.restart()
+        await following.catch_up()
+
+        assert families(following) == {log.name: log.name for log in logs} | {"log.old": "log", "log.1.old": "log.1"}
+        assert [status for job, status in following.transitions if job == "1.2"] == ["idle", "running", "completed"]
+        assert [following.source_jobs.jobs[f"1.{proc}"][0].job.log for proc in range(4)] == list(map(str, logs))
+
+
+async def test_a_file_that_was_taken_for_a_rotated_part_is_its_own_log_once_an_ad_names_it(folder):
+    append(folder / "log", submit("1.0"))
+    append(folder / "log.1", submit("1.1"))
+    async with Following(folder / "log") as following:
+        await following.catch_up()
+        assert families(following) == {"log": "log", "log.1": "log"}
+
+        name_by_ads(following, folder / "log.1")
+
+        assert families(following) == {"log": "log", "log.1": "log.1"}
+
+
+async def test_logs_that_ads_number_by_process_are_spread_over_the_rounds(folder):
+    async with Following() as following:
+        name_by_ads(following, *(folder / f"log.{proc}" for proc in range(3000)))
+        schedule = StatSchedule(following.follower.logs, lambda: (set(), set()))
+
+        assert max(len(schedule.next_round()) for _ in range(10)) < 500

@@ -1,4 +1,4 @@
-"""`/metrics`, for Prometheus. Labels are sources, sinks and statuses: none grows with jobs."""
+"""Serves `/metrics` for Prometheus. Labels are sources, sinks and statuses, so none grows with jobs."""
 
 import asyncio
 from collections import Counter
@@ -23,6 +23,8 @@ _ENTERED = [status for status in JobStatus if status not in (JobStatus.UNMATERIA
 
 
 class Metrics(Collector):
+    """Collects the daemon's metrics from the store, the sources and the sinks, at each scrape."""
+
     def __init__(self, db: Database, sources: Mapping[str, Source], deliveries: Mapping[str, Delivery]) -> None:
         self._db, self._sources, self._deliveries = db, sources, deliveries
         self._version = version("jobtrail")
@@ -36,11 +38,12 @@ class Metrics(Collector):
         ProcessCollector(registry=self._registry)
 
     def added_to(self, app: web.Application) -> web.Application:
+        """Adds the route `/metrics` to the application, and returns that."""
         app.router.add_get("/metrics", self._scrape)
         return app
 
     async def count_transitions(self) -> None:
-        """Counting from the store costs the tracker nothing, but must come before the events are pruned."""
+        """Adds the events stored since the last call to the counts. Call this before events are pruned."""
         async with self._counting:
             last = self._db.last_seq
             for source, status, count in await queries.count_transitions(self._db, self._counted_to, last):
@@ -100,7 +103,7 @@ class Metrics(Collector):
     def _of_polls(self) -> Iterator[Metric]:
         seconds = SummaryMetricFamily("jobtrail_poll_duration_seconds", "Polls, good or failed.", labels=["source"])
         polls = CounterMetricFamily("jobtrail_poll_failures", "Polls that failed.", labels=["source"])
-        reads = CounterMetricFamily("jobtrail_read_failures", "Looks at the logs that failed.", labels=["source"])
+        reads = CounterMetricFamily("jobtrail_read_failures", "Reads of the logs that failed.", labels=["source"])
         for name, source in self._sources.items():
             seconds.add_metric([name], source.counters.polls, source.counters.poll_seconds)
             polls.add_metric([name], source.counters.poll_failures)

@@ -1,4 +1,4 @@
-"""The TOML file: read, checked, and with its paths made absolute."""
+"""Reads the TOML config file, checks it, and makes its paths absolute."""
 
 import grp
 import re
@@ -24,6 +24,8 @@ _ADDRESS = re.compile(r"(?:(?:([\w.-]+)|\[([0-9a-fA-F:.]+)\]):)?(\d{1,5})", re.A
 
 
 class DaemonConfig(Struct, kw_only=True):
+    """The `[daemon]` table."""
+
     state_dir: Path = field(default_factory=locations.state_dir)
     socket: Path = field(default_factory=locations.daemon_socket)
     socket_group: str | None = None
@@ -31,6 +33,7 @@ class DaemonConfig(Struct, kw_only=True):
     metrics_listen: str | int | None = None
 
     def __post_init__(self) -> None:
+        # Reading it checks it.
         _ = self.metrics_address
         if self.retention_seconds < 1:
             raise UsageError("retention must be at least 1s.")
@@ -58,6 +61,8 @@ class DaemonConfig(Struct, kw_only=True):
 
 
 class Config(Struct, kw_only=True):
+    """A whole config file, with its sources and sinks by name."""
+
     daemon: DaemonConfig = field(default_factory=DaemonConfig)
     sources: dict[str, SourceConfig] = field(default_factory=dict)
     sinks: dict[str, SinkConfig] = field(default_factory=dict)
@@ -65,6 +70,7 @@ class Config(Struct, kw_only=True):
 
 
 def load(path: Path) -> Config:
+    """Returns the config in this file, or raises UsageError with the file and the key that is wrong."""
     try:
         with path.open("rb") as file:
             data = file.read(MAX_CONFIG_BYTES + 1)

@@ -1,4 +1,4 @@
-"""From an entry point and a table of options to a sink."""
+"""Makes a sink from the class that an entry point names and a table of options."""
 
 import inspect
 from importlib.metadata import EntryPoint
@@ -13,7 +13,10 @@ from monitor.model.sink import Sink
 
 
 class SinkPlugin:
-    """A class with `async def send`. Its options are a Struct's fields, or else its constructor's parameters."""
+    """A type of sink, loaded from its entry point: a class with `async def send`.
+
+    Its options, `keys`, are a Struct's fields, or else its constructor's parameters. `where` names the table in errors.
+    """
 
     def __init__(self, where: str, entry: EntryPoint) -> None:
         self._where, self._what = where, f'the sink type "{entry.name}" ({entry.value})'
@@ -22,11 +25,12 @@ class SinkPlugin:
             self._options = self.sink_class if issubclass(self.sink_class, Struct) else _options(self.sink_class)
             self.keys = {field.encode_name for field in structs.fields(self._options)}
         except (Exception, SystemExit) as error:
-            raise UsageError(f"{where}: can't load {self._what}: {_words(error)}.") from None
+            raise UsageError(f"{where}: can't load {self._what}: {_describe(error)}.") from None
         if not inspect.iscoroutinefunction(getattr(self.sink_class, "send", None)):
             raise UsageError(f"{where}: {self._what} is no sink. It needs `async def send(self, events)`.")
 
     def make(self, table: dict[str, Any], folder: Path) -> Sink:
+        """Returns a sink with these options. Relative paths among them start at `folder`."""
         try:
             sink: Sink = convert(self._where, table, self._options, folder)
             if self._options is not self.sink_class:
@@ -37,11 +41,12 @@ class SinkPlugin:
         except UsageError:
             raise
         except (Exception, SystemExit) as error:
-            raise UsageError(f"{self._where}: can't set up {self._what}: {_words(error)}.") from None
+            raise UsageError(f"{self._where}: can't set up {self._what}: {_describe(error)}.") from None
         return sink
 
 
 def _options(sink_class: type) -> Any:
+    """Returns a Struct type with a field for each parameter of the class's constructor."""
     # Only the keys that are given get passed on, so the class's own defaults apply.
     fields = [
         (
@@ -55,5 +60,5 @@ def _options(sink_class: type) -> Any:
     return defstruct("Options", fields, kw_only=True)
 
 
-def _words(error: BaseException) -> str:
+def _describe(error: BaseException) -> str:
     return f"{type(error).__name__}: {error}".rstrip(".: ")

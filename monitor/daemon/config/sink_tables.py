@@ -1,4 +1,4 @@
-"""The `[sinks.NAME]` tables."""
+"""Turns the `[sinks.NAME]` tables of the config file into sinks and their settings."""
 
 import hashlib
 import os
@@ -25,7 +25,7 @@ from monitor.sinks.delivery.sink_config import KEEP_UNDELIVERED, TIMEOUT, SinkCo
 _RESERVED = {"type", "on", "backfill"}
 
 
-class _Routing(Struct):
+class _CommonKeys(Struct):
     """The keys that every sink takes, beside the selector's."""
 
     type: str
@@ -37,45 +37,46 @@ class _Routing(Struct):
 
 
 def sink_configs(document: dict[str, Any], folder: Path) -> dict[str, SinkConfig]:
+    """Returns the file's sinks by name. Relative paths start at `folder`."""
     found: dict[str, SinkConfig] = {}
     for name, table in named_tables(document, "sinks"):
-        route = found[name] = _route(f"[sinks.{name}]", table, folder)
-        _check_sources(f"[sinks.{name}]", route.selector, document.get("sources", {}))
+        config = found[name] = _sink_config(f"[sinks.{name}]", table, folder)
+        _check_sources(f"[sinks.{name}]", config.selector, document.get("sources", {}))
         # Each would take the other's lines for its own, and leave events out.
-        if route.type == "jsonl" and [other.sink for other in found.values()].count(route.sink) > 1:
+        if config.type == "jsonl" and [other.sink for other in found.values()].count(config.sink) > 1:
             raise UsageError(f"[sinks.{name}] has the path of another sink. Give each a file of its own.")
     return found
 
 
-def _route(where: str, table: dict[str, Any], folder: Path) -> SinkConfig:
+def _sink_config(where: str, table: dict[str, Any], folder: Path) -> SinkConfig:
     kinds = {entry.name.lower(): entry for entry in entry_points(group="jobtrail.sinks")}
     if "type" not in table:
         raise UsageError(f'{where} needs a key "type". Choose from: {", ".join(sorted(kinds))}.')
-    kind = choice(f"{where} type", convert(where, {"type": table["type"]}, _Routing, folder).type, kinds)
+    kind = choice(f"{where} type", convert(where, {"type": table["type"]}, _CommonKeys, folder).type, kinds)
     plugin = SinkPlugin(where, kinds[kind])
-    check_keys(where, table, [*_Routing.__struct_fields__, *KEYS, *plugin.keys])
+    check_keys(where, table, [*_CommonKeys.__struct_fields__, *KEYS, *plugin.keys])
     common = {**getattr(plugin.sink_class, "default_keys", {}), **table}
     options = {key: common.pop(key) for key in plugin.keys - _RESERVED if key in common}
     selector = _selector(where, {key: common.pop(key) for key in KEYS if key in common}, folder)
     if isinstance(common.get("on"), str):
         common["on"] = [common["on"]]
-    routing, sink = convert(where, common, _Routing, folder), plugin.make(options, folder)
-    is_off = str(routing.digest).strip().lower() == "off"
+    settings, sink = convert(where, common, _CommonKeys, folder), plugin.make(options, folder)
+    is_off = str(settings.digest).strip().lower() == "off"
     return SinkConfig(
         type=kind,
         sink=sink,
-        on=frozenset(choice(f"{where} on", word, [*JobStatus, *EVENT_TYPES]) for word in routing.on),
-        backfill=getattr(sink, "wants_backfill", False) if routing.backfill is None else routing.backfill,
+        on=frozenset(choice(f"{where} on", word, [*JobStatus, *EVENT_TYPES]) for word in settings.on),
+        backfill=getattr(sink, "wants_backfill", False) if settings.backfill is None else settings.backfill,
         selector=selector,
-        digest=0 if is_off else _seconds(f"{where} digest", routing.digest, least=0),
-        timeout=_seconds(f"{where} timeout", routing.timeout, least=0.1),
-        keep_undelivered=_seconds(f"{where} keep_undelivered", routing.keep_undelivered, least=1),
+        digest=0 if is_off else _seconds(f"{where} digest", settings.digest, least=0),
+        timeout=_seconds(f"{where} timeout", settings.timeout, least=0.1),
+        keep_undelivered=_seconds(f"{where} keep_undelivered", settings.keep_undelivered, least=1),
         fingerprint=hashlib.sha256(ascii((sorted(table.items()), getattr(sink, "secrets", ()))).encode()).digest(),
     )
 
 
 def _check_sources(where: str, selector: Selector, known: Collection[str]) -> None:
-    """Where the file has none, the flags of `jobtrail run` name the source."""
+    """Refuses a source that the file lacks. Where it has none, the flags of `jobtrail run` name the source."""
     for name in (*selector.sources, *(pattern.source for pattern in selector.ids + selector.dags)):
         if known and name is not None and name not in known:
             raise UsageError(f'{where}: this file has no source "{name}". {suggest(name, known)}')

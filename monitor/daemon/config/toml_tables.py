@@ -1,4 +1,4 @@
-"""From TOML tables to structs, with errors that name the key."""
+"""Converts TOML tables to structs, with errors that name the key."""
 
 import os
 import re
@@ -31,6 +31,7 @@ T = TypeVar("T")
 
 
 def named_tables(document: dict[str, Any], section: str) -> Iterable[tuple[str, dict[str, Any]]]:
+    """Returns the name and the table of each `[section.NAME]`."""
     tables = document.get(section, {})
     if not isinstance(tables, dict) or not all(isinstance(table, dict) for table in tables.values()):
         raise UsageError(f"each of the {section} needs a table with a name, such as [{section}.main].")
@@ -41,6 +42,8 @@ def named_tables(document: dict[str, Any], section: str) -> Iterable[tuple[str, 
 
 
 def convert(where: str, table: Any, kind: type[T], folder: Path) -> T:
+    """Converts a table to the struct `kind`. Relative paths start at `folder`, and errors begin with `where`."""
+
     def to_path(_: type, value: Any) -> Path:
         if not isinstance(value, str) or not value or "\0" in value:
             raise TypeError("Expected a path")
@@ -58,7 +61,7 @@ def convert(where: str, table: Any, kind: type[T], folder: Path) -> T:
 
 
 def _credential(text: str, folder: Path) -> Path | None:
-    """Where systemd has put its copy of a file that only root can read."""
+    """Returns where systemd has put its copy of a file that only root can read, or None if the path is no such file."""
     copies = os.environ.get("CREDENTIALS_DIRECTORY")
     if named := _IN_CREDENTIALS.fullmatch(text):
         # Outside the service, the copies that it has while it runs.
@@ -72,5 +75,6 @@ def _credential(text: str, folder: Path) -> Path | None:
 
 
 def check_keys(where: str, table: dict[str, Any], known: Iterable[str]) -> None:
+    """Raises UsageError for the first key that is not known, with the one that may have been meant."""
     for key in sorted(table.keys() - set(known)):
         raise UsageError(f'{where} has no key "{key}". {suggest(key, known)}')

@@ -1,4 +1,4 @@
-"""systemd's protocols for a service: notifications, a passed socket, and the journal."""
+"""Speaks systemd's protocols for a service: notifications, a passed socket, and the journal."""
 
 import contextlib
 import os
@@ -15,7 +15,7 @@ _SEND_SECONDS = 1
 
 
 class ServiceManager:
-    """What started us. Where that is not systemd, it has no socket or watchdog, and is told nothing.
+    """The systemd that started us. Without one there is no socket or watchdog, and notifications go nowhere.
 
     Its variables are taken out of the environment, so that no command that we run takes them for its own.
     """
@@ -29,11 +29,17 @@ class ServiceManager:
         self._reload_answer = os.environ.pop("JOBTRAIL_RELOAD_ANSWER", "")
 
     def notify(self, *lines: str) -> None:
+        """Sends lines such as "READY=1" to systemd. Any thread may call this."""
         if self.address:
-            _send("\n".join(lines).encode(), "\0" + self.address[1:] if self.address[0] == "@" else self.address)
+            # A leading @ stands for the abstract namespace.
+            address = "\0" + self.address[1:] if self.address.startswith("@") else self.address
+            _send("\n".join(lines).encode(errors="replace"), address)
 
     def answer_reload(self, problem: str | None) -> None:
-        """In the file that the unit's ExecReload= waits for. It must appear whole, as an empty one means success."""
+        """Writes why a reload failed to the file that the unit's ExecReload= waits for.
+
+        The file must appear whole, as an empty one means success.
+        """
         if self._reload_answer:
             draft = Path(f"{self._reload_answer}.new")
             draft.parent.mkdir(0o700, exist_ok=True)
@@ -41,7 +47,7 @@ class ServiceManager:
             draft.replace(self._reload_answer)
 
     def turn_clients_away(self) -> None:
-        """Each that is left waiting would have systemd start us again, and again."""
+        """Closes the connections that wait on the passed socket. Each would have systemd start us again and again."""
         if self.socket:
             self.socket.setblocking(False)
             with contextlib.suppress(OSError):
@@ -62,13 +68,16 @@ def _passed_socket(count: str) -> socket.socket:
 
 
 def is_journal(descriptor: int) -> bool:
-    """The variable alone is not enough, as a command with its output sent elsewhere inherits it."""
+    """Returns whether the descriptor leads to the journal.
+
+    That JOURNAL_STREAM is set is not enough, as a command with its output sent elsewhere inherits it.
+    """
     status = os.fstat(descriptor)
     return os.environ.get("JOURNAL_STREAM") == f"{status.st_dev}:{status.st_ino}"
 
 
 def write_to_journal(fields: Mapping[str, str]) -> bool:
-    """Returns whether the journal took the entry."""
+    """Sends one entry to the journal, and returns whether that took it."""
     values = {name.encode(): value.encode(errors="replace") for name, value in fields.items()}
     # With its length in front, no value can pass for another field.
     entry = b"".join(b"%s\n%s%s\n" % (name, struct.pack("<Q", len(value)), value) for name, value in values.items())

@@ -1,4 +1,4 @@
-"""Reload when asked, keep the status line true, and feed the watchdog."""
+"""Does a running service's duties: reloads when asked, keeps the status line true, and pings the watchdog."""
 
 import asyncio
 import contextlib
@@ -12,31 +12,34 @@ from monitor.daemon.config import NEED_RESTART, Config
 from monitor.daemon.supervisor import Supervisor
 from monitor.daemon.systemd.protocol import ServiceManager
 from monitor.model.errors import UsageError
+from monitor.model.pacing import Pace
 from monitor.model.selector import Selector
 from monitor.model.status import JobStatus
 from monitor.model.text import printable
 from monitor.store import queries
 
-# Counting a large store takes time, so the pause is this many times as long as that, within these bounds.
-_STATUS_PAUSE_FACTOR, _STATUS_SECONDS, _MAX_STATUS_SECONDS = 100, 1, 30
-_FEEDS_PER_PERIOD = 4
+# Counting the jobs of a large store takes time.
+_STATUS_UPDATES = Pace(factor=100, shortest=1, longest=30)
+_PINGS_PER_PERIOD = 4
 
 
 class SystemdService:
+    """The daemon as systemd sees it. Without systemd, it still reloads the config when asked."""
+
     def __init__(self, supervisor: Supervisor, manager: ServiceManager, read_config: Callable[[], Config]) -> None:
         self._supervisor, self._manager, self._read_config = supervisor, manager, read_config
         self._log = structlog.get_logger()
         self._config_problem: str | None = None
 
     async def run(self, reload_asked: asyncio.Event) -> None:
-        """Call this once the socket answers."""
+        """Tells systemd that the daemon is ready, and runs until cancelled. Call this once the socket answers."""
         try:
             async with asyncio.TaskGroup() as tasks:
                 if self._manager.address:
                     self._manager.notify("READY=1", await self._status())
                     tasks.create_task(self._keep_status())
                 if self._manager.watchdog_seconds:
-                    tasks.create_task(self._keep_feeding(self._manager.watchdog_seconds / _FEEDS_PER_PERIOD))
+                    tasks.create_task(self._keep_pinging(self._manager.watchdog_seconds / _PINGS_PER_PERIOD))
                 while await reload_asked.wait():
                     reload_asked.clear()
                     self._manager.notify("RELOADING=1", f"MONOTONIC_USEC={time.monotonic_ns() // 1000}")
@@ -67,10 +70,12 @@ class SystemdService:
     async def _keep_status(self) -> None:
         shown, took = None, 0.0
         while True:
-            await asyncio.sleep(min(max(_STATUS_SECONDS, took * _STATUS_PAUSE_FACTOR), _MAX_STATUS_SECONDS))
+            await asyncio.sleep(_STATUS_UPDATES.pause_after(took))
             began = time.monotonic()
-            if (status := await self._status()) != shown:
-                self._manager.notify(shown := status)
+            status = await self._status()
+            if status != shown:
+                self._manager.notify(status)
+                shown = status
             took = time.monotonic() - began
 
     async def _status(self) -> str:
@@ -79,7 +84,8 @@ class SystemdService:
         with contextlib.suppress(UsageError):
             summary = await queries.summary(supervisor.db, Selector(sources=tuple(supervisor.sources)))
             counts = ", ".join(f"{summary.counts[status]} {status}" for status in JobStatus if status in summary.counts)
-            parts.append(f"{summary.total} job{'s' * (summary.total != 1)}: {counts}".removesuffix(": "))
+            total = "1 job" if summary.total == 1 else f"{summary.total} jobs"
+            parts.append(f"{total}: {counts}" if counts else total)
         parts += [f"source {name} is down" for name, each in supervisor.sources.items() if each.is_down]
         sinks = [delivery.health() for delivery in supervisor.deliveries.values()]
         parts += [f"sink {sink.name} is failing" for sink in sinks if sink.failing_since]
@@ -89,14 +95,19 @@ class SystemdService:
             parts.append(f"config not reloaded: {printable(self._config_problem)[:500]}")
         return f"STATUS={'; '.join(parts)}"
 
-    async def _keep_feeding(self, pause: float) -> None:
-        """A tracker never waits for a host, and a catch-up is many short turns. Only a stuck one starves it."""
+    async def _keep_pinging(self, pause: float) -> None:
+        """Pings the watchdog for as long as every tracker answers.
+
+        A tracker never waits for a host, and a catch-up is many short steps, so only a stuck one does not.
+        """
         while True:
             async with asyncio.TaskGroup() as tasks:
-                beats = {tasks.create_task(source.tracker.heartbeat()) for source in self._supervisor.sources.values()}
-                while beats := (await asyncio.wait(beats, timeout=pause))[1]:
+                sources = self._supervisor.sources.values()
+                pending = {tasks.create_task(source.tracker.heartbeat()) for source in sources}
+                while pending:
+                    _, pending = await asyncio.wait(pending, timeout=pause)
                     # A restart would not make room on a full disk.
-                    if self._supervisor.db.error:
+                    if pending and self._supervisor.db.error:
                         self._manager.notify("WATCHDOG=1")
             self._manager.notify("WATCHDOG=1")
             await asyncio.sleep(pause)

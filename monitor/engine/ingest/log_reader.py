@@ -1,4 +1,4 @@
-"""When to search for a source's logs, look at them and read them."""
+"""Decides when to search for a source's logs, check them and read them, and hands what they say to the tracker."""
 
 import asyncio
 import contextlib
@@ -13,41 +13,59 @@ from monitor.hosts.host import Host, fetch_login_info
 from monitor.hosts.shell import HostLost
 from monitor.model.backoff import Backoff
 from monitor.model.errors import SourceError
+from monitor.model.pacing import Pace
 from monitor.model.positions import LogPattern
 from monitor.schedulers.scheduler import Scheduler
 from monitor.tail.follower import LogFollower
 from monitor.tail.patterns import PatternMatches, expand
+from monitor.tail.remote_sweep import RemoteSweep
 from monitor.tail.stat_schedule import StatSchedule
 from monitor.tail.wakeups import LocalWakeups, RemoteWakeups
 
+# The shortest pause between two rounds of checking logs.
 LOOK_SECONDS = 0.5
 SEARCH_SECONDS = 1
-# Work that repeats also pauses this many times as long as it took, so that a large site is not hammered.
-_PAUSE_FACTOR = 10
+# Work that repeats pauses for longer the longer it took, so that a large site is not hammered.
+_ROUNDS = Pace(factor=10, shortest=LOOK_SECONDS, longest=10)
+_SEARCHES_ASKED_FOR = Pace(factor=10, longest=300)
+_ROUTINE_SEARCH_FACTOR = 300
+_LOGS_PER_SECOND_OF_PAUSE = 500
 # A busy log on another host is read at most this often, as each read starts several processes there.
 _REMOTE_GAP_SECONDS = 0.03
 _HOST_FACTS_SECONDS = 300
 
 
 class HostFacts(NamedTuple):
+    """What reading needs to know of the host: the login's home, its clock and the zone of its logs."""
+
     home: str
+    # How many seconds its clock is ahead of ours.
     skew: float
     zone: tzinfo
     asked_at: float
 
 
 class LogReader:
+    """Reads a source's logs in rounds, and sooner when a wake-up says that one has changed."""
+
     def __init__(
-        self, host: Host, scheduler: Scheduler, zone: tzinfo | None, tracker: Tracker, condition: HealthMonitor,
-        follower: LogFollower, patterns: Iterable[LogPattern],
-    ) -> None:  # fmt: skip
+        self,
+        host: Host,
+        scheduler: Scheduler,
+        zone: tzinfo | None,
+        tracker: Tracker,
+        health_monitor: HealthMonitor,
+        follower: LogFollower,
+        patterns: Iterable[LogPattern],
+    ) -> None:
         self._host, self._scheduler, self._zone = host, scheduler, zone
-        self._tracker, self._health_monitor, self.follower = tracker, condition, follower
+        self._tracker, self._health_monitor, self.follower = tracker, health_monitor, follower
         self.patterns = {pattern.text: pattern for pattern in patterns}
         self.facts: HostFacts | None = None
         self.search_problem: str | None = None
         self._stat_schedule = StatSchedule(follower.logs, tracker.logs_in_use)
         self._wakeups = LocalWakeups(self._wake) if host.is_local else RemoteWakeups(self._wake, host.for_searches)
+        self._sweep = RemoteSweep(self._wake_if_resized, host.for_output)
         self._reading, self._searching = asyncio.Lock(), asyncio.Lock()
         self._matches: PatternMatches | None = None
         self._unstored_bytes = 0
@@ -55,16 +73,19 @@ class LogReader:
         self._read_now, self._search_now = asyncio.Event(), asyncio.Event()
 
     async def run(self, host_is_back: Callable[[], None]) -> None:
+        """Reads until cancelled. Calls `host_is_back` when a host that was down answers again."""
         async with asyncio.TaskGroup() as tasks:
+            tasks.create_task(self._sweep.run())
             tasks.create_task(self._wakeups.run())
             tasks.create_task(self._keep_reading(host_is_back))
             tasks.create_task(self._keep_searching())
 
     def unread_bytes(self) -> int:
-        """Not 0 until all is stored."""
+        """Returns how many bytes of the logs are yet to be read. It is not 0 until all that was read is stored."""
         return self.follower.unread_bytes() or self._unstored_bytes
 
     async def search(self) -> None:
+        """Searches for the logs that the patterns match, and follows them."""
         async with self._searching:
             async with self._reading:
                 facts = await self._host_facts()
@@ -76,7 +97,7 @@ class LogReader:
             self._matches, self.search_problem = matches, None
 
     async def follow_named(self, logs: dict[str, set[str]]) -> float:
-        """Follow the logs that job ads name. Returns the time before which what they say is backfill."""
+        """Follows the logs that job ads name. Returns the time before which what they say is backfill."""
         await self._search_once()
         async with self._reading:
             backfill_before = int(self._tracker.state.watched_since + (await self._host_facts()).skew)
@@ -85,23 +106,24 @@ class LogReader:
         return backfill_before
 
     async def rest(self, quiet_before: float) -> None:
+        """Stops following the logs that ads named, if no active job needs them and they are quiet since this time."""
         async with self._reading:
-            self.follower.rest(*self._tracker.logs_in_use(), quiet_before)
+            self.follower.drop_quiet(*self._tracker.logs_in_use(), quiet_before)
 
     async def read_batch(self, only: Collection[str] | None = None) -> float:
-        """Look at these logs, or all, and read one turn. Returns how long the looking took."""
+        """Checks these logs, or all, and reads one batch. Returns how many seconds the check took."""
         await self._search_once()
         async with self._reading:
             zone, began = (await self._host_facts()).zone, time.monotonic()
-            # Whoever has the turn serves the logs that woke us, so that they wait for no other.
+            # Whoever holds the lock serves the logs that woke us, so that they wait for no other batch.
             changed, self._changed = self._changed, set()
-            await self.follower.look(None if only is None else changed.union(only))
+            await self.follower.check(None if only is None else changed.union(only))
             took = time.monotonic() - began
             if self.follower.is_behind:
-                turn = await self.follower.read(lambda data, state, at: self._scheduler.parse(data, state, zone, at))
-                self._unstored_bytes, self._stat_schedule.is_outdated = turn.size, True
+                batch = await self.follower.read(lambda data, state, at: self._scheduler.parse(data, state, zone, at))
+                self._unstored_bytes, self._stat_schedule.is_outdated = batch.size, True
                 await self._tracker.read(
-                    turn.evidence, turn.positions, more=self.follower.is_behind and not turn.is_live
+                    batch.evidence, batch.positions, more=self.follower.is_behind and not batch.is_live
                 )
             if not self.follower.is_behind:
                 await self._tracker.flush()
@@ -109,6 +131,7 @@ class LogReader:
         return took
 
     async def read_to_end(self, only: Collection[str] | None = None) -> None:
+        """Reads these logs, or all, as far as they went when this was called."""
         await self.read_batch(only)
         while self.follower.is_behind and (only is None or self.follower.is_behind_in(only)):
             await self.read_batch(())
@@ -120,6 +143,9 @@ class LogReader:
                 self._read_now.set()
             elif self._matches and self._matches.covers(path):
                 self._search_now.set()
+
+    def _wake_if_resized(self, sizes: list[tuple[str, int]]) -> None:
+        self._wake(path for path, size in sizes if self.follower.is_new_size(path, size))
 
     async def _keep_reading(self, host_is_back: Callable[[], None]) -> None:
         backoff, next_round = Backoff(), 0.0
@@ -144,17 +170,19 @@ class LogReader:
                 host_is_back()
             await self._health_monitor.report("logs", None)
             backoff.reset()
-            next_round = time.monotonic() + min(max(LOOK_SECONDS, took * _PAUSE_FACTOR), 10)
+            next_round = time.monotonic() + _ROUNDS.pause_after(took)
 
     async def _read_round(self, is_first: bool) -> float:
+        """Checks the logs whose round it is, and reads one batch. Returns how many seconds the check took."""
         await self._search_once()
         began, plans = time.monotonic(), self._stat_schedule.plans
-        paths = self._stat_schedule.next() | (self.follower.paths if is_first else set())
+        paths = self._stat_schedule.next_round() | (self.follower.paths if is_first else set())
         if self._host.is_local and self._stat_schedule.plans > plans:
             self._wakeups.watch(self.follower.paths)
         took = await self.read_batch(paths)
         if not self._host.is_local:
             self._wakeups.watch(self._stat_schedule.recent)
+            self._sweep.watch(self._stat_schedule.to_sweep)
         await self._tracker.settle_evictions(began, lambda: self.follower.unfinished_files(paths))
         return took
 
@@ -162,9 +190,12 @@ class LogReader:
         took = 0.0
         while True:
             # A long listing is taken less often still. On this machine, a new log beside another asks for one early.
-            pause = max(SEARCH_SECONDS, min(took * 300, len(self._matches.paths if self._matches else ()) / 500))
-            await asyncio.sleep(took * _PAUSE_FACTOR)
-            await sleep(pause - took * _PAUSE_FACTOR, self._search_now)
+            matched = len(self._matches.paths) if self._matches else 0
+            longest = max(SEARCH_SECONDS, matched / _LOGS_PER_SECOND_OF_PAUSE)
+            routine_pause = Pace(_ROUTINE_SEARCH_FACTOR, SEARCH_SECONDS, longest).pause_after(took)
+            least_pause = _SEARCHES_ASKED_FOR.pause_after(took)
+            await asyncio.sleep(least_pause)
+            await sleep(routine_pause - least_pause, self._search_now)
             self._search_now.clear()
             began = time.monotonic()
             # While the host is down, it is for the reading to try it again.
@@ -175,10 +206,10 @@ class LogReader:
                     await self._health_monitor.report("logs", error)
                 except SourceError as error:
                     self.search_problem = str(error)
-            took = min(time.monotonic() - began, 30)
+            took = time.monotonic() - began
 
     async def _search_once(self) -> None:
-        """Which logs were asked for, and so are trusted, must be known before any is read."""
+        """Searches unless that has been done. Which logs were asked for, and so are trusted, must be known first."""
         if not self._matches:
             await self.search()
 
@@ -193,6 +224,7 @@ class LogReader:
 
 
 async def sleep(seconds: float | None, unless: asyncio.Event) -> None:
+    """Sleeps this long, or for ever if None, but returns as soon as the event is set."""
     with contextlib.suppress(TimeoutError):
         async with asyncio.timeout(seconds):
             await unless.wait()
