@@ -115,6 +115,6 @@ class SshConnection(ABC):
         elif ticket == "absent":
             advice = f"There is no Kerberos ticket: if it needs one, run `kinit`. Otherwise: {advice}"
         return HostLost(
-            f"The login to {self._destination} was refused. {advice} So as not to lock the account, jobtrail tries again "
-            f"only when it has new credentials, or after {REFUSED_LOGIN_PAUSE // 60} min."
+            f"The login to {self._destination} was refused. {advice} So as not to lock the account, "
+            f"jobtrail tries again only when it has new credentials, or after {REFUSED_LOGIN_PAUSE // 60} min."
         )

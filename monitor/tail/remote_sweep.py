@@ -15,8 +15,8 @@ from monitor.hosts.shell import Shell
 from monitor.model.errors import SourceError
 from monitor.model.pacing import Pace
 
-# The loop takes a thirtieth of the host's time at most, so on a slow file system it sweeps less often.
-_SWEEPS = Pace(factor=30, shortest=0.5)
+# The loop takes about a fortieth of one core, so on a slow file system it sweeps less often.
+_SWEEPS = Pace(factor=40, shortest=0.5)
 # The least time between two starts of the loop, each of which sends every path again.
 _RESTARTS = Pace(factor=200, shortest=10)
 _SCRIPT_SECONDS = 3600

@@ -10,6 +10,7 @@ from tests.support.daemon import eventually
 from tests.support.pool import running_pool
 
 SECONDS = 20
+WRITES = 10
 
 
 async def measure(bench):
@@ -64,5 +65,8 @@ async def _processes_a_second(pool):
 
 
 async def _slowest_write(daemon, place, count):
-    delays = await milliseconds_to_hear(daemon, [place.folder / "1.log"], 0.1)
-    return Figure(f"An append to the oldest of them, {place.name}", max(delays), "ms")
+    """Writes to the oldest logs, one after another. No `tail -F` watches those."""
+    oldest = [place.folder / f"{job}.log" for job in range(1, min(count, WRITES) + 1)]
+    delays = await milliseconds_to_hear(daemon, oldest, 0.1)
+    work = f"A write to one of them, {place.name}, to its subscriber: slowest of {len(oldest)}"
+    return Figure(work, max(delays), "ms", at_most(5000), at_most(1000))

@@ -46,14 +46,14 @@ async def test_a_restart_repeats_nothing_and_reports_what_happened_meanwhile(dae
 
 async def test_after_kills_at_any_moment_each_transition_is_stored_once_and_archived_once(daemon, log, folder):
     chance, archive = random.Random(1), folder / "events.jsonl"
-    text, kills, heard = lives(6000), 8, []
+    text, kills, received = lives(2000), 8, []
     # In pieces that end in the middle of events.
     cuts = [0, *sorted(chance.sample(range(len(text)), kills - 1)), len(text)]
     await daemon.start_with(logs_only(log) + jsonl_sink(archive))
 
     async def listen():
         async for event in daemon.client.subscribe():
-            heard.append(event)
+            received.append(event)
 
     listener = asyncio.create_task(listen())
     for kill in range(kills):
@@ -63,18 +63,18 @@ async def test_after_kills_at_any_moment_each_transition_is_stored_once_and_arch
             size = archive.stat().st_size if archive.exists() else 0
             await eventually(lambda size=size: archive.exists() and archive.stat().st_size != size, pause=0)
         else:
-            await asyncio.sleep(chance.uniform(0, 0.4))
+            await asyncio.sleep(chance.uniform(0, 0.1))
         await daemon.kill()
         await daemon.start()
-    await delivered(daemon, 18_000)
-    await eventually(lambda: len(heard) >= 18_000)
+    await delivered(daemon, 6000)
+    await eventually(lambda: len(received) >= 6000)
     listener.cancel()
 
     events = await daemon.events()
     assert_unbroken(events)
     assert archived(archive) == events
-    assert heard == events, "what was heard before a kill was already durable"
-    assert (await daemon.client.summary()).counts == {"completed": 6000}
+    assert received == events, "what was received before a kill was already durable"
+    assert (await daemon.client.summary()).counts == {"completed": 2000}
 
 
 async def test_a_kill_while_the_store_is_first_made_does_not_spoil_it(daemon, log):

@@ -59,8 +59,8 @@ async def test_a_killed_script_is_not_taken_for_a_slow_one(shell):
 
 
 async def test_a_script_that_is_too_slow_is_killed_with_its_children(shell, folder):
-    with pytest.raises(SourceError, match="No answer from a nap within 2 s"):
-        await shell.run(f"trap '' TERM; sleep 600 & echo $! >{folder}/pid; wait", doing="a nap", timeout=2)
+    with pytest.raises(SourceError, match="No answer from a nap within 1 s"):
+        await shell.run(f"trap '' TERM; sleep 600 & echo $! >{folder}/pid; wait", doing="a nap", timeout=1)
     await eventually(lambda: not is_running(folder / "pid"))
     assert (await shell.run("echo next", doing="a test")).output == b"next\n"
 

@@ -9,7 +9,7 @@ import tempfile
 from pathlib import Path
 
 import pytest
-from hypothesis import example, given, settings
+from hypothesis import example, given
 from hypothesis import strategies as st
 
 from tests.support import file_faults
@@ -95,7 +95,6 @@ async def play(folder, rotation, pattern, steps, races):
 
 @pytest.mark.parametrize("pattern", ["job.log", "*.log", "job.log*"])
 @pytest.mark.parametrize("rotation", ROTATIONS)
-@settings(max_examples=20)
 @example(steps=["write", "rotate", "write", "turn", "restart", "wake"], races=[])
 @example(steps=["restart", "turn"], races=[("write", "rotate")] * 2)
 @given(steps=STEPS, races=RACES)

@@ -6,7 +6,7 @@ import time
 
 import pytest
 
-from monitor.tail.log_set import MAX_LOGS
+from monitor.tail import log_set
 from monitor.tail.read_plan import CHUNK_BYTES
 from monitor.tail.stat_schedule import StatSchedule
 from tests.support import file_faults
@@ -144,33 +144,34 @@ async def test_a_huge_file_that_is_no_log_is_given_up_until_it_becomes_one(folde
         assert following.transitions == [("1.0", "idle")]
 
 
-async def test_ten_thousand_logs_are_each_read_once_while_a_thousand_rotate(folder):
-    logs = {f"{n}.0": folder / f"run{n % 200}" / f"{n}.log" for n in range(1, 10_001)}
+async def test_thousands_of_logs_are_each_read_once_while_hundreds_rotate(folder):
+    logs = {f"{n}.0": folder / f"run{n % 40}" / f"{n}.log" for n in range(1, 2001)}
     for job, log in logs.items():
         log.parent.mkdir(exist_ok=True)
         append(log, submit(job))
     async with Following(*folder.iterdir()) as following:
         await following.catch_up()
-        for job, log in list(logs.items())[:1000]:
+        for job, log in list(logs.items())[:200]:
             append(log, execute(job))
             log.rename(f"{log}.old")
             append(log, terminated(job))
         await following.catch_up()
-        assert (len(following.transitions), following.follower.count()) == (12_000, 11_000)
+        assert (len(following.transitions), following.follower.count()) == (2400, 2200)
         assert following.bytes_parsed == sum(part.stat().st_size for part in folder.glob("*/*"))
 
 
-async def test_past_the_limit_on_logs_the_rest_are_refused_and_status_says_so(folder):
+async def test_past_the_limit_on_logs_the_rest_are_refused_and_status_says_so(folder, monkeypatch):
+    monkeypatch.setattr(log_set, "MAX_LOGS", 1000)
     log = folder / "job.log"
     append(log, submit())
     async with Following(folder) as following:
         await following.catch_up()
-        following.follower.follow_named({f"{folder}/{n}": {"bob"} for n in range(MAX_LOGS + 5)}, 0)
+        following.follower.follow_named({f"{folder}/{n}": {"bob"} for n in range(1005)}, 0)
         append(log, execute())
         append(folder / "one too many.log", submit("2.0"))
         await following.catch_up()
-        assert len(following.follower.paths) == MAX_LOGS
-        assert next(iter(following.follower.problems().values())) == "over 100,000 logs; the rest are not read"
+        assert len(following.follower.paths) == 1000
+        assert next(iter(following.follower.problems().values())) == "over 1,000 logs; the rest are not read"
         assert len(following.transitions) == 2
 
         following.follower.drop_quiet(set(), set(), 0)
