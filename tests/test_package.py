@@ -1,4 +1,4 @@
-"""Installed outside the checkout, with only the dependencies that it declares."""
+"""jobtrail works when it is installed outside the checkout, with only the dependencies that it declares."""
 
 import asyncio
 import contextlib
@@ -23,8 +23,8 @@ def venv(wheel, tmp_path_factory):
 
 
 @pytest.fixture(scope="module", params=["wheel", "git"])
-def installed(request, venv, tmp_path_factory):
-    """The `jobtrail` command."""
+def installed_script(request, venv, tmp_path_factory):
+    """The path of `jobtrail`, as pip installs it from the wheel or from a git repository."""
     if request.param == "git":
         need("git")
         git = "git", "-C", copy_source(repository := tmp_path_factory.mktemp("repository"))
@@ -45,9 +45,9 @@ def test_the_wheel_has_every_file_of_the_package_and_no_other(wheel):
     assert found["monitor/cli/install/files/jobtrail.service"] == (TOP / "systemd/jobtrail.service").read_bytes()
 
 
-async def test_its_commands_work_from_another_folder(installed, daemon, log, folder):
+async def test_its_commands_work_from_another_folder(installed_script, daemon, log, folder):
     def jobtrail(*arguments):
-        return run_command(installed, *arguments, cwd=folder)
+        return run_command(installed_script, *arguments, cwd=folder)
 
     async def is_answering():
         with contextlib.suppress(ConnectionError):
@@ -59,10 +59,10 @@ async def test_its_commands_work_from_another_folder(installed, daemon, log, fol
     demo = asyncio.create_task(jobtrail("demo"))
 
     assert (await jobtrail("service", "install", "--user")).code == 0
-    assert f"ExecStart={installed} run" in (folder / ".config/systemd/user/jobtrail.service").read_text()
+    assert f"ExecStart={installed_script} run" in (folder / ".config/systemd/user/jobtrail.service").read_text()
 
     append(log, whole_life())
-    command = installed, "run", log, "--poll-interval", "off", "--socket", daemon.socket
+    command = installed_script, "run", log, "--poll-interval", "off", "--socket", daemon.socket
     daemon.process = await asyncio.create_subprocess_exec(*command, cwd=folder)
     await eventually(is_answering, 60)
     assert (await jobtrail("wait", "1.0", "--socket", daemon.socket)).code == 0

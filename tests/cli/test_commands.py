@@ -15,19 +15,22 @@ REASON = "Error from slot1@node7: " + "the job has gone over its memory limit, "
 
 
 @pytest.fixture
-async def campaign(embedded, log):
+async def four_jobs(embedded, log):
+    """A daemon with a completed job, a failed one, a held one and one that a signal killed."""
     append(log, whole_life("1.0"), whole_life("1.1", code=3), submit("2.0"), held("2.0", reason=REASON, code=34))
     append(log, submit("3.0"), execute("3.0"), terminated("3.0", signal=9))
     return await embedded.follow(log)
 
 
 @pytest.fixture
-async def many(embedded, log):
+async def many_jobs(embedded, log):
+    """A daemon with more jobs than fit in one page of the API, or in a pipe."""
     append(log, lives(1200))
     return await embedded.follow(log)
 
 
 def shell(script, daemon):
+    """Runs a bash script, in which "$0" is the installed `jobtrail`."""
     return run_command("bash", "-o", "pipefail", "-c", script, JOBTRAIL, env=environment(daemon))
 
 
@@ -35,8 +38,8 @@ def environment(daemon):
     return os.environ | {"JOBTRAIL_SOCKET": str(daemon.socket)}
 
 
-async def test_in_a_pipe_each_job_is_one_whole_line(campaign):
-    result = await campaign.cli("jobs", env=os.environ | {"COLUMNS": "40"})
+async def test_in_a_pipe_each_job_is_one_whole_line(four_jobs):
+    result = await four_jobs.cli("jobs", env=os.environ | {"COLUMNS": "40"})
 
     assert (result.code, result.stderr) == (0, "")
     assert result.stdout.splitlines() == [
@@ -49,54 +52,54 @@ async def test_in_a_pipe_each_job_is_one_whole_line(campaign):
     ]
 
 
-async def test_json_is_the_sockets_own_records(campaign):
-    assert (await campaign.cli("jobs", "--json")).records == (await http(campaign, "/v1/jobs")).body["jobs"]
-    assert (await campaign.cli("events", "--json")).records == (await http(campaign, "/v1/events")).body["events"]
-    assert (await campaign.cli("show", "2", "--json")).records == [(await http(campaign, "/v1/jobs/local/2.0")).body]
-    assert (await campaign.cli("status", "--json")).records[0]["last_seq"] == 11
+async def test_json_is_the_sockets_own_records(four_jobs):
+    assert (await four_jobs.cli("jobs", "--json")).records == (await http(four_jobs, "/v1/jobs")).body["jobs"]
+    assert (await four_jobs.cli("events", "--json")).records == (await http(four_jobs, "/v1/events")).body["events"]
+    assert (await four_jobs.cli("show", "2", "--json")).records == [(await http(four_jobs, "/v1/jobs/local/2.0")).body]
+    assert (await four_jobs.cli("status", "--json")).records[0]["last_seq"] == 11
 
 
-async def test_neither_json_nor_a_piped_table_is_cut_short(many):
-    assert len((await many.cli("jobs", "--json")).records) == 1200
-    assert len((await many.cli("events", "--json")).records) == 3600
-    assert (await many.cli("jobs")).stdout.count("exit 0") == 1200
+async def test_neither_json_nor_a_piped_table_is_cut_short(many_jobs):
+    assert len((await many_jobs.cli("jobs", "--json")).records) == 1200
+    assert len((await many_jobs.cli("events", "--json")).records) == 3600
+    assert (await many_jobs.cli("jobs")).stdout.count("exit 0") == 1200
 
 
-async def test_a_reader_that_leaves_early_ends_the_command_quietly(many):
-    result = await shell('"$0" events | head -n 1', many)
+async def test_a_reader_that_leaves_early_ends_the_command_quietly(many_jobs):
+    result = await shell('"$0" events | head -n 1', many_jobs)
 
     assert (result.code, len(result.stdout.splitlines()), result.stderr) == (141, 1, "")
 
 
 @pytest.mark.parametrize("command", ["status --json", "jobs"])
-async def test_output_that_a_full_disk_did_not_take_is_a_failure(many, command):
-    assert_refused(await shell(f'"$0" {command} >/dev/full', many), 1, "No space left")
+async def test_output_that_a_full_disk_did_not_take_is_a_failure(many_jobs, command):
+    assert_refused(await shell(f'"$0" {command} >/dev/full', many_jobs), 1, "No space left")
 
 
-async def test_closed_or_full_streams_do_not_change_the_exit_code(campaign):
-    assert await shell('"$0" jobs <&- >&- 2>&-', campaign) == (0, "", "")
-    assert await shell('"$0" jobs 99 2>/dev/full', campaign) == (4, "", "")
+async def test_closed_or_full_streams_do_not_change_the_exit_code(four_jobs):
+    assert await shell('"$0" jobs <&- >&- 2>&-', four_jobs) == (0, "", "")
+    assert await shell('"$0" jobs 99 2>/dev/full', four_jobs) == (4, "", "")
 
 
 async def test_text_that_the_locale_cannot_spell_is_escaped(embedded, log):
     append(log, submit(), held(reason="größe"))
     await embedded.follow(log)
-    latin = os.environ | {"PYTHONIOENCODING": "ascii"}
+    ascii_only = os.environ | {"PYTHONIOENCODING": "ascii"}
 
-    assert r"gr\xf6\xdfe" in (await embedded.cli("jobs", env=latin)).stdout
-    assert (await embedded.cli("jobs", "--json", env=latin)).records[0]["reason"] == "größe"
+    assert r"gr\xf6\xdfe" in (await embedded.cli("jobs", env=ascii_only)).stdout
+    assert (await embedded.cli("jobs", "--json", env=ascii_only)).records[0]["reason"] == "größe"
 
 
-async def test_flags_select_and_a_log_may_be_relative(campaign, log):
-    result = await campaign.cli(
+async def test_flags_select_and_a_log_may_be_relative(four_jobs, log):
+    result = await four_jobs.cli(
         "jobs", "1", "2", "--status", "failed,held", "--log", log.name, "--json", cwd=log.parent
     )
 
     assert [job["job"] for job in result.records] == ["1.1", "2.0"]
 
 
-async def test_show_tells_a_jobs_story_in_the_readers_zone(campaign):
-    result = await campaign.cli("show", "2.0", env=os.environ | {"TZ": "America/Chicago"})
+async def test_show_gives_a_jobs_history_in_the_readers_zone(four_jobs):
+    result = await four_jobs.cli("show", "2.0", env=os.environ | {"TZ": "America/Chicago"})
 
     lines = result.stdout.splitlines()
     assert lines[0] == f"local/2.0 is held since 2026-01-10 06:00:05: {REASON}"
@@ -105,8 +108,8 @@ async def test_show_tells_a_jobs_story_in_the_readers_zone(campaign):
 
 
 @pytest.mark.parametrize("command", ["jobs 99", "jobs --status idle --json", "show 99.0", "events --source ap"])
-async def test_a_selector_that_matches_nothing_exits_4(campaign, command):
-    assert_refused(await campaign.cli(*command.split()), 4, "lists them all")
+async def test_a_selector_that_matches_nothing_exits_4(four_jobs, command):
+    assert_refused(await four_jobs.cli(*command.split()), 4, "lists them all")
 
 
 async def test_having_no_jobs_is_not_an_error(embedded, log):
@@ -116,15 +119,15 @@ async def test_having_no_jobs_is_not_an_error(embedded, log):
     assert await embedded.cli("events", "--json") == (0, "", "")
 
 
-async def test_a_cluster_given_to_show_and_a_cursor_that_is_gone_exit_2(campaign):
-    assert_refused(await campaign.cli("show", "1"), 2, "several jobs", "local/1.0")
-    assert_refused(await campaign.cli("events", "--after", "500"), 2, "Start again from 0")
+async def test_a_cluster_given_to_show_and_a_cursor_that_is_gone_exit_2(four_jobs):
+    assert_refused(await four_jobs.cli("show", "1"), 2, "several jobs", "local/1.0")
+    assert_refused(await four_jobs.cli("events", "--after", "500"), 2, "Start again from 0")
 
 
-async def test_follow_prints_each_event_as_it_comes_until_interrupted(campaign, log):
+async def test_follow_prints_each_event_as_it_comes_until_interrupted(four_jobs, log):
     pipe = asyncio.subprocess.PIPE
     follower = await asyncio.create_subprocess_exec(
-        JOBTRAIL, "events", "--follow", "--after", "10", "--json", stdout=pipe, stderr=pipe, env=environment(campaign)
+        JOBTRAIL, "events", "--follow", "--after", "10", "--json", stdout=pipe, stderr=pipe, env=environment(four_jobs)
     )
     try:
         async with asyncio.timeout(60):
@@ -136,17 +139,17 @@ async def test_follow_prints_each_event_as_it_comes_until_interrupted(campaign, 
     assert (await follower.communicate(), follower.returncode) == ((b"", b""), 130)
 
 
-async def test_a_tracked_log_is_backfill_and_stays_followed_after_a_restart(campaign, folder):
+async def test_a_tracked_log_is_backfill_and_stays_followed_after_a_restart(four_jobs, folder):
     append(folder / "more.log", submit("7.0"))
 
-    result = await campaign.cli("track", "more.log", "later.log", cwd=folder)
-    await campaign.stop()
+    result = await four_jobs.cli("track", "more.log", "later.log", cwd=folder)
+    await four_jobs.stop()
     append(folder / "more.log", execute("7.0"))
-    await campaign.start()
+    await four_jobs.start()
 
     known, awaited = result.stdout.splitlines()
     assert known == f"Following {folder}/more.log" and awaited.startswith(f"Following {folder}/later.log (waiting")
-    assert [(event.to, event.backfill) for event in await campaign.events(7)] == [("idle", True), ("running", True)]
+    assert [(event.to, event.backfill) for event in await four_jobs.events(7)] == [("idle", True), ("running", True)]
 
 
 async def test_a_host_without_condor_q_and_bad_logs_are_shown_in_status_and_are_not_fatal(daemon, log, folder):

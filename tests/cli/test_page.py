@@ -15,7 +15,7 @@ QUIET = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "
 
 
 @pytest.fixture
-async def tab():
+async def browser_tab():
     need("chromium")
     async with async_playwright() as playwright:
         browser = await playwright.chromium.launch(executable_path=shutil.which("chromium"), args=QUIET)
@@ -29,25 +29,25 @@ async def page_of(log):
     return path
 
 
-async def test_it_draws_three_plots_needs_nothing_else_and_shows_hostile_text_as_text(log, tab):
+async def test_it_draws_three_plots_needs_nothing_else_and_shows_hostile_text_as_text(log, browser_tab):
     append(log, *(ran(f"1.{n}", seconds=10 + n, memory=60 * n + 5, code=int(n == 3)) for n in range(20)))
     append(log, submit("2.0"), execute("2.0", host="<b>x"), held("2.0", reason=HOSTILE))
-    path, noise = await page_of(log), []
-    tab.on("request", lambda request: noise.append(request.url))
-    tab.on("console", lambda message: noise.append(message.text))
+    path, requests_and_messages = await page_of(log), []
+    browser_tab.on("request", lambda request: requests_and_messages.append(request.url))
+    browser_tab.on("console", lambda message: requests_and_messages.append(message.text))
 
-    await tab.goto(path.as_uri())
+    await browser_tab.goto(path.as_uri())
 
-    assert noise == [path.as_uri()] and await tab.title() == "job.log: jobtrail report"
-    assert await tab.locator("script, img, td b").count() == 0
-    assert "<script>document.title='run'</script>" in await tab.inner_text("body")
-    assert " ".join((await tab.inner_text(".key")).split()) == "19 completed 1 failed 1 held"
-    plots = [await each.text_content() for each in await tab.locator("[role=img] svg").all()]
+    assert requests_and_messages == [path.as_uri()] and await browser_tab.title() == "job.log: jobtrail report"
+    assert await browser_tab.locator("script, img, td b").count() == 0
+    assert "<script>document.title='run'</script>" in await browser_tab.inner_text("body")
+    assert " ".join((await browser_tab.inner_text(".key")).split()) == "19 completed 1 failed 1 held"
+    plots = [await each.text_content() for each in await browser_tab.locator("[role=img] svg").all()]
     assert [word in plot for word, plot in zip(("running", "run time", "request"), plots, strict=True)] == [True] * 3
     for width in 1280, 390:
-        await tab.set_viewport_size({"width": width, "height": 800})
-        assert await tab.evaluate("document.documentElement.scrollWidth") == width
-        assert all([(await each.bounding_box())["height"] > 80 for each in await tab.locator("svg").all()])
+        await browser_tab.set_viewport_size({"width": width, "height": 800})
+        assert await browser_tab.evaluate("document.documentElement.scrollWidth") == width
+        assert all([(await each.bounding_box())["height"] > 80 for each in await browser_tab.locator("svg").all()])
 
 
 async def test_it_says_when_there_is_nothing_to_draw(log):

@@ -30,7 +30,7 @@ async def test_a_compressed_log_gives_the_same_events(folder):
     assert len(plain.records) > 3
 
 
-async def test_the_parts_of_a_log_and_its_copies_tell_one_story(folder):
+async def test_the_parts_of_a_log_and_its_copies_give_each_event_once(folder):
     parts = {"a.old": submit() + execute() + evicted(), "a": held() + whole_life("2.0"), "copy": submit() + execute()}
     for name, data in parts.items():
         append(folder / name, data)

@@ -46,8 +46,10 @@ async def test_a_failure_comes_with_the_end_of_its_stderr_or_with_why_not(daemon
     there, gone = await daemon.cli("show", "1.0"), await daemon.cli("show", "2.0")
 
     assert squeezed(there.stdout)[-11:] == [
-        "The end of its stderr:", *(f"line {n}" for n in range(41, 50)), r"\x1b[2Jbad end",
-    ]  # fmt: skip
+        "The end of its stderr:",
+        *(f"line {n}" for n in range(41, 50)),
+        r"\x1b[2Jbad end",
+    ]
     assert gone.code == 0 and "is failed" in gone.stdout and "can't be read" in gone.stdout
     assert (await daemon.cli("show", "1.0", "--json")).records[0]["stderr_lines"][0] == "line 41"
 

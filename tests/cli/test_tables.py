@@ -51,10 +51,10 @@ async def test_in_a_terminal_the_demo_stays_to_be_asked_until_ctrl_c(terminal):
     *lines, suggestion = await terminal.shows("--socket")
     _, *arguments = shlex.split(suggestion)
 
-    story = await jobtrail(*arguments)
+    shown = await jobtrail(*arguments)
     await terminal.tmux("send-keys", "C-c")
 
     assert max(map(len, lines)) <= 80, "\n".join(lines)
-    assert story.code == 0 and "is completed" in story.stdout
+    assert shown.code == 0 and "is completed" in shown.stdout
     assert (await terminal.shows("ended with"))[-1].endswith("ended with 0")
     assert not os.path.exists(os.path.dirname(arguments[-1]))

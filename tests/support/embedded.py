@@ -1,3 +1,5 @@
+"""Runs the real daemon inside the test's process, where a test can monkeypatch it."""
+
 import asyncio
 import contextlib
 
@@ -10,7 +12,7 @@ from tests.support.daemon import Daemon, unannounced
 
 
 class Embedded(Daemon):
-    """The real daemon on its real socket, but in the test's process, where it starts at once."""
+    """A `Daemon` that runs as a task, on a real socket. A start returns once its sources have been read."""
 
     task = None
 
@@ -26,16 +28,19 @@ class Embedded(Daemon):
                 ready.set_result(None)
                 await asyncio.Future()
 
-        self._config, self.task = text, asyncio.create_task(run())
+        self._config = text
+        self.task = asyncio.create_task(run())
         done, _ = await asyncio.wait([ready, self.task], return_when=asyncio.FIRST_COMPLETED)
         done.pop().result()
         await self.client.refresh()
         return self
 
     async def follow(self, *logs, more=""):
+        """Starts it on these logs, with no polls. `more` is further text for its config."""
         return await self.start_with(f"{logs_only(*logs)}{more}")
 
     async def start(self):
+        """Starts it again with its last config."""
         return await self.start_with(self._config)
 
     async def stop(self):
@@ -49,7 +54,7 @@ class Embedded(Daemon):
 
 @pytest.fixture
 async def embedded(folder):
-    """Not yet started."""
+    """A daemon that runs in the test's process, and is not yet started."""
     daemon = Embedded(folder)
     yield daemon
     await daemon.client.close()

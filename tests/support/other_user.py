@@ -1,4 +1,4 @@
-"""Running a command as the user nobody, which needs root."""
+"""Runs a command as the user nobody, which needs root."""
 
 import grp
 import pwd
@@ -10,6 +10,7 @@ GROUP = grp.getgrgid(NOBODY.pw_gid).gr_name
 
 
 def as_nobody(gid):
+    """Returns the words that run a command as nobody, in this group alone."""
     return "setpriv", f"--reuid={NOBODY.pw_uid}", f"--regid={gid}", "--clear-groups"
 
 
@@ -20,4 +21,5 @@ def jobtrail_as_nobody(gid, *arguments):
 
 
 def curl_as_nobody(gid, daemon, path, *options):
+    """Asks the daemon's socket for this route as nobody."""
     return run_command(*as_nobody(gid), "curl", "-qsS", "--unix-socket", daemon.socket, *options, f"localhost{path}")

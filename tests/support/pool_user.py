@@ -1,3 +1,5 @@
+"""A user of the real HTCondor pool, who submits and controls jobs through a daemon."""
+
 import shlex
 
 import pytest
@@ -8,11 +10,15 @@ from tests.support.daemon import eventually, jobtrail
 ECHO = "#!/bin/sh\nprintf '%s\\0' \"$@\"; env -0 | grep -z ^T_ | sort -z\n"
 
 
-class Desk:
+class PoolUser:
     """A user with a daemon, and a folder on the access point that has `work.sh` in it."""
 
     def __init__(self, pool, daemon, workdir):
-        self.pool, self.daemon, self.workdir, self.client = pool, daemon, workdir, daemon.client
+        self.pool = pool
+        self.daemon = daemon
+        self.client = daemon.client
+        self.workdir = workdir
+        # The same folder, as this machine sees it.
         self.files = pool.root / workdir.lstrip("/")
 
     async def write(self, name, text, mode="644"):
@@ -22,34 +28,37 @@ class Desk:
         return await self.pool.run(f"cd {self.workdir}; {script}")
 
     async def try_submit(self, *arguments, **options):
+        """Runs `jobtrail submit`, which may fail."""
         return await jobtrail(
             "submit", "--socket", self.daemon.socket, "--workdir", self.workdir, *arguments, **options
         )
 
     async def submit(self, *arguments):
-        """Returns the cluster's id."""
+        """Runs `jobtrail submit`, which must succeed, and returns the cluster's id."""
         done = await self.try_submit(*arguments)
         assert done.code == 0, done
         [cluster] = done.stdout.split()
         return cluster
 
     async def idle(self, *arguments):
-        """Jobs that never start."""
+        """Submits jobs that never start."""
         return await self.submit("--requirements", "TARGET.Cpus > 999", *arguments, "--", "./work.sh", "0", "0")
 
     async def queue(self, cluster, attribute="JobStatus"):
+        """Returns this attribute of each job of the cluster, as `condor_q` gives it."""
         return (await self.run(f"condor_q {cluster} -af {attribute}")).split()
 
     async def output(self, job, stream="stdout"):
         return b"".join([piece async for piece in self.client.output(job, stream)])
 
     async def wrap(self, program, script):
-        """Start the daemon again, with this script in place of one of HTCondor's programs."""
+        """Starts the daemon again, with this script in place of one of HTCondor's programs."""
         await self.run("mkdir -p bin")
         await self.write(f"bin/{program}", f"#!/bin/sh\nhere={self.workdir}\n{script}\n", "755")
         await self.start(f'setup = "PATH={self.workdir}/bin:$PATH"')
 
     async def start(self, *lines):
+        """Starts the daemon anew, with these further lines in its source's table."""
         await self.daemon.stop()
         source = ["[sources.ap]", 'ssh = "ap"', f'ssh_config = "{self.pool.ssh_config}"', 'poll_interval = "1h"']
         await self.daemon.start_with("\n".join([*source, *lines]))
@@ -62,10 +71,10 @@ class Desk:
 
 @pytest.fixture
 async def desk(pool, daemon):
-    """Polls are an hour apart, so nothing here depends on one."""
-    desk = Desk(pool, daemon, await pool.workdir())
-    await desk.start()
-    yield desk
+    """A `PoolUser` whose jobs are removed after the test. Polls are an hour apart, so no test depends on one."""
+    user = PoolUser(pool, daemon, await pool.workdir())
+    await user.start()
+    yield user
 
     async def is_empty():
         return not await pool.run("condor_rm alice >/dev/null 2>&1 || true; condor_q -af ClusterId")

@@ -1,3 +1,5 @@
+"""Fixtures that give a test a real Slurm cluster, or recorded answers of one."""
+
 import os
 
 import pytest
@@ -8,7 +10,7 @@ from tests.support.recorded_slurm import RecordedSlurm
 
 @pytest.fixture
 def cluster(pool):
-    """New for each test, as it starts in seconds, and a daemon would hear of every earlier job."""
+    """A real Slurm cluster. It is new for each test, as they assert on every job in it or stop its daemons."""
     with running_cluster(pool) as cluster:
         yield cluster
 
@@ -21,6 +23,7 @@ def cluster_without_accounting(pool):
 
 @pytest.fixture
 async def slurm(folder, monkeypatch):
+    """Stand-ins for Slurm's programs, which give recorded answers and are on the PATH."""
     monkeypatch.setenv("PATH", f"{folder}:{os.environ['PATH']}")
     slurm = RecordedSlurm(folder)
     yield slurm

@@ -10,12 +10,18 @@ from tests.support.daemon import run_command
 
 
 class SshServer:
-    """`arguments` reach it as the host `box`. Its logins have `home`, `shell` and `env`."""
+    """Serves SSH on loopback. With `arguments`, `jobtrail run` reaches it as the host `box`.
+
+    Each login runs `shell` in the folder `home`, with the variables in `env` added.
+    """
 
     def __init__(self, folder):
-        self.folder, self.home, self.ssh_config = folder, folder / "home", folder / "ssh_config"
+        self.folder = folder
+        self.ssh_config = folder / "ssh_config"
+        self.home = folder / "home"
         self.home.mkdir(parents=True)
-        self.shell, self.env = "/bin/sh", {}
+        self.shell = "/bin/sh"
+        self.env = {}
         self.key, self.host_key = (asyncssh.generate_private_key("ssh-ed25519") for _ in range(2))
         self.arguments = ("--ssh", "box", "--ssh-config", self.ssh_config)
         self.port = 0
@@ -27,7 +33,7 @@ class SshServer:
     async def start(self):
         server = self
 
-        class Greeter(asyncssh.SSHServer):
+        class Callbacks(asyncssh.SSHServer):
             def connection_made(self, connection):
                 server.connections.append(connection)
 
@@ -39,17 +45,23 @@ class SshServer:
                 return host == "127.0.0.1"
 
         self._listener = await asyncssh.listen(
-            "127.0.0.1", self.port, server_factory=Greeter, server_host_keys=[self.host_key], encoding=None,
+            "127.0.0.1",
+            self.port,
+            server_factory=Callbacks,
+            server_host_keys=[self.host_key],
+            encoding=None,
             authorized_client_keys=asyncssh.import_authorized_keys(self.key.export_public_key().decode()),
-            process_factory=self._run, reuse_address=True, config=None,
-        )  # fmt: skip
+            process_factory=self._run,
+            reuse_address=True,
+            config=None,
+        )
         if not self.port:
             self.port = self._listener.get_port()
             self._write_client_files()
         return self
 
     async def stop(self):
-        """Also cuts its connections. It can be started again, on the same port."""
+        """Stops listening, cuts its connections and ends their commands. A new start has the same port."""
         self._listener.close()
         for connection in self.connections:
             connection.abort()
@@ -71,9 +83,16 @@ class SshServer:
     async def _run(self, session):
         pipe = asyncio.subprocess.PIPE
         process = await asyncio.create_subprocess_exec(
-            self.shell, "-c", session.command, stdin=pipe, stdout=pipe, stderr=pipe, cwd=self.home,
-            env=os.environ | {"HOME": str(self.home), "SHELL": self.shell} | self.env, start_new_session=True,
-        )  # fmt: skip
+            self.shell,
+            "-c",
+            session.command,
+            stdin=pipe,
+            stdout=pipe,
+            stderr=pipe,
+            cwd=self.home,
+            env=os.environ | {"HOME": str(self.home), "SHELL": self.shell} | self.env,
+            start_new_session=True,
+        )
         self._processes.add(process)
 
         async def copy(source, target, close=lambda: None):

@@ -11,20 +11,27 @@ from tests.support.programs import need
 
 
 class Terminal:
+    """Runs `jobtrail` in a tmux server of its own, and reads the screen."""
+
     def __init__(self, folder):
         self._tmux = "tmux", "-u", "-f", "/dev/null", "-S", folder / "tmux.sock"
         self._windows = 0
 
     async def tmux(self, *arguments):
+        """Runs a command of tmux, and returns its stdout."""
         return (await run_command(*self._tmux, *arguments, env=os.environ | {"LC_ALL": "C.UTF-8"})).stdout
 
     async def start(self, *arguments):
+        """Starts `jobtrail` in a new window, which says "ended with" and the exit code when it ends."""
         self._windows += 1
         script = f'trap : INT; {shlex.join(map(str, [JOBTRAIL, *arguments]))}; echo "ended with $?"; read x'
         await self.tmux("new-session", "-d", "-s", f"s{self._windows}", "-x", 80, "-y", 24, "sh", "-c", script)
 
     async def shows(self, words, *options):
-        """Lines that the terminal had to wrap are joined again, so they show as too long."""
+        """Waits until the newest window has printed these words, and returns all of its lines.
+
+        Lines that the terminal had to wrap are joined again, so they show as too long.
+        """
 
         async def screen():
             text = await self.tmux("capture-pane", "-t", f"s{self._windows}:", "-p", "-J", "-S", "-", *options)
@@ -33,11 +40,11 @@ class Terminal:
         return await eventually(screen, 90)
 
     async def screen(self):
-        """What is on it now, with one space between words."""
+        """Returns the lines that are on the screen now, with one space between words."""
         return [" ".join(line.split()) for line in (await self.tmux("capture-pane", "-p")).splitlines()]
 
     async def has(self, *patterns):
-        """Waits until each matches a line on the screen."""
+        """Waits until each pattern matches a line on the screen, and returns the screen's lines."""
         lines = []
 
         async def is_there():
@@ -51,6 +58,7 @@ class Terminal:
         return lines
 
     async def run(self, *arguments):
+        """Runs `jobtrail`, which must succeed, and returns the lines that it printed."""
         await self.start(*arguments)
         *lines, last = await self.shows("ended with")
         assert last == "ended with 0"

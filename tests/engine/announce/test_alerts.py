@@ -15,11 +15,13 @@ OVER_MEMORY = (
 )
 
 
-def table(**keys):
+def alerts_table(**keys):
     return "[alerts]\ngroups = []\n" + "".join(f'{key} = "{value}"\n' for key, value in keys.items())
 
 
 async def alerts(daemon, count):
+    """Waits until there are this many alerts, and returns them all."""
+
     async def enough():
         found = await daemon.announced()
         return found if len(found) >= count else None
@@ -27,8 +29,8 @@ async def alerts(daemon, count):
     return await eventually(enough)
 
 
-async def test_a_long_hold_is_told_once_per_hold_with_its_remedy(daemon, log):
-    await daemon.start_with(logs_only(log) + table(held_too_long="2s"))
+async def test_a_long_hold_alerts_once_per_hold_with_its_remedy(daemon, log):
+    await daemon.start_with(logs_only(log) + alerts_table(held_too_long="2s"))
     at = now() + 1
     append(log, submit(at=at), held(at=at, reason=OVER_MEMORY, code=34))
 
@@ -50,7 +52,7 @@ async def test_a_long_hold_is_told_once_per_hold_with_its_remedy(daemon, log):
 async def test_an_old_log_alerts_only_as_backfill_and_only_for_what_is_so_at_its_end(embedded, log):
     jobs = [f"1.{proc}" for proc in range(12_000)]
     append(log, *map(submit, jobs), *map(terminated, jobs[1:]))
-    await embedded.follow(log, more=table())
+    await embedded.follow(log, more=alerts_table())
 
     [alert] = await alerts(embedded, 1)
 
@@ -59,21 +61,21 @@ async def test_an_old_log_alerts_only_as_backfill_and_only_for_what_is_so_at_its
     assert "jobtrail show local/1.0 --why" in alert.reason
 
 
-async def test_a_threshold_that_an_old_job_passes_while_watched_is_news(embedded, log):
+async def test_a_threshold_that_an_old_job_passes_while_watched_is_no_backfill(embedded, log):
     append(log, submit(at=now() - 3600), held(at=now() - 3596))
-    await embedded.follow(log, more=table(held_too_long="01:00:00"))
+    await embedded.follow(log, more=alerts_table(held_too_long="01:00:00"))
 
     [alert] = await alerts(embedded, 1)
 
     assert not alert.backfill
 
 
-async def test_a_job_that_keeps_restarting_is_told_of_once(embedded, log):
+async def test_a_job_that_keeps_restarting_alerts_once(embedded, log):
     def attempts(job, count, start=0):
         return b"".join(execute(job, at) + evicted(job, at + 1) for at in range(start, start + 10 * count, 10))
 
     append(log, attempts("1.0", 3), attempts("2.0", 4))
-    await embedded.follow(log, more=table(restart_loop=3, idle_too_long="OFF"))
+    await embedded.follow(log, more=alerts_table(restart_loop=3, idle_too_long="OFF"))
     await alerts(embedded, 1)
 
     append(log, attempts("2.0", 4, start=100), attempts("1.0", 1, start=100))
@@ -83,20 +85,22 @@ async def test_a_job_that_keeps_restarting_is_told_of_once(embedded, log):
     assert found[0].reason.startswith("Started 4 times")
 
 
-async def test_a_job_close_to_a_limit_is_told_of_once_for_each(daemon, schedd, log):
+async def test_a_job_close_to_a_limit_alerts_once_for_each(daemon, schedd, log):
     began = int(time.time()) - 95
     limits = {"JobStartDate": began, "RequestMemory": 1000, "RequestDisk": 1024**2, "UserLog": str(log)}
     jobs = [ad("1.0", 2, began, DiskUsage=1000**2, **limits), ad("2.0", 2, began, AllowedExecuteDuration=100, **limits)]
     schedd.answer(queue=jobs)
-    await daemon.start_with('[sources.ap]\npoll_interval = "0.2s"\n' + table())
+    await daemon.start_with('[sources.ap]\npoll_interval = "0.2s"\n' + alerts_table())
     await alerts(daemon, 2)
 
     append(log, sample("2.0", now() + 1, 899), sample("1.0", now() + 1, 900), sample("1.0", now() + 1, 950))
 
     found = await alerts(daemon, 3)
     assert [(each.job, each.alert) for each in found] == [
-        ("1.0", "near_disk_limit"), ("2.0", "near_time_limit"), ("1.0", "near_memory_limit"),
-    ]  # fmt: skip
+        ("1.0", "near_disk_limit"),
+        ("2.0", "near_time_limit"),
+        ("1.0", "near_memory_limit"),
+    ]
     assert found[2].reason.startswith("Using 95% of its memory request of 1000M. Ask for 1500M")
     assert not found[2].backfill
 
@@ -109,7 +113,7 @@ async def test_a_request_that_only_repeats_the_jobs_use_is_no_limit(embedded, lo
         return execute(job) + eviction + execute(job, at=20) + sample(job, 21, 190)
 
     append(log, second_attempt("1.0", request=100), second_attempt("2.0", request=200))
-    await embedded.follow(log, more=table())
+    await embedded.follow(log, more=alerts_table())
 
     assert [(each.job, each.alert) for each in await alerts(embedded, 1)] == [("2.0", "near_memory_limit")]
 
@@ -117,7 +121,7 @@ async def test_a_request_that_only_repeats_the_jobs_use_is_no_limit(embedded, lo
 async def test_no_alert_is_raised_from_what_may_be_out_of_date(daemon, schedd):
     due = int(time.time()) + 8
     schedd.answer(queue=[ad("1.0", 5, due - 60)])
-    await daemon.start_with('[sources.ap]\npoll_interval = "0.2s"\n' + table(held_too_long="1m"))
+    await daemon.start_with('[sources.ap]\npoll_interval = "0.2s"\n' + alerts_table(held_too_long="1m"))
     await daemon.reaches("1.0", "held")
     schedd.script("condor_q", "exit 1")
     await eventually(lambda: time.time() > due + 1)

@@ -12,6 +12,8 @@ POLLED = '[sources.ap]\npoll_interval = "0.2s"\n' + GROUPS_ONLY
 
 
 async def groups(daemon, count):
+    """Waits until this many groups have finished, and returns the kind, name, counts and success of each."""
+
     async def enough():
         found = await daemon.announced()
         return found if len(found) >= count else None
@@ -59,7 +61,7 @@ async def test_an_old_log_makes_one_backfill_event_however_its_jobs_follow_each_
     assert finished.time.isoformat() == "2026-01-10T12:00:02+00:00"
 
 
-async def test_a_group_is_no_part_of_one_jobs_story(embedded, log):
+async def test_a_group_is_no_part_of_one_jobs_events(embedded, log):
     append(log, whole_life())
     await embedded.follow(log, more=GROUPS_ONLY)
     await groups(embedded, 1)
@@ -68,7 +70,7 @@ async def test_a_group_is_no_part_of_one_jobs_story(embedded, log):
     assert await embedded.announced("1.0") == []
 
 
-async def test_many_clusters_are_each_announced_and_leave_no_tally(embedded, log):
+async def test_many_clusters_are_each_announced_and_leave_no_counts_in_the_store(embedded, log):
     append(log, *(whole_life(f"{cluster}.0") for cluster in range(1, 2501)))
     await embedded.follow(log, more=GROUPS_ONLY)
 

@@ -1,3 +1,5 @@
+"""`group.finished`, for a DAG on the real pool."""
+
 from tests.support.daemon import eventually
 
 DAG = """JOB first first.sub
