@@ -41,7 +41,7 @@ async def measure(bench):
 
         append(log, *(holds(f"900000.{n}", OVER_MEMORY.format(n=n), "scan") for n in range(jobs)))
         await read_log()
-        yield Figure(f"Digest of {jobs:,} holds", await _deliver(store, sink_config), "CPU s")
+        yield Figure(f"Digest of {jobs:,} holds", await _deliver(store, sink_config), "CPU s", must=at_most(1))
         assert [text.splitlines()[0] for text in mailbox.texts] == [f"scan: {jobs:,} held (over memory limit of 2 GB)"]
     finally:
         await daemon.client.close()
@@ -49,6 +49,7 @@ async def measure(bench):
 
 
 async def _deliver(store, sink_config):
+    """Delivers what the store has after the sink's cursor, and returns the CPU seconds that this took."""
     async with Database.open(store) as db:
         delivery = await Delivery.load("out", sink_config, db)
         began, task = time.process_time(), asyncio.create_task(delivery.run())

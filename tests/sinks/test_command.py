@@ -1,3 +1,5 @@
+"""The `command` sink, running real programs."""
+
 import json
 import sys
 from pathlib import Path
@@ -7,7 +9,16 @@ import pytest
 from tests.support.api import http, lines_of
 from tests.support.daemon import eventually
 from tests.support.logs import append
-from tests.support.sink_events import digested, fails, holds, sink, sink_is, submitted, try_sink, wait_until_read
+from tests.support.sink_events import (
+    fails,
+    holds,
+    send_as_digest,
+    sink,
+    sink_is,
+    submitted,
+    try_sink,
+    wait_until_delivered,
+)
 
 RECORD = """
 import json, os, sys
@@ -36,7 +47,7 @@ async def test_the_event_is_on_stdin_and_in_variables_and_no_shell_reads_any_of_
     monkeypatch.setenv("NOTIFY_SOCKET", str(folder / "systemd"))
 
     append(log, holds("1.0", "$(touch pwned); `touch pwned`"))
-    await wait_until_read(embedded)
+    await wait_until_delivered(embedded)
 
     [run], event = lines_of(folder / "runs"), (await http(embedded, "/v1/events")).body["events"][1]
     assert (run["stdin"], run["arguments"]) == ([event], ["$HOME; *"])
@@ -49,7 +60,7 @@ async def test_the_event_is_on_stdin_and_in_variables_and_no_shell_reads_any_of_
 async def test_a_digest_is_one_run_with_a_line_for_each_event(embedded, log, folder):
     burst = [fails(f"1.{n}") for n in range(1200)]
 
-    await digested(embedded, log, burst, "command", command=[sys.executable, "-c", RECORD], on="failed")
+    await send_as_digest(embedded, log, burst, "command", command=[sys.executable, "-c", RECORD], on="failed")
 
     [run] = lines_of(folder / "runs")
     assert (len(run["stdin"]), run["JOBTRAIL_COUNT"]) == (1200, "1200")
@@ -63,7 +74,7 @@ async def test_a_failure_is_tried_again_and_exit_65_rejects(embedded, log, folde
     append(log, submitted("1.0"), submitted("2.0"))
     failing = await sink_is(embedded, lambda out: out.last_error)
     (folder / "ok").touch()
-    [out] = (await wait_until_read(embedded)).sinks
+    [out] = (await wait_until_delivered(embedded)).sinks
 
     assert (failing.last_error, out.last_error) == ("exit 1: not yet", "rejected event 1: exit 65")
     assert (folder / "got").read_text() == "2.0\n"
@@ -86,7 +97,7 @@ async def test_a_program_may_ignore_its_input_print_a_lot_and_leave_a_child(embe
     await embedded.follow(log, more=sink("command", command=command, digest=0.1))
 
     append(log, *(submitted(f"1.{n}") for n in range(1000)))
-    [out] = (await wait_until_read(embedded)).sinks
+    [out] = (await wait_until_delivered(embedded)).sinks
     (folder / "over").touch()
 
     assert out.last_error is None

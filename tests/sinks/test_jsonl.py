@@ -1,16 +1,8 @@
-"""The delivery loop, and the `jsonl` and `log` sinks."""
-
-import asyncio
-import contextlib
+"""The `jsonl` and `log` sinks."""
 
 import pytest
 
-from monitor import Rejected
-from monitor.sinks.delivery.loop import Delivery
-from monitor.sinks.delivery.sink_config import SinkConfig
-from monitor.store.database import Database
 from tests.support.api import delivered, health_is, http, jsonl_sink, lines_of, lives, logs_only, sql
-from tests.support.daemon import eventually
 from tests.support.logs import append, held, now, submit, whole_life
 
 
@@ -97,35 +89,3 @@ async def test_the_log_sink_writes_a_line_for_each_event(daemon, log):
     lines = [line for line in daemon.output.splitlines() if "job.transition" in line]
 
     assert len(lines) == 3 and {"job=1.0", "from=running", "to=failed", "exit_code=3"} <= set(lines[2].split())
-
-
-class Fussy:
-    """Fails at first, and never takes the second event."""
-
-    def __init__(self):
-        self.tries, self.taken = 0, []
-
-    async def send(self, events):
-        self.tries += 1
-        if self.tries == 1:
-            raise OSError("not yet")
-        if any(event.seq == 2 for event in events):
-            raise Rejected("not that one")
-        self.taken += [event.seq for event in events]
-
-
-async def test_a_failure_is_tried_again_and_only_a_rejected_event_is_passed_over(embedded, log):
-    append(log, whole_life())
-    await embedded.follow(log)
-    await embedded.stop()
-    sink = Fussy()
-
-    async with Database.open(embedded.state_dir / "jobtrail.db") as db:
-        delivery = await Delivery.load("fussy", SinkConfig(type="fussy", sink=sink, on=frozenset(), backfill=True), db)
-        task = asyncio.create_task(delivery.run())
-        await eventually(lambda: delivery.health().lag == 0)
-        task.cancel()
-        with contextlib.suppress(asyncio.CancelledError):
-            await task
-
-    assert sink.taken == [1, 3]

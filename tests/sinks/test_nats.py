@@ -1,3 +1,5 @@
+"""The `nats` sink, against a real NATS server."""
+
 import json
 import os
 import signal
@@ -6,7 +8,7 @@ from tests.support.api import http, lives, logs_only, sql
 from tests.support.daemon import Daemon, run_command
 from tests.support.logs import append
 from tests.support.programs import need
-from tests.support.sink_events import holds, sink, sink_is, submitted, try_sink, wait_until_read
+from tests.support.sink_events import holds, sink, sink_is, submitted, try_sink, wait_until_delivered
 
 
 async def test_each_event_goes_to_the_subject_of_its_source_and_status(embedded, log, broker):
@@ -14,7 +16,7 @@ async def test_each_event_goes_to_the_subject_of_its_source_and_status(embedded,
     append(log, lives(1))
 
     await embedded.start_with(logs_only(log, name='"ap.example.org"') + sink("nats", url=broker.url))
-    await wait_until_read(embedded)
+    await wait_until_delivered(embedded)
 
     messages, events = await broker.messages(), (await http(embedded, "/v1/events")).body["events"]
     assert [each.subject for each in messages] == [
@@ -32,7 +34,7 @@ async def test_two_daemons_a_broker_restart_and_a_kill_leave_each_event_in_the_s
         for each, log in logs.items():
             append(log, lives(100))
             await each.start_with(logs_only(log) + sink("nats", url=broker.url))
-        await wait_until_read(daemon)
+        await wait_until_delivered(daemon)
         for log in logs.values():
             append(log, lives(100, cluster=2))
         await broker.stop(signal.SIGKILL)
@@ -44,7 +46,7 @@ async def test_two_daemons_a_broker_restart_and_a_kill_leave_each_event_in_the_s
         sql(daemon.state_dir / "jobtrail.db", "UPDATE sinks SET cursor = 100")
         await broker.start()
         await daemon.start()
-        stores = [(await wait_until_read(each)).store_id for each in logs]
+        stores = [(await wait_until_delivered(each)).store_id for each in logs]
     finally:
         await other.client.close()
         await other.stop()
@@ -61,7 +63,7 @@ async def test_a_sites_own_stream_is_used_and_an_event_too_large_for_it_is_passe
     await embedded.follow(log, more=sink("nats", url=broker.url, subject="site.jobs"))
 
     append(log, holds("1.0", "x" * 900), submitted("2.0"))
-    [out] = (await wait_until_read(embedded)).sinks
+    [out] = (await wait_until_delivered(embedded)).sinks
 
     assert [json.loads(each.data)["seq"] for each in await broker.messages("SITE")] == [1, 3]
     assert out.rejected == 1

@@ -1,50 +1,85 @@
+"""The `notify` sink, and when its digests go out, against a real mail server and a real HTTP server."""
+
 import asyncio
 import json
 import os
 import re
-import time
 
 import pytest
 from aiohttp import web
 
+from monitor.sinks.delivery import feed
 from tests.support.api import logs_only
 from tests.support.daemon import eventually
 from tests.support.logs import append, held, now, released, submit, whole_life
 from tests.support.recorded_schedd import ad
 from tests.support.sink_events import (
     OVER_MEMORY,
-    digested,
     fails,
     holds,
+    send_as_digest,
     sink,
     sink_is,
     submitted,
     try_sink,
-    wait_until_read,
+    wait_until_delivered,
 )
 
 HOSTILE = "<!channel> @here <b>x</b> [a](http://b.example) *c* `d` =?utf-8?q?e?="
 
 
+class Pauses:
+    """Stands in for `asyncio` in the feed, so that the test and not the clock ends each pause of a digest."""
+
+    gather = staticmethod(asyncio.gather)
+
+    def __init__(self):
+        self._begun = asyncio.Queue()
+        self.waits_for_poll = False
+
+    async def sleep(self, seconds):
+        if seconds:
+            pause = asyncio.Event()
+            self._begun.put_nowait(pause)
+            await pause.wait()
+
+    async def wait_for(self, polls, seconds):
+        self.waits_for_poll = True
+        await asyncio.wait_for(polls, seconds)
+
+    async def next(self):
+        """Waits for the next pause to begin, and returns the event that ends it."""
+        return await asyncio.wait_for(self._begun.get(), 30)
+
+    async def end_next(self):
+        (await self.next()).set()
+
+
+@pytest.fixture
+def pauses(monkeypatch):
+    pauses = Pauses()
+    monkeypatch.setattr(feed, "asyncio", pauses)
+    return pauses
+
+
 async def test_a_burst_is_one_mail_grouped_by_batch_and_cause(embedded, log, mailbox):
-    burst = [holds(f"47.{n}", OVER_MEMORY.format(n=n), "scan") for n in range(4812)]
+    burst = [holds(f"47.{n}", OVER_MEMORY.format(n=n), "scan") for n in range(1212)]
     burst += [*(fails(f"48.{n}", batch="scan") for n in (22, 7, 9)), whole_life("49.0", now() + 1)]
 
-    await digested(embedded, log, burst, "notify", url=mailbox.url)
+    await send_as_digest(embedded, log, burst, "notify", url=mailbox.url)
 
     [message], [text] = mailbox.messages, mailbox.texts
-    assert message["Subject"] == "jobtrail: scan: 4,812 held, 3 failed"
+    assert message["Subject"] == "jobtrail: scan: 1,212 held, 3 failed"
     first, second = text.splitlines()
-    assert first == "scan: 4,812 held (over memory limit of 2 GB), 3 failed (exit 1): 48.7, 48.9, 48.22"
+    assert first == "scan: 1,212 held (over memory limit of 2 GB), 3 failed (exit 1): 48.7, 48.9, 48.22"
     assert second.endswith("jobtrail release local/47 --memory 4G")
 
 
 async def test_a_job_that_is_held_again_counts_once_and_one_that_is_released_is_said_to_be(embedded, log, mailbox):
-    await embedded.follow(log, more=sink("notify", url=mailbox.url, digest=0.5))
+    at = now() + 5
+    events = [holds("1.0"), released("1.0", at), held("1.0", at + 1), holds("1.1"), released("1.1", at)]
 
-    at = now() + 2
-    append(log, holds("1.0"), released("1.0", at), held("1.0", at + 1), holds("1.1"), released("1.1", at))
-    await wait_until_read(embedded)
+    await send_as_digest(embedded, log, events, "notify", url=mailbox.url)
 
     assert mailbox.texts == ["cluster 1: 2 held (by alice): 1.0, 1.1\n→ 1 no longer held."]
 
@@ -56,39 +91,47 @@ async def test_a_pending_digest_survives_a_kill_and_is_due_when_it_was(daemon, l
     before = await sink_is(daemon, lambda out: out.digest_due)
 
     await daemon.kill()
+    append(log, fails("1.1"))
     await daemon.start()
     after = await sink_is(daemon, lambda out: out.digest_due)
+    await daemon.reaches("1.1", "failed")
     await daemon.kill()
-    append(log, fails("1.1"))
-    await daemon.start_with(logs_only(log) + sink("notify", url=mailbox.url, digest="2s"))
-    await wait_until_read(daemon)
+    await daemon.start_with(logs_only(log) + sink("notify", url=mailbox.url, digest=0.01))
+    await wait_until_delivered(daemon)
 
     assert after.digest_due == before.digest_due
     assert mailbox.texts == ["cluster 1: 2 failed (exit 1): 1.0, 1.1"]
 
 
-async def test_a_batch_that_ends_is_said_once(embedded, log, mailbox):
-    await embedded.follow(log, more="[alerts]\n" + sink("notify", url=mailbox.url, digest=0.5, on=["group.finished"]))
+async def test_a_batch_that_ends_is_said_once(embedded, log, mailbox, pauses):
+    await embedded.follow(log, more="[alerts]\n" + sink("notify", url=mailbox.url, digest="1h", on=["group.finished"]))
+
+    async def batch_has_finished():
+        return any(event.kind == "batch" for event in await embedded.announced())
 
     append(log, fails("1.0", 0, "scan"), fails("1.1", 0, "scan"), fails("2.0", 3, "scan"))
+    await eventually(batch_has_finished)
+    await pauses.end_next()
+    await pauses.end_next()
     await eventually(lambda: mailbox.messages)
 
     assert mailbox.texts == ["scan: finished with failures: 2 completed, 1 failed"]
 
 
-async def test_a_burst_at_the_end_of_a_window_is_not_cut_in_two(embedded, log, mailbox):
-    await embedded.follow(log, more=sink("notify", url=mailbox.url, digest=2))
+async def test_a_burst_at_the_end_of_a_window_is_not_cut_in_two(embedded, log, mailbox, pauses):
+    await embedded.follow(log, more=sink("notify", url=mailbox.url, digest="1h"))
     append(log, fails("1.0"))
-    count, due = 1, (await sink_is(embedded, lambda out: out.digest_due)).digest_due
+    await pauses.end_next()
 
-    while time.time() < due.timestamp() + 1.6:
-        append(log, fails(f"1.{count}"))
-        await embedded.reaches(f"1.{count}", "failed")
-        count += 1
-    await wait_until_read(embedded)
+    for job in ("1.1", "1.2", "1.3"):
+        pause = await pauses.next()
+        append(log, fails(job))
+        await embedded.reaches(job, "failed")
+        pause.set()
+    await pauses.end_next()
+    await wait_until_delivered(embedded)
 
-    [text] = mailbox.texts
-    assert text.startswith(f"cluster 1: {count:,} failed")
+    assert mailbox.texts == ["cluster 1: 4 failed (exit 1): 1.0, 1.1, 1.2, 1.3"]
 
 
 @pytest.mark.parametrize("service", ["mmost://{}/token", "ntfy://{}/topic?mode=private", "json://{}/?format=markdown"])
@@ -96,7 +139,7 @@ async def test_a_jobs_text_reaches_a_chat_as_no_markup_or_mention(embedded, log,
     await embedded.follow(log, more=sink("notify", url=service.format(receiver.address), digest="off"))
 
     append(log, holds("1.0", HOSTILE, "@all"))
-    await wait_until_read(embedded)
+    await wait_until_delivered(embedded)
 
     [document] = [request.json for request in receiver.requests]
     text = document.get("text") or document["title"] + document["message"]
@@ -107,7 +150,7 @@ async def test_a_jobs_text_adds_no_header_or_tag_to_a_mail(embedded, log, mailbo
     await embedded.follow(log, more=sink("notify", url=mailbox.url, digest="off"))
 
     append(log, holds("1.0", HOSTILE, r"a\r\nBcc: b@example.org"))
-    await wait_until_read(embedded)
+    await wait_until_delivered(embedded)
 
     [message] = mailbox.messages
     assert message["Subject"] == r"jobtrail: a\r\nBcc: b＠example.org: 1 held" and "Bcc" not in message  # noqa: RUF001
@@ -121,7 +164,7 @@ async def test_a_service_that_is_down_brings_the_others_no_repeats(embedded, log
     append(log, fails("1.0"), submitted("2.0"))
     out = await sink_is(embedded, lambda out: out.last_error)
     receiver.answer = lambda _: 200
-    await wait_until_read(embedded)
+    await wait_until_delivered(embedded)
 
     assert "500" in out.last_error
     assert [json.loads(each.body)["message"] for each in receiver.taken] == mailbox.texts != []
@@ -134,7 +177,7 @@ async def test_an_address_that_is_refused_brings_the_others_no_repeats_and_the_a
     append(log, holds("1.0"), holds("2.0"))
     out = await sink_is(embedded, lambda out: out.last_error)
     mailbox.unknown = set()
-    await wait_until_read(embedded)
+    await wait_until_delivered(embedded)
 
     assert "550" in out.last_error and "no such user" in out.last_error
     assert [message["To"] for message in mailbox.messages] == ["me@example.org", "new@example.org"] * 2
@@ -156,7 +199,9 @@ async def test_sink_test_sends_a_mail_at_once(folder, mailbox):
 
 
 async def test_more_hung_services_than_the_daemon_has_threads_hold_up_no_log(daemon, log, receiver):
-    hung, arrived = min(32, os.cpu_count() + 4), []
+    # As many as asyncio's default executor has threads.
+    hung = min(32, os.cpu_count() + 4)
+    arrived = []
     receiver.answer = lambda body: arrived.append(body) or asyncio.sleep(60, 200)
     sinks = "".join(sink("notify", f"s{n}", url=f"json://{receiver.address}/", digest="off") for n in range(hung))
     await daemon.start_with(logs_only(log) + sinks)
@@ -166,19 +211,25 @@ async def test_more_hung_services_than_the_daemon_has_threads_hold_up_no_log(dae
 
     append(log, submitted("2.0"))
 
-    await asyncio.wait_for(daemon.reaches("2.0", "idle"), 15)
+    # Less than the time for which a hung service holds its thread.
+    await daemon.reaches("2.0", "idle", timeout=20)
     await daemon.kill()
 
 
-async def test_a_digest_waits_for_the_poll_that_names_a_new_jobs_batch(daemon, schedd, log, mailbox):
+async def test_a_digest_waits_for_the_poll_that_names_a_new_jobs_batch(
+    embedded, schedd, log, mailbox, pauses, monkeypatch
+):
+    for name, value in schedd.env.items():
+        monkeypatch.setenv(name, value)
     source = f'[sources.local]\npoll_interval = "1h"\nlogs = ["{log}"]\n'
-    await daemon.start_with(source + sink("notify", url=mailbox.url, digest="4s"))
-    await daemon.client.refresh()
+    await embedded.start_with(source + sink("notify", url=mailbox.url, digest="1h"))
     append(log, submit("8.0", now() + 1), held("8.0", now() + 1))
-    due = (await sink_is(daemon, lambda out: out.digest_due)).digest_due.timestamp()
-    await eventually(lambda: time.time() > due + 2.5)
+    # The window, and then the pause in which no more events come.
+    await pauses.end_next()
+    await pauses.end_next()
+    await eventually(lambda: pauses.waits_for_poll)
 
     schedd.answer(queue=[ad("8.0", 5, JobBatchName="scan")])
-    await wait_until_read(daemon)
+    await wait_until_delivered(embedded)
 
     assert mailbox.texts == ["scan: 1 held (by alice): 8.0"]

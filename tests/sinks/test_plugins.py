@@ -1,3 +1,5 @@
+"""Sinks that come from other packages."""
+
 import shutil
 import sys
 
@@ -9,7 +11,7 @@ from tests.support.api import assert_refused, logs_only
 from tests.support.daemon import run_command
 from tests.support.logs import append
 from tests.support.packages import TOP
-from tests.support.sink_events import fails, sink, try_sink, wait_until_read
+from tests.support.sink_events import fails, sink, try_sink, wait_until_delivered
 
 EXAMPLE = TOP / "examples" / "sink-plugin"
 SEND = "\n    async def send(self, events): pass"
@@ -25,7 +27,7 @@ async def test_the_example_in_the_manual_is_installed_checked_and_run(daemon, lo
     await daemon.start_with(logs_only(log) + sink("markers", folder="marks", on=["failed"]))
     await daemon.client.refresh()
     append(log, fails("48.7"))
-    await wait_until_read(daemon)
+    await wait_until_delivered(daemon)
     refused = await try_sink(folder, sink("markers", folder="marks", mode=999), env=daemon.env)
 
     assert [path.name for path in (folder / "marks").iterdir()] == ["local-48.7.failed"]
@@ -36,7 +38,7 @@ async def test_the_example_in_the_manual_is_installed_checked_and_run(daemon, lo
 
 @pytest.fixture
 def load(folder, monkeypatch):
-    """A route to the class `Mine` in this code."""
+    """Returns a function that installs some code's class `Mine` as a sink, and loads a table for it."""
 
     def load(code, **keys):
         (folder / "mine.py").write_text(f"from __future__ import annotations\nimport dataclasses, msgspec\n{code}")
@@ -60,10 +62,10 @@ def load(folder, monkeypatch):
     ids=["struct", "dataclass", "plain"],
 )
 def test_any_class_has_its_options_checked_and_keeps_a_key_that_it_shares_with_the_selector(load, code):
-    route = load(code + SEND, owner="me", batch="scan")
+    loaded = load(code + SEND, owner="me", batch="scan")
 
-    assert (route.sink.owner, route.sink.size) == ("me", 3)
-    assert (route.selector.owners, route.selector.batches) == ((), ("scan",))
+    assert (loaded.sink.owner, loaded.sink.size) == ("me", 3)
+    assert (loaded.selector.owners, loaded.selector.batches) == ((), ("scan",))
     for keys, words in [
         ({}, "needs the key `owner`"),
         ({"sise": 1}, '"size"?'),

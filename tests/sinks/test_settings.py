@@ -75,27 +75,27 @@ def test_every_recipe_and_url_in_the_manual_is_valid(folder):
         (folder / name).write_text("whsec_c2VjcmV0\n")
     (folder / "c.toml").write_text("".join(re.findall(r"(?s)```toml\n(.*?)```", manual)))
 
-    routes = config.load(folder / "c.toml").sinks
+    sinks = config.load(folder / "c.toml").sinks
 
-    assert {route.type for route in routes.values()} == {"notify", "webhook", "command", "nats", "jsonl", "log"}
+    assert {each.type for each in sinks.values()} == {"notify", "webhook", "command", "nats", "jsonl", "log"}
     assert len(urls) == 6
 
 
 def test_notify_digests_what_matters_unless_told_otherwise(load):
-    route = load(sink("notify", url="json://localhost"))
+    loaded = load(sink("notify", url="json://localhost"))
 
-    assert (route.digest, route.backfill) == (300, False)
-    assert route.on == {"failed", "held", "missing", "job.alert", "group.finished", "source.down", "source.up"}
+    assert (loaded.digest, loaded.backfill) == (300, False)
+    assert loaded.on == {"failed", "held", "missing", "job.alert", "group.finished", "source.down", "source.up"}
 
 
-def test_routes_are_equal_until_their_table_or_a_secret_changes(load, folder):
+def test_two_configs_are_equal_until_their_table_or_a_secret_changes(load, folder):
     table = sink("webhook", url_file="url", since="2h")
     (folder / "url").write_text(f"{HOOK}/SECRET")
-    route = load(table)
+    loaded = load(table)
 
-    assert route == load(table) != load(table + 'owner = "me"')
+    assert loaded == load(table) != load(table + 'owner = "me"')
     (folder / "url").write_text(HOOK)
-    assert route != load(table) and "SECRET" not in repr(route) + repr(route.sink)
+    assert loaded != load(table) and "SECRET" not in repr(loaded) + repr(loaded.sink)
 
 
 async def test_no_secret_is_shown_even_if_the_receiver_quotes_it(daemon, log, folder, receiver):

@@ -1,3 +1,5 @@
+"""The `webhook` sink, against a real HTTP server and the standards' own libraries."""
+
 import asyncio
 import base64
 import json
@@ -12,7 +14,7 @@ from standardwebhooks import Webhook
 from tests.support.api import http, logs_only
 from tests.support.daemon import eventually
 from tests.support.logs import append
-from tests.support.sink_events import digested, fails, sink, sink_is, submitted, try_sink, wait_until_read
+from tests.support.sink_events import fails, send_as_digest, sink, sink_is, submitted, try_sink, wait_until_delivered
 
 SECRET, NEXT_SECRET = (f"whsec_{base64.b64encode(bytes(range(n, n + 32))).decode()}" for n in (0, 50))
 
@@ -32,7 +34,7 @@ async def test_each_event_is_a_signed_cloud_event_with_the_sinks_own_headers(
     await embedded.follow(log, more=sink("webhook", url=receiver.url, secret_file=secret_file, **headers))
 
     append(log, fails("1.0"))
-    await wait_until_read(embedded)
+    await wait_until_delivered(embedded)
 
     assert receiver.events == (await http(embedded, "/v1/events")).body["events"] != []
     for request in receiver.requests:
@@ -61,7 +63,7 @@ async def test_every_event_arrives_in_order_past_a_failing_receiver_and_a_kill(d
     append(log, *(fails(f"2.{n}") for n in range(10)))
     await daemon.start()
     receiver.answer = lambda _: 200
-    health = await wait_until_read(daemon)
+    health = await wait_until_delivered(daemon)
 
     assert (stuck.lag, stuck.last_error) == (15, "HTTP 503 Service Unavailable") and stuck.failing_since
     assert [Webhook(SECRET).verify(each.body, each.headers)["data"]["seq"] for each in receiver.taken] == [
@@ -71,17 +73,17 @@ async def test_every_event_arrives_in_order_past_a_failing_receiver_and_a_kill(d
 
 
 @pytest.mark.parametrize(
-    "spell", [lambda: "2", lambda: formatdate(time.time() + 3, usegmt=True)], ids=["seconds", "date"]
+    "spell", [lambda: "1", lambda: formatdate(time.time() + 2, usegmt=True)], ids=["seconds", "date"]
 )
 async def test_retry_after_is_honoured(embedded, log, receiver, spell):
     receiver.answer = lambda _: 200 if receiver.requests else web.Response(status=429, headers={"Retry-After": spell()})
     await embedded.follow(log, more=sink("webhook", url=receiver.url))
 
     append(log, submitted("1.0"))
-    await wait_until_read(embedded)
+    await wait_until_delivered(embedded)
 
     first, second = receiver.requests
-    assert second.at - first.at >= 1.9
+    assert second.at - first.at >= 0.9
 
 
 @pytest.mark.parametrize("status", [302, 401, 404, 406, 410, 415, 500])
@@ -90,7 +92,7 @@ async def test_an_answer_that_is_not_about_the_event_costs_no_event(embedded, lo
     await embedded.follow(log, more=sink("webhook", url=receiver.url))
 
     append(log, submitted("1.0"))
-    await wait_until_read(embedded)
+    await wait_until_delivered(embedded)
 
     assert [request.status for request in receiver.requests] == [status, 200]
 
@@ -100,10 +102,10 @@ async def test_a_rejected_event_is_passed_over_and_still_on_record_after_a_resta
     await embedded.follow(log, more=sink("webhook", url=receiver.url))
 
     append(log, submitted("1.0"), submitted("2.0"), submitted("3.0"))
-    await wait_until_read(embedded)
+    await wait_until_delivered(embedded)
     await embedded.stop()
     await embedded.start()
-    [out] = (await wait_until_read(embedded)).sinks
+    [out] = (await wait_until_delivered(embedded)).sinks
 
     assert [event["job"] for event in receiver.events] == ["1.0", "3.0"]
     assert (out.rejected, [(each.seq, each.job) for each in out.rejections], out.failing_since) == (
@@ -122,27 +124,27 @@ async def test_a_receiver_that_hangs_times_out_and_holds_up_no_other_sink(embedd
     out = await sink_is(embedded, lambda out: out.last_error)
     await eventually(log.with_name("out").exists)
     receiver.answer = lambda _: 200
-    await wait_until_read(embedded)
+    await wait_until_delivered(embedded)
 
     assert out.last_error == "timed out: no answer within 1 s" and len(receiver.events) == 1
 
 
 async def test_a_digest_is_one_signed_batch_which_is_halved_if_it_is_too_large(embedded, log, receiver, secret_file):
-    receiver.answer = lambda body: 413 if len(json.loads(body)) > 1500 else 200
-    burst = [submitted(f"1.{n}") for n in range(2500)]
+    receiver.answer = lambda body: 413 if len(json.loads(body)) > 700 else 200
+    burst = [submitted(f"1.{n}") for n in range(1200)]
 
-    await digested(embedded, log, burst, "webhook", url=receiver.url, secret_file=secret_file)
+    await send_as_digest(embedded, log, burst, "webhook", url=receiver.url, secret_file=secret_file)
 
     batches = [Webhook(SECRET).verify(each.body, each.headers) for each in receiver.requests]
-    assert list(map(len, batches)) == [2500, 1250, 1250]
-    assert [each["data"]["seq"] for each in batches[1] + batches[2]] == [*range(1, 2501)]
+    assert list(map(len, batches)) == [1200, 600, 600]
+    assert [each["data"]["seq"] for each in batches[1] + batches[2]] == [*range(1, 1201)]
     assert {each.headers["content-type"] for each in receiver.requests} == {"application/cloudevents-batch+json"}
 
 
 async def test_the_events_after_a_rejected_one_are_one_batch_again(embedded, log, receiver):
     receiver.answer = lambda body: 422 if b'"job":"1.0"' in body else 200
 
-    health = await digested(embedded, log, [submitted(f"1.{n}") for n in range(64)], "webhook", url=receiver.url)
+    health = await send_as_digest(embedded, log, [submitted(f"1.{n}") for n in range(64)], "webhook", url=receiver.url)
 
     assert [len(each.json) for each in receiver.taken] == [1, 62] and health.sinks[0].rejected == 1
 

@@ -1,6 +1,7 @@
+"""Fixtures for the servers that sinks send to."""
+
 import pytest
 
-from tests.support.embedded import embedded, log  # noqa: F401
 from tests.support.programs import need
 from tests.support.receivers import Broker, HttpReceiver, Mailbox
 
@@ -21,7 +22,7 @@ async def mailbox():
 
 @pytest.fixture
 async def broker(folder):
-    """Not yet started."""
+    """A NATS server that is not yet started."""
     need("nats-server")
     broker = Broker(folder / "nats")
     yield broker

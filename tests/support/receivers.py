@@ -16,7 +16,9 @@ from tests.support.daemon import eventually
 from tests.support.pool import free_port
 
 
-class Request(NamedTuple):
+class ReceivedRequest(NamedTuple):
+    """A request that an `HttpReceiver` got, with when it was answered and with which status."""
+
     at: float
     headers: dict
     body: bytes
@@ -28,10 +30,12 @@ class Request(NamedTuple):
 
 
 class HttpReceiver:
-    """`answer` is given each body, and returns a status or a response. It may be async."""
+    """An HTTP server that records each POST. Its `answer` takes the body, and gives a status or a response."""
 
     def __init__(self):
-        self.requests, self.answer = [], lambda body: 200
+        self.requests = []
+        # A test can replace it, also with an async function.
+        self.answer = lambda body: 200
 
     async def start(self):
         app = web.Application(client_max_size=2**26)
@@ -52,10 +56,12 @@ class HttpReceiver:
 
     @property
     def taken(self):
+        """The requests that were answered with 200."""
         return [request for request in self.requests if request.status == 200]
 
     @property
     def events(self):
+        """The events in the CloudEvents that were taken."""
         return [request.json["data"] for request in self.taken]
 
     async def _handle(self, request):
@@ -64,13 +70,17 @@ class HttpReceiver:
         answer = await answer if asyncio.iscoroutine(answer) else answer
         response = web.Response(status=answer) if isinstance(answer, int) else answer
         headers = {name.lower(): value for name, value in request.headers.items()}
-        self.requests.append(Request(time.monotonic(), headers, body, response.status))
+        self.requests.append(ReceivedRequest(time.monotonic(), headers, body, response.status))
         return response
 
 
 class Mailbox:
+    """An SMTP server that keeps each mail."""
+
     def __init__(self):
-        self.messages, self.unknown = [], set()
+        self.messages = []
+        # The addresses that it refuses.
+        self.unknown = set()
 
     async def start(self):
         loop = asyncio.get_running_loop()
@@ -94,6 +104,7 @@ class Mailbox:
 
     @property
     def texts(self):
+        """The plain text of each mail."""
         return [message.get_body(("plain",)).get_content().replace("\r", "").strip() for message in self.messages]
 
 
@@ -101,7 +112,9 @@ class Broker:
     """nats-server with JetStream. It keeps its port and its streams when it is started again."""
 
     def __init__(self, folder):
-        self._folder, self.port, self._process = folder, free_port(), None
+        self._folder = folder
+        self.port = free_port()
+        self._process = None
         self.url = f"nats://127.0.0.1:{self.port}"
 
     async def start(self, *options):

@@ -1,4 +1,4 @@
-"""What several of the sinks' tests need."""
+"""Builds config tables and log events for the tests of sinks, and waits for the sinks to have had them."""
 
 import json
 
@@ -6,6 +6,7 @@ from tests.support.api import health_is
 from tests.support.daemon import jobtrail
 from tests.support.logs import append, held, now, submit, terminated
 
+# A real hold reason, in which `n` varies the host and the peak.
 OVER_MEMORY = (
     "Error from slot1@node{n}.example.org: Job has gone over cgroup memory limit of 2048 megabytes. "
     "Peak usage: {n} megabytes.  Consider resubmitting with a higher request_memory."
@@ -13,7 +14,7 @@ OVER_MEMORY = (
 
 
 def sink(kind, name="out", **keys):
-    """A table for a config file."""
+    """Returns a sink's table for a config file."""
     return f'[sinks.{name}]\ntype = "{kind}"\n' + "".join(f"{key} = {_toml(value)}\n" for key, value in keys.items())
 
 
@@ -24,14 +25,17 @@ def _toml(value):
 
 
 def submitted(job, batch=None):
+    """Returns the log text of a job that is submitted now, so that it is not backfill."""
     return submit(job, now() + 1, notes=batch and f'[ JobBatchName = "{batch}" ]')
 
 
 def holds(job, reason="via condor_hold (by user alice)", batch=None):
+    """Returns the log text of a job that is submitted and held now."""
     return submitted(job, batch) + held(job, now() + 1, reason, 34)
 
 
 def fails(job, code=1, batch=None):
+    """Returns the log text of a job that is submitted now, and exits with this code."""
     return submitted(job, batch) + terminated(job, now() + 1, code)
 
 
@@ -40,22 +44,24 @@ async def sink_is(daemon, condition):
     return (await health_is(daemon, lambda health: condition(health.sinks[0]))).sinks[0]
 
 
-async def wait_until_read(daemon):
+async def wait_until_delivered(daemon):
+    """Waits until the logs are read and every sink has had every event, and returns the daemon's health."""
     await daemon.client.refresh()
     return await health_is(daemon, lambda health: not any(each.lag for each in health.sinks))
 
 
-async def digested(daemon, log, events, kind, **keys):
-    """Sends these as one digest, however long they take to read."""
+async def send_as_digest(daemon, log, events, kind, **keys):
+    """Has a sink of this kind get these log events as one digest, however long they take to read."""
     await daemon.follow(log, more=sink(kind, digest="1h", **keys))
     append(log, *events)
     await daemon.client.refresh()
     await daemon.stop()
     await daemon.follow(log, more=sink(kind, digest=0.01, **keys))
-    return await wait_until_read(daemon)
+    return await wait_until_delivered(daemon)
 
 
 async def try_sink(folder, config, name="out", **options):
+    """Runs `jobtrail sink test` on a config file with this text."""
     path = folder / "try.toml"
     path.write_text(config)
     return await jobtrail("sink", "test", name, "--config", path, **options)

@@ -2,7 +2,7 @@
 
 from tests.support.daemon import eventually
 from tests.support.receivers import Mailbox
-from tests.support.sink_events import sink, wait_until_read
+from tests.support.sink_events import sink, wait_until_delivered
 
 JOBS = 5000
 
@@ -21,7 +21,7 @@ async def test_5000_jobs_held_at_once_make_one_message(pool, daemon):
         await eventually(lambda: all_are("idle"), timeout=120)
         await pool.run(f"condor_hold {cluster}")
         await eventually(lambda: all_are("held"), timeout=120)
-        await wait_until_read(daemon)
+        await wait_until_delivered(daemon)
 
         assert mailbox.texts == ["burst: 5,000 held (by alice)"]
     finally:
