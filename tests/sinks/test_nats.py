@@ -33,7 +33,8 @@ async def test_two_daemons_a_broker_restart_and_a_kill_leave_each_event_in_the_s
     try:
         for each, log in logs.items():
             append(log, lives(100))
-            await each.start_with(logs_only(log) + sink("nats", url=broker.url))
+            # The broker is killed while a message is on its way, and the answer would be awaited for 10 s.
+            await each.start_with(logs_only(log) + sink("nats", url=broker.url, timeout=2))
         await wait_until_delivered(daemon)
         for log in logs.values():
             append(log, lives(100, cluster=2))

@@ -19,7 +19,7 @@ from monitor.client import Client
 # Not from JOBTRAIL_SOCKET, which is the real daemon's.
 @click.option("--socket", metavar="PATH", help="Where its daemon listens. Default: in a scratch folder.")
 def demo(socket: str | None) -> None:
-    """Watch the real daemon follow a recorded campaign. Needs no pool."""
+    """Watch the real daemon follow a recorded user log. Needs no pool."""
     set_up_logging(logging.WARNING)
     with tempfile.TemporaryDirectory(prefix="jobtrail-demo-") as scratch:
         run_until_stopped(_demo(Path(scratch), Path(socket or f"{scratch}/demo.sock")))
