@@ -4,8 +4,8 @@ A terminal gets rich's `Text` objects and never strings, so that nobody's words 
 slow to import and to lay out, so it is imported only when needed, and plain strings go to a pipe without it.
 """
 
-import contextlib
 import functools
+import os
 import sys
 from typing import TYPE_CHECKING
 
@@ -59,9 +59,11 @@ def write_json(record: object) -> None:
 
 def warn(message: str) -> None:
     """Writes one line to stderr, after the program's name."""
-    # With stderr on a full disk, the exit code must still be right.
-    with contextlib.suppress(OSError):
+    try:
         print(f"jobtrail: {printable(message)}", file=sys.stderr)
+    except OSError:
+        # On a full disk the line stays in the buffer. Python would fail on it again as it ends, and exit with 120.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stderr.fileno())
 
 
 def progress_bar(shown: bool = True) -> "Progress":
