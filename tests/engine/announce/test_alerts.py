@@ -119,9 +119,10 @@ async def test_a_request_that_only_repeats_the_jobs_use_is_no_limit(embedded, lo
 
 
 async def test_no_alert_is_raised_from_what_may_be_out_of_date(daemon, schedd):
-    due = int(time.time()) + 8
-    schedd.answer(queue=[ad("1.0", 5, due - 60)])
     await daemon.start_with('[sources.ap]\npoll_interval = "0.2s"\n' + alerts_table(held_too_long="1m"))
+    await daemon.client.refresh()
+    due = int(time.time()) + 5
+    schedd.answer(queue=[ad("1.0", 5, due - 60)])
     await daemon.reaches("1.0", "held")
     schedd.script("condor_q", "exit 1")
     await eventually(lambda: time.time() > due + 1)

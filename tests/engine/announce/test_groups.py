@@ -71,10 +71,12 @@ async def test_a_group_is_no_part_of_one_jobs_events(embedded, log):
 
 
 async def test_many_clusters_are_each_announced_and_leave_no_counts_in_the_store(embedded, log):
-    append(log, *(whole_life(f"{cluster}.0") for cluster in range(1, 2501)))
+    # More than the thousand that the store gives at a time.
+    clusters = list(range(1, 1101))
+    append(log, *(whole_life(f"{cluster}.0") for cluster in clusters))
     await embedded.follow(log, more=GROUPS_ONLY)
 
-    assert sorted(int(name) for _, name, _, _ in await groups(embedded, 2500)) == list(range(1, 2501))
+    assert sorted(int(name) for _, name, _, _ in await groups(embedded, len(clusters))) == clusters
     assert sql(embedded.state_dir / "jobtrail.db", "SELECT * FROM tallies") == []
 
 
