@@ -9,51 +9,70 @@ import click
 
 from monitor.cli import render
 from monitor.cli.options import Command, Selection, json_option, with_client, with_selection
+from monitor.model.control import flag_name
 from monitor.model.control_messages import ActionReport
 from monitor.model.errors import UsageError
+from monitor.model.records import Request
 from monitor.model.sizes import parse_size
 from monitor.model.times import parse_duration
 
 # More jobs than this need a confirmation.
-MANY = 10
+MAX_UNCONFIRMED_JOBS = 10
 _SKIPPED_NAMED = 20
+_REQUEST_HELP = {
+    "memory_bytes": "Memory, such as 512M or 4G.",
+    "disk_bytes": "Scratch disk.",
+    "cpus": "CPU cores.",
+    "gpus": "GPUs.",
+    "wall_seconds": "Time limit, such as 2h.",
+}
 
 reason_option = click.option("--reason", metavar="TEXT", help="Why, for the job's record.")
 
 
 def action_options(command: Command) -> Command:
+    """Adds the selector and the flags that every action has, and gives the command a client."""
     command = json_option(with_client(command))
-    click.option("--yes", "-y", is_flag=True, help=f"Don't ask, even for more than {MANY} jobs.")(command)
+    click.option("--yes", "-y", is_flag=True, help=f"Don't ask, even for more than {MAX_UNCONFIRMED_JOBS} jobs.")(
+        command
+    )
     click.option("--dry-run", is_flag=True, help="Say what would be done, and do nothing.")(command)
     return with_selection(command)
 
 
 def request_options(command: Command) -> Command:
-    """They are named as the client's arguments are."""
-
-    def size(_ctx: click.Context, _: click.Parameter, text: str | None) -> int | None:
-        return None if text is None else parse_size(text)
-
-    def seconds(_ctx: click.Context, _: click.Parameter, text: str | None) -> int | None:
-        return None if text is None else round(parse_duration(text))
-
-    options = [
-        click.option("--memory", "memory_bytes", metavar="SIZE", callback=size, help="Memory, such as 512M or 4G."),
-        click.option("--disk", "disk_bytes", metavar="SIZE", callback=size, help="Scratch disk."),
-        click.option("--cpus", type=int, metavar="N", help="CPU cores."),
-        click.option("--gpus", type=int, metavar="N", help="GPUs."),
-        click.option("--time", "wall_seconds", metavar="DURATION", callback=seconds, help="Time limit, such as 2h."),
-    ]
-    for option in reversed(options):
-        option(command)
+    """Adds a flag for each field of `Request`, such as --memory, whose value is passed under the field's name."""
+    for field in reversed(Request.__struct_fields__):
+        value: dict[str, Any] = {"metavar": "N", "type": int}
+        if field.endswith("_bytes"):
+            value = {"metavar": "SIZE", "callback": _size}
+        elif field.endswith("_seconds"):
+            value = {"metavar": "DURATION", "callback": _seconds}
+        click.option(flag_name(field), field, help=_REQUEST_HELP[field], **value)(command)
     return command
 
 
+def _size(_ctx: click.Context, _: click.Parameter, text: str | None) -> int | None:
+    return None if text is None else parse_size(text)
+
+
+def _seconds(_ctx: click.Context, _: click.Parameter, text: str | None) -> int | None:
+    return None if text is None else round(parse_duration(text))
+
+
 async def act(
-    method: Callable[..., Awaitable[ActionReport]], done: str, selection: Selection, dry_run: bool, yes: bool,
-    as_json: bool, **options: Any,
-) -> None:  # fmt: skip
-    """`done` is the past participle of what `method` does."""
+    method: Callable[..., Awaitable[ActionReport]],
+    done: str,
+    selection: Selection,
+    dry_run: bool,
+    yes: bool,
+    as_json: bool,
+    **options: Any,
+) -> None:
+    """Runs one of the client's actions, after asking if it is on many jobs, and prints the report.
+
+    `done` is the past participle of what `method` does. It exits 1 if anything failed, or if there was nothing to do.
+    """
     options |= selection.filters
     report = await method(*selection.ids, dry_run=dry_run or not yes, **options)
     if not (dry_run or yes):
@@ -63,19 +82,20 @@ async def act(
         for record in (*report.jobs, *({"file": path, "deleted": not dry_run} for path in report.cleaned)):
             render.write_json(record)
     else:
-        _write(report, done, dry_run)
+        _print_report(report, done, dry_run)
     for warning in report.warnings:
         render.warn(warning)
-    results = {acted.result for acted in report.jobs}
+    results = {entry.result for entry in report.jobs}
     if "failed" in results or report.warnings or not (results & {"done", "planned"} or report.cleaned):
         sys.exit(1)
 
 
 def _confirm(plan: ActionReport, done: str) -> None:
-    planned = [acted for acted in plan.jobs if acted.result == "planned"]
+    """Asks the user before an action on many jobs, and exits unless the answer is yes."""
+    planned = [entry for entry in plan.jobs if entry.result == "planned"]
     # Only a factory is planned with a detail, and it can stand for any number of jobs.
-    count = plan.unmade + sum(acted.detail is None for acted in planned)
-    if count <= MANY and not (plan.cleaned and len(plan.jobs) > MANY):
+    count = plan.unmade + sum(entry.detail is None for entry in planned)
+    if count <= MAX_UNCONFIRMED_JOBS and not (plan.cleaned and len(plan.jobs) > MAX_UNCONFIRMED_JOBS):
         return
     what = f"{count:,} jobs would be {done}" + (f", and {len(plan.cleaned):,} files deleted" if plan.cleaned else "")
     if not sys.stdin.isatty():
@@ -86,17 +106,17 @@ def _confirm(plan: ActionReport, done: str) -> None:
         sys.exit(1)
 
 
-def _write(report: ActionReport, done: str, dry_run: bool) -> None:
+def _print_report(report: ActionReport, done: str, dry_run: bool) -> None:
     words = {"done": done, "planned": f"would be {done}", "skipped": "skipped", "failed": f"not {done}"}
-    counts = Counter[str](acted.result for acted in report.jobs)
-    with_source = len({acted.source for acted in report.jobs}) > 1
+    counts = Counter[str](entry.result for entry in report.jobs)
+    with_source = len({entry.source for entry in report.jobs}) > 1
     unnamed: Counter[str | None] = Counter()
-    for acted in report.jobs:
-        if acted.result == "skipped" and counts["skipped"] > _SKIPPED_NAMED:
-            unnamed[acted.detail] += 1
+    for entry in report.jobs:
+        if entry.result == "skipped" and counts["skipped"] > _SKIPPED_NAMED:
+            unnamed[entry.detail] += 1
         else:
-            name = f"{acted.source}/{acted.job}" if with_source else acted.job
-            render.write(f"{name} {words[acted.result]}" + (f": {acted.detail}" if acted.detail else ""))
+            name = f"{entry.source}/{entry.job}" if with_source else entry.job
+            render.write(f"{name} {words[entry.result]}" + (f": {entry.detail}" if entry.detail else ""))
     for detail, count in unnamed.most_common():
         render.write(f"{count:,} skipped, each as {detail}")
     deleted = "would be deleted" if dry_run else "deleted"

@@ -6,4 +6,5 @@ from monitor import cli
 
 
 def main() -> None:
+    """Removes the jobs whose ids are the program's arguments, without asking."""
     cli.main(["remove", "--yes", *sys.argv[1:]], prog_name="jobtrail")

@@ -1,4 +1,4 @@
-"""Try a source for real, a step at a time, with the same parts that the daemon uses. Stores and changes nothing."""
+"""Tries a source for real, for `config check --connect`, with the daemon's own parts. It stores and changes nothing."""
 
 import contextlib
 import re
@@ -18,7 +18,8 @@ from monitor.schedulers.scheduler import Scheduler
 from monitor.tail.patterns import expand
 
 # The newest logs are opened, and this much of each is read.
-_LOGS_TRIED, _BYTES_TRIED = 500, 16 * 1024
+_LOGS_TRIED = 500
+_BYTES_TRIED = 16 * 1024
 _PATHS_NAMED = 3
 _SKEW_SECONDS = 5
 
@@ -26,22 +27,24 @@ Verdict = Literal["ok", "warning", "failed", "skipped"]
 
 
 class CheckResult(NamedTuple):
+    """How one step of the check went, with a sentence for the user."""
+
     step: str
     verdict: Verdict
     text: str
 
 
 class SourceCheck:
+    """Checks one source's login, scheduler, clock, time zone and logs."""
+
     def __init__(self, config: SourceConfig, host: Host) -> None:
-        self._config, self._host, self._scheduler = (
-            config,
-            host,
-            Scheduler(config.backend, host, config.owners, config.setup),
-        )
+        self._config, self._host = config, host
+        self._scheduler = Scheduler(config.backend, host, config.owners, config.setup)
         self._named_by_jobs: Collection[str] = ()
         self._zone: tzinfo = UTC
 
     async def findings(self) -> AsyncIterator[CheckResult]:
+        """Runs the steps in order, yields the result of each as it comes, and closes the host."""
         has_logs = bool(self._config.backend.log_formats)
         async with contextlib.AsyncExitStack() as stack:
             stack.push_async_callback(self._host.close)
@@ -61,8 +64,8 @@ class SourceCheck:
                 return
             yield await self._try_zone()
             try:
-                async for finding in self._try_logs(login):
-                    yield finding
+                async for result in self._try_logs(login):
+                    yield result
             except SourceError as error:
                 yield CheckResult("logs", "failed", str(error))
 
@@ -91,8 +94,8 @@ class SourceCheck:
             self._zone = self._config.zone or await self._scheduler.log_zone()
         except SourceError as error:
             return CheckResult("zone", "failed", str(error))
-        whence = "from the config" if self._config.zone else "from the host"
-        return CheckResult("zone", "ok", f"{datetime.now(self._zone):%Z (UTC%z)}, {whence}")
+        origin = "from the config" if self._config.zone else "from the host"
+        return CheckResult("zone", "ok", f"{datetime.now(self._zone):%Z (UTC%z)}, {origin}")
 
     async def _try_logs(self, login: LoginInfo) -> AsyncIterator[CheckResult]:
         files = self._host.files
@@ -102,7 +105,7 @@ class SourceCheck:
         # A folder's "." is there only for a login that can enter it. A path given in `logs` may itself be a folder.
         folders = {path: (f"{path}/." if await files.stat([path]) else f"{_folder(path)}/.") for path in absent}
         entered = await files.stat(set(folders.values()))
-        problems = _Problems(login.user)
+        problems = _LogProblems(login.user)
         for path, folder in folders.items():
             problems.add("awaited" if folder in entered else "closed", path)
         for path in sorted(set(self._named_by_jobs) - stats.keys()):
@@ -117,7 +120,8 @@ class SourceCheck:
                 problems.add("unreadable", f"{path} ({data.why})")
                 continue
             good += 1
-            self._scheduler.parse(data, state := ParseState(), self._zone, stats[path].modified)
+            state = ParseState()
+            self._scheduler.parse(data, state, self._zone, stats[path].modified)
             if state.is_no_log and path in matches.named:
                 problems.add("foreign", path)
             if state.contradicting_offset is not None:
@@ -127,8 +131,8 @@ class SourceCheck:
             yield CheckResult("logs", "ok", f"{_count(good, 'file')} readable{rest}")
         elif not problems.paths:
             yield CheckResult("logs", "ok", "none to follow yet")
-        for finding in problems.findings():
-            yield finding
+        for result in problems.results():
+            yield result
 
 
 _ADVICE: dict[str, tuple[Verdict, str]] = {
@@ -144,8 +148,8 @@ _ADVICE: dict[str, tuple[Verdict, str]] = {
 }
 
 
-class _Problems:
-    """By kind, as a thousand logs are likely to have the same."""
+class _LogProblems:
+    """Collects the paths that have each kind of problem, as a thousand logs are likely to have the same one."""
 
     def __init__(self, user: str) -> None:
         self._user = user
@@ -154,7 +158,7 @@ class _Problems:
     def add(self, kind: str, path: str) -> None:
         self.paths.setdefault(kind, []).append(path)
 
-    def findings(self) -> Iterator[CheckResult]:
+    def results(self) -> Iterator[CheckResult]:
         for kind, paths in self.paths.items():
             verdict, advice = _ADVICE[kind]
             more = f" and {len(paths) - _PATHS_NAMED} more" if len(paths) > _PATHS_NAMED else ""
@@ -172,9 +176,9 @@ def _clock(login: LoginInfo) -> CheckResult:
 
 
 def _folder(pattern: str) -> str:
-    """The last one before any wildcard."""
+    """Returns the last folder in a glob before any wildcard."""
     return re.split(r"[*?[]", pattern)[0].rpartition("/")[0]
 
 
 def _count(number: int, noun: str) -> str:
-    return f"{number} {noun}{'s' * (number != 1)}"
+    return f"1 {noun}" if number == 1 else f"{number} {noun}s"

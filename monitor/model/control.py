@@ -1,8 +1,11 @@
-"""What can be asked of an access point, in words that no one scheduler owns."""
+"""The records that pass between the engine and a back end's controller, in words that no one scheduler owns."""
 
-from collections.abc import Mapping, Sequence
+# msgspec lets a struct that can be changed inherit from the frozen `Request`, but mypy holds it to dataclasses' rules.
+# mypy: disable-error-code="misc"
+
+from collections.abc import Sequence
 from enum import StrEnum
-from typing import Literal, NamedTuple, Protocol
+from typing import Literal, NamedTuple
 
 from msgspec import Struct, field
 
@@ -15,6 +18,8 @@ OutputStream = Literal["stdout", "stderr"]
 
 
 class Action(StrEnum):
+    """Something that a user can do to jobs in the queue."""
+
     HOLD = "hold"
     RELEASE = "release"
     SUSPEND = "suspend"
@@ -23,6 +28,7 @@ class Action(StrEnum):
 
 
 UNENDED = frozenset(JobStatus) - FINAL
+# The statuses in which each action has something to do.
 APPLIES_TO = {
     Action.HOLD: UNENDED - {JobStatus.HELD},
     Action.RELEASE: frozenset({JobStatus.HELD}),
@@ -30,50 +36,70 @@ APPLIES_TO = {
     Action.RESUME: frozenset({JobStatus.SUSPENDED}),
     Action.REMOVE: UNENDED,
 }
+_NEVER_REFUSED = ("command", "file", "arguments", "workdir", "options")
 
 
 def flag_name(name: str) -> str:
-    """How the command line spells a field of `Submission` or `Request`."""
+    """Returns the command-line flag for a field of `JobDescription` or for a back end's submit option."""
     return "--" + ("time" if name == "wall_seconds" else name.removesuffix("_bytes").replace("_", "-"))
 
 
-class JobDescription(Struct, kw_only=True, omit_defaults=True, forbid_unknown_fields=True):
-    """Either a `command`, or a `file` in the scheduler's own language. Paths are the access point's."""
+OptionValue = str | int | bool
+
+
+class SubmitOption(NamedTuple):
+    """A flag of `jobtrail submit` that a back end declares as its own."""
+
+    # In lower case with underscores: `tasks_per_node` is the flag `--tasks-per-node`.
+    name: str
+    # An int is at least 1, and a bool is a flag that takes no value.
+    type: type[str] | type[int] | type[bool]
+    help: str
+    metavar: str = "VALUE"
+
+
+class RequestFields(Request, kw_only=True, frozen=False, gc=True, omit_defaults=True, forbid_unknown_fields=True):
+    """The base of each message that has the fields of `Request` among its own. Unlike `Request`, it can be changed."""
+
+    @property
+    def request(self) -> Request:
+        """The resources that the message asks for."""
+        return Request(**{name: getattr(self, name) for name in Request.__struct_fields__})
+
+
+class JobDescription(RequestFields, kw_only=True):
+    """What to submit: either a `command`, or a `file` in the scheduler's own language. Paths are the host's."""
 
     command: list[str] = field(default_factory=list)
     file: str | None = None
     # The words that follow `file`.
     arguments: list[str] = field(default_factory=list)
     workdir: str | None = None
-    memory_bytes: int | None = None
-    disk_bytes: int | None = None
-    cpus: int | None = None
-    gpus: int | None = None
     nodes: int | None = None
-    requirements: str | None = None
     env: dict[str, str] = field(default_factory=dict)
-    wall_seconds: int | None = None
     account: str | None = None
     image: str | None = None
     batch: str | None = None
     count: int | None = None
     # Lines in the scheduler's own language, which are passed on as they are.
     extra: list[str] = field(default_factory=list)
-    partition: str | None = None
-    reservation: str | None = None
-    nodelist: str | None = None
-    exclude: str | None = None
-    exclusive: bool = False
-    tasks_per_node: int | None = None
+    # The values of the back end's own submit options, by their names. One that was not given is absent.
+    options: dict[str, OptionValue] = field(default_factory=dict)
+
+    def given_flags(self) -> list[str]:
+        """Returns the names of the fields and options that are set, apart from those that every scheduler takes."""
+        blank = JobDescription()
+        optional = [name for name in blank.__struct_fields__ if name not in _NEVER_REFUSED]
+        return [name for name in optional if getattr(self, name) != getattr(blank, name)] + list(self.options)
 
 
 class SubmitContext(Struct, frozen=True, kw_only=True):
-    """One try at a submission. Its jobs must carry `key`, so that they can be found if the reply is lost."""
+    """Where, when and as whom a request is submitted. Its jobs carry `key`, to be found by if the reply is lost."""
 
     # Letters, digits and hyphens.
     key: str
     workdir: str
-    # For this submission's files alone. It exists by the time that the plan's script runs.
+    # For this request's files alone. It exists by the time that the plan's script runs.
     folder: str
     user: str
     # The access point's clock, before anything was submitted.
@@ -81,25 +107,29 @@ class SubmitContext(Struct, frozen=True, kw_only=True):
 
 
 class SubmitPlan(Struct, kw_only=True):
+    """How a controller would submit a job description."""
+
     # What a dry run shows.
     description: str
-    # For `sh`, in the ticket's `workdir`. It submits, and exits 0 if the scheduler took the jobs.
+    # For `sh`, in the context's `workdir`. It submits, and exits 0 if the scheduler took the jobs.
     script: str
 
 
 class SubmitResult(Struct, kw_only=True):
-    """What a submission made."""
+    """The jobs and files that a submit made."""
 
     clusters: list[ClusterId]
-    # One for each job, as a poll at the ticket's time would give it, so that the jobs are known without a poll.
+    # One for each job, as a poll at the context's time would give it, so that the jobs are known without a poll.
     ads: list[Observation]
     factories: list[Factory] = field(default_factory=list)
     logs: list[str] = field(default_factory=list)
-    # What `remove --clean` may delete besides the jobs' output in the ticket's folder: only what was not there before.
+    # What `remove --clean` may delete besides the jobs' output in the context's folder: only what was not there before.
     files: list[str] = field(default_factory=list)
 
 
 class BulkAction(Struct, kw_only=True):
+    """One action on any number of jobs of one source."""
+
     action: Action
     # None has ended. An id must be left alone if the scheduler's job was submitted after this one.
     jobs: Sequence[Job]
@@ -109,8 +139,15 @@ class BulkAction(Struct, kw_only=True):
     # For a release: set these first, on the held jobs alone.
     request: Request = Request()
 
+    @property
+    def ids(self) -> list[str]:
+        """The id of each job and the cluster of each factory, which are the keys of the action's results."""
+        return [job.job for job in self.jobs] + [str(factory.cluster) for factory in self.factories]
+
 
 class ActionResult(NamedTuple):
+    """What an action did to one job."""
+
     # A job is skipped when its status leaves nothing to do, and failed when the scheduler refuses.
     result: Literal["done", "skipped", "failed"]
     detail: str | None = None
@@ -126,32 +163,9 @@ class Analysis(Struct, kw_only=True):
 
 
 class OutputLocation(NamedTuple):
+    """Where a job's stdout or stderr can be read."""
+
     # The file that holds it, or will when the job ends.
     path: str | None
     # While the file is on another machine: a script that prints it from its start, and fails if it can't.
     peek: str | None = None
-
-
-class Controller(Protocol):
-    """Each method takes a bounded number of commands, and raises Refusal for bad input or SourceError."""
-
-    # The fields of `Submission` that it has. Others are refused for it.
-    submit_fields: frozenset[str]
-    # Likewise those of `Request` that a release can set, and `reason` if it keeps one.
-    action_fields: frozenset[str]
-
-    async def plan(self, submission: JobDescription, ticket: SubmitContext) -> SubmitPlan:
-        """Changes nothing on the access point."""
-
-    async def receipt(self, submission: JobDescription, ticket: SubmitContext, output: bytes) -> SubmitResult:
-        """From what the plan's script printed. Raises SourceError if that names no job."""
-
-    async def find(self, submission: JobDescription, ticket: SubmitContext) -> SubmitResult | None:
-        """After a lost reply or a failure, when the script is over: the jobs that carry the key, ended or not."""
-
-    async def act(self, order: BulkAction) -> Mapping[str, ActionResult]:
-        """What became of each job, by its id, and of each factory, by its cluster."""
-
-    async def why(self, job: Job) -> Analysis: ...
-
-    async def output(self, job: Job, stream: OutputStream) -> OutputLocation: ...

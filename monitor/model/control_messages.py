@@ -1,14 +1,30 @@
-"""The socket's requests to act on an access point, and its answers to them."""
+"""The socket's requests to submit or to act on jobs, and its answers to them."""
+
+# msgspec lets a struct that can be changed inherit from the frozen `Request`, but mypy holds it to dataclasses' rules.
+# mypy: disable-error-code="misc"
 
 from typing import Literal
 
 from msgspec import Struct, field
 
-from monitor.model.control import JobDescription
-from monitor.model.records import Request
+from monitor.model.control import JobDescription, RequestFields
 
 
-class SubmitRequest(JobDescription, kw_only=True, omit_defaults=True, forbid_unknown_fields=True):
+class _TopLevelOptions(JobDescription, kw_only=True):
+    """The submit options that clients may also give as keys of the request itself. Any other goes in `options`."""
+
+    requirements: str | None = None
+    partition: str | None = None
+    reservation: str | None = None
+    nodelist: str | None = None
+    exclude: str | None = None
+    exclusive: bool = False
+    tasks_per_node: int | None = None
+
+
+class SubmitRequest(_TopLevelOptions, kw_only=True):
+    """The body of POST /v1/submit: a job description, and where and how to submit it."""
+
     source: str | None = None
     # What a relative `workdir` on the daemon's own machine is relative to.
     cwd: str | None = None
@@ -16,25 +32,28 @@ class SubmitRequest(JobDescription, kw_only=True, omit_defaults=True, forbid_unk
     key: str | None = None
     dry_run: bool = False
 
+    def description(self) -> JobDescription:
+        """Returns the job description alone, with every submit option that was given in its `options`."""
+        common = {name: getattr(self, name) for name in JobDescription.__struct_fields__}
+        top_level = {name: getattr(self, name) for name in _TopLevelOptions.__struct_fields__ if name not in common}
+        options = [*top_level.items(), *self.options.items()]
+        common["options"] = {name: value for name, value in options if value is not None and value is not False}
+        return JobDescription(**common)
 
-class ActionRequest(Struct, kw_only=True, omit_defaults=True, forbid_unknown_fields=True):
+
+class ActionRequest(RequestFields, kw_only=True):
+    """The body of a request to hold, release, suspend, resume or remove jobs. A release may ask for other resources."""
+
     dry_run: bool = False
+    # From a dry run's report. Jobs that have appeared since are left out.
     as_of: int | None = None
     reason: str | None = None
+    # Whether a removal also deletes the files that `submit` made.
     clean: bool = False
-    memory_bytes: int | None = None
-    disk_bytes: int | None = None
-    cpus: int | None = None
-    gpus: int | None = None
-    wall_seconds: int | None = None
-
-    @property
-    def request(self) -> Request:
-        return Request(**{name: getattr(self, name) for name in Request.__struct_fields__})
 
 
 class Submitted(Struct, kw_only=True):
-    """The socket's answer to a submission."""
+    """The socket's answer to a request to submit."""
 
     source: str
     # Its clusters, each fit for a selector. Empty after a dry run.
@@ -45,6 +64,8 @@ class Submitted(Struct, kw_only=True):
 
 
 class JobActionResult(Struct, kw_only=True):
+    """What an action did, or in a dry run would do, to one job."""
+
     source: str
     # A cluster's id stands for the jobs that it has yet to make.
     job: str
@@ -68,6 +89,7 @@ class ActionReport(Struct, kw_only=True):
 class OutputChunk(Struct, kw_only=True):
     """Some of a job's output."""
 
+    # Which of the jobs that have had this id it is from.
     submission: str
     data: bytes = b""
     # Where `data` starts. It is 0, whatever was asked for, if the file has been started again.

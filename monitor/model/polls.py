@@ -1,4 +1,4 @@
-"""What is asked of a scheduler, and what it answers."""
+"""The request that the engine gives a back end's poller, and the snapshot that the poller returns."""
 
 from collections.abc import Collection, Sequence
 
@@ -29,6 +29,7 @@ class Snapshot(Struct, kw_only=True):
     """The answer to one poll. All that is in it is true."""
 
     time: float
+    # An observation of each job that the queue or the history lists.
     ads: list[Observation]
     factories: list[Factory] = field(default_factory=list)
     # The ids of jobs that count as present without an ad, as there is nothing new to say of them.
@@ -39,7 +40,7 @@ class Snapshot(Struct, kw_only=True):
     owners: frozenset[str] | None = None
     scheduler_address: str | None = None
     history_cursor: str | None = ""
-    # Whatever the scheduler wants back with the next question.
+    # Whatever the poller wants back in the next request.
     memo: object = None
     # Why a part of the answer is lacking. Then a job's absence means nothing, and the source is down for this reason.
     lacking: str | None = None

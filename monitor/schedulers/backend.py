@@ -8,11 +8,11 @@ from typing import NamedTuple, Protocol
 from msgspec import Struct
 
 from monitor.hosts.host import Host
-from monitor.hosts.programs import SchedulerPrograms
-from monitor.hosts.shell import Shell
-from monitor.model.control import Controller
+from monitor.model.control import JobDescription, SubmitOption
 from monitor.model.observations import ParseResult, ParseState
 from monitor.model.polls import PollRequest, Snapshot
+from monitor.schedulers.controller import Controller
+from monitor.schedulers.tools import SchedulerTools
 
 
 class Poller(Protocol):
@@ -39,16 +39,31 @@ class Backend(Struct, frozen=True, kw_only=True):
     # One of the scheduler's programs, by which they are all found, and what to tell a user whose PATH lacks it.
     program: str
     not_found_advice: str
-    # Makes a source's poller from its host, the programs there and the owners to watch.
-    poller: Callable[[Host, SchedulerPrograms, Sequence[str]], Poller]
-    # Makes a controller that runs the programs in the given shell.
-    controller: Callable[[SchedulerPrograms, Shell], Controller]
-    # Every way that users write the id of a job or of a cluster.
+    # Makes a source's poller from its tools and its `owners` key. It is usually a subclass of `QueuePoller`.
+    poller: Callable[[SchedulerTools, Sequence[str]], Poller]
+    # Every way that users write the id of a job or of a cluster. `model.ids.id_parts` splits such an id.
     id_spellings: tuple[re.Pattern[str], ...]
+    # Makes a controller. The default reads output, and refuses to submit or to act.
+    controller: Callable[[SchedulerTools], Controller] = Controller
+    # The flags of `jobtrail submit` that are this scheduler's own. Their values arrive in `JobDescription.options`.
+    submit_options: tuple[SubmitOption, ...] = ()
     # A file that none of these recognises is read as the first.
     log_formats: tuple[LogFormat, ...] = ()
     # Asks a host for the zone that the logs there are written in. Without it they are in UTC.
     log_zone: Callable[[Host], Awaitable[tzinfo]] | None = None
+
+    def __post_init__(self) -> None:
+        if not all(isinstance(spelling, re.Pattern) for spelling in self.id_spellings):
+            raise TypeError("id_spellings must be compiled regular expressions")
+        if unwritten := getattr(self.poller, "__abstractmethods__", None):
+            raise TypeError(f"the poller lacks {' and '.join(sorted(unwritten))}")
+        if len({log_format.name for log_format in self.log_formats}) < len(self.log_formats):
+            raise ValueError("two log formats have the same name")
+        for option in self.submit_options:
+            if not re.fullmatch(r"[a-z][a-z0-9_]*", option.name) or option.name in JobDescription.__struct_fields__:
+                raise ValueError(f"a submit option can't be named {option.name!r}")
+            if option.type not in (str, int, bool):
+                raise TypeError(f"the submit option {option.name!r} must be a str, an int or a bool")
 
     def spells(self, job: str) -> bool:
         """Returns whether this scheduler writes an id in that way."""

@@ -1,9 +1,11 @@
 """Finds the installed back ends through the entry-point group `jobtrail.schedulers`."""
 
+from collections.abc import Iterator
 from functools import cache
 from importlib.metadata import EntryPoint, entry_points
 
 from monitor.model.errors import UsageError
+from monitor.model.text import choice
 from monitor.schedulers.backend import Backend
 
 # For a source that names no scheduler, and for log files that are read with no daemon.
@@ -17,8 +19,8 @@ def installed() -> dict[str, EntryPoint]:
 
 
 def load_backend(name: str) -> Backend:
-    """Imports the back end of that name. Raises UsageError if its package is broken."""
-    entry = installed()[name]
+    """Imports the back end of that name. Raises UsageError if there is none, or if its package is broken."""
+    entry = installed()[choice("scheduler", name, installed())]
     try:
         backend = entry.load()
     except (Exception, SystemExit) as error:
@@ -28,12 +30,16 @@ def load_backend(name: str) -> Backend:
     return backend
 
 
-def is_job_id(text: str) -> bool:
-    """Returns whether any installed back end writes an id in that way. A broken one is passed over."""
+def working_backends() -> Iterator[tuple[str, Backend]]:
+    """Imports and yields each installed back end with its name. A broken one is passed over."""
     for name in installed():
         try:
-            if load_backend(name).spells(text):
-                return True
+            backend = load_backend(name)
         except UsageError:
             continue
-    return False
+        yield name, backend
+
+
+def is_job_id(text: str) -> bool:
+    """Returns whether any installed back end writes an id in that way."""
+    return any(backend.spells(text) for _, backend in working_backends())

@@ -6,9 +6,10 @@ from datetime import UTC, tzinfo
 from monitor.hosts.host import Host
 from monitor.hosts.programs import SchedulerPrograms
 from monitor.hosts.shell import Shell
-from monitor.model.control import Controller
 from monitor.model.observations import ParseResult, ParseState
 from monitor.schedulers.backend import Backend, LogFormat
+from monitor.schedulers.controller import Controller
+from monitor.schedulers.tools import SchedulerTools
 
 # A file's format is chosen from its first line, or from this many bytes if the line is longer.
 _FIRST_LINE_BYTES = 4096
@@ -19,12 +20,12 @@ class Scheduler:
 
     def __init__(self, backend: Backend, host: Host, owners: Sequence[str] = (), setup: str | None = None) -> None:
         self.backend, self._host = backend, host
-        self.programs = SchedulerPrograms(backend.program, setup, backend.not_found_advice)
-        self.poller = backend.poller(host, self.programs, owners)
+        self._programs = SchedulerPrograms(backend.program, setup, backend.not_found_advice)
+        self.poller = backend.poller(SchedulerTools(self._programs, host.for_scheduler), owners)
 
     def controller(self, shell: Shell) -> Controller:
         """Makes a controller that runs its commands in this shell."""
-        return self.backend.controller(self.programs, shell)
+        return self.backend.controller(SchedulerTools(self._programs, shell))
 
     async def log_zone(self) -> tzinfo:
         """Returns the time zone that the scheduler's logs are written in."""

@@ -1,4 +1,4 @@
-"""`jobtrail hold`."""
+"""The `jobtrail hold` command."""
 
 from typing import Any
 

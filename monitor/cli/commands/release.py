@@ -1,4 +1,4 @@
-"""`jobtrail release`."""
+"""The `jobtrail release` command."""
 
 from typing import Any
 

@@ -1,4 +1,4 @@
-"""`jobtrail remove`."""
+"""The `jobtrail remove` command."""
 
 from typing import Any
 

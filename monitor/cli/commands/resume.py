@@ -1,4 +1,4 @@
-"""`jobtrail resume`."""
+"""The `jobtrail resume` command."""
 
 from typing import Any
 

@@ -1,4 +1,4 @@
-"""`jobtrail submit`."""
+"""The `jobtrail submit` command."""
 
 import contextlib
 import os
@@ -11,20 +11,68 @@ from monitor.cli import complete, render
 from monitor.cli.action_commands import request_options
 from monitor.cli.options import json_option, with_client
 from monitor.client import Client
+from monitor.model.control import SubmitOption, flag_name
 from monitor.model.errors import UsageError
 
+# Keys of click's `Context.meta`.
+_BACKEND_FLAGS = "jobtrail.submit.backend_flags"
+_BACKEND_VALUES = "jobtrail.submit.backend_values"
 
-class _SplitAtDashes(click.Command):
-    """click drops the `--`, and here it tells a command from a file."""
+
+class _SubmitCommand(click.Command):
+    """A command that keeps apart the words after `--`, and that also has the flags which back ends declare."""
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        # click drops the `--`, and here it tells a command from a file.
         end = args.index("--") if "--" in args else len(args)
+        flags = {word.partition("=")[0] for word in args[:end] if word.startswith("-")}
+        if flags <= self._common_flags() and not ctx.resilient_parsing:
+            # Back ends are slow to import, and most calls use none of their flags.
+            ctx.meta[_BACKEND_FLAGS] = []
+        ctx.meta[_BACKEND_VALUES] = {}
         rest = super().parse_args(ctx, args[:end])
-        ctx.params["command"] = args[end + 1 :]
+        ctx.params |= {"command": args[end + 1 :], "options": ctx.meta[_BACKEND_VALUES]}
         return rest
 
+    def get_params(self, ctx: click.Context) -> list[click.Parameter]:
+        if _BACKEND_FLAGS not in ctx.meta:
+            ctx.meta[_BACKEND_FLAGS] = _backend_flags(taken={*self._common_flags(), "--help"})
+        return [*super().get_params(ctx), *ctx.meta[_BACKEND_FLAGS]]
 
-@click.command(cls=_SplitAtDashes, epilog="Example: jobtrail submit --memory 2G --count 10 -- ./fit.sh 'run one'")
+    def _common_flags(self) -> set[str]:
+        return {flag for parameter in self.params for flag in parameter.opts}
+
+
+def _backend_flags(taken: set[str]) -> list[click.Option]:
+    """Makes a flag for each submit option of the installed back ends. The daemon checks the values' types."""
+    from monitor.schedulers.registry import working_backends
+
+    declared: dict[str, dict[str, SubmitOption]] = {}
+    for scheduler, backend in working_backends():
+        for option in backend.submit_options:
+            declared.setdefault(option.name, {})[scheduler] = option
+    flags = []
+    for name, by_scheduler in declared.items():
+        if flag_name(name) not in taken:
+            option = next(iter(by_scheduler.values()))
+            flag = click.Option(
+                [flag_name(name), name],
+                is_flag=option.type is bool or None,
+                metavar=option.metavar,
+                help=f"{option.help} Only for {' and '.join(by_scheduler)}.",
+                expose_value=False,
+                callback=_keep_backend_value,
+            )
+            flags.append(flag)
+    return flags
+
+
+def _keep_backend_value(ctx: click.Context, flag: click.Parameter, value: str | bool | None) -> None:
+    if value is not None and value is not False:
+        ctx.meta[_BACKEND_VALUES][flag.name] = value
+
+
+@click.command(cls=_SubmitCommand, epilog="Example: jobtrail submit --memory 2G --count 10 -- ./fit.sh 'run one'")
 @click.argument("words", nargs=-1, metavar="FILE [WORD]... | -- COMMAND [ARGUMENT]...", shell_complete=complete.files)
 @click.option(
     "--source", metavar="NAME", shell_complete=complete.FILTERS["source"], help="Where, if there are several."
@@ -32,33 +80,32 @@ class _SplitAtDashes(click.Command):
 @click.option("--workdir", metavar="DIR", help="The folder on the access point to submit from.")
 @request_options
 @click.option("--nodes", type=int, metavar="N", help="Run on this many machines at once.")
-@click.option("--requirements", metavar="EXPR", help="What a machine must meet (HTCondor).")
 @click.option("--env", metavar="NAME[=VALUE]", multiple=True, help="Set a variable, or pass on your own.")
 @click.option("--account", metavar="NAME", help="The account or accounting group.")
-@click.option("--image", metavar="IMAGE", help="The container image (HTCondor).")
+@click.option("--image", metavar="IMAGE", help="The container image.")
 @click.option("--batch", "--batch-name", metavar="NAME", help="The batch name.")
 @click.option("--count", type=int, metavar="N", help="How many jobs.")
 @click.option("--extra", metavar="LINE", multiple=True, help="A line in the scheduler's own language.")
-@click.option("--partition", metavar="NAME", help="The partition (Slurm).")
-@click.option("--reservation", metavar="NAME", help="The reservation (Slurm).")
-@click.option("--nodelist", metavar="NODES", help="The nodes to use (Slurm).")
-@click.option("--exclude", metavar="NODES", help="The nodes to avoid (Slurm).")
-@click.option("--exclusive", is_flag=True, help="Share the nodes with no other job (Slurm).")
-@click.option("--tasks-per-node", type=int, metavar="N", help="Tasks on each node (Slurm).")
 @click.option("--key", metavar="KEY", help="Submit only if nothing has been submitted with this key.")
 @click.option("--dry-run", is_flag=True, help="Print what would be submitted.")
 @click.option("--wait", is_flag=True, help="Wait for the jobs, and exit as `wait` does.")
 @json_option
 @with_client
 async def submit(
-    client: Client, words: tuple[str, ...], command: list[str], env: tuple[str, ...], extra: tuple[str, ...],
-    wait: bool, as_json: bool, **options: Any,
-) -> None:  # fmt: skip
+    client: Client,
+    words: tuple[str, ...],
+    command: list[str],
+    env: tuple[str, ...],
+    extra: tuple[str, ...],
+    wait: bool,
+    as_json: bool,
+    **fields: Any,
+) -> None:
     """Submit a submit file, a DAG, a batch script or a command, and print the id. Paths are the access point's."""
     file, *words_after = (*words, *command) if words else (None, *command)
-    options |= {"env": dict(map(_variable, env)), "extra": list(extra)}
+    fields |= {"env": dict(map(_variable, env)), "extra": list(extra)}
     try:
-        submitted = await client.submit(*map(str, words_after), file=file, **options)
+        submitted = await client.submit(*map(str, words_after), file=file, **fields)
     except UnicodeEncodeError as error:
         raise UsageError(f"{error.object[:80]!r} is not UTF-8, which all that is submitted must be.") from None
     if submitted.warnings:
@@ -66,7 +113,7 @@ async def submit(
     if as_json:
         render.write_json(submitted)
     else:
-        for line in submitted.description.splitlines() if options["dry_run"] else submitted.ids:
+        for line in submitted.description.splitlines() if fields["dry_run"] else submitted.ids:
             render.write(line.expandtabs())
     if wait and submitted.ids:
         from monitor.cli.waiting import wait_for
@@ -79,6 +126,7 @@ async def submit(
 
 
 def _variable(text: str) -> tuple[str, str]:
+    """Returns the name and value that one --env gives. A name alone takes its value from our own environment."""
     name, has_value, value = text.partition("=")
     if not has_value and name not in os.environ:
         raise UsageError(f'There is no variable "{name[:80]}" here to pass on. Write --env NAME=VALUE.')

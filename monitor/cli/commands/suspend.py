@@ -1,4 +1,4 @@
-"""`jobtrail suspend`."""
+"""The `jobtrail suspend` command."""
 
 from typing import Any
 

@@ -1,1 +1,1 @@
-"""Act on an access point, whatever its scheduler: submit, change jobs, and read their output."""
+"""Does what users ask of a scheduler, whichever it is: submits jobs, acts on them and reads their output."""

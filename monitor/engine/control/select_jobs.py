@@ -1,4 +1,4 @@
-"""Which jobs a request means. Where that is in doubt, it is refused."""
+"""Works out which jobs an action is about, and refuses the action where that is in doubt."""
 
 from collections.abc import Mapping
 from typing import NamedTuple
@@ -17,19 +17,27 @@ from monitor.schedulers.registry import is_job_id
 from monitor.store import queries, submit_records
 from monitor.store.database import Database
 
-# For a poll that may bring more jobs to a selector, and for one that may bring its only ones.
-_FRESHEN_SECONDS, _DISCOVER_SECONDS = 5, 120
+# How long to wait for a poll that may bring more jobs to a selector, and for one that may bring its only ones.
+_FRESHEN_SECONDS = 5
+_DISCOVER_SECONDS = 120
 
 
 class SelectedJobs(NamedTuple):
+    """The jobs that an action is about, and the open factories with the names of their sources."""
+
     # By their rows in the store.
     jobs: dict[int, Job]
     factories: list[tuple[str, Factory]]
 
 
-async def choose(
+async def select_jobs(
     db: Database, sources: Mapping[str, Source], selector: Selector, *, with_ended: bool, as_of: int | None
 ) -> SelectedJobs:
+    """Returns the jobs that a selector means, after a poll of their sources if it may mean jobs not yet known.
+
+    A selector with no ids or statuses takes ended jobs only `with_ended`. `as_of` leaves out jobs that were stored
+    after a dry run. Raises UsageError for an id that two sources have, and NoMatch for one that none has.
+    """
     if selector == Selector():
         raise UsageError(
             "Say which jobs: give ids, or a selector such as --batch NAME. For all of yours, give --owner."
@@ -37,28 +45,29 @@ async def choose(
     for name in (*selector.sources, *(each.source for each in selector.ids + selector.dags if each.source)):
         choose_source(sources, name, "")
     typed, selector = selector, selectors.resolve(selector, sources)
-    asked = selectors.sources_involved(selector, sources)
+    involved = selectors.sources_involved(selector, sources)
     if as_of is None and selector != Selector(ids=selector.ids, sources=selector.sources):
         # Only a poll gives a job from elsewhere its batch, and some jobs their status.
-        await refresh(asked, _FRESHEN_SECONDS)
-    if await _unknown(db, sources, typed):
-        await refresh(asked, _DISCOVER_SECONDS)
-        if unknown := await _unknown(db, sources, typed):
-            for health in (source.health() for source in asked):
+        await refresh(involved, _FRESHEN_SECONDS)
+    if await _first_unknown(db, sources, typed):
+        await refresh(involved, _DISCOVER_SECONDS)
+        if unknown := await _first_unknown(db, sources, typed):
+            for health in (source.health() for source in involved):
                 if health.status == "down":
                     raise SourceError(f"No known job matches {unknown}, and {health.name} is down: {health.reason}")
             raise NoMatch(f"No job matches {unknown}. Nothing was done.")
     if not (with_ended or selector.ids or selector.statuses):
         selector = replace(selector, statuses=tuple(UNENDED))
-    chosen = await _select(db, selector)
+    selected = await _select(db, selector)
     if as_of is not None:
-        chosen = chosen._replace(jobs={row: job for row, job in chosen.jobs.items() if row <= as_of})
-    if not (chosen.jobs or chosen.factories):
+        selected = selected._replace(jobs={row: job for row, job in selected.jobs.items() if row <= as_of})
+    if not (selected.jobs or selected.factories):
         raise NoMatch("No job in the queue matches that selector. Nothing was done.")
-    return chosen
+    return selected
 
 
 async def one_job(db: Database, sources: Mapping[str, Source], source: str, job: str) -> tuple[Source, Job]:
+    """Returns the one job with this id on this source. Raises NoMatch for none, and UsageError for several."""
     page = await queries.jobs(db, Selector(ids=(IdPattern.parse(f"{source}/{job}", is_job_id),)), None, 1)
     if not page.jobs or source not in sources:
         raise NoMatch(f"There is no job {source}/{job} on a source that is followed.")
@@ -71,8 +80,8 @@ async def _select(db: Database, selector: Selector) -> SelectedJobs:
     return SelectedJobs(await submit_records.jobs(db, selector), await submit_records.open_factories(db, selector))
 
 
-async def _unknown(db: Database, sources: Mapping[str, Source], selector: Selector) -> str | None:
-    """What is asked for and not there. A mistyped id must not pass because the others match."""
+async def _first_unknown(db: Database, sources: Mapping[str, Source], selector: Selector) -> str | None:
+    """Names what the selector asks for and the store lacks. A mistyped id must not pass because the others match."""
     if not selector.ids and not selector.dags:
         selector = selectors.resolve(selector, sources)
         known = (await queries.jobs(db, selector, None, 1)).jobs or await submit_records.open_factories(db, selector)

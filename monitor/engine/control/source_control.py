@@ -1,11 +1,11 @@
-"""A source, as something to act on."""
+"""Gives the engine one source's controller, and refuses what the source or its scheduler can't do."""
 
 import asyncio
 import contextlib
 from collections.abc import Collection, Iterable, Mapping
 
 from monitor.engine.ingest.source import Source
-from monitor.hosts.shell import ScriptResult, Shell
+from monitor.hosts.shell import Shell
 from monitor.model.control import flag_name
 from monitor.model.errors import Forbidden, UsageError
 from monitor.model.text import suggest
@@ -14,23 +14,31 @@ _LARGEST = 2**60
 
 
 class SourceControl:
+    """A source together with a controller that runs in one of the source's shells."""
+
     def __init__(self, source: Source, shell: Shell) -> None:
         self.source, self.shell = source, shell
-        self.controller, self._programs = source.scheduler.controller(shell), source.scheduler.programs
+        self.controller = source.scheduler.controller(shell)
 
-    async def run(self, script: str, doing: str, timeout: float = 60) -> ScriptResult:
-        """With the scheduler's programs on the PATH."""
-        return await self._programs.run(self.shell, script, doing=doing, timeout=timeout)
+    def require_command(self, command: str, is_supported: bool) -> None:
+        """Refuses a command that changes jobs if the source is read-only, or if its scheduler lacks the command."""
+        name, config = self.source.name, self.source.config
+        if config.read_only:
+            raise Forbidden(f"The source {name} is read-only, by `read_only` in the daemon's config.")
+        if not is_supported:
+            raise UsageError(f"{name} runs {config.scheduler}, which has no `{command}`.")
 
-    def require(self, given: Iterable[str], available: Collection[str], command: str) -> None:
-        if lacking := [flag_name(name) for name in given if name not in available]:
+    def require_flags(self, command: str, given: Iterable[str], supported: Collection[str]) -> None:
+        """Raises UsageError, naming their flags, if any of the given fields is one that the scheduler lacks."""
+        if lacking := [flag_name(name) for name in given if name not in supported]:
             raise UsageError(
                 f"{self.source.name} runs {self.source.config.scheduler}, "
-                f"where `{command}` has no {' or '.join(lacking)}."
+                f"where `{command}` has no {' or '.join(lacking)[:200]}."
             )
 
 
 def choose_source(sources: Mapping[str, Source], name: str | None, purpose: str) -> Source:
+    """Returns the source of that name, or with no name the only one. `purpose` completes "Say which source"."""
     if not name and len(sources) != 1:
         raise UsageError(f"Say which source {purpose}: {', '.join(sources)}.")
     if name and name not in sources:
@@ -38,24 +46,26 @@ def choose_source(sources: Mapping[str, Source], name: str | None, purpose: str)
     return sources[name or next(iter(sources))]
 
 
-def require_writable(source: Source) -> None:
-    if source.config.read_only:
-        raise Forbidden(f"The source {source.name} is read-only, by `read_only` in the daemon's config.")
-
-
-def require_sound(values: Mapping[str, object]) -> None:
-    """What no scheduler can take."""
+def check_values(values: Mapping[str, object]) -> None:
+    """Raises UsageError for a field that no scheduler can take: a number out of range, or text with a NUL in it."""
     for name, value in values.items():
         least = 0 if name == "gpus" else 1
         if type(value) is int and not least <= value < _LARGEST:
             raise UsageError(f"{flag_name(name)} must be at least {least}, and within reason. It is {value}.")
-        texts = [*value, *value.values()] if isinstance(value, dict) else value if isinstance(value, list) else [value]
-        if any(isinstance(text, str) and "\0" in text for text in texts):
+        if _has_nul(value):
             raise UsageError(f"The {name} has a NUL character, which no program can be given.")
 
 
-async def refresh(sources: Iterable[Source], patience: float | None) -> None:
-    """Polls that are asked for together are one poll."""
+def _has_nul(value: object) -> bool:
+    if isinstance(value, dict):
+        value = [*value, *value.values()]
+    if isinstance(value, list):
+        return any(map(_has_nul, value))
+    return isinstance(value, str) and "\0" in value
+
+
+async def refresh(sources: Iterable[Source], timeout: float | None) -> None:
+    """Polls the sources at once, and returns when all have answered or when the timeout is over."""
     with contextlib.suppress(TimeoutError):
-        async with asyncio.timeout(patience):
+        async with asyncio.timeout(timeout):
             await asyncio.gather(*(source.refresh() for source in sources))

@@ -1,4 +1,4 @@
-"""Submit once, find out what came of it even if the reply is lost, and make the jobs known without a poll."""
+"""Submits a request once, finds out what came of it even if the reply is lost, and stores its jobs without a poll."""
 
 import asyncio
 import contextlib
@@ -9,124 +9,150 @@ from collections.abc import Mapping
 from weakref import WeakValueDictionary
 
 import structlog
+from msgspec import ValidationError, convert
 from msgspec.structs import asdict
 
 from monitor.engine.control import submit_once
-from monitor.engine.control.source_control import SourceControl, choose_source, refresh, require_sound, require_writable
-from monitor.engine.control.submit_context import make_ticket
+from monitor.engine.control.source_control import SourceControl, check_values, choose_source, refresh
+from monitor.engine.control.submit_context import make_context
 from monitor.engine.ingest.source import Source
 from monitor.hosts.shell import ScriptResult
 from monitor.model.backoff import Backoff
-from monitor.model.control import JobDescription, SubmitContext, SubmitPlan, SubmitResult
+from monitor.model.control import JobDescription, OptionValue, SubmitContext, SubmitOption, SubmitResult, flag_name
 from monitor.model.control_messages import SubmitRequest, Submitted
 from monitor.model.errors import SourceError, UsageError
 from monitor.store import submit_records
 from monitor.store.database import Database
+from monitor.store.submit_records import SubmitRecord
 
-_ALWAYS = ("command", "file", "arguments", "workdir")
-# How long to try to learn what happened: after no reply, and after the scheduler's own word that it failed.
-_LOST_SECONDS, _FAILED_SECONDS = 120, 5
+# How long to search for the jobs: after no reply, and after the scheduler's own word that it failed.
+_LOST_SECONDS = 120
+_REFUSED_SECONDS = 5
 _POLL_SECONDS = 30
+_TYPE_NAMES = {str: "text", int: "a whole number", bool: "true or false"}
 
 
 class Submitter:
+    """Submits the daemon's requests. Requests with the same key wait for each other, and only the first submits."""
+
     def __init__(self, db: Database, sources: Mapping[str, Source]) -> None:
         self._db, self._sources = db, sources
-        self._turns: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
+        self._key_locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
 
-    async def submit(self, asked: SubmitRequest) -> Submitted:
-        source = choose_source(self._sources, asked.source, "to submit to, with --source")
-        require_writable(source)
-        access, key = SourceControl(source, source.host.for_control), asked.key or secrets.token_hex(8)
-        _check(access, asked, key)
-        async with self._turns.setdefault(key, asyncio.Lock()):
-            if not asked.dry_run and (made := await submit_records.with_key(self._db, key)):
-                return self._answer(made, "", "")
-            began, ticket = time.monotonic(), await make_ticket(access, asked, key)
-            plan = await access.controller.plan(asked, ticket)
-            if asked.dry_run:
+    async def submit(self, request: SubmitRequest) -> Submitted:
+        """Submits the request and returns its ids. If its key has been used, returns the ids that it got then."""
+        source = choose_source(self._sources, request.source, "to submit to, with --source")
+        control, key = SourceControl(source, source.host.for_control), request.key or secrets.token_hex(8)
+        description = _checked_description(control, request, key)
+        async with self._key_locks.setdefault(key, asyncio.Lock()):
+            if not request.dry_run and (record := await submit_records.with_key(self._db, key)):
+                return self._answer(record, "", "")
+            began = time.monotonic()
+            context, description = await make_context(control, description, request.cwd, key)
+            plan = await control.controller.plan_submit(description, context)
+            if request.dry_run:
                 return Submitted(source=source.name, ids=[], description=plan.description)
-            receipt, warnings = await _send(access, asked, ticket, plan)
-            structlog.get_logger().info("submitted", source=source.name, clusters=receipt.clusters[:10], key=key)
-            made = submit_records.SubmitRecord(
-                source=source.name, ticket=ticket, clusters=receipt.clusters, files=receipt.files,
-                done_by=ticket.time + time.monotonic() - began + 1,
-            )  # fmt: skip
+            result, warnings = await _run_once(control, context, plan.script)
+            structlog.get_logger().info("submitted", source=source.name, clusters=result.clusters[:10], key=key)
+            record = SubmitRecord(
+                source=source.name,
+                ticket=context,
+                clusters=result.clusters,
+                files=result.files,
+                done_by=context.time + time.monotonic() - began + 1,
+            )
             # The jobs exist, so nothing that goes wrong from here on may pass for a failure to submit.
             with contextlib.suppress(SourceError):
-                await source.adopt(receipt.ads, receipt.factories, receipt.logs, ticket.user, ticket.time)
-            await submit_records.save(self._db, made)
-            if not (receipt.ads or receipt.factories):
+                await source.adopt(result.ads, result.factories, result.logs, context.user, context.time)
+            await submit_records.save(self._db, record)
+            if not (result.ads or result.factories):
                 await refresh([source], _POLL_SECONDS)
-            return self._answer(made, plan.description, warnings)
+            return self._answer(record, plan.description, warnings)
 
-    def _answer(self, made: submit_records.SubmitRecord, description: str, warnings: str) -> Submitted:
-        prefix = f"{made.source}/" if len(self._sources) > 1 else ""
-        ids = [f"{prefix}{cluster}" for cluster in made.clusters]
-        return Submitted(source=made.source, ids=ids, description=description, warnings=warnings)
+    def _answer(self, record: SubmitRecord, description: str, warnings: str) -> Submitted:
+        prefix = f"{record.source}/" if len(self._sources) > 1 else ""
+        ids = [f"{prefix}{cluster}" for cluster in record.clusters]
+        return Submitted(source=record.source, ids=ids, description=description, warnings=warnings)
 
 
-def _check(access: SourceControl, asked: SubmitRequest, key: str) -> None:
+def _checked_description(control: SourceControl, request: SubmitRequest, key: str) -> JobDescription:
+    """Returns the request's job description. Raises UsageError for anything in it that the source can't take."""
+    fields = control.controller.submit_fields
+    control.require_command("submit", fields is not None)
     if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9-]{0,63}", key):
         raise UsageError(f'A key is up to 64 letters, digits and hyphens, not "{key[:80]}".')
-    if bool(asked.file) == bool(asked.command and asked.command[0]) or (asked.arguments and not asked.file):
+    if bool(request.file) == bool(request.command and request.command[0]) or (request.arguments and not request.file):
         raise UsageError("Give either a file to submit, or a command to run.")
-    require_sound(asdict(asked))
-    if odd := [name for name in asked.env if not re.fullmatch(r"[A-Za-z_]\w*", name, re.ASCII)]:
-        raise UsageError(f'"{odd[0][:80]}" is not the name of a variable.')
-    given = [name for name, blank in asdict(JobDescription()).items() if getattr(asked, name) != blank]
-    access.require(given, access.controller.submit_fields.union(_ALWAYS), "submit")
+    check_values(asdict(request))
+    if invalid := [name for name in request.env if not re.fullmatch(r"[A-Za-z_]\w*", name, re.ASCII)]:
+        raise UsageError(f'"{invalid[0][:80]}" is not the name of a variable.')
+    description = request.description()
+    declared = {option.name: option for option in control.source.scheduler.backend.submit_options}
+    control.require_flags("submit", description.given_flags(), {*(fields or ()), *declared})
+    if misplaced := sorted(description.options.keys() - declared.keys()):
+        raise UsageError(f'"{misplaced[0]}" is a key of the request itself, and not one of its `options`.')
+    description.options = {name: _typed(declared[name], value) for name, value in description.options.items()}
+    check_values(description.options)
+    return description
 
 
-async def _send(
-    access: SourceControl, submission: JobDescription, ticket: SubmitContext, plan: SubmitPlan
-) -> tuple[SubmitResult, str]:
-    """Returns the scheduler's warnings too."""
-    result: ScriptResult | None = None
+def _typed(option: SubmitOption, value: OptionValue) -> OptionValue:
+    """Returns an option's value as its declared type. The command line sends a number as text."""
     try:
-        result = await access.run(submit_once.once(ticket, plan.script), "the submission", submit_once.SUBMIT_SECONDS)
-        if result.code == 0:
-            return await access.controller.receipt(submission, ticket, result.output), result.errors
-        trouble = "An earlier try with this key was cut short." if result.code == submit_once.TAKEN else _said(result)
+        typed: OptionValue = convert(value, option.type, strict=False)
+    except ValidationError:
+        raise UsageError(f'{flag_name(option.name)} takes {_TYPE_NAMES[option.type]}, not "{value!s:.80}".') from None
+    return typed
+
+
+async def _run_once(control: SourceControl, context: SubmitContext, script: str) -> tuple[SubmitResult, str]:
+    """Runs a plan's script, and returns its jobs and the scheduler's warnings. After a failure it searches for them."""
+    run: ScriptResult | None = None
+    try:
+        claiming = submit_once.claim_and_run(context, script)
+        run = await control.controller.tools.run(claiming, "the submission", submit_once.SUBMIT_SECONDS)
+        if run.code == 0:
+            return await control.controller.read_submitted(context, run.output), run.errors
+        problem = "An earlier try with this key was cut short." if run.code == submit_once.KEY_TAKEN else _errors(run)
     except SourceError as error:
-        trouble = str(error)
-    if result and result.code == submit_once.NO_FOLDER:
+        problem = str(error)
+    if run and run.code == submit_once.NO_FOLDER:
         raise UsageError(
-            f"Can't make a folder for its files in {ticket.workdir}. {trouble} Give another with --workdir."
+            f"Can't make a folder for its files in {context.workdir}. {problem} Give another with --workdir."
         )
     # An exit code above 127 is a signal's.
-    is_refused = bool(result and 0 < result.code < 128 and result.code != submit_once.TAKEN)
+    is_refused = bool(run and 0 < run.code < 128 and run.code != submit_once.KEY_TAKEN)
     try:
-        receipt = await _find(access, submission, ticket, _FAILED_SECONDS if is_refused else _LOST_SECONDS)
+        found = await _find_jobs(control, context, _REFUSED_SECONDS if is_refused else _LOST_SECONDS)
     except SourceError as error:
         raise SourceError(
-            f"{trouble} Whether any job was submitted is not known: {str(error).rstrip('.')}. "
-            f"Give the same command with --key {ticket.key} to find out. That never submits twice."
+            f"{problem} Whether any job was submitted is not known: {str(error).rstrip('.')}. "
+            f"Give the same command with --key {context.key} to find out. That never submits twice."
         ) from None
-    if receipt:
-        return receipt, result.errors if result and not result.code else f"{trouble} The jobs were submitted, though."
-    if result and result.code == 0:
-        raise UsageError(f"It describes no job, so nothing was submitted. {result.errors[:2000]}".strip())
+    if found:
+        return found, run.errors if run and not run.code else f"{problem} The jobs were submitted, though."
+    if run and run.code == 0:
+        raise UsageError(f"It describes no job, so nothing was submitted. {run.errors[:2000]}".strip())
     if not is_refused:
-        raise SourceError(f"{trouble} The scheduler has no job from it, so it is safe to submit anew.")
+        raise SourceError(f"{problem} The scheduler has no job from it, so it is safe to submit anew.")
     with contextlib.suppress(SourceError):
-        await access.shell.run(submit_once.discard(ticket), doing="rm")
-    raise UsageError(f"{trouble} Nothing was submitted.")
+        await control.shell.run(submit_once.discard(context), doing="rm")
+    raise UsageError(f"{problem} Nothing was submitted.")
 
 
-def _said(result: ScriptResult) -> str:
-    return " ".join(result.errors.split())[:2000].rstrip(".") + "." if result.errors else f"It exited {result.code}."
+def _errors(run: ScriptResult) -> str:
+    """Returns a failed script's stderr as one sentence."""
+    return " ".join(run.errors.split())[:2000].rstrip(".") + "." if run.errors else f"It exited {run.code}."
 
 
-async def _find(
-    access: SourceControl, submission: JobDescription, ticket: SubmitContext, patience: float
-) -> SubmitResult | None:
-    backoff, deadline = Backoff(0.5, 5), time.monotonic() + patience
+async def _find_jobs(control: SourceControl, context: SubmitContext, timeout: float) -> SubmitResult | None:
+    """Makes sure that the submit script is over, and searches for its jobs. It tries again until the timeout."""
+    backoff, deadline = Backoff(0.5, 5), time.monotonic() + timeout
     while True:
         try:
-            if (await access.shell.run(submit_once.close(ticket), doing="the search for the submission")).code:
+            if (await control.shell.run(submit_once.close(context), doing="the search for the submission")).code:
                 raise SourceError("It may still be under way.")
-            return await access.controller.find(submission, ticket)
+            return await control.controller.find_submitted(context)
         except SourceError:
             if time.monotonic() > deadline:
                 raise

@@ -1,4 +1,4 @@
-"""Run a submission's script at most once, whatever becomes of the connection or the daemon.
+"""Runs a submit script at most once, whatever becomes of the connection or the daemon.
 
 Making a link is atomic on every file system. Whoever makes a key's link first has the key: the script, which writes
 its host and process there, or the search after a lost reply, which so keeps a script still on its way from running.
@@ -10,27 +10,30 @@ from shlex import quote
 from monitor.model.control import SubmitContext
 
 SUBMIT_SECONDS = 600
-# Exit codes of our own.
-TAKEN, NO_FOLDER = 97, 98
+# Exit codes of our own: another try holds the key, and the request's folder can't be made.
+KEY_TAKEN = 97
+NO_FOLDER = 98
 
 
-def path(folder: str) -> str:
+def claim_path(folder: str) -> str:
+    """Returns the path of the link that claims a request's key."""
     return f"{folder}/.claim"
 
 
-def once(ticket: SubmitContext, script: str) -> str:
-    claim = quote(path(ticket.folder))
+def claim_and_run(context: SubmitContext, script: str) -> str:
+    """Returns a script that claims the key, and runs the given script in the work folder only if it got it."""
+    claim = quote(claim_path(context.folder))
     return (
-        f"cd {quote(ticket.workdir)} && mkdir -p {quote(ticket.folder)} || exit {NO_FOLDER}\n"
-        f'ln -sT "$(uname -n) $$" {claim} || {{ [ -h {claim} ] && exit {TAKEN}; exit {NO_FOLDER}; }}\n'
+        f"cd {quote(context.workdir)} && mkdir -p {quote(context.folder)} || exit {NO_FOLDER}\n"
+        f'ln -sT "$(uname -n) $$" {claim} || {{ [ -h {claim} ] && exit {KEY_TAKEN}; exit {NO_FOLDER}; }}\n'
         f"{script}"
     )
 
 
-def close(ticket: SubmitContext) -> str:
-    """Exits 0 only if the script is over, or will never start."""
-    claim = quote(path(ticket.folder))
-    return f"""mkdir -p {quote(ticket.folder)} || exit
+def close(context: SubmitContext) -> str:
+    """Returns a script that keeps the submit script from starting, and exits 0 only if it is not under way."""
+    claim = quote(claim_path(context.folder))
+    return f"""mkdir -p {quote(context.folder)} || exit
         ln -sT closed {claim} 2>/dev/null
         holder=$(readlink {claim}) || exit
         case $holder in
@@ -41,6 +44,6 @@ def close(ticket: SubmitContext) -> str:
         [ $(($(date +%s) - $(stat -c %Y {claim}))) -gt {SUBMIT_SECONDS} ]"""
 
 
-def discard(ticket: SubmitContext) -> str:
-    """For when the scheduler has refused it. The folder is this one try's, and no job has written there."""
-    return f"rm -rf -- {quote(ticket.folder)}; rmdir -- {quote(os.path.dirname(ticket.folder))}"
+def discard(context: SubmitContext) -> str:
+    """Returns a script that deletes the folder of a request that the scheduler refused. No job has written there."""
+    return f"rm -rf -- {quote(context.folder)}; rmdir -- {quote(os.path.dirname(context.folder))}"

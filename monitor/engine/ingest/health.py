@@ -1,4 +1,4 @@
-"""Whether a source is working, told once for each outage."""
+"""Tracks whether a source is working, and reports each outage once."""
 
 from typing import Literal
 
@@ -9,13 +9,14 @@ from monitor.engine.ingest.tracker import Tracker
 from monitor.model.errors import SourceError
 from monitor.model.text import printable
 
+# The two things that a source does, each of which can fail alone.
 Part = Literal["logs", "poll"]
 
 _REASONS_LOGGED = 10
 
 
 class SourceCounters(Struct):
-    """Since the source was loaded. `polls` and `poll_seconds` include those that failed."""
+    """Counts a source's polls and failures since it was loaded. `polls` and `poll_seconds` include failed polls."""
 
     polls: int = 0
     poll_failures: int = 0
@@ -25,12 +26,15 @@ class SourceCounters(Struct):
 
     def count_poll(self, seconds: float, has_failed: bool) -> None:
         self.polls += 1
-        self.poll_failures += has_failed
+        if has_failed:
+            self.poll_failures += 1
         self.poll_seconds += seconds
         self.last_poll_seconds = seconds
 
 
 class HealthMonitor:
+    """Combines the results of a source's polls and log reads into one status, and records when that changes."""
+
     def __init__(self, source: str, tracker: Tracker, is_polled: bool) -> None:
         self._log, self._tracker, self._is_polled = structlog.get_logger().bind(source=source), tracker, is_polled
         self.counters = SourceCounters()
@@ -40,19 +44,25 @@ class HealthMonitor:
 
     @property
     def reason(self) -> str | None:
+        """Why the source is down, or None if it is not."""
         return self._failures.get("logs") or self._failures.get("poll")
 
     @property
     def status(self) -> Literal["down", "up", "starting"]:
-        return "down" if self.reason else "up" if len(self._failures) == 2 else "starting"
+        if self.reason:
+            return "down"
+        return "up" if {"logs", "poll"} <= self._failures.keys() else "starting"
 
     @property
     def is_host_down(self) -> bool:
+        """Whether even the host's files can't be read."""
         return bool(self._failures.get("logs"))
 
     async def report(self, part: Part, failure: SourceError | None) -> None:
+        """Takes the result of one poll or one read of the logs, where no failure means that it worked."""
         self._failures[part] = printable(str(failure)) if failure else None
-        self.counters.read_failures += part == "logs" and failure is not None
+        if failure and part == "logs":
+            self.counters.read_failures += 1
         if failure and self._is_polled:
             # Only a good poll ends an outage. Otherwise a host that returns before its scheduler would make two.
             self._failures["poll"] = self._failures[part]

@@ -1,4 +1,4 @@
-"""One scheduler on one host: when to poll it, and what others may ask of it."""
+"""Follows one scheduler on one host: polls it on a schedule, reads its logs, and passes both to the tracker."""
 
 import asyncio
 import contextlib
@@ -16,6 +16,7 @@ from monitor.hosts.host import Host
 from monitor.model.backoff import Backoff
 from monitor.model.errors import NoDaemon, SourceError
 from monitor.model.observations import Factory, Observation
+from monitor.model.pacing import Pace
 from monitor.model.polls import Snapshot
 from monitor.model.positions import LogPattern, LogPosition
 from monitor.model.responses import LogProblem, SourceHealth
@@ -33,14 +34,24 @@ _PROBLEMS_SHOWN = 100
 
 
 class Source:
-    """It runs once. After that `next_poll` returns at once, and what would need work raises NoDaemon."""
+    """One configured source while it runs. Others use it to ask for a poll, to track a log or to read its health.
+
+    It runs once. After that `next_poll` returns at once, and what would need work raises NoDaemon.
+    """
 
     def __init__(
-        self, name: str, config: SourceConfig, host: Host, scheduler: Scheduler, tracker: Tracker,
-        progress: SourceStore, positions: dict[str, LogPosition], patterns: Iterable[LogPattern],
-    ) -> None:  # fmt: skip
+        self,
+        name: str,
+        config: SourceConfig,
+        host: Host,
+        scheduler: Scheduler,
+        tracker: Tracker,
+        store: SourceStore,
+        positions: dict[str, LogPosition],
+        patterns: Iterable[LogPattern],
+    ) -> None:
         self.name, self.config = name, config
-        self.host, self.scheduler, self.tracker, self._store = host, scheduler, tracker, progress
+        self.host, self.scheduler, self.tracker, self._store = host, scheduler, tracker, store
         self._health_monitor = HealthMonitor(name, tracker, is_polled=bool(config.poll_seconds))
         self.counters = self._health_monitor.counters
         follower = LogFollower(name, host, positions)
@@ -53,12 +64,13 @@ class Source:
 
     @classmethod
     async def load(cls, name: str, config: SourceConfig, host: Host, db: Database) -> Self:
+        """Makes a source from its config, with the jobs, log patterns and positions that the store has for it."""
         scheduler = Scheduler(config.backend, host, config.owners, config.setup)
-        progress, tracker = SourceStore(db, name), await Tracker.load(db, name)
+        store, tracker = SourceStore(db, name), await Tracker.load(db, name)
         patterns = {text: LogPattern(text, time.time()) for text in config.logs}
-        patterns |= {old.text: old for old in await progress.patterns() if old.tracked or old.text in patterns}
-        await progress.save_patterns(patterns.values())
-        return cls(name, config, host, scheduler, tracker, progress, await progress.positions(), patterns.values())
+        patterns |= {old.text: old for old in await store.patterns() if old.tracked or old.text in patterns}
+        await store.save_patterns(patterns.values())
+        return cls(name, config, host, scheduler, tracker, store, await store.positions(), patterns.values())
 
     @property
     def skew(self) -> float:
@@ -67,14 +79,16 @@ class Source:
 
     @property
     def is_down(self) -> bool:
-        """Unlike `health`, this does not go through the logs."""
+        """Whether the host or its scheduler is failing. Unlike `health`, this costs nothing for each log."""
         return self._health_monitor.status == "down"
 
     @property
     def is_up(self) -> bool:
+        """Whether the host and its scheduler have both been tried, and work."""
         return self._health_monitor.status == "up"
 
     async def run(self) -> None:
+        """Reads the logs and polls until it is cancelled, and then closes the host's shells."""
         try:
             async with self._tasks:
                 self._started.set()
@@ -84,6 +98,8 @@ class Source:
             await self.host.close()
 
     async def track(self, texts: Iterable[str]) -> None:
+        """Follows these paths or globs from now on, also after a restart, and reads a first batch from them."""
+
         async def add() -> None:
             patterns = self._reader.patterns
             for text in texts:
@@ -100,7 +116,7 @@ class Source:
     async def adopt(
         self, ads: list[Observation], factories: list[Factory], logs: list[str], owner: str, at: float
     ) -> None:
-        """Take in jobs that were submitted just after `at`, by the host's clock, as a poll of them alone would."""
+        """Stores jobs that were submitted just after `at`, by the host's clock, as a poll of them alone would."""
 
         async def take_in() -> None:
             snapshot = Snapshot(time=at, ads=ads, factories=factories)
@@ -121,25 +137,28 @@ class Source:
         await self._run_shielded(self._next_round_done.wait)
 
     async def next_poll(self) -> None:
-        """As `refresh`, but asks for nothing early. With polls off, returns at once."""
+        """Waits as `refresh` does, but for the next poll that is due anyway. With polls off, it returns at once."""
         if self.config.poll_seconds:
             with contextlib.suppress(NoDaemon):
                 await self._run_shielded(self._next_round_done.wait)
 
     async def wait_until_read(self) -> None:
-        """Returns when all that the logs held at this call is stored. While the host is down, that is not so."""
+        """Returns when all that the logs held at this call is stored, which waits out any outage of the host."""
         while self._health_monitor.is_host_down or not await self._run_shielded(self._reader.read_to_end):
             await self._run_shielded(lambda: asyncio.sleep(LOOK_SECONDS))
 
     async def prune(self, stored_before: float) -> None:
+        """Deletes the ended jobs that were stored before this time, but for those that are still in the queue."""
         # Until a poll has said which ended jobs are still queued, none can be spared.
         if self._reader.facts and (self._last_poll or self.config.poll_seconds is None):
             await self.tracker.prune(stored_before, self.skew)
 
     def follows(self, path: str) -> bool:
+        """Returns whether the log at this path is followed."""
         return self._reader.follower.follows(path)
 
     def health(self) -> SourceHealth:
+        """Returns the source's health as `jobtrail status` shows it. It goes through every log."""
         reader, follower = self._reader, self._reader.follower
         problems = {"(search)": reader.search_problem} if reader.search_problem else {}
         problems |= follower.problems() if reader.facts else {}
@@ -158,7 +177,10 @@ class Source:
         )
 
     async def _run_shielded(self, work: Callable[[], Awaitable[object]]) -> bool:
-        """Returns whether the host let it finish. A caller that leaves does not cut a commit short; our end does."""
+        """Runs work as the source's own task, so that a caller that leaves does not cut a commit short.
+
+        Returns whether the host let it finish. Raises NoDaemon if the source stops first.
+        """
 
         async def attempt() -> bool:
             with contextlib.suppress(SourceError):
@@ -182,7 +204,7 @@ class Source:
         interval = self.config.poll_seconds
         backoff = Backoff(ceiling=max(30, interval or 0))
         while True:
-            asked, began = self._poll_now.is_set(), time.monotonic()
+            is_requested, began = self._poll_now.is_set(), time.monotonic()
             self._poll_now.clear()
             done, self._next_round_done = self._next_round_done, asyncio.Event()
             failure, pause = None, interval
@@ -193,24 +215,25 @@ class Source:
                 except SourceError as error:
                     failure, pause = error, backoff.delay()
                 self.counters.count_poll(time.monotonic() - began, has_failed=failure is not None)
-            if asked:
+            if is_requested:
                 with contextlib.suppress(SourceError):
                     await self._reader.search()
                     await self._reader.read_to_end()
             await self._health_monitor.report("poll", failure)
             done.set()
-            gap = min(max(REFRESH_SECONDS, time.monotonic() - began), pause) if pause else 0
+            # This part of the pause is kept even if a client asks for a poll.
+            gap = Pace(1, REFRESH_SECONDS, longest=pause or 0).pause_after(time.monotonic() - began)
             await asyncio.sleep(gap)
             await sleep(pause and pause - gap, self._poll_now)
 
     async def _poll(self) -> SourceError | None:
-        """Returns what was lacking, if the rest could be applied."""
-        question = self.tracker.question()
-        snapshot = await self.scheduler.poller.poll(question)
+        """Polls once and applies the snapshot after the logs. Returns the error if a part of it is lacking."""
+        request = self.tracker.question()
+        snapshot = await self.scheduler.poller.poll(request)
         self.tracker.expect(snapshot)
         backfill_before = await self._reader.follow_named(snapshot.logs)
         await self._reader.read_to_end()
-        await self.tracker.reconcile(question, snapshot, backfill_before)
+        await self.tracker.reconcile(request, snapshot, backfill_before)
         await self._reader.rest(quiet_before=snapshot.time - _QUIET_LOG_SECONDS)
         self._last_poll = to_datetime(int(time.time()))
         if snapshot.lacking:

@@ -1,4 +1,4 @@
-"""A `[sources.NAME]` table."""
+"""The settings of one source, from a `[sources.NAME]` table of the config or from the flags of `jobtrail run`."""
 
 import os
 from pathlib import Path
@@ -13,11 +13,14 @@ from monitor.model.times import parse_duration, parse_zone
 from monitor.schedulers import registry
 from monitor.schedulers.backend import Backend
 
-MAX_PATH_BYTES, MAX_PATH_DEPTH = 4095, 100
+MAX_PATH_BYTES = 4095
+MAX_PATH_DEPTH = 100
 TRANSPORTS = ("asyncssh", "openssh")
 
 
 class SourceConfig(Struct, kw_only=True):
+    """Which scheduler a source has, how to reach it and what to follow there. A bad value raises UsageError."""
+
     scheduler: str = registry.DEFAULT_SCHEDULER
     ssh: str | None = None
     ssh_config: Path | None = None
@@ -31,6 +34,7 @@ class SourceConfig(Struct, kw_only=True):
 
     def __post_init__(self) -> None:
         self.scheduler = choice("scheduler", self.scheduler, registry.installed())
+        backend = self.backend
         self.transport = choice("transport", self.transport, TRANSPORTS)
         if self.ssh is not None:
             Destination.parse(self.ssh)
@@ -40,25 +44,31 @@ class SourceConfig(Struct, kw_only=True):
             raise UsageError(f"Can't read the ssh_config {self.ssh_config}. Check the path.")
         if self.poll_seconds == 0:
             raise UsageError('The poll interval must be above zero. To follow logs alone, write "off".')
-        if self.poll_seconds is None and not self.backend.log_formats:
+        if self.poll_seconds is None and not backend.log_formats:
             raise UsageError(f"{self.scheduler} is followed by polls alone, so they can't be off.")
         if self.logs:
             self._require_logs()
 
     @property
     def backend(self) -> Backend:
+        """The scheduler's back end. Raises UsageError if its package is broken."""
         return registry.load_backend(self.scheduler)
 
     @property
     def poll_seconds(self) -> float | None:
+        """The time between two polls, or None if polls are off."""
         return None if str(self.poll_interval).strip().lower() == "off" else parse_duration(self.poll_interval)
 
     @property
     def zone(self) -> ZoneInfo | None:
+        """The time zone that the logs are written in, if the config gives one."""
         return parse_zone(self.timezone) if self.timezone else None
 
     def log_pattern(self, text: str, folder: Path) -> str:
-        """A local path is relative to `folder`. A remote one is left for the host's home to complete."""
+        """Checks a path or glob that a user gave for logs, and returns it as it is stored.
+
+        A local one is relative to `folder`. A remote one is left for the host's home folder to complete.
+        """
         self._require_logs()
         if not text.strip() or "\0" in f"{folder}{text}":
             raise UsageError(f"{text[:80]!r} is not a path. Give a log file, a folder or a glob.")
@@ -75,4 +85,5 @@ class SourceConfig(Struct, kw_only=True):
 
 
 def source_name(ssh: str | None) -> str:
+    """Returns the name of a source that the flags of `jobtrail run` describe: its SSH host, or `local`."""
     return Destination.parse(ssh).host.replace(":", "_") if ssh else "local"

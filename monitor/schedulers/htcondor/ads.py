@@ -1,4 +1,4 @@
-"""What the job ads from condor_q and condor_history say."""
+"""Turns the job ads that condor_q and condor_history print into observations and factories."""
 
 import json
 from functools import lru_cache
@@ -31,7 +31,7 @@ _HELD_AFTER_EXIT = (3, 12, 26)
 
 
 def read_ads(output: bytes) -> list[Ad]:
-    """Raises ValueError unless `output` is a whole list of ads, or nothing."""
+    """Parses the JSON of condor_q or condor_history. Raises ValueError unless it is empty or a whole list of ads."""
     try:
         # A hook also lets other threads run during a long answer.
         ads = json.loads(output.decode(errors="replace").strip() or "[]", strict=False, object_hook=_respelled)
@@ -43,19 +43,19 @@ def read_ads(output: bytes) -> list[Ad]:
 
 
 def _respelled(ad: Ad) -> Ad:
-    """ClassAd names have no letter case."""
+    """Returns the ad with its names spelled as in ATTRIBUTES, since ClassAd names have no letter case."""
     return ad if _NAMES.issuperset(ad) else {_SPELLINGS.get(name.lower(), name): value for name, value in ad.items()}
 
 
 def observe(ad: Ad, via: str, polled_at: float) -> Observation | None:
-    """None for an ad that is about no job."""
+    """Returns what an ad from the queue or the history (`via`) says of its job, or None if it is about no job."""
     cluster, proc = number(ad, "ClusterId"), number(ad, "ProcId")
     if not cluster or proc is None:
         return None
     if proc and (number(ad, "JobUniverse") == _PARALLEL_UNIVERSE or ad.get("WantParallelScheduling") is True):
         # More nodes of the job at proc 0. They are in the queue, but never reach the history.
         return None
-    seen = Observation(
+    observation = Observation(
         job=f"{cluster}.{proc}",
         time=timestamp(ad, "EnteredCurrentStatus") or polled_at,
         via=via,
@@ -76,12 +76,13 @@ def observe(ad: Ad, via: str, polled_at: float) -> Observation | None:
         starts=number(ad, "NumJobStarts") or 0,
         global_id=text(ad, "GlobalJobId"),
     )
-    _read_status(seen, ad)
+    _read_status(observation, ad)
     # A job in the history has left the queue, so a last ad that calls it active proves nothing.
-    return seen if via == "queue" or seen.status in FINAL else None
+    return observation if via == "queue" or observation.status in FINAL else None
 
 
 def factory(ad: Ad, polled_at: float) -> Factory | None:
+    """Returns the factory that an ad describes, or None if it describes none."""
     cluster, total, labels = number(ad, "ClusterId"), number(ad, "TotalSubmitProcs"), _labels(ad)
     if cluster is None or (number(ad, "ProcId") or 0) > 0 or "JobMaterializeNextProcId" not in ad:
         return None
@@ -98,12 +99,14 @@ def factory(ad: Ad, polled_at: float) -> Factory | None:
 
 
 def logs(ad: Ad) -> list[str]:
+    """Returns the paths of the user logs that the ad's job writes to."""
     return [path for name in ("UserLog", "DAGManNodesLog") if (path := _path(ad, name))]
 
 
-def _read_status(seen: Observation, ad: Ad) -> None:
+def _read_status(observation: Observation, ad: Ad) -> None:
+    """Sets the observation's status, with its time, reason and exit, from the ad."""
     try:
-        status = JobStatus(str(seen.code))
+        status = JobStatus(str(observation.code))
     except ValueError:
         return
     # ExitCode and ExitSignal both survive from earlier attempts, and ExitBySignal says which one is current.
@@ -113,27 +116,27 @@ def _read_status(seen: Observation, ad: Ad) -> None:
     if left_after_exit or status in (JobStatus.COMPLETED, JobStatus.FAILED):
         failed = by_signal or exit_code or status is JobStatus.FAILED
         status = JobStatus.FAILED if failed else JobStatus.COMPLETED
-        seen.exit_code, seen.signal = exit_code, number(ad, "ExitSignal") if by_signal else None
-        seen.time = timestamp(ad, "CompletionDate") or seen.time
+        observation.exit_code, observation.signal = exit_code, number(ad, "ExitSignal") if by_signal else None
+        observation.time = timestamp(ad, "CompletionDate") or observation.time
     elif status is JobStatus.REMOVED:
-        seen.reason = text(ad, "RemoveReason")
+        observation.reason = text(ad, "RemoveReason")
     elif status is JobStatus.HELD:
-        seen.reason = text(ad, "HoldReason")
-        seen.hold_code, seen.hold_subcode = number(ad, "HoldReasonCode"), number(ad, "HoldReasonSubCode")
-        if seen.hold_code in _HELD_AFTER_EXIT and number(ad, "LastJobStatus") in (2, 6):
-            seen.exit_code = exit_code
+        observation.reason = text(ad, "HoldReason")
+        observation.hold_code, observation.hold_subcode = number(ad, "HoldReasonCode"), number(ad, "HoldReasonSubCode")
+        if observation.hold_code in _HELD_AFTER_EXIT and number(ad, "LastJobStatus") in (2, 6):
+            observation.exit_code = exit_code
     elif status is JobStatus.TRANSFERRING_OUTPUT:
-        status, seen.activity = JobStatus.RUNNING, "transferring_output"
+        status, observation.activity = JobStatus.RUNNING, "transferring_output"
     elif status is JobStatus.SUSPENDED:
-        seen.time = timestamp(ad, "LastSuspensionTime") or seen.time
+        observation.time = timestamp(ad, "LastSuspensionTime") or observation.time
     elif status is JobStatus.UNMATERIALIZED:
         return
     # A factory's job inherits its cluster's older time.
-    seen.status, seen.time = status, max(seen.time, timestamp(ad, "JobMaterializeDate") or 0)
+    observation.status, observation.time = status, max(observation.time, timestamp(ad, "JobMaterializeDate") or 0)
 
 
 def _usage(ad: Ad) -> Usage | None:
-    """Before a job has run, these attributes hold zeros and estimates."""
+    """Returns what the job has used, or None before it has run, when these attributes hold zeros and estimates."""
     if not (timestamp(ad, "JobStartDate") or number(ad, "NumJobStarts")):
         return None
     last_run = (number(ad, "RemoteUserCpu") or 0) + (number(ad, "RemoteSysCpu") or 0)

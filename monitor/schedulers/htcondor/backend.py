@@ -4,6 +4,7 @@ import re
 
 from monitor.schedulers.backend import Backend, LogFormat
 from monitor.schedulers.htcondor.control.controller import CondorController
+from monitor.schedulers.htcondor.control.submit_file import SUBMIT_OPTIONS
 from monitor.schedulers.htcondor.log import parser
 from monitor.schedulers.htcondor.log_zone import fetch_log_zone
 from monitor.schedulers.htcondor.poll.poller import CondorPoller
@@ -19,6 +20,7 @@ BACKEND = Backend(
     ),
     poller=CondorPoller,
     controller=CondorController,
+    submit_options=SUBMIT_OPTIONS,
     id_spellings=(re.compile(r"\d{1,18}(\.\d{1,18})?", re.ASCII),),
     log_formats=(USER_LOG,),
     log_zone=fetch_log_zone,

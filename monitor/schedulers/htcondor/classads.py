@@ -1,4 +1,4 @@
-"""ClassAds as HTCondor writes them in JSON and XML, and typed access to their attributes."""
+"""Parses ClassAds as HTCondor writes them in JSON and XML, and reads their attributes by type."""
 
 import json
 import re
@@ -6,9 +6,11 @@ from collections.abc import Mapping
 from typing import Any
 from xml.etree.ElementTree import Element, ParseError, fromstring
 
-KIB, MIB = 1024, 1024 * 1024
+KIB = 1024
+MIB = 1024 * 1024
 # Beyond these a value is damage, and would not fit the store or a date.
-_LARGEST, _LAST_TIME = 2**62, 2**35
+_LARGEST = 2**62
+_LAST_TIME = 2**35
 # In any other attribute a negative number means "unknown", or is a user's mistake.
 _SIGNED = frozenset({"ExitCode", "ReturnValue", "HoldReasonCode", "HoldReasonSubCode"})
 # HTCondor writes control characters into XML as they are, which XML does not allow.
@@ -17,7 +19,7 @@ _SINFUL = re.compile(r"<(\[[^\]]*\]|[^:?>]*):(\d+)")
 
 
 def from_json(data: bytes) -> Any:
-    """Raises ValueError for damage, as `from_xml` does."""
+    """Parses JSON as HTCondor writes it. Raises ValueError for damage."""
     try:
         return json.loads(data.decode(errors="replace"), strict=False)
     except RecursionError:
@@ -25,6 +27,7 @@ def from_json(data: bytes) -> Any:
 
 
 def from_xml(data: bytes) -> Any:
+    """Parses an ad in HTCondor's XML into a dict. Raises ValueError for damage."""
     try:
         return _xml_value(fromstring(_NOT_XML.sub("\ufffd", data.decode(errors="replace"))))
     except (ParseError, RecursionError) as error:
@@ -45,7 +48,7 @@ def _xml_value(element: Element) -> Any:
 
 
 def number(ad: Mapping[str, Any], name: str, unit: int = 1) -> int | None:
-    """None where the attribute is absent, is out of range, or is an expression that was not evaluated."""
+    """Returns an attribute times `unit`, or None if it is absent, out of range or an expression not evaluated."""
     value = ad.get(name)
     if value is None or isinstance(value, bool) or not isinstance(value, int | float):
         return None
@@ -55,16 +58,19 @@ def number(ad: Mapping[str, Any], name: str, unit: int = 1) -> int | None:
 
 
 def fraction(ad: Mapping[str, Any], name: str) -> float | None:
+    """Returns an attribute to three decimal places, or None as `number` does."""
     thousandths = number(ad, name, 1000)
     return None if thousandths is None else thousandths / 1000
 
 
 def timestamp(ad: Mapping[str, Any], name: str) -> int | None:
+    """Returns an attribute that is a time in seconds since the epoch, or None if it is zero or no such time."""
     value = number(ad, name)
     return value if value and value < _LAST_TIME else None
 
 
 def text(ad: Mapping[str, Any], name: str) -> str | None:
+    """Returns a string attribute, or None if it is absent, empty or an expression not evaluated."""
     value = ad.get(name)
     if not isinstance(value, str) or (value.startswith("/Expr(") and value.endswith(")/")):
         return None
@@ -73,7 +79,7 @@ def text(ad: Mapping[str, Any], name: str) -> str | None:
 
 
 def host_name(slot: str | None, address: str | None = None) -> str | None:
-    """From a slot's name, such as `slot1_3@node7`, or else a daemon's address."""
+    """Returns the host in a slot's name, such as `slot1_3@node7`, or else in a daemon's address."""
     if slot:
         return slot.rpartition("@")[2]
     if address and (alias := re.search(r"[?&]alias=([^&>]+)", address)):
@@ -82,7 +88,7 @@ def host_name(slot: str | None, address: str | None = None) -> str | None:
 
 
 def schedd_identity(address: str | None) -> str | None:
-    """The part of a schedd's address that outlasts its restarts."""
+    """Returns the part of a schedd's address that outlasts its restarts."""
     if not address or not (match := _SINFUL.match(address)):
         return None
     name = re.search(r"[?&]sock=([A-Za-z][^_&>]*)", address)

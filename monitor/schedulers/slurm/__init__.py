@@ -1,1 +1,1 @@
-"""All that knows Slurm."""
+"""The back end for Slurm. No code outside this package knows Slurm's commands or states."""

@@ -1,53 +1,36 @@
-"""Read what is new in accounting, at a cost that does not grow with its age."""
+"""Reads what is new in Slurm's accounting, at a cost that does not grow with its age."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Iterable
 from datetime import UTC, datetime
-from typing import Self
 
-from msgspec import DecodeError, Struct, field, json
+from msgspec import field
 
 from monitor.hosts.shell import HostLost
 from monitor.model.errors import SourceError
 from monitor.model.ids import split_id
 from monitor.model.records import Job
-from monitor.schedulers.slurm.observations import Runs, by_job, submitted_at
+from monitor.schedulers.job_records import History, group_runs, submit_time
+from monitor.schedulers.queue_poller import FIRST_POLL_SECONDS, HistoryCursor, HistoryQuery, NoHistory
 from monitor.schedulers.slurm.records import SlurmRecord
-from monitor.schedulers.slurm.tools import AccountingDown, NoAccounting, SlurmTools
+from monitor.schedulers.slurm.tools import AccountingDown, SlurmTools
 
-# How far back the first poll looks.
-FIRST_SECONDS = 86400
-# Records arrive a little late, and after an outage the controller takes a while to send what it has kept.
-LAG_SECONDS = 120
 # Keeps the list under the system's limit on one argument. The rest wait for a later poll.
 MAX_IDS_ASKED = 5000
-_WIDEST, _NARROWEST = 7 * 86400, 600
-_ENDS = "--state=BF,CA,CD,DL,F,NF,OOM,PR,RV,TO"
+_WIDEST_WINDOW_SECONDS = 7 * 86400
+_NARROWEST_WINDOW_SECONDS = 600
+_ENDED_STATES = "--state=BF,CA,CD,DL,F,NF,OOM,PR,RV,TO"
 
 
-class Cursor(Struct, omit_defaults=True):
-    """What one poll leaves for the next, which may be another daemon's. It is stored: give a new field a default."""
+class AccountingCursor(HistoryCursor, omit_defaults=True):
+    """A history cursor that also remembers the ids of the waiting parts of heterogeneous jobs."""
 
-    # Jobs that ended before this have been read.
-    since: int
-    polled_at: int = 0
-    # When accounting last failed to answer.
-    failed_at: int = 0
-    # Accounting knows the parts of a heterogeneous job that never started only by their plain numbers.
-    # For each such number: its id, when it was submitted, and when it was last in the queue.
+    # Accounting knows a part that never started only by its plain number.
+    # For each such number: the part's id, when it was submitted, and when it was last in the queue.
     parts: dict[str, tuple[str, int, int]] = field(default_factory=dict)
 
-    @classmethod
-    def read(cls, text: str | None, now: int) -> Self:
-        try:
-            cursor = json.decode(text or "", type=cls)
-        except DecodeError:
-            return cls(since=now - FIRST_SECONDS)
-        # The host's clock may have been set back.
-        cursor.since, cursor.failed_at = min(cursor.since, now - LAG_SECONDS), min(cursor.failed_at, now)
-        return cursor
-
-    def note_parts(self, queue: Collection[SlurmRecord], now: int) -> None:
-        self.parts = {number: part for number, part in self.parts.items() if part[2] + FIRST_SECONDS > self.since}
+    def note_parts(self, queue: Iterable[SlurmRecord], now: int) -> None:
+        """Remembers the parts that wait in the queue, and forgets those that have started or are long gone."""
+        self.parts = {number: part for number, part in self.parts.items() if part[2] + FIRST_POLL_SECONDS > self.since}
         for record in queue:
             if "+" in record.job and record.number:
                 if record.started:
@@ -57,64 +40,75 @@ class Cursor(Struct, omit_defaults=True):
 
 
 class Accounting:
-    def __init__(self, tools: SlurmTools) -> None:
-        self._tools = tools
-        self._span = _WIDEST
+    """One cluster's accounting. It is read in windows of time, which narrow after a query that fails."""
 
-    async def read(
-        self, cursor: Cursor, users: str, queue: Mapping[str, SlurmRecord], absent: Sequence[Job], now: int
-    ) -> dict[str, list[Runs]]:
-        """The jobs that have ended since the cursor, which is moved, and all that there is on the absent ones."""
-        until = min(now, cursor.since + self._span)
-        window = [f"--starttime={utc(cursor.since)}", f"--endtime={'now' if until == now else utc(until)}"]
-        try:
-            jobs = await self._ask(cursor, users, _ENDS, *window)
-        except SourceError as error:
-            # After a long absence, all of it at once can be too much for us or for the site's MaxQueryTimeRange.
-            if not isinstance(error, HostLost | AccountingDown):
-                self._span = max(_NARROWEST, (until - cursor.since) // 4)
-            raise
-        if until == now:
-            self._span = _WIDEST
+    def __init__(self, slurm: SlurmTools) -> None:
+        self._slurm = slurm
+        self._window_seconds = _WIDEST_WINDOW_SECONDS
 
-        unexplained = {job.job for job in absent if not _has_ended(job, jobs.get(job.job, []))}
+    async def read(self, query: HistoryQuery[SlurmRecord]) -> list[SlurmRecord]:
+        """Returns the records of the jobs that have ended since the cursor, and all those of the absent jobs."""
+        cursor = query.cursor
+        assert isinstance(cursor, AccountingCursor)
+        cursor.note_parts(query.queue.values(), query.until)
+        history = await self._read_window(query, cursor)
+
+        unexplained = {job.job for job in query.absent if not _has_ended(job, history)}
         # The window has only a job's last run, or only an earlier one.
-        partial = [job for job, each in jobs.items() if _may_have_more(each[-1][-1], job in queue)]
+        partial = [job for job, jobs in history.items() if _may_have_more_runs(jobs[-1][-1], job in query.queue)]
         # All of an array is asked for, as a task can have left it without a record.
-        asked = list(dict.fromkeys([str(split_id(job)[0]) for job in sorted(unexplained)] + partial))[:MAX_IDS_ASKED]
-        if asked:
-            asked += [number for number, part in cursor.parts.items() if part[0] in unexplained]
-            jobs |= await self._ask(cursor, "--allusers", f"--jobs={','.join(asked)}")
-        if now > cursor.failed_at + LAG_SECONDS:
-            cursor.since = max(cursor.since, until - LAG_SECONDS)
-        return jobs
+        ids = list(dict.fromkeys([str(split_id(job)[0]) for job in sorted(unexplained)] + partial))[:MAX_IDS_ASKED]
+        if ids:
+            ids += [number for number, part in cursor.parts.items() if part[0] in unexplained]
+            history |= await self._query(cursor, "--allusers", f"--jobs={','.join(ids)}")
+        return [record for jobs in history.values() for runs in jobs for record in runs]
 
     async def problem(self) -> str | None:
+        """Returns why accounting does not answer, or None if it does or if the cluster keeps none."""
         try:
-            await self._tools.sacct(["JobID"], "--starttime=now")
-        except NoAccounting:
+            await self._slurm.sacct(["JobID"], "--starttime=now")
+        except NoHistory:
             pass
         except SourceError as error:
             return str(error)
         return None
 
-    async def _ask(self, cursor: Cursor, *which: str) -> dict[str, list[Runs]]:
-        records = await self._tools.accounting(*which)
+    async def _read_window(self, query: HistoryQuery[SlurmRecord], cursor: AccountingCursor) -> History[SlurmRecord]:
+        """Returns the jobs that ended in the next window of time, and sets `query.until` to the window's end."""
+        now = query.until
+        query.until = min(now, cursor.since + self._window_seconds)
+        users = f"--user={','.join(query.users)}" if query.users else "--allusers"
+        start, end = sacct_time(cursor.since), "now" if query.until == now else sacct_time(query.until)
+        try:
+            history = await self._query(cursor, users, _ENDED_STATES, f"--starttime={start}", f"--endtime={end}")
+        except SourceError as error:
+            # After a long absence, all of it at once can be too much for us or for the site's MaxQueryTimeRange.
+            if not isinstance(error, HostLost | AccountingDown):
+                self._window_seconds = max(_NARROWEST_WINDOW_SECONDS, (query.until - cursor.since) // 4)
+            raise
+        if query.until == now:
+            self._window_seconds = _WIDEST_WINDOW_SECONDS
+        return history
+
+    async def _query(self, cursor: AccountingCursor, *selection: str) -> History[SlurmRecord]:
+        records = await self._slurm.accounting(*selection)
         for record in records:
-            if (part := cursor.parts.get(record.job)) and part[1] == record.submitted:
+            part = cursor.parts.get(record.job)
+            if part and part[1] == record.submitted:
                 record.job = part[0]
-        return by_job(records)
+        # Of records with one submit time, a task's own replaces its range's, and an end replaces what came before.
+        return group_runs(sorted(records, key=lambda record: (record.number is not None, record.is_over)))
 
 
-def _has_ended(job: Job, candidates: list[Runs]) -> bool:
-    submitted = submitted_at(job)
-    return any(runs[-1].is_over and runs[0].submitted == submitted for runs in candidates)
+def _has_ended(job: Job, history: History[SlurmRecord]) -> bool:
+    submitted = submit_time(job)
+    return any(runs[-1].is_over and runs[0].submitted == submitted for runs in history.get(job.job, []))
 
 
-def _may_have_more(last: SlurmRecord, is_queued: bool) -> bool:
-    return bool(last.restarts or (not is_queued and last.meaning and last.meaning.may_requeue))
+def _may_have_more_runs(last: SlurmRecord, is_queued: bool) -> bool:
+    return bool(last.restarts) or (last.may_requeue and not is_queued)
 
 
-def utc(seconds: int) -> str:
-    """The tools run with that zone."""
+def sacct_time(seconds: int) -> str:
+    """Writes a time as sacct takes it. It is in UTC, the zone that `SlurmTools` runs sacct in."""
     return f"{datetime.fromtimestamp(seconds, UTC):%Y-%m-%dT%H:%M:%S}"

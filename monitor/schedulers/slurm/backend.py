@@ -5,12 +5,14 @@ import re
 from monitor.schedulers.backend import Backend
 from monitor.schedulers.slurm.controller import SlurmController
 from monitor.schedulers.slurm.poller import SlurmPoller
+from monitor.schedulers.slurm.sbatch import SUBMIT_OPTIONS
 
 BACKEND = Backend(
     program="squeue",
     not_found_advice="Give a login node with --ssh, or load Slurm with `setup` in the config.",
     poller=SlurmPoller,
     controller=SlurmController,
+    submit_options=SUBMIT_OPTIONS,
     # A job, a task of an array, or a component of a heterogeneous job.
     id_spellings=(re.compile(r"\d{1,18}([_+]\d{1,18})?", re.ASCII),),
 )

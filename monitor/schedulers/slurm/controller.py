@@ -1,14 +1,11 @@
-"""Submit to a Slurm cluster, and act on its jobs."""
+"""Slurm's controller, which submits with sbatch and acts with scontrol and scancel."""
 
 import contextlib
-import posixpath
 import re
 from collections.abc import Mapping
-from shlex import quote
 
-from monitor.hosts.programs import SchedulerPrograms
-from monitor.hosts.shell import Shell
 from monitor.model.control import (
+    Action,
     ActionResult,
     Analysis,
     BulkAction,
@@ -19,81 +16,75 @@ from monitor.model.control import (
     SubmitPlan,
     SubmitResult,
 )
-from monitor.model.errors import SourceError, UsageError
+from monitor.model.errors import SourceError
 from monitor.model.records import Job
-from monitor.schedulers.slurm import actions, filenames, pending_reasons, sbatch, values
-from monitor.schedulers.slurm.accounting import utc
-from monitor.schedulers.slurm.observations import is_still, observe
-from monitor.schedulers.slurm.tools import NoAccounting, SlurmTools
+from monitor.schedulers import scripts
+from monitor.schedulers.controller import Controller
+from monitor.schedulers.queue_poller import NoHistory
+from monitor.schedulers.slurm import filenames, pending_reasons, sbatch, values
+from monitor.schedulers.slurm.accounting import sacct_time
+from monitor.schedulers.slurm.actions import REQUEST_FIELDS, act_on_jobs
+from monitor.schedulers.slurm.observations import observe_job
+from monitor.schedulers.slurm.tools import SlurmTools
+from monitor.schedulers.tools import SchedulerTools
 
-_HEAD_BYTES = 65536
-# Prints a file's start, then exits 0 if it is a program, 1 if it is some other file, and 2 if there is none.
-_LOOK = """cd {workdir} || exit 2
-if [ -f {file} ]; then head -c {bytes} -- {file}; [ -x {file} ]; else command -v -- {word} >/dev/null || exit 2; fi"""
 
+class SlurmController(Controller):
+    """Submits to one Slurm cluster, acts on its jobs and finds their output."""
 
-class SlurmController:
     submit_fields = sbatch.FIELDS
-    action_fields = actions.FIELDS
+    actions = frozenset(Action)
+    action_fields = REQUEST_FIELDS
 
-    def __init__(self, programs: SchedulerPrograms, shell: Shell) -> None:
-        self._tools = SlurmTools(programs, shell)
+    def __init__(self, tools: SchedulerTools) -> None:
+        super().__init__(tools)
+        self._slurm = SlurmTools(tools)
 
-    async def plan(self, submission: JobDescription, ticket: SubmitContext) -> SubmitPlan:
-        if submission.file is None:
-            return sbatch.for_command(submission.command, submission, ticket)
-        return await self._plan_for(submission.file, submission, ticket)
+    async def plan_submit(self, description: JobDescription, context: SubmitContext) -> SubmitPlan:
+        work = await scripts.script_or_command(self.tools, description, context)
+        if isinstance(work, scripts.BatchScript):
+            return sbatch.plan_script(work, description, context)
+        return sbatch.plan_command(work, description, context)
 
-    async def _plan_for(self, word: str, submission: JobDescription, ticket: SubmitContext) -> SubmitPlan:
-        path = posixpath.join(".", word)
-        look = _LOOK.format(workdir=quote(ticket.workdir), file=quote(path), word=quote(word), bytes=_HEAD_BYTES)
-        result = await self._tools.run(look, "the look at the batch script")
-        if result.output.removeprefix(b"\xef\xbb\xbf").startswith(b"#!"):
-            return sbatch.for_script(result.output.decode(errors="replace"), submission, ticket)
-        if result.code == 0:
-            return sbatch.for_command([path if result.output else word, *submission.arguments], submission, ticket)
-        if result.code == 1:
-            raise UsageError(f"{word} is no batch script: its first line must start with #!, as in #!/bin/bash.")
-        raise UsageError(f"There is no file {word} in {ticket.workdir}, and no such program on the PATH.")
-
-    async def receipt(self, submission: JobDescription, ticket: SubmitContext, output: bytes) -> SubmitResult:
+    async def read_submitted(self, context: SubmitContext, output: bytes) -> SubmitResult:
         # A site's wrapper or filter may print more than the id.
         if not (ids := re.findall(rb"^(\d+)(?:;\S+)?$", output, re.MULTILINE)):
             raise SourceError("sbatch printed no job id.")
-        return await self._receipt(int(ids[-1]), ticket)
+        return await self._result_for(int(ids[-1]), context)
 
-    async def find(self, submission: JobDescription, ticket: SubmitContext) -> SubmitResult | None:
-        user = f"--user={ticket.user}"
-        rows = await self._tools.squeue(["JobArrayID", "State", "NodeList", "Command", "Comment"], user)
-        rows = [row | {"JobID": row["JobArrayID"]} for row in rows if ticket.key in row["Command"] + row["Comment"]]
+    async def find_submitted(self, context: SubmitContext) -> SubmitResult | None:
+        user = f"--user={context.user}"
+        rows = await self._slurm.squeue(["JobArrayID", "State", "NodeList", "Command", "Comment"], user)
+        rows = [row | {"JobID": row["JobArrayID"]} for row in rows if context.key in row["Command"] + row["Comment"]]
         if not rows:
-            with contextlib.suppress(NoAccounting):
-                since = f"--starttime={utc(int(ticket.time) - 60)}"
-                rows = await self._tools.sacct(["JobID", "State", "NodeList", "SubmitLine"], "-X", user, since)
-                rows = [row for row in rows if ticket.key in row["SubmitLine"]]
+            with contextlib.suppress(NoHistory):
+                since = f"--starttime={sacct_time(int(context.time) - 60)}"
+                rows = await self._slurm.sacct(["JobID", "State", "NodeList", "SubmitLine"], "-X", user, since)
+                rows = [row for row in rows if context.key in row["SubmitLine"]]
         # When sbatch refuses a job that no node fits, Slurm keeps a failed record of it.
         ids = [row["JobID"] for row in rows if row["State"] != "FAILED" or values.nodes(row["NodeList"])]
-        return await self._receipt(min(int(re.split("[_+]", job)[0]) for job in ids), ticket) if ids else None
+        return await self._result_for(min(int(re.split("[_+]", job)[0]) for job in ids), context) if ids else None
 
-    async def _receipt(self, number: int, ticket: SubmitContext) -> SubmitResult:
-        receipt = SubmitResult(clusters=[number], ads=[], files=[sbatch.script_path(ticket)])
+    async def _result_for(self, number: int, context: SubmitContext) -> SubmitResult:
+        """Returns the result of a submit that made the job or array with this number."""
+        result = SubmitResult(clusters=[number], ads=[], files=[scripts.script_path(context)])
         # The jobs exist whether or not they can be listed now, and a poll will find them.
         with contextlib.suppress(SourceError):
-            queue = await self._tools.queue(f"--jobs={number}")
-            ads = (observe(record, [], "queue", None, int(ticket.time)) for record in queue.values())
-            receipt.ads = [ad for ad in ads if ad]
-        return receipt
+            queue = await self._slurm.queue(f"--jobs={number}")
+            ads = (observe_job(record, [], "queue", int(context.time)) for record in queue.values())
+            result.ads = [ad for ad in ads if ad]
+        return result
 
-    async def act(self, order: BulkAction) -> Mapping[str, ActionResult]:
-        return await actions.act(self._tools, order)
+    async def act(self, bulk: BulkAction) -> Mapping[str, ActionResult]:
+        return await act_on_jobs(self._slurm, bulk)
 
-    async def why(self, job: Job) -> Analysis:
-        return await pending_reasons.explain(self._tools, job)
+    async def explain_wait(self, job: Job) -> Analysis:
+        return await pending_reasons.explain(self._slurm, job)
 
-    async def output(self, job: Job, stream: OutputStream) -> OutputLocation:
+    async def locate_output(self, job: Job, stream: OutputStream) -> OutputLocation:
         path = getattr(job, stream)
         if path is None and job.ended_at is None:
             # The name can depend on what is settled only when the job starts.
-            record = (await self._tools.queue(f"--jobs={job.job.partition('+')[0]}")).get(job.job)
-            path = filenames.outputs(record).get(stream) if record and is_still(job, record) else None
+            record = (await self._slurm.queue(f"--jobs={job.job.partition('+')[0]}")).get(job.job)
+            path = filenames.outputs(record).get(stream) if record and record.is_of(job) else None
         return OutputLocation(path)

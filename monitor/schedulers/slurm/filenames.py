@@ -1,4 +1,4 @@
-"""The files that a job's output goes to, from the patterns of sbatch."""
+"""Works out which files a job's output goes to, from the file name patterns of sbatch, such as `slurm-%j.out`."""
 
 import posixpath
 import re
@@ -11,7 +11,7 @@ _NO_TASK = "4294967294"
 
 
 def outputs(record: SlurmRecord) -> dict[str, str]:
-    """`stdout` and `stderr`, each as soon as its name is settled."""
+    """Returns the paths of the job's `stdout` and `stderr`, each as soon as its name is settled."""
     # Only the first part of a heterogeneous job runs the script.
     if record.job.partition("+")[2] not in ("", "0"):
         return {}
@@ -32,6 +32,7 @@ def _path(pattern: str | None, record: SlurmRecord) -> str | None:
 
 
 def _fill(symbol: re.Match[str], record: SlurmRecord) -> str:
+    """Returns the value of one symbol of a pattern. Raises LookupError if it is not settled yet."""
     array, _, task = record.job.partition("_")
     match symbol[2]:
         case "%":

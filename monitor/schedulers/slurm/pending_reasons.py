@@ -1,4 +1,4 @@
-"""Why a job is not running, from the reason that Slurm gives."""
+"""Says why a Slurm job has not started, from the reason that squeue gives."""
 
 from shlex import quote
 
@@ -37,16 +37,17 @@ _EXPLANATIONS = {
 _FIELDS = ("JobArrayID", "State", "Reason", "Dependency", "Partition", "StartTime")
 
 
-async def explain(tools: SlurmTools, job: Job) -> Analysis:
-    which = job.job.partition("+")[0]
-    rows = await tools.squeue(_FIELDS, f"--jobs={which}")
+async def explain(slurm: SlurmTools, job: Job) -> Analysis:
+    """Returns the reason in plain words, with what scontrol and sinfo say of the job and its partition."""
+    number = job.job.partition("+")[0]
+    rows = await slurm.squeue(_FIELDS, f"--jobs={number}")
     # A task that is still in a range is shown under the range's id.
     row = next((row for row in rows if job.job in values.job_ids(row["JobArrayID"])), None)
     if row is None:
         return Analysis(summary="It is not in Slurm's queue.")
     partition = quote(row["Partition"])
     script = f"unset SLURM_TIME_FORMAT; scontrol show job {job.job}; sinfo --summarize --partition={partition}"
-    text = (await tools.run(script, "scontrol")).output.decode(errors="replace")
+    text = (await slurm.run(script, "scontrol")).output.decode(errors="replace")
     return Analysis(summary=_summary(row, job), text=f"Times are in UTC.\n{text.rstrip()}")
 
 

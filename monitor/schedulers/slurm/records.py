@@ -1,50 +1,42 @@
-"""The fields that are asked of squeue and sacct, and one record made from a row of either."""
+"""Names the fields that are asked of squeue and sacct, and makes records from the rows of either."""
 
 from collections.abc import Iterable, Iterator
+from typing import Self
 
-from msgspec import Struct
 from msgspec.structs import replace
 
-from monitor.model.records import Request
-from monitor.model.status import FINAL, JobStatus
+from monitor.model.records import Job, Request
+from monitor.model.status import JobStatus
+from monitor.schedulers.job_records import JobRecord, submit_time
 from monitor.schedulers.slurm import values
 from monitor.schedulers.slurm.states import STATES, StateMeaning
 
+# One row of squeue or sacct, by the names of its fields.
 ToolRow = dict[str, str]
 
-QUEUE_FIELDS = (
-    "JobID", "JobArrayID", "State", "Reason", "Dependency", "PriorityLong", "exit_code", "RestartCnt",
-    "SubmitTime", "StartTime", "EndTime", "TimeUsed", "TimeLimit", "NodeList", "tres-alloc",
-    "UserName", "Account", "Partition", "Name", "WorkDir", "StdOut", "StdErr",
-)  # fmt: skip
-ACCOUNTING_FIELDS = (
-    "JobID", "JobIDRaw", "State", "ExitCode", "Restarts", "Submit", "Start", "End", "Elapsed", "Timelimit", "NodeList",
-    "ReqTRES", "AllocTRES", "TotalCPU", "MaxRSS", "TRESUsageInTot",
-    "User", "Account", "Partition", "JobName", "WorkDir", "StdOut", "StdErr",
-)  # fmt: skip
+_UNKNOWN_STATE = StateMeaning(None)
+
+_QUEUE_FORMAT = (
+    "JobID,JobArrayID,State,Reason,Dependency,PriorityLong,exit_code,RestartCnt,"
+    "SubmitTime,StartTime,EndTime,TimeUsed,TimeLimit,NodeList,tres-alloc,"
+    "UserName,Account,Partition,Name,WorkDir,StdOut,StdErr"
+)
+_ACCOUNTING_FORMAT = (
+    "JobID,JobIDRaw,State,ExitCode,Restarts,Submit,Start,End,Elapsed,Timelimit,NodeList,"
+    "ReqTRES,AllocTRES,TotalCPU,MaxRSS,TRESUsageInTot,"
+    "User,Account,Partition,JobName,WorkDir,StdOut,StdErr"
+)
+QUEUE_FIELDS = _QUEUE_FORMAT.split(",")
+ACCOUNTING_FIELDS = _ACCOUNTING_FORMAT.split(",")
 # Older versions of sacct lack these.
 NEWER_FIELDS = frozenset({"Restarts", "StdOut", "StdErr"})
 
 
-class SlurmRecord(Struct, kw_only=True, gc=False):
-    """One run of a job, or its wait for one."""
+class SlurmRecord(JobRecord, kw_only=True, gc=False):
+    """One run of a job, or its wait for one, as squeue or sacct lists it."""
 
-    job: str
     # The plain number behind `12_3` or `12+1`. Tasks that are still part of a range have none.
     number: str | None
-    state: str
-    # None for a state that we don't know.
-    meaning: StateMeaning | None
-    exit_code: int | None
-    signal: int | None
-    restarts: int | None
-    # A requeue sets this anew.
-    submitted: int
-    started: int | None
-    ended: int | None
-    nodes: list[str]
-    request: Request
-    labels: dict[str, str]
     # As they were given to sbatch, with % in them.
     stdout: str | None
     stderr: str | None
@@ -53,12 +45,40 @@ class SlurmRecord(Struct, kw_only=True, gc=False):
     memory_bytes: int | None = None
 
     @property
-    def is_over(self) -> bool:
-        return bool(self.meaning and self.meaning.status in FINAL)
+    def may_requeue(self) -> bool:
+        """Whether this is an end that accounting also records for a run after which the job was requeued."""
+        return STATES.get(self.state, _UNKNOWN_STATE).may_requeue
+
+    @property
+    def hides_suspension(self) -> bool:
+        # An end that may yet turn into a requeue is shown as running for a moment.
+        return STATES.get(self.state, _UNKNOWN_STATE).hides_state or self.may_requeue
+
+    def continues(self, earlier: Self) -> bool:
+        if earlier.state == "RESIZING":
+            return True
+        if earlier.state == "REQUEUED":
+            return self.restarts != 0
+        if earlier.restarts is None:
+            return earlier.may_requeue and self.restarts != 0
+        return super().continues(earlier)
+
+    def adds_nothing_to(self, job: Job) -> bool:
+        """Returns True for most of a large queue: a task that waits in a range, just as it is known."""
+        return (
+            self.number is None
+            and (self.status, self.reason, self.request) == (job.status, job.reason, job.request)
+            and self.submitted == submit_time(job)
+            and all(getattr(job, label) == value for label, value in self.labels.items())
+        )
 
 
 def of_queue(ranges: Iterable[ToolRow], rows: Iterable[ToolRow]) -> dict[str, SlurmRecord]:
-    """`rows` has one row for each of the controller's records. That of a range names only its first task."""
+    """Returns a record for each queued job, by its id, from two listings of squeue.
+
+    `rows` has one row for each of the controller's records, and that of a range of waiting tasks names only its first
+    task. `ranges` has the ids of the whole ranges.
+    """
     records = {record.job: record for record in map(_of_squeue, rows)}
     remainders = {record.number: record for record in records.values() if not record.nodes and "_" in record.job}
     for row in ranges:
@@ -73,13 +93,14 @@ def of_queue(ranges: Iterable[ToolRow], rows: Iterable[ToolRow]) -> dict[str, Sl
 
 
 def of_accounting(rows: Iterable[ToolRow]) -> Iterator[SlurmRecord]:
-    """Steps follow their job's row, and only they have its memory."""
+    """Yields a record for each run in the rows of sacct. Steps follow their job, and only they have its memory."""
     jobs: list[tuple[list[str], SlurmRecord]] = []
     for row in rows:
         job, is_step, _ = row["JobID"].partition(".")
         if not is_step:
             jobs.append((values.job_ids(job), _of_sacct(row)))
-        elif jobs and (record := jobs[-1][1]).job == job:
+        elif jobs and jobs[-1][1].job == job:
+            record = jobs[-1][1]
             # MaxRSS is that of the largest task, and the request is for all of them.
             peaks = (row["MaxRSS"], values.resources(row["TRESUsageInTot"]).get("mem", ""))
             record.memory_bytes = max(record.memory_bytes or 0, *(values.size(peak) or 0 for peak in peaks)) or None
@@ -89,9 +110,9 @@ def of_accounting(rows: Iterable[ToolRow]) -> Iterator[SlurmRecord]:
 
 def _of_squeue(row: ToolRow) -> SlurmRecord:
     (job,), state = values.job_ids(row["JobArrayID"]), row["State"]
-    meaning, nodes = STATES.get(state), values.nodes(row["NodeList"])
-    if meaning and meaning.status is JobStatus.IDLE:
-        meaning = _waiting(row)
+    meaning, nodes = STATES.get(state, _UNKNOWN_STATE), values.nodes(row["NodeList"])
+    if meaning.status is JobStatus.IDLE:
+        meaning = _meaning_of_wait(row)
     elif state == "FAILED" and row["Reason"] == "JobLaunchFailure":
         meaning = StateMeaning(JobStatus.FAILED, "launch failure")
     exit_code, signal = values.ending(row["exit_code"])
@@ -99,14 +120,15 @@ def _of_squeue(row: ToolRow) -> SlurmRecord:
         job=job,
         number=row["JobID"],
         state=state,
-        meaning=meaning,
+        status=meaning.status,
+        reason=meaning.reason,
+        activity=meaning.activity,
         exit_code=exit_code,
         signal=signal,
         restarts=values.whole(row["RestartCnt"]),
         submitted=int(row["SubmitTime"]),
         # For a job that has no nodes it is a forecast, or the time of its cancellation.
         started=values.whole(row["StartTime"]) if nodes else None,
-        ended=None,
         nodes=nodes,
         request=_request(row["tres-alloc"], row["TimeLimit"]),
         labels=_labels(row, owner="UserName", batch="Name"),
@@ -119,7 +141,8 @@ def _of_squeue(row: ToolRow) -> SlurmRecord:
     return record
 
 
-def _waiting(row: ToolRow) -> StateMeaning:
+def _meaning_of_wait(row: ToolRow) -> StateMeaning:
+    """Tells apart the held, the blocked and the idle jobs, which Slurm all calls pending."""
     reason = values.text(row["Reason"])
     # Slurm holds a job by giving it no priority, and has many words for why.
     if row["PriorityLong"] == "0" or row["Reason"].startswith("JobHeld"):
@@ -133,12 +156,15 @@ def _waiting(row: ToolRow) -> StateMeaning:
 def _of_sacct(row: ToolRow) -> SlurmRecord:
     # As in "CANCELLED by 1000".
     state, nodes = row["State"].partition(" ")[0], values.nodes(row["NodeList"])
+    meaning = STATES.get(state, _UNKNOWN_STATE)
     exit_code, signal = values.ending(row["ExitCode"])
     return SlurmRecord(
         job=row["JobID"],
         number=row["JobIDRaw"],
         state=state,
-        meaning=STATES.get(state),
+        status=meaning.status,
+        reason=meaning.reason,
+        activity=meaning.activity,
         exit_code=exit_code,
         signal=signal,
         restarts=values.whole(row.get("Restarts", "")),

@@ -6,6 +6,8 @@ from monitor.model.status import JobStatus
 
 
 class StateMeaning(NamedTuple):
+    """What one of Slurm's states says about a job."""
+
     # None for a flag that says nothing about the status.
     status: JobStatus | None
     reason: str | None = None
@@ -16,7 +18,8 @@ class StateMeaning(NamedTuple):
     may_requeue: bool = False
 
 
-LEAVING = StateMeaning(JobStatus.RUNNING, activity="completing", hides_state=True)
+# The job is leaving its nodes, and may then end or be requeued.
+COMPLETING = StateMeaning(JobStatus.RUNNING, activity="completing", hides_state=True)
 
 STATES = {
     "PENDING": StateMeaning(JobStatus.IDLE),
@@ -31,7 +34,7 @@ STATES = {
     "PREEMPTED": StateMeaning(JobStatus.FAILED, "preempted", may_requeue=True),
     "BOOT_FAIL": StateMeaning(JobStatus.FAILED, "boot failure"),
     "DEADLINE": StateMeaning(JobStatus.FAILED, "deadline"),
-    "COMPLETING": LEAVING,
+    "COMPLETING": COMPLETING,
     "STAGE_OUT": StateMeaning(JobStatus.RUNNING, activity="transferring_output", hides_state=True),
     "SIGNALING": StateMeaning(JobStatus.RUNNING, hides_state=True),
     "RESIZING": StateMeaning(JobStatus.RUNNING, hides_state=True),

@@ -1,4 +1,4 @@
-"""Slurm's spellings of times, amounts, lists of nodes and ranges of tasks."""
+"""Parses the ways in which Slurm writes times, amounts, lists of nodes and ranges of tasks."""
 
 import itertools
 import re
@@ -15,16 +15,17 @@ _RANGE = re.compile(r"(\d{1,10})_\[([\d,:-]+)(?:%\d+)?\]", re.ASCII)
 
 
 def text(value: str) -> str | None:
+    """Returns the text, or None for any of Slurm's words for nothing."""
     return None if value in _NOTHING else value
 
 
 def whole(value: str) -> int | None:
-    """Also a time, as the tools are told to print seconds. For none they have several words."""
+    """Parses a whole number, or a time in seconds since the epoch. Anything else gives None."""
     return int(value) if value.isascii() and value.isdigit() else None
 
 
 def seconds(value: str) -> float | None:
-    """None for UNLIMITED, Partition_Limit and the like."""
+    """Parses a duration such as `1-02:03:04`. UNLIMITED, Partition_Limit and the like give None."""
     if not (match := _DURATION.fullmatch(value)):
         return None
     days, hours, minutes, rest = (float(part or 0) for part in match.groups())
@@ -32,17 +33,18 @@ def seconds(value: str) -> float | None:
 
 
 def size(value: str) -> int | None:
+    """Parses a size such as `100M` into bytes."""
     match = _SIZE.fullmatch(value)
     return round(float(match[1]) * 1024 ** " KMGTP".index(match[2] or " ")) if match else None
 
 
 def resources(value: str) -> dict[str, str]:
-    """From `cpu=2,mem=100M,gres/gpu=1`."""
+    """Splits a list such as `cpu=2,mem=100M,gres/gpu=1` into the amount of each resource."""
     return {name: amount for name, _, amount in (part.partition("=") for part in value.split(","))}
 
 
 def ending(value: str) -> tuple[int | None, int | None]:
-    """The exit code and the signal, from `3:0`, or from the status of wait(2) that older versions of squeue print."""
+    """Parses an exit code and a signal from `3:0`, or from the status of wait(2) that an older squeue prints."""
     code, colon, signal = value.partition(":")
     if colon or (status := whole(value)) is None:
         return whole(code), whole(signal) or None
@@ -50,7 +52,7 @@ def ending(value: str) -> tuple[int | None, int | None]:
 
 
 def job_ids(value: str) -> list[str]:
-    """From `18`, `12_3`, `12+1` or `12_[1,4-20:4%2]`. Raises ValueError for anything else."""
+    """Lists the ids in `18`, `12_3`, `12+1` or `12_[1,4-20:4%2]`. Raises ValueError for anything else."""
     if _JOB.fullmatch(value):
         return [value]
     if not (match := _RANGE.fullmatch(value)):
@@ -66,7 +68,7 @@ def job_ids(value: str) -> list[str]:
 
 
 def nodes(value: str) -> list[str]:
-    """The first `MAX_NODES` of a list such as `gpu7,r[1-2]n[08-10,15]`."""
+    """Lists the first `MAX_NODES` names in a list such as `gpu7,r[1-2]n[08-10,15]`."""
     names = re.findall(r"(?:[^,\[]|\[[^\]]*\])+", text(value) or "")
     return list(itertools.islice(itertools.chain.from_iterable(map(_expand, names)), MAX_NODES))
 

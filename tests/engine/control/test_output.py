@@ -7,7 +7,7 @@ import pty
 
 import pytest
 
-from monitor.engine.control.job_output import PIECE_BYTES
+from monitor.engine.control.job_output import CHUNK_BYTES
 from tests.support.daemon import JOBTRAIL, eventually
 
 TALK = "#!/bin/sh\necho first; echo trouble >&2; until [ -e $1/go ]; do sleep 0.1; done; echo last\n"
@@ -53,7 +53,7 @@ async def test_a_pipe_gets_every_byte_and_a_terminal_no_escape(desk):
     await desk.client.remove(cluster)
     job = await desk.daemon.reaches(f"{cluster}.0", "removed")
     stdout, stderr = (desk.pool.root / path.lstrip("/") for path in (job.stdout, job.stderr))
-    stdout.write_bytes(data := os.urandom(2 * PIECE_BYTES + 5))
+    stdout.write_bytes(data := os.urandom(2 * CHUNK_BYTES + 5))
     stderr.write_bytes("\x1b]0;x\x07\tü\x9b".encode() + b"\xff\n")
     command = JOBTRAIL, "output", cluster, "--socket", desk.daemon.socket
     piped = await asyncio.create_subprocess_exec(*command, stdout=asyncio.subprocess.PIPE)

@@ -1,1 +1,1 @@
-"""Submits HTCondor jobs, acts on them, and finds their output."""
+"""Submits to an HTCondor schedd, acts on its jobs and finds their output."""

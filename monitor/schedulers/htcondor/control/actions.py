@@ -1,22 +1,27 @@
-"""Hold, release, suspend, resume and remove: one look at the queue, and then one command for all of the jobs."""
+"""Holds, releases, suspends, resumes and removes HTCondor jobs: one listing of the queue, then one command for all.
+
+The commands report on each job, so the queue is not listed again afterwards.
+"""
 
 import re
 from collections.abc import Sequence
-from shlex import join
 
 from monitor.hosts.programs import first_line
+from monitor.hosts.shell import ScriptResult
 from monitor.model.control import APPLIES_TO, Action, ActionResult, BulkAction
 from monitor.model.errors import SourceError
 from monitor.model.ids import split_id
 from monitor.model.status import JobStatus
-from monitor.schedulers.htcondor import ads
+from monitor.schedulers.actions import DONE, ID_REUSED, LEFT_QUEUE, all_failed
+from monitor.schedulers.htcondor import ads, constraints
 from monitor.schedulers.htcondor.classads import KIB, MIB, number
-from monitor.schedulers.htcondor.control.description import whole
 from monitor.schedulers.htcondor.control.quoting import literal
-from monitor.schedulers.htcondor.control.tools import IDENTITY, SLACK, CondorTools, is_same
+from monitor.schedulers.htcondor.schedd import IDENTITY_ATTRIBUTES, Schedd, is_same_job
+from monitor.schedulers.scripts import in_units
+from monitor.schedulers.tools import error_text
 
 # Each field of a request, with its attributes and their unit.
-REQUESTS = {
+REQUEST_ATTRIBUTES = {
     "memory_bytes": (["RequestMemory"], MIB),
     "disk_bytes": (["RequestDisk"], KIB),
     "cpus": (["RequestCpus"], 1),
@@ -32,95 +37,94 @@ _PROGRAMS = {
     Action.REMOVE: "condor_rm",
 }
 # The schedd's action_result_t.
-_EFFECTS = {
-    1: ActionResult("done"),
-    2: ActionResult("skipped", "it has left the queue"),
+_RESULTS = {
+    1: DONE,
+    2: LEFT_QUEUE,
     3: ActionResult("skipped", "its status does not allow it"),
     4: ActionResult("skipped", "it is so already"),
     5: ActionResult("failed", "permission denied"),
     6: ActionResult("failed", "it has been released as often as the pool allows"),
 }
-# Linux takes 2 MiB of arguments, and 128 KiB in one.
-_IDS_PER_COMMAND, _CLUSTERS_LISTED = 50_000, 2000
-_SECONDS = 600
+# Linux takes 2 MiB of arguments.
+_IDS_PER_COMMAND = 50_000
+_TIMEOUT = 600
 
 
-async def act(tools: CondorTools, order: BulkAction) -> dict[str, ActionResult]:
-    command = [_PROGRAMS[order.action], "-long"]
-    if order.reason and order.action in (Action.HOLD, Action.RELEASE, Action.REMOVE):
+async def act_on_jobs(schedd: Schedd, bulk: BulkAction) -> dict[str, ActionResult]:
+    """Carries out an action, and returns the result for each job's id and each factory's cluster."""
+    program, options = _PROGRAMS[bulk.action], ["-long"]
+    if bulk.reason and bulk.action in (Action.HOLD, Action.RELEASE, Action.REMOVE):
         # It becomes an attribute of the job, so it has the same limits.
-        literal(order.reason, "a reason")
+        literal(bulk.reason, "a reason")
         # condor_hold alone puts it between quotes as it is.
-        command += ["-reason", order.reason.replace('"', '\\"') if order.action is Action.HOLD else order.reason]
+        options += ["-reason", bulk.reason.replace('"', '\\"') if bulk.action is Action.HOLD else bulk.reason]
     try:
-        effects, ready = await _look(tools, order)
+        results, ready = await _check_queue(schedd, bulk)
     except SourceError as error:
-        everything = [job.job for job in order.jobs] + [str(each.cluster) for each in order.factories]
-        return dict.fromkeys(everything, ActionResult("failed", str(error)))
-    if order.factories:
-        # First, so that it makes no job in place of one that is removed. It may have made some that we don't know.
-        unmade = " || ".join(
-            f"(ClusterId == {each.cluster} && QDate <= {int(each.time) + SLACK} "
-            f"&& (ProcId is undefined || ProcId >= {each.made}))"
-            for each in order.factories
+        return all_failed(bulk, str(error))
+    if bulk.factories:
+        # First, so that a factory makes no job in place of one that is removed.
+        output = await schedd.run(
+            program, *options, constraint=constraints.not_yet_made(bulk.factories), timeout=_TIMEOUT
         )
-        effects |= await _run(tools, [*command, "-constraint", unmade], [str(each.cluster) for each in order.factories])
+        results |= _read_results(program, output, [str(factory.cluster) for factory in bulk.factories])
     for start in range(0, len(ready), _IDS_PER_COMMAND):
         ids = ready[start : start + _IDS_PER_COMMAND]
-        if problem := await _set_request(tools, order, ids):
-            effects |= dict.fromkeys(ids, ActionResult("failed", f"its request can't be changed: {problem}"))
+        if problem := await _change_request(schedd, bulk, ids):
+            results |= dict.fromkeys(ids, ActionResult("failed", f"its request can't be changed: {problem}"))
         else:
-            effects |= await _run(tools, [*command, *ids], ids)
-    return effects
+            results |= _read_results(program, await schedd.run(program, *options, *ids, timeout=_TIMEOUT), ids)
+    return results
 
 
-async def _look(tools: CondorTools, order: BulkAction) -> tuple[dict[str, ActionResult], list[str]]:
-    """The jobs to leave alone, each with the reason, and the ids of the others."""
-    clusters = sorted({split_id(job.job)[0] for job in order.jobs})
-    if not clusters:
+async def _check_queue(schedd: Schedd, bulk: BulkAction) -> tuple[dict[str, ActionResult], list[str]]:
+    """Returns the results for the jobs that must be left alone, and the ids of the others."""
+    if not bulk.jobs:
         return {}, []
-    among = f"ClusterId >= {clusters[0]} && ClusterId <= {clusters[-1]}"
-    if len(clusters) <= _CLUSTERS_LISTED:
-        among += f" && member(ClusterId, {{{','.join(map(str, clusters))}}})"
-    queue = {
-        f"{ad.get('ClusterId')}.{ad.get('ProcId')}": ad for ad in await tools.queue(among, f"{IDENTITY},JobStatus")
-    }
-    effects, ready = {}, []
-    for job in order.jobs:
+    clusters = constraints.covering_clusters({split_id(job.job)[0] for job in bulk.jobs})
+    queued = await schedd.queue(clusters, f"{IDENTITY_ATTRIBUTES},JobStatus")
+    queue = {f"{ad.get('ClusterId')}.{ad.get('ProcId')}": ad for ad in queued}
+    skipped, ready = {}, []
+    for job in bulk.jobs:
         ad = queue.get(job.job)
-        if ad is None or not is_same(job, ad):
-            effects[job.job] = ActionResult("skipped", "its id is now another job's") if ad else _EFFECTS[2]
-        elif (status := _status(ad)) and status not in APPLIES_TO[order.action]:
-            effects[job.job] = ActionResult("skipped", f"it is {status}")
+        if ad is None:
+            skipped[job.job] = LEFT_QUEUE
+        elif not is_same_job(job, ad):
+            skipped[job.job] = ID_REUSED
+        elif (status := _status(ad)) and status not in APPLIES_TO[bulk.action]:
+            skipped[job.job] = ActionResult("skipped", f"it is {status}")
         else:
             ready.append(job.job)
-    return effects, ready
+    return skipped, ready
 
 
 def _status(ad: ads.Ad) -> JobStatus | None:
     code = number(ad, "JobStatus")
-    return JobStatus.RUNNING if code == 6 else JobStatus(str(code)) if code in range(1, 8) else None
+    if code not in range(1, 8):
+        return None
+    status = JobStatus(str(code))
+    return JobStatus.RUNNING if status is JobStatus.TRANSFERRING_OUTPUT else status
 
 
-async def _set_request(tools: CondorTools, order: BulkAction, ids: Sequence[str]) -> str | None:
-    """Returns what went wrong. The edit is one transaction."""
+async def _change_request(schedd: Schedd, bulk: BulkAction, ids: Sequence[str]) -> str | None:
+    """Sets the fields of the request that are given, in one transaction, and returns what went wrong, if anything."""
     edits = [
-        f"{attribute}={whole(value, unit)}"
-        for field, (attributes, unit) in REQUESTS.items()
-        if (value := getattr(order.request, field)) is not None
+        f"{attribute}={in_units(value, unit)}"
+        for field, (attributes, unit) in REQUEST_ATTRIBUTES.items()
+        if (value := getattr(bulk.request, field)) is not None
         for attribute in attributes
     ]
     if not edits:
         return None
-    result = await tools.run(join(["condor_qedit", *ids, *edits]), "condor_qedit", _SECONDS)
-    return (first_line(result.errors) or f"exit {result.code}") if result.code else None
+    result = await schedd.run("condor_qedit", *ids, *edits, timeout=_TIMEOUT)
+    return error_text(result) if result.code else None
 
 
-async def _run(tools: CondorTools, command: list[str], ids: Sequence[str]) -> dict[str, ActionResult]:
-    result = await tools.run(join(command), command[0], _SECONDS)
+def _read_results(program: str, result: ScriptResult, ids: Sequence[str]) -> dict[str, ActionResult]:
+    """Returns the result for each id, from what a program printed with -long."""
     codes = {
         name.decode().replace("_", "."): int(code)
         for name, code in re.findall(rb"^(?:job|cluster)_([\d_]+) = (\d+)$", result.output, re.MULTILINE)
     }
-    refused = ActionResult("failed", first_line(result.errors) or f"{command[0]} did not say what became of it")
-    return {each: _EFFECTS.get(codes.get(each, 0), refused) for each in ids}
+    refused = ActionResult("failed", first_line(result.errors) or f"{program} did not say what became of it")
+    return {each: _RESULTS.get(codes.get(each, 0), refused) for each in ids}

@@ -1,19 +1,20 @@
-"""Why a job does not start, from `condor_q -better-analyze`."""
+"""Says why an HTCondor job has not started, from `condor_q -better-analyze`."""
 
 import re
 
 from monitor.model.control import Analysis
 from monitor.model.records import Job
-from monitor.schedulers.htcondor.control.tools import CondorTools
+from monitor.schedulers.htcondor.schedd import QUEUE, Schedd
 
 _TEXT_BYTES = 64 * 1024
 _PARALLEL_UNIVERSE = 11
 
 
-async def why(tools: CondorTools, job: Job) -> Analysis:
-    if not (ad := await tools.ad_of(job, "JobUniverse")):
+async def explain_wait(schedd: Schedd, job: Job) -> Analysis:
+    """Returns HTCondor's analysis of a waiting job, with a summary of it."""
+    if not (ad := await schedd.ad_of(job, "JobUniverse")):
         return Analysis(summary="It is no longer in the queue.")
-    output = await tools.ask("condor_q", "-better-analyze", job.job)
+    output = await schedd.tools.check_output(schedd.command(QUEUE, "-better-analyze", job.job), QUEUE)
     text = re.sub(r"\A\s*-- Schedd:.*\n", "", output.decode(errors="replace")).strip()
     summary = summarise(text)
     if ad.get("JobUniverse") == _PARALLEL_UNIVERSE:
@@ -23,6 +24,8 @@ async def why(tools: CondorTools, job: Job) -> Analysis:
 
 
 def summarise(text: str) -> str:
+    """Returns the main obstacle in the text of an analysis, in one sentence."""
+
     def count(words: str) -> int | None:
         match = re.search(rf"^\s*(\d+) (?:slots? )?{words}", text, re.MULTILINE)
         return int(match[1]) if match else None

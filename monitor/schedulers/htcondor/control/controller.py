@@ -1,10 +1,9 @@
-"""Act on an HTCondor access point."""
+"""HTCondor's controller, which passes each kind of request to the module that handles it."""
 
 from collections.abc import Mapping
 
-from monitor.hosts.programs import SchedulerPrograms
-from monitor.hosts.shell import Shell
 from monitor.model.control import (
+    Action,
     ActionResult,
     Analysis,
     BulkAction,
@@ -16,38 +15,38 @@ from monitor.model.control import (
     SubmitResult,
 )
 from monitor.model.records import Job
-from monitor.schedulers.htcondor.control import (
-    actions,
-    analysis,
-    description,
-    output_location,
-    submit_result,
-    submit_script,
-)
-from monitor.schedulers.htcondor.control.tools import CondorTools
+from monitor.schedulers.controller import Controller
+from monitor.schedulers.htcondor.control import analysis, output_location, submit_file, submit_result, submit_script
+from monitor.schedulers.htcondor.control.actions import REQUEST_ATTRIBUTES, act_on_jobs
+from monitor.schedulers.htcondor.schedd import Schedd
+from monitor.schedulers.tools import SchedulerTools
 
 
-class CondorController:
-    submit_fields = description.FIELDS
-    action_fields = frozenset({*actions.REQUESTS, "reason"})
+class CondorController(Controller):
+    """Submits to one schedd, acts on its jobs and finds their output."""
 
-    def __init__(self, programs: SchedulerPrograms, shell: Shell) -> None:
-        self._tools = CondorTools(programs, shell)
+    submit_fields = submit_file.FIELDS
+    actions = frozenset(Action)
+    action_fields = frozenset({*REQUEST_ATTRIBUTES, "reason"})
 
-    async def plan(self, submission: JobDescription, ticket: SubmitContext) -> SubmitPlan:
-        return await submit_script.plan(self._tools, submission, ticket)
+    def __init__(self, tools: SchedulerTools) -> None:
+        super().__init__(tools)
+        self._schedd = Schedd(tools)
 
-    async def receipt(self, submission: JobDescription, ticket: SubmitContext, output: bytes) -> SubmitResult:
-        return submit_result.read(ticket, output)
+    async def plan_submit(self, description: JobDescription, context: SubmitContext) -> SubmitPlan:
+        return await submit_script.plan(self._schedd, description, context)
 
-    async def find(self, submission: JobDescription, ticket: SubmitContext) -> SubmitResult | None:
-        return await submit_result.find(self._tools, ticket)
+    async def read_submitted(self, context: SubmitContext, output: bytes) -> SubmitResult:
+        return submit_result.read(context, output)
 
-    async def act(self, order: BulkAction) -> Mapping[str, ActionResult]:
-        return await actions.act(self._tools, order)
+    async def find_submitted(self, context: SubmitContext) -> SubmitResult | None:
+        return await submit_result.find(self._schedd, context)
 
-    async def why(self, job: Job) -> Analysis:
-        return await analysis.why(self._tools, job)
+    async def act(self, bulk: BulkAction) -> Mapping[str, ActionResult]:
+        return await act_on_jobs(self._schedd, bulk)
 
-    async def output(self, job: Job, stream: OutputStream) -> OutputLocation:
-        return await output_location.locate(self._tools, job, stream)
+    async def explain_wait(self, job: Job) -> Analysis:
+        return await analysis.explain_wait(self._schedd, job)
+
+    async def locate_output(self, job: Job, stream: OutputStream) -> OutputLocation:
+        return await output_location.locate(self._schedd, job, stream)

@@ -1,7 +1,6 @@
-"""Where a job's stdout or stderr is: in its folder, in the spool, or on the machine that runs it."""
+"""Finds an HTCondor job's stdout or stderr: in its folder, in the spool, or on the machine that runs it."""
 
 import os
-from shlex import join
 
 from monitor.model.control import OutputLocation, OutputStream
 from monitor.model.errors import SourceError
@@ -10,7 +9,7 @@ from monitor.model.status import FINAL, JobStatus
 from monitor.schedulers.htcondor import ads
 from monitor.schedulers.htcondor.classads import number, text
 from monitor.schedulers.htcondor.control.submit_result import NODE_MARK
-from monitor.schedulers.htcondor.control.tools import CondorTools
+from monitor.schedulers.htcondor.schedd import Schedd
 
 _ATTRIBUTES = (
     "JobStatus,Iwd,Out,Err,StreamOut,StreamErr,ShouldTransferFiles,JobCurrentStartDate,TransferInFinished,"
@@ -21,36 +20,39 @@ _EVERYTHING = str(2**31 - 1)
 _RUNNING = 2
 
 
-async def locate(tools: CondorTools, job: Job, stream: OutputStream) -> OutputLocation:
+async def locate(schedd: Schedd, job: Job, stream: OutputStream) -> OutputLocation:
+    """Returns where the output is now. The schedd is asked unless the job has ended and left it in its folder."""
     known: str | None = getattr(job, stream)
     is_spooled = ".subproc" in (job.workdir or "")
     if job.status in FINAL and job.workdir and not is_spooled:
         return OutputLocation(_of_first_node(known))
     try:
-        place = await _ask(tools, job, "Out" if stream == "stdout" else "Err")
+        location = await _locate_by_ad(schedd, job, "Out" if stream == "stdout" else "Err")
     except SourceError:
         # Only a running job's output can be somewhere that we don't know of.
         if not known or job.status is JobStatus.RUNNING:
             raise
-        place = None
-    return place or OutputLocation(_of_first_node(known))
+        location = None
+    return location or OutputLocation(_of_first_node(known))
 
 
-async def _ask(tools: CondorTools, job: Job, name: str) -> OutputLocation | None:
-    if ad := await tools.ad_of(job, _ATTRIBUTES):
+async def _locate_by_ad(schedd: Schedd, job: Job, name: str) -> OutputLocation | None:
+    """Returns where the job's ad says that the file in the attribute `name` is, or None if it has no ad."""
+    if ad := await schedd.ad_of(job, _ATTRIBUTES):
         # condor_tail waits for ever for a job that is not running.
         is_away = number(ad, "JobStatus") == _RUNNING and _runs_in_a_sandbox(ad) and not ad.get("OutputStream")
         path = _path(ad, name, "")
-        peek = ["condor_tail", "-maxbytes", _EVERYTHING, *(["-no-stdout", "-stderr"] * (name == "Err")), job.job]
-        return OutputLocation(path, join(peek) if path and is_away else None)
-    if ad := await tools.ad_of(job, _ATTRIBUTES, in_history=True):
+        stream_options = ["-no-stdout", "-stderr"] if name == "Err" else []
+        peek = schedd.command("condor_tail", "-maxbytes", _EVERYTHING, *stream_options, job.job)
+        return OutputLocation(path, peek if path and is_away else None)
+    if ad := await schedd.ad_of(job, _ATTRIBUTES, in_history=True):
         # The spool goes when the job leaves the queue. If its files were fetched, they are where it was submitted.
         return OutputLocation(_path(ad, name, "SUBMIT_" if "SUBMIT_Iwd" in ad else ""))
     return None
 
 
 def _runs_in_a_sandbox(ad: ads.Ad) -> bool:
-    """With IF_NEEDED, only the transfer itself shows what was chosen for this attempt."""
+    """Returns whether the job writes on its own machine. With IF_NEEDED, only the transfer itself shows that."""
     transferred, started = number(ad, "TransferInFinished") or 0, number(ad, "JobCurrentStartDate") or 1
     return text(ad, "ShouldTransferFiles") == "YES" or transferred >= started
 
@@ -65,4 +67,5 @@ def _path(ad: ads.Ad, attribute: str, prefix: str) -> str | None:
 
 
 def _of_first_node(path: str | None) -> str | None:
+    """Returns the path of a parallel job's first node's file. Any other path is unchanged."""
     return path and path.replace(NODE_MARK, "0")

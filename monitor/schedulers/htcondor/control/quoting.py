@@ -1,4 +1,4 @@
-"""Get any text through the submit language unchanged.
+"""Gets any text through HTCondor's submit language unchanged.
 
 condor_submit expands `$(x)` and `$ENV(x)`, and the schedd later expands `$$(x)` in every attribute of the job.
 """
@@ -12,7 +12,7 @@ _BEYOND_A_LINE = re.compile(r"[\x00-\x1f\x7f]|\$\$|\$\(DOLLAR", re.IGNORECASE)
 
 
 def literal(text: str, what: str) -> str:
-    """For the value of a line that has no quoting of its own."""
+    """Escapes text as the value of a line with no quoting of its own. Raises UsageError, naming `what`, if it can't."""
     if _BEYOND_A_LINE.search(text) or text != text.strip() or text.endswith("\\"):
         raise UsageError(
             f"HTCondor can't take {text[:80]!r} as {what}. It must have no control character, $$ or $(DOLLAR), "
@@ -22,7 +22,7 @@ def literal(text: str, what: str) -> str:
 
 
 def words_line(command: str, attribute: str, words: Iterable[str]) -> str:
-    """Sets `arguments` or `environment` to these words."""
+    """Returns the line that sets `arguments` or `environment` to exactly these words."""
     text = " ".join(map(_word, words))
     if _BEYOND_A_LINE.search(text):
         # A submit file's strings have no escapes, but those that the job's own eval() reads do.

@@ -1,4 +1,4 @@
-"""What a submission made: from condor_submit's own words, or else by asking the schedd."""
+"""Learns which jobs a submit made: from what condor_submit printed, or else by asking the schedd."""
 
 import contextlib
 import os
@@ -7,19 +7,21 @@ from shlex import quote
 
 from monitor.model.control import SubmitContext, SubmitResult
 from monitor.model.errors import SourceError
-from monitor.schedulers.htcondor import ads
+from monitor.schedulers.htcondor import ads, constraints
 from monitor.schedulers.htcondor.classads import number
-from monitor.schedulers.htcondor.control.description import KEY_ATTRIBUTE
-from monitor.schedulers.htcondor.control.tools import CondorTools
+from monitor.schedulers.htcondor.schedd import Schedd
 
-DESCRIPTION = "job.sub"
+# The submit file that is written for a command.
+SUBMIT_FILE = "job.sub"
 _PRINTED = (
     "ClusterId|ProcId|JobStatus|JobUniverse|WantParallelScheduling|MaxHosts|QDate|EnteredCurrentStatus|HoldReason|"
     "HoldReasonCode|AcctGroup|JobBatchName|Iwd|UserLog|Out|Err|RequestCpus|RequestGPUs|RequestMemory|RequestDisk|"
     "AllowedExecuteDuration|AllowedJobDuration"
 )
 _SPELLINGS = {name.lower(): name for name in _PRINTED.split("|")}
-FILTER = f"LC_ALL=C grep -aiE '^(\\*\\* Proc |({_PRINTED}) = )'"
+# Keeps the lines of `condor_submit -verbose` that `read` needs.
+OUTPUT_FILTER = f"LC_ALL=C grep -aiE '^(\\*\\* Proc |({_PRINTED}) = )'"
+# What stands for the node's number in a parallel job's paths.
 NODE_MARK = "#pArAlLeLnOdE#"
 # The names of the files beside a DAG that were not there before it, each ended by a NUL.
 _DAG_FILES = "dag-files"
@@ -27,31 +29,36 @@ _DAG_SUFFIXES = "condor.sub dagman.log dagman.out lib.out lib.err nodes.log metr
 _SCHEDULER_UNIVERSE = 7
 
 
-def note_new_dag_files(ticket: SubmitContext, dag: str) -> str:
-    """A script. The list is kept on the host too, in case the reply is lost."""
-    stem = quote(os.path.normpath(os.path.join(ticket.workdir, dag)))
+def note_new_dag_files(context: SubmitContext, dag: str) -> str:
+    """Returns a script that lists the DAG's files that don't exist yet, and saves the list for a lost reply."""
+    stem = quote(os.path.normpath(os.path.join(context.workdir, dag)))
     return (
         f"for end in {_DAG_SUFFIXES}; do [ -e {stem}.$end -o -h {stem}.$end ] || printf '%s\\0' {stem}.$end; done "
-        f"| tee {quote(f'{ticket.folder}/{_DAG_FILES}')}"
+        f"| tee {quote(f'{context.folder}/{_DAG_FILES}')}"
     )
 
 
-def read(ticket: SubmitContext, output: bytes) -> SubmitResult:
+def read(context: SubmitContext, output: bytes) -> SubmitResult:
+    """Returns the jobs that the submit script printed. Raises SourceError if it printed none."""
     files, _, printed = output.rpartition(b"\0")
-    found = [_ad(block) | {"Owner": ticket.user} for block in printed.decode(errors="replace").split("** Proc ")[1:]]
+    found = [
+        _parse_ad(block) | {"Owner": context.user} for block in printed.decode(errors="replace").split("** Proc ")[1:]
+    ]
     if not found:
         # As for a factory, whose jobs don't exist yet.
         raise SourceError("condor_submit named no job.")
-    return _receipt(ticket, [], found, [], files)
+    return _result(context, [], found, [], files)
 
 
-async def find(tools: CondorTools, ticket: SubmitContext) -> SubmitResult | None:
-    question = f'{KEY_ATTRIBUTE} =?= "{ticket.key}" && Owner =?= "{ticket.user}"', f"{ads.ATTRIBUTES},MaxHosts"
+async def find(schedd: Schedd, context: SubmitContext) -> SubmitResult | None:
+    """Returns the jobs and factories that carry the context's key, or None if there are none."""
+    constraint = constraints.submitted_with_key(context.key, context.user)
+    attributes = f"{ads.ATTRIBUTES},MaxHosts"
     # In the order that jobs move, so that none slips between two answers.
-    factories = await tools.query(["condor_q", "-allusers", "-factory"], *question)
-    queue = await tools.queue(*question)
+    factories = await schedd.queue(constraint, attributes, "-factory")
+    queue = await schedd.queue(constraint, attributes)
     try:
-        history = await tools.history(*question)
+        history = await schedd.history(constraint, attributes)
     except SourceError:
         # Some pools keep none. The queue is then proof enough that there are jobs, but not that there are none.
         if not (factories or queue):
@@ -61,36 +68,36 @@ async def find(tools: CondorTools, ticket: SubmitContext) -> SubmitResult | None
         return None
     files = b""
     if any(number(ad, "JobUniverse") == _SCHEDULER_UNIVERSE for ad in queue + history):
-        files = (await tools.run(f"cat {quote(f'{ticket.folder}/{_DAG_FILES}')}", "cat")).output
-    return _receipt(ticket, factories, queue, history, files)
+        files = (await schedd.tools.run(f"cat {quote(f'{context.folder}/{_DAG_FILES}')}", "cat")).output
+    return _result(context, factories, queue, history, files)
 
 
-def _receipt(
-    ticket: SubmitContext, factories: list[ads.Ad], queue: list[ads.Ad], history: list[ads.Ad], dag_files: bytes
+def _result(
+    context: SubmitContext, factories: list[ads.Ad], queue: list[ads.Ad], history: list[ads.Ad], dag_files: bytes
 ) -> SubmitResult:
     everything = factories + queue + history
-    observed = [ads.observe(ad, "queue", ticket.time) for ad in queue]
-    observed += [ads.observe(ad, "history", ticket.time) for ad in history]
-    files = [f"{ticket.folder}/{name}" for name in (DESCRIPTION, "job.log", _DAG_FILES)]
+    observed = [ads.observe(ad, "queue", context.time) for ad in queue]
+    observed += [ads.observe(ad, "history", context.time) for ad in history]
+    files = [f"{context.folder}/{name}" for name in (SUBMIT_FILE, "job.log", _DAG_FILES)]
     files += [name.decode(errors="replace") for name in dag_files.split(b"\0") if name]
     files += [
         path.replace(NODE_MARK, str(node))
         for ad in everything
         for path in (str(ad.get("Out")), str(ad.get("Err")))
-        if NODE_MARK in path and os.path.dirname(path) == ticket.folder
+        if NODE_MARK in path and os.path.dirname(path) == context.folder
         for node in range(number(ad, "MaxHosts") or 1)
     ]
     return SubmitResult(
         clusters=sorted({cluster for ad in everything if (cluster := number(ad, "ClusterId"))}),
-        ads=[seen for seen in observed if seen],
-        factories=[factory for ad in factories if (factory := ads.factory(ad, ticket.time))],
+        ads=[observation for observation in observed if observation],
+        factories=[factory for ad in factories if (factory := ads.factory(ad, context.time))],
         logs=sorted({path for ad in everything for path in ads.logs(ad)}),
         files=files,
     )
 
 
-def _ad(block: str) -> ads.Ad:
-    """Leaves out expressions. In this form of an ad, a backslash escapes nothing but a quote."""
+def _parse_ad(block: str) -> ads.Ad:
+    """Parses an ad that condor_submit printed, but for its expressions. A backslash escapes only a quote there."""
     ad: ads.Ad = {}
     for name, value in re.findall(r"^(\w+) = (.*)$", block, re.MULTILINE):
         name = _SPELLINGS.get(name.lower(), name)

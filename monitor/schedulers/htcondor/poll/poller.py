@@ -1,113 +1,108 @@
-"""Ask one schedd about its jobs, in a fixed number of commands."""
+"""Polls one schedd with condor_q and condor_history, in a fixed number of commands."""
 
 import asyncio
 from collections import defaultdict
 from collections.abc import Sequence
-from shlex import join
 from typing import NamedTuple
 
 import structlog
 
-from monitor.hosts.host import Host, fetch_login_info
-from monitor.hosts.programs import SchedulerPrograms, first_line
+from monitor.hosts.host import fetch_login_info
 from monitor.hosts.shell import MAX_OUTPUT_BYTES, TooMuchOutput
 from monitor.model.errors import SourceError
-from monitor.model.ids import ClusterId
 from monitor.model.polls import PollRequest, Snapshot
-from monitor.schedulers.htcondor import ads
-from monitor.schedulers.htcondor.classads import schedd_identity, text
+from monitor.schedulers.htcondor import ads, constraints
+from monitor.schedulers.htcondor.classads import text
 from monitor.schedulers.htcondor.poll.unchanged_jobs import SkippedJobs, WaitingJobs
+from monitor.schedulers.htcondor.schedd import HISTORY, QUEUE, Schedd, parse_ads
+from monitor.schedulers.queue_poller import watched_owners
+from monitor.schedulers.tools import SchedulerTools
 
 # How many of the newest history records, of all owners, the first poll looks through.
 FIRST_HISTORY_SCAN = 10_000
 # How many a later poll takes. After a long absence, all of them could be over the limit on output at every try.
 MAX_HISTORY_ADS = 100_000
-_QUEUE_SECONDS, _HISTORY_SECONDS = 120, 600
+_TIMEOUTS = {QUEUE: 120, HISTORY: 600}
 
 
-class _Answer(NamedTuple):
+class _ToolOutput(NamedTuple):
     program: str
     output: bytes
 
 
 class CondorPoller:
-    def __init__(self, host: Host, programs: SchedulerPrograms, owners: Sequence[str] = ()) -> None:
-        self._shell, self._programs, self._owners = host.for_scheduler, programs, owners
+    """Lists a schedd's factories, queue and history, but leaves out the jobs that have only waited since last time."""
 
-    async def poll(self, question: PollRequest) -> Snapshot:
+    def __init__(self, tools: SchedulerTools, owners: Sequence[str]) -> None:
+        self._tools, self._schedd, self._owners = tools, Schedd(tools), owners
+
+    async def poll(self, request: PollRequest) -> Snapshot:
+        """Returns what the schedd says now. Raises SourceError rather than give an answer cut short."""
+        waiting = request.memo if isinstance(request.memo, WaitingJobs) else WaitingJobs()
         try:
-            last = question.memo if isinstance(question.memo, WaitingJobs) else WaitingJobs()
-            snapshot = await self._poll(question, last) or await self._poll(question, WaitingJobs())
+            snapshot = await self._poll(request, waiting) or await self._poll(request, WaitingJobs())
         except SourceError:
-            self._programs.forget()
+            self._tools.programs.forget()
             raise
         assert snapshot, "with no waiting job known, none is left out"
         return snapshot
 
-    async def _poll(self, question: PollRequest, last: WaitingJobs) -> Snapshot | None:
-        """None if the jobs that were left out are not as they were."""
-        login = await fetch_login_info(self._shell)
-        owners = None if "*" in self._owners else frozenset(self._owners or [login.user])
-        theirs = " || ".join(f"Owner =?= {_string(owner)}" for owner in sorted(owners or ())) or "true"
-        wanted = theirs + (f" || {_among(question.also)}" if owners and question.also else "")
-        room = MAX_OUTPUT_BYTES
+    async def _poll(self, request: PollRequest, waiting: WaitingJobs) -> Snapshot | None:
+        """Polls once, and returns None if the waiting jobs that it left out are no longer as they were."""
+        login = await fetch_login_info(self._tools.shell)
+        owners = watched_owners(self._owners, login.user)
+        owned = constraints.owned_by(owners)
+        wanted = f"{owned} || {constraints.in_clusters(request.also)}" if owners and request.also else owned
+        bytes_left = MAX_OUTPUT_BYTES
 
-        async def ask(program: str, *options: str, constraint: str = "true") -> _Answer:
-            nonlocal room
-            limits = ["-allusers"] * (program == "condor_q") + ["-constraint", constraint] * (constraint != "true")
-            output = await self._ask([program, *limits, *options], room)
-            room -= len(output)
-            return _Answer(program, output)
+        async def fetch(
+            program: str, constraint: str, *options: str, attributes: str | None = ads.ATTRIBUTES
+        ) -> _ToolOutput:
+            nonlocal bytes_left
+            try:
+                output = await self._schedd.fetch_json(
+                    program,
+                    *options,
+                    constraint=constraint,
+                    attributes=attributes,
+                    timeout=_TIMEOUTS[program],
+                    limit=bytes_left,
+                )
+            except TooMuchOutput:
+                raise SourceError(
+                    f"A poll's answer is over {MAX_OUTPUT_BYTES >> 20} MiB. "
+                    "Name fewer `owners`, or follow logs alone with --poll-interval off."
+                ) from None
+            bytes_left -= len(output)
+            return _ToolOutput(program, output)
 
-        totals = await ask("condor_q", "-totals", constraint=f"({theirs}) && {last.constraint()}")
-        omission = SkippedJobs(last, _totals(totals), owners)
-        omitted = omission.constraint()
-        changed = f"({wanted}) && (({theirs}) && {omitted}) =!= true" if omitted else wanted
-        unseen = ["-scanlimit", str(FIRST_HISTORY_SCAN)] if question.history_cursor is None else []
-        unseen += [*_since(question.history_cursor), "-limit", str(MAX_HISTORY_ADS)]
-        answers = [
+        totals = await fetch(QUEUE, f"({owned}) && {waiting.constraint()}", "-totals", attributes=None)
+        skipped = SkippedJobs(waiting, _totals(totals.output), owners)
+        left_out = skipped.constraint()
+        changed = f"({wanted}) && (({owned}) && {left_out}) =!= true" if left_out else wanted
+        unseen = ["-scanlimit", str(FIRST_HISTORY_SCAN)] if request.history_cursor is None else []
+        unseen += [*_since(request.history_cursor), "-limit", str(MAX_HISTORY_ADS)]
+        outputs = [
             # In the order that jobs move: out of a factory, into the queue, into the history. So none slips between.
-            await ask("condor_q", "-factory", constraint=wanted),
-            await ask("condor_q", constraint=changed),
+            await fetch(QUEUE, wanted, "-factory"),
+            await fetch(QUEUE, changed),
             # History is not in time order, so the only safe place to stop a scan is a record that was seen before.
             # The newest is asked for first: the scans then overlap, and leave no gap.
-            await ask("condor_history", "-limit", "1"),
-            await ask("condor_history", *unseen, constraint=wanted),
+            await fetch(HISTORY, constraints.ALL_JOBS, "-limit", "1"),
+            await fetch(HISTORY, wanted, *unseen),
         ]
-        if question.search:
-            answers.append(
-                await ask("condor_history", *_since(question.search_since), constraint=_among(question.search))
-            )
+        if request.search:
+            outputs.append(await fetch(HISTORY, constraints.in_clusters(request.search), *_since(request.search_since)))
         # A large queue takes seconds to read, and the logs and the socket must not wait for that.
-        return await asyncio.to_thread(_snapshot, answers, omission, login.now, owners, await self._address())
-
-    async def _ask(self, command: list[str], room: int) -> bytes:
-        attributes = [] if "-totals" in command else ["-attributes", ads.ATTRIBUTES]
-        program, script = command[0], join([*command, "-json", *attributes])
-        timeout = _QUEUE_SECONDS if program == "condor_q" else _HISTORY_SECONDS
-        try:
-            result = await self._programs.run(self._shell, script, doing=program, timeout=timeout, limit=room)
-        except TooMuchOutput:
-            raise SourceError(
-                f"A poll's answer is over {MAX_OUTPUT_BYTES >> 20} MiB. "
-                "Name fewer `owners`, or follow logs alone with --poll-interval off."
-            ) from None
-        # condor_q prints nothing both for an empty queue and when the schedd is down.
-        if result.code:
-            raise SourceError(f"{program} failed: {first_line(result.errors) or f'exit {result.code}'}")
-        return result.output
-
-    async def _address(self) -> str | None:
-        script = 'head -n 1 "$(condor_config_val SCHEDD_ADDRESS_FILE)"'
-        result = await self._programs.run(self._shell, script, doing="condor_config_val")
-        return schedd_identity(result.output.decode(errors="replace"))
+        return await asyncio.to_thread(_snapshot, outputs, skipped, login.now, owners, await self._schedd.address())
 
 
 def _snapshot(
-    answers: list[_Answer], omission: SkippedJobs, now: float, owners: frozenset[str] | None, address: str | None
+    outputs: list[_ToolOutput], skipped: SkippedJobs, now: float, owners: frozenset[str] | None, address: str | None
 ) -> Snapshot | None:
-    factories, queue, newest, history, *searched = (_read(*answer) for answer in answers)
-    if (accounted := omission.account_for(queue, history, int(now))) is None:
+    """Parses a poll's outputs into a snapshot, or returns None if the skipped jobs can't be accounted for."""
+    factories, queue, newest, history, *searched = (parse_ads(*output) for output in outputs)
+    if (accounted := skipped.account_for(queue, history, int(now))) is None:
         return None
     unchanged, waiting = accounted
     if len(history) >= MAX_HISTORY_ADS:
@@ -121,7 +116,7 @@ def _snapshot(
     observed = [ads.observe(ad, "queue", now) for ad in queue] + [ads.observe(ad, "history", now) for ad in history]
     return Snapshot(
         time=int(now),
-        ads=[seen for seen in observed if seen],
+        ads=[observation for observation in observed if observation],
         factories=[factory for ad in factories if (factory := ads.factory(ad, int(now)))],
         unchanged=unchanged,
         memo=waiting,
@@ -132,31 +127,18 @@ def _snapshot(
     )
 
 
-def _read(program: str, output: bytes) -> list[ads.Ad]:
+def _totals(output: bytes) -> ads.Ad:
+    """Returns the counts that `condor_q -totals` printed. With none to go by, a poll reads the whole queue."""
     try:
-        return ads.read_ads(output)
-    except ValueError as error:
-        raise SourceError(f"The answer of {program} is cut short or unreadable: {error}.") from None
-
-
-def _totals(answer: _Answer) -> ads.Ad:
-    """With no count to go by, a poll reads the whole queue."""
-    try:
-        [summary] = ads.read_ads(answer.output)
+        [summary] = ads.read_ads(output)
     except ValueError:
         return {}
     return summary
 
 
-def _string(value: str) -> str:
-    """The tools read constraints in the old ClassAd syntax, where a backslash escapes nothing but a quote."""
-    return '"' + value.replace('"', '\\"') + '"'
-
-
-def _among(clusters: frozenset[ClusterId]) -> str:
-    return f"member(ClusterId, {{{','.join(map(str, sorted(clusters)))}}})"
-
-
 def _since(cursor: str | None) -> list[str]:
-    """A record that has rotated away stops nothing, and rightly: all that is left is newer."""
-    return ["-since", f"GlobalJobId =?= {_string(cursor)}"] if cursor else []
+    """Returns the options that stop condor_history at the cursor's record.
+
+    A record that has rotated away stops nothing, and rightly: all that is left is newer.
+    """
+    return ["-since", constraints.with_global_id(cursor)] if cursor else []

@@ -11,7 +11,7 @@ from monitor.schedulers.htcondor.poll import unchanged_jobs
 from monitor.schedulers.scheduler import Scheduler
 from tests.support.daemon import eventually
 
-JOBS, IN_TURN = 150, 10
+JOBS, PER_BUCKET = 150, 10
 
 
 class Watcher:
@@ -20,16 +20,16 @@ class Watcher:
 
     async def poll(self):
         """Returns how many jobs were left out."""
-        question = (
+        request = (
             PollRequest(history_cursor=self.last.history_cursor, memo=self.last.memo) if self.last else PollRequest()
         )
-        self.last = await self.schedd.poll(question)
+        self.last = await self.schedd.poll(request)
         self.view = {job: self.view[job] for job in self.last.unchanged} | in_queue(self.last)
         return len(self.last.unchanged)
 
     async def settle(self):
         async def leaves_out_most():
-            return await self.poll() >= JOBS - 3 * IN_TURN
+            return await self.poll() >= JOBS - 3 * PER_BUCKET
 
         await eventually(leaves_out_most)
 
@@ -43,7 +43,7 @@ def in_queue(snapshot):
 
 @pytest.fixture
 async def watcher(pool, monkeypatch):
-    monkeypatch.setattr(unchanged_jobs, "ADS_IN_TURN", IN_TURN)
+    monkeypatch.setattr(unchanged_jobs, "ADS_PER_BUCKET", PER_BUCKET)
     monkeypatch.setattr(unchanged_jobs, "_LAG_SECONDS", 0)
     connection = AsyncsshConnection(Destination.parse("ap"), str(pool.ssh_config))
     host = Host(connection.open_shell)
@@ -101,10 +101,10 @@ async def test_a_job_that_leaves_no_history_is_not_taken_for_unchanged(pool, wat
     assert f"{cluster}.7" not in watcher.view and len(watcher.view) == JOBS - 1
 
 
-async def test_any_other_edit_shows_within_one_round_of_turns(pool, watcher):
+async def test_any_other_edit_shows_within_one_round_of_buckets(pool, watcher):
     cluster = await pool.submit("0 0", "requirements = false", count=JOBS, log=None)
     await watcher.settle()
     await pool.run(f"""condor_qedit {cluster} Out '"elsewhere"'""")
-    for _ in range(JOBS // IN_TURN):
-        assert await watcher.poll() == JOBS - IN_TURN
+    for _ in range(JOBS // PER_BUCKET):
+        assert await watcher.poll() == JOBS - PER_BUCKET
     assert all(labels["stdout"].endswith("/elsewhere") for _, _, labels in watcher.view.values())

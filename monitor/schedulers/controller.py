@@ -1,0 +1,63 @@
+"""The base class of a back end's controller, which submits jobs, acts on them and finds their output."""
+
+from collections.abc import Mapping
+from typing import ClassVar
+
+from monitor.model.control import (
+    Action,
+    ActionResult,
+    Analysis,
+    BulkAction,
+    JobDescription,
+    OutputLocation,
+    OutputStream,
+    SubmitContext,
+    SubmitPlan,
+    SubmitResult,
+)
+from monitor.model.records import Job
+from monitor.schedulers.tools import SchedulerTools
+
+
+class Controller:
+    """Does what users ask of one scheduler. A subclass declares what it supports, and overrides only those methods.
+
+    Whatever is not declared is refused before any method is called. Each method runs a bounded number of commands,
+    and raises UsageError for bad input, or SourceError if the scheduler gives no usable answer.
+    """
+
+    # The fields of `JobDescription` that `plan_submit` honours, besides the command or file and the work folder.
+    # None means that it can't submit. Otherwise it needs `plan_submit`, `read_submitted` and `find_submitted`.
+    submit_fields: ClassVar[frozenset[str] | None] = None
+    # The actions that `act` carries out.
+    actions: ClassVar[frozenset[Action]] = frozenset()
+    # The fields of `Request` that a release can change, and "reason" if the scheduler records one.
+    action_fields: ClassVar[frozenset[str]] = frozenset()
+
+    def __init__(self, tools: SchedulerTools) -> None:
+        self.tools = tools
+
+    async def plan_submit(self, description: JobDescription, context: SubmitContext) -> SubmitPlan:
+        """Returns the script that would submit the jobs. It changes nothing on the host."""
+        raise NotImplementedError
+
+    async def read_submitted(self, context: SubmitContext, output: bytes) -> SubmitResult:
+        """Returns the jobs that the plan's script made, given its stdout. Raises SourceError if that names no job."""
+        raise NotImplementedError
+
+    async def find_submitted(self, context: SubmitContext) -> SubmitResult | None:
+        """Searches for the jobs that carry the context's key, ended or not, after a submit that failed or was cut."""
+        raise NotImplementedError
+
+    async def act(self, bulk: BulkAction) -> Mapping[str, ActionResult]:
+        """Carries out an action, and returns the result for each job by its id and for each factory by its cluster."""
+        raise NotImplementedError
+
+    async def explain_wait(self, job: Job) -> Analysis:
+        """Says why a waiting job has not started. By default that is the reason from the last poll."""
+        because = f": {job.reason.rstrip('.')}" if job.reason else ", and its scheduler does not say why"
+        return Analysis(summary=f"It is {job.status}{because}.")
+
+    async def locate_output(self, job: Job, stream: OutputStream) -> OutputLocation:
+        """Says where a job's stdout or stderr is. By default that is the path from the last poll."""
+        return OutputLocation(getattr(job, stream))

@@ -1,0 +1,76 @@
+"""Writes a job description as the lines of an HTCondor submit file."""
+
+import re
+from collections.abc import Iterator
+
+from msgspec.structs import replace
+
+from monitor.model.control import JobDescription, SubmitContext, SubmitOption
+from monitor.model.errors import UsageError
+from monitor.schedulers.htcondor.classads import KIB, MIB
+from monitor.schedulers.htcondor.constraints import KEY_ATTRIBUTE
+from monitor.schedulers.htcondor.control.quoting import literal, words_line
+from monitor.schedulers.scripts import extra_lines, in_units
+
+# HTCondor starts a job with no PATH at all, which many programs can't bear.
+_PATH = "/usr/local/bin:/usr/bin:/bin"
+# The flags of `jobtrail submit` that only HTCondor has.
+SUBMIT_OPTIONS = (SubmitOption("requirements", str, "What a machine must meet.", "EXPR"),)
+# The fields of a description that a submit file has a line for.
+FIELDS = frozenset(
+    {"memory_bytes", "disk_bytes", "cpus", "gpus", "nodes", "env", "wall_seconds", "account", "image"}
+    | {"batch", "count", "extra"}
+)
+
+
+def command_lines(
+    description: JobDescription, context: SubmitContext, program: str, arguments: list[str], send: bool
+) -> list[str]:
+    """Returns a whole submit file that runs a program. `send` says whether the program is sent with the job."""
+    if not (description.image or any("getenv" in line.lower() for line in description.extra)):
+        description = replace(description, env={"PATH": _PATH} | description.env)
+    stem = f"{literal(context.folder, 'a folder')}/$(Cluster).{'$(Node)' if description.nodes else '$(Process)'}"
+    return [
+        f"executable = {literal(program, 'a program')}",
+        *([] if send else ["transfer_executable = false"]),
+        *([words_line("arguments", "Arguments", arguments)] if arguments else []),
+        f"output = {stem}.out",
+        f"error = {stem}.err",
+        f"log = {own_log(context)}",
+        *flag_lines(description, context),
+        f"queue {description.count or 1}",
+    ]
+
+
+def own_log(context: SubmitContext) -> str:
+    """Returns the path of the user log for jobs that name none, as a submit file's value."""
+    return f"{literal(context.folder, 'a folder')}/job.log"
+
+
+def flag_lines(description: JobDescription, context: SubmitContext) -> Iterator[str]:
+    """Yields a line for each flag that the user gave, then the extra lines, and then the line that sets the key."""
+    # It is an expression, in which a line break is only a space.
+    requirements = " ".join(str(description.options.get("requirements", "")).splitlines())
+    values = {
+        "request_memory": description.memory_bytes and in_units(description.memory_bytes, MIB),
+        "request_disk": description.disk_bytes and in_units(description.disk_bytes, KIB),
+        "request_cpus": description.cpus,
+        "request_gpus": description.gpus,
+        "universe": description.nodes and "parallel",
+        "machine_count": description.nodes,
+        # allowed_execute_duration is not enforced on a job that transfers no files.
+        "allowed_job_duration": description.wall_seconds,
+        "requirements": literal(requirements, "a rule") or None,
+        "accounting_group": description.account and literal(description.account, "an account"),
+        "container_image": description.image and literal(description.image, "an image"),
+        # One pair of quotes is taken off.
+        "batch_name": description.batch and f'"{literal(description.batch, "a batch name")}"',
+    }
+    yield from (f"{name} = {value}" for name, value in values.items() if value is not None)
+    if description.env:
+        yield words_line("environment", "Environment", (f"{name}={value}" for name, value in description.env.items()))
+    for line in extra_lines(description):
+        if re.match(r"\s*queue(\s+[^=\s]|\s*$)", line, re.IGNORECASE) or line.rstrip().endswith("\\"):
+            raise UsageError(f"An extra line can't be a queue statement or end in a backslash: {line[:80]}")
+        yield line
+    yield f'MY.{KEY_ATTRIBUTE} = "{context.key}"'
