@@ -14,6 +14,7 @@ _TOOLS = {
 
 
 def ad(job="1.0", status=1, submitted=None, entered=None, **more):
+    """Returns a job ad of the user who runs the tests."""
     cluster, proc = map(int, job.split("."))
     submitted = submitted or int(time.time())
     return {
@@ -29,7 +30,7 @@ def ad(job="1.0", status=1, submitted=None, entered=None, **more):
 
 
 class RecordedSchedd:
-    """Ignores constraints. `env` puts it on the PATH."""
+    """Scripts in place of HTCondor's programs, which ignore constraints. `env` puts them on the PATH."""
 
     def __init__(self, folder):
         self.folder = folder
@@ -41,19 +42,22 @@ class RecordedSchedd:
         self.mend()
 
     def answer(self, **lists):
-        """`queue`, `history` and `factories`, each as ads or as raw bytes."""
+        """Sets what `queue`, `history` and `factories` list, each as ads or as raw bytes."""
         for name, ads in lists.items():
             self._replace(f"{name}.json", ads if isinstance(ads, bytes) else json.dumps(ads).encode() if ads else b"")
 
     def script(self, tool, body):
+        """Replaces a program with this shell script."""
         self._replace(tool, f'#!/bin/sh\necho "{tool} $*" >>{self.folder}/calls\n{body}\n'.encode())
 
     def mend(self):
+        """Puts back the condor_q and condor_history that print the lists."""
         for tool, choice in _TOOLS.items():
             self.script(tool, f"{choice}\ncat {self.folder}/$ads.json")
 
     @property
     def calls(self):
+        """Every command line that has been run."""
         calls = self.folder / "calls"
         return calls.read_text().splitlines() if calls.exists() else []
 

@@ -1,30 +1,37 @@
 """Real jobs on the real pool, with no log named, over SSH and on the access point itself."""
 
 import asyncio
+import contextlib
 import os
-import shutil
 import tempfile
+from pathlib import Path
+from typing import NamedTuple
 
 import pytest
 
-from tests.support.daemon import assert_unbroken, eventually
+from tests.support.daemon import Daemon, assert_unbroken, eventually
 from tests.support.pool import CONDORBED
 
 RAN = ["idle", "running"]
 
 
+@contextlib.contextmanager
+def shared_folder():
+    """Makes a folder under /dev, which is shared with the testbed, so that it has one name on both sides."""
+    with tempfile.TemporaryDirectory(dir="/dev/shm") as path:
+        os.chmod(path, 0o777)
+        yield path
+
+
 @pytest.fixture
 def workdir():
-    """/dev is shared with the testbed, so this folder has one name on both sides."""
-    path = tempfile.mkdtemp(dir="/dev/shm")
-    os.chmod(path, 0o777)
-    yield path
-    shutil.rmtree(path)
+    with shared_folder() as path:
+        yield path
 
 
-@pytest.fixture(params=["ssh", "local"])
-async def watching(request, pool, daemon, folder):
-    if request.param == "ssh":
+async def start_watching(daemon, pool, folder, where):
+    """Starts the daemon with no log named, either over SSH or as if it were on the access point."""
+    if where == "ssh":
         await daemon.start(*pool.ssh_arguments, "--poll-interval", "1s")
     else:
         # The testbed has no Python, so its HTCondor tools and its users are brought to the daemon.
@@ -37,13 +44,11 @@ async def watching(request, pool, daemon, folder):
         daemon.env = {"PATH": f"{folder}:{os.environ['PATH']}"}
         await daemon.start_with('[sources.local]\nowners = ["alice"]\npoll_interval = 1')
     await daemon.client.refresh()
-    yield daemon
-    events = await daemon.events()
-    assert_unbroken(events)
-    assert {event.type for event in events} == {"job.transition"}
 
 
-class Campaign:
+class Scenarios:
+    """Each method that SCENARIOS names submits one kind of job, and asserts what the daemon says of it."""
+
     def __init__(self, pool, daemon, workdir):
         self.pool, self.daemon, self.workdir = pool, daemon, workdir
 
@@ -125,8 +130,11 @@ class Campaign:
         assert (await self.daemon.cli("wait", "--dag", dag, timeout=240)).code == 0
         jobs = (await self.daemon.jobs(dag=dag)).values()
         assert [(job.node, job.status) for job in jobs] == [
-            (None, "completed"), ("A", "failed"), ("A", "completed"), ("B", "completed"),
-        ]  # fmt: skip
+            (None, "completed"),
+            ("A", "failed"),
+            ("A", "completed"),
+            ("B", "completed"),
+        ]
         for job in jobs:
             assert await self.daemon.statuses(job.job) == [*RAN, job.status]
 
@@ -146,18 +154,73 @@ class Campaign:
         await eventually(has_started, timeout=120)
 
 
-async def test_every_kind_of_job_ends_right_with_each_transition_once(pool, watching, workdir):
-    campaign = Campaign(pool, watching, workdir)
-    kinds = [
-        campaign.success, campaign.exit_7, campaign.killed, campaign.removed_while_running, campaign.held_and_released,
-        campaign.suspended_and_continued, campaign.submitted_on_hold, campaign.no_log, campaign.odd_log_name,
-        campaign.dag_with_a_retry, campaign.factory,
-    ]  # fmt: skip
-    # Together, as each spends most of its time waiting for the pool. They start apart to stay under sshd's MaxStartups.
-    async with asyncio.TaskGroup() as tasks:
-        for kind in kinds:
-            tasks.create_task(kind())
+SCENARIOS = (
+    Scenarios.success,
+    Scenarios.exit_7,
+    Scenarios.killed,
+    Scenarios.removed_while_running,
+    Scenarios.held_and_released,
+    Scenarios.suspended_and_continued,
+    Scenarios.submitted_on_hold,
+    Scenarios.no_log,
+    Scenarios.odd_log_name,
+    Scenarios.dag_with_a_retry,
+    Scenarios.factory,
+)
+
+
+class SharedRun(NamedTuple):
+    """What came of running all of the scenarios under one daemon."""
+
+    # For each scenario, its exception, or None if it passed.
+    failures: dict
+    events: list
+    daemon_output: str
+
+
+async def run_scenarios(pool, folder, workdir, where):
+    daemon = Daemon(folder)
+    try:
+        await start_watching(daemon, pool, folder, where)
+        scenarios, tasks = Scenarios(pool, daemon, workdir), []
+        for scenario in SCENARIOS:
+            tasks.append(asyncio.create_task(scenario(scenarios)))
+            # They start apart to stay under sshd's MaxStartups.
             await pool.run("true")
+        failures = await asyncio.gather(*tasks, return_exceptions=True)
+        events = await daemon.events()
+    finally:
+        await daemon.client.close()
+        await daemon.stop()
+    return SharedRun(dict(zip(SCENARIOS, failures, strict=True)), events, daemon.output)
+
+
+@pytest.fixture(scope="module", params=["ssh", "local"])
+def shared_run(request, pool):
+    """The scenarios run side by side, and only once, as each spends most of its time waiting for the pool."""
+    with (
+        tempfile.TemporaryDirectory(prefix="jt") as home,
+        shared_folder() as workdir,
+        pytest.MonkeyPatch.context() as patch,
+    ):
+        # The fixture that keeps a test from the user's own config is set up later than this one.
+        for name in [name for name in os.environ if name.startswith(("XDG_", "JOBTRAIL_", "SSH_AUTH_SOCK"))]:
+            patch.delenv(name)
+        patch.setenv("HOME", home)
+        patch.setenv("TZ", "UTC")
+        return asyncio.run(run_scenarios(pool, Path(home), workdir, request.param))
+
+
+@pytest.mark.parametrize("scenario", SCENARIOS, ids=lambda scenario: scenario.__name__)
+def test_a_job_ends_right(shared_run, scenario):
+    if failure := shared_run.failures[scenario]:
+        raise failure
+
+
+def test_each_transition_of_those_jobs_is_reported_once(shared_run):
+    assert_unbroken(shared_run.events)
+    assert {event.type for event in shared_run.events} == {"job.transition"}
+    assert "Traceback" not in shared_run.daemon_output
 
 
 async def test_a_restarted_daemon_repeats_nothing_and_reports_what_happened_meanwhile(pool, daemon):

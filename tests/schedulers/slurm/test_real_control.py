@@ -165,10 +165,19 @@ async def a_running_heterogeneous_job(cluster, daemon):
 async def test_submit_output_why_and_the_five_actions(cluster, daemon):
     await daemon.start_with(cluster.source())
     cases = (
-        a_command_with_flags, a_batch_script, tasks_on_two_nodes, refusals, pending_tasks, a_running_job,
-        what_slurm_denies, a_heterogeneous_job, requests_that_no_node_fits, running_tasks_beside_a_pending_range,
-        an_array_of_one, a_running_heterogeneous_job,
-    )  # fmt: skip
+        a_command_with_flags,
+        a_batch_script,
+        tasks_on_two_nodes,
+        refusals,
+        pending_tasks,
+        a_running_job,
+        what_slurm_denies,
+        a_heterogeneous_job,
+        requests_that_no_node_fits,
+        running_tasks_beside_a_pending_range,
+        an_array_of_one,
+        a_running_heterogeneous_job,
+    )
     outcomes = await asyncio.gather(*(case(cluster, daemon) for case in cases), return_exceptions=True)
     if failures := [outcome for outcome in outcomes if outcome]:
         raise ExceptionGroup("some cases failed", failures)

@@ -122,14 +122,25 @@ async def a_heterogeneous_job(cluster, daemon):
     assert (await daemon.cli("wait", job)).code == 1
     found = await daemon.jobs(job)
     assert {job: (each.status, each.request.cpus) for job, each in found.items()} == {
-        f"{job}+0": ("failed", 1), f"{job}+1": ("failed", 2),
-    }  # fmt: skip
+        f"{job}+0": ("failed", 1),
+        f"{job}+1": ("failed", 2),
+    }
 
 
 EVERY_KIND = (
-    success, exit_3, a_signal, a_timeout, out_of_memory, cancel_while_pending, cancel_while_running,
-    hold_and_release, a_requeue, a_dependency, a_stepped_array, a_heterogeneous_job,
-)  # fmt: skip
+    success,
+    exit_3,
+    a_signal,
+    a_timeout,
+    out_of_memory,
+    cancel_while_pending,
+    cancel_while_running,
+    hold_and_release,
+    a_requeue,
+    a_dependency,
+    a_stepped_array,
+    a_heterogeneous_job,
+)
 
 
 async def tasks_of_one_range(cluster, daemon):
@@ -142,7 +153,8 @@ async def tasks_of_one_range(cluster, daemon):
     await cluster.run(f"scancel {array}")
     assert (await daemon.cli("wait", array)).code == 1
     for task in range(1, 10):
-        assert await daemon.statuses(f"{array}_{task}") == ["idle", *["held"] * (task == 2), "removed"]
+        expected = ["idle", "held", "removed"] if task == 2 else ["idle", "removed"]
+        assert await daemon.statuses(f"{array}_{task}") == expected
 
 
 async def a_task_that_is_requeued_after_its_end(cluster, daemon):
@@ -167,8 +179,10 @@ async def a_full_record(cluster, daemon):
     found = await eventually(with_usage)
     assert (found.owner, found.queue, found.account, found.batch) == ("alice", "main", "physics", "scan")
     assert (found.hosts, found.stdout, found.stderr) == (
-        ["n1", "n2"], f"{folder}/slurm-{job}.out", f"{folder}/scan.{job}.err",
-    )  # fmt: skip
+        ["n1", "n2"],
+        f"{folder}/slurm-{job}.out",
+        f"{folder}/scan.{job}.err",
+    )
     assert (found.request.cpus, found.request.memory_bytes, found.request.wall_seconds) == (2, 200 * MIB, 5400)
     assert 20 * MIB < found.usage.memory_bytes < 200 * MIB
     assert found.usage.cpu_seconds is not None and found.usage.wall_seconds >= 4

@@ -114,8 +114,10 @@ async def test_a_suspended_job_that_is_cancelled_never_shows_as_running(slurm):
         await slurm.poll([queued(state=state)])
     await slurm.poll([queued(state="CANCELLED", EndTime=T0 + 85)])
     assert [(event.to, event.time.timestamp() - T0) for event in slurm.events] == [
-        ("running", 1), ("suspended", 60), ("removed", 85),
-    ]  # fmt: skip
+        ("running", 1),
+        ("suspended", 60),
+        ("removed", 85),
+    ]
 
 
 @pytest.mark.parametrize("restarts", ["0", "1"])
