@@ -1,7 +1,9 @@
 """What is settled before any access point is asked."""
 
 import pytest
+from msgspec import ValidationError, json
 
+from monitor.model.control_messages import SubmitRequest
 from monitor.model.sizes import parse_size
 from monitor.schedulers.htcondor.control.analysis import summarise
 
@@ -36,3 +38,16 @@ def test_what_is_no_size_is_refused(text):
 )
 def test_an_analysis_is_put_in_one_sentence(text, summary):
     assert summarise(text) == summary
+
+
+def test_the_options_that_are_keys_of_a_request_join_the_others():
+    body = b'{"command": ["true"], "cpus": 2, "partition": "gpu", "exclusive": false, "options": {"lane": "fast"}}'
+    description = json.decode(body, type=SubmitRequest).description()
+    assert description.options == {"partition": "gpu", "lane": "fast"}
+    assert description.given_flags() == ["cpus", "partition", "lane"]
+
+
+def test_a_request_is_sent_without_its_defaults_and_refused_with_an_unknown_key():
+    assert json.encode(SubmitRequest(memory_bytes=5, exclusive=True)) == b'{"memory_bytes":5,"exclusive":true}'
+    with pytest.raises(ValidationError, match="unknown field `partitoin`"):
+        json.decode(b'{"partitoin": "gpu"}', type=SubmitRequest)
