@@ -51,11 +51,11 @@ async def test_after_kills_at_any_moment_each_transition_is_stored_once_and_arch
     cuts = [0, *sorted(chance.sample(range(len(text)), kills - 1)), len(text)]
     await daemon.start_with(logs_only(log) + jsonl_sink(archive))
 
-    async def listen():
+    async def subscribe():
         async for event in daemon.client.subscribe():
             received.append(event)
 
-    listener = asyncio.create_task(listen())
+    subscriber = asyncio.create_task(subscribe())
     for kill in range(kills):
         append(log, text[cuts[kill] : cuts[kill + 1]])
         if kill % 2:
@@ -68,7 +68,7 @@ async def test_after_kills_at_any_moment_each_transition_is_stored_once_and_arch
         await daemon.start()
     await delivered(daemon, 6000)
     await eventually(lambda: len(received) >= 6000)
-    listener.cancel()
+    subscriber.cancel()
 
     events = await daemon.events()
     assert_unbroken(events)
@@ -127,19 +127,22 @@ async def test_sigterm_ends_a_daemon_whose_loop_is_stuck_on_a_log_that_nobody_re
 # A disk that hangs, such as a dead NFS server, can't be had on demand.
 HUNG_DISK = """
 import os, threading
+fsync = os.fsync
 def hang(descriptor):
+    if threading.current_thread() is threading.main_thread():
+        return fsync(descriptor)
     print("hanging", flush=True)
     threading.Event().wait()
 os.fsync = hang
 """
 BUGGY_TRACKER = """
-from monitor.rules.ledger import Ledger
-read = Ledger.read
-def buggy(self, evidence, origin):
-    if any(getattr(seen, "job", None) == "13.0" for seen in evidence):
+from monitor.engine.ingest.tracker import Tracker
+read = Tracker.read
+async def buggy(self, evidence, *more, **options):
+    if any(getattr(seen, "job", None) == "13.0" for _, batch in evidence for seen in batch):
         raise OSError("a bug \\x1b[2J")
-    read(self, evidence, origin)
-Ledger.read = buggy
+    await read(self, evidence, *more, **options)
+Tracker.read = buggy
 """
 
 

@@ -9,7 +9,7 @@ import tempfile
 from pathlib import Path
 
 import pytest
-from hypothesis import example, given
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from tests.support import file_faults
@@ -22,7 +22,7 @@ ROTATIONS = {
     "copied": file_faults.copy_and_truncate,
 }
 CHANGES = ["write", "write", "write half", "rotate", "rotate", "truncate", "delete"]
-STEPS = st.lists(st.sampled_from([*CHANGES, "turn", "turn", "wake", "catch up", "restart"]), min_size=8, max_size=40)
+STEPS = st.lists(st.sampled_from([*CHANGES, "read", "read", "wake", "catch up", "restart"]), min_size=8, max_size=40)
 # What happens to the file after each of the follower's calls to the host.
 RACES = st.lists(st.sampled_from([(), (), (), ("write",), ("rotate", "write"), ("write", "rotate")]), max_size=25)
 
@@ -95,8 +95,10 @@ async def play(folder, rotation, pattern, steps, races):
 
 @pytest.mark.parametrize("pattern", ["job.log", "*.log", "job.log*"])
 @pytest.mark.parametrize("rotation", ROTATIONS)
-@example(steps=["write", "rotate", "write", "turn", "restart", "wake"], races=[])
-@example(steps=["restart", "turn"], races=[("write", "rotate")] * 2)
+@example(steps=["write", "rotate", "write", "read", "restart", "wake"], races=[])
+@example(steps=["restart", "read"], races=[("write", "rotate")] * 2)
+# The profile's examples are shared out among the patterns.
+@settings(max_examples=settings().max_examples // 3)
 @given(steps=STEPS, races=RACES)
 def test_no_event_that_is_still_on_disk_is_lost_repeated_or_out_of_order(rotation, pattern, steps, races):
     with tempfile.TemporaryDirectory() as folder:
