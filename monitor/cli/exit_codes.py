@@ -9,17 +9,27 @@ from collections.abc import Iterator
 import click
 
 from monitor.cli import render
-from monitor.model.errors import CursorGone, NoDaemon, NoMatch, SourceDown, UsageError
+from monitor.model.errors import CursorGone, DaemonTooOld, NoDaemon, NoMatch, SourceDown, UsageError
 from monitor.model.text import printable
 
 _EXIT_CODES: dict[type[Exception], int] = {
-    SourceDown: 1, UsageError: 2, CursorGone: 2, PermissionError: 2, NoDaemon: 3, NoMatch: 4,
-}  # fmt: skip
-_FAILED, _USAGE, _INTERRUPTED, _PIPE_CLOSED = 1, 2, 130, 141
+    SourceDown: 1,
+    UsageError: 2,
+    CursorGone: 2,
+    PermissionError: 2,
+    NoDaemon: 3,
+    DaemonTooOld: 3,
+    NoMatch: 4,
+}
+_FAILED = 1
+_USAGE = 2
+_INTERRUPTED = 130
+_PIPE_CLOSED = 141
 
 
 @contextlib.contextmanager
 def reported(ctx: click.Context) -> Iterator[None]:
+    """Runs a command, and exits with a message and the right code if it raises."""
     try:
         try:
             yield
@@ -45,7 +55,12 @@ def _report(error: Exception, is_daemon: bool) -> int:
     is_bug = is_daemon and cause is not error and not isinstance(cause, UsageError)
     code = next((code for kind, code in _EXIT_CODES.items() if isinstance(cause, kind)), None)
     if is_bug or not (code or isinstance(cause, OSError)):
-        print(*map(printable, "".join(traceback.format_exception(error)).splitlines()), sep="\n", file=sys.stderr)
+        lines = "".join(traceback.format_exception(error)).splitlines()
+        try:
+            print(*map(printable, lines), sep="\n", file=sys.stderr, flush=True)
+        except OSError:
+            # What stderr would not take must not fail again as Python exits, and change the exit code.
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stderr.fileno())
         return _FAILED
     if code:
         render.warn(str(cause))

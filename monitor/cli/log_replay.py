@@ -1,5 +1,6 @@
-"""The jobs and events in some log files, by the daemon's own parser and rules, with no daemon and no store."""
+"""Reads log files once, from start to end, by the daemon's own parser and rules."""
 
+import copy
 import gzip
 import itertools
 import os
@@ -10,64 +11,91 @@ from pathlib import Path
 
 from monitor.model.errors import UsageError
 from monitor.model.ids import id_order
-from monitor.model.observations import LogOrigin, ParseState
+from monitor.model.observations import Factory, LogOrigin, Observation, ParseState
 from monitor.model.records import Event, Job
 from monitor.model.text import valid_utf8
 from monitor.rules.jobs.source_jobs import SourceJobs
-from monitor.schedulers.htcondor.log.framing import is_filler, is_one_text_event
-from monitor.schedulers.htcondor.log.parser import parse
+from monitor.schedulers import registry
+from monitor.schedulers.scheduler import parse_log
 from monitor.tail.read_plan import CHUNK_BYTES
+
+# What ends an event in a user log.
+_TERMINATOR = b"\n...\n"
+
+
+def read_logs(
+    paths: Sequence[Path], zone: tzinfo, warn: Callable[[str], None], advance: Callable[[int], None]
+) -> Iterator[tuple[LogOrigin, list[Observation | Factory]]]:
+    """Yields what each chunk of the files says, with the file that it is from. A file may be gzipped, or a pipe.
+
+    `advance` is told how many more bytes have been read. Raises UsageError for a file that is no log.
+    """
+    for number, path in enumerate(paths):
+        origin = LogOrigin(file=number, path=valid_utf8(os.path.abspath(path)), backfill_before=float("inf"))
+        try:
+            for evidence in _read_log(path, zone, warn, advance):
+                yield origin, evidence
+        except (OSError, EOFError, zlib.error) as error:
+            raise UsageError(f"Can't read {path}: {getattr(error, 'strerror', None) or error}.") from None
+
+
+def _read_log(
+    path: Path, zone: tzinfo, warn: Callable[[str], None], advance: Callable[[int], None]
+) -> Iterator[list[Observation | Factory]]:
+    formats = registry.load_backend(registry.DEFAULT_SCHEDULER).log_formats
+    state, unparsed, counted = ParseState(), b"", 0
+    with path.open("rb") as raw:
+        modified = os.fstat(raw.fileno()).st_mtime
+        file = gzip.GzipFile(fileobj=raw) if path.suffix.lower() == ".gz" else raw
+        while chunk := file.read(CHUNK_BYTES):
+            unparsed, start = unparsed + chunk, state.offset
+            parsed = parse_log(formats, unparsed, state, zone, modified)
+            unparsed = unparsed[state.offset - start :]
+            if state.is_given_up:
+                break
+            for damage in parsed.damage:
+                warn(f"{path}, byte {damage.offset}: {damage.problem}.")
+            yield parsed.evidence
+            if raw.seekable():
+                advance(raw.tell() - counted)
+                counted = raw.tell()
+    # Ending what is left, as a trial, shows whether it is blank, the start of an event, or something else.
+    trial, ended = copy.deepcopy(state), unparsed + _TERMINATOR
+    is_damaged = bool(parse_log(formats, ended, trial, zone, modified).damage) or trial.is_no_log
+    is_one_event = trial.events == state.events + 1 and not is_damaged
+    is_cut = is_damaged or trial.events > state.events or trial.offset < state.offset + len(unparsed)
+    if state.is_no_log or (is_cut and not state.events and not is_one_event):
+        raise UsageError(f"{path} is not an HTCondor user log. Give the file that `log =` names in the submit file.")
+    if is_cut:
+        warn(f"{path} ends in the middle of an event, which was left out.")
+    if state.contradicting_offset is not None:
+        warn(f"{path} seems to be in UTC{state.contradicting_offset / 3600:+g}. Name its zone with --timezone.")
 
 
 class LogReplay:
+    """Works out the events and the jobs of some log files in memory, with no store."""
+
     def __init__(self, zone: tzinfo, warn: Callable[[str], None], advance: Callable[[int], None]) -> None:
-        """`advance` is told how many more bytes of the files have been read."""
-        self._zone, self._warn, self._advance = zone, warn, advance
+        """The arguments are those of `read_logs`."""
+        self._zone = zone
+        self._warn = warn
+        self._advance = advance
         self._source_jobs = SourceJobs("local")
         self._seq = itertools.count(1)
 
     def events(self, paths: Sequence[Path]) -> Iterator[Event]:
-        for number, path in enumerate(paths):
-            try:
-                yield from self._read(number, path)
-            except (OSError, EOFError, zlib.error) as error:
-                raise UsageError(f"Can't read {path}: {getattr(error, 'strerror', None) or error}.") from None
+        """Reads the files, and yields their transitions."""
+        for origin, evidence in read_logs(paths, self._zone, self._warn, self._advance):
+            self._source_jobs.read(evidence, origin)
+            yield from self._take_events()
         for tracked, eviction in self._source_jobs.unsettled():
             self._source_jobs.settle(tracked, eviction)
         yield from self._take_events()
 
     def jobs(self) -> list[Job]:
-        """As they stand after `events`."""
+        """Returns the jobs as they stand after `events`."""
         known = self._source_jobs.jobs
         return [tracked.job for job in sorted(known, key=id_order) for tracked in known[job]]
-
-    def _read(self, number: int, path: Path) -> Iterator[Event]:
-        origin = LogOrigin(file=number, path=valid_utf8(os.path.abspath(path)), backfill_before=float("inf"))
-        state, unread, size, counted = ParseState(), b"", 0, 0
-        with path.open("rb") as raw:
-            modified = os.fstat(raw.fileno()).st_mtime
-            file = gzip.GzipFile(fileobj=raw) if path.suffix.lower() == ".gz" else raw
-            while chunk := file.read(CHUNK_BYTES):
-                unread, size = unread + chunk, size + len(chunk)
-                parsed = parse(unread, state, self._zone, modified)
-                unread = unread[len(unread) - (size - state.offset) :]
-                if state.is_given_up:
-                    break
-                for damage in parsed.damage:
-                    self._warn(f"{path}, byte {damage.offset}: {damage.problem}.")
-                self._source_jobs.read(parsed.evidence, origin)
-                yield from self._take_events()
-                if raw.seekable():
-                    self._advance(-counted + (counted := raw.tell()))
-        is_cut = not is_filler(unread, 0, len(unread))
-        if state.is_no_log or (is_cut and not state.events and not is_one_text_event(unread)):
-            raise UsageError(
-                f"{path} is not an HTCondor user log. Give the file that `log =` names in the submit file."
-            )
-        if is_cut:
-            self._warn(f"{path} ends in the middle of an event, which was left out.")
-        if (offset := state.contradicting_offset) is not None:
-            self._warn(f"{path} seems to be in UTC{offset / 3600:+g}. Name its zone with --timezone.")
 
     def _take_events(self) -> Iterator[Event]:
         for _, event in self._source_jobs.take_changes().events:

@@ -11,7 +11,7 @@ import click
 
 from monitor.cli import complete
 from monitor.client import Client
-from monitor.client.query import Filters, as_cli_args, query_pairs
+from monitor.client.query import Filters, query_pairs
 from monitor.model.selector import Selector
 from monitor.model.text import valid_utf8
 
@@ -30,7 +30,7 @@ _FILTERS = {
     "dag": ("ID", "This DAG: its DAGMan job and its nodes."),
     "log": ("PATH", "Jobs in this log."),
     "status": ("STATUS", "Jobs in this status; commas separate several."),
-    "since": ("TIME", "Jobs that changed status since then: 2h, or 2026-12-25T10:00."),
+    "since": ("TIME", "Jobs that changed status since then: 2h, yesterday or 2026-12-25T10:00."),
 }
 
 
@@ -40,9 +40,11 @@ class Selection(NamedTuple):
     ids: tuple[str, ...]
     filters: Filters
     selector: Selector
+    # The values of --since before they were made a moment.
+    typed_since: tuple[str, ...] = ()
 
     def __str__(self) -> str:
-        return as_cli_args(self.ids, self.filters)
+        return str(self.selector)
 
 
 def is_plugin_id(text: str) -> bool:
@@ -54,16 +56,19 @@ def is_plugin_id(text: str) -> bool:
 
 
 def with_selection(command: Command) -> Command:
+    """Gives a command the ids and flags of a selector, which it receives as one `selection`."""
+
     @functools.wraps(command)
     def gather(ids: tuple[str, ...], **options: Any) -> Any:
         given: Any = {name: list(map(valid_utf8, values)) for name in _FILTERS if (values := options.pop(name))}
         if "log" in given:
             given["log"] = [os.path.abspath(path) for path in given["log"]]
         selector = Selector.parse(query_pairs(ids, given), is_plugin_id)
+        typed_since = tuple(given.get("since", ()))
         if selector.since:
             # "2h" must mean the same moment on every page.
             given["since"] = selector.since.isoformat()
-        return command(selection=Selection(ids, given, selector), **options)
+        return command(selection=Selection(ids, given, selector, typed_since), **options)
 
     for name, (metavar, text) in reversed(_FILTERS.items()):
         click.option(f"--{name}", metavar=metavar, multiple=True, help=text, shell_complete=complete.FILTERS.get(name))(
@@ -73,6 +78,8 @@ def with_selection(command: Command) -> Command:
 
 
 def with_client(command: Callable[..., Coroutine[Any, Any, None]]) -> Command:
+    """Gives an async command the --socket flag, and runs it with a `Client` as its first argument."""
+
     @socket_option
     @functools.wraps(command)
     def connect(socket: str | None, **options: Any) -> None:

@@ -1,48 +1,55 @@
-"""The daemon's socket, from Python."""
+"""The Python client of the daemon's socket. It only carries requests and answers."""
 
-import asyncio
 import contextlib
 import os
-from collections.abc import AsyncGenerator
-from typing import TYPE_CHECKING, Self, Unpack
+from collections.abc import AsyncGenerator, Callable, Iterable, Mapping
+from typing import Any, Self, Unpack
 
 from msgspec import Raw, Struct
 
-from monitor.client import control
+from monitor.client import control, streams
 from monitor.client.connection import DaemonConnection
 from monitor.client.decoding import read_event, read_job, read_job_details
-from monitor.client.query import Filters, Id, query_pairs
-from monitor.model.backoff import Backoff
+from monitor.client.query import Filters, Ids, query_pairs
+from monitor.model.board import Board
 from monitor.model.control import Action, Analysis, OutputStream
 from monitor.model.control_messages import ActionReport, ActionRequest, OutputChunk, SubmitRequest, Submitted
 from monitor.model.errors import NoDaemon, NoMatch, UsageError
-from monitor.model.records import Event, Job
+from monitor.model.records import Event, Job, Request
+from monitor.model.report import Report
 from monitor.model.responses import Health, JobDetails, Summary
+from monitor.model.selector import ambiguous_id
 from monitor.model.text import valid_utf8
-
-if TYPE_CHECKING:
-    from monitor.client.waiter import Waited
-    from monitor.model.report import Report
+from monitor.model.waits import WaitUpdate
 
 _EXCERPT_BYTES = 16 * 1024
 
 
-class _Jobs(Struct):
+class _JobPage(Struct):
     jobs: list[Raw]
     next: str | None
 
 
-class _Events(Struct):
+class _EventPage(Struct):
     events: list[Raw]
     next: int
 
 
-class _Tracked(Struct):
+class _Paths(Struct):
     paths: list[str]
 
 
+class Waited(list[Job]):
+    """The jobs at the end of a wait."""
+
+    # As `jobtrail wait` would exit. A DAG can succeed with failed nodes, and a factory fail with none.
+    success: bool
+
+
 class Client:
-    """Use it as `async with Client() as client`.
+    """Asks the daemon about jobs, and has it act on them. Use it as `async with Client() as client`.
+
+    Where a method takes `*ids`, each may be a string, a number, a `JobID`, or a list of those.
 
     Methods raise ConnectionError when no daemon answers or it can't serve now, ValueError for a bad request,
     LookupError for a job or a cursor that the daemon does not have, and PermissionError for what this user may not do.
@@ -59,40 +66,46 @@ class Client:
         await self.close()
 
     async def close(self) -> None:
+        """Ends every request that is under way."""
         await self._connection.close()
 
     async def health(self) -> Health:
+        """Returns the state of the daemon's store, sources and sinks."""
         return await self._connection.ask(Health, "GET", "/v1/health")
 
-    async def refresh(self, *sources: str) -> Health:
-        """Have these sources, or all, poll and read their logs to the end. Returns when they have tried."""
-        # A first read of large logs can take long.
-        return await self._connection.ask(
-            Health, "POST", "/v1/refresh", [("source", name) for name in sources], patient=True
-        )
+    async def refresh(self, *sources: str, ids: Iterable[Ids] = ()) -> Health:
+        """Has these sources, or all, poll and read their logs to the end. Returns when they have tried.
 
-    async def summary(self, *ids: Id, by: str | None = None, **filters: Unpack[Filters]) -> Summary:
+        With `ids`, only the sources that can have such a job are asked.
+        """
+        pairs = query_pairs(ids, {"source": sources})
+        # A first read of large logs can take long.
+        return await self._connection.ask(Health, "POST", "/v1/refresh", pairs, patient=True)
+
+    async def summary(self, *ids: Ids, by: str | None = None, **filters: Unpack[Filters]) -> Summary:
+        """Counts the selected jobs by status, and for each source, owner, batch, cluster or dag if `by` says which."""
         return await self._connection.ask(Summary, "GET", "/v1/summary", query_pairs(ids, {**filters, "by": by}))
 
-    async def jobs(self, *ids: Id, **filters: Unpack[Filters]) -> AsyncGenerator[Job, None]:
-        cursor = None
+    async def jobs(self, *ids: Ids, nodes: bool = False, **filters: Unpack[Filters]) -> AsyncGenerator[Job, None]:
+        """Yields the selected jobs in the order of their ids. With `nodes`, a DAG's id also means its nodes."""
+        selector = pairs = query_pairs(ids, {**filters, "nodes": nodes or None})
         while True:
-            page = await self._connection.ask(_Jobs, "GET", "/v1/jobs", query_pairs(ids, {**filters, "cursor": cursor}))
+            page = await self._connection.ask(_JobPage, "GET", "/v1/jobs", pairs)
             for record in page.jobs:
                 yield read_job(record)
-            if (cursor := page.next) is None:
+            if page.next is None:
                 return
+            pairs = [*selector, ("cursor", page.next)]
 
-    async def job(self, id: Id) -> JobDetails:
-        """The id's latest submission, with its `events`."""
+    async def job(self, id: Ids) -> JobDetails:
+        """Returns the id's latest submission, with its `events`."""
         return read_job_details(await self._connection.ask(Raw, "GET", await self._route(id)))
 
-    async def events(self, *ids: Id, after: int | str = 0, **filters: Unpack[Filters]) -> AsyncGenerator[Event, None]:
-        """The stored events after this `seq` or event `id`."""
+    async def events(self, *ids: Ids, after: int | str = 0, **filters: Unpack[Filters]) -> AsyncGenerator[Event, None]:
+        """Yields the stored events after this `seq` or event `id`."""
+        selector = query_pairs(ids, filters)
         while True:
-            page = await self._connection.ask(
-                _Events, "GET", "/v1/events", query_pairs(ids, {**filters, "after": after})
-            )
+            page = await self._connection.ask(_EventPage, "GET", "/v1/events", [*selector, ("after", str(after))])
             if not page.events:
                 return
             for record in page.events:
@@ -100,63 +113,68 @@ class Client:
             after = page.next
 
     async def subscribe(
-        self, *ids: Id, after: int | str = 0, **filters: Unpack[Filters]
+        self, *ids: Ids, after: int | str = 0, **filters: Unpack[Filters]
     ) -> AsyncGenerator[Event, None]:
-        """As `events`, and then each new one. Once connected, it resumes by itself when the daemon restarts."""
+        """Yields what `events` does, and then each new event. Once connected, it outlasts the daemon's restarts."""
         # With the store's id, so that a new store is noticed even before the first event.
         cursor = str(after) if ":" in str(after) else f"{(await self.health()).store_id}:{after}"
-        selector = query_pairs(ids, dict(filters))
-        backoff, has_connected = Backoff(0.1, 2), False
-        while True:
-            try:
-                pieces, unfinished = self._connection.stream("/v1/events", [*selector, ("after", cursor)]), b""
-                async with contextlib.aclosing(pieces):
-                    async for data in pieces:
-                        has_connected = True
-                        if data:
-                            backoff.reset()
-                        *frames, unfinished = (unfinished + data).split(b"\n\n")
-                        for frame in frames:
-                            fields = dict(line.partition(b": ")[::2] for line in frame.split(b"\n"))
-                            if b"data" in fields:
-                                yield read_event(fields[b"data"])
-                            cursor = fields.get(b"id", b"").decode() or cursor
-            except NoDaemon:
-                if not has_connected:
-                    raise
-            await asyncio.sleep(backoff.delay())
+        async with contextlib.aclosing(streams.events(self._connection, query_pairs(ids, filters), cursor)) as events:
+            async for event in events:
+                yield event
 
     async def track(self, *paths: str | os.PathLike[str], source: str | None = None) -> list[str]:
-        """Follow more files, folders or globs, from now on. Returns them as the daemon understood them."""
+        """Follows more files, folders or globs, from now on. Returns them as the daemon understood them."""
         body = {
             "paths": [valid_utf8(os.fspath(path)) for path in paths],
             "source": source,
             "cwd": valid_utf8(os.getcwd()),
         }
-        return (await self._connection.ask(_Tracked, "POST", "/v1/track", body=body)).paths
+        return (await self._connection.ask(_Paths, "POST", "/v1/track", body=body)).paths
 
     async def followed(self, *logs: str | os.PathLike[str]) -> list[str]:
-        """Those of these logs that the daemon is following now."""
-        return (await self._connection.ask(_Tracked, "GET", "/v1/logs", query_pairs((), {"log": logs}))).paths
+        """Returns those of these logs that the daemon is following now."""
+        return (await self._connection.ask(_Paths, "GET", "/v1/logs", query_pairs((), {"log": logs}))).paths
 
     async def wait(
-        self, *ids: Id, any: bool = False, until: str | None = None, timeout: float | None = None,
-        fail_on_hold: bool = False, **filters: Unpack[Filters],
-    ) -> "Waited":  # fmt: skip
-        """The jobs once they have ended, as a list that also has `success`. Raises TimeoutError after `timeout` s."""
-        from monitor.client.waiter import Waiter
-        from monitor.rules.verdicts.outcome import WaitGoal
+        self,
+        *ids: Ids,
+        any: bool = False,
+        until: str | None = None,
+        timeout: float | None = None,
+        fail_on_hold: bool = False,
+        **filters: Unpack[Filters],
+    ) -> Waited:
+        """Returns the jobs once they have ended, as a list that also has `success`.
 
-        return await Waiter(self, ids, filters, WaitGoal.parse(any, until, fail_on_hold)).result(timeout)
+        Raises TimeoutError after `timeout` seconds.
+        """
+        options = {**filters, "any": any, "until": until, "fail_on_hold": fail_on_hold, "jobs": True}
+        wait = self._remote_wait(ids, options, lambda _: None)
+        result = await wait.result(timeout)
+        if result.success is None:
+            raise TimeoutError(" ".join([f"The wait was not over after {timeout:g} s.", *result.warnings]))
+        waited = Waited(wait.jobs)
+        waited.success = result.success
+        return waited
 
-    async def report(self, *ids: Id, **filters: Unpack[Filters]) -> "Report":
-        """Outcomes, causes, times and use of these jobs, and what to request next time."""
-        from monitor.client.reporter import gather
+    async def board(self, *ids: Ids, by: str | None = None, **filters: Unpack[Filters]) -> Board:
+        """Returns the table of `jobtrail watch` as it is now, with a row for each batch, cluster or dag."""
+        return await self._connection.ask(Board, "GET", "/v1/board", query_pairs(ids, {**filters, "by": by}))
 
-        return (await gather(self, ids, filters)).report()
+    def boards(self, *ids: Ids, by: str | None = None, **filters: Unpack[Filters]) -> AsyncGenerator[Board, None]:
+        """Yields the `board` at each change. Once connected, it outlasts the daemon's restarts."""
+        return streams.boards(self._connection, query_pairs(ids, {**filters, "by": by}, keep_durations=True))
 
-    async def submit(self, *words: str, file: str | None = None, **options: Unpack[control.SubmitOptions]) -> Submitted:
-        """Run these words as a command, or submit a `file` on the access point. It never submits twice."""
+    async def report(self, *ids: Ids, plots: bool = False, **filters: Unpack[Filters]) -> Report:
+        """Returns the outcomes, causes, times and use of these jobs, and what to request next time."""
+        pairs = query_pairs(ids, {**filters, "plots": plots})
+        return await self._connection.ask(Report, "GET", "/v1/report", pairs, patient=True)
+
+    async def submit(self, *words: str, file: str | None = None, **options: Any) -> Submitted:
+        """Runs these words as a command, or submits a `file` on the access point. It never submits twice.
+
+        The `options` are the fields of `SubmitRequest`, such as `memory_bytes`, `batch` and `dry_run`.
+        """
         request = SubmitRequest(file=file, **options)
         request.command, request.arguments = ([], list(words)) if file else (list(words), [])
         # From here on, no answer could mean that it was done.
@@ -165,72 +183,91 @@ class Client:
         return await control.submit(self._connection, request)
 
     async def hold(
-        self, *ids: Id, reason: str | None = None, dry_run: bool = False, as_of: int | None = None,
+        self,
+        *ids: Ids,
+        reason: str | None = None,
+        dry_run: bool = False,
+        as_of: int | None = None,
         **filters: Unpack[Filters],
-    ) -> ActionReport:  # fmt: skip
-        """`as_of`, from a dry run's report, leaves out the jobs that have appeared since."""
+    ) -> ActionReport:
+        """Holds jobs. `as_of`, from a dry run's report, leaves out the jobs that have appeared since."""
         return await self._act(Action.HOLD, ids, filters, ActionRequest(reason=reason, dry_run=dry_run, as_of=as_of))
 
-    async def release(
-        self, *ids: Id, memory_bytes: int | None = None, disk_bytes: int | None = None, cpus: int | None = None,
-        gpus: int | None = None, wall_seconds: int | None = None, dry_run: bool = False, as_of: int | None = None,
-        **filters: Unpack[Filters],
-    ) -> ActionReport:  # fmt: skip
-        """Any request that is given is set first."""
-        request = ActionRequest(
-            memory_bytes=memory_bytes, disk_bytes=disk_bytes, cpus=cpus, gpus=gpus, wall_seconds=wall_seconds,
-            dry_run=dry_run, as_of=as_of,
-        )  # fmt: skip
-        return await self._act(Action.RELEASE, ids, filters, request)
+    async def release(self, *ids: Ids, dry_run: bool = False, as_of: int | None = None, **options: Any) -> ActionReport:
+        """Releases held jobs. The `options` are filters, and fields of `Request` to set first, as `memory_bytes`."""
+        new_request = {name: options.pop(name) for name in Request.__struct_fields__ if name in options}
+        if unknown := options.keys() - Filters.__optional_keys__:
+            raise TypeError(f"release() got an unexpected keyword argument {min(unknown)!r}")
+        return await self._act(Action.RELEASE, ids, options, ActionRequest(dry_run=dry_run, as_of=as_of, **new_request))
 
     async def suspend(
-        self, *ids: Id, dry_run: bool = False, as_of: int | None = None, **filters: Unpack[Filters]
+        self, *ids: Ids, dry_run: bool = False, as_of: int | None = None, **filters: Unpack[Filters]
     ) -> ActionReport:
+        """Suspends running jobs."""
         return await self._act(Action.SUSPEND, ids, filters, ActionRequest(dry_run=dry_run, as_of=as_of))
 
     async def resume(
-        self, *ids: Id, dry_run: bool = False, as_of: int | None = None, **filters: Unpack[Filters]
+        self, *ids: Ids, dry_run: bool = False, as_of: int | None = None, **filters: Unpack[Filters]
     ) -> ActionReport:
+        """Resumes suspended jobs."""
         return await self._act(Action.RESUME, ids, filters, ActionRequest(dry_run=dry_run, as_of=as_of))
 
     async def remove(
-        self, *ids: Id, reason: str | None = None, clean: bool = False, dry_run: bool = False,
-        as_of: int | None = None, **filters: Unpack[Filters],
-    ) -> ActionReport:  # fmt: skip
-        """`clean` also deletes the files that `submit` made for them."""
+        self,
+        *ids: Ids,
+        reason: str | None = None,
+        clean: bool = False,
+        dry_run: bool = False,
+        as_of: int | None = None,
+        **filters: Unpack[Filters],
+    ) -> ActionReport:
+        """Removes jobs. `clean` also deletes the files that `submit` made for them."""
         request = ActionRequest(reason=reason, clean=clean, dry_run=dry_run, as_of=as_of)
         return await self._act(Action.REMOVE, ids, filters, request)
 
-    async def why(self, id: Id) -> Analysis:
-        """Why the job is not running, by the scheduler's own analysis."""
-        return await self._connection.ask(Analysis, "GET", f"{await self._route(id, True)}/why", patient=True)
+    async def why(self, id: Ids) -> Analysis:
+        """Returns why the job is not running, by the scheduler's own analysis."""
+        return await self._connection.ask(Analysis, "GET", f"{await self._route(id, may_poll=True)}/why", patient=True)
 
     async def output(
-        self, id: Id, stream: OutputStream = "stdout", *, follow: bool = False
+        self, id: Ids, stream: OutputStream = "stdout", *, follow: bool = False
     ) -> AsyncGenerator[bytes, None]:
-        """The job's bytes, a piece at a time. With `follow`, until it ends."""
-        async for data in control.output(self._connection, f"{await self._route(id, True)}/{stream}", follow):
+        """Yields the job's output, a piece at a time. With `follow`, until it ends."""
+        async for data in control.output(self._connection, f"{await self._route(id, may_poll=True)}/{stream}", follow):
             yield data
 
-    async def last_lines(self, id: Id, stream: OutputStream = "stderr", lines: int = 10) -> list[str]:
-        """From its last 16 KiB."""
-        route = f"{await self._route(id, True)}/{stream}"
+    async def last_lines(self, id: Ids, stream: OutputStream = "stderr", lines: int = 10) -> list[str]:
+        """Returns the last lines of the job's output, from its last 16 KiB."""
+        route = f"{await self._route(id, may_poll=True)}/{stream}"
         piece = await self._connection.ask(OutputChunk, "GET", route, [("offset", str(-_EXCERPT_BYTES))], patient=True)
         found = piece.data.rstrip().split(b"\n") if piece.data.strip() and lines > 0 else []
         return [line.removesuffix(b"\r").decode(errors="replace") for line in found[-lines:]]
 
-    async def _act(self, action: Action, ids: tuple[Id, ...], filters: Filters, request: ActionRequest) -> ActionReport:
-        pairs = query_pairs(ids, {**filters})
+    def _remote_wait(
+        self, ids: Iterable[Ids], options: Mapping[str, object], on_update: Callable[[WaitUpdate], None]
+    ) -> streams.RemoteWait:
+        """Prepares a wait whose progress and warnings go to `on_update`. The command line uses this too."""
+        return streams.RemoteWait(self._connection, query_pairs(ids, options), on_update)
+
+    async def _act(
+        self, action: Action, ids: Iterable[Ids], filters: Mapping[str, object], request: ActionRequest
+    ) -> ActionReport:
+        pairs = query_pairs(ids, filters)
         return await self._connection.ask(ActionReport, "POST", f"/v1/{action}", pairs, body=request, patient=True)
 
-    async def _route(self, id: Id, may_poll: bool = False) -> str:
-        page = await self._connection.ask(_Jobs, "GET", "/v1/jobs", query_pairs([id], {"limit": 2}))
+    async def _route(self, id: Ids, may_poll: bool = False) -> str:
+        """Returns the route of the one job that an id means. `may_poll` has the daemon look for one that it lacks."""
+        name = ",".join(value for _, value in query_pairs([id], {}))
+        page = await self._connection.ask(_JobPage, "GET", "/v1/jobs", query_pairs([name], {"limit": 2}))
         if not page.jobs and may_poll:
-            await self.refresh()
-            return await self._route(id)
+            await self.refresh(ids=[name])
+            return await self._route(name)
         if not page.jobs:
-            raise NoMatch(f"There is no job {id}. `jobtrail jobs` lists them all.")
+            raise NoMatch(f"There is no job {name}. `jobtrail jobs` lists them all.")
         first, *others = (f"{job.source}/{job.job}" for job in map(read_job, page.jobs))
         if others:
-            raise UsageError(f"{id} means several jobs. Name one, such as {first}.")
+            sources = [str(group.name) for group in (await self.summary(name, by="source")).groups or []]
+            if len(sources) > 1:
+                raise ambiguous_id(name, sources)
+            raise UsageError(f"{name} means several jobs. Name one, such as {first}.")
         return f"/v1/jobs/{first}"

@@ -1,50 +1,25 @@
-"""The requests that take more than one question: a submission that outlasts the daemon, and a job's output."""
+"""The requests that take more than one exchange: a submission that outlasts the daemon, and a job's output."""
 
 import asyncio
 import os
 import secrets
 import time
 from collections.abc import AsyncGenerator, Awaitable, Callable
-from typing import TypedDict, TypeVar
+from typing import TypeVar
 
 from monitor.client.connection import DaemonConnection
 from monitor.model.backoff import Backoff
 from monitor.model.control_messages import OutputChunk, SubmitRequest, Submitted
-from monitor.model.errors import NoDaemon, SourceDown
+from monitor.model.errors import DaemonRefused, NoDaemon, SourceDown
+from monitor.model.pacing import Pace
 from monitor.model.text import valid_utf8
 
 T = TypeVar("T")
 
 RESTART_SECONDS = 60
-_FOLLOW_SECONDS = 1
-# A slow read is followed by a pause this many times as long, to spare the scheduler.
-_PAUSE_FACTOR = 5
-
-
-class SubmitOptions(TypedDict, total=False):
-    source: str
-    workdir: str
-    memory_bytes: int
-    disk_bytes: int
-    cpus: int
-    gpus: int
-    nodes: int
-    requirements: str
-    env: dict[str, str]
-    wall_seconds: int
-    account: str
-    image: str
-    batch: str
-    count: int
-    extra: list[str]
-    partition: str
-    reservation: str
-    nodelist: str
-    exclude: str
-    exclusive: bool
-    tasks_per_node: int
-    key: str
-    dry_run: bool
+# A slow read of output is followed by a longer pause, to spare the scheduler.
+_FOLLOW_PACE = Pace(5, shortest=1, longest=30)
+_SOURCE_DOWN_SECONDS = 5
 
 
 async def retry_while_restarting(ask: Callable[[], Awaitable[T]], seconds: float) -> T:
@@ -53,6 +28,8 @@ async def retry_while_restarting(ask: Callable[[], Awaitable[T]], seconds: float
     while True:
         try:
             return await ask()
+        except DaemonRefused:
+            raise
         except NoDaemon:
             deadline = deadline or time.monotonic() + seconds
             if time.monotonic() >= deadline:
@@ -61,6 +38,7 @@ async def retry_while_restarting(ask: Callable[[], Awaitable[T]], seconds: float
 
 
 async def submit(connection: DaemonConnection, request: SubmitRequest) -> Submitted:
+    """Sends a submission, and sends it again with the same key if the daemon restarts before it answers."""
     request.key, request.cwd = request.key or secrets.token_hex(8), valid_utf8(os.getcwd())
     try:
         return await retry_while_restarting(
@@ -74,6 +52,7 @@ async def submit(connection: DaemonConnection, request: SubmitRequest) -> Submit
 
 
 async def output(connection: DaemonConnection, route: str, follow: bool) -> AsyncGenerator[bytes, None]:
+    """Yields the output at a route such as /v1/jobs/ap/1.0/stdout. With `follow`, it goes on until the job ends."""
     offset, submission = 0, None
 
     def ask() -> Awaitable[OutputChunk]:
@@ -87,10 +66,11 @@ async def output(connection: DaemonConnection, route: str, follow: bool) -> Asyn
         except SourceDown:
             if not (follow and submission):
                 raise
-            await asyncio.sleep(_FOLLOW_SECONDS * _PAUSE_FACTOR)
+            await asyncio.sleep(_SOURCE_DOWN_SECONDS)
             continue
         took = time.monotonic() - began
-        if piece.submission != (submission := submission or piece.submission):
+        submission = submission or piece.submission
+        if piece.submission != submission:
             # The id has passed to another job.
             return
         if piece.offset is not None:
@@ -100,4 +80,4 @@ async def output(connection: DaemonConnection, route: str, follow: bool) -> Asyn
         if not piece.more:
             if not (follow and piece.live):
                 return
-            await asyncio.sleep(min(max(_FOLLOW_SECONDS, took * _PAUSE_FACTOR), 30))
+            await asyncio.sleep(_FOLLOW_PACE.pause_after(took))

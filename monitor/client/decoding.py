@@ -1,4 +1,4 @@
-"""Reading the records of a daemon that is newer than its client."""
+"""Decodes jobs and events, also those of a newer daemon that has statuses and event types unknown to this client."""
 
 from typing import Any, TypeVar
 
@@ -7,6 +7,7 @@ from msgspec import Raw, ValidationError, convert, json
 from monitor.model.records import EVENT_TYPES, Event, Job
 from monitor.model.responses import JobDetails
 from monitor.model.status import JobStatus
+from monitor.model.waits import WaitUpdate
 
 _STATUS_FIELDS = {"status": "status", "from": "from_", "to": "to"}
 _OF_EVERY_EVENT = ("seq", "id", "type", "time", "backfill", "source")
@@ -14,7 +15,8 @@ _OF_EVERY_EVENT = ("seq", "id", "type", "time", "backfill", "source")
 Record = TypeVar("Record", bound=Job | Event)
 
 
-def read_job(record: Raw) -> Job:
+def read_job(record: Raw | bytes) -> Job:
+    """Decodes a job's JSON."""
     try:
         return json.decode(record, type=Job)
     except ValidationError:
@@ -22,6 +24,7 @@ def read_job(record: Raw) -> Job:
 
 
 def read_event(record: Raw | bytes) -> Event:
+    """Decodes an event's JSON."""
     try:
         return json.decode(record, type=Event)
     except ValidationError:
@@ -33,14 +36,27 @@ def read_event(record: Raw | bytes) -> Event:
 
 
 def read_job_details(record: Raw) -> JobDetails:
+    """Decodes the JSON of a job with its events."""
     fields = json.decode(record)
-    story = _with_any_status(fields | {"events": []}, JobDetails)
-    story.events = [read_event(json.encode(event)) for event in fields["events"]]
-    return story
+    details = _with_any_status(fields | {"events": []}, JobDetails)
+    details.events = [read_event(json.encode(event)) for event in fields["events"]]
+    return details
+
+
+def read_wait_update(record: bytes) -> WaitUpdate:
+    """Decodes one message of a wait's stream."""
+    try:
+        return json.decode(record, type=WaitUpdate)
+    except ValidationError:
+        fields = json.decode(record)
+    jobs = [_with_any_status(job, Job) for job in fields.get("result", fields).pop("jobs", [])]
+    update = convert(fields, WaitUpdate)
+    (update.result or update).jobs = jobs
+    return update
 
 
 def _with_any_status(fields: dict[str, Any], kind: type[Record]) -> Record:
-    """An unknown status stays a string. Leaving the job out would make a wait look over."""
+    """Makes a record in which an unknown status stays a string."""
     unknown = {key: fields[key] for key in _STATUS_FIELDS if fields.get(key) not in (None, *JobStatus)}
     record = convert(fields | dict.fromkeys(unknown, JobStatus.MISSING), kind)
     for key, word in unknown.items():

@@ -1,21 +1,24 @@
-"""A selector as Python gives it, and as the socket takes it."""
+"""Turns a selector as Python gives it into the query parameters that the socket takes."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from datetime import datetime
-from typing import Any, TypedDict, cast
+from typing import TypedDict
 
+from monitor.model.errors import UsageError
 from monitor.model.ids import JobID
 from monitor.model.text import valid_utf8
-from monitor.model.times import parse_time
+from monitor.model.times import is_duration, parse_time
 
 Id = str | int | JobID
+# One id, or a list of them such as `Client.submit` returns.
+Ids = Id | Iterable[Id]
 Query = list[tuple[str, str]]
-
-_VALUES_NAMED = 10
 
 
 class Filters(TypedDict, total=False):
+    """The keys of a selector other than its ids. Each takes a value or a list of values."""
+
     source: str | Iterable[str]
     owner: str | Iterable[str]
     batch: str | Iterable[str]
@@ -25,28 +28,26 @@ class Filters(TypedDict, total=False):
     since: str | datetime
 
 
-def query_pairs(ids: Iterable[Id], options: dict[str, Any]) -> Query:
-    pairs = [("id", str(each)) for each in ids]
-    for key, value in options.items():
-        values = value if isinstance(value, Iterable) and not isinstance(value, str) else [value]
-        pairs += [(key, valid_utf8(str(each))) for each in values if each is not None]
+def query_pairs(ids: Iterable[Ids], options: Mapping[str, object], *, keep_durations: bool = False) -> Query:
+    """Returns the query parameters for some ids and other keys. A value of None is left out.
+
+    `since` becomes a moment here, so that it means the same on every page, and "today" is the client's own. With
+    `keep_durations`, one such as "2h" is left for the daemon to read.
+    """
+    pairs = []
+    for given in ids:
+        values = _values(given)
+        if not values:
+            # To leave it out would select every job.
+            raise UsageError("The list of ids is empty, so it selects no job.")
+        pairs += [("id", value) for value in values]
+    for key, option in options.items():
+        for value in _values(option):
+            is_moment = key == "since" and not (keep_durations and is_duration(value))
+            pairs.append((key, parse_time(value).isoformat() if is_moment else value))
     return pairs
 
 
-def without_status_and_time(filters: Filters) -> Filters:
-    """Without status and time, which a job can leave, and which mean something else of an event."""
-    return cast(Filters, {name: value for name, value in filters.items() if name not in ("status", "since")})
-
-
-def as_cli_args(ids: Iterable[Id], filters: Filters) -> str:
-    """As on a command line, for a message."""
-    words = [value if key == "id" else f"--{key} {value}" for key, value in query_pairs(ids, {**filters})]
-    return " ".join(words[:_VALUES_NAMED]) + (" and so on" if len(words) > _VALUES_NAMED else "")
-
-
-def frozen(filters: Filters) -> Filters:
-    """For asking more than once: a generator can be read only once, and "2h" must stay the same moment."""
-    given: Any = {name: [value for _, value in query_pairs((), {name: each})] for name, each in filters.items()}
-    if given.get("since"):
-        given["since"] = max(map(parse_time, given["since"]))
-    return cast(Filters, given)
+def _values(given: object) -> list[str]:
+    values = given if isinstance(given, Iterable) and not isinstance(given, str) else [given]
+    return [valid_utf8(str(value)) for value in values if value is not None]

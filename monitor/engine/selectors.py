@@ -5,8 +5,7 @@ from collections.abc import Mapping
 from msgspec.structs import replace
 
 from monitor.engine.ingest.source import Source
-from monitor.model.errors import UsageError
-from monitor.model.selector import IdPattern, Selector
+from monitor.model.selector import IdPattern, Selector, ambiguous_id
 from monitor.schedulers.backend import Backend
 from monitor.store import queries
 from monitor.store.database import Database
@@ -20,6 +19,11 @@ def resolve(selector: Selector, sources: Mapping[str, Source]) -> Selector:
     named = [pattern.source for pattern in selector.ids + selector.dags if pattern.source]
     selector = pick_sources_by_spelling(selector, _backends(sources))
     return replace(selector, sources=selector.sources or tuple(dict.fromkeys([*sources, *named])))
+
+
+def resolve_for_events(selector: Selector, sources: Mapping[str, Source]) -> Selector:
+    """As `resolve`, but keeps the sources that are no longer configured, since their past events stay true."""
+    return pick_sources_by_spelling(selector, _backends(sources))
 
 
 def pick_sources_by_spelling(selector: Selector, backends: Mapping[str, Backend]) -> Selector:
@@ -43,20 +47,34 @@ def sources_involved(resolved: Selector, sources: Mapping[str, Source]) -> list[
 
 async def unmatched_ids(db: Database, sources: Mapping[str, Source], selector: Selector) -> list[IdPattern]:
     """Returns the ids of a selector, as it was typed, that no job has. Raises UsageError for one in two sources."""
+    return (await tie_ids_to_sources(db, sources, selector))[1]
+
+
+async def tie_ids_to_sources(
+    db: Database, sources: Mapping[str, Source], selector: Selector
+) -> tuple[Selector, list[IdPattern]]:
+    """Returns a selector, as it was typed, with each id tied to the source that has it, and the ids that none has.
+
+    Raises UsageError for an id that two sources have.
+    """
     typed = [*selector.ids, *selector.dags]
+    if not typed:
+        return selector, []
     asked = [*selector.ids, *(pattern.whole_cluster() for pattern in selector.dags)]
-    candidates, unmatched = _candidates(selector, _backends(sources)), []
+    candidates = _candidates(selector, _backends(sources))
+    tied, unmatched = [], []
     for pattern, holders in zip(typed, await queries.sources_holding(db, asked), strict=True):
         meant = {each.source for each in _with_sources(pattern, candidates)}
         if None in meant:
             meant = set(selector.sources or sources)
         found = sorted(holders.intersection(meant, selector.sources or holders))
         if len(found) > 1:
-            choices = " or ".join(f"{name}/{pattern}" for name in found)
-            raise UsageError(f"{pattern} is an id on {' and on '.join(found)}. Write {choices}.")
+            raise ambiguous_id(str(pattern), found)
         if not found:
             unmatched.append(pattern)
-    return unmatched
+        tied.append(pattern._replace(source=found[0]) if found else pattern)
+    id_count = len(selector.ids)
+    return replace(selector, ids=tuple(tied[:id_count]), dags=tuple(tied[id_count:])), unmatched
 
 
 def _backends(sources: Mapping[str, Source]) -> dict[str, Backend]:

@@ -17,6 +17,14 @@ class NoDaemon(ConnectionError):
     """Nothing answers on the socket, or the daemon can't serve this now."""
 
 
+class DaemonRefused(NoDaemon):
+    """The daemon answers, but is at one of its limits or has met a fault. The message is its own."""
+
+
+class DaemonTooOld(ConnectionError):
+    """The daemon answers, but is of an earlier release that lacks the route."""
+
+
 class NoMatch(LookupError):
     """A selector matched nothing."""
 

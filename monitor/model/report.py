@@ -1,12 +1,12 @@
-"""What `report` finds. A figure that no job gives is None."""
+"""The records that make up the answer of `jobtrail report`. A figure that no job gives is None."""
 
 from datetime import datetime
 
-from msgspec import Struct
+from msgspec import UNSET, Struct, UnsetType
 
 
 class Distribution(Struct, kw_only=True):
-    """Each percentile is some job's own figure."""
+    """The spread of one figure over some jobs. Each percentile is some job's own figure."""
 
     # How many jobs gave one.
     jobs: int
@@ -19,6 +19,8 @@ class Distribution(Struct, kw_only=True):
 
 
 class ResourceUse(Struct, kw_only=True):
+    """How much of one resource some jobs used, how much they requested, and what to request next time."""
+
     used: Distribution | None
     requested: Distribution | None
     # The median of use over request.
@@ -29,6 +31,8 @@ class ResourceUse(Struct, kw_only=True):
 
 
 class Resources(Struct, kw_only=True):
+    """The use of each resource that a job can request."""
+
     cpus: ResourceUse
     memory_bytes: ResourceUse
     disk_bytes: ResourceUse
@@ -52,6 +56,8 @@ class CauseSummary(Struct, kw_only=True):
 
 
 class HostSummary(Struct, kw_only=True):
+    """How many attempts ran on one host, and how they ended."""
+
     host: str
     attempts: int = 0
     completed: int = 0
@@ -71,6 +77,8 @@ class LostTime(Struct, kw_only=True):
 
 
 class BatchReport(Struct, kw_only=True):
+    """The outcomes and the use of the jobs with one batch name."""
+
     name: str | None
     total: int
     counts: dict[str, int]
@@ -84,7 +92,25 @@ class Timeline(Struct, kw_only=True):
     counts: dict[str, list[int]]
 
 
+class MemoryBar(Struct, kw_only=True):
+    """Some jobs that are neighbours by memory request and use, given as the one among them that used the most."""
+
+    jobs: int
+    requested_bytes: int | None
+    used_bytes: int
+
+
+class PlotData(Struct, kw_only=True):
+    """What the plots of a report's page need besides its timeline. Its size does not grow with the number of jobs."""
+
+    # For "completed" and "failed": pairs of a run time, to three significant digits, and how many jobs had it.
+    run_seconds: dict[str, list[tuple[float, int]]]
+    memory: list[MemoryBar]
+
+
 class Report(Struct, kw_only=True):
+    """The outcomes, causes, times and use of some jobs."""
+
     total: int
     counts: dict[str, int]
     # The first and the last that is known of any job.
@@ -106,3 +132,5 @@ class Report(Struct, kw_only=True):
     # The largest first.
     batches: list[BatchReport]
     timeline: Timeline
+    # Only when it is asked for.
+    plots: PlotData | UnsetType = UNSET

@@ -1,18 +1,38 @@
 """The socket's answers, other than jobs and events."""
 
+from collections.abc import Iterable
 from datetime import datetime
 
 from msgspec import UNSET, Struct, UnsetType, field
 
 from monitor.model.records import Event, Job, Sample
 
+# A source with more than this yet to read is behind.
+_BEHIND_BYTES = 64 * 1024
+# How the answer to an unknown route begins, in every release.
+NO_SUCH_ROUTE = "There is no such route."
+
+
+class Problem(Struct, kw_only=True):
+    """An error, as `application/problem+json` has it."""
+
+    type: str = "about:blank"
+    title: str = ""
+    status: int = 500
+    # A sentence for people.
+    detail: str
+
 
 class LogProblem(Struct):
+    """Why a log can't be read, or can't be trusted."""
+
     path: str
     problem: str
 
 
 class SourceHealth(Struct, kw_only=True):
+    """Whether one source is working, and how far it has read its logs."""
+
     name: str
     # "starting", "up" or "down".
     status: str
@@ -35,6 +55,8 @@ class Rejection(Struct, kw_only=True):
 
 
 class SinkHealth(Struct, kw_only=True):
+    """Whether one sink is working, and how many events it has yet to be sent."""
+
     name: str
     type: str
     lag: int
@@ -52,6 +74,8 @@ class SinkHealth(Struct, kw_only=True):
 
 
 class Health(Struct, kw_only=True):
+    """The state of the daemon's store, sources and sinks."""
+
     version: str
     store_id: str
     store_error: str | None
@@ -60,7 +84,23 @@ class Health(Struct, kw_only=True):
     sinks: list[SinkHealth]
 
 
+def staleness_warnings(sources: Iterable[SourceHealth], store_error: str | None) -> list[str]:
+    """Returns a sentence for each reason why what the store says of these sources' jobs may not be the truth."""
+    warnings = [f"This may be out of date. {store_error}"] if store_error else []
+    for source in sources:
+        if source.status == "down":
+            warnings.append(f"This may be out of date, as {source.name} is down. {source.reason}")
+        elif source.status == "starting":
+            warnings.append(f"This may be incomplete, as {source.name} is still starting.")
+        elif source.unread_bytes > _BEHIND_BYTES:
+            unread = f"{source.unread_bytes / 1024**2:,.1f} MiB"
+            warnings.append(f"This may be incomplete, as {source.name} has {unread} yet to read.")
+    return warnings
+
+
 class SummaryGroup(Struct, kw_only=True):
+    """How many jobs of one batch, cluster, DAG, owner or source are in each status."""
+
     name: str | None
     total: int
     counts: dict[str, int]
@@ -70,11 +110,19 @@ class SummaryGroup(Struct, kw_only=True):
 
 
 class Summary(Struct, kw_only=True):
+    """How many of the selected jobs are in each status."""
+
     total: int
     counts: dict[str, int]
+    # The job factories that may make more jobs, and those that were removed with jobs still to make.
     open_factories: int
     abandoned_factories: int
     groups: list[SummaryGroup] | UnsetType = UNSET
+
+    @property
+    def is_empty(self) -> bool:
+        """Whether the selector matches neither a job nor a job factory."""
+        return not (self.total or self.open_factories or self.abandoned_factories)
 
 
 class JobDetails(Job, kw_only=True):

@@ -1,7 +1,7 @@
 """The one way to say which jobs are meant: on the command line, in the API and in Python."""
 
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from datetime import datetime
 from pathlib import PurePosixPath
 from typing import NamedTuple, Self
@@ -16,6 +16,7 @@ from monitor.model.times import parse_time
 
 KEYS = ("id", "source", "owner", "batch", "dag", "log", "status", "since")
 MAX_VALUES = 20_000
+_VALUES_NAMED = 10
 _SOURCE_AND_ID = re.compile(r"(?:([\w.-]+)/)?([^/\s]{1,200})", re.ASCII)
 _NUMERIC_ID = re.compile(r"\d{1,18}(?:[._+]\d{1,18})?", re.ASCII)
 # Says whether some back end writes its ids like this text, which is not plain numbers.
@@ -51,6 +52,12 @@ class IdPattern(NamedTuple):
     def __str__(self) -> str:
         name = self.spelling or (str(self.cluster) if self.proc is None else f"{self.cluster}.{self.proc}")
         return f"{self.source}/{name}" if self.source else name
+
+
+def ambiguous_id(id: str, sources: Sequence[str]) -> UsageError:
+    """Returns the error for an id that each of these sources has, which names the choices."""
+    choices = " or ".join(f"{name}/{id}" for name in sources)
+    return UsageError(f"{id} is an id on {' and on '.join(sources)}. Write {choices}.")
 
 
 def parse_status(text: str) -> JobStatus:
@@ -93,3 +100,17 @@ class Selector(Struct, frozen=True, kw_only=True):
             statuses=tuple(map(parse_status, given["status"])),
             since=max(map(parse_time, given["since"]), default=None),
         )
+
+    def __str__(self) -> str:
+        """Spells the selector as on a command line, for a message."""
+        flags: dict[str, Iterable[object]] = {
+            "source": self.sources,
+            "owner": self.owners,
+            "batch": self.batches,
+            "dag": self.dags,
+            "log": self.logs,
+            "status": self.statuses,
+            "since": [self.since.isoformat()] if self.since else [],
+        }
+        words = [*map(str, self.ids), *(f"--{key} {value}" for key, values in flags.items() for value in values)]
+        return " ".join(words[:_VALUES_NAMED]) + (" and so on" if len(words) > _VALUES_NAMED else "")

@@ -1,19 +1,24 @@
+"""Reads the durations, times and time zones that users type."""
+
 import re
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, datetime, time, timedelta
 from functools import lru_cache
 from zoneinfo import ZoneInfo
 
 from monitor.model.errors import UsageError
 
 _UNITS = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86400}
+_DAYS_AGO = {"today": 0, "yesterday": 1}
 
 
 @lru_cache(maxsize=1024)
 def to_datetime(seconds: float) -> datetime:
+    """Returns the moment, in UTC, that is this many seconds after the epoch."""
     return datetime.fromtimestamp(seconds, UTC)
 
 
 def parse_duration(value: str | float) -> float:
+    """Returns the seconds in a duration such as 90, 5m, 2h, 30d or 01:30:00."""
     text = str(value).strip().lower()
     if match := re.fullmatch(r"(\d{1,10}(?:\.\d*)?|\.\d+) ?([smhd]?)", text):
         return float(match[1]) * _UNITS[match[2]]
@@ -23,18 +28,31 @@ def parse_duration(value: str | float) -> float:
 
 
 def parse_time(text: str) -> datetime:
-    """A date, a date and time (local unless it has a zone), or a duration before now."""
+    """Reads a date, a date and time, "today", "yesterday", or a duration before now. A time with no zone is local."""
+    days_ago = _DAYS_AGO.get(text.strip().lower())
+    if days_ago is not None:
+        return datetime.combine(datetime.now().astimezone().date() - timedelta(days=days_ago), time.min).astimezone(UTC)
     try:
         if re.match(r"\s*\d{4}-", text):
             return datetime.fromisoformat(text.strip().upper()).astimezone(UTC)
         return datetime.now(UTC) - timedelta(seconds=parse_duration(text))
     except (ValueError, OverflowError):
         raise UsageError(
-            f'"{text}" is not a time. Write 2h for two hours ago, 2026-12-25 or 2026-12-25T10:50Z.'
+            f'"{text}" is not a time. Write 2h for two hours ago, yesterday, 2026-12-25 or 2026-12-25T10:50Z.'
         ) from None
 
 
+def is_duration(text: str) -> bool:
+    """Returns whether the text is a duration, which as a time means another moment whenever it is read."""
+    try:
+        parse_duration(text)
+    except UsageError:
+        return False
+    return True
+
+
 def parse_zone(name: str) -> ZoneInfo:
+    """Returns the time zone with a name such as America/Chicago."""
     try:
         return ZoneInfo(name.strip())
     except (LookupError, ValueError, OSError):

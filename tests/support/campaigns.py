@@ -8,9 +8,11 @@ OVER_MEMORY = (
 
 
 def ended(job, at, code=0, cpu=0, memory=100, request=1024, cpus=1, gpus=None):
+    """Returns a job's terminate event, with its table of use against the request."""
     clock = f"0 {cpu // 3600:02}:{cpu // 60 % 60:02}:{cpu % 60:02}"
     rows = [("Cpus", 0, cpus), ("Disk (KB)", 2048, 1048576), ("Memory (MB)", memory, request)]
-    rows += [("GPUs", gpus, 2)] * (gpus is not None)
+    if gpus is not None:
+        rows.append(("GPUs", gpus, 2))
     lines = [
         "Job terminated.",
         f"\t(1) Normal termination (return value {code})",
@@ -23,6 +25,7 @@ def ended(job, at, code=0, cpu=0, memory=100, request=1024, cpus=1, gpus=None):
 
 
 def ran(job, queued=1, seconds=10, host="node7", **ending):
+    """Returns the events of a job that is submitted, runs once and ends."""
     return submit(job) + execute(job, queued, host) + ended(job, queued + seconds, **ending)
 
 

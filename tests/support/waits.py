@@ -6,7 +6,7 @@ from tests.support.daemon import eventually
 
 
 async def waiting(daemon, *arguments):
-    """A wait that has subscribed, and so found nothing to end it yet."""
+    """Starts a wait, and returns its task once it has found nothing to end it yet."""
 
     def connections():
         with open("/proc/net/unix") as table:

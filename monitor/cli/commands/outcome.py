@@ -6,11 +6,11 @@ from monitor.cli import complete, render
 from monitor.cli.options import is_plugin_id, with_client
 from monitor.client import Client
 from monitor.client.control import retry_while_restarting
-from monitor.model.errors import NoMatch, UsageError
-from monitor.model.responses import Summary
-from monitor.model.selector import IdPattern
-from monitor.model.status import FINAL, JobStatus
+from monitor.model.errors import NoMatch
+from monitor.model.selector import IdPattern, ambiguous_id
+from monitor.model.status import JobStatus
 from monitor.model.times import parse_duration
+from monitor.rules.verdicts.outcome import group_verdict
 
 
 @click.command(epilog="Example: snakemake --executor cluster-generic --cluster-generic-status-cmd 'jobtrail outcome'")
@@ -26,20 +26,19 @@ async def outcome(client: Client, id: str, fail_on_hold: bool, retry: str) -> No
 
 async def _ask(client: Client, id: str, fail_on_hold: bool) -> str:
     summary = await client.summary(id, by="source")
-    if not _exists(summary):
-        health = await client.refresh()
+    if summary.is_empty:
+        health = await client.refresh(ids=[id])
         summary = await client.summary(id, by="source")
-        if not _exists(summary):
+        if summary.is_empty:
             down = "".join(f" {each.name} is down: {each.reason}" for each in health.sources if each.status == "down")
             raise NoMatch(f"No job matches {id}.{down}")
     if summary.groups and len(summary.groups) > 1:
-        raise UsageError(f"{id} is an id on several sources. Write {summary.groups[0].name}/{id}.")
+        raise ambiguous_id(id, [str(group.name) for group in summary.groups])
     if fail_on_hold and JobStatus.HELD in summary.counts:
         return "failed"
-    if summary.open_factories or summary.counts.keys() - FINAL - {JobStatus.MISSING}:
+    success = group_verdict(
+        summary.counts, jobs_to_come=summary.open_factories > 0, abandoned=summary.abandoned_factories > 0
+    )
+    if success is None:
         return "running"
-    return "success" if summary.counts.keys() == {JobStatus.COMPLETED} and not summary.abandoned_factories else "failed"
-
-
-def _exists(summary: Summary) -> bool:
-    return bool(summary.total or summary.open_factories or summary.abandoned_factories)
+    return "success" if success else "failed"

@@ -3,9 +3,9 @@
 import functools
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import AsyncIterator, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
@@ -14,13 +14,14 @@ from monitor.cli.options import PATH, Command, Selection, is_plugin_id, with_cli
 from monitor.cli.staleness import warn_if_stale
 from monitor.client import Client
 from monitor.model.errors import NoDaemon, NoMatch, UsageError
+from monitor.model.records import Job
+from monitor.model.report import Report
 from monitor.model.selector import Selector
-
-if TYPE_CHECKING:
-    from monitor.rules.advice.report.builder import ReportBuilder
 
 
 def _with_files(command: Command) -> Command:
+    """Takes the words that are no ids out of a command's selector, and passes them as its `files`."""
+
     @functools.wraps(command)
     def separate(ids: tuple[str, ...], **options: Any) -> Any:
         files = [Path(word) for word in ids if not _is_id(word)]
@@ -50,40 +51,75 @@ def _is_id(word: str) -> bool:
 @click.option("--timezone", metavar="TZ", help="The zone that log files were written in. Default: this machine's.")
 @with_client
 async def report(
-    client: Client, selection: Selection, files: Sequence[Path], as_json: bool, as_csv: bool, html: Path | None,
+    client: Client,
+    selection: Selection,
+    files: Sequence[Path],
+    as_json: bool,
+    as_csv: bool,
+    html: Path | None,
     timezone: str | None,
-) -> None:  # fmt: skip
+) -> None:
     """Sum up jobs: outcomes, causes, hosts, times, use against the request, and what to request next time.
 
     Give log files in place of IDs, and it needs no daemon: jobtrail report job.log old/*.log.gz
     """
-    from monitor.cli import logfiles
-    from monitor.cli.render.report.csv_rows import write_sheet
-    from monitor.cli.render.report.text import write_report
-    from monitor.client.reporter import gather
-
     if as_json + as_csv + bool(html) > 1:
         raise click.UsageError("Give only one of --json, --csv and --html.")
     if html and html.is_file() and not _is_page(html):
         raise UsageError(f"--html would overwrite {html}, which is not a page. Give it a name such as report.html.")
-    if files:
-        campaign = logfiles.campaign(files, timezone, selection)
-    else:
+    if not files:
         try:
-            campaign = await gather(client, selection.ids, selection.filters, with_events=not as_csv)
+            found = await _ask_daemon(client, selection, as_csv, with_plots=bool(html))
             await warn_if_stale(client)
         except (NoDaemon, NoMatch):
-            if not (files := list(map(Path, selection.selector.logs))) or not all(map(os.path.isfile, files)):
+            files = list(map(Path, selection.selector.logs))
+            if not files or not all(map(os.path.isfile, files)):
                 raise
-            campaign = logfiles.campaign(files, timezone, selection)
-    if as_csv:
-        write_sheet(campaign.jobs)
-    elif html:
+    if files:
+        found = await _read_files(files, timezone, selection.selector, as_csv, with_plots=bool(html))
+    if found is None:
+        return
+    if html:
         words = str(selection).split()
-        title = ", ".join(file.name for file in files) or " ".join(each.removeprefix("--") for each in words)
-        _write_page(html, title or "All jobs", campaign)
+        title = ", ".join(file.name for file in files) or " ".join(word.removeprefix("--") for word in words)
+        _write_page(html, title or "All jobs", found)
+    elif as_json:
+        render.write_json(found)
     else:
-        (render.write_json if as_json else write_report)(campaign.report())
+        from monitor.cli.render.report.text import write_report
+
+        write_report(found)
+
+
+async def _ask_daemon(client: Client, selection: Selection, as_csv: bool, with_plots: bool) -> Report | None:
+    """Returns the daemon's report, or prints its jobs as CSV and returns None."""
+    if not as_csv:
+        return await client.report(*selection.ids, plots=with_plots, **selection.filters)
+    if not await _write_csv(client.jobs(*selection.ids, nodes=True, **selection.filters)):
+        asked = str(selection)
+        raise NoMatch(f"No job matches {asked}. `jobtrail jobs` lists them all." if asked else "There are no jobs.")
+    return None
+
+
+async def _read_files(
+    files: Sequence[Path], timezone: str | None, selector: Selector, as_csv: bool, with_plots: bool
+) -> Report | None:
+    """As `_ask_daemon`, for the jobs in some log files."""
+    from monitor.cli import standalone
+    from monitor.engine.views.report import make_report
+    from monitor.engine.views.scope import read_jobs
+
+    async with standalone.reading_once(files, timezone, selector) as scope:
+        if not as_csv:
+            return await make_report(scope, with_plots)
+        await _write_csv(read_jobs(scope.db, scope.selector))
+    return None
+
+
+async def _write_csv(jobs: AsyncIterator[Job]) -> int:
+    from monitor.cli.render.report.csv_rows import write_csv
+
+    return await write_csv(jobs)
 
 
 def _is_page(path: Path) -> bool:
@@ -92,10 +128,10 @@ def _is_page(path: Path) -> bool:
         return path.suffix.lower() in (".html", ".htm") or file.read(9).lower() in (b"", b"<!doctype")
 
 
-def _write_page(path: Path, title: str, campaign: "ReportBuilder") -> None:
+def _write_page(path: Path, title: str, found: Report) -> None:
     from monitor.cli.render.report.page import page
 
-    document = page(title, campaign.report(), campaign.work()).encode()
+    document = page(title, found).encode()
     if str(path) == "-":
         sys.stdout.buffer.write(document)
         return

@@ -14,7 +14,7 @@ from monitor.model.responses import JobDetails
 from monitor.model.selector import IdPattern
 from monitor.model.status import JobStatus
 
-# The story must not wait long for a host that is down.
+# The rest must not wait long for a host that is down.
 _STDERR_SECONDS = 5
 
 
@@ -24,36 +24,36 @@ _STDERR_SECONDS = 5
 @json_option
 @with_client
 async def show(client: Client, id: str, why: bool, as_json: bool) -> None:
-    """Tell one job's story: its events, attempts and use, and the end of its stderr if it failed."""
+    """Show one job in full: its events, attempts and use, and the end of its stderr if it failed."""
     IdPattern.parse(id, is_plugin_id)
-    story = await client.job(id)
-    name = f"{story.source}/{story.job}"
+    job = await client.job(id)
+    name = f"{job.source}/{job.job}"
     if as_json:
         extras: dict[str, object] = {"why": await client.why(name)} if why else {}
-        if story.status is JobStatus.FAILED:
-            lines = await _stderr(client, story)
+        if job.status is JobStatus.FAILED:
+            lines = await _stderr(client, job)
             extras["stderr_lines"] = lines if isinstance(lines, list) else None
-        render.write_json(asdict(story) | extras)
+        render.write_json(asdict(job) | extras)
     else:
-        render.write_job_details(story)
+        render.write_job_details(job)
         sys.stdout.flush()
-        if story.status is JobStatus.FAILED or (story.status is JobStatus.HELD and story.exit_code):
-            _write_stderr(await _stderr(client, story))
+        if job.status is JobStatus.FAILED or (job.status is JobStatus.HELD and job.exit_code):
+            _write_stderr(await _stderr(client, job))
         if why:
             analysis = await client.why(name)
             render.write_excerpt(analysis.summary, analysis.text.splitlines())
     await warn_if_stale(client)
 
 
-async def _stderr(client: Client, story: JobDetails) -> list[str] | str | None:
-    """Its last lines, or why they can't be had. None if no such file is known, or the job never ran."""
-    if not story.stderr or not (story.starts or story.exit_code or story.signal):
+async def _stderr(client: Client, job: JobDetails) -> list[str] | str | None:
+    """Returns its last lines, or why they can't be had. None if no such file is known, or the job never ran."""
+    if not job.stderr or not (job.starts or job.exit_code or job.signal):
         return None
     try:
         async with asyncio.timeout(_STDERR_SECONDS):
-            return await client.last_lines(f"{story.source}/{story.job}")
+            return await client.last_lines(f"{job.source}/{job.job}")
     except TimeoutError:
-        return f"{story.source} did not answer in {_STDERR_SECONDS} s."
+        return f"{job.source} did not answer in {_STDERR_SECONDS} s."
     except (OSError, LookupError, ValueError) as error:
         return str(error)
 

@@ -20,9 +20,14 @@ from monitor.model.times import parse_duration
 @json_option
 @with_client
 async def wait(
-    client: Client, selection: Selection, first: bool, until: str | None, timeout: str | None, fail_on_hold: bool,
+    client: Client,
+    selection: Selection,
+    first: bool,
+    until: str | None,
+    timeout: str | None,
+    fail_on_hold: bool,
     as_json: bool,
-) -> None:  # fmt: skip
+) -> None:
     """Wait for jobs to end. Exits 0 if all succeeded, 1 if some did not, 4 for an unknown id, and 124 on a timeout.
 
     With --log it needs no daemon, and stands in for condor_wait.

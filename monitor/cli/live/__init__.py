@@ -1,1 +1,1 @@
-"""`watch`: what it knows, how it keeps that current, and how it is drawn."""
+"""Draws the board of `watch`, and keeps it on the screen."""

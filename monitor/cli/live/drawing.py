@@ -1,4 +1,4 @@
-"""The picture as lines of a given width and height."""
+"""Draws a board as lines of a given width and height."""
 
 import textwrap
 from collections.abc import Iterator, Mapping, Sequence
@@ -7,47 +7,64 @@ from typing import NamedTuple
 from rich.cells import cell_len
 from rich.text import Text
 
-from monitor.cli.live.picture import STUCK, Picture, Row
 from monitor.cli.render.formatting import format_span, pluralize
 from monitor.cli.render.streams import COLOURS, plain
 from monitor.cli.render.tables import GAP
+from monitor.model.board import Board, BoardRow
 from monitor.model.status import JobStatus
+from monitor.rules.verdicts.outcome import OVER, STUCK
 
-_CAUSES_SHOWN, _FINISHED_SHOWN, _BANNER_LINES = 3, 20, 2
-_NAME, _BAR = (12, 40), (10, 30)
+_CAUSES_SHOWN = 3
+_FINISHED_SHOWN = 20
+_BANNER_LINES = 2
+# The widths that a name and a bar are kept between, where there is room.
+_NARROWEST_NAME = 12
+_WIDEST_NAME = 40
+_NARROWEST_BAR = 10
+_WIDEST_BAR = 30
 # Each heading's statuses, in the order of the bar, with their mark where there is no colour.
-_KINDS = {
-    "DONE": ("#", "completed"), "FAILED": ("x", "failed"), "REMOVED": ("x", "removed"), "MISSING": ("?", "missing"),
-    "HELD": ("!", "held"), "SUSP": ("!", "suspended"), "RUN": ("=", "running"),
-    "IDLE": ("-", "idle", "blocked", "preparing"), "UNMADE": ("-", "unmaterialized"),
-}  # fmt: skip
-_ALWAYS = ("DONE", "FAILED", "HELD", "RUN", "IDLE")
+_STATUS_COLUMNS = {
+    "DONE": ("#", "completed"),
+    "FAILED": ("x", "failed"),
+    "REMOVED": ("x", "removed"),
+    "MISSING": ("?", "missing"),
+    "HELD": ("!", "held"),
+    "SUSP": ("!", "suspended"),
+    "RUN": ("=", "running"),
+    "IDLE": ("-", "idle", "blocked", "preparing"),
+    "UNMADE": ("-", "unmaterialized"),
+}
+_ALWAYS_SHOWN = ("DONE", "FAILED", "HELD", "RUN", "IDLE")
 # What a narrow terminal does without, first to last.
-_SPARED = ("TOTAL", "RATE", "UNMADE", "SUSP", "PROGRESS", "IDLE", "LEFT", "RUN", "REMOVED", "MISSING")
+_DROPPED_FIRST = ("TOTAL", "RATE", "UNMADE", "SUSP", "PROGRESS", "IDLE", "LEFT", "RUN", "REMOVED", "MISSING")
 
 
 class Canvas(NamedTuple):
+    """The room that there is to draw in."""
+
     # None in a pipe, where nothing is cut.
     width: int | None = None
     height: int | None = None
     has_colour: bool = False
 
 
-def draw(picture: Picture, canvas: Canvas, warnings: Sequence[str] = ()) -> list[Text]:
+def draw(board: Board, canvas: Canvas, warnings: Sequence[str] = ()) -> list[Text]:
+    """Returns the warnings, the totals, the table and the commonest causes, with as much as fits."""
     head = [plain(line, "bold white on red") for each in warnings for line in _banner(each, canvas.width)]
-    head.append(_headline(picture.counts))
-    foot = [*_causes("held", picture.holds), *_causes("failed", picture.failures)]
-    active = sum(row.is_active for row in picture.rows)
+    head.append(_headline(board.counts))
+    foot = [*_causes("held", board.holds), *_causes("failed", board.failures)]
+    active = sum(row.is_active for row in board.rows)
     room = active + _FINISHED_SHOWN
     if canvas.height:
         # Two blank lines, the headings, and the line that counts the rest.
         room = canvas.height - len(head) - len(foot) - 3
-        if room < min(len(picture.rows), 3):
+        if room < min(len(board.rows), 3):
             room, foot = room + len(foot) + 1, []
-        room -= room < len(picture.rows)
-    shown = picture.rows[: max(room, 1)]
-    lines = [*head, Text(), *_table(picture, shown, canvas)] if shown else head
-    if rest := len(picture.rows) - len(shown):
+        if room < len(board.rows):
+            room -= 1
+    shown = board.rows[: max(room, 1)]
+    lines = [*head, Text(), *_table(board, shown, canvas)] if shown else head
+    if rest := len(board.rows) - len(shown):
         lines.append(plain(f"and {rest:,} more, {max(active - len(shown), 0):,} of them active", "dim"))
     lines += [Text(), *foot] if foot else []
     for line in lines:
@@ -64,7 +81,7 @@ def _banner(warning: str, width: int | None) -> list[str]:
 def _headline(counts: Mapping[str, int]) -> Text:
     if not counts:
         return plain("No jobs.")
-    first = [status for _, *statuses in _KINDS.values() for status in statuses]
+    first = [status for _, *statuses in _STATUS_COLUMNS.values() for status in statuses]
     present = [status for status in dict.fromkeys([*first, *counts]) if counts.get(status)]
     parts = (plain(f"{counts[status]:,} {status}", COLOURS.get(status, "")) for status in present)
     return Text.assemble((f"{pluralize(sum(counts.values()), 'job')}: ", "bold"), Text(", ").join(parts))
@@ -79,11 +96,11 @@ def _causes(status: str, causes: Mapping[str, int]) -> Iterator[Text]:
         yield Text.assemble((f"{count:>7,} {status:<6}", COLOURS[status]), GAP, plain(cause))
 
 
-def _table(picture: Picture, rows: Sequence[Row], canvas: Canvas) -> Iterator[Text]:
+def _table(board: Board, rows: Sequence[BoardRow], canvas: Canvas) -> Iterator[Text]:
     columns: dict[str, list[Text]] = {}
-    for heading, (_, *statuses) in _KINDS.items():
+    for heading, (_, *statuses) in _STATUS_COLUMNS.items():
         counts = [sum(row.counts.get(status, 0) for status in statuses) for row in rows]
-        if heading in _ALWAYS or any(counts):
+        if heading in _ALWAYS_SHOWN or any(counts):
             style = COLOURS.get(statuses[0], "")
             columns[heading] = [plain(f"{count:,}", style) if count else plain("-", "dim") for count in counts]
     columns["TOTAL"] = [plain(f"{row.total:,}") for row in rows]
@@ -92,7 +109,7 @@ def _table(picture: Picture, rows: Sequence[Row], canvas: Canvas) -> Iterator[Te
     names = [plain(row.name or "(no DAG)", "bold" if row.is_active else "") for row in rows]
 
     widths = {heading: max(len(heading), *(cell.cell_len for cell in cells)) for heading, cells in columns.items()}
-    title = picture.by.upper()
+    title = board.by.upper()
     longest = max(len(title), *(cell_len(name.plain) for name in names))
     name_width, widths = _fit(longest, widths, canvas.width)
     if bar := widths.get("PROGRESS"):
@@ -108,25 +125,27 @@ def _table(picture: Picture, rows: Sequence[Row], canvas: Canvas) -> Iterator[Te
 
 def _fit(name: int, figures: Mapping[str, int], width: int | None) -> tuple[int, dict[str, int]]:
     """The widths of the name, and of the other columns that there is room for."""
-    widths = {"PROGRESS": _BAR[0] + 5, **figures}
+    widths = {"PROGRESS": _NARROWEST_BAR + 5, **figures}
     if width is None:
         return name, widths | {"PROGRESS": 25}
 
     def spare() -> int:
         return width - sum(widths.values()) - len(GAP) * len(widths)
 
-    for heading in _SPARED:
+    for heading in _DROPPED_FIRST:
         # The other figures add up to the total, so it goes before a name is cut.
-        if spare() < min(name, _NAME[1] if heading == "TOTAL" else _NAME[0]):
+        if spare() < min(name, _WIDEST_NAME if heading == "TOTAL" else _NARROWEST_NAME):
             widths.pop(heading, None)
-    named = max(min(name, spare(), max(_NAME[1], spare() - _BAR[1])), 1)
+    named = max(min(name, spare(), max(_WIDEST_NAME, spare() - _WIDEST_BAR)), 1)
     if "PROGRESS" in widths:
-        widths["PROGRESS"] += min(spare() - named, _BAR[1] - _BAR[0])
+        widths["PROGRESS"] += min(spare() - named, _WIDEST_BAR - _NARROWEST_BAR)
     return named, widths
 
 
-def _bar(row: Row, width: int, has_colour: bool) -> Text:
-    counts = {(mark, each[0]): sum(row.counts.get(status, 0) for status in each) for mark, *each in _KINDS.values()}
+def _bar(row: BoardRow, width: int, has_colour: bool) -> Text:
+    counts = {
+        (mark, each[0]): sum(row.counts.get(status, 0) for status in each) for mark, *each in _STATUS_COLUMNS.values()
+    }
     # One failure among thousands still gets a cell.
     cells = {kind: max(1, round(width * count / row.total)) for kind, count in counts.items() if count}
     while cells and (excess := sum(cells.values()) - width):
@@ -135,7 +154,11 @@ def _bar(row: Row, width: int, has_colour: bool) -> Text:
     for (mark, status), length in cells.items():
         bar.append(("━" if has_colour else mark) * length, COLOURS.get(status, "bright_black"))
     # Nothing says how many nodes a DAG has yet to submit.
-    return bar.append("    ?" if row.dagman and row.is_active else f"{row.ended * 100 // row.total:>4}%")
+    return bar.append("    ?" if row.dagman and row.is_active else f"{_ended(row) * 100 // row.total:>4}%")
+
+
+def _ended(row: BoardRow) -> int:
+    return sum(row.counts.get(status, 0) for status in OVER)
 
 
 def _rate(per_hour: float | None) -> str:
@@ -147,12 +170,12 @@ def _rate(per_hour: float | None) -> str:
     return f"{count:,.0f}/{unit}" if count >= 10 else f"{count:.1f}/{unit}"
 
 
-def _left(row: Row) -> Text:
+def _left(row: BoardRow) -> Text:
     if row.dagman and row.dagman != JobStatus.RUNNING:
         return plain("done" if row.dagman == JobStatus.COMPLETED else row.dagman, COLOURS.get(row.dagman, ""))
     if not row.is_active:
         is_good = row.counts.get(JobStatus.COMPLETED) == row.total
         return plain("done", "green") if is_good else plain("ended", "red")
-    if (stuck := sum(row.counts.get(status, 0) for status in STUCK)) and row.ended + stuck == row.total:
+    if (stuck := sum(row.counts.get(status, 0) for status in STUCK)) and _ended(row) + stuck == row.total:
         return plain("stuck", "yellow")
     return plain(f"~{format_span(row.seconds_left)}") if row.seconds_left else plain("?", "dim")

@@ -8,77 +8,95 @@ import sys
 import termios
 import time
 import tty
-from collections.abc import Callable, Iterator
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from datetime import UTC, datetime
 
 from rich.console import Console
 from rich.text import Text
 
 from monitor.cli import render
-from monitor.cli.live.board import Board
 from monitor.cli.live.drawing import Canvas, draw
-from monitor.cli.live.picture import Picture
 from monitor.cli.render.formatting import format_span, format_time
 from monitor.cli.render.streams import terminal
+from monitor.model.board import Board
 
-_TICK_SECONDS, _SILENT_SECONDS = 1, 15
+_TICK_SECONDS = 1
+# The daemon sends the board more often than this, even if it has not changed.
+_SILENT_SECONDS = 15
 _PIPE_SECONDS = 2
 
 
-def write_picture(picture: Picture, as_json: bool) -> None:
+class LatestBoard:
+    """The last board that the daemon sent, and when."""
+
+    def __init__(self, board: Board) -> None:
+        self.board = board
+        self.received_at = time.monotonic()
+        self.changed = asyncio.Event()
+        self.changed.set()
+
+    async def follow(self, boards: AsyncIterator[Board]) -> None:
+        """Takes each board as it comes."""
+        async for board in boards:
+            self.board, self.received_at = board, time.monotonic()
+            self.changed.set()
+
+
+def write_board(board: Board, as_json: bool) -> None:
+    """Prints a board once, as a table or as a line of JSON."""
     if as_json:
-        render.write_json(picture)
+        render.write_json(board)
     else:
         console = terminal()
         canvas = Canvas(console.width, None, _has_colour(console)) if console else Canvas()
-        for line in draw(picture, canvas, picture.warnings):
+        for line in draw(board, canvas, board.warnings):
             render.write(line)
     sys.stdout.flush()
 
 
-async def stream(board: Board, as_json: bool, is_over: Callable[[], bool]) -> None:
-    """A table for each change of substance: the rate alone changes all the time."""
-    told = None
+async def print_changes(latest: LatestBoard, as_json: bool, last_board: Callable[[], Awaitable[Board | None]]) -> None:
+    """Prints the board whenever more than its rates has changed, until `last_board` gives the one to end with."""
+    printed = None
     while True:
-        await board.changed.wait()
-        board.changed.clear()
-        if is_last := is_over():
-            # The count can be ahead of the event that tells the last failure's cause.
-            await board.complete()
-        picture = board.picture
-        rows = [(row.name, row.counts, row.dagman) for row in picture.rows]
-        news = rows, picture.holds, picture.failures, picture.warnings
-        if news != told:
+        await latest.changed.wait()
+        latest.changed.clear()
+        last = await last_board()
+        board = last or latest.board
+        rows = [(row.name, row.counts, row.dagman) for row in board.rows]
+        content = rows, board.holds, board.failures, board.warnings
+        if content != printed:
             if not as_json:
-                print("\n" * (told is not None) + f"{format_time(datetime.now(UTC))}")
-            write_picture(picture, as_json)
-            told = news
-            await asyncio.sleep(0 if is_last else _PIPE_SECONDS)
-        if is_last:
+                if printed:
+                    print()
+                print(format_time(datetime.now(UTC)))
+            write_board(board, as_json)
+            printed = content
+            await asyncio.sleep(0 if last else _PIPE_SECONDS)
+        if last:
             return
 
 
-async def fill(console: Console, board: Board, title: str) -> None:
-    """Until q is pressed. The last table stays behind."""
+async def fill_terminal(console: Console, latest: LatestBoard, title: str) -> None:
+    """Shows the board on the whole terminal until q is pressed. The last table stays behind."""
     loop, leaving = asyncio.get_running_loop(), asyncio.Event()
 
     def leave() -> None:
         leaving.set()
-        board.changed.set()
+        latest.changed.set()
 
     # Without this, a kill would leave the terminal with no cursor and no echo.
     loop.add_signal_handler(signal.SIGTERM, leave)
-    loop.add_signal_handler(signal.SIGWINCH, board.changed.set)
+    loop.add_signal_handler(signal.SIGWINCH, latest.changed.set)
     try:
-        with _keys(leave), console.screen():
+        with _leaving_on_q(leave), console.screen():
             while not leaving.is_set():
-                board.changed.clear()
-                _paint(console, board, title)
+                latest.changed.clear()
+                _paint(console, latest, title)
                 with contextlib.suppress(TimeoutError):
                     async with asyncio.timeout(_TICK_SECONDS):
-                        await board.changed.wait()
+                        await latest.changed.wait()
     finally:
-        for line in draw(board.picture, _canvas(console), board.picture.warnings):
+        for line in draw(latest.board, _canvas(console), latest.board.warnings):
             render.write(line)
 
 
@@ -93,12 +111,12 @@ def _has_colour(console: Console) -> bool:
     return bool(console.color_system) and not console.no_color and not console.options.ascii_only
 
 
-def _paint(console: Console, board: Board, title: str) -> None:
-    canvas, silence = _canvas(console), time.monotonic() - board.answered_at
-    warnings = board.picture.warnings
+def _paint(console: Console, latest: LatestBoard, title: str) -> None:
+    canvas, silence = _canvas(console), time.monotonic() - latest.received_at
+    warnings = latest.board.warnings
     if silence > _SILENT_SECONDS:
         warnings = [f"The daemon has not answered for {format_span(silence)}. This is what it last said."]
-    lines = draw(board.picture, canvas, warnings)
+    lines = draw(latest.board, canvas, warnings)
     footer = render.plain(f"{time.strftime('%H:%M:%S')}  q quits  {title}", "dim")
     footer.truncate(console.width - 1, overflow="ellipsis")
     lines += [Text()] * (console.height - 1 - len(lines)) + [footer]
@@ -112,8 +130,8 @@ def _paint(console: Console, board: Board, title: str) -> None:
 
 
 @contextlib.contextmanager
-def _keys(leave: Callable[[], None]) -> Iterator[None]:
-    if not sys.stdin.isatty() or not _is_in_front():
+def _leaving_on_q(leave: Callable[[], None]) -> Iterator[None]:
+    if not sys.stdin.isatty() or not _is_in_foreground():
         yield
         return
     loop, keyboard = asyncio.get_running_loop(), sys.stdin.fileno()
@@ -136,7 +154,7 @@ def _keys(leave: Callable[[], None]) -> Iterator[None]:
         termios.tcsetattr(keyboard, termios.TCSADRAIN, before)
 
 
-def _is_in_front() -> bool:
+def _is_in_foreground() -> bool:
     """Under `timeout` it is not, and touching the keyboard would stop the process."""
     try:
         return os.tcgetpgrp(sys.stdin.fileno()) == os.getpgrp()

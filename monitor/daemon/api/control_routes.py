@@ -23,10 +23,12 @@ T = TypeVar("T")
 
 
 class ControlRoutes:
+    """Serves submissions, actions on jobs, `why`, and jobs' output."""
+
     def __init__(self, db: Database, sources: Mapping[str, Source], tasks: asyncio.TaskGroup) -> None:
         self._db, self._sources, self._tasks = db, sources, tasks
         self._submitter = Submitter(db, sources)
-        self._places = job_output.OutputLocations()
+        self._output_locations = job_output.OutputLocations()
 
     def routes(self) -> list[web.RouteDef]:
         return [
@@ -41,13 +43,13 @@ class ControlRoutes:
         body = await read_body(request, SubmitRequest, '{"command": ["sleep", "5"]}')
         if self._db.error and not body.dry_run:
             raise web.HTTPServiceUnavailable(text=self._db.error)
-        return json_response(await self._to_the_end(self._submitter.submit(body)))
+        return json_response(await self._run_to_its_end(self._submitter.submit(body)))
 
     async def act(self, request: web.Request) -> web.Response:
         require_own_user(request)
         action, selector = Action(request.path.rpartition("/")[2]), read_selector(request)
         body = await read_body(request, ActionRequest, '{"dry_run": true}')
-        return json_response(await self._to_the_end(act.act(self._db, self._sources, action, selector, body)))
+        return json_response(await self._run_to_its_end(act.act(self._db, self._sources, action, selector, body)))
 
     async def why(self, request: web.Request) -> web.Response:
         return json_response(await job_output.why(*await self._job(request)))
@@ -59,14 +61,14 @@ class ControlRoutes:
         source, job = await self._job(request)
         stream: OutputStream = "stdout" if request.match_info["stream"] == "stdout" else "stderr"
         follow = request.query.get("follow") == "true"
-        return json_response(await job_output.read(self._places, source, job, stream, int(offset), follow))
+        return json_response(await job_output.read(self._output_locations, source, job, stream, int(offset), follow))
 
     async def _job(self, request: web.Request) -> tuple[Source, Job]:
         require_own_user(request)
         return await one_job(self._db, self._sources, request.match_info["source"], request.match_info["job"])
 
-    async def _to_the_end(self, work: Coroutine[Any, Any, T]) -> T:
-        """As the daemon's own task, so that a client that hangs up can't stop it halfway."""
+    async def _run_to_its_end(self, work: Coroutine[Any, Any, T]) -> T:
+        """Runs the work as the daemon's own task, so that a client that hangs up can't stop it halfway."""
 
         async def caught() -> T | Exception:
             try:

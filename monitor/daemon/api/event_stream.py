@@ -6,22 +6,22 @@ import re
 import time
 
 from aiohttp import web
-from msgspec import json
 
+from monitor.daemon.api.server_sent_events import KEEPALIVE_SECONDS, data_frame, stream_response
 from monitor.model.errors import CursorGone, UsageError
 from monitor.model.selector import Selector
-from monitor.model.text import printable_json
 from monitor.store import queries
 from monitor.store.database import Database
 
 MAX_SUBSCRIBERS = 500
-KEEPALIVE_SECONDS = 15
 _PAGE = 500
-_FEW_SUBSCRIBERS, _BEAT_SECONDS = 10, 0.02
+# With more subscribers than this, they all read at the same instants, this far apart.
+_FEW_SUBSCRIBERS = 10
+_READ_INTERVAL_SECONDS = 0.02
 
 
 def parse_cursor(db: Database, text: str) -> int:
-    """From a `seq`, or an event's `id`."""
+    """Returns the `seq` that a client gave as such, or as an event's `id`. Raises CursorGone if it is not ours."""
     match = re.fullmatch(r"(?:(.+):)?(\d{1,18})", text.strip(), re.ASCII)
     if not match:
         raise UsageError(f'"{text[:80]}" is not a cursor. Give an event\'s seq or id, or 0 for the oldest kept.')
@@ -31,7 +31,9 @@ def parse_cursor(db: Database, text: str) -> int:
     return int(match[2])
 
 
-class Subscriptions:
+class EventSubscriptions:
+    """Serves the subscribers to `/v1/events`."""
+
     def __init__(self, db: Database) -> None:
         self._db = db
         self._count = 0
@@ -42,7 +44,7 @@ class Subscriptions:
         if self._count >= MAX_SUBSCRIBERS:
             raise web.HTTPTooManyRequests(text=f"There are already {MAX_SUBSCRIBERS} subscribers. Close one first.")
         self._count += 1
-        response = web.StreamResponse(headers={"Content-Type": "text/event-stream", "Cache-Control": "no-store"})
+        response = stream_response()
         try:
             # It is too late for an error status. A subscriber that pruning has overtaken learns why when it resumes.
             with contextlib.suppress(ConnectionError, CursorGone, UsageError):
@@ -68,7 +70,7 @@ class Subscriptions:
                 due = time.monotonic() + KEEPALIVE_SECONDS
             if self._count > _FEW_SUBSCRIBERS and after - before < _PAGE:
                 # Until the same instant for all, so that they share fewer and fuller pages.
-                await asyncio.sleep(-time.monotonic() % _BEAT_SECONDS)
+                await asyncio.sleep(-time.monotonic() % _READ_INTERVAL_SECONDS)
 
     async def _shared_page(self, selector: Selector, after: int) -> tuple[bytes, int]:
         key = selector, after
@@ -80,7 +82,5 @@ class Subscriptions:
     async def _page(self, selector: Selector, after: int) -> tuple[bytes, int]:
         events, after = await queries.events(self._db, selector, after, _PAGE)
         store = self._db.store_id.encode()
-        frames = (
-            b"id: %s:%d\ndata: %s\n\n" % (store, event.seq, printable_json(json.encode(event))) for event in events
-        )
+        frames = (b"id: %s:%d\n%s" % (store, event.seq, data_frame(event)) for event in events)
         return b"".join(frames), after

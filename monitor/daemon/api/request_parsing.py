@@ -1,4 +1,4 @@
-"""What a request asks, and who asks it."""
+"""Reads a request's selector, flags and body, and checks who sent it."""
 
 import os
 import socket
@@ -16,10 +16,22 @@ T = TypeVar("T")
 
 
 def read_selector(request: web.Request, *other_keys: str) -> Selector:
+    """Returns the selector in the query. A key that is neither a selector's nor in `other_keys` is refused."""
     return Selector.parse([(key, value) for key, value in request.query.items() if key not in other_keys], is_job_id)
 
 
+def read_flag(request: web.Request, key: str, default: bool = False) -> bool:
+    """Returns a query parameter that is true or false. One that is given with no value is true."""
+    if key not in request.query:
+        return default
+    text = request.query[key].lower()
+    if text not in ("", "true", "1", "false", "0"):
+        raise UsageError(f'{key} must be true or false, not "{text[:40]}".')
+    return text not in ("false", "0")
+
+
 async def read_body(request: web.Request, kind: type[T], example: str) -> T:
+    """Returns the JSON body as a record of this kind. `example` is shown to a client that sends anything else."""
     try:
         return json.decode(await request.read() or b"{}", type=kind)
     except (DecodeError, UnicodeDecodeError, RecursionError, web.RequestPayloadError) as error:
@@ -27,6 +39,7 @@ async def read_body(request: web.Request, kind: type[T], example: str) -> T:
 
 
 def require_own_user(request: web.Request) -> None:
+    """Raises Forbidden unless the client runs as the same user as the daemon."""
     connection = request.get_extra_info("socket")
     credentials = connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, struct.calcsize("iII"))
     if struct.unpack("iII", credentials)[1] != os.geteuid():

@@ -1,4 +1,4 @@
-"""The socket's routes."""
+"""Builds the socket's web application, and serves the routes that read the store or follow logs."""
 
 import asyncio
 from collections.abc import Mapping
@@ -9,12 +9,16 @@ from aiohttp import web
 from msgspec import Struct
 
 from monitor.daemon.api.control_routes import ControlRoutes
-from monitor.daemon.api.event_stream import Subscriptions, parse_cursor
+from monitor.daemon.api.event_stream import EventSubscriptions, parse_cursor
 from monitor.daemon.api.json_responses import errors_as_problem_json, json_response
-from monitor.daemon.api.request_parsing import read_body, read_selector, require_own_user
+from monitor.daemon.api.request_parsing import read_body, read_flag, read_selector, require_own_user
+from monitor.daemon.api.server_sent_events import wants_stream
+from monitor.daemon.api.view_routes import ViewRoutes, allow_large_checkpoints
 from monitor.engine import selectors
 from monitor.engine.control.source_control import choose_source
 from monitor.engine.ingest.source import Source
+from monitor.engine.views.report import reported_selector
+from monitor.engine.views.scope import Scope
 from monitor.model.errors import NoMatch, UsageError
 from monitor.model.responses import Health
 from monitor.model.selector import IdPattern
@@ -24,10 +28,12 @@ from monitor.store import queries
 from monitor.store.database import Database
 
 MAX_REQUEST_BYTES = 1024 * 1024
-PAGE, MAX_PAGE = 1000, 10_000
+# How many records a page has by default, and at most.
+PAGE = 1000
+MAX_PAGE = 10_000
 
 
-class _Track(Struct, forbid_unknown_fields=True):
+class _TrackRequest(Struct, forbid_unknown_fields=True):
     paths: list[str]
     source: str | None = None
     # What relative paths on this machine are relative to.
@@ -35,16 +41,22 @@ class _Track(Struct, forbid_unknown_fields=True):
 
 
 class Routes:
+    """The handlers of the socket. `sources` and `deliveries` are the running ones, which a reload changes in place."""
+
     def __init__(
-        self, db: Database, sources: Mapping[str, Source], deliveries: Mapping[str, Delivery],
+        self,
+        db: Database,
+        sources: Mapping[str, Source],
+        deliveries: Mapping[str, Delivery],
         tasks: asyncio.TaskGroup,
-    ) -> None:  # fmt: skip
+    ) -> None:
         self._db, self._sources, self._deliveries, self._tasks = db, sources, deliveries, tasks
-        self._subscriptions = Subscriptions(db)
+        self._subscriptions = EventSubscriptions(db)
         self._version = version("jobtrail")
 
     def application(self) -> web.Application:
-        app = web.Application(middlewares=[errors_as_problem_json], client_max_size=MAX_REQUEST_BYTES)
+        middlewares = [errors_as_problem_json, allow_large_checkpoints]
+        app = web.Application(middlewares=middlewares, client_max_size=MAX_REQUEST_BYTES)
         app.add_routes(
             [
                 web.get("/v1/health", self.health),
@@ -55,6 +67,7 @@ class Routes:
                 web.get("/v1/logs", self.logs),
                 web.post("/v1/refresh", self.refresh),
                 web.post("/v1/track", self.track),
+                *ViewRoutes(self._db, self._sources).routes(),
                 *ControlRoutes(self._db, self._sources, self._tasks).routes(),
             ]
         )
@@ -77,7 +90,8 @@ class Routes:
         return json_response(await queries.summary(self._db, selector, request.query.get("by")))
 
     async def jobs(self, request: web.Request) -> web.Response:
-        selector = selectors.resolve(read_selector(request, "cursor", "limit"), self._sources)
+        scope = Scope(self._db, self._sources, read_selector(request, "cursor", "limit", "nodes"))
+        selector = await reported_selector(scope) if read_flag(request, "nodes") else scope.selector
         page = await queries.jobs(self._db, selector, request.query.get("cursor"), _limit(request))
         return json_response({"jobs": [job for _, job in page.jobs], "next": page.next})
 
@@ -91,9 +105,9 @@ class Routes:
         return json_response(found[0])
 
     async def events(self, request: web.Request) -> web.StreamResponse:
-        selector = read_selector(request, "after", "limit")
+        selector = selectors.resolve_for_events(read_selector(request, "after", "limit"), self._sources)
         after = parse_cursor(self._db, request.headers.get("Last-Event-ID") or request.query.get("after") or "0")
-        if "text/event-stream" in request.headers.get("Accept", ""):
+        if wants_stream(request):
             return await self._subscriptions.serve(request, selector, after)
         page = await queries.events(self._db, selector, after, _limit(request))
         return json_response({"events": page.events, "next": page.next})
@@ -103,15 +117,12 @@ class Routes:
         return json_response({"paths": [path for path in asked if any(source.follows(path) for source in sources)]})
 
     async def refresh(self, request: web.Request) -> web.Response:
-        wanted = read_selector(request).sources
-        await asyncio.gather(
-            *(source.refresh() for name, source in self._sources.items() if name in wanted or not wanted)
-        )
+        await Scope(self._db, self._sources, read_selector(request)).refresh()
         return await self.health(request)
 
     async def track(self, request: web.Request) -> web.Response:
         require_own_user(request)
-        body = await read_body(request, _Track, '{"paths": ["/runs/job.log"]}')
+        body = await read_body(request, _TrackRequest, '{"paths": ["/runs/job.log"]}')
         source = choose_source(self._sources, body.source, "these logs belong to")
         patterns = [source.config.log_pattern(path, Path(body.cwd or "").absolute()) for path in body.paths]
         if self._db.error:

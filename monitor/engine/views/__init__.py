@@ -1,1 +1,1 @@
-"""The answers to `wait`, `watch` and `report`, worked out from the store."""
+"""The views of the store that take more than one query: a wait, the board of `watch`, and a report."""

@@ -1,7 +1,8 @@
-"""When a wait is over, and whether it ended well."""
+"""Decides whether a group of jobs, or a wait for them, is over, and whether it ended well."""
 
-from collections.abc import Collection, Mapping
-from typing import Self
+from collections import Counter
+from collections.abc import Container, Mapping
+from typing import NamedTuple, Self
 
 from msgspec import Struct
 
@@ -10,39 +11,14 @@ from monitor.model.records import Job
 from monitor.model.selector import parse_status
 from monitor.model.status import FINAL, JobStatus
 
-# `missing` is not final, but nothing more is expected of such a job.
-_OVER = FINAL | {JobStatus.MISSING}
+# The statuses of a job that nothing more is expected of. `missing` is one, though it is not final.
+OVER = FINAL | {JobStatus.MISSING}
+# The statuses that a job stays in until somebody acts.
+STUCK = frozenset({JobStatus.HELD, JobStatus.SUSPENDED})
 
-NODES_LOG, DAGMAN_LOG = ".nodes.log", ".dagman.log"
-
-JobKey = tuple[str, str, str]
-
-
-class WaitGoal(Struct, frozen=True, kw_only=True):
-    any: bool = False
-    # None waits for the end, and wants success.
-    until: JobStatus | None = None
-    fail_on_hold: bool = False
-
-    @classmethod
-    def parse(cls, any: bool, until: str | None, fail_on_hold: bool) -> Self:
-        status = None if until is None else parse_status(until)
-        if status in (JobStatus.TRANSFERRING_OUTPUT, JobStatus.UNMATERIALIZED):
-            raise UsageError(f"No job ever has the status {status}, so there is no waiting for it.")
-        return cls(any=any, until=status, fail_on_hold=fail_on_hold)
-
-
-class UnmadeJobs(Struct):
-    """The selected jobs that don't exist, because a factory has not made them."""
-
-    to_come: bool = False
-    abandoned: bool = False
-
-
-class Outcome(Struct):
-    success: bool
-    # The jobs that decided it.
-    jobs: list[Job]
+# How the names end of the log that a DAG's nodes share, and of the log of its DAGMan job.
+NODES_LOG = ".nodes.log"
+DAGMAN_LOG = ".dagman.log"
 
 
 def group_verdict(counts: Mapping[str, int], *, jobs_to_come: bool = False, abandoned: bool = False) -> bool | None:
@@ -52,45 +28,110 @@ def group_verdict(counts: Mapping[str, int], *, jobs_to_come: bool = False, aban
     `abandoned` that one was removed with jobs left to make.
     """
     statuses = {status for status, count in counts.items() if count}
-    if jobs_to_come or not statuses <= _OVER:
+    if jobs_to_come or not statuses <= OVER:
         return None
     return not abandoned and statuses <= {JobStatus.COMPLETED}
 
 
-def deciding(jobs: Collection[Job]) -> list[Job]:
-    """A DAG's result is its DAGMan job's, whatever its nodes' attempts did."""
-    if not (nodes := [job for job in jobs if job.dag or job.node]):
-        return list(jobs)
-    selected = {(job.source, name) for job in jobs for name in (job.job, job.log)}
-    decided = {id(job) for job in nodes if (job.source, job.dag or _dagman_log(job)) in selected}
-    return [job for job in jobs if id(job) not in decided]
+class AwaitedState(NamedTuple):
+    """All that a wait's outcome depends on in one job."""
+
+    status: JobStatus
+    # Whether it has been in the awaited status.
+    has_reached: bool = False
+    # For a node of a DAG, what `dagman_of` gives.
+    dagman: str | None = None
+
+    @property
+    def fell_short(self) -> bool:
+        """Whether it has ended without ever being in the awaited status."""
+        return not self.has_reached and self.status in OVER
 
 
-def _dagman_log(node: Job) -> str:
-    """With no poll to name a node's DAG, the name of its log does."""
-    return (node.log or "").removesuffix(NODES_LOG) + DAGMAN_LOG
+class WaitGoal(Struct, frozen=True, kw_only=True):
+    """What a wait is waiting for."""
+
+    # The first job to get there ends the wait.
+    any: bool = False
+    # None waits for the end, and wants success.
+    until: JobStatus | None = None
+    fail_on_hold: bool = False
+
+    @classmethod
+    def parse(cls, any: bool, until: str | None, fail_on_hold: bool) -> Self:
+        """Makes a goal from a user's flags. Raises UsageError for a status that no job can reach."""
+        status = None if until is None else parse_status(until)
+        if status in (JobStatus.TRANSFERRING_OUTPUT, JobStatus.UNMATERIALIZED):
+            raise UsageError(f"No job ever has the status {status}, so there is no waiting for it.")
+        return cls(any=any, until=status, fail_on_hold=fail_on_hold)
+
+    @property
+    def status(self) -> JobStatus:
+        """The awaited status."""
+        return self.until or JobStatus.COMPLETED
+
+    def is_reached_by(self, job: Job) -> bool:
+        """Returns whether the job's record shows that it is in the awaited status, or has run if that is `running`."""
+        has_run = job.status in FINAL and job.started_at is not None
+        return job.status is self.status or (self.status is JobStatus.RUNNING and has_run)
 
 
-def judge(goal: WaitGoal, jobs: Collection[Job], passed: Collection[JobKey], unmade: UnmadeJobs) -> Outcome | None:
-    """None while the wait goes on. `passed` has the keys of jobs that have been in `goal.until` during it."""
-    if goal.fail_on_hold and (held := [job for job in jobs if job.status is JobStatus.HELD]):
+class UnmadeJobs(NamedTuple):
+    """Says whether some selected jobs don't exist because a job factory has not made them."""
+
+    to_come: bool = False
+    # The factory was removed first, so they never will.
+    abandoned: bool = False
+
+
+class Outcome(NamedTuple):
+    """How a wait ended."""
+
+    success: bool
+    # The states of the jobs that made it fail, or of the job that ended a wait for any.
+    decided_by: tuple[AwaitedState, ...] = ()
+    # Whether only the first job to enter that state decided it.
+    is_first_job: bool = False
+
+
+def dagman_of(job: Job) -> str | None:
+    """Returns "source/id" of the DAGMan job that a node belongs to, or None for a job that is no node.
+
+    Only a poll names a node's DAG. Until one has, this gives "source/path" of that DAGMan job's log.
+    """
+    if job.dag:
+        return f"{job.source}/{job.dag}"
+    if job.node:
+        return f"{job.source}/{(job.log or '').removesuffix(NODES_LOG)}{DAGMAN_LOG}"
+    return None
+
+
+def judge(
+    goal: WaitGoal, counts: Mapping[AwaitedState, int], awaited_dagmen: Container[str | None], unmade: UnmadeJobs
+) -> Outcome | None:
+    """Returns the outcome of a wait, or None while it goes on.
+
+    `counts` has the number of jobs in each state, with the state that was entered first in front. The nodes of
+    `awaited_dagmen` count only for holds, since a DAG's result is its DAGMan job's, whatever its nodes' attempts did.
+    """
+    present = [state for state, count in counts.items() if count]
+    held = tuple(state for state in present if state.status is JobStatus.HELD)
+    if goal.fail_on_hold and held:
         return Outcome(False, held)
-    wanted = goal.until or JobStatus.COMPLETED
-    reached, fell_short = [], []
-    candidates = deciding(jobs)
-    for job in candidates:
-        has_run = wanted is JobStatus.RUNNING and job.status in FINAL and job.started_at is not None
-        if job.status is wanted or has_run or job_key(job) in passed:
-            reached.append(job)
-        elif job.status in _OVER:
-            fell_short.append(job)
-    if goal.any and (reached or (fell_short and goal.until is None)):
-        first = min(reached + (fell_short if goal.until is None else []), key=lambda job: job.since)
-        return Outcome(first in reached, [first])
-    if unmade.to_come or len(reached) + len(fell_short) < len(candidates):
+    deciding = [state for state in present if state.dagman not in awaited_dagmen]
+    if goal.any:
+        for state in deciding:
+            if state.has_reached or (state.fell_short and goal.until is None):
+                return Outcome(state.has_reached, (state,), is_first_job=True)
+    against_goal = Counter[str](map(_status_against_goal, deciding))
+    success = group_verdict(against_goal, jobs_to_come=unmade.to_come, abandoned=unmade.abandoned)
+    if success is None:
         return None
-    return Outcome(False, fell_short) if fell_short or unmade.abandoned else Outcome(True, reached)
+    return Outcome(success, tuple(state for state in deciding if state.fell_short))
 
 
-def job_key(job: Job) -> JobKey:
-    return job.source, job.job, job.submission
+def _status_against_goal(state: AwaitedState) -> JobStatus:
+    """To a wait, a job that has reached the awaited status has completed, and one that ended without has failed."""
+    if state.has_reached:
+        return JobStatus.COMPLETED
+    return JobStatus.FAILED if state.fell_short else state.status

@@ -21,7 +21,7 @@ MB = 1024**2
 
 
 @pytest.fixture
-def campaign(log):
+def mixed_log(log):
     append(
         log, *(ran(f"1.{n}", queued=n + 1, seconds=10 * n + 10, cpu=5 * n + 5, memory=10 * n + 10) for n in range(10))
     )
@@ -37,38 +37,42 @@ async def report_of(*arguments):
     return report
 
 
-async def test_outcomes_causes_hosts_and_lost_time(campaign):
-    report = await report_of(campaign)
+async def test_outcomes_causes_hosts_and_lost_time(mixed_log):
+    report = await report_of(mixed_log)
 
     assert report["counts"] == {"completed": 12, "failed": 3, "removed": 1}
     assert [(each["cause"], each["count"], each["hosts"]) for each in report["failures"]] == [
-        ("exit 3", 2, {"bad": 2}), ("exit 4", 1, {"node7": 1}),
-    ]  # fmt: skip
+        ("exit 3", 2, {"bad": 2}),
+        ("exit 4", 1, {"node7": 1}),
+    ]
     [hold], [removal] = report["holds"], report["removals"]
     assert (hold["cause"], hold["current"], hold["hosts"]) == ("over memory limit of 1 GB", 0, {"small": 1})
     assert (removal["cause"], removal["hosts"]) == ("by alice", {})
     assert [tuple(each.values()) for each in report["hosts"]] == [
-        ("bad", 2, 0, 2, 0, 0), ("node7", 13, 12, 1, 0, 0), ("flaky", 1, 0, 0, 0, 1), ("small", 1, 0, 0, 1, 0),
-    ]  # fmt: skip
+        ("bad", 2, 0, 2, 0, 0),
+        ("node7", 13, 12, 1, 0, 0),
+        ("flaky", 1, 0, 0, 0, 1),
+        ("small", 1, 0, 0, 1, 0),
+    ]
     assert [(each["cause"], each["seconds"]) for each in report["lost"]] == [("evicted", 60), ("held", 30)]
     assert report["slot_seconds"] == 550 + 30 + 80 + 40
     assert all(sum(moment) == 16 for moment in zip(*report["timeline"]["counts"].values(), strict=True))
     assert {status: each[-1] for status, each in report["timeline"]["counts"].items() if each[-1]} == report["counts"]
 
 
-async def test_percentiles_use_and_the_next_request(campaign):
-    report = await report_of(campaign, "1")
+async def test_percentiles_use_and_the_next_request(mixed_log):
+    report = await report_of(mixed_log, "1")
 
     assert report["queue_seconds"] == {"jobs": 10, "min": 1, "p50": 5, "p90": 9, "p99": 10, "max": 10, "total": 55}
     assert [report["run_seconds"][name] for name in ("p50", "p90", "max")] == [50, 90, 100]
     memory, cpus = report["resources"]["memory_bytes"], report["resources"]["cpus"]
     assert (memory["used"]["max"], memory["share"], memory["suggested"]) == (100 * MB, round(50 / 1024, 4), 128 * MB)
     assert (cpus["share"], cpus["suggested"]) == (0.5, 1)
-    assert (await report_of(campaign, "3.0"))["run_seconds"]["max"] == 20
+    assert (await report_of(mixed_log, "3.0"))["run_seconds"]["max"] == 20
 
 
-async def test_the_table_says_the_same_in_words(campaign):
-    lines = [" ".join(line.split()) for line in (await jobtrail("report", campaign)).stdout.splitlines()]
+async def test_the_table_says_the_same_in_words(mixed_log):
+    lines = [" ".join(line.split()) for line in (await jobtrail("report", mixed_log)).stdout.splitlines()]
     expected = {
         "16 jobs: 12 completed, 3 failed, 1 removed",
         "2 2.0 bad (2) exit 3",
@@ -78,13 +82,13 @@ async def test_the_table_says_the_same_in_words(campaign):
     assert expected <= set(lines), "\n".join(lines)
 
 
-async def test_the_daemon_the_client_and_the_files_agree(embedded, campaign, folder):
+async def test_the_daemon_the_client_and_the_files_agree(embedded, mixed_log, folder):
     packed = folder / "job.log.gz"
-    packed.write_bytes(gzip.compress(campaign.read_bytes()))
-    await embedded.follow(campaign)
+    packed.write_bytes(gzip.compress(mixed_log.read_bytes()))
+    await embedded.follow(mixed_log)
     for selector in [], ["2"], ["--status", "failed,removed"]:
         assert await report_of(*selector, "--socket", embedded.socket) == await report_of(packed, *selector)
-    assert to_builtins(await embedded.client.report()) == await report_of("--log", campaign)
+    assert to_builtins(await embedded.client.report()) == await report_of("--log", mixed_log)
 
 
 async def test_what_no_job_tells_is_unknown(log):
@@ -123,8 +127,9 @@ async def test_each_batch_gets_its_own_request_and_held_jobs_get_a_remedy(embedd
     report = await embedded.client.report()
 
     assert [(each.name, each.resources.memory_bytes.suggested // MB) for each in report.batches] == [
-        ("big", 2048), ("small", 256),
-    ]  # fmt: skip
+        ("big", 2048),
+        ("small", 256),
+    ]
     assert report.holds[0].advice.endswith("jobtrail release 2 --memory 2G")
 
 
@@ -177,13 +182,13 @@ def test_every_recorded_log_makes_a_report_that_adds_up(scenario):
     assert {status: each[-1] for status, each in report["timeline"]["counts"].items() if each[-1]} == report["counts"]
 
 
-async def test_bad_input_is_refused_and_no_log_is_overwritten(campaign, folder):
-    before = campaign.read_bytes()
+async def test_bad_input_is_refused_and_no_log_is_overwritten(mixed_log, folder):
+    before = mixed_log.read_bytes()
     assert_refused(await jobtrail("report", folder / "none.log"), 2, "none.log", "No such file")
     assert_refused(await jobtrail("report", CORPUS / "README.md"), 2, "not an HTCondor user log")
-    assert_refused(await jobtrail("report", campaign, "99"), 4, "99")
-    assert_refused(await jobtrail("report", campaign, "--owner", "me"), 2, "owner")
-    assert_refused(await jobtrail("report", campaign, "--json", "--csv"), 2, "only one")
-    assert_refused(await jobtrail("report", "--html", campaign, campaign), 2, "overwrite")
+    assert_refused(await jobtrail("report", mixed_log, "99"), 4, "99")
+    assert_refused(await jobtrail("report", mixed_log, "--owner", "me"), 2, "owner")
+    assert_refused(await jobtrail("report", mixed_log, "--json", "--csv"), 2, "only one")
+    assert_refused(await jobtrail("report", "--html", mixed_log, mixed_log), 2, "overwrite")
     assert_refused(await jobtrail("report", "12"), 3, "No daemon")
-    assert campaign.read_bytes() == before
+    assert mixed_log.read_bytes() == before

@@ -14,7 +14,7 @@ from tests.support.logs import (
     submit,
     terminated,
     whole_life,
-)  # fmt: skip
+)
 from tests.support.recorded_schedd import ad
 from tests.support.waits import waiting
 

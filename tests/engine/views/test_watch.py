@@ -7,7 +7,8 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from monitor.cli.live.drawing import Canvas, draw
-from monitor.cli.live.picture import Picture, Row, row_of
+from monitor.engine.views.board_rows import make_row
+from monitor.model.board import Board, BoardRow
 from monitor.model.responses import SummaryGroup
 from tests.support.api import assert_refused, lives
 from tests.support.campaigns import OVER_MEMORY, over_memory
@@ -90,8 +91,8 @@ async def test_rate_time_left_and_jobs_that_a_factory_has_yet_to_make(daemon, lo
     schedd.answer(factories=[ad("1.0", TotalSubmitProcs=301, JobMaterializeNextProcId=101) | {"ProcId": -1}])
     await daemon.start(log)
     await daemon.client.refresh()
-    [picture] = (await daemon.cli("watch", "--once", "--json", "--by", "cluster")).records
-    [row] = picture["rows"]
+    [board] = (await daemon.cli("watch", "--once", "--json", "--by", "cluster")).records
+    [row] = board["rows"]
 
     assert row["counts"] == {"completed": 101, "unmaterialized": 200}
     assert row["ends_per_hour"] == pytest.approx(600, rel=0.2) and row["seconds_left"] == pytest.approx(1200, rel=0.2)
@@ -127,17 +128,17 @@ def test_the_rate_goes_by_recent_ends_and_held_jobs_are_not_waited_for():
         return SummaryGroup(name="a", total=sum(counts.values()), counts=counts, changed_at=NOW, first_ended_at=first)
 
     whole = group({"completed": 61, "idle": 30, "held": 500}, 600)
-    assert row_of(whole, None, None, NOW).seconds_left == 300 * 60
-    assert row_of(whole, group({"completed": 31}, 10), None, NOW).seconds_left == 10 * 60
-    assert row_of(group({"completed": 1, "idle": 30}, 600), None, None, NOW).seconds_left is None
+    assert make_row(whole, None, None, NOW).seconds_left == 300 * 60
+    assert make_row(whole, group({"completed": 31}, 10), None, NOW).seconds_left == 10 * 60
+    assert make_row(group({"completed": 1, "idle": 30}, 600), None, None, NOW).seconds_left is None
 
 
 @pytest.mark.parametrize("height", [1, 2, 5, 8, 24])
 def test_it_fits_any_terminal(height):
     counts = dict.fromkeys(["completed", "failed", "removed", "missing", "held", "suspended", "running", "idle"], 1)
     counts |= {"unmaterialized": 100_000, "newer": 3}
-    rows = [Row(name="宽字符" * n, total=100_011, counts=counts, changed_at=NOW) for n in range(1, 30)]
-    picture = Picture(counts=counts, rows=rows, holds={f"cause {n} " * 20: 1 for n in range(9)})
+    rows = [BoardRow(name="宽字符" * n, total=100_011, counts=counts, changed_at=NOW) for n in range(1, 30)]
+    board = Board(counts=counts, rows=rows, holds={f"cause {n} " * 20: 1 for n in range(9)})
     for width in range(1, 160, 3):
-        lines = draw(picture, Canvas(width, height, True), ["down " * 50])
+        lines = draw(board, Canvas(width, height, True), ["down " * 50])
         assert len(lines) <= height and max(line.cell_len for line in lines) <= width

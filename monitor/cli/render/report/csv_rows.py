@@ -2,7 +2,7 @@
 
 import csv
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import AsyncIterator, Callable
 from datetime import datetime
 from operator import attrgetter
 
@@ -14,9 +14,22 @@ from monitor.rules.advice.causes import cause_of
 from monitor.rules.advice.report import incidents, resources
 
 _FIELDS = (
-    "source", "job", "status", "exit_code", "signal", "reason", "hold_code", "owner", "batch", "dag", "node", "starts",
-    "submitted_at", "started_at", "ended_at",
-)  # fmt: skip
+    "source",
+    "job",
+    "status",
+    "exit_code",
+    "signal",
+    "reason",
+    "hold_code",
+    "owner",
+    "batch",
+    "dag",
+    "node",
+    "starts",
+    "submitted_at",
+    "started_at",
+    "ended_at",
+)
 _COLUMNS: dict[str, Callable[[Job], object]] = {
     **{name: attrgetter(name) for name in _FIELDS},
     # A spreadsheet takes the ids 12.1 and 12.10 for one number.
@@ -32,11 +45,17 @@ _COLUMNS: dict[str, Callable[[Job], object]] = {
 }
 
 
-def write_sheet(jobs: Iterable[Job]) -> None:
+async def write_csv(jobs: AsyncIterator[Job]) -> int:
+    """Prints a row for each job, after the headings, and returns how many. With no jobs it prints nothing."""
     # In quotes, so that a spreadsheet that splits at semicolons finds no formula after one.
     writer = csv.writer(sys.stdout, quoting=csv.QUOTE_NONNUMERIC, lineterminator="\n")
-    print(",".join(_COLUMNS))
-    writer.writerows([_cell(read(job)) for read in _COLUMNS.values()] for job in jobs)
+    count = 0
+    async for job in jobs:
+        if not count:
+            print(",".join(_COLUMNS))
+        writer.writerow([_cell(read(job)) for read in _COLUMNS.values()])
+        count += 1
+    return count
 
 
 def _cell(value: object) -> object:

@@ -8,7 +8,6 @@ from monitor.cli.render.formatting import format_span, pluralize
 from monitor.cli.render.report import plots
 from monitor.cli.render.report.sections import Section, dag_results, percent, period, sections
 from monitor.cli.render.streams import as_string
-from monitor.model.records import Job
 from monitor.model.report import Report
 from monitor.rules.advice.report.incidents import EVICTIONS
 
@@ -35,9 +34,11 @@ _PAGE = """<!doctype html>
 """
 
 
-def page(title: str, report: Report, jobs: Sequence[Job]) -> str:
+def page(title: str, report: Report) -> str:
+    """Returns the HTML of a report that was made with its plots."""
+    assert report.plots
     covered = f"{period(report)}, in {report.began_at.astimezone().tzname()}." if report.began_at else None
-    drawn = plots.draw(report.timeline, jobs)
+    drawn = plots.draw(report.timeline, report.plots)
     return _PAGE.format(
         title=_text(title),
         style=resources.files("monitor.cli.render").joinpath("report.css").read_text(),
@@ -77,7 +78,7 @@ def _outcomes(report: Report) -> str:
 
 def _plot(title: str, svg: str | None, is_wide: bool) -> str:
     body = f'<div role="img" aria-label="{title}">{svg}</div>' if svg else "<p>Too little is known to draw this.</p>"
-    return f'<section class="{"wide" * is_wide}"><h2>{title}</h2>{body}</section>'
+    return f'<section class="{"wide" if is_wide else ""}"><h2>{title}</h2>{body}</section>'
 
 
 def _section(section: Section) -> str:
@@ -95,4 +96,4 @@ def _section(section: Section) -> str:
     table = f'<div class="scroll">{table}</div>' if rows else ""
     notes = "".join(f'<p class="note">{_text(note)}</p>' for note in section.notes)
     is_wide = section.title not in ("Times", "Time lost")
-    return f'<section class="{"wide" * is_wide}"><h2>{section.title}</h2>{table}{notes}</section>'
+    return f'<section class="{"wide" if is_wide else ""}"><h2>{section.title}</h2>{table}{notes}</section>'

@@ -2,7 +2,7 @@
 
 import io
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import matplotlib
@@ -11,35 +11,55 @@ from matplotlib import dates, ticker
 from matplotlib.figure import Figure
 
 from monitor.cli.render.formatting import format_span
-from monitor.model.records import Job
-from monitor.model.report import Timeline
-from monitor.model.status import JobStatus
-from monitor.rules.advice.report.resources import run_seconds
+from monitor.model.report import MemoryBar, PlotData, Timeline
 
 # From the bottom of the stack.
 PALETTE = {
-    "completed": "#3a9d6a", "failed": "#d64545", "removed": "#9a6fc0", "missing": "#8c5a4a", "held": "#eaa93a",
-    "suspended": "#d9cb6a", "running": "#3f8fd6", "preparing": "#9cc5e8", "blocked": "#a3acb9", "idle": "#cdd4de",
-}  # fmt: skip
+    "completed": "#3a9d6a",
+    "failed": "#d64545",
+    "removed": "#9a6fc0",
+    "missing": "#8c5a4a",
+    "held": "#eaa93a",
+    "suspended": "#d9cb6a",
+    "running": "#3f8fd6",
+    "preparing": "#9cc5e8",
+    "blocked": "#a3acb9",
+    "idle": "#cdd4de",
+}
 OTHER = "#e4e8ee"
-_INK, _BINS, _BARS = "#475163", 32, 300
+_INK = "#475163"
+_BINS = 32
 _TIME_STEPS = (1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 900, 1800, 3600, 7200, 10800, 21600, 43200, 86400, 604800)
 _STYLE: Any = {
-    "svg.fonttype": "none", "svg.hashsalt": "jobtrail", "font.size": 9.5, "text.color": _INK, "axes.labelcolor": _INK,
-    "xtick.color": _INK, "ytick.color": _INK, "ytick.left": False, "axes.edgecolor": "#b9c1cd", "axes.grid": True,
-    "axes.grid.axis": "y", "axes.axisbelow": True, "grid.color": "#e8ebf0", "axes.spines.top": False,
-    "axes.spines.right": False, "axes.spines.left": False, "legend.frameon": False, "legend.handlelength": 1.1,
-}  # fmt: skip
+    "svg.fonttype": "none",
+    "svg.hashsalt": "jobtrail",
+    "font.size": 9.5,
+    "text.color": _INK,
+    "axes.labelcolor": _INK,
+    "xtick.color": _INK,
+    "ytick.color": _INK,
+    "ytick.left": False,
+    "axes.edgecolor": "#b9c1cd",
+    "axes.grid": True,
+    "axes.grid.axis": "y",
+    "axes.axisbelow": True,
+    "grid.color": "#e8ebf0",
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.spines.left": False,
+    "legend.frameon": False,
+    "legend.handlelength": 1.1,
+}
 
 
-def draw(timeline: Timeline, jobs: Sequence[Job]) -> dict[str, str | None]:
-    """By title. None where there is nothing to draw."""
+def draw(timeline: Timeline, data: PlotData) -> dict[str, str | None]:
+    """Returns each plot's SVG by its title, or None where there is nothing to draw."""
     # The user's own matplotlibrc could ask for TeX, or for a black background.
     with matplotlib.rc_context(matplotlib.rcParamsDefault | _STYLE):
         return {
             "Jobs by status over time": _statuses(timeline),
-            "Run times": _run_times(jobs),
-            "Memory against the request": _memory(jobs),
+            "Run times": _run_times(data.run_seconds),
+            "Memory against the request": _memory(data.memory),
         }
 
 
@@ -61,14 +81,13 @@ def _statuses(timeline: Timeline) -> str | None:
     return _svg(axes)
 
 
-def _run_times(jobs: Sequence[Job]) -> str | None:
-    times = {
-        status: found
-        for status in (JobStatus.COMPLETED, JobStatus.FAILED)
-        if (found := [ran for job in jobs if job.status is status and (ran := run_seconds(job)) is not None])
-    }
-    if not times:
+def _run_times(run_seconds: Mapping[str, Sequence[tuple[float, int]]]) -> str | None:
+    if not run_seconds:
         return None
+    times = {
+        status: numpy.repeat([seconds for seconds, _ in counted], [jobs for _, jobs in counted])
+        for status, counted in run_seconds.items()
+    }
     axes, every = _axes(5.1, 3.1), numpy.concatenate(list(times.values()))
     longest = every.max() + 1
     if longest > 50 * max(numpy.median(every), 2):
@@ -91,18 +110,14 @@ def _run_times(jobs: Sequence[Job]) -> str | None:
     return _svg(axes)
 
 
-def _memory(jobs: Sequence[Job]) -> str | None:
-    known = ((job.request.memory_bytes or numpy.inf, job.usage.memory_bytes) for job in jobs if job.usage.memory_bytes)
-    pairs = sorted(known)
-    if not pairs:
+def _memory(bars: Sequence[MemoryBar]) -> str | None:
+    if not bars:
         return None
     axes = _axes(5.1, 3.1)
-    # Each bar stands for some neighbours, by the one that used the most.
-    edges = numpy.unique(numpy.linspace(0, len(pairs), _BARS + 1).astype(int))
-    parts = numpy.split(numpy.array(pairs, float), edges[1:-1])
-    requested, used = numpy.array([part[part[:, 1].argmax()] for part in parts]).T
+    edges = numpy.cumsum([0, *(bar.jobs for bar in bars)])
+    requested = numpy.array([bar.requested_bytes or numpy.nan for bar in bars], float)
+    used = numpy.array([bar.used_bytes for bar in bars], float)
     axes.stairs(used, edges, fill=True, color=PALETTE["running"], label="peak use")
-    requested[numpy.isinf(requested)] = numpy.nan
     if (used > requested).any():
         within = numpy.fmin(used, requested)
         axes.stairs(used, edges, baseline=within, fill=True, color=PALETTE["failed"], label="over")

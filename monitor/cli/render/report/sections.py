@@ -12,10 +12,12 @@ _HOSTS_NAMED = 3
 _UNKNOWN = "unknown"
 _LOSSES = {"evicted": "evictions", "interrupted": "interruptions", "held": "holds", "retried": "retries"}
 
-Words = Callable[[float], str | None]
+Formatter = Callable[[float], str | None]
 
 
 class Section(NamedTuple):
+    """One table of a report, with the notes below it."""
+
     title: str
     headings: Sequence[str]
     rows: Sequence[Sequence[str | None]]
@@ -25,6 +27,7 @@ class Section(NamedTuple):
 
 
 def period(report: Report) -> str | None:
+    """Returns the time that a report covers, in words."""
     if not (report.began_at and report.changed_at):
         return None
     length = format_span((report.changed_at - report.began_at).total_seconds())
@@ -32,13 +35,15 @@ def period(report: Report) -> str | None:
 
 
 def dag_results(report: Report) -> list[str]:
+    """Returns a sentence on the result of each DAG."""
     return [f"DAG {name} is {status}." for name, status in list(report.dags.items())[:ROWS]] + _more(report.dags, "DAG")
 
 
 def sections(report: Report) -> Iterator[Section]:
-    for title, troubles in ("Failures", report.failures), ("Holds", report.holds), ("Removals", report.removals):
-        if troubles:
-            yield _troubles(title, troubles)
+    """Yields the report's tables in the order that they are shown."""
+    for title, causes in ("Failures", report.failures), ("Holds", report.holds), ("Removals", report.removals):
+        if causes:
+            yield _causes_section(title, causes)
     if report.hosts:
         yield _hosts(report)
     yield _times(report)
@@ -51,21 +56,25 @@ def _more(items: Sequence[object] | dict[str, str], noun: str) -> list[str]:
     return [f"And {pluralize(len(items) - ROWS, f'more {noun}')}; --json has them all."] if len(items) > ROWS else []
 
 
-def _troubles(title: str, troubles: Sequence[CauseSummary]) -> Section:
-    def hosts(trouble: CauseSummary) -> str:
-        named = [f"{host} ({count:,})" for host, count in list(trouble.hosts.items())[:_HOSTS_NAMED]]
-        return ", ".join(named) + (
-            f", {len(trouble.hosts) - len(named):,} more" if len(trouble.hosts) > len(named) else ""
-        )
+def _causes_section(title: str, causes: Sequence[CauseSummary]) -> Section:
+    def hosts(cause: CauseSummary) -> str:
+        named = [f"{host} ({count:,})" for host, count in list(cause.hosts.items())[:_HOSTS_NAMED]]
+        return ", ".join(named) + (f", {len(cause.hosts) - len(named):,} more" if len(cause.hosts) > len(named) else "")
 
-    shown, is_hold = troubles[:ROWS], title == "Holds"
+    shown, is_hold = causes[:ROWS], title == "Holds"
     again = any(each.count > each.jobs for each in shown)
     rows = [
-        [f"{each.jobs:,}", f"{each.count:,}" if again else None, f"{each.current:,}" if is_hold else None,
-         each.example, hosts(each), each.cause]
+        [
+            f"{each.jobs:,}",
+            f"{each.count:,}" if again else None,
+            f"{each.current:,}" if is_hold else None,
+            each.example,
+            hosts(each),
+            each.cause,
+        ]
         for each in shown
-    ]  # fmt: skip
-    notes = [each.advice for each in shown if each.advice] + _more(troubles, "cause")
+    ]
+    notes = [each.advice for each in shown if each.advice] + _more(causes, "cause")
     headings = ["JOBS", "TIMES", "STILL HELD", "SUCH AS", "HOSTS", "CAUSE"]
     return Section(title, headings, rows, headings[:3], list(dict.fromkeys(notes)))
 
@@ -100,7 +109,7 @@ def _losses(report: Report) -> Section:
     for loss in report.lost:
         is_measured = loss.unmeasured < loss.attempts
         share = f"{loss.seconds / report.slot_seconds:.1%}" if report.slot_seconds and is_measured else None
-        lost = f"{'over ' * bool(loss.unmeasured)}{format_span(loss.seconds)}" if is_measured else _UNKNOWN
+        lost = f"{'over ' if loss.unmeasured else ''}{format_span(loss.seconds)}" if is_measured else _UNKNOWN
         rows.append([_LOSSES.get(loss.cause, loss.cause), f"{loss.attempts:,}", lost, share])
     if not rows:
         notes.append("No job is known to have been evicted or cut short.")
@@ -121,7 +130,7 @@ def _bytes(figure: float) -> str | None:
 
 
 def _resources(resources: Resources) -> Section:
-    def row(name: str, use: ResourceUse, words: Words) -> list[str | None]:
+    def row(name: str, use: ResourceUse, words: Formatter) -> list[str | None]:
         used, asked = use.used, use.requested
         requested = (
             " to ".join(dict.fromkeys(words(each) or "" for each in (asked.min, asked.max))) if asked else _UNKNOWN

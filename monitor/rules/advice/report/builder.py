@@ -1,74 +1,115 @@
-"""A report on some jobs, from their records and their events."""
+"""Builds a report from a stream of transitions and then of jobs, keeping totals rather than records."""
 
 from collections import Counter, defaultdict
-from collections.abc import Mapping
+from collections.abc import Container
 
-from monitor.model.records import TRANSITION, Event, Job
+from msgspec import UNSET
+
+from monitor.model.records import Event, Job
 from monitor.model.report import BatchReport, Report
 from monitor.model.status import JobStatus
-from monitor.rules.advice.report import incidents, resources, timeline
-from monitor.rules.verdicts.outcome import DAGMAN_LOG, JobKey, job_key
+from monitor.rules.advice.report import incidents, resources
+from monitor.rules.advice.report.plot_data import PlotDataBuilder
+from monitor.rules.advice.report.timeline import TimelineBuilder
+from monitor.rules.advice.report.transitions import TransitionIndex
+from monitor.rules.verdicts.outcome import DAGMAN_LOG
 
 
 class ReportBuilder:
-    """Events may be of other jobs too, and may be lacking, as after pruning."""
+    """Takes every transition, then every job, and then gives the report.
 
-    def __init__(self) -> None:
-        self.jobs: list[Job] = []
-        self.unmade = 0
-        self._steps: defaultdict[JobKey, list[timeline.Step]] = defaultdict(list)
-        self._holds: defaultdict[JobKey, list[Event]] = defaultdict(list)
+    `dags` has "source/id" of the DAGMan job of each selected node. The transitions may be of other jobs too, about
+    `expected_jobs` in all, and some may be lacking, as after pruning.
+    """
 
-    def note(self, event: Event) -> None:
-        if event.type == TRANSITION and event.job and event.submission and event.to:
-            job = event.source, event.job, event.submission
-            self._steps[job].append((event.time.timestamp(), event.to))
-            if event.to is JobStatus.HELD:
-                self._holds[job].append(event)
+    def __init__(self, dags: Container[str], expected_jobs: int) -> None:
+        self._dags = dags
+        self._transitions = TransitionIndex(expected_jobs)
+        self._counts: Counter[str] = Counter()
+        self._sources: set[str] = set()
+        self._dagman_statuses: dict[tuple[str, str], JobStatus] = {}
+        self._failures = incidents.CauseTotals()
+        self._dagman_failures = incidents.CauseTotals()
+        self._holds = incidents.CauseTotals()
+        self._removals = incidents.CauseTotals()
+        self._hosts = incidents.HostTotals()
+        self._lost_time = incidents.LostTimeTotals()
+        self._queue_seconds: resources.ValueCounts = {}
+        self._slot_seconds: float = 0
+        self._resources = resources.ResourceTotals()
+        self._batch_resources: defaultdict[str | None, resources.ResourceTotals] = defaultdict(resources.ResourceTotals)
+        self._batch_counts: defaultdict[str | None, Counter[str]] = defaultdict(Counter)
+        self._timeline = TimelineBuilder()
+        self._plots = PlotDataBuilder()
 
-    def dagmen(self) -> list[Job]:
-        named = {(job.source, job.dag) for job in self.jobs if job.dag}
-        return [job for job in self.jobs if (job.source, job.job) in named or (job.log or "").endswith(DAGMAN_LOG)]
+    def add_transition(self, event: Event) -> None:
+        """Takes in one transition, before any job."""
+        self._transitions.add(event)
 
-    def work(self) -> list[Job]:
-        """A DAGMan job only waits for its nodes, so its exit code, times and use say nothing of theirs."""
-        dagmen = set(map(id, self.dagmen()))
-        return [job for job in self.jobs if id(job) not in dagmen]
+    def add_job(self, job: Job) -> None:
+        """Takes in one job."""
+        transitions = self._transitions.of_job(job)
+        self._counts[job.status.value] += 1
+        self._sources.add(job.source)
+        self._timeline.add(job, [(time, change.status) for time, change in transitions])
+        if holds := incidents.holds_of(job, transitions):
+            self._holds.add(job, holds)
+            self._hosts.add_holds(holds)
+        if job.status is JobStatus.REMOVED:
+            self._removals.add(job, [incidents.current_incident(job, incidents.removal_host(job))])
+        if f"{job.source}/{job.job}" in self._dags or (job.log or "").endswith(DAGMAN_LOG):
+            self._add_dagman(job)
+        else:
+            self._add_work(job)
 
-    def report(self) -> Report:
-        jobs, work = self.jobs, self.work()
-        name = incidents.namer(jobs)
-        counts: Mapping[str, int] = Counter[str](job.status for job in jobs) + Counter(unmaterialized=self.unmade)
-        holds = [hold for job in jobs for hold in incidents.holds_of(job, self._holds.get(job_key(job), []))]
-        over_time = timeline.of((job, self._steps.get(job_key(job), [])) for job in jobs)
-        batches = defaultdict(list)
-        for job in work:
-            batches[job.batch].append(job)
-        overall = resources.of(work)
+    def _add_dagman(self, job: Job) -> None:
+        """A DAGMan job only waits for its nodes, so its exit code, host, times and use say nothing of theirs."""
+        self._dagman_statuses[job.source, job.job] = job.status
+        if job.status is JobStatus.FAILED:
+            self._dagman_failures.add(job, [incidents.current_incident(job, None)])
+
+    def _add_work(self, job: Job) -> None:
+        if job.status is JobStatus.FAILED:
+            self._failures.add(job, [incidents.current_incident(job, incidents.last_host(job))])
+        self._hosts.add_attempts(job)
+        self._lost_time.add(job)
+        resources.count_value(self._queue_seconds, resources.queue_seconds(job))
+        self._slot_seconds += resources.slot_seconds(job)
+        self._resources.add(job)
+        self._batch_resources[job.batch].add(job)
+        self._batch_counts[job.batch][job.status.value] += 1
+        self._plots.add(job)
+
+    def report(self, unmade: int, with_plots: bool) -> Report:
+        """Returns the report. `unmade` is how many more jobs the selected job factories have yet to make."""
+        with_source = len(self._sources) > 1
+        counts = self._counts + Counter({JobStatus.UNMATERIALIZED.value: unmade})
+        timeline, overall = self._timeline.timeline(), self._resources.resources()
+        batches = [
+            BatchReport(
+                name=name, total=each.total(), counts=dict(each), resources=self._batch_resources[name].resources()
+            )
+            for name, each in self._batch_counts.items()
+        ]
         return Report(
-            total=sum(counts.values()),
-            counts={str(status): count for status, count in counts.items()},
-            began_at=over_time.times[0] if jobs else None,
-            changed_at=over_time.times[-1] if jobs else None,
-            dags={name(job): job.status for job in self.dagmen()},
-            failures=incidents.by_cause(incidents.ends(work, JobStatus.FAILED), name)
-            + incidents.failed_dags(self.dagmen(), name),
-            holds=incidents.by_cause(holds, name),
-            removals=incidents.by_cause(incidents.ends(jobs, JobStatus.REMOVED), name),
-            hosts=incidents.by_host(work, holds),
-            queue_seconds=resources.spread(map(resources.queue_seconds, work)),
+            total=counts.total(),
+            counts=dict(counts),
+            began_at=timeline.times[0] if timeline.times else None,
+            changed_at=timeline.times[-1] if timeline.times else None,
+            dags={
+                f"{source}/{job}" if with_source else job: status
+                for (source, job), status in self._dagman_statuses.items()
+            },
+            failures=self._failures.summaries(with_source) + self._dagman_failures.summaries(with_source, "DAGMan: "),
+            holds=self._holds.summaries(with_source),
+            removals=self._removals.summaries(with_source),
+            hosts=self._hosts.summaries(),
+            queue_seconds=resources.distribution(self._queue_seconds),
             run_seconds=overall.wall_seconds.used,
-            slot_seconds=sum(map(resources.slot_seconds, work)),
-            lost=incidents.losses(work),
+            slot_seconds=self._slot_seconds,
+            lost=self._lost_time.summaries(),
             resources=overall,
-            batches=[
-                BatchReport(
-                    name=batch,
-                    total=len(members),
-                    counts=dict(Counter(str(job.status) for job in members)),
-                    resources=overall if len(batches) == 1 else resources.of(members),
-                )
-                for batch, members in sorted(batches.items(), key=lambda pair: -len(pair[1]))
-            ],
-            timeline=over_time,
+            batches=sorted(batches, key=lambda batch: -batch.total),
+            timeline=timeline,
+            plots=self._plots.plot_data() if with_plots else UNSET,
         )

@@ -1,0 +1,251 @@
+"""The jobs that a wait is about, kept up to date by listings and by events, without holding their records."""
+
+import asyncio
+from collections import Counter, defaultdict
+from collections.abc import AsyncIterator, Collection, Mapping
+from datetime import UTC, datetime
+from typing import NamedTuple
+
+from monitor.engine.views.scope import Scope, read_jobs, read_transitions, submission_key, without_status_and_time
+from monitor.model.ids import id_order
+from monitor.model.records import Event, Job
+from monitor.model.selector import Selector
+from monitor.model.status import FINAL, JobStatus
+from monitor.rules.verdicts.outcome import DAGMAN_LOG, AwaitedState, Outcome, UnmadeJobs, WaitGoal, dagman_of, judge
+
+# How many of the jobs that made a wait fail are named in its result.
+JOBS_NAMED = 20
+_KEYS_AT_ONCE = 5000
+_NO_LONGER_SELECTED = "it is no longer selected: its id was reused, or its labels changed"
+
+
+class _Entry(NamedTuple):
+    state: AwaitedState
+    # The number of the last listing that had the job.
+    listing: int
+
+
+class AwaitedJobs:
+    """Holds the state of each awaited job by its `submission_key`, which takes about 120 bytes a job.
+
+    An id means the submission that was its latest when the wait first saw it. A selector with a status or a time
+    chooses its jobs once, at the start, and those are then followed wherever they go.
+    """
+
+    def __init__(self, scope: Scope, goal: WaitGoal, records_changes: bool) -> None:
+        self.scope = scope
+        self._goal = goal
+        self.is_chosen_once = bool(scope.typed.statuses or scope.typed.since)
+        # The last event that has been applied. None until the first listing.
+        self.seq: int | None = None
+        # Whether an event has told of a job that only a listing can place.
+        self.needs_listing = False
+        self.source_names: set[str] = set()
+        self._entries: dict[str, _Entry] = {}
+        # Jobs in the same state share one entry.
+        self._shared_entries: dict[_Entry, _Entry] = {}
+        self._counts: Counter[AwaitedState] = Counter()
+        self._listing = 0
+        self._changes: dict[str, tuple[str, bool]] | None = {} if records_changes else None
+        # Later submissions of awaited ids, and jobs that reached the goal before any listing had them.
+        self._ignored: set[str] = set()
+        self._reached_unlisted: set[str] = set()
+        # The rest is from the last listing.
+        self._awaited_dagmen: set[str] = set()
+        self._dagman_keys: list[str] = []
+        self._first_in: dict[AwaitedState, Job] = {}
+        self._examples: defaultdict[AwaitedState, list[Job]] = defaultdict(list)
+        self._unlisted: list[str] = []
+
+    def __len__(self) -> int:
+        return len(self._entries)
+
+    def counts(self) -> Counter[str]:
+        """Returns how many of the jobs are in each status."""
+        by_status: Counter[str] = Counter()
+        for state, count in self._counts.items():
+            by_status[state.status.value] += count
+        return +by_status
+
+    def judge(self, unmade: UnmadeJobs) -> Outcome | None:
+        """Returns the outcome as things stand. It can be trusted only straight after a listing."""
+        listed = sorted(self._first_in, key=lambda state: self._first_in[state].since)
+        in_order = {state: self._counts[state] for state in [*listed, *self._counts]}
+        return judge(self._goal, in_order, self._awaited_dagmen, unmade)
+
+    def deciding_jobs(self, outcome: Outcome) -> tuple[list[Job], int]:
+        """Returns the first few of the jobs that decided an outcome, and how many there are in all."""
+        if outcome.is_first_job:
+            return [self._first_in[outcome.decided_by[0]]], 1
+        jobs = [job for state in outcome.decided_by for job in self._examples[state]]
+        jobs.sort(key=lambda job: id_order(job.job))
+        return jobs[:JOBS_NAMED], sum(self._counts[state] for state in outcome.decided_by)
+
+    def running_dags(self) -> list[str]:
+        """Returns "source/id" of each awaited DAGMan job that is running."""
+        return [_name(key) for key in self._dagman_keys if self._entries[key].state.status is JobStatus.RUNNING]
+
+    async def statuses_of(self, names: Collection[str]) -> dict[str, JobStatus]:
+        """Returns the status of each of these "source/id" that is awaited."""
+        if not names:
+            return {}
+        return {_name(key): entry.state.status async for key, entry in self._each_entry() if _name(key) in names}
+
+    async def records(self, only: Collection[AwaitedState] | None = None) -> AsyncIterator[Job]:
+        """Yields the record of each awaited job, or of those in `only` these states."""
+        # A job that decided the wait is given as it was then, though it may since have been released.
+        named = {submission_key(job): job for jobs in self._examples.values() for job in jobs}
+        async for job in read_jobs(self.scope.db, without_status_and_time(self.scope.selector)):
+            key = submission_key(job)
+            entry = self._entries.get(key)
+            if entry and (only is None or entry.state in only):
+                yield named.get(key, job) if only or self._goal.fail_on_hold else job
+        for key in self._unlisted:
+            if only is None or self._entries[key].state in only:
+                yield self._stand_in(key)
+
+    def take_changes(self) -> dict[str, tuple[str, bool]]:
+        """Returns what a checkpoint needs of the jobs that have changed since the last call."""
+        if not self._changes:
+            return {}
+        changes, self._changes = self._changes, {}
+        return changes
+
+    async def restore(self, jobs: Mapping[str, tuple[str, bool]], seq: int | None) -> None:
+        """Takes up the jobs of a checkpoint, and the last event that it had applied."""
+        self.seq = seq
+        for count, (key, (status, has_reached)) in enumerate(jobs.items(), 1):
+            self._set(key, AwaitedState(JobStatus(status), has_reached), self._listing)
+            if count % _KEYS_AT_ONCE == 0:
+                await asyncio.sleep(0)
+        self.take_changes()
+
+    def forget_all(self) -> None:
+        """Lets the next listing choose the jobs anew."""
+        self._entries.clear()
+        self._counts.clear()
+        self._unlisted.clear()
+
+    async def apply_new_events(self) -> None:
+        """Applies the transitions that have been stored since the last call."""
+        db = self.scope.db
+        last_seq = db.last_seq
+        if self.seq is not None:
+            async for event in read_transitions(db, without_status_and_time(self.scope.selector), self.seq, last_seq):
+                self._apply(event)
+        self.seq = last_seq
+
+    async def list_again(self) -> None:
+        """Reads every selected job from the store. That also finds what makes no event, such as a new batch name."""
+        await self.apply_new_events()
+        self._listing += 1
+        self._shared_entries.clear()
+        self.needs_listing = False
+        is_closed = self.is_chosen_once and bool(self._entries)
+        selector = without_status_and_time(self.scope.selector) if is_closed else self.scope.selector
+        # A second round is needed only when the first has met a later submission of an awaited id.
+        while await self._read_listing(selector, is_closed):
+            self._listing += 1
+        self._reached_unlisted.clear()
+        self._counts = +self._counts
+        dagmen = {state.dagman for state in self._counts if state.dagman}
+        self._awaited_dagmen.update(await self.statuses_of(dagmen))
+
+    async def _read_listing(self, selector: Selector, is_closed: bool) -> bool:
+        """Goes through the selected jobs once. Returns whether it took in jobs that it then had to drop."""
+        self._first_in, self._examples = {}, defaultdict(list)
+        self._awaited_dagmen, self._dagman_keys = set(), []
+        may_be_reused = bool(selector.ids and self._entries)
+        added, listed = [], 0
+        async for job in read_jobs(self.scope.db, selector):
+            key = submission_key(job)
+            entry = self._entries.get(key)
+            if not entry and (is_closed or key in self._ignored):
+                continue
+            if not entry and may_be_reused:
+                added.append(key)
+            had_reached = entry.state.has_reached if entry else key in self._reached_unlisted
+            state = AwaitedState(job.status, had_reached or self._goal.is_reached_by(job), dagman_of(job))
+            self._set(key, state, self._listing)
+            self._note_record(job, state)
+            if job.log and job.log.endswith(DAGMAN_LOG):
+                self._awaited_dagmen.add(f"{job.source}/{job.log}")
+                self._dagman_keys.append(key)
+            listed += 1
+        await self._give_up_unlisted(listed)
+        unlisted_names = set(map(_name, self._unlisted))
+        reused = [key for key in added if _name(key) in unlisted_names]
+        for key in reused:
+            self._ignored.add(key)
+            self._counts[self._entries.pop(key).state] -= 1
+            if self._changes:
+                del self._changes[key]
+        return bool(reused)
+
+    async def _give_up_unlisted(self, listed: int) -> None:
+        """Counts as missing each unended job that the listing lacked, since nothing would ever tell of its end."""
+        self._unlisted = []
+        if listed < len(self._entries):
+            self._unlisted = [key async for key, entry in self._each_entry() if entry.listing != self._listing]
+        for key in self._unlisted:
+            state, listing = self._entries[key]
+            if state.status not in FINAL:
+                state = state._replace(status=JobStatus.MISSING)
+                self._set(key, state, listing)
+            self._note_record(self._stand_in(key), state)
+
+    def _apply(self, event: Event) -> None:
+        assert event.to
+        key, has_reached = submission_key(event), event.to is self._goal.status
+        if entry := self._entries.get(key):
+            # A listing can be newer than the event.
+            status = entry.state.status if entry.state.status in FINAL else event.to
+            state = AwaitedState(status, has_reached or entry.state.has_reached, entry.state.dagman)
+            self._set(key, state, entry.listing)
+        elif key in self._ignored:
+            return
+        elif self.scope.typed.ids:
+            # This may be a later submission of an awaited id.
+            self.needs_listing = True
+            if has_reached and self._goal.until:
+                self._reached_unlisted.add(key)
+        elif not self.is_chosen_once:
+            self._set(key, AwaitedState(event.to, has_reached), self._listing)
+
+    def _set(self, key: str, state: AwaitedState, listing: int) -> None:
+        before, entry = self._entries.get(key), _Entry(state, listing)
+        self._entries[key] = self._shared_entries.setdefault(entry, entry)
+        if before and before.state == state:
+            return
+        if before:
+            self._counts[before.state] -= 1
+        self._counts[state] += 1
+        if self._changes is not None:
+            self._changes[key] = state.status.value, state.has_reached
+
+    def _note_record(self, job: Job, state: AwaitedState) -> None:
+        """Keeps the few records that the wait's result may have to name."""
+        self.source_names.add(job.source)
+        if self._goal.any and (state not in self._first_in or job.since < self._first_in[state].since):
+            self._first_in[state] = job
+        if (state.fell_short or state.status is JobStatus.HELD) and len(self._examples[state]) < JOBS_NAMED:
+            self._examples[state].append(job)
+
+    def _stand_in(self, key: str) -> Job:
+        """Makes a record for an awaited job that the selector no longer finds."""
+        source, job, submission = key.split("/", 2)
+        status = self._entries[key].state.status
+        reason = None if status in FINAL else _NO_LONGER_SELECTED
+        now = datetime.now(UTC).replace(microsecond=0)
+        return Job(source=source, job=job, submission=submission, status=status, since=now, reason=reason)
+
+    async def _each_entry(self) -> AsyncIterator[tuple[str, _Entry]]:
+        for count, item in enumerate(self._entries.items(), 1):
+            yield item
+            if count % _KEYS_AT_ONCE == 0:
+                await asyncio.sleep(0)
+
+
+def _name(key: str) -> str:
+    """Returns "source/id" from a submission's key."""
+    return "/".join(key.split("/", 2)[:2])

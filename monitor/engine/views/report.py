@@ -1,0 +1,41 @@
+"""The report view: passes the selected jobs and their events through a `ReportBuilder`, a page at a time."""
+
+import asyncio
+
+from monitor.engine import selectors
+from monitor.engine.views.dags import DagTree
+from monitor.engine.views.scope import Scope, read_jobs, read_transitions, without_status_and_time
+from monitor.model.errors import NoMatch
+from monitor.model.report import Report
+from monitor.model.selector import Selector
+from monitor.model.status import JobStatus
+from monitor.rules.advice.report.builder import ReportBuilder
+from monitor.store import queries
+
+
+async def reported_selector(scope: Scope) -> Selector:
+    """Returns the selector of a report, in which a DAG's id also means its nodes. Refuses an id in two sources."""
+    await selectors.unmatched_ids(scope.db, scope.all_sources, scope.typed)
+    return await DagTree(scope).selector_with_nodes()
+
+
+async def make_report(scope: Scope, with_plots: bool = False) -> Report:
+    """Returns the report on the selected jobs. Raises NoMatch if there are none."""
+    db, selector = scope.db, await reported_selector(scope)
+    summary = await queries.summary(db, selector, "dag")
+    if not summary.total:
+        asked = str(scope.typed)
+        raise NoMatch(f"No job matches {asked}. `jobtrail jobs` lists them all." if asked else "There are no jobs.")
+    with_events = without_status_and_time(selector)
+    builder = ReportBuilder(
+        dags={group.name for group in summary.groups or [] if group.name},
+        expected_jobs=(await queries.summary(db, with_events)).total,
+    )
+    # Before the jobs, so that no event is newer than its job's record.
+    async for event in read_transitions(db, with_events, 0, db.last_seq):
+        builder.add_transition(event)
+    async for job in read_jobs(db, selector):
+        builder.add_job(job)
+    unmade = (await queries.summary(db, selector)).counts.get(JobStatus.UNMATERIALIZED, 0)
+    # The last step goes through every transition once more, so the event loop must not wait for it.
+    return await asyncio.to_thread(builder.report, unmade, with_plots)

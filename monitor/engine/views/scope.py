@@ -1,0 +1,103 @@
+"""The part of the daemon that one request is about: the selected jobs in the store, and the sources they can be on."""
+
+import asyncio
+from collections.abc import AsyncIterator, Mapping
+
+from msgspec.structs import replace
+
+from monitor.engine import selectors
+from monitor.engine.ingest.source import Source
+from monitor.model.errors import NoDaemon
+from monitor.model.records import Event, Job
+from monitor.model.selector import Selector
+from monitor.store import queries
+from monitor.store.database import Database
+
+# Views share the event loop with everything else, so they read a page at a time and give way within it.
+_PAGE = 500
+_RECORDS_AT_ONCE = 100
+_RECHECK_SECONDS = 0.2
+
+
+class Scope:
+    """A selector, with the store and the daemon's sources to apply it to. It follows a reload of the sources."""
+
+    def __init__(self, db: Database, sources: Mapping[str, Source], typed: Selector) -> None:
+        self.db = db
+        self.all_sources = sources
+        # The selector as the user gave it.
+        self.typed = typed
+        self._resolved_for = list(sources.values())
+        self._resolved = selectors.resolve(typed, sources)
+
+    @property
+    def selector(self) -> Selector:
+        """The selector to query the store with."""
+        if self._resolved_for != list(self.all_sources.values()):
+            self._resolved_for = list(self.all_sources.values())
+            self._resolved = selectors.resolve(self.typed, self.all_sources)
+        return self._resolved
+
+    def sources(self) -> list[Source]:
+        """Returns the running sources that can have a selected job."""
+        return selectors.sources_involved(self.selector, self.all_sources)
+
+    def poll_states(self) -> list[tuple[int, bool]]:
+        """Returns a value that changes whenever one of the sources has tried a poll, gone down or come back."""
+        return [(source.counters.polls, source.is_down) for source in self.sources()]
+
+    async def refresh(self, *, may_force_poll: bool = True) -> None:
+        """Returns when the sources have polled and read their logs, or as soon as the store can't be written."""
+        refreshing = asyncio.gather(*(self._refresh(source.name, may_force_poll) for source in self.sources()))
+        try:
+            while not (refreshing.done() or self.db.error):
+                await asyncio.wait([refreshing], timeout=_RECHECK_SECONDS)
+            if refreshing.done():
+                refreshing.result()
+        finally:
+            refreshing.cancel()
+            await asyncio.gather(refreshing, return_exceptions=True)
+
+    async def _refresh(self, name: str, may_force_poll: bool) -> None:
+        while source := self.all_sources.get(name):
+            try:
+                if may_force_poll or not source.config.poll_seconds:
+                    return await source.refresh()
+                return await source.next_poll()
+            except NoDaemon:
+                # The source is being reloaded, and its successor will take its name.
+                await asyncio.sleep(_RECHECK_SECONDS)
+
+
+def without_status_and_time(selector: Selector) -> Selector:
+    """Drops the two conditions that a job can cease to meet, and that mean something else of an event."""
+    return replace(selector, statuses=(), since=None)
+
+
+async def read_jobs(db: Database, selector: Selector) -> AsyncIterator[Job]:
+    """Yields every selected job, in the order of their ids."""
+    cursor = None
+    while True:
+        page = await queries.jobs(db, selector, cursor, _PAGE)
+        for count, (_, job) in enumerate(page.jobs, 1):
+            yield job
+            if count % _RECORDS_AT_ONCE == 0:
+                await asyncio.sleep(0)
+        cursor = page.next
+        if cursor is None:
+            return
+
+
+async def read_transitions(db: Database, selector: Selector, after: int, until: int) -> AsyncIterator[Event]:
+    """Yields the selected transitions whose `seq` is above `after` and at most `until`, unless they were pruned."""
+    while after < until:
+        page = await queries.events(db, selector, max(after, db.pruned_seq), _PAGE)
+        for event in page.events:
+            if event.to and event.seq <= until:
+                yield event
+        after = page.next
+
+
+def submission_key(record: Job | Event) -> str:
+    """Returns "source/job/submission", which tells a job from an earlier one with the same id."""
+    return f"{record.source}/{record.job}/{record.submission}"
