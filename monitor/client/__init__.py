@@ -88,9 +88,10 @@ class Client:
 
     async def jobs(self, *ids: Ids, nodes: bool = False, **filters: Unpack[Filters]) -> AsyncGenerator[Job, None]:
         """Yields the selected jobs in the order of their ids. With `nodes`, a DAG's id also means its nodes."""
-        selector = pairs = query_pairs(ids, {**filters, "nodes": nodes or None})
+        route = "/v1/report/jobs" if nodes else "/v1/jobs"
+        selector = pairs = query_pairs(ids, filters)
         while True:
-            page = await self._connection.ask(_JobPage, "GET", "/v1/jobs", pairs)
+            page = await self._connection.ask(_JobPage, "GET", route, pairs)
             for record in page.jobs:
                 yield read_job(record)
             if page.next is None:

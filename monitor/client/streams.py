@@ -97,6 +97,8 @@ class RemoteWait:
         self._on_update = on_update
         self._reconnection = _Reconnection()
         self._checkpoint: WaitCheckpoint | None = None
+        # A daemon that keeps failing must not be made to ask the scheduler again at every retry.
+        self._has_forced_poll = False
         self._counts: dict[str, int] = {}
         self._warnings: list[str] = []
         # The records that came with the result, if `jobs=true` asked for them.
@@ -106,28 +108,28 @@ class RemoteWait:
         """Returns how the wait ended, after `seconds` at most and a little more to confirm an outcome."""
         loop = asyncio.get_running_loop()
         deadline = None if seconds is None else loop.time() + seconds
-        may_force_poll = True
         with contextlib.suppress(TimeoutError):
             while True:
                 failure = None
                 try:
-                    if result := await self._attempt(deadline, may_force_poll):
+                    if result := await self._attempt(deadline):
                         return result
                 except NoDaemon as error:
                     failure = error
                 delay = self._reconnection.delay_after(failure)
-                # A daemon that refuses must not be made to ask the scheduler again at every retry.
-                may_force_poll = not isinstance(failure, DaemonRefused)
-                if not may_force_poll:
+                if isinstance(failure, DaemonRefused):
                     self._warn(f"{failure} Trying again.")
+                else:
+                    # The next daemon has to catch up with what happened while there was none.
+                    self._has_forced_poll = False
                 async with asyncio.timeout_at(deadline):
                     await asyncio.sleep(delay)
         self.jobs = []
         return WaitResult(success=None, counts=self._counts, warnings=self._warnings)
 
-    async def _attempt(self, deadline: float | None, may_force_poll: bool) -> WaitResult | None:
+    async def _attempt(self, deadline: float | None) -> WaitResult | None:
         """Follows one stream. Returns None if it ends before the result."""
-        pairs, self.jobs = [*self._pairs, ("poll", str(may_force_poll))], []
+        pairs, self.jobs = [*self._pairs, ("poll", str(not self._has_forced_poll))], []
         limit = None
         if deadline is not None:
             seconds = max(deadline - asyncio.get_running_loop().time(), 0)
@@ -138,6 +140,7 @@ class RemoteWait:
             self._connection.stream("/v1/wait", pairs, self._checkpoint) as frames,
         ):
             self._reconnection.has_connected = True
+            self._has_forced_poll = True
             async for frame in frames:
                 update = read_wait_update(frame.data) if frame.data else WaitUpdate()
                 if update.result:

@@ -4,18 +4,21 @@ from datetime import datetime
 
 from msgspec import UNSET, Struct, UnsetType
 
+# A whole number stays one in JSON, as a count of bytes should.
+Number = int | float
+
 
 class Distribution(Struct, kw_only=True):
     """The spread of one figure over some jobs. Each percentile is some job's own figure."""
 
     # How many jobs gave one.
     jobs: int
-    min: float
-    p50: float
-    p90: float
-    p99: float
-    max: float
-    total: float
+    min: Number
+    p50: Number
+    p90: Number
+    p99: Number
+    max: Number
+    total: Number
 
 
 class ResourceUse(Struct, kw_only=True):
@@ -71,7 +74,7 @@ class LostTime(Struct, kw_only=True):
 
     cause: str
     attempts: int = 0
-    seconds: float = 0
+    seconds: Number = 0
     # Attempts whose end nothing recorded, so that `seconds` lacks them.
     unmeasured: int = 0
 
@@ -126,7 +129,7 @@ class Report(Struct, kw_only=True):
     queue_seconds: Distribution | None
     run_seconds: Distribution | None
     # Over all attempts that have ended.
-    slot_seconds: float
+    slot_seconds: Number
     lost: list[LostTime]
     resources: Resources
     # The largest first.

@@ -11,7 +11,7 @@ from msgspec import Struct
 from monitor.daemon.api.control_routes import ControlRoutes
 from monitor.daemon.api.event_stream import EventSubscriptions, parse_cursor
 from monitor.daemon.api.json_responses import errors_as_problem_json, json_response
-from monitor.daemon.api.request_parsing import read_body, read_flag, read_selector, require_own_user
+from monitor.daemon.api.request_parsing import read_body, read_selector, require_own_user
 from monitor.daemon.api.server_sent_events import wants_stream
 from monitor.daemon.api.view_routes import ViewRoutes, allow_large_checkpoints
 from monitor.engine import selectors
@@ -21,7 +21,7 @@ from monitor.engine.views.report import reported_selector
 from monitor.engine.views.scope import Scope
 from monitor.model.errors import NoMatch, UsageError
 from monitor.model.responses import Health
-from monitor.model.selector import IdPattern
+from monitor.model.selector import IdPattern, Selector
 from monitor.schedulers.registry import is_job_id
 from monitor.sinks.delivery.loop import Delivery
 from monitor.store import queries
@@ -63,6 +63,7 @@ class Routes:
                 web.get("/v1/summary", self.summary),
                 web.get("/v1/jobs", self.jobs),
                 web.get("/v1/jobs/{source}/{job}", self.job),
+                web.get("/v1/report/jobs", self.reported_jobs),
                 web.get("/v1/events", self.events, allow_head=False),
                 web.get("/v1/logs", self.logs),
                 web.post("/v1/refresh", self.refresh),
@@ -90,8 +91,14 @@ class Routes:
         return json_response(await queries.summary(self._db, selector, request.query.get("by")))
 
     async def jobs(self, request: web.Request) -> web.Response:
-        scope = Scope(self._db, self._sources, read_selector(request, "cursor", "limit", "nodes"))
-        selector = await reported_selector(scope) if read_flag(request, "nodes") else scope.selector
+        selector = selectors.resolve(read_selector(request, "cursor", "limit"), self._sources)
+        return await self._job_page(request, selector)
+
+    async def reported_jobs(self, request: web.Request) -> web.Response:
+        scope = Scope(self._db, self._sources, read_selector(request, "cursor", "limit"))
+        return await self._job_page(request, await reported_selector(scope))
+
+    async def _job_page(self, request: web.Request, selector: Selector) -> web.Response:
         page = await queries.jobs(self._db, selector, request.query.get("cursor"), _limit(request))
         return json_response({"jobs": [job for _, job in page.jobs], "next": page.next})
 

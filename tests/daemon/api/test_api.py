@@ -23,10 +23,23 @@ async def test_an_event_has_the_fields_of_the_contract(embedded, log):
     assert (str(uuid.UUID(store)), seq, page["next"]) == (store, "3", 3)
     assert isinstance(event.pop("submission"), str)
     assert event == {
-        "seq": 3, "type": "job.transition", "time": "2026-01-10T12:00:02Z", "backfill": True,
-        "source": "local", "job": "48.0", "from": "running", "to": "failed", "cause": "terminated", "via": "log",
-        "reason": None, "exit_code": 3, "signal": None, "hold_code": None, "owner": None, "batch": None,
-    }  # fmt: skip
+        "seq": 3,
+        "type": "job.transition",
+        "time": "2026-01-10T12:00:02Z",
+        "backfill": True,
+        "source": "local",
+        "job": "48.0",
+        "from": "running",
+        "to": "failed",
+        "cause": "terminated",
+        "via": "log",
+        "reason": None,
+        "exit_code": 3,
+        "signal": None,
+        "hold_code": None,
+        "owner": None,
+        "batch": None,
+    }
 
 
 async def test_a_job_has_the_fields_of_the_contract_and_its_own_route_adds_its_story(embedded, log):
@@ -41,17 +54,43 @@ async def test_a_job_has_the_fields_of_the_contract_and_its_own_route_adds_its_s
     assert page == {"jobs": [story], "next": None}
     assert isinstance(story.pop("submission"), str)
     assert list(story.pop("usage")) == [
-        "wall_seconds", "cpu_seconds", "memory_bytes", "disk_bytes", "sent_bytes", "received_bytes", "average_gpus",
-    ]  # fmt: skip
+        "wall_seconds",
+        "cpu_seconds",
+        "memory_bytes",
+        "disk_bytes",
+        "sent_bytes",
+        "received_bytes",
+        "average_gpus",
+    ]
     assert [(each["host"], each["cause"]) for each in story.pop("attempts")] == [("node7", "terminated")]
     assert story == {
-        "source": "local", "job": "48.0", "status": "failed", "since": "2026-01-10T12:00:02Z", "activity": None,
-        "reason": None, "exit_code": 3, "signal": None, "hold_code": None, "hold_subcode": None, "starts": 1,
-        "hosts": ["node7"], "owner": None, "account": None, "queue": None, "batch": None, "dag": None, "node": None,
-        "log": str(log), "workdir": None, "stdout": None, "stderr": None, "submitted_at": "2026-01-10T12:00:00Z",
-        "started_at": "2026-01-10T12:00:01Z", "ended_at": "2026-01-10T12:00:02Z",
+        "source": "local",
+        "job": "48.0",
+        "status": "failed",
+        "since": "2026-01-10T12:00:02Z",
+        "activity": None,
+        "reason": None,
+        "exit_code": 3,
+        "signal": None,
+        "hold_code": None,
+        "hold_subcode": None,
+        "starts": 1,
+        "hosts": ["node7"],
+        "owner": None,
+        "account": None,
+        "queue": None,
+        "batch": None,
+        "dag": None,
+        "node": None,
+        "log": str(log),
+        "workdir": None,
+        "stdout": None,
+        "stderr": None,
+        "submitted_at": "2026-01-10T12:00:00Z",
+        "started_at": "2026-01-10T12:00:01Z",
+        "ended_at": "2026-01-10T12:00:02Z",
         "request": dict.fromkeys(["cpus", "gpus", "memory_bytes", "disk_bytes", "wall_seconds"]),
-    }  # fmt: skip
+    }
 
 
 @needs("curl")
@@ -127,7 +166,7 @@ PROBLEMS = [
     ("GET", "/v1/jobs?id=" + "9" * 30, None, 400, "not a job id"),
     ("GET", "/v1/jobs?status=runing", None, 400, 'Did you mean "running"'),
     ("GET", "/v1/jobs?stauts=held", None, 400, 'Did you mean "status"'),
-    ("GET", "/v1/jobs?since=yesterday", None, 400, "not a time"),
+    ("GET", "/v1/jobs?since=lately", None, 400, "not a time"),
     ("GET", "/v1/jobs?since=0001-01-01T00:00%2B14:00", None, 400, "not a time"),
     ("GET", "/v1/jobs?limit=0", None, 400, "above zero"),
     ("GET", "/v1/jobs?cursor=%FF%00", None, 400, "not a cursor"),

@@ -16,7 +16,7 @@ NOT_UTF8 = os.fsdecode(b"\xff")
     [
         ("jobs 1.x", 2, "Write 123 for a cluster"),
         ("jobs --status runing", 2, 'Did you mean "running"'),
-        ("jobs --since yesterday", 2, "Write 2h"),
+        ("jobs --since lately", 2, "Write 2h"),
         (f"show {NOT_UTF8}", 2, "not a job id"),
         ("jobs --colour", 2, "jobtrail jobs --help"),
         ("--colour", 2, "jobtrail --help"),

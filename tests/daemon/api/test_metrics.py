@@ -111,11 +111,17 @@ async def test_promtool_passes_the_page_and_the_rules_use_only_what_is_on_it(emb
 async def test_each_rule_fires_on_its_trouble_and_none_on_a_healthy_daemon(folder):
     need("promtool")
     healthy = {
-        "up": "1x60", "jobtrail_store_stalled": "0x60", "jobtrail_source_up": "1x60", "jobtrail_unread_bytes": "900x60",
-        "jobtrail_poll_failures_total": "3x60", "jobtrail_poll_duration_seconds_count": "0+2x60",
-        "jobtrail_poll_duration_seconds_sum": "0+1x60", "jobtrail_damaged_events_total": "4x60",
-        "jobtrail_sink_failing": "0x55 1x4", "jobtrail_sink_lost_events_total": "2x60",
-    }  # fmt: skip
+        "up": "1x60",
+        "jobtrail_store_stalled": "0x60",
+        "jobtrail_source_up": "1x60",
+        "jobtrail_unread_bytes": "900x60",
+        "jobtrail_poll_failures_total": "3x60",
+        "jobtrail_poll_duration_seconds_count": "0+2x60",
+        "jobtrail_poll_duration_seconds_sum": "0+1x60",
+        "jobtrail_damaged_events_total": "4x60",
+        "jobtrail_sink_failing": "0x55 1x4",
+        "jobtrail_sink_lost_events_total": "2x60",
+    }
     troubles = {
         "JobtrailDown": {"up": "0x60"},
         "JobtrailStoreStalled": {"jobtrail_store_stalled": "1x60"},

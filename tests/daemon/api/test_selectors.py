@@ -57,7 +57,7 @@ async def test_for_events_status_is_the_one_entered_and_since_is_their_own_time(
 async def test_one_job_must_be_named_without_doubt(two_sources):
     assert (await two_sources.client.job("b/1.0")).status == "running"
     assert (await two_sources.client.job(12)).exit_code == 1
-    with pytest.raises(ValueError, match="means several jobs"):
+    with pytest.raises(ValueError, match=r"Write a/1\.0 or b/1\.0"):
         await two_sources.client.job("1.0")
 
 

@@ -185,8 +185,10 @@ async def test_a_daemon_without_the_routes_is_said_to_be_older(folder):
     runner = web.ServerRunner(web.Server(handle))
     await runner.setup()
     await web.UnixSite(runner, folder / "old.sock").start()
-    for command in "wait", "watch", "report":
-        assert_refused(await jobtrail(command, "1", "--socket", folder / "old.sock"), 3, "older release", "Restart")
+    for command in "wait", "watch", "report", "report --csv":
+        assert_refused(
+            await jobtrail(*command.split(), "1", "--socket", folder / "old.sock"), 3, "older release", "Restart"
+        )
     await runner.cleanup()
 
 

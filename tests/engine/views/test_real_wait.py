@@ -41,8 +41,15 @@ async def test_each_outcome_has_its_exit_code(pool, daemon):
         await pool.run(f'condor_rm {ids}; while [ -n "$(condor_q {ids} -af ClusterId)" ]; do sleep 0.5; done')
 
     assert {name: each.result().code for name, each in waits.items()} == {
-        "success": 0, "dag with a retry": 0, "exit 3": 1, "removal": 1, "failed dag": 1, "hold": 1, "held node": 1,
-        "timeout": 124, "never existed": 4,
-    }  # fmt: skip
+        "success": 0,
+        "dag with a retry": 0,
+        "exit 3": 1,
+        "removal": 1,
+        "failed dag": 1,
+        "hold": 1,
+        "held node": 1,
+        "timeout": 124,
+        "never existed": 4,
+    }
     assert "(node A) held" in waits["held node"].result().stdout
     assert "is idle" in why and "requirements" in why.lower()

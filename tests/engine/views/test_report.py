@@ -88,6 +88,7 @@ async def test_the_daemon_the_client_and_the_files_agree(embedded, mixed_log, fo
     await embedded.follow(mixed_log)
     for selector in [], ["2"], ["--status", "failed,removed"]:
         assert await report_of(*selector, "--socket", embedded.socket) == await report_of(packed, *selector)
+    assert '"max":104857600,' in (await embedded.cli("report", "--json")).stdout
     assert to_builtins(await embedded.client.report()) == await report_of("--log", mixed_log)
 
 
@@ -144,6 +145,7 @@ async def test_a_dags_id_covers_its_nodes_and_sub_dags_but_dagman_is_no_work(emb
 
     assert (report.total, report.run_seconds.jobs, report.dags) == (4, 2, {"1.0": "completed", "3.0": "completed"})
     assert (await embedded.client.report("5.0")).total == 1
+    assert len((await embedded.cli("report", "1", "--csv")).stdout.splitlines()) == 1 + 4
 
 
 async def test_a_failed_dag_does_not_add_to_its_nodes_failures():
