@@ -47,13 +47,13 @@ async def test_a_job_has_the_fields_of_the_contract_and_its_own_route_adds_its_s
     await embedded.follow(log)
 
     page = (await http(embedded, "/v1/jobs")).body
-    story = (await http(embedded, "/v1/jobs/local/48.0")).body
+    details = (await http(embedded, "/v1/jobs/local/48.0")).body
 
-    assert [event["to"] for event in story.pop("events")] == ["idle", "running", "failed"]
-    assert story.pop("samples") == []
-    assert page == {"jobs": [story], "next": None}
-    assert isinstance(story.pop("submission"), str)
-    assert list(story.pop("usage")) == [
+    assert [event["to"] for event in details.pop("events")] == ["idle", "running", "failed"]
+    assert details.pop("samples") == []
+    assert page == {"jobs": [details], "next": None}
+    assert isinstance(details.pop("submission"), str)
+    assert list(details.pop("usage")) == [
         "wall_seconds",
         "cpu_seconds",
         "memory_bytes",
@@ -62,8 +62,8 @@ async def test_a_job_has_the_fields_of_the_contract_and_its_own_route_adds_its_s
         "received_bytes",
         "average_gpus",
     ]
-    assert [(each["host"], each["cause"]) for each in story.pop("attempts")] == [("node7", "terminated")]
-    assert story == {
+    assert [(each["host"], each["cause"]) for each in details.pop("attempts")] == [("node7", "terminated")]
+    assert details == {
         "source": "local",
         "job": "48.0",
         "status": "failed",

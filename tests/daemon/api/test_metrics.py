@@ -137,8 +137,8 @@ async def test_each_rule_fires_on_its_trouble_and_none_on_a_healthy_daemon(folde
     def case(alert, changes):
         series = [{"series": f'{name}{{job="jobtrail"}}', "values": each} for name, each in (healthy | changes).items()]
         firing = [{"labels": f'{{alertname="{alert}"}}', "value": 1}] if alert else []
-        question = {"expr": 'count by (alertname) (ALERTS{alertstate="firing"})', "eval_time": "1h"}
-        return {"interval": "1m", "input_series": series, "promql_expr_test": [question | {"exp_samples": firing}]}
+        query = {"expr": 'count by (alertname) (ALERTS{alertstate="firing"})', "eval_time": "1h"}
+        return {"interval": "1m", "input_series": series, "promql_expr_test": [query | {"exp_samples": firing}]}
 
     cases = [case(None, {}), *(case(*trouble) for trouble in troubles.items())]
     (folder / "cases.json").write_text(json.dumps({"rule_files": [str(RULES)], "tests": cases}))

@@ -105,10 +105,10 @@ async def test_a_reused_id_means_its_latest_submission_and_the_earlier_one_is_ke
     append(log, lives(3), submit("1.0", at=500), execute("1.0", at=501), terminated("1.0", at=502, code=9))
     await embedded.follow(log)
 
-    story = await embedded.client.job("1.0")
+    details = await embedded.client.job("1.0")
 
-    assert (story.exit_code, [event.to for event in story.events]) == (9, ["idle", "running", "failed"])
-    assert await embedded.events("1.0") == story.events
+    assert (details.exit_code, [event.to for event in details.events]) == (9, ["idle", "running", "failed"])
+    assert await embedded.events("1.0") == details.events
     assert await selected(embedded, "1.0", status="completed") == []
     assert await selected(embedded, 1) == ["local/1.0"], "the rest of the older, larger cluster is left out"
     assert await selected(embedded, "1.2") == ["local/1.2"]
