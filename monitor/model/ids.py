@@ -3,7 +3,6 @@
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import lru_cache
 from typing import Any, Self
 
 # What names the jobs that were submitted together. It is a number for most schedulers.
@@ -63,14 +62,28 @@ def id_parts(text: str) -> tuple[ClusterId, int | None]:
     return int(cluster) if cluster.isdigit() else cluster, None if index is None else int(index)
 
 
-@lru_cache(maxsize=8192)
 def split_id(job: str) -> tuple[ClusterId, int]:
     """Returns a job's cluster and its index there, which is 0 for a job that was submitted alone."""
+    number, _, proc = job.partition(".")
+    # The pattern takes three times as long, which a long log shows.
+    if number.isdecimal() and proc.isdecimal() and len(job) < 20:
+        return int(number), int(proc)
     cluster, index = id_parts(job)
     return cluster, index or 0
+
+
+def first_of_cluster(job: str) -> str:
+    """Returns the id with the index 0 in this job's cluster, spelled in the same way."""
+    match = _ID_PARTS.fullmatch(job)
+    return f"{job[: match.start(2)]}0{job[match.end(2) :]}" if match and match[2] else job
 
 
 def id_order(job: str) -> tuple[bool, ClusterId, int]:
     """Returns a key that sorts ids as people do: 9.0 before 10.0, and numbers before words."""
     cluster, index = split_id(job)
     return isinstance(cluster, str), cluster, index
+
+
+def cluster_order(cluster: ClusterId) -> tuple[bool, ClusterId]:
+    """Returns a key that sorts clusters as SQLite does, with numbers before words."""
+    return isinstance(cluster, str), cluster

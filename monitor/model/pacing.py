@@ -1,7 +1,11 @@
-"""How long repeated work pauses, so that it takes a bounded share of the time however slow it gets."""
+"""Pauses in long or repeated work, so that it leaves time for other work however slow it gets."""
 
+import asyncio
 import math
 from typing import NamedTuple
+
+# As many rounds of the event loop as a request takes from its connection to its first query.
+_STEPS = 8
 
 
 class Pace(NamedTuple):
@@ -14,3 +18,9 @@ class Pace(NamedTuple):
     def pause_after(self, work_seconds: float) -> float:
         """Returns how many seconds to pause after work that took this long."""
         return min(max(self.shortest, work_seconds * self.factor), self.longest)
+
+
+async def let_other_tasks_run() -> None:
+    """Lets the event loop's other tasks take several steps each. Long work calls it every millisecond or two."""
+    for _ in range(_STEPS):
+        await asyncio.sleep(0)

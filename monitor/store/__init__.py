@@ -1,1 +1,1 @@
-"""Jobs, events and positions in SQLite."""
+"""Keeps jobs, events and positions in SQLite. All of jobtrail's SQL is here."""

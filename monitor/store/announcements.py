@@ -1,50 +1,64 @@
-"""What one source's finished groups and alerts are made from, and what has been said already."""
+"""What one source's finished groups and alerts are worked out from, and which of them have been announced."""
 
 import time
+from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from msgspec import json
 
-from monitor.model.records import Event, Job
+from monitor.model.ids import ClusterId, cluster_order
+from monitor.model.records import Event
 from monitor.model.status import FINAL, JobStatus
 from monitor.rules.jobs.table import ACTIVE
-from monitor.rules.jobs.tracked import TrackedJob, TrackingState
+from monitor.rules.jobs.tracked import TrackedJob
 from monitor.rules.verdicts.alerts import HELD_TOO_LONG, IDLE_TOO_LONG, RESTART_LOOP, Alert, AlertThresholds
 from monitor.rules.verdicts.groups import BATCH, CLUSTER, DAG, EndedCluster, GroupKey, GroupTotals, batch_key
-from monitor.store.database import Database, Write
+from monitor.store.conditions import EACH, json_list, sql_list
+from monitor.store.database import Database
+from monitor.store.event_rows import EventRows
+from monitor.store.job_rows import JOB_COLUMNS, JOB_JOINS
+from monitor.store.readers import Purpose
+from monitor.store.records import job_of_row, read_jobs
+from monitor.store.writes import BulkInsert, Write
 
 PAGE = 1000
 _EVENTS_AT_ONCE = 20_000
-_EACH = "(SELECT value FROM json_each(?))"
-_ACTIVE = ", ".join(f"'{status}'" for status in ACTIVE)
-_OVER = ", ".join(f"'{status}'" for status in (*FINAL, JobStatus.MISSING))
-_UNSAID = "NOT EXISTS (SELECT 1 FROM said WHERE job = j.id AND what = '{}' AND episode = {})"
-_NOT_WRITTEN_OFF = _UNSAID.format(JobStatus.MISSING, 0)
+_ACTIVE = sql_list(ACTIVE)
+_JOBS = "categories c CROSS JOIN jobs j INDEXED BY jobs_by_category ON j.category = c.id"
+_UNANNOUNCED = "NOT EXISTS (SELECT 1 FROM announced WHERE job = j.id AND what = '{}' AND episode = {})"
+_NOT_COUNTED_AS_MISSING = _UNANNOUNCED.format(JobStatus.MISSING, 0)
 _SINCE = "CAST(j.since AS INTEGER)"
-_SAY = "INSERT OR REPLACE INTO said VALUES (?, ?, ?)"
+_SAVE_ANNOUNCED = "INSERT OR REPLACE INTO announced VALUES {}"
 
 
 class AlertCandidate(NamedTuple):
-    tracked: TrackedJob
-    # When its status was stored.
-    learnt_at: float
-    said: dict[str, int]
+    """A job that may deserve an alert."""
+
+    job: TrackedJob
+    # When its status was stored, by our clock.
+    status_stored_at: float
+    # The latest episode of each alert that has been announced for it.
+    announced: dict[str, int]
 
 
 class AnnouncementStore:
+    """Reads and writes what the announcer of one source needs."""
+
     def __init__(self, db: Database, source: str) -> None:
         self._db, self._source = db, source
 
-    async def has_tallies(self) -> bool:
-        return bool(await self._db.rows("SELECT 1 FROM tallies WHERE source = ? LIMIT 1", [self._source]))
+    async def has_unannounced_ends(self) -> bool:
+        """Returns whether some group has ended jobs, and has not been announced."""
+        return bool(await self._db.rows("SELECT 1 FROM group_totals WHERE source = ? LIMIT 1", [self._source]))
 
-    async def busy(self) -> tuple[int, set[GroupKey]]:
-        """The groups with an unended job or an open factory, as of the event whose seq comes with them."""
+    async def busy_groups(self) -> tuple[int, set[GroupKey]]:
+        """Returns a `seq`, and the groups that have an unended job or an open factory as of that event."""
         [(seq, listed)] = await self._db.rows(
-            f"""SELECT last_seq, (SELECT json_group_array(json_array(cluster, dag, owner, batch)) FROM (
-                    SELECT cluster, dag, owner, batch FROM jobs WHERE status IN ({_ACTIVE}) AND source = ?1
-                    UNION SELECT cluster, dag, owner, batch FROM factories WHERE source = ?1 AND open))
+            f"""SELECT last_seq, (SELECT json_group_array(json_array(cluster, dag_cluster, owner, batch)) FROM (
+                    SELECT cluster, dag_cluster, owner, batch FROM categories c CROSS JOIN cluster_counts ON category = id
+                    WHERE status IN {_ACTIVE} AND source = ?1
+                    UNION SELECT cluster, dag_cluster, owner, batch FROM factories WHERE source = ?1 AND open))
                 FROM meta""",
             [self._source],
         )
@@ -54,53 +68,59 @@ class AnnouncementStore:
         return seq, keys
 
     async def count_ends(self, until: int) -> None:
-        """Add the ends up to this event to their clusters' tallies."""
-        stored = await self._db.rows("SELECT seq, old_seq FROM tallied WHERE source = ?", [self._source])
+        """Adds the ends up to the event with this `seq` to their clusters' totals."""
+        stored = await self._db.rows("SELECT seq, old_seq FROM group_cursors WHERE source = ?", [self._source])
         after, old_seq = stored[0] if stored else (0, 0)
         for start in range(max(after, self._db.pruned_seq), until, _EVENTS_AT_ONCE):
             end = min(start + _EVENTS_AT_ONCE, until)
             # Beside max(), SQLite takes the other columns from the same row.
-            ends = await self._db.rows(
-                f"""SELECT j.cluster, e.status, count(*), max(e.time), e.job,
-                           e.seq <= ? OR json_extract(CAST(e.record AS TEXT), '$.backfill')
-                    FROM events e CROSS JOIN jobs j ON j.id = e.job
-                    WHERE e.seq > ? AND e.seq <= ? AND e.source = ? AND e.status IN ({_OVER}) AND {_NOT_WRITTEN_OFF}
-                    GROUP BY 1, 2""",
+            ends = await self._db.many_rows(
+                "cluster, status, jobs, ended_at, job, backfill",
+                f"""(SELECT j.cluster, t.status, count(*) AS jobs, max(e.time) AS ended_at, e.job,
+                            e.seq <= ? OR t.backfill AS backfill
+                     FROM events e CROSS JOIN event_templates t ON t.id = e.template CROSS JOIN jobs j ON j.id = e.job
+                     WHERE e.seq > ? AND e.seq <= ? AND t.source = ?
+                     AND t.status IN {sql_list({*FINAL, JobStatus.MISSING})} AND {_NOT_COUNTED_AS_MISSING}
+                     GROUP BY 1, 2)""",
                 [old_seq, start, end, self._source],
             )
             # With nothing to add, the cursor moves only now and then, to spare the disk.
             if ends or end - start == _EVENTS_AT_ONCE:
-                tallies = await self._tallies(f"kind = '{CLUSTER}' AND key IN {_EACH}", _listed(row[0] for row in ends))
-                for cluster, status, count, ended, row, backfill in ends:
-                    counts = {status: count} if status in FINAL else {}
-                    tally = GroupTotals(counts=counts, ended=ended, row=row, backfill=bool(backfill), heard=time.time())
-                    tallies.setdefault((CLUSTER, cluster), GroupTotals()).add(tally)
-                cursor = "INSERT OR REPLACE INTO tallied VALUES (?, ?, ?)", [(self._source, end, old_seq)]
-                await self._db.commit([*self._tally_writes(tallies), cursor])
+                totals = await self._totals(f"kind = '{CLUSTER}' AND key IN {EACH}", json_list(row[0] for row in ends))
+                for cluster, status, jobs, ended_at, row, backfill in ends:
+                    counts = {status: jobs} if status in FINAL else {}
+                    more = GroupTotals(
+                        counts=counts, ended_at=ended_at, row=row, backfill=bool(backfill), counted_at=time.time()
+                    )
+                    totals.setdefault((CLUSTER, cluster), GroupTotals()).add(more)
+                cursor = "INSERT OR REPLACE INTO group_cursors VALUES (?, ?, ?)", [(self._source, end, old_seq)]
+                await self._db.commit([*self._totals_writes(totals), cursor])
 
-    async def parents(self) -> dict[GroupKey, GroupTotals]:
-        return await self._tallies(f"kind IN ('{DAG}', '{BATCH}')")
+    async def parent_totals(self) -> dict[GroupKey, GroupTotals]:
+        """Returns the totals of the DAGs and batches."""
+        return await self._totals(f"kind IN ('{DAG}', '{BATCH}')")
 
-    async def idle_clusters(self, busy: Collection[GroupKey], below: int) -> list[EndedCluster]:
-        """A page of the tallied clusters that are not busy, from the highest down."""
-        rows = await self._db.rows(
-            f"""SELECT t.key, t.record, j.owner, j.batch, j.dag, json_extract(CAST(j.record AS TEXT), '$.node'),
-                       json_extract(CAST(j.memory AS TEXT), '$.polled'),
-                       (SELECT unmade IS NOT 0 FROM factories WHERE source = t.source AND cluster = t.key),
-                       (SELECT json_group_array(id) FROM jobs j WHERE cluster = t.key AND +source = t.source
-                        AND +status = '{JobStatus.MISSING}' AND {_NOT_WRITTEN_OFF})
-                FROM tallies t LEFT JOIN jobs j ON j.id = json_extract(CAST(t.record AS TEXT), '$.row')
-                WHERE t.source = ? AND t.kind = '{CLUSTER}' AND t.key < ? AND +t.key NOT IN {_EACH}
-                ORDER BY t.key DESC LIMIT {PAGE}""",
-            [self._source, below, _listed(number for kind, number in busy if kind == CLUSTER)],
+    async def ended_clusters(self, busy: Collection[GroupKey], below: ClusterId | None) -> list[EndedCluster]:
+        """Returns a page of the clusters that have totals and are not busy, from the highest below this one down."""
+        rows = await self._db.many_rows(
+            "key, hex(record), (SELECT unmade IS NOT 0 FROM factories WHERE source = t.source AND cluster = t.key)",
+            # SQLite sorts a blob after every number and word.
+            f"""(SELECT * FROM group_totals WHERE source = ? AND kind = '{CLUSTER}' AND key < coalesce(?, x'')
+                 AND +key NOT IN {EACH} ORDER BY key DESC LIMIT {PAGE}) t""",
+            [self._source, below, json_list(cluster for kind, cluster in busy if kind == CLUSTER)],
         )
-        return [
-            EndedCluster(
-                number, self._db.decode(record, GroupTotals), owner, batch, dag,
-                bool(node), bool(polled), bool(abandoned), json.decode(missing),
-            )
-            for number, record, owner, batch, dag, node, polled, abandoned, missing in rows
-        ]  # fmt: skip
+        totals = {cluster: self._db.decode(bytes.fromhex(record), GroupTotals) for cluster, record, _ in rows}
+        last_rows = [json_list(each.row for each in totals.values())]
+        last = {
+            job.row: job
+            for job in await read_jobs(self._db, "jobs j", f"j.id IN {EACH}", last_rows, Purpose.BACKGROUND)
+        }
+        missing = await self._missing_rows(totals)
+        clusters = [
+            EndedCluster(cluster, totals[cluster], last.get(totals[cluster].row), bool(is_abandoned), missing[cluster])
+            for cluster, _, is_abandoned in rows
+        ]
+        return sorted(clusters, key=lambda each: cluster_order(each.id), reverse=True)
 
     async def save_groups(
         self,
@@ -108,55 +128,72 @@ class AnnouncementStore:
         missing: Iterable[int],
         events: Sequence[tuple[int, Event]],
     ) -> None:
-        """The `missing` jobs have been counted as that, so an end that still comes is not counted again."""
-        written_off = _SAY, [(row, JobStatus.MISSING, 0) for row in missing]
-        await self._db.commit([*self._tally_writes(changed), written_off], events)
+        """Commits totals and events. The rows in `missing` were counted as that, and a late end is not counted again."""
+        counted = BulkInsert.of_rows(_SAVE_ANNOUNCED, [(row, JobStatus.MISSING, 0) for row in missing])
+        await self._db.commit([*self._totals_writes(changed), counted], _event_rows(events))
 
-    async def suspect_rows(self, limits: AlertThresholds, now: float) -> list[int]:
-        """Leaves out the waiting jobs that can have no new alert, which on a large queue are nearly all."""
-        rows = await self._db.rows(
-            f"""SELECT id FROM jobs j WHERE status IN ({_ACTIVE}) AND source = ? AND (status = '{JobStatus.RUNNING}'
-                OR status = '{JobStatus.HELD}' AND since <= ? AND {_UNSAID.format(HELD_TOO_LONG, _SINCE)}
-                OR status = '{JobStatus.IDLE}' AND since <= ? AND {_UNSAID.format(IDLE_TOO_LONG, _SINCE)}
-                OR json_extract(CAST(record AS TEXT), '$.starts') > ? AND {_UNSAID.format(RESTART_LOOP, 0)})""",
+    async def alert_candidate_rows(self, limits: AlertThresholds, now: float) -> list[int]:
+        """Returns the rows of the jobs that may deserve a new alert. On a large queue, few waiting jobs do."""
+        rows = await self._db.many_rows(
+            "j.id",
+            f"""{_JOBS} WHERE c.status IN {_ACTIVE} AND c.source = ? AND (c.status = '{JobStatus.RUNNING}'
+                OR c.status = '{JobStatus.HELD}' AND j.since <= ? AND {_UNANNOUNCED.format(HELD_TOO_LONG, _SINCE)}
+                OR c.status = '{JobStatus.IDLE}' AND j.since <= ? AND {_UNANNOUNCED.format(IDLE_TOO_LONG, _SINCE)}
+                OR j.starts > ? AND {_UNANNOUNCED.format(RESTART_LOOP, 0)})""",
             [self._source, now - limits.held_seconds, now - limits.idle_seconds, limits.restarts],
         )
         return [row for (row,) in rows]
 
-    async def suspects(self, rows: Iterable[int]) -> list[AlertCandidate]:
-        found = await self._db.rows(
-            f"""SELECT id, record, memory,
-                       (SELECT max(stored_at) FROM events WHERE job = j.id AND +status IS NOT NULL),
-                       (SELECT json_group_object(what, episode) FROM said WHERE job = j.id)
-                FROM jobs j WHERE id IN {_EACH} AND +status IN ({_ACTIVE})""",
-            [_listed(rows)],
+    async def alert_candidates(self, rows: Iterable[int]) -> list[AlertCandidate]:
+        """Returns the jobs in these rows that have not ended."""
+        found = await self._db.many_rows(
+            f"""{JOB_COLUMNS},
+                (SELECT max(stored_at) FROM events e CROSS JOIN event_templates t ON t.id = e.template
+                 WHERE e.job = j.id AND t.status IS NOT NULL),
+                json((SELECT json_group_object(what, episode) FROM announced WHERE job = j.id))""",
+            f"jobs j {JOB_JOINS} WHERE j.id IN {EACH} AND jc.status IN {_ACTIVE}",
+            [json_list(rows)],
         )
-        return [
-            AlertCandidate(
-                TrackedJob(self._db.decode(record, Job), self._db.decode(memory, TrackingState), row),
-                learnt_at or 0,
-                json.decode(said),
-            )
-            for row, record, memory, learnt_at, said in found
-        ]
+        return [AlertCandidate(job_of_row(self._db, row), row[-2] or 0, row[-1]) for row in found]
 
     async def save_alerts(self, raised: Sequence[tuple[int | None, Alert, Event]]) -> None:
-        said = _SAY, [(row, alert.name, alert.episode) for row, alert, _ in raised]
-        await self._db.commit([said], [(row, event) for row, _, event in raised])
+        """Commits alerts, each given with its job's row and its event."""
+        announced = BulkInsert.of_rows(_SAVE_ANNOUNCED, [(row, alert.name, alert.episode) for row, alert, _ in raised])
+        await self._db.commit([announced], _event_rows((row, event) for row, _, event in raised))
 
-    async def _tallies(self, condition: str, *parameters: str) -> dict[GroupKey, GroupTotals]:
-        query = f"SELECT kind, key, record FROM tallies WHERE source = ? AND {condition}"
-        rows = await self._db.rows(query, [self._source, *parameters])
-        return {(kind, key): self._db.decode(record, GroupTotals) for kind, key, record in rows}
+    async def _missing_rows(self, clusters: Iterable[ClusterId]) -> defaultdict[ClusterId, list[int]]:
+        missing = defaultdict(list)
+        for cluster, row in await self._db.many_rows(
+            "j.cluster, j.id",
+            f"""{_JOBS} WHERE c.status = '{JobStatus.MISSING}' AND c.source = ? AND +j.cluster IN {EACH}
+                AND {_NOT_COUNTED_AS_MISSING}""",
+            [self._source, json_list(clusters)],
+        ):
+            missing[cluster].append(row)
+        return missing
 
-    def _tally_writes(self, changed: Mapping[GroupKey, GroupTotals | None]) -> list[Write]:
-        kept = [(self._source, *key, json.encode(tally)) for key, tally in changed.items() if tally]
-        gone = [(self._source, *key) for key, tally in changed.items() if not tally]
+    async def _totals(self, condition: str, *parameters: str) -> dict[GroupKey, GroupTotals]:
+        rest = f"group_totals WHERE source = ? AND {condition}"
+        rows = await self._db.many_rows("kind, key, hex(record)", rest, [self._source, *parameters])
+        return {(kind, key): self._db.decode(bytes.fromhex(record), GroupTotals) for kind, key, record in rows}
+
+    def _totals_writes(self, changed: Mapping[GroupKey, GroupTotals | None]) -> list[Write]:
+        kept = [(self._source, *key, json.encode(totals)) for key, totals in changed.items() if totals]
+        gone = defaultdict(list)
+        for (kind, key), totals in changed.items():
+            if totals is None:
+                gone[kind].append(key)
         return [
-            ("INSERT OR REPLACE INTO tallies VALUES (?, ?, ?, ?)", kept),
-            ("DELETE FROM tallies WHERE source = ? AND kind = ? AND key = ?", gone),
+            BulkInsert.of_rows("INSERT OR REPLACE INTO group_totals VALUES {}", kept),
+            (
+                f"DELETE FROM group_totals WHERE source = ? AND kind = ? AND key IN {EACH}",
+                [(self._source, kind, json_list(keys)) for kind, keys in gone.items()],
+            ),
         ]
 
 
-def _listed(values: Iterable[object]) -> str:
-    return json.encode(list(values)).decode()
+def _event_rows(events: Iterable[tuple[int | None, Event]]) -> EventRows:
+    rows = EventRows()
+    for job_row, event in events:
+        rows.add(job_row, event)
+    return rows

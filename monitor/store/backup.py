@@ -16,7 +16,7 @@ import structlog
 
 from monitor.model.errors import UsageError
 from monitor.model.locations import LOCK_NAME, STORE_NAME
-from monitor.store import schema
+from monitor.store import disk_errors, schema
 from monitor.store.database import Database
 
 _MARK = "copy of "
@@ -25,6 +25,7 @@ _PARTS = ("", "-wal", "-shm")
 
 
 def save(state_dir: Path, target: Path, *, replace: bool) -> None:
+    """Copies the store in the folder to one file. It overwrites that only with `replace`."""
     store = state_dir / STORE_NAME
     if target.is_dir():
         raise UsageError(f"{target} is a folder. Name the file to write.")
@@ -33,7 +34,7 @@ def save(state_dir: Path, target: Path, *, replace: bool) -> None:
     if os.path.lexists(target) and not replace:
         raise UsageError(f"{target} exists. Name another file, or replace it with --force.")
     with _marked_copy(store, beside=target) as copy:
-        _put(copy, target)
+        schema.replace_durably(copy, target)
 
 
 def restore(backup: Path, state_dir: Path) -> Path | None:
@@ -47,16 +48,16 @@ def restore(backup: Path, state_dir: Path) -> Path | None:
             if part.exists():
                 kept = kept or Path(tempfile.mkdtemp(prefix=f"{STORE_NAME}.replaced-", dir=state_dir))
                 part.rename(kept / part.name)
-        _put(copy, store)
+        schema.replace_durably(copy, store)
     return kept
 
 
 async def renew_if_restored(db: Database) -> None:
+    """Gives the store a new id if it is a copy, and with that gives each of its events a new id."""
     if not db.store_id.startswith(_MARK):
         return
-    old, new = db.store_id.removeprefix(_MARK), str(uuid.uuid4())
-    rename_events = "UPDATE events SET record = CAST(replace(CAST(record AS TEXT), ?, ?) AS BLOB)"
-    await db.commit([(rename_events, [(f'"id":"{old}:', f'"id":"{new}:')]), ("UPDATE meta SET store_id = ?", [(new,)])])
+    new = str(uuid.uuid4())
+    await db.commit_or_queue([("UPDATE meta SET store_id = ?", [(new,)])])
     db.store_id = new
     structlog.get_logger().info(
         "store was restored from a backup, and has a new id", store_id=new, last_seq=db.last_seq
@@ -65,7 +66,7 @@ async def renew_if_restored(db: Database) -> None:
 
 @contextlib.contextmanager
 def _marked_copy(store: Path, beside: Path) -> Iterator[Path]:
-    """Whole and checked, in one file that only its owner can read. It is removed unless the block moves it."""
+    """Makes a checked copy in one file that only its owner can read. It is removed unless the block moves it."""
     try:
         # SQLite would not say why it can't open a file.
         store.open("rb").close()
@@ -80,7 +81,7 @@ def _marked_copy(store: Path, beside: Path) -> Iterator[Path]:
             _copy(store, copy)
             yield copy
     except (sqlite3.Error, OSError) as error:
-        if schema.is_damage(error):
+        if disk_errors.is_damage(error):
             raise UsageError(f"{store} is damaged, or is not a store ({error}). Nothing was changed.") from None
         raise UsageError(f"Can't copy {store} to {beside}: {getattr(error, 'strerror', None) or error}.") from None
 
@@ -92,7 +93,7 @@ def _copy(store: Path, copy: Path) -> None:
     ):
         if original.execute("PRAGMA application_id").fetchone() != (schema.APPLICATION_ID,):
             raise UsageError(f"{store} is not a jobtrail store. Nothing was changed.")
-        if original.execute("PRAGMA user_version").fetchone()[0] > len(schema.MIGRATIONS):
+        if original.execute("PRAGMA user_version").fetchone()[0] > schema.latest_format():
             raise UsageError(f"{store} is from a newer jobtrail. Upgrade this one. Nothing was changed.")
         # In one step, so that it reads one commit. The daemon goes on writing to the log meanwhile.
         original.backup(db)
@@ -106,13 +107,3 @@ def _give_to_owner_of(folder: Path, file: Path) -> None:
     """What root makes for a service must be the service's."""
     if os.geteuid() == 0:
         os.chown(file, folder.stat().st_uid, folder.stat().st_gid, follow_symlinks=False)
-
-
-def _put(copy: Path, target: Path) -> None:
-    copy.replace(target)
-    for path in (target, target.parent):
-        descriptor = os.open(path, os.O_RDONLY)
-        try:
-            os.fsync(descriptor)
-        finally:
-            os.close(descriptor)

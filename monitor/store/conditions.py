@@ -1,4 +1,4 @@
-"""A selector as SQL. Every value travels as a parameter."""
+"""Turns a selector into SQL conditions. Every value travels as a parameter."""
 
 from collections.abc import Iterable, Sequence
 from typing import Any
@@ -9,149 +9,180 @@ from msgspec.structs import replace
 from monitor.model.selector import IdPattern, Selector
 from monitor.model.status import JobStatus
 
+# The values of a parameter that `json_list` made. However many they are, they take one of SQLite's few variables.
 EACH = "(SELECT value FROM json_each(?))"
-# For `events e`. A group's event is stored against one of its jobs, so that selectors apply to it.
-ABOUT_ONE_JOB = "(e.status IS NOT NULL OR json_extract(CAST(e.record AS TEXT), '$.job') IS NOT NULL)"
 # An id means its latest submission.
 _IS_LATEST = """NOT EXISTS (
-    SELECT 1 FROM jobs n INDEXED BY jobs_by_id
-    WHERE n.cluster = j.cluster AND n.proc = j.proc AND n.id != j.id AND n.source = j.source
-    AND (n.born, n.id) > (j.born, j.id))"""
-# A cluster's id also leaves out what is left of an older cluster. Polls date a cluster by any job that has a global id;
-# one without is a job that was run again. In a log, a factory's jobs are born one by one, so only a second job 0 tells.
+    SELECT 1 FROM jobs n INDEXED BY jobs_by_id WHERE n.cluster = j.cluster AND n.proc = j.proc AND n.source = j.source
+    AND n.first_seen_at >= j.first_seen_at AND (n.first_seen_at > j.first_seen_at OR n.id > j.id))"""
+# A cluster's id also leaves out what is left of an older cluster. `id_reuse.cluster_began_at` says when one begins.
 _IS_OF_LATEST_CLUSTER = """NOT EXISTS (
-    SELECT 1 FROM jobs n INDEXED BY jobs_by_birth
-    WHERE n.cluster = j.cluster AND n.source = j.source AND n.born > max(j.since, j.born)
-    AND n.log IS NULL AND instr(n.memory, CAST('"global_id":' AS BLOB))
-) AND NOT EXISTS (
-    SELECT 1 FROM jobs n INDEXED BY jobs_by_id
-    WHERE n.cluster = j.cluster AND n.proc = 0 AND n.source = j.source AND n.born > j.since
-    AND (instr(n.memory, CAST('"global_id":' AS BLOB)) OR NOT instr(n.memory, CAST('"polled":' AS BLOB)))
-    AND EXISTS (SELECT 1 FROM jobs o INDEXED BY jobs_by_id
-                WHERE o.cluster = n.cluster AND o.proc = 0 AND o.source = n.source AND o.id != n.id))"""
-# Each id is [source or null, cluster, proc].
-_IS_NAMED = """j.id IN (
-    SELECT k.id FROM json_each(?) w CROSS JOIN jobs k INDEXED BY jobs_by_id
-    WHERE k.cluster = json_extract(w.value, '$[1]') AND k.proc = json_extract(w.value, '$[2]')
-    AND k.source = coalesce(json_extract(w.value, '$[0]'), k.source))"""
+    SELECT 1 FROM jobs n INDEXED BY jobs_by_cluster_start
+    WHERE n.cluster = j.cluster AND n.source = j.source AND n.cluster_began_at > max(j.since, j.first_seen_at))"""
+# The rows of the jobs with some ids, each given as [source or null, cluster, proc].
+_NAMED_ROWS = """SELECT n.id FROM json_each(?) w CROSS JOIN jobs n INDEXED BY jobs_by_id
+    WHERE n.cluster = json_extract(w.value, '$[1]') AND n.proc = json_extract(w.value, '$[2]')
+    AND n.source = coalesce(json_extract(w.value, '$[0]'), n.source)"""
 
 # A condition and its parameters.
 Clause = tuple[str, *tuple[Any, ...]]
 
 
 class Where:
+    """Conditions that must all hold, with their parameters. As a string it is their SQL."""
+
     def __init__(self) -> None:
         self._clauses: list[str] = []
         self.parameters: list[Any] = []
 
     def add(self, clause: str, *parameters: Any) -> None:
+        """Adds a condition."""
         self._clauses.append(f"({clause})")
         self.parameters += parameters
 
-    def any_of(self, clause: str, values: Iterable[Any]) -> None:
-        """Each `?` in the clause stands for all the values. No values means no condition."""
+    def add_for_values(self, clause: str, values: Iterable[Any]) -> None:
+        """Adds a condition whose `EACH` stands for these values. With no values it adds nothing."""
         if given := list(values):
-            self.add(clause, *[listed(given)] * clause.count("?"))
+            self.add(clause, json_list(given))
 
-    def either(self, clauses: list[Clause]) -> None:
+    def add_any(self, clauses: list[Clause]) -> None:
+        """Adds the condition that at least one of these holds. With none it adds nothing."""
         if clauses:
-            self.add(" OR ".join(f"({each[0]})" for each in clauses), *(v for each in clauses for v in each[1:]))
+            parameters = [value for clause in clauses for value in clause[1:]]
+            self.add(" OR ".join(f"({clause[0]})" for clause in clauses), *parameters)
+
+    def __bool__(self) -> bool:
+        return bool(self._clauses)
 
     def __str__(self) -> str:
         return " AND ".join(self._clauses) or "1"
 
 
-def of_jobs(selector: Selector) -> Where:
-    """For `jobs j`."""
-    where = _of_labels(selector, "j")
-    where.any_of(f"j.status IN {EACH}", selector.statuses)
+def on_jobs(selector: Selector) -> Where:
+    """Returns the selector's conditions on `jobs j`."""
+    where = on_time_and_logs(selector)
+    where.add_for_values(f"+j.source IN {EACH}", selector.sources)
+    if labels := on_categories(replace(selector, sources=(), dags=(), since=None)):
+        where.add(*_in_category(str(labels), *labels.parameters))
     if selector.ids:
+        where.add_any(_on_ids(selector.ids))
         where.add(_IS_LATEST)
-        where.either(_of_ids(selector.ids))
     if selector.dags:
-        where.either([in_clusters("j", "dag", selector.dags), in_clusters("j", "cluster", selector.dags)])
-    add_since_and_logs(where, selector)
+        where.add_any([is_node_of(selector.dags), in_clusters("j", "cluster", selector.dags)])
     return where
 
 
-def of_kinds(selector: Selector) -> Where:
-    """For `kinds k`: those that can hold a selected job, but for a DAG's own job."""
-    where = _of_labels(selector, "k")
-    where.any_of(f"k.status IN {EACH}", selector.statuses)
+def on_categories(selector: Selector) -> Where:
+    """Returns the conditions on `categories c` for those that can hold a selected job, other than a DAG's own job."""
+    where = _on_labels(selector, "c")
+    where.add_for_values(f"c.status IN {EACH}", selector.statuses)
     if selector.dags:
-        where.add(*in_clusters("k", "dag", selector.dags))
+        where.add(*in_clusters("c", "dag_cluster", selector.dags))
     if selector.since:
-        where.add("k.hour >= CAST(? / 3600 AS INTEGER)", selector.since.timestamp())
+        where.add("c.hour >= ?", selector.since.timestamp() // 3600)
     return where
 
 
-def add_since_and_logs(where: Where, selector: Selector) -> None:
-    """For `jobs j`: what its kind leaves open."""
+def on_time_and_logs(selector: Selector) -> Where:
+    """Returns the conditions on `jobs j` that a job's category leaves open."""
+    where = Where()
     if selector.since:
         where.add("j.since >= ?", selector.since.timestamp())
-    where.any_of(f"EXISTS (SELECT 1 FROM job_logs WHERE job = j.id AND +log IN {EACH})", selector.logs)
+    if len(selector.logs) == 1:
+        # A pool's event log can be in as many log sets as there are jobs, and a list of them would take long to make.
+        where.add("EXISTS (SELECT 1 FROM log_set_members WHERE log = ? AND log_set = j.log_set)", *selector.logs)
+    else:
+        where.add_for_values(f"+j.log_set IN (SELECT log_set FROM log_set_members WHERE log IN {EACH})", selector.logs)
+    return where
 
 
-def of_events(selector: Selector) -> Where:
-    """For `events e LEFT JOIN jobs j`. Status and time are the event's own."""
-    where = of_jobs(replace(selector, sources=(), statuses=(), since=None))
-    if selector.ids and all(pattern.proc is not None for pattern in selector.ids):
-        where.add(ABOUT_ONE_JOB)
-    where.any_of(f"e.source IN {EACH}", selector.sources)
-    where.any_of(f"e.status IN {EACH}", selector.statuses)
+def on_events(selector: Selector) -> Where:
+    """Returns the selector's conditions on `EVENT_TABLES`. The status and the time are the event's own."""
+    where = on_jobs(replace(selector, sources=(), statuses=(), since=None))
+    if names_only_jobs(selector):
+        where.add("t.is_about_job")
+    where.add_for_values(f"t.source IN {EACH}", selector.sources)
+    where.add_for_values(f"t.status IN {EACH}", selector.statuses)
     if selector.since:
         where.add("e.time >= ?", selector.since.timestamp())
     return where
 
 
-def of_factories(selector: Selector) -> Where:
-    """For `factories j`: those with jobs left to make, whether open or abandoned."""
-    where = _of_labels(selector, "j")
-    where.add("coalesce(j.unmade, 1) > 0")
+def on_factories(selector: Selector) -> Where:
+    """Returns the selector's conditions on `factories f`, for those with jobs left to make, whether open or not."""
+    where = _on_labels(selector, "f")
+    where.add("coalesce(f.unmade, 1) > 0")
     if selector.ids:
-        where.add(*in_clusters("j", "cluster", [pattern for pattern in selector.ids if pattern.proc is None]))
+        where.add(*in_clusters("f", "cluster", [pattern for pattern in selector.ids if pattern.proc is None]))
     if selector.dags:
-        where.add(*in_clusters("j", "dag", selector.dags))
+        where.add(*in_clusters("f", "dag_cluster", selector.dags))
     if selector.since:
-        where.add("j.since >= ?", selector.since.timestamp())
-    where.any_of(f"j.log IN {EACH}", selector.logs)
-    where.any_of(f"'{JobStatus.UNMATERIALIZED}' IN {EACH}", selector.statuses)
+        where.add("f.since >= ?", selector.since.timestamp())
+    where.add_for_values(f"f.log IN {EACH}", selector.logs)
+    where.add_for_values(f"'{JobStatus.UNMATERIALIZED}' IN {EACH}", selector.statuses)
     return where
 
 
+def names_only_jobs(selector: Selector) -> bool:
+    """Returns whether the selector has ids, and none of them is a whole cluster's."""
+    return bool(selector.ids) and all(pattern.proc is not None for pattern in selector.ids)
+
+
+def named_rows(patterns: Sequence[IdPattern]) -> Clause:
+    """Returns the query for the rows of every submission of these job ids."""
+    return _NAMED_ROWS, json_list(pattern[:3] for pattern in patterns)
+
+
+def is_node_of(dags: Sequence[IdPattern]) -> Clause:
+    """Returns the condition that the job `j` is a node of one of these DAGs."""
+    return _in_category(*in_clusters("c", "dag_cluster", dags))
+
+
 def in_clusters(table: str, column: str, patterns: Sequence[IdPattern]) -> Clause:
-    """The first half is for an index, and the second for the patterns that name a source."""
-    names = listed(f"{pattern.source or ''}/{pattern.cluster}" for pattern in patterns)
-    number = f"{table}.{column}"
+    """Returns the condition that a column holds one of these patterns' clusters, on the source that it names."""
+    names = json_list(f"{pattern.source or ''}/{pattern.cluster}" for pattern in patterns)
+    cluster = f"{table}.{column}"
+    # The first test can use an index, and the second is for the patterns that name a source.
     return (
-        f"{number} IN {EACH} AND ('/' || {number} IN {EACH} OR {table}.source || '/' || {number} IN {EACH})",
-        listed(pattern.cluster for pattern in patterns),
+        f"{cluster} IN {EACH} AND ('/' || {cluster} IN {EACH} OR {table}.source || '/' || {cluster} IN {EACH})",
+        json_list(pattern.cluster for pattern in patterns),
         names,
         names,
     )
 
 
-def _of_ids(ids: Sequence[IdPattern]) -> list[Clause]:
+def json_list(values: Iterable[Any]) -> str:
+    """Returns the parameter for an `EACH`."""
+    return json.encode(list(values)).decode()
+
+
+def sql_list(statuses: Iterable[JobStatus]) -> str:
+    """Returns the statuses as a list of SQL literals in brackets."""
+    return "(" + ", ".join(f"'{status}'" for status in sorted(statuses)) + ")"
+
+
+def _in_category(condition: str, *parameters: Any) -> Clause:
+    return f"EXISTS (SELECT 1 FROM categories c WHERE c.id = j.category AND {condition})", *parameters
+
+
+def _on_ids(ids: Sequence[IdPattern]) -> list[Clause]:
     clauses: list[Clause] = []
     if jobs := [pattern for pattern in ids if pattern.proc is not None]:
-        clauses.append((_IS_NAMED, listed(jobs)))
+        query, parameter = named_rows(jobs)
+        clauses.append((f"j.id IN ({query})", parameter))
     if clusters := [pattern for pattern in ids if pattern.proc is None]:
         condition, *parameters = in_clusters("j", "cluster", clusters)
         clauses.append((f"{condition} AND {_IS_OF_LATEST_CLUSTER}", *parameters))
     return clauses
 
 
-def _of_labels(selector: Selector, table: str) -> Where:
+def _on_labels(selector: Selector, table: str) -> Where:
     where = Where()
-    where.any_of(f"+{table}.source IN {EACH}", selector.sources)
-    where.any_of(f"{table}.owner IN {EACH}", selector.owners)
+    where.add_for_values(f"+{table}.source IN {EACH}", selector.sources)
+    where.add_for_values(f"{table}.owner IN {EACH}", selector.owners)
     # A batch's own name selects it even if that has brackets. SQLite negates a set with ^, and shells with !.
-    clauses: list[Clause] = [(f"{table}.batch IN {EACH}", listed(selector.batches))] if selector.batches else []
+    clauses: list[Clause] = [(f"{table}.batch IN {EACH}", json_list(selector.batches))] if selector.batches else []
     if globs := [batch.replace("[!", "[^") for batch in selector.batches if set(batch) & set("*?[")]:
-        clauses.append((f"EXISTS (SELECT 1 FROM json_each(?) WHERE {table}.batch GLOB value)", listed(globs)))
-    where.either(clauses)
+        clauses.append((f"EXISTS (SELECT 1 FROM json_each(?) WHERE {table}.batch GLOB value)", json_list(globs)))
+    where.add_any(clauses)
     return where
-
-
-def listed(values: Iterable[Any]) -> str:
-    return json.encode(list(values)).decode()

@@ -1,17 +1,24 @@
-"""What clients and sinks ask of the store."""
+"""What clients and views ask of the store: pages of jobs and of events, and one job's details."""
 
 import re
 from collections.abc import AsyncIterator, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from msgspec import Raw
+from msgspec.structs import asdict
 
 from monitor.model.errors import CursorGone, UsageError
+from monitor.model.ids import ClusterId, split_id
+from monitor.model.pacing import let_other_tasks_run
 from monitor.model.records import Event, Job
+from monitor.model.responses import JobDetails
 from monitor.model.selector import IdPattern, Selector
-from monitor.rules.jobs.tracked import TrackingState
+from monitor.rules.jobs.public_records import to_job, to_samples
 from monitor.store import conditions, query_plans
 from monitor.store.database import Database
+from monitor.store.event_rows import EVENT_COLUMNS, EVENT_TABLES
+from monitor.store.job_rows import JOB_COLUMNS, JOB_JOINS
+from monitor.store.readers import Purpose
+from monitor.store.records import event_of_row, job_of_row, read_jobs
 from monitor.store.summaries import summary
 
 __all__ = [
@@ -28,39 +35,52 @@ __all__ = [
 ]
 
 _PAGE = 1000
+# About a millisecond's work.
+_RECORDS_AT_ONCE = 200
+# One query passes over no more events than this, so that clients take turns on the connections.
+_EVENTS_PER_QUERY = 50_000
+# A reader that is no further behind than this is keeping up, and is served on the connection for streams.
+_STREAM_EVENTS = 1000
+_JOB_CURSOR = re.compile(r"(.{1,200})-(\d{1,18})-(\d{1,18})", re.ASCII)
 
 
 class JobPage(NamedTuple):
-    # Each job's row and record.
+    """Some of the selected jobs, each with its row in the store, and the cursor for the next page if there is one."""
+
     jobs: list[tuple[int, Job]]
     next: str | None
 
 
 class EventPage(NamedTuple):
+    """Some of the selected events, and the `seq` to go on after. That also passes over what the selector left out."""
+
     events: list[Event]
     next: int
 
 
 async def jobs(db: Database, selector: Selector, cursor: str | None, limit: int) -> JobPage:
-    if cursor and not re.fullmatch(r"\d{1,18}-\d{1,18}-\d{1,18}", cursor, re.ASCII):
-        raise UsageError(f'"{cursor[:80]}" is not a cursor. Pass the "next" of the page before.')
+    """Returns up to `limit` selected jobs after the cursor, in the order of their ids."""
+    after = _parse_job_cursor(cursor) if cursor else None
     selects, parameters = [], []
-    for tables, where, order in await query_plans.plan(db, selector, for_page=True):
-        if cursor:
-            where.add(f"({order}) > (?, ?, ?)", *map(int, cursor.split("-")))
-        selects.append(f"SELECT * FROM (SELECT {order} FROM {tables} WHERE {where} ORDER BY 1, 2, 3 LIMIT ?)")
+    for tables, where in await query_plans.plan(db, selector):
+        if after:
+            where.add("(j.cluster, j.proc) >= (?, ?) AND (j.cluster, j.proc, j.id) > (?, ?, ?)", *after[:2], *after)
+        selects.append(
+            f"SELECT * FROM (SELECT j.cluster, j.proc, j.id FROM {tables} WHERE {where} ORDER BY 1, 2, 3 LIMIT ?)"
+        )
         parameters += [*where.parameters, limit + 1]
     # Only keys are sorted. The records are fetched for those that make the page.
-    rows = await db.rows(
-        f"""WITH page (cluster, proc, job) AS ({" UNION ALL ".join(selects)})
-            SELECT page.*, record FROM page CROSS JOIN jobs ON id = job""",
-        parameters,
-        for_client=True,
-        long_answer=limit > 1,
-    )
-    rows.sort()
-    following = "-".join(map(str, rows[limit - 1][:3])) if len(rows) > limit else None
-    return JobPage([(row, db.decode(record, Job)) for _, _, row, record in rows[:limit]], following)
+    page = f"({' UNION ALL '.join(selects)}) page CROSS JOIN jobs j ON j.id = page.id"
+    found = await read_jobs(db, page, "1", parameters, Purpose.CLIENT)
+    records = []
+    for count, job in enumerate(found[:limit], 1):
+        records.append((job.row or 0, to_job(job)))
+        if count % _RECORDS_AT_ONCE == 0:
+            await let_other_tasks_run()
+    if len(found) <= limit:
+        return JobPage(records, None)
+    cluster, proc = split_id(found[limit - 1].id)
+    return JobPage(records, f"{cluster}-{proc}-{found[limit - 1].row}")
 
 
 async def all_jobs(db: Database, selector: Selector) -> AsyncIterator[tuple[int, Job]]:
@@ -76,15 +96,17 @@ async def all_jobs(db: Database, selector: Selector) -> AsyncIterator[tuple[int,
 
 async def sources_holding(db: Database, patterns: Sequence[IdPattern]) -> list[set[str]]:
     """Returns, for each id, the sources that have such a job, or such a cluster with jobs still to make."""
-    rows = await db.rows(
-        """WITH wanted AS (SELECT key, json_extract(value, '$[0]') AS cluster, json_extract(value, '$[1]') AS proc
-                           FROM json_each(?))
-           SELECT key, source FROM wanted CROSS JOIN jobs USING (cluster) WHERE wanted.proc IS NULL
-           UNION SELECT key, source FROM wanted CROSS JOIN jobs USING (cluster, proc)
-           UNION SELECT key, source FROM wanted JOIN factories USING (cluster)
-                 WHERE wanted.proc IS NULL AND coalesce(unmade, 1) > 0""",
-        [conditions.listed((each.cluster, each.proc) for each in patterns)],
-        for_client=True,
+    rows = await db.many_rows(
+        "key, source",
+        """(WITH wanted AS (SELECT key, json_extract(value, '$[0]') AS cluster, json_extract(value, '$[1]') AS proc
+                            FROM json_each(?))
+            SELECT key, s.source FROM wanted w CROSS JOIN sources s WHERE w.proc IS NULL AND (
+                EXISTS (SELECT 1 FROM jobs INDEXED BY jobs_by_id WHERE cluster = w.cluster AND source = s.source)
+                OR EXISTS (SELECT 1 FROM factories
+                           WHERE source = s.source AND cluster = w.cluster AND coalesce(unmade, 1) > 0))
+            UNION SELECT key, source FROM wanted CROSS JOIN jobs USING (cluster, proc))""",
+        [conditions.json_list((each.cluster, each.proc) for each in patterns)],
+        Purpose.CLIENT,
     )
     holders: list[set[str]] = [set() for _ in patterns]
     for index, source in rows:
@@ -93,40 +115,47 @@ async def sources_holding(db: Database, patterns: Sequence[IdPattern]) -> list[s
     return holders
 
 
-async def job_details(db: Database, id: IdPattern, limit: int) -> list[dict[str, object]]:
-    """Records with their events and samples. In one query, so that all three are of the same moment."""
-    tables, where, _ = query_plans.by_id(Selector(ids=(id,)))
-    rows = await db.rows(
-        f"""SELECT record, memory, (SELECT CAST(group_concat(record) AS BLOB) FROM (
-                SELECT record FROM events e WHERE job = j.id AND {conditions.ABOUT_ONE_JOB} ORDER BY seq))
-            FROM {tables} WHERE {where} LIMIT ?""",
+async def job_details(db: Database, id: IdPattern, limit: int) -> list[JobDetails]:
+    """Returns up to `limit` jobs with this id, each with its events and samples, all as of one moment."""
+    tables, where = query_plans.by_id(Selector(ids=(id,)))
+    rows = await db.many_rows(
+        f"""{JOB_COLUMNS}, json((SELECT json_group_array(json_array({EVENT_COLUMNS})) FROM {EVENT_TABLES}
+                                WHERE e.job = page.id AND t.is_about_job))""",
+        f"(SELECT j.id FROM {tables} WHERE {where} LIMIT ?) page CROSS JOIN jobs j ON j.id = page.id {JOB_JOINS}",
         [*where.parameters, limit],
-        for_client=True,
+        Purpose.CLIENT,
     )
-    return [
-        db.decode(record, dict)
-        | {"events": Raw(b"[%b]" % (told or b"")), "samples": db.decode(memory, TrackingState).samples}
-        for record, memory, told in rows
-    ]
+    details = []
+    for row in rows:
+        job = job_of_row(db, row)
+        details.append(JobDetails(**asdict(to_job(job)), events=await _decode(db, row[-1]), samples=to_samples(job)))
+    return details
 
 
-async def events(db: Database, selector: Selector, after: int, limit: int, *, for_client: bool = True) -> EventPage:
-    """`after` 0 means the oldest that is kept. The page's `next` also passes over what the selector left out."""
-    last, where = db.last_seq, conditions.of_events(selector)
-    rows = await db.rows(
-        f"""SELECT e.seq, e.record FROM events e LEFT JOIN jobs j ON j.id = e.job
-            WHERE e.seq > ? AND e.seq <= ? AND {where} ORDER BY e.seq LIMIT ?""",
-        [after, last, *where.parameters, limit],
-        for_client=for_client,
-    )
-    # Checked after the read, in case of pruning meanwhile.
+async def events(db: Database, selector: Selector, after: int, limit: int) -> EventPage:
+    """Returns up to `limit` selected events after this `seq`, oldest first. 0 means from the oldest that is kept."""
+    last, where, span = db.last_seq, conditions.on_events(selector), _EVENTS_PER_QUERY
+    found: list[Event] = []
+    reached = max(after, db.pruned_seq)
+    purpose = Purpose.STREAM if last - reached <= _STREAM_EVENTS else Purpose.CLIENT
+    if conditions.names_only_jobs(selector) and purpose is Purpose.CLIENT:
+        named, parameter = conditions.named_rows(selector.ids)
+        where.add(f"e.seq IN (SELECT seq FROM events WHERE job IN ({named}))", parameter)
+        span = last
+    while reached < last and len(found) < limit:
+        end, room = min(last, reached + span), limit - len(found)
+        page = f"SELECT e.seq FROM {EVENT_TABLES} WHERE e.seq > ? AND e.seq <= ? AND {where} ORDER BY e.seq LIMIT ?"
+        parameters = [reached, end, *where.parameters, room]
+        rows = await db.many_rows(EVENT_COLUMNS, f"{EVENT_TABLES} WHERE e.seq IN ({page})", parameters, purpose)
+        found += await _decode(db, rows)
+        reached = max(row[0] for row in rows) if len(rows) == room else end
+    # It is checked after the read, in case of pruning meanwhile.
     check_cursor(db, after)
-    return EventPage(
-        [db.decode(record, Event) for _, record in rows], rows[-1][0] if len(rows) == limit else max(last, after)
-    )
+    return EventPage(found, max(reached, after))
 
 
 def check_cursor(db: Database, after: int) -> None:
+    """Raises CursorGone unless a reader can go on after this `seq` without a gap."""
     if after > db.last_seq:
         raise CursorGone(f"This store has no event {after}: its last is {db.last_seq}. Start again from 0.")
     if 0 < after < db.pruned_seq:
@@ -135,5 +164,25 @@ def check_cursor(db: Database, after: int) -> None:
 
 async def count_transitions(db: Database, after: int, until: int) -> list[tuple[str, str, int]]:
     """Returns how many of these events entered each status, as rows of source, status and count."""
-    query = "SELECT source, status, count(*) FROM events WHERE seq > ? AND seq <= ? GROUP BY 1, 2"
-    return await db.rows(query, [after, until])
+    return await db.rows(
+        """SELECT t.source, t.status, count(*) FROM events e CROSS JOIN event_templates t ON t.id = e.template
+           WHERE e.seq > ? AND e.seq <= ? GROUP BY 1, 2""",
+        [after, until],
+    )
+
+
+async def _decode(db: Database, rows: list[Any]) -> list[Event]:
+    found = []
+    for count, row in enumerate(sorted(rows), 1):
+        if event := event_of_row(db, row):
+            found.append(event)
+        if count % (2 * _RECORDS_AT_ONCE) == 0:
+            await let_other_tasks_run()
+    return found
+
+
+def _parse_job_cursor(cursor: str) -> tuple[ClusterId, int, int]:
+    match = _JOB_CURSOR.fullmatch(cursor)
+    if not match:
+        raise UsageError(f'"{cursor[:80]}" is not a cursor. Pass the "next" of the page before.')
+    return split_id(match[1])[0], int(match[2]), int(match[3])

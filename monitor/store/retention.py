@@ -1,38 +1,47 @@
-"""Forget what is old, in small transactions so that the tracker is never kept waiting."""
+"""Deletes old events and ended jobs, in small transactions so that no source is kept waiting."""
 
 from collections.abc import Collection
 
-from msgspec import json
-
 from monitor.model.positions import SourceState
 from monitor.model.status import FINAL
+from monitor.store.conditions import EACH, json_list, sql_list
 from monitor.store.database import Database
+from monitor.store.job_counts import CountChanges
+from monitor.store.readers import Purpose
+from monitor.store.records import read_jobs
 from monitor.store.source_store import SourceStore
+from monitor.store.writes import Write
 
 BATCH = 5000
-_FINAL = ", ".join(f"'{status}'" for status in FINAL)
+_DELETE_UNUSED_LOG_SETS: list[Write] = [
+    (f"DELETE FROM {table} WHERE NOT EXISTS (SELECT 1 FROM log_counts l WHERE l.log_set = {table}.{id})", [()])
+    for table, id in [("log_sets", "id"), ("log_set_members", "log_set")]
+]
 
 
 async def prune_events(db: Database, stored_before: float, delivered: int) -> None:
-    """Only ever the oldest, so that what is kept has no gaps."""
+    """Deletes the events up to the `seq` that is delivered that were stored before then. What is kept has no gaps."""
+    began_at = db.pruned_seq
     while True:
-        query = "SELECT seq, stored_at FROM events WHERE seq <= ? ORDER BY seq LIMIT ?"
-        last = 0
-        for seq, stored_at in await db.rows(query, [delivered, BATCH]):
-            if stored_at >= stored_before:
-                break
-            last = seq
-        if not last:
-            return
+        [(last,)] = await db.rows(
+            """WITH oldest AS (SELECT seq, stored_at FROM events WHERE seq <= ?1 ORDER BY seq LIMIT ?2)
+               SELECT max(seq) FROM oldest
+               WHERE seq < coalesce((SELECT min(seq) FROM oldest WHERE stored_at >= ?3), ?1 + 1)""",
+            [delivered, BATCH, stored_before],
+        )
+        if last is None:
+            break
         # Readers must be turned away before the rows go, not after.
         db.pruned_seq = last
         await db.commit(
             [("DELETE FROM events WHERE seq <= ?", [(last,)]), ("UPDATE meta SET pruned_seq = ?", [(last,)])]
         )
+    if db.pruned_seq > began_at:
+        await db.commit([("DELETE FROM event_templates WHERE last_seq <= ?", [(db.pruned_seq,)])])
 
 
 async def prune_dropped_sources(db: Database, configured: Collection[str], stored_before: float) -> None:
-    """A source that has left the config has no tracker to prune for it."""
+    """Prunes the jobs of the sources that have left the config, which have no tracker to do it."""
     for source, record in await db.rows("SELECT source, record FROM sources"):
         state, more = db.decode(record, SourceState), source not in configured
         while more:
@@ -42,25 +51,32 @@ async def prune_dropped_sources(db: Database, configured: Collection[str], store
 async def prune_jobs(
     db: Database, source: str, state: SourceState, stored_before: float, skew: float, spare: Collection[int]
 ) -> bool:
-    """One batch of ended jobs whose events are gone. Returns whether there may be more."""
-    rows = await db.rows(
-        f"""SELECT id, json_extract(CAST(memory AS TEXT), '$.heard') FROM jobs
-            WHERE status IN ({_FINAL}) AND source = ? AND stored_at < ?
-            AND id NOT IN (SELECT value FROM json_each(?)) AND NOT EXISTS (SELECT 1 FROM events WHERE job = jobs.id)
-            LIMIT {BATCH}""",
-        [source, stored_before, json.encode(list(spare)).decode()],
-    )
-    if not rows:
+    """Deletes one batch of old, ended jobs whose events are gone, but for the rows in `spare`.
+
+    It advances `state.pruned_until`, and returns whether there may be more.
+    """
+    old = f"""SELECT j.id FROM categories c CROSS JOIN jobs j INDEXED BY jobs_by_category ON j.category = c.id
+        WHERE c.status IN {sql_list(FINAL)} AND c.source = ? AND c.first_stored_at < ? AND j.stored_at < ?
+        AND j.id NOT IN {EACH} AND NOT EXISTS (SELECT 1 FROM events WHERE job = j.id) LIMIT {BATCH}"""
+    parameters = [source, stored_before, stored_before, json_list(spare)]
+    jobs = await read_jobs(db, f"({old}) old CROSS JOIN jobs j ON j.id = old.id", "1", parameters, Purpose.BACKGROUND)
+    if not jobs:
         return False
     # One event dated in the future must not silence every job until then.
-    state.pruned_until = max(state.pruned_until, min(max(heard for _, heard in rows), stored_before + skew + 1))
-    ids = [(row,) for row, _ in rows]
+    latest_evidence = min(max(job.last_evidence_at for job in jobs), stored_before + skew + 1)
+    state.pruned_until = max(state.pruned_until, latest_evidence)
+    counts, rows, more = CountChanges(), [(json_list(job.row for job in jobs),)], len(jobs) == BATCH
+    for job in jobs:
+        assert job.counted_in
+        counts[job.counted_in].jobs -= 1
     await db.commit(
         [
-            ("DELETE FROM jobs WHERE id = ?", ids),
-            ("DELETE FROM job_logs WHERE job = ?", ids),
+            (f"DELETE FROM jobs WHERE id IN {EACH}", rows),
+            (f"DELETE FROM announced WHERE job IN {EACH}", rows),
+            *counts.writes({}, stored_before),
+            *([] if more else _DELETE_UNUSED_LOG_SETS),
             ("DELETE FROM factories WHERE source = ? AND NOT open AND since <= ?", [(source, state.pruned_until)]),
             SourceStore(db, source).state_write(state),
         ]
     )
-    return len(rows) == BATCH
+    return more

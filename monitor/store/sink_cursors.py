@@ -2,22 +2,29 @@
 
 from typing import TypeVar
 
-from monitor.store.database import Database, Write
+from monitor.store.database import Database
+from monitor.store.writes import Write
 
 T = TypeVar("T")
+_SAVE_CURSOR = "INSERT OR REPLACE INTO sinks VALUES (?, ?)"
 
 
 async def load(db: Database, sink: str, kind: type[T]) -> tuple[int, T] | None:
     """Returns a sink's cursor and its record of failures, decoded as `kind`. A new sink has neither."""
-    query = "SELECT cursor, coalesce(record, '{}') FROM sinks LEFT JOIN sink_troubles USING (name) WHERE name = ?"
+    query = "SELECT cursor, coalesce(record, '{}') FROM sinks LEFT JOIN sink_failures USING (name) WHERE name = ?"
     for cursor, record in await db.rows(query, [sink]):
         return cursor, db.decode(record, kind)
     return None
 
 
+async def start_at(db: Database, sink: str, cursor: int) -> None:
+    """Stores the cursor of a sink that is starting. A disk that can't be written does not hold up the start."""
+    await db.commit_or_queue([(_SAVE_CURSOR, [(sink, cursor)])])
+
+
 async def save(db: Database, sink: str, cursor: int, failures: bytes | None) -> None:
     """Stores a sink's cursor, and with it the JSON record of its failures if one is given."""
-    writes: list[Write] = [("INSERT OR REPLACE INTO sinks VALUES (?, ?)", [(sink, cursor)])]
+    writes: list[Write] = [(_SAVE_CURSOR, [(sink, cursor)])]
     if failures is not None:
-        writes.append(("INSERT OR REPLACE INTO sink_troubles VALUES (?, ?)", [(sink, failures)]))
+        writes.append(("INSERT OR REPLACE INTO sink_failures VALUES (?, ?)", [(sink, failures)]))
     await db.commit(writes)

@@ -9,81 +9,98 @@ from monitor.model.positions import SourceState
 from monitor.model.records import Event
 from monitor.model.selector import Selector
 from monitor.store import conditions
+from monitor.store.conditions import EACH, Where
 from monitor.store.database import Database
+from monitor.store.event_rows import EVENT_COLUMNS, EVENT_TABLES
+from monitor.store.readers import Purpose
+from monitor.store.records import event_of_row
 
-# Trackers read through the same connection, so no query may pass over more events than this.
+# One query passes over no more events than this, so that sinks take turns on the connections.
 SPAN = 20_000
-
-_ROW = "e.record, e.stored_at, j.status, j.owner, j.batch"
-_FROM = "FROM events e LEFT JOIN jobs j ON j.id = e.job WHERE e.seq > ? AND e.seq <= ?"
-_SUPERSEDED = (
-    "EXISTS (SELECT 1 FROM events l WHERE l.job = e.job AND l.seq > e.seq AND l.seq <= ? AND l.status = e.status)"
-)
+# A sink that is no further behind than this is keeping up, and is served on the connection for streams.
+_STREAM_EVENTS = 1000
+# `now` has the job's status and labels as they are now.
+_TABLES = f"{EVENT_TABLES} LEFT JOIN categories now ON now.id = j.category"
+_IN_SPAN = f"{_TABLES} WHERE e.seq > ? AND e.seq <= ?"
+_SUPERSEDED = """EXISTS (SELECT 1 FROM events l INDEXED BY events_by_job CROSS JOIN event_templates lt ON lt.id = l.template
+    WHERE l.job = e.job AND l.seq > e.seq AND l.seq <= ? AND lt.status = t.status)"""
 
 
 class StoredEvent(NamedTuple):
+    """An event, with when it was stored and with the status, owner and batch that its job has now."""
+
     event: Event
     stored_at: float
-    # Of its job, as it is now.
     status: str | None
     owner: str | None
     batch: str | None
 
 
 class SinkEventPage(NamedTuple):
+    """Some of a sink's events, and the `seq` to go on after. That also passes over what was left out."""
+
     rows: list[StoredEvent]
-    # Where the next page starts, which also passes over what was left out.
     next: int
 
 
 class SinkEventQuery:
+    """Reads the events that one sink's selector, statuses and `backfill` setting let through."""
+
     def __init__(self, db: Database, selector: Selector, statuses: Collection[str], backfill: bool) -> None:
-        """`statuses`, if any, are the only ones wanted. Events that have none get through."""
+        """If `statuses` has any, only transitions to those are wanted. Other types of event always get through."""
         self._db, self._selector, self._statuses, self._backfill = db, selector, statuses, backfill
 
     async def page(self, after: int, end: int, limit: int, *, once_per_job: bool = False) -> SinkEventPage:
-        """With `once_per_job`, a job that enters a status several times up to `end` gives only the last."""
+        """Returns up to `limit` events after one `seq` and up to another.
+
+        With `once_per_job`, a job that enters a status several times up to `end` gives only the last.
+        """
         where, stop = self._where(self._selector), min(end, after + SPAN)
         if once_per_job:
             where.add(f"NOT {_SUPERSEDED}", end)
-        found = await self._db.rows(
-            f"SELECT {_ROW} {_FROM} AND {where} ORDER BY e.seq LIMIT ?",
+        found = await self._db.many_rows(
+            f"{EVENT_COLUMNS}, e.stored_at, now.status, now.owner, now.batch",
+            f"{_TABLES} WHERE e.seq IN (SELECT e.seq FROM {_IN_SPAN} AND {where} ORDER BY e.seq LIMIT ?)",
             [after, stop, *where.parameters, limit],
+            self._purpose(after),
         )
-        rows = [StoredEvent(self._db.decode(record, Event), *rest) for record, *rest in found]
-        return SinkEventPage(rows, rows[-1].event.seq if len(rows) == limit else stop)
+        found.sort()
+        rows = [StoredEvent(event, *row[-4:]) for row in found if (event := event_of_row(self._db, row))]
+        return SinkEventPage(rows, found[-1][0] if len(found) == limit else stop)
 
     async def first_unlabelled(self, after: int, end: int, polled: Mapping[str, int]) -> tuple[int, str] | None:
-        """The seq and source of an event that the selector can't judge, because no poll has described its job.
+        """Returns the `seq` and source of the first event that the selector can't judge until a poll describes its job.
 
         `polled` has, by source, the last event that is not worth waiting for.
         """
         wanted = {"owner": self._selector.owners, "batch": self._selector.batches, "dag": self._selector.dags}
-        if not (lacking := [f"j.{label} IS NULL" for label, values in wanted.items() if values]):
+        if not (lacking := [f"now.{label} IS NULL" for label, values in wanted.items() if values]):
             return None
         where = self._where(replace(self._selector, owners=(), batches=(), dags=()))
         # Every poll gives an owner, whereas a job need have no batch or DAG.
-        where.add(f"j.id IS NOT NULL AND j.owner IS NULL AND ({' OR '.join(lacking)})")
+        where.add(f"j.id IS NOT NULL AND now.owner IS NULL AND ({' OR '.join(lacking)})")
         for source, seq in polled.items():
-            where.add("e.source != ? OR e.seq > ?", source, seq)
-        query = f"SELECT e.seq, e.source {_FROM} AND {where} ORDER BY e.seq LIMIT 1"
-        return next(iter(await self._db.rows(query, [after, end, *where.parameters])), None)
+            where.add("t.source != ? OR e.seq > ?", source, seq)
+        query = f"SELECT e.seq, t.source FROM {_IN_SPAN} AND {where} ORDER BY e.seq LIMIT 1"
+        return next(iter(await self._db.rows(query, [after, end, *where.parameters], self._purpose(after))), None)
 
     async def unpolled_sources(self, after: int, end: int) -> list[str]:
-        """Those with a job among the latest of these events that no poll has described."""
+        """Returns the sources that have, among the latest of these events, a job that no poll has described."""
         where = self._where(self._selector)
-        query = f"SELECT DISTINCT e.source {_FROM} AND j.id IS NOT NULL AND j.owner IS NULL AND {where}"
+        query = f"SELECT DISTINCT t.source FROM {_IN_SPAN} AND j.id IS NOT NULL AND now.owner IS NULL AND {where}"
         return [source for (source,) in await self._db.rows(query, [max(after, end - SPAN), end, *where.parameters])]
 
-    def _where(self, selector: Selector) -> conditions.Where:
-        where = conditions.Where()
+    def _purpose(self, after: int) -> Purpose:
+        return Purpose.STREAM if self._db.last_seq - after <= _STREAM_EVENTS else Purpose.BACKGROUND
+
+    def _where(self, selector: Selector) -> Where:
+        where = Where()
         if not self._backfill:
-            # Far quicker than parsing. Text in an event can't look like this, as its quotes are escaped.
-            where.add("NOT instr(e.record, ?)", b'"backfill":true')
-        where.any_of("e.status IS NULL OR e.status IN (SELECT value FROM json_each(?))", self._statuses)
-        of_jobs = conditions.of_events(selector)
+            where.add("NOT t.backfill")
+        where.add_for_values(f"t.status IS NULL OR t.status IN {EACH}", self._statuses)
+        of_jobs = conditions.on_events(selector)
         # An outage hides every job of its source, so it concerns whoever selects any of them.
-        of_sources = conditions.of_events(
+        of_sources = conditions.on_events(
             Selector(sources=selector.sources, statuses=selector.statuses, since=selector.since)
         )
         where.add(f"({of_jobs}) OR (e.job IS NULL AND {of_sources})", *of_jobs.parameters, *of_sources.parameters)
@@ -91,5 +108,6 @@ class SinkEventQuery:
 
 
 async def is_down(db: Database, source: str) -> bool:
+    """Returns whether the last event about this source's health said that it is down."""
     rows = await db.rows("SELECT record FROM sources WHERE source = ?", [source])
     return any(db.decode(record, SourceState).down for (record,) in rows)

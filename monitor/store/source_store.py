@@ -2,106 +2,137 @@
 
 import os
 import time
-from collections.abc import Collection, Iterable, Mapping
-from typing import Any, TypeVar
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from typing import TypeVar
 
 from msgspec import json
 
-from monitor.model.ids import ClusterId, split_id
+from monitor.model.ids import ClusterId, cluster_order, id_order, split_id
 from monitor.model.observations import Factory
+from monitor.model.pacing import let_other_tasks_run
 from monitor.model.positions import LogPattern, LogPosition, SourceState
-from monitor.model.records import Event, Job
+from monitor.model.records import Event
 from monitor.model.status import FINAL, JobStatus
 from monitor.rules.jobs.source_jobs import Changes
-from monitor.rules.jobs.tracked import TrackedJob, TrackingState
+from monitor.rules.jobs.table import ON_A_SLOT
+from monitor.rules.jobs.tracked import TrackedJob
+from monitor.store.conditions import json_list, sql_list
 from monitor.store.database import Database
-from monitor.store.writer import NULL, Write, in_bulk
+from monitor.store.event_rows import EventRows
+from monitor.store.job_rows import JobRows
+from monitor.store.readers import Purpose
+from monitor.store.records import read_jobs
+from monitor.store.writes import BulkInsert, Write
 
 T = TypeVar("T")
-
-# A few milliseconds' work.
-_JOBS_AT_ONCE = 1000
-_NOT_FINAL = ", ".join(f"'{status}'" for status in JobStatus if status not in FINAL)
-_JOB_COLUMNS = 14
-_CHANGING = "born, status, since, owner, batch, dag, log, stored_at, record, memory"
-_SAVE_JOBS = f"""INSERT INTO jobs VALUES {{}}
-    ON CONFLICT (id) DO UPDATE SET ({_CHANGING}) = (excluded.{_CHANGING.replace(", ", ", excluded.")})"""
+# About two milliseconds' work.
+_JOBS_AT_ONCE, _TRANSITIONS_AT_ONCE = 1000, 4000
+_IDS_PER_QUERY = 2000
+# An eviction can be the first that is heard of a job, or of one that was missing.
+_MAY_BE_EVICTED = ON_A_SLOT | {JobStatus.UNMATERIALIZED, JobStatus.MISSING}
+_JOBS_OF_SOURCE = """categories c CROSS JOIN jobs j INDEXED BY jobs_by_category ON j.category = c.id
+    WHERE c.source = ?1 AND c.status IN"""
 
 
 class SourceStore:
+    """Loads and saves the jobs, factories, log patterns and positions of one source."""
+
     def __init__(self, db: Database, source: str) -> None:
         self._db, self._source = db, source
+        # No stored job has an id that sorts after this. It is asked of the store when it is first needed.
+        self._highest_id: tuple[bool, ClusterId, int] | None = None
 
     async def state(self) -> SourceState | None:
+        """Returns how far the source has got, or None for a new source."""
         return next(iter(await self._records("sources", SourceState)), None)
 
     async def patterns(self) -> list[LogPattern]:
+        """Returns the files, folders and globs that it follows."""
         return await self._records("patterns", LogPattern)
 
     async def factories(self) -> list[Factory]:
+        """Returns its job factories, whether open or closed."""
         return await self._records("factories", Factory)
 
     async def positions(self) -> dict[str, LogPosition]:
+        """Returns how far each of its logs has been read, by path."""
         rows = await self._db.rows("SELECT path, record FROM positions WHERE source = ?", [self._source])
         return {os.fsdecode(path): self._db.decode(record, LogPosition) for path, record in rows}
 
-    async def unended_jobs(self, limit: int = -1) -> list[TrackedJob]:
-        """With every other submission of their ids. Those with an eviction to settle don't count towards the limit."""
-        unended = f"SELECT cluster, proc FROM jobs WHERE status IN ({_NOT_FINAL}) AND source = ?1"
-        evicted = f"""{unended} AND status NOT IN ('{JobStatus.IDLE}', '{JobStatus.HELD}')
-            AND instr(memory, CAST('"eviction":' AS BLOB))"""
-        return await self._jobs(f"SELECT * FROM ({unended} LIMIT ?2) UNION {evicted}", limit)
+    async def unended_ids(self, limit: int = -1) -> set[str]:
+        """Returns up to `limit` ids of jobs that have not ended, and besides those every id with a pending eviction."""
+        rows = await self._db.many_rows(
+            "name",
+            f"""(SELECT * FROM (SELECT name FROM {_JOBS_OF_SOURCE} {sql_list(set(JobStatus) - FINAL)} LIMIT ?2)
+                 UNION ALL SELECT name FROM {_JOBS_OF_SOURCE} {sql_list(_MAY_BE_EVICTED)}
+                           AND has_pending_eviction)""",
+            [self._source, limit],
+            Purpose.INGEST,
+        )
+        return {name for (name,) in rows}
 
     async def submissions_of(self, ids: Collection[str]) -> list[TrackedJob]:
-        if not (possible := set(map(split_id, ids))):
-            return []
-        wanted = "SELECT json_extract(value, '$[0]') AS cluster, json_extract(value, '$[1]') AS proc FROM json_each(?2)"
-        found, named = await self._jobs(wanted, json.encode(possible).decode()), set(ids)
-        # Slurm's 12, 12_0 and 12+0 have the same numbers.
-        return [tracked for tracked in found if tracked.job.job in named]
-
-    async def save(self, changes: Changes, state: SourceState | None = None) -> None:
-        await self._db.commit(*await self.encode(changes, {}, state))
+        """Returns every stored submission of these ids."""
+        if self._highest_id is None:
+            query = "SELECT cluster, proc FROM jobs ORDER BY cluster DESC, proc DESC LIMIT 1"
+            [(cluster, proc)] = await self._db.rows(query, purpose=Purpose.INGEST) or [(-1, -1)]
+            self._highest_id = *cluster_order(cluster), proc
+        # New jobs nearly always have higher ids than old ones, so a long log needs few queries.
+        possible = list({order[1:] for order in map(id_order, ids) if order <= self._highest_id})
+        found = []
+        for start in range(0, len(possible), _IDS_PER_QUERY):
+            found += await read_jobs(
+                self._db,
+                """json_each(?1) w CROSS JOIN jobs j INDEXED BY jobs_by_id
+                   ON j.cluster = json_extract(w.value, '$[0]') AND j.proc = json_extract(w.value, '$[1]')""",
+                "j.source = ?2",
+                [json_list(possible[start : start + _IDS_PER_QUERY]), self._source],
+                Purpose.INGEST,
+            )
+        # Ids such as 12, 12_0 and 12+0 have the same numbers.
+        return [job for job in found if job.id in ids]
 
     async def encode(
         self, changes: Changes, positions: Mapping[str, bytes], state: SourceState | None
-    ) -> tuple[list[Write], list[tuple[int | None, Event]]]:
-        """What to commit. The jobs may then change again."""
-        source, now = self._source, time.time()
-        jobs: list[Any] = []
-        for count, tracked in enumerate(changes.jobs, 1):
-            tracked.row = tracked.row or self._db.new_job_row()
-            jobs += _job_row(tracked, now)
-            if count % _JOBS_AT_ONCE == 0:
-                await self._db.yield_to_queries()
-        # The store itself notes the log that a job's record names.
-        other_logs = [
-            value
-            for tracked, path in changes.first_seen_in
-            if path != tracked.job.log
-            for value in (tracked.row, path, *split_id(tracked.job.job))
-        ]
+    ) -> tuple[list[Write], EventRows]:
+        """Returns what to commit for these changes and encoded positions. The jobs may then change again."""
+        jobs, job_rows, event_rows = list(changes.jobs), JobRows(time.time()), EventRows()
+        for job in jobs:
+            if job.row is None:
+                job.row = self._db.new_job_row()
+        for start in range(0, len(jobs), _JOBS_AT_ONCE):
+            if start:
+                await let_other_tasks_run()
+            job_rows.add(jobs[start : start + _JOBS_AT_ONCE])
+        for start in range(0, len(changes.transitions), _TRANSITIONS_AT_ONCE):
+            if start:
+                await let_other_tasks_run()
+            event_rows.add_transitions(changes.transitions[start : start + _TRANSITIONS_AT_ONCE])
+        if self._highest_id and jobs:
+            self._highest_id = max(self._highest_id, job_rows.highest_id())
+        position_rows = [(self._source, os.fsencode(path), position) for path, position in positions.items()]
         writes: list[Write] = [
-            *in_bulk(_SAVE_JOBS, _JOB_COLUMNS, jobs),
-            *in_bulk("INSERT OR IGNORE INTO job_logs VALUES {}", 4, other_logs),
-            (
-                "INSERT OR REPLACE INTO factories VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
-                [(source, *_factory_row(factory)) for factory in changes.factories.values()],
-            ),
-            (
-                "INSERT OR REPLACE INTO positions VALUES (?, ?, ?)",
-                [(source, os.fsencode(path), position) for path, position in positions.items()],
-            ),
+            *job_rows.writes(),
+            factories_write(self._source, list(changes.factories.values())),
+            BulkInsert.of_rows("INSERT OR REPLACE INTO positions VALUES {}", position_rows),
             self.state_write(state),
         ]
-        return writes, [(tracked.row if tracked else None, event) for tracked, event in changes.events]
+        return writes, event_rows
 
     def state_write(self, state: SourceState | None) -> Write:
+        """Returns the write that stores this state. With None it writes nothing."""
         return "INSERT OR REPLACE INTO sources VALUES (?, ?)", [(self._source, json.encode(state))] if state else []
 
+    async def save_health(self, state: SourceState, event: Event) -> None:
+        """Commits the event that says that the source is down or up, with the state that says the same."""
+        events = EventRows()
+        events.add(None, event)
+        await self._db.commit([self.state_write(state)], events)
+
     async def save_patterns(self, patterns: Iterable[LogPattern]) -> None:
+        """Replaces the stored patterns. On a disk that can't be written, that waits while the caller goes on."""
         rows = [(self._source, pattern.text, json.encode(pattern)) for pattern in patterns]
-        await self._db.commit(
+        await self._db.commit_or_queue(
             [
                 ("DELETE FROM patterns WHERE source = ?", [(self._source,)]),
                 ("INSERT INTO patterns VALUES (?, ?, ?)", rows),
@@ -112,35 +143,14 @@ class SourceStore:
         rows = await self._db.rows(f"SELECT record FROM {table} WHERE source = ?", [self._source])
         return [self._db.decode(record, kind) for (record,) in rows]
 
-    async def _jobs(self, ids: str, parameter: object) -> list[TrackedJob]:
-        rows = await self._db.rows(
-            f"SELECT id, record, memory FROM ({ids}) CROSS JOIN jobs USING (cluster, proc) WHERE +source = ?1",
-            [self._source, parameter],
-        )
-        decode = self._db.decode
-        return [TrackedJob(decode(record, Job), decode(memory, TrackingState), row) for row, record, memory in rows]
 
-
-def _job_row(tracked: TrackedJob, now: float) -> tuple[object, ...]:
-    job = tracked.job
-    cluster, proc = split_id(job.job)
-    return (
-        tracked.row, job.source, cluster, proc, tracked.tracking.first_seen_at, str(job.status), job.since.timestamp(),
-        NULL if job.owner is None else job.owner, NULL if job.batch is None else job.batch,
-        _cluster(job.dag) if job.dag else NULL, job.log, now,
-        bytearray(json.encode(job)), bytearray(json.encode(tracked.tracking)),
-    )  # fmt: skip
-
-
-def _factory_row(factory: Factory) -> tuple[object, ...]:
-    unmade = None if factory.total is None else max(0, factory.total - factory.made)
-    if not (factory.open or factory.abandoned):
-        unmade = 0
-    return (
-        factory.cluster, factory.open, unmade, factory.time,
-        factory.owner, factory.batch, _cluster(factory.dag), factory.log, json.encode(factory),
-    )  # fmt: skip
-
-
-def _cluster(job: str | None) -> ClusterId | None:
-    return split_id(job)[0] if job else None
+def factories_write(source: str, factories: Sequence[Factory]) -> Write:
+    """Returns the write that stores these factories of a source."""
+    rows = []
+    for factory in factories:
+        unmade = None if factory.total is None else max(0, factory.total - factory.made)
+        if not (factory.open or factory.abandoned):
+            unmade = 0
+        labels = factory.owner, factory.batch, factory.dag, factory.dag and split_id(factory.dag)[0], factory.log
+        rows.append((source, factory.cluster, factory.open, unmade, factory.time, *labels, json.encode(factory)))
+    return BulkInsert.of_rows("INSERT OR REPLACE INTO factories VALUES {}", rows)

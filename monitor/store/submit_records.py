@@ -1,4 +1,4 @@
-"""What `submit` made, and the jobs that an action is about."""
+"""Keeps a record of what each `submit` made, and finds the jobs and factories that an action is about."""
 
 import time
 from collections.abc import Iterable
@@ -12,12 +12,15 @@ from monitor.model.records import Job
 from monitor.model.selector import Selector
 from monitor.store import conditions, queries
 from monitor.store.database import Database
+from monitor.store.readers import Purpose
 
 # A key is remembered for this long, and then for as long as its jobs are.
 _KEPT_SECONDS = 30 * 86400
 
 
 class SubmitRecord(Struct, kw_only=True):
+    """What one submit made: its clusters, and the files that `remove --clean` may delete."""
+
     source: str
     ticket: SubmitContext
     clusters: list[ClusterId]
@@ -27,35 +30,39 @@ class SubmitRecord(Struct, kw_only=True):
 
 
 async def save(db: Database, made: SubmitRecord) -> None:
+    """Stores the record, and deletes old ones whose jobs have been pruned."""
     now, record = time.time(), json.encode(made)
     rows = [(made.source, cluster, made.ticket.key, now, record) for cluster in made.clusters]
-    forget = """DELETE FROM submissions WHERE stored_at < ? AND NOT EXISTS (
-                    SELECT 1 FROM jobs j WHERE j.cluster = submissions.cluster AND +j.source = submissions.source)"""
+    forget = """DELETE FROM submit_records WHERE stored_at < ? AND NOT EXISTS (
+                    SELECT 1 FROM jobs j WHERE j.cluster = submit_records.cluster AND +j.source = submit_records.source)"""
     await db.commit(
-        [("INSERT OR REPLACE INTO submissions VALUES (?, ?, ?, ?, ?)", rows), (forget, [(now - _KEPT_SECONDS,)])]
+        [("INSERT OR REPLACE INTO submit_records VALUES (?, ?, ?, ?, ?)", rows), (forget, [(now - _KEPT_SECONDS,)])]
     )
 
 
 async def with_key(db: Database, key: str) -> SubmitRecord | None:
-    rows = await db.rows("SELECT record FROM submissions WHERE key = ? LIMIT 1", [key])
+    """Returns the record of the submit that was made with this key, if there was one."""
+    rows = await db.rows("SELECT record FROM submit_records WHERE key = ? LIMIT 1", [key])
     return db.decode(rows[0][0], SubmitRecord) if rows else None
 
 
 async def of_clusters(db: Database, source: str, clusters: Iterable[ClusterId]) -> list[SubmitRecord]:
+    """Returns the records of the submits that made any of these clusters."""
     rows = await db.rows(
-        "SELECT DISTINCT record FROM submissions WHERE source = ? AND cluster IN (SELECT value FROM json_each(?))",
+        "SELECT DISTINCT record FROM submit_records WHERE source = ? AND cluster IN (SELECT value FROM json_each(?))",
         [source, json.encode(list(clusters)).decode()],
     )
     return [db.decode(record, SubmitRecord) for (record,) in rows]
 
 
 async def jobs(db: Database, selector: Selector) -> dict[int, Job]:
-    """By their rows, which rise as jobs are first seen."""
+    """Returns the selected jobs by their rows, which rise as jobs are first seen."""
     return {row: job async for row, job in queries.all_jobs(db, selector)}
 
 
 async def open_factories(db: Database, selector: Selector) -> list[tuple[str, Factory]]:
-    where = conditions.of_factories(selector)
-    query = f"SELECT j.source, j.record FROM factories j WHERE j.open AND {where}"
-    rows = await db.rows(query, where.parameters, for_client=True)
+    """Returns the selected factories that still have jobs to make, each with its source."""
+    where = conditions.on_factories(selector)
+    query = f"SELECT f.source, f.record FROM factories f WHERE f.open AND {where}"
+    rows = await db.rows(query, where.parameters, Purpose.CLIENT)
     return [(source, db.decode(record, Factory)) for source, record in rows]

@@ -1,108 +1,137 @@
-"""How many of a selector's jobs have each status: from the census where that can say, and otherwise job by job."""
+"""Counts a selector's jobs by status: from the stored counts where those can say, and otherwise job by job."""
 
-from collections import Counter, defaultdict
-from typing import Any, NamedTuple
+import itertools
+from collections import Counter
+from operator import itemgetter
+from typing import NamedTuple
 
 from monitor.model.errors import UsageError
+from monitor.model.pacing import let_other_tasks_run
 from monitor.model.responses import Summary, SummaryGroup
 from monitor.model.selector import Selector
 from monitor.model.status import FINAL, JobStatus
 from monitor.model.text import suggest
 from monitor.model.times import to_datetime
 from monitor.store import conditions, query_plans
+from monitor.store.conditions import Clause, json_list
 from monitor.store.database import Database
+from monitor.store.query_plans import LOG_SETS
+from monitor.store.readers import Purpose
+
+# About a millisecond's work.
+_GROUPS_AT_ONCE = 200
 
 
 class _Grouping(NamedTuple):
-    # A group's name, from a job, a kind or a factory `{0}`.
+    """One way to divide jobs into named groups."""
+
+    # The SQL for a group's name, from a table `{labels}` that has a job's labels and from its `{cluster}`.
     name: str
-    # The kinds `k` whose jobs are all in one group.
-    whole_kinds: str = "1"
-    of_kind: str | None = None
+    # The categories `c` whose jobs are named by their clusters. Each other one is a group's, whole.
+    divided: str = "0"
 
 
-_CLUSTER = "{0}.source || '/' || {0}.cluster"
+_CLUSTER = "{labels}.source || '/' || {cluster}"
 _GROUPINGS = {
-    "source": _Grouping("{0}.source"),
-    "owner": _Grouping("{0}.owner"),
-    "batch": _Grouping("{0}.batch"),
-    "dag": _Grouping("{0}.source || '/' || {0}.dag || '.0'"),
-    "cluster": _Grouping(_CLUSTER, "0", "NULL"),
-    "batch_or_cluster": _Grouping(f"coalesce({{0}}.batch, {_CLUSTER})", "k.batch IS NOT NULL", "k.batch"),
+    "source": _Grouping("{labels}.source"),
+    "owner": _Grouping("{labels}.owner"),
+    "batch": _Grouping("{labels}.batch"),
+    "dag": _Grouping("{labels}.source || '/' || {labels}.dag"),
+    "cluster": _Grouping(_CLUSTER, "1"),
+    "batch_or_cluster": _Grouping(f"coalesce({{labels}}.batch, {_CLUSTER})", "c.batch IS NULL"),
 }
 
 
-class _Row(NamedTuple):
-    group: str | None
-    status: str
-    jobs: int
-    earliest: float
-    latest: float
-    # None but for a factory.
-    is_open: int | None
-
-
 async def summary(db: Database, selector: Selector, by: str | None = None) -> Summary:
+    """Returns how many selected jobs have each status, in all and, with `by`, for each group."""
     if by is not None and by not in _GROUPINGS:
         raise UsageError(f'Can\'t group by "{by}". {suggest(by, _GROUPINGS)}')
-    rows = await _count(db, selector, _GROUPINGS[by] if by else _Grouping("NULL"))
-    counts, is_open = _counts(rows), Counter(row.is_open for row in rows)
-    result = Summary(
-        total=counts.total(), counts=dict(counts), open_factories=is_open[1], abandoned_factories=is_open[0]
+    selects = _selects(selector, _GROUPINGS[by] if by else _Grouping("NULL"))
+    # One statement sees one commit, so a job is never counted both as made and as unmade.
+    rows = await db.many_rows(
+        "name, status, jobs, earliest, latest, is_open",
+        f"({' UNION ALL '.join(select[0] for select in selects)} ORDER BY 1, 2 LIMIT -1)",
+        [parameter for select in selects for parameter in select[1:]],
+        Purpose.CLIENT,
     )
+    totals: Counter[str] = Counter()
+    factories: Counter[int] = Counter()
+    groups = []
+    for count, (name, of_group) in enumerate(itertools.groupby(rows, key=itemgetter(0)), 1):
+        group = SummaryGroup(name=name, total=0, counts={})
+        for _, status, jobs, earliest, latest, is_open in of_group:
+            factories[is_open] += 1
+            if jobs:
+                totals[status] += jobs
+                _add(group, status, jobs, earliest, latest)
+        if group.total:
+            groups.append(group)
+        if count % _GROUPS_AT_ONCE == 0:
+            await let_other_tasks_run()
+    counts = dict(sorted(totals.items()))
+    result = Summary(total=totals.total(), counts=counts, open_factories=factories[1], abandoned_factories=factories[0])
     if by:
-        groups = defaultdict(list)
-        for row in rows:
-            if row.jobs:
-                groups[row.group].append(row)
-        result.groups = [_group(name, groups[name]) for name in sorted(groups, key=lambda name: name or "")]
+        result.groups = groups
     return result
 
 
-async def _count(db: Database, selector: Selector, grouping: _Grouping) -> list[_Row]:
-    name, where = grouping.name.format("j"), conditions.of_factories(selector)
-    selects = [
-        f"""SELECT {name}, '{JobStatus.UNMATERIALIZED}', j.open * coalesce(j.unmade, 0), j.since, j.since, j.open
-            FROM factories j WHERE {where}"""
+def _selects(selector: Selector, grouping: _Grouping) -> list[Clause]:
+    """Returns queries that between them count each selected job once. Only a factory's row has an `is_open`."""
+    where = conditions.on_factories(selector)
+    selects: list[Clause] = [
+        (
+            f"""SELECT {grouping.name.format(labels="f", cluster="f.cluster")} AS name,
+                       '{JobStatus.UNMATERIALIZED}' AS status, f.open * coalesce(f.unmade, 0) AS jobs,
+                       f.since AS earliest, f.since AS latest, f.open AS is_open
+                FROM factories f WHERE {where}""",
+            *where.parameters,
+        )
     ]
-    parameters: list[Any] = [*where.parameters]
-    group_by = "GROUP BY 2" if name == "NULL" else "GROUP BY 2, 1"
-    if selector.ids or selector.logs:
-        parts = await query_plans.plan(db, selector)
+    if selector.ids:
+        parts = [query_plans.by_id(selector)]
     else:
-        whole, where = grouping.whole_kinds, conditions.of_kinds(selector)
-        if selector.since:
-            whole += f" AND k.hour > {int(selector.since.timestamp() / 3600)}"
+        # The hour that `since` falls in has jobs on either side of it.
+        is_whole = f"c.hour > {int(selector.since.timestamp() // 3600)}" if selector.since else "1"
+        selects += _from_counts(selector, grouping, is_whole)
+        parts = query_plans.by_category(selector, only=f"NOT ({is_whole})")
+    name = grouping.name.format(labels="g", cluster="j.cluster")
+    for tables, where in parts:
         selects.append(
-            f"""SELECT {grouping.of_kind or grouping.name.format("k")}, k.status, sum(k.jobs), min(k.earliest),
-                       max(k.latest), NULL FROM kinds k WHERE {where} AND {whole} {group_by}"""
+            (
+                f"""SELECT {name}, g.status, count(*), min(j.since), max(j.since), NULL
+                    FROM {tables} CROSS JOIN categories g ON g.id = j.category WHERE {where} GROUP BY 1, 2""",
+                *where.parameters,
+            )
         )
-        parameters += where.parameters
-        parts = query_plans.by_kind(selector, only=f"NOT ({whole})")
-    for part in parts:
-        selects.append(
-            f"""SELECT {name}, j.status, count(*), min(j.since), max(j.since), NULL
-                FROM {part.tables} WHERE {part.where} {group_by}"""
+    return selects
+
+
+def _from_counts(selector: Selector, grouping: _Grouping, is_whole: str) -> list[Clause]:
+    where = conditions.on_categories(selector)
+    tables, counts, same_place, parameters = "categories c", "c", "n.category = c.id", where.parameters
+    if selector.logs:
+        tables = f"{LOG_SETS} s CROSS JOIN log_counts l USING (log_set) CROSS JOIN categories c ON c.id = l.category"
+        counts, same_place = "l", f"{same_place} AND n.log_set = l.log_set"
+        parameters = [json_list(selector.logs), *parameters]
+    ways = [
+        (tables, counts, "NULL", f"NOT ({grouping.divided})"),
+        (f"{tables} CROSS JOIN cluster_counts n ON {same_place}", "n", "n.cluster", grouping.divided),
+    ]
+    return [
+        (
+            f"""SELECT {grouping.name.format(labels="c", cluster=cluster)}, c.status,
+                       sum({counts}.jobs), min({counts}.earliest), max({counts}.latest), NULL
+                FROM {tables} WHERE {only} AND {is_whole} AND {where} GROUP BY 1, 2""",
+            *parameters,
         )
-        parameters += part.where.parameters
-    # One statement sees one commit, so a job is never counted both as made and as unmade.
-    return [_Row(*row) for row in await db.rows(" UNION ALL ".join(selects), parameters, for_client=True)]
+        for tables, counts, cluster, only in ways
+    ]
 
 
-def _counts(rows: list[_Row]) -> Counter[str]:
-    counts: Counter[str] = Counter()
-    for row in sorted(rows, key=lambda row: row.status):
-        if row.jobs:
-            counts[row.status] += row.jobs
-    return counts
-
-
-def _group(name: str | None, rows: list[_Row]) -> SummaryGroup:
-    counts, ends = _counts(rows), [row.earliest for row in rows if row.status in FINAL]
-    return SummaryGroup(
-        name=name,
-        total=counts.total(),
-        counts=dict(counts),
-        changed_at=to_datetime(max(row.latest for row in rows)),
-        first_ended_at=to_datetime(min(ends)) if ends else None,
-    )
+def _add(group: SummaryGroup, status: str, jobs: int, earliest: float, latest: float) -> None:
+    group.total += jobs
+    group.counts[status] = group.counts.get(status, 0) + jobs
+    changed_at, first_at = to_datetime(latest), to_datetime(earliest)
+    group.changed_at = max(group.changed_at or changed_at, changed_at)
+    if status in FINAL:
+        group.first_ended_at = min(group.first_ended_at or first_at, first_at)

@@ -1,4 +1,4 @@
-"""Whichever index a query takes, and whatever the census has been through, it gives the selector's plain meaning."""
+"""Whichever index a query takes, and whatever the counts have been through, it gives the selector's plain meaning."""
 
 import asyncio
 import tempfile
@@ -7,17 +7,18 @@ from fnmatch import fnmatch
 from pathlib import Path
 from unittest import mock
 
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 from monitor.model.ids import split_id
-from monitor.model.records import Job
+from monitor.model.positions import SourceState
 from monitor.model.selector import IdPattern, Selector
-from monitor.model.status import JobStatus
+from monitor.model.status import FINAL, JobStatus
 from monitor.model.times import to_datetime
+from monitor.rules.jobs.public_records import to_job
 from monitor.rules.jobs.source_jobs import Changes
-from monitor.rules.jobs.tracked import TrackedJob, TrackingState
-from monitor.store import queries, query_plans
+from monitor.rules.jobs.tracked import TrackedJob
+from monitor.store import queries, query_plans, retention
 from monitor.store.database import Database
 from monitor.store.source_store import SourceStore
 
@@ -66,33 +67,32 @@ def selects(selector, job, logs):
     cluster, proc = split_id(job.job)
     dags = {cluster, job.dag and split_id(job.dag)[0]}
     tests = [
-        (selector.ids, lambda id: id.source in (None, job.source) and id[1:] in [(cluster, None), (cluster, proc)]),
+        (selector.ids, lambda id: id.source in (None, job.source) and id[1:3] in [(cluster, None), (cluster, proc)]),
         (selector.sources, lambda source: source == job.source),
         (selector.owners, lambda owner: owner == job.owner),
         (selector.batches, lambda glob: job.batch is not None and (glob == job.batch or fnmatch(job.batch, glob))),
         (selector.dags, lambda id: id.source in (None, job.source) and id.cluster in dags),
         (selector.logs, lambda log: log in logs),
         (selector.statuses, lambda status: status == job.status),
-    ]  # fmt: skip
+    ]
     is_recent = not selector.since or job.since >= selector.since
     return is_recent and all(not values or any(map(test, values)) for values, test in tests)
 
 
 async def fill(db, steps):
-    rows, stored = {}, {}
+    tracked_jobs, stored = {}, {}
     for source, cluster, proc, state, log in steps:
         key = source, cluster, proc
         if state:
-            job = Job(source=source, job=f"{cluster}.{proc}", submission="1", **state)
-            tracked = TrackedJob(job, TrackingState(0), rows.get(key))
-            await SourceStore(db, source).save(Changes({tracked: None}, first_seen_in=[(tracked, log)] if log else []))
-            rows[key] = tracked.row
-            stored[tracked.row] = job, {log, job.log, *stored.get(tracked.row, (None, ()))[1]}
-        elif row := rows.pop(key, None):
-            del stored[row]
-            await db.commit(
-                [(f"DELETE FROM {table} = ?", [(row,)]) for table in ("jobs WHERE id", "job_logs WHERE job")]
-            )
+            job = tracked_jobs.setdefault(key, TrackedJob.new(source, f"{cluster}.{proc}", "1", 0))
+            for name, value in state.items():
+                setattr(job, name, value.timestamp() if name == "since" else value)
+            job.seen_in_logs = tuple({*job.seen_in_logs, log} - {None})
+            await db.commit(*await SourceStore(db, source).encode(Changes({job: None}), {}, None))
+            stored[job.row] = to_job(job), {job.log, *job.seen_in_logs}
+        elif key in tracked_jobs and tracked_jobs[key].status in FINAL:
+            del stored[tracked_jobs.pop(key).row]
+            await retention.prune_jobs(db, source, SourceState(watched_since=0), 2**40, 0, spare=stored)
     return stored
 
 
@@ -102,6 +102,7 @@ async def check(db, selector, stored):
     while cursor is not None:
         page, cursor = await queries.jobs(db, selector, cursor, 3)
         listed += [row for row, _ in page]
+        assert all(job == wanted[row] for row, job in page)
     assert listed == sorted(wanted, key=lambda row: (split_id(wanted[row].job), row))
     assert (await queries.summary(db, selector)).counts == Counter(job.status for job in wanted.values())
     for by, name in GROUPS.items():
@@ -114,15 +115,14 @@ async def play(steps, selectors):
     with tempfile.TemporaryDirectory(dir="/dev/shm") as folder:
         async with Database.open(Path(folder, "store")) as db:
             stored = await fill(db, steps)
-            assert await db.rows("SELECT * FROM census WHERE jobs <= 0") == []
-            in_logs = Counter(log for _, logs in stored.values() for log in logs if log)
-            assert dict(await db.rows("SELECT * FROM log_census")) == in_logs
+            for table in ("categories", "log_counts", "cluster_counts"):
+                counts = [jobs for (jobs,) in await db.rows(f"SELECT jobs FROM {table}")]
+                assert sum(counts) == len(stored) and all(jobs > 0 for jobs in counts)
             for selector in selectors:
                 await check(db, selector, stored)
 
 
-@settings(max_examples=100)
-@given(st.lists(STEP, min_size=15, max_size=40), st.lists(SELECTORS, min_size=4, max_size=8), st.sampled_from([2, 99]))
-def test_pages_and_summaries_of_any_selector(steps, selectors, most_kinds):
-    with mock.patch.object(query_plans, "MOST_KINDS", most_kinds):
+@given(st.lists(STEP, min_size=12, max_size=25), st.lists(SELECTORS, min_size=3, max_size=5), st.sampled_from([2, 99]))
+def test_pages_and_summaries_of_any_selector(steps, selectors, most_seeks):
+    with mock.patch.object(query_plans, "MOST_SEEKS", most_seeks):
         asyncio.run(play(steps, selectors))

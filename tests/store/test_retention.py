@@ -166,8 +166,18 @@ async def test_pruning_takes_as_many_batches_as_it_needs_and_frees_every_table(e
 
     await only_these_remain(embedded)
 
-    tables = ("jobs", "job_logs", "events", "positions")
+    tables = (
+        "jobs",
+        "events",
+        "event_templates",
+        "categories",
+        "cluster_counts",
+        "log_counts",
+        "log_sets",
+        "log_set_members",
+        "positions",
+    )
     counts = sql(
         embedded.state_dir / "jobtrail.db", "SELECT " + ",".join(f"(SELECT count(*) FROM {t})" for t in tables)
     )
-    assert counts == [(0, 0, 0, 1)]
+    assert counts == [(0, 0, 0, 0, 0, 0, 0, 0, 1)]

@@ -1,6 +1,6 @@
 """Mutated recordings, through the parser or the ad reader, the rules, and the encoding that the store uses.
 
-python -m tests.logs.fuzz SECONDS [FIRST_SEED]
+python -m tests.support.fuzz SECONDS [FIRST_SEED]
 """
 
 import faulthandler
@@ -15,11 +15,14 @@ import msgspec
 from monitor.model.ids import split_id
 from monitor.model.observations import Factory
 from monitor.model.polls import Snapshot
+from monitor.rules.jobs.public_records import to_event, to_job
 from monitor.rules.jobs.reconcile import PollReconciler
 from monitor.rules.jobs.source_jobs import SourceJobs
+from monitor.rules.jobs.tracked import TrackedJob
 from monitor.schedulers.htcondor import ads
 from tests.support.logs import CORPUS
 from tests.support.parsing import A_YEAR_LATER, CORPUS_LOGS, ledger_of, read
+from tests.support.story import reconcile
 
 LOGS = [path.read_bytes() for path in CORPUS_LOGS]
 # There are few recordings in XML and JSON, and they take other code.
@@ -88,7 +91,7 @@ def try_poll(chance):
         )
         assert all(path.startswith("/") and b"\0" not in path.encode() for ad in found for path in ads.logs(ad))
         polls = PollReconciler(source_jobs)
-        polls.reconcile(polls.question(None), snapshot, 0)
+        reconcile(polls, polls.next_request(None), snapshot)
     return _store(source_jobs)
 
 
@@ -102,10 +105,11 @@ def _with_odd_values(output, chance):
 def _store(source_jobs):
     """Returns how many jobs there were. Each record must come back from JSON, and each key must fit SQLite."""
     changes = source_jobs.take_changes()
-    records = [event for _, event in changes.events] + list(changes.factories.values())
+    records = [*map(to_event, changes.transitions), *map(to_job, changes.jobs), *changes.factories.values()]
     for tracked in changes.jobs:
-        records += [tracked.job, tracked.tracking]
-        assert all(abs(number) < 2**63 for job in (tracked.job.job, tracked.job.dag) if job for number in split_id(job))
+        assert to_job(msgspec.msgpack.decode(msgspec.msgpack.encode(tracked), type=TrackedJob)) == to_job(tracked)
+        parts = [part for job in (tracked.id, tracked.dag) if job for part in split_id(job)]
+        assert all(isinstance(part, str) or abs(part) < 2**63 for part in parts)
     for record in records:
         msgspec.json.decode(msgspec.json.encode(record), type=type(record))
         assert not isinstance(record, Factory) or abs((record.total or 0) - record.made) < 2**63

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from msgspec import json
 
 from monitor.model.observations import LogOrigin, ParseState
+from monitor.rules.jobs.public_records import to_job
 from monitor.rules.jobs.source_jobs import SourceJobs
 from monitor.schedulers.htcondor.log.parser import parse
 from tests.support.logs import CORPUS, START
@@ -46,11 +47,11 @@ def only(data, **options):
 
 def ledger_of(data):
     source_jobs = SourceJobs("local")
-    source_jobs.read(read(data).evidence, LogOrigin(file=1, path="/job.log", backfill_before=0))
-    for waiting in source_jobs.unsettled():
-        source_jobs.settle(*waiting)
+    source_jobs.apply_log_events(read(data).evidence, LogOrigin(file=1, path="/job.log", backfill_before=0))
+    for waiting in source_jobs.pending_evictions():
+        source_jobs.confirm_eviction(*waiting)
     return source_jobs
 
 
 def jobs(data):
-    return [tracked.job for tracked in itertools.chain(*ledger_of(data).jobs.values())]
+    return [to_job(tracked) for tracked in itertools.chain(*ledger_of(data).jobs.values())]

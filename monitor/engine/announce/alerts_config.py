@@ -1,7 +1,8 @@
-"""The `[alerts]` table."""
+"""The settings in the config's `[alerts]` table."""
 
 import math
 import re
+from collections.abc import Callable
 
 from msgspec import Struct, field
 
@@ -13,7 +14,7 @@ from monitor.rules.verdicts.groups import KINDS
 
 
 class AlertsConfig(Struct, kw_only=True):
-    """Each threshold has the name of its alert, and can be "off"."""
+    """When each alert is raised, and which kinds of group are announced. Any alert can be "off"."""
 
     held_too_long: str | float = "1h"
     idle_too_long: str | float = "12h"
@@ -28,24 +29,32 @@ class AlertsConfig(Struct, kw_only=True):
         self.thresholds()
 
     def thresholds(self) -> AlertThresholds:
-        figures = []
-        for key, read in zip(self.__struct_fields__, [parse_duration] * 2 + [_count] + [_share] * 3, strict=False):
-            text = str(getattr(self, key)).strip().lower()
-            try:
-                figures.append(math.inf if text == "off" else read(text))
-            except UsageError as error:
-                raise UsageError(f'{key}: {error} To switch it off, write "off".') from None
-        return AlertThresholds(*figures)
+        """Returns the settings as numbers. Raises UsageError for one that can't be read."""
+        return AlertThresholds(
+            held_seconds=self._threshold("held_too_long", parse_duration),
+            idle_seconds=self._threshold("idle_too_long", parse_duration),
+            restarts=self._threshold("restart_loop", _parse_count),
+            memory=self._threshold("near_memory_limit", _parse_share),
+            disk=self._threshold("near_disk_limit", _parse_share),
+            time=self._threshold("near_time_limit", _parse_share),
+        )
+
+    def _threshold(self, key: str, parse: Callable[[str], float]) -> float:
+        text = str(getattr(self, key)).strip().lower()
+        try:
+            return math.inf if text == "off" else parse(text)
+        except UsageError as error:
+            raise UsageError(f'{key}: {error} To switch it off, write "off".') from None
 
 
-def _count(text: str) -> float:
+def _parse_count(text: str) -> float:
     if not re.fullmatch(r"[1-9]\d{0,8}", text, re.ASCII):
         raise UsageError(f'"{text[:40]}" is not a number of restarts. Write a whole number above zero.')
     return int(text)
 
 
-def _share(text: str) -> float:
-    """A bare 1 could mean 1% or all, and is taken for all."""
+def _parse_share(text: str) -> float:
+    # A bare 1 could mean 1% or all, and is taken for all.
     if match := re.fullmatch(r"(\d{1,3}(?:\.\d+)?) ?(%?)", text, re.ASCII):
         share = float(match[1]) / (100 if match[2] else 1)
         if 0 < share <= 1:

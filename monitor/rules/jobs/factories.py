@@ -1,4 +1,4 @@
-"""Which clusters may still get more jobs."""
+"""Keeps track of job factories, which are clusters whose jobs the scheduler makes a few at a time."""
 
 from monitor.model.observations import Factory
 from monitor.model.polls import Snapshot
@@ -7,21 +7,21 @@ from monitor.rules.jobs.machine import QUEUE_LAG
 _LABELS = ("total", "owner", "batch", "dag", "log", "scheduler_address")
 
 
-def merge(known: Factory | None, heard: Factory) -> Factory:
-    """The newer evidence says whether it is open; a close beats an opening in the same second."""
-    # Only a poll knows the total, so an opening without one is a submission: the id is in use again.
-    if known is None or (heard.open and heard.time > known.time and (not known.open or heard.total is None)):
-        return heard
-    if heard.time >= known.time and not heard.open:
-        known.open, known.time, known.abandoned = False, heard.time, heard.abandoned
-    known.made = max(known.made, heard.made)
+def merge(known: Factory | None, seen: Factory) -> Factory:
+    """Returns the factory with new evidence added. The newer evidence says whether it is open, and a close wins a tie."""
+    # Only a poll knows the total, so an opening without one is a submit: the id is in use again.
+    if known is None or (seen.open and seen.time > known.time and (not known.open or seen.total is None)):
+        return seen
+    if seen.time >= known.time and not seen.open:
+        known.open, known.time, known.abandoned = False, seen.time, seen.abandoned
+    known.made = max(known.made, seen.made)
     for name in _LABELS:
         if getattr(known, name) is None:
-            setattr(known, name, getattr(heard, name))
+            setattr(known, name, getattr(seen, name))
     return known
 
 
 def is_gone(factory: Factory, snapshot: Snapshot) -> bool:
-    """Whether the snapshot, which does not list this factory, would have if it still existed."""
-    ours = factory.total is not None or factory.scheduler_address == snapshot.scheduler_address
-    return ours and snapshot.time > factory.time + QUEUE_LAG
+    """Returns whether the snapshot, which does not list this factory, would have listed it if it still existed."""
+    is_ours = factory.total is not None or factory.scheduler_address == snapshot.scheduler_address
+    return is_ours and snapshot.time > factory.time + QUEUE_LAG

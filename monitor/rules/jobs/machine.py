@@ -1,11 +1,11 @@
-"""One job's state machine. Each function updates the job and returns the transitions that it made."""
+"""One job's state machine. Each function updates the job, and appends the transitions that it made to a list."""
 
 from monitor.model.observations import LogOrigin, Observation
-from monitor.model.records import Event
 from monitor.model.status import FINAL, Cause, JobStatus
-from monitor.rules.jobs import attempts, dedupe
-from monitor.rules.jobs.details import add_details, explain_further
-from monitor.rules.jobs.table import (  # fmt: skip
+from monitor.rules.jobs.attempts import add_sample, add_unseen_attempt, update_attempt
+from monitor.rules.jobs.dedupe import record_if_new
+from monitor.rules.jobs.details import add_details, add_status_details
+from monitor.rules.jobs.table import (
     EVICTION_GRACE,
     IDLE,
     MISSING,
@@ -19,144 +19,154 @@ from monitor.rules.jobs.table import (  # fmt: skip
     VANISHED,
     WAITING,
 )
-from monitor.rules.jobs.tracked import PendingEviction, SeenEvents, TrackedJob, TrackingState
-from monitor.rules.jobs.transitions import enter
+from monitor.rules.jobs.tracked import PendingEviction, SeenEvents, TrackedJob, Transition
+from monitor.rules.jobs.transitions import enter_status
 
 # The queue and the log are written one after the other, so a poll this soon after an event may not show it yet.
 QUEUE_LAG = 2
 
 
-def apply_log_event(tracked: TrackedJob, seen: Observation, origin: LogOrigin) -> list[Event]:
-    """This runs for most events of every log, so it and what it calls use `if` where `max` would be shorter."""
-    job, tracking, cause = tracked.job, tracked.tracking, seen.cause
-    mark = tracking.files.get(origin.file)
-    if mark is None:
-        polled_over = int(tracking.as_of) + 1 if tracking.cause is OBSERVED else 0
-        mark = tracking.files[origin.file] = SeenEvents(polled_over=polled_over)
+def apply_log_event(job: TrackedJob, seen: Observation, origin: LogOrigin, transitions: list[Transition]) -> None:
+    """Applies one log event to its job. A duplicate or an outdated event only adds details."""
+    in_file = job.files.get(origin.file) or _add_log_file(job, origin)
     second = int(seen.time)
-    if cause is SUBMITTED and second not in tracking.announced:
-        tracking.announced += (second,)
-    # Within a file position is order, even if the clock was set back.
-    if second < mark.second:
-        second = mark.second
-    is_news = dedupe.record_if_new(tracking.applied, mark, seen, second)
-    _remember(tracked, seen)
-    if cause is STARTED and seen.in_every_log:
-        mark.starts += 1
-        starts = tracking.applied.starts + is_news
-        tracking.applied.starts = starts = starts if starts > mark.starts else mark.starts
-        if starts > job.starts:
-            job.starts = starts
-
-    target = seen.status or (RULES[cause].enters[0] if cause else None)
-    if job.status in FINAL:
-        if target is job.status:
-            explain_further(job, seen, overrule=False)
-        return []
-
-    events: list[Event] = []
-    if (is_news and second + 1 > tracking.as_of and second >= mark.polled_over) or target in FINAL:
-        if tracking.eviction and _outlasts(tracking.eviction, seen):
-            events += confirm_eviction(tracked)
-        if cause and target and _applies(job.status, seen, cause, target):
-            tracking.cause, backfill = cause, seen.time < origin.backfill_before
-            if second > tracking.as_of:
-                tracking.as_of = second
-            if RULES[cause].waits_for_grace:
-                tracking.eviction = tracking.eviction or PendingEviction(seen, origin.file, backfill)
-            else:
-                events += enter(tracked, target, seen, backfill)
+    # Within a file, position is order, even if the clock was set back.
+    if second < in_file.second:
+        second = in_file.second
+    is_new = record_if_new(job.applied, in_file, seen, second)
+    add_details(job, seen)
+    # A poll may have given a later status before this event was read.
+    is_current = is_new and second + 1 > job.status_as_of and second >= in_file.outdated_before
+    cause = seen.cause
+    if cause is not None:
+        if cause is SUBMITTED:
+            if int(seen.time) not in job.submit_seconds:
+                job.submit_seconds += (int(seen.time),)
+        elif cause is STARTED and seen.in_every_log:
+            _count_start(job, in_file, is_new)
+        rule = RULES[cause]
+        target = seen.status or rule.enters[0]
+        if job.status in FINAL:
+            if target is job.status:
+                add_status_details(job, seen, overrule=False)
+            return
+        if target in FINAL:
+            is_current = True
+    if is_current:
+        if job.eviction is not None and _confirms(job.eviction, seen):
+            confirm_eviction(job, transitions)
+        if cause is not None and _applies(job.status, seen, cause, target):
+            job.status_cause = cause
+            if second > job.status_as_of:
+                job.status_as_of = second
+            backfill = seen.time < origin.backfill_before
+            if not rule.waits_for_grace:
+                enter_status(job, target, seen, backfill, transitions)
+            elif job.eviction is None:
+                job.eviction = PendingEviction(seen, origin.file, backfill)
         if job.status in ON_A_SLOT:
-            if seen.host or cause is STARTED:
-                attempts.go_on(tracked, seen)
-            if seen.usage:
-                attempts.sample(tracked, seen.usage, seen.time)
+            if cause is STARTED or seen.host:
+                update_attempt(job, seen)
+            if seen.usage is not None:
+                add_sample(job, seen.usage, seen.time)
             if seen.activity is not None:
                 job.activity = seen.activity or None
-    if job.status is MISSING and is_news and tracking.before_missing and not tracking.eviction:
-        sign_of_life = Observation(job=seen.job, time=max(seen.time, job.since.timestamp()), cause=OBSERVED)
-        events += enter(tracked, tracking.before_missing, sign_of_life, seen.time < origin.backfill_before)
-    return events
+            return
+    if job.status is MISSING and is_new and job.status_before_missing and not job.eviction:
+        sign_of_life = Observation(job=seen.job, time=max(seen.time, job.since), cause=OBSERVED)
+        enter_status(job, job.status_before_missing, sign_of_life, seen.time < origin.backfill_before, transitions)
 
 
-def apply_ad(tracked: TrackedJob, ad: Observation, polled_at: float, backfill_before: float) -> list[Event]:
-    job, tracking = tracked.job, tracked.tracking
+def apply_ad(
+    job: TrackedJob, ad: Observation, polled_at: float, backfill_before: float, transitions: list[Transition]
+) -> None:
+    """Applies what a poll that began at `polled_at` says of a job, unless the job's log has said something newer."""
     # With no log, a raised count is all that tells of a run that began between two polls.
-    ran_unseen = not tracking.files and ad.starts > job.starts and (job.starts > 0 or job.status not in ON_A_SLOT)
-    _remember(tracked, ad)
-    tracking.first_polled_at = tracking.first_polled_at or polled_at
-    tracking.global_id = tracking.global_id or ad.global_id
+    ran_unseen = not job.files and ad.starts > job.starts and (job.starts > 0 or job.status not in ON_A_SLOT)
+    add_details(job, ad)
+    job.first_polled_at = job.first_polled_at or polled_at
+    job.global_id = job.global_id or ad.global_id
     if job.status in FINAL:
         if ad.status is job.status:
-            explain_further(job, ad, overrule=False)
-        return []
-    if ad.status is None or not (ad.status in FINAL or job.status is MISSING or _is_past(tracking, polled_at)):
-        return []
-
-    events = confirm_eviction(tracked) if tracking.eviction and _outlasts(tracking.eviction, ad) else []
+            add_status_details(job, ad, overrule=False)
+        return
+    if ad.status is None or not (ad.status in FINAL or job.status is MISSING or _poll_is_newer(job, polled_at)):
+        return
+    if job.eviction and _confirms(job.eviction, ad):
+        confirm_eviction(job, transitions)
     if ad.status is not job.status:
-        if tracked.status and ad.time < job.since.timestamp():
+        if job.status is not UNMATERIALIZED and ad.time < job.since:
             # An ad's own time does not move with every change, so all we know may be that it is so now.
-            just_before = ad.status in FINAL or ad.time >= job.since.timestamp() - QUEUE_LAG
-            ad.time = job.since.timestamp() if just_before else polled_at
-        tracking.as_of, tracking.cause = max(polled_at, ad.time), OBSERVED
+            just_before = ad.status in FINAL or ad.time >= job.since - QUEUE_LAG
+            ad.time = job.since if just_before else polled_at
+        job.status_as_of, job.status_cause = max(polled_at, ad.time), OBSERVED
     if ran_unseen and (ad.status in FINAL or {ad.status, job.status} <= ON_A_SLOT):
-        attempts.add_unseen(tracked, ad)
-    events += enter(tracked, ad.status, ad, ad.time < backfill_before)
+        add_unseen_attempt(job, ad)
+    enter_status(job, ad.status, ad, ad.time < backfill_before, transitions)
     if job.status in ON_A_SLOT:
-        attempts.go_on(tracked, ad)
-        if ad.usage:
-            attempts.sample(tracked, ad.usage, polled_at)
-    if ad.activity or not tracking.files:
+        update_attempt(job, ad)
+        if ad.usage is not None:
+            add_sample(job, ad.usage, polled_at)
+    if ad.activity or not job.files:
         job.activity = ad.activity
-    if job.status in WAITING and not tracking.files:
+    if job.status in WAITING and not job.files:
         job.reason = ad.reason
-    return events
 
 
-def confirm_eviction(tracked: TrackedJob) -> list[Event]:
-    """No hold or removal followed the eviction, so the job did become idle."""
-    eviction = tracked.tracking.eviction
-    return enter(tracked, IDLE, eviction.evidence, eviction.backfill) if eviction else []
+def confirm_eviction(job: TrackedJob, transitions: list[Transition]) -> None:
+    """Makes the job idle if it has a pending eviction, now that no hold or removal has followed that."""
+    if job.eviction:
+        enter_status(job, IDLE, job.eviction.evidence, job.eviction.backfill, transitions)
 
 
-def mark_missing(tracked: TrackedJob, polled_at: float) -> list[Event]:
-    events = confirm_eviction(tracked)
-    tracking = tracked.tracking
-    tracking.before_missing = tracked.status
+def mark_missing(job: TrackedJob, polled_at: float, transitions: list[Transition]) -> None:
+    """Gives the status `missing` to a job that polls find in neither the queue nor the history."""
+    confirm_eviction(job, transitions)
+    job.status_before_missing = None if job.status is UNMATERIALIZED else job.status
     absence = Observation(
-        job=tracked.job.job,
-        time=polled_at,
-        via="history",
-        cause=VANISHED,
-        reason="in neither the queue nor the history",
+        job=job.id, time=polled_at, via="history", cause=VANISHED, reason="in neither the queue nor the history"
     )
     # A job that only an old log knows of was gone before anyone watched.
-    return events + enter(tracked, MISSING, absence, tracking.backfill and not tracking.first_polled_at)
+    enter_status(job, MISSING, absence, job.backfill and not job.first_polled_at, transitions)
 
 
-def _remember(tracked: TrackedJob, seen: Observation) -> None:
-    tracking = tracked.tracking
-    if (seen.submitted or seen.time) < tracking.first_seen_at:
-        tracking.first_seen_at = seen.submitted or seen.time
-    if seen.time > tracking.last_evidence_at:
-        tracking.last_evidence_at = seen.time
-    if seen.scheduler_address and not tracking.scheduler_address:
-        tracking.scheduler_address = seen.scheduler_address
-    add_details(tracked.job, seen)
+def _add_log_file(job: TrackedJob, origin: LogOrigin) -> SeenEvents:
+    """Notes that this file has an event of the job, and returns the new record of how far the file has got."""
+    in_file = job.files[origin.file] = SeenEvents()
+    if job.status_cause is OBSERVED:
+        in_file.outdated_before = int(job.status_as_of) + 1
+    if origin.path not in job.seen_in_logs:
+        job.seen_in_logs += (origin.path,)
+    return in_file
+
+
+def _count_start(job: TrackedJob, in_file: SeenEvents, is_new: bool) -> None:
+    """Counts an execute event. A log that is read late can hold starts that the others have lost by rotation."""
+    applied = job.applied
+    in_file.starts += 1
+    if is_new:
+        applied.starts += 1
+    if in_file.starts > applied.starts:
+        applied.starts = in_file.starts
+    if applied.starts > job.starts:
+        job.starts = applied.starts
 
 
 def _applies(status: JobStatus, seen: Observation, cause: Cause, target: JobStatus) -> bool:
-    if status is UNMATERIALIZED or status is MISSING:
-        return cause is not SUBMITTED or status is UNMATERIALIZED
+    """Returns whether the table lets a log event with this cause act on a job that is in `status`."""
+    if status is UNMATERIALIZED:
+        return True
+    if status is MISSING:
+        return cause is not SUBMITTED
     if not seen.in_every_log:
         # Transfer events can be written late, so they start only a job that is waiting to start.
         return status in WAITING
-    return status in RULES[cause].leaves or (status is target and not RULES[cause].waits_for_grace)
+    rule = RULES[cause]
+    return status in rule.leaves or (status is target and not rule.waits_for_grace)
 
 
-def _outlasts(eviction: PendingEviction, seen: Observation) -> bool:
-    """Whether this evidence shows that the evicted job went back to the queue."""
+def _confirms(eviction: PendingEviction, seen: Observation) -> bool:
+    """Returns whether this evidence shows that the evicted job went back to the queue."""
     if seen.time > eviction.evidence.time + EVICTION_GRACE:
         return True
     if seen.via != "log":
@@ -164,9 +174,9 @@ def _outlasts(eviction: PendingEviction, seen: Observation) -> bool:
     return seen.cause in (STARTED, RELEASED)
 
 
-def _is_past(tracking: TrackingState, polled_at: float) -> bool:
-    """Whether a poll that began then must have seen the job's latest known change."""
-    if tracking.cause in (None, SUBMITTED):
+def _poll_is_newer(job: TrackedJob, polled_at: float) -> bool:
+    """Returns whether a poll that began then must have seen the job's latest known change."""
+    if job.status_cause in (None, SUBMITTED):
         # A submit event is written after the job is in the queue, so any ad is newer.
         return True
-    return polled_at > tracking.as_of + (0 if tracking.cause is OBSERVED else QUEUE_LAG)
+    return polled_at > job.status_as_of + (0 if job.status_cause is OBSERVED else QUEUE_LAG)

@@ -1,4 +1,4 @@
-"""The jobs of one source: takes evidence to the right job's state machine, and collects what changed."""
+"""The jobs of one source that are in memory: takes each log event to its job, and collects what changed."""
 
 import itertools
 from collections import defaultdict, deque
@@ -6,217 +6,206 @@ from collections.abc import Container, Iterable, Iterator
 
 from msgspec import Struct, field
 
-from monitor.model.ids import ClusterId, split_id
+from monitor.model.ids import ClusterId, first_of_cluster, split_id
 from monitor.model.observations import Factory, LogOrigin, Observation
-from monitor.model.records import Event, Job
 from monitor.model.status import FINAL
-from monitor.model.times import to_datetime
-from monitor.rules.jobs import factories, id_reuse, machine, shortcuts
-from monitor.rules.jobs.table import ACTIVE, EVICTION_GRACE, RELEASED, STARTED, SUBMITTED, UNMATERIALIZED
-from monitor.rules.jobs.tracked import PendingEviction, TrackedJob, TrackingState
+from monitor.rules.jobs import factories, id_reuse
+from monitor.rules.jobs.machine import apply_log_event, confirm_eviction
+from monitor.rules.jobs.table import ACTIVE, EVICTION_GRACE, RELEASED, SUBMITTED
+from monitor.rules.jobs.tracked import PendingEviction, TrackedJob, Transition
+
+EvictedJob = tuple[TrackedJob, PendingEviction]
 
 
 class Changes(Struct):
+    """What must be stored: the jobs and factories that have changed, and the transitions in their order."""
+
     # A set that keeps its order.
     jobs: dict[TrackedJob, None] = field(default_factory=dict)
-    events: list[tuple[TrackedJob | None, Event]] = field(default_factory=list)
+    transitions: list[Transition] = field(default_factory=list)
     factories: dict[ClusterId, Factory] = field(default_factory=dict)
-    first_seen_in: list[tuple[TrackedJob, str]] = field(default_factory=list)
 
 
 class SourceJobs:
-    """Whoever calls this must `admit` all stored submissions of an id before giving evidence about it."""
+    """One source's jobs and factories. Before it is given evidence, it must have the stored jobs of `ids_needed`."""
 
     def __init__(self, source: str, factories: Iterable[Factory] = (), pruned_until: float = 0) -> None:
         self.source = source
+        # Jobs up to this time may have been pruned, so evidence from before it makes no new job.
         self.pruned_until = pruned_until
+        # Each id's submissions, oldest first.
         self.jobs: dict[str, list[TrackedJob]] = {}
         self.factories = {factory.cluster: factory for factory in factories}
-        self._changes = Changes()
-        self._evictions: defaultdict[int, deque[tuple[TrackedJob, PendingEviction]]] = defaultdict(deque)
-        self._expected: dict[str, Observation] = {}
+        self.changes = Changes()
+        # By log file, oldest first.
+        self._evictions: defaultdict[int, deque[EvictedJob]] = defaultdict(deque)
+        self._expected_ads: dict[str, Observation] = {}
 
-    def admit(self, stored: Iterable[TrackedJob]) -> None:
-        for tracked in sorted(stored, key=lambda tracked: tracked.tracking.first_seen_at):
-            self.jobs.setdefault(tracked.job.job, []).append(tracked)
-            if eviction := tracked.tracking.eviction:
-                self._evictions[eviction.file].append((tracked, eviction))
+    def ids_needed(self, evidence: Iterable[Observation | Factory]) -> set[str]:
+        """Returns the ids whose stored submissions the rules must have before they apply this evidence."""
+        ids = set()
+        for seen in evidence:
+            if type(seen) is Observation:
+                ids.add(seen.job)
+                if seen.cause is RELEASED and seen.job not in self.jobs:
+                    ids.add(first_of_cluster(seen.job))
+        return ids
 
-    def relatives(self, evidence: Iterable[Observation]) -> set[str]:
-        """Further ids to admit before this evidence."""
-        return {
-            _first_of_cluster(seen.job) for seen in evidence if seen.cause is RELEASED and seen.job not in self.jobs
-        }
+    def add_stored(self, stored: Iterable[TrackedJob]) -> None:
+        """Takes jobs that were loaded from the store. An id's submissions must all come in one call."""
+        for job in sorted(stored, key=id_reuse.by_age):
+            self.jobs.setdefault(job.id, []).append(job)
+            if job.eviction:
+                self._evictions[job.eviction.file].append((job, job.eviction))
 
     def forget_ended(self, ids: Iterable[str]) -> None:
-        for job in ids:
-            known = self.jobs.get(job)
-            if known and known[-1].job.status in FINAL and (len(known) == 1 or _have_all_ended(known)):
-                del self.jobs[job]
+        """Drops from memory those of these ids whose submissions have all ended."""
+        for id in ids:
+            known = self.jobs.get(id)
+            if known and known[-1].status in FINAL and (len(known) == 1 or _have_all_ended(known)):
+                del self.jobs[id]
 
     def forget_oldest(self, keep: int, spare: Container[str]) -> None:
-        """Leave about `keep` ids here, and every job with an eviction to settle."""
+        """Drops from memory all but about `keep` ids. Those in `spare`, and those with a pending eviction, stay."""
         oldest = itertools.islice(self.jobs.items(), max(0, len(self.jobs) - keep))
-        going = [job for job, known in oldest if job not in spare and not any(each.tracking.eviction for each in known)]
-        for job in going:
-            del self.jobs[job]
+        for id in [id for id, known in oldest if id not in spare and not _has_pending_eviction(known)]:
+            del self.jobs[id]
 
     def take_changes(self) -> Changes:
-        changes, self._changes = self._changes, Changes()
+        """Returns what has changed since the last call."""
+        changes, self.changes = self.changes, Changes()
         return changes
 
     def active(self) -> Iterator[TrackedJob]:
-        return (tracked for known in self.jobs.values() for tracked in known if tracked.job.status in ACTIVE)
+        """Yields the jobs that the scheduler should have in its queue."""
+        return (job for known in self.jobs.values() for job in known if job.status in ACTIVE)
 
     def ended_rows(self) -> set[int]:
-        """Of the ended submissions that are held here because their id is in use again."""
-        return {
-            tracked.row for known in self.jobs.values() for tracked in known if tracked.row and tracked.job.ended_at
-        }
+        """Returns the store's rows of the ended submissions that are in memory because their id is in use again."""
+        return {job.row for known in self.jobs.values() for job in known if job.row and job.ended_at}
 
-    def read(self, evidence: Iterable[Observation | Factory], origin: LogOrigin) -> None:
-        evictions, changes, file, owners = self._evictions[origin.file], self._changes, origin.file, origin.owners
-        jobs, changed, events = self.jobs, changes.jobs, changes.events
+    def apply_log_events(self, evidence: Iterable[Observation | Factory], origin: LogOrigin) -> None:
+        """Applies the next events of one log, each to the job or factory that it is about."""
+        file, owners = origin.file, origin.owners
+        evictions, jobs = self._evictions[file], self.jobs
+        changed, transitions = self.changes.jobs, self.changes.transitions
         for seen in evidence:
             while evictions and evictions[0][1].evidence.time + EVICTION_GRACE < seen.time:
-                self.settle(*evictions.popleft())
-            if not isinstance(seen, Observation):
-                seen.log = origin.path
-                if not owners or self._may_speak_for(seen.cluster, origin):
-                    self.apply_factory(seen)
+                self.confirm_eviction(*evictions.popleft())
+            if type(seen) is not Observation:
+                assert isinstance(seen, Factory)
+                self._apply_logged_factory(seen, origin)
                 continue
             known = jobs.get(seen.job)
-            # Most events go on with a job that their file has already told of.
-            if (
-                known
-                and file in (tracked := known[-1]).tracking.files
-                and seen.cause is not SUBMITTED
-                and (not owners or tracked.job.owner in owners)
-            ):
-                changed[tracked] = None
-                if seen.cause is None:
-                    if shortcuts.progress(tracked, seen):
-                        continue
-                elif seen.cause is STARTED and shortcuts.first_run(tracked, seen, origin, events):
+            job = known[-1] if known else None
+            # An event is about the latest submission if its file has told of that one, and may speak for its owner.
+            if job is None or file not in job.files or seen.cause is SUBMITTED or (owners and job.owner not in owners):
+                job = self._subject_of(seen, origin, known) if known else self._job_begun_by(seen, origin)
+                if job is None:
                     continue
-            elif not known and seen.cause is SUBMITTED and self._is_plainly_new(seen, origin):
-                tracked, event = shortcuts.submit(self.source, seen, origin)
-                jobs[seen.job], changed[tracked] = [tracked], None
-                events.append((tracked, event))
-                changes.first_seen_in.append((tracked, origin.path))
-                continue
-            elif subject := self._subject_of(seen, origin):
-                tracked = subject
-                changed[tracked] = None
-                if file not in tracked.tracking.files:
-                    changes.first_seen_in.append((tracked, origin.path))
-            else:
-                continue
-            before = tracked.tracking.eviction
-            for event in machine.apply_log_event(tracked, seen, origin):
-                events.append((tracked, event))
-            if (eviction := tracked.tracking.eviction) and eviction is not before:
-                evictions.append((tracked, eviction))
+            changed[job] = None
+            eviction = job.eviction
+            apply_log_event(job, seen, origin, transitions)
+            if job.eviction is not eviction and job.eviction:
+                evictions.append((job, job.eviction))
         if not evictions:
             del self._evictions[file]
 
-    def unsettled(self) -> list[tuple[TrackedJob, PendingEviction]]:
-        """Evictions that only the passing of time can settle, because nothing has followed them in their log."""
-        waiting = [pair for pairs in self._evictions.values() for pair in pairs if pair[0].tracking.eviction is pair[1]]
-        if not waiting:
+    def pending_evictions(self) -> list[EvictedJob]:
+        """Returns the evictions that only the passing of time can confirm, as nothing follows them in their log."""
+        queued = itertools.chain.from_iterable(self._evictions.values())
+        pending = [(job, eviction) for job, eviction in queued if job.eviction is eviction]
+        if not pending:
             self._evictions.clear()
-        return waiting
+        return pending
 
-    def settle(self, tracked: TrackedJob, eviction: PendingEviction) -> None:
-        if tracked.tracking.eviction is eviction:
-            self.record(tracked, machine.confirm_eviction(tracked))
+    def confirm_eviction(self, job: TrackedJob, eviction: PendingEviction) -> None:
+        """Makes the job idle, if this eviction is still pending."""
+        if job.eviction is eviction:
+            self.changes.jobs[job] = None
+            confirm_eviction(job, self.changes.transitions)
 
     def expect(self, ads: Iterable[Observation]) -> None:
-        """Logs are read before their poll is applied. Their new jobs' first events can have an ad's owner and batch."""
-        self._expected |= {ad.job: ad for ad in sorted(ads, key=lambda ad: ad.submitted or 0)}
+        """Keeps a poll's ads while the logs are read, so that a new job's first events have its owner and batch."""
+        self._expected_ads |= {ad.job: ad for ad in sorted(ads, key=lambda ad: ad.submitted or 0)}
 
     def stop_expecting(self, ads: Iterable[Observation]) -> None:
+        """Undoes `expect` for these ads."""
         for ad in ads:
-            self._expected.pop(ad.job, None)
+            self._expected_ads.pop(ad.job, None)
 
-    def apply_factory(self, heard: Factory) -> None:
-        known = self.factories.get(heard.cluster)
-        if known or heard.time > self.pruned_until:
-            self.factories[heard.cluster] = self._changes.factories[heard.cluster] = factories.merge(known, heard)
+    def apply_factory(self, seen: Factory) -> None:
+        """Adds what a log or a poll says of a factory."""
+        known = self.factories.get(seen.cluster)
+        if known or seen.time > self.pruned_until:
+            self.factories[seen.cluster] = self.changes.factories[seen.cluster] = factories.merge(known, seen)
 
-    def _may_speak_for(self, cluster: ClusterId, origin: LogOrigin) -> bool:
-        known = self.factories.get(cluster)
-        return ((known and known.owner) or origin.author) in origin.owners
-
-    def _is_plainly_new(self, seen: Observation, origin: LogOrigin) -> bool:
-        if origin.owners or seen.time <= self.pruned_until or seen.job in self._expected:
-            return False
-        return not self.factories or split_id(seen.job)[0] not in self.factories
-
-    def _subject_of(self, seen: Observation, origin: LogOrigin) -> TrackedJob | None:
+    def add_submission(self, seen: Observation) -> TrackedJob:
+        """Makes a new job, with no status yet, for evidence that is about none of its id's known submissions."""
+        first_seen_at = seen.submitted or seen.time
+        job = TrackedJob.new(self.source, seen.job, str(int(first_seen_at)), first_seen_at)
         if known := self.jobs.get(seen.job):
-            if origin.owners:
-                theirs = [tracked for tracked in known if tracked.job.owner in (None, *origin.owners)]
-                if not theirs or (known[-1] not in theirs and known[-1].job.status not in FINAL):
-                    return None
-                known = theirs
-            factory = self.factories.get(split_id(seen.job)[0])
-            if tracked := id_reuse.of_log_event(known, seen, origin) or id_reuse.made_again(known, seen, factory):
-                return tracked
+            job.submission += f"-{len(known)}"
+            job.shares_id = known[0].shares_id = True
+            self.changes.jobs[known[0]] = None
+            id_reuse.add_in_order(known, job)
+        else:
+            self.jobs[seen.job] = [job]
+        if self.factories:
+            cluster, index = split_id(seen.job)
+            if factory := self.factories.get(cluster):
+                # A job from after the factory's end is of a new cluster, which has nothing to do with it.
+                factory.abandoned &= first_seen_at <= factory.time
+                factory.made = max(factory.made, index + 1)
+                self.changes.factories[cluster] = factory
+        return job
+
+    def _apply_logged_factory(self, seen: Factory, origin: LogOrigin) -> None:
+        seen.log = origin.path
+        known = self.factories.get(seen.cluster)
+        if not origin.owners or ((known and known.owner) or origin.author) in origin.owners:
+            self.apply_factory(seen)
+
+    def _subject_of(self, seen: Observation, origin: LogOrigin, known: list[TrackedJob]) -> TrackedJob | None:
+        """Returns the job that a log event with a known id is about, which may be new. None means to ignore it."""
+        candidates = id_reuse.near(known, seen.time)
+        if origin.owners:
+            candidates = [job for job in candidates if job.owner in (None, *origin.owners)]
+            if not candidates or (known[-1] not in candidates and known[-1].status not in FINAL):
+                return None
+        return (
+            id_reuse.subject_of_log_event(candidates, seen, origin)
+            or id_reuse.made_again(candidates, seen, self.factories.get(split_id(seen.job)[0]))
+            or self._job_begun_by(seen, origin)
+        )
+
+    def _job_begun_by(self, seen: Observation, origin: LogOrigin) -> TrackedJob | None:
+        """Makes the job that a log event is the first evidence of. Returns None if the event may not make one."""
         if seen.cause is None or seen.time <= self.pruned_until:
             return None
         if seen.cause is RELEASED and self._is_parallel_node(seen, origin):
             return None
-        labels = {"log": origin.path}
-        if origin.owners and origin.author:
-            labels["owner"] = origin.author
-        if (ad := self._expected.get(seen.job)) and id_reuse.was_alive(ad, seen.time):
-            labels |= ad.labels or {}
-        if origin.owners and labels.get("owner") not in origin.owners:
+        owner = origin.author if origin.owners else None
+        ad = self._expected_ads.get(seen.job)
+        labels = ad.labels if ad and id_reuse.was_alive(ad, seen.time) else None
+        if origin.owners and (labels or {}).get("owner", owner) not in origin.owners:
             return None
-        tracked = self.begin(seen)
-        for name, value in labels.items():
-            setattr(tracked.job, name, value)
-        return tracked
+        job = self.add_submission(seen)
+        job.log, job.owner = origin.path, owner
+        if labels:
+            for name, value in labels.items():
+                setattr(job, name, value)
+        return job
 
     def _is_parallel_node(self, seen: Observation, origin: LogOrigin) -> bool:
-        """The further nodes of a parallel job get a release of their own in its log, but no submit and no end."""
-        first = self.jobs.get(_first_of_cluster(seen.job), [])
-        return any(tracked.tracking.announced and origin.file in tracked.tracking.files for tracked in first)
-
-    def begin(self, seen: Observation) -> TrackedJob:
-        first_seen_at = seen.submitted or seen.time
-        known = self.jobs.setdefault(seen.job, [])
-        submission = f"{int(first_seen_at)}-{len(known)}" if known else str(int(first_seen_at))
-        job = Job(
-            source=self.source,
-            job=seen.job,
-            submission=submission,
-            status=UNMATERIALIZED,
-            since=to_datetime(first_seen_at),
-        )
-        tracked = TrackedJob(job, TrackingState(first_seen_at))
-        known.append(tracked)
-        if len(known) > 1:
-            known.sort(key=lambda tracked: tracked.tracking.first_seen_at)
-        if self.factories:
-            cluster, proc = split_id(seen.job)
-            if factory := self.factories.get(cluster):
-                # A job from after the factory's end is of a new cluster, which has nothing to do with it.
-                factory.abandoned &= first_seen_at <= factory.time
-                factory.made = max(factory.made, proc + 1)
-                self._changes.factories[cluster] = factory
-        return tracked
-
-    def record(self, tracked: TrackedJob, events: list[Event]) -> None:
-        self._changes.jobs[tracked] = None
-        for event in events:
-            self._changes.events.append((tracked, event))
+        # The further nodes of a parallel job get a release of their own in its log, but no submit and no end.
+        first = self.jobs.get(first_of_cluster(seen.job), [])
+        return any(job.submit_seconds and origin.file in job.files for job in first)
 
 
-def _first_of_cluster(job: str) -> str:
-    return f"{split_id(job)[0]}.0"
+def _have_all_ended(submissions: list[TrackedJob]) -> bool:
+    return all(job.status in FINAL for job in submissions)
 
 
-def _have_all_ended(known: list[TrackedJob]) -> bool:
-    return all(tracked.job.status in FINAL for tracked in known)
+def _has_pending_eviction(submissions: list[TrackedJob]) -> bool:
+    return any(job.eviction for job in submissions)

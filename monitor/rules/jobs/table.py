@@ -1,6 +1,6 @@
 """Every way that a job's status can change. The diagram in docs/statuses.md is drawn from this table."""
 
-from typing import NamedTuple
+from msgspec import Struct
 
 from monitor.model.status import FINAL, Cause, JobStatus
 
@@ -18,11 +18,14 @@ ACTIVE = WAITING | ON_A_SLOT | {HELD}
 EVICTION_GRACE = 2
 
 
-class Rule(NamedTuple):
+class Rule(Struct, frozen=True):
+    """Which statuses a cause takes a job out of, and which it puts the job in."""
+
     # A rule also applies to a job that is seen for the first time, and to one that was missing.
     leaves: frozenset[JobStatus]
     # Where there are several, the evidence says which.
     enters: tuple[JobStatus, ...]
+    # Whether the change is held back for `EVICTION_GRACE`.
     waits_for_grace: bool = False
 
 

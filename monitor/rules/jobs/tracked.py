@@ -1,68 +1,156 @@
-"""A job together with what the rules must remember about it. This is stored: give a new field a default."""
+"""The form that a job has inside the state machine and the store. Its times are seconds since the epoch.
+
+These records are stored as arrays, so the order of their fields is part of the store's format.
+Add a new field at the end, with a default.
+"""
 
 from msgspec import Struct, field
 
+from monitor.model.ids import ClusterId
 from monitor.model.observations import Observation
-from monitor.model.records import Job, Sample
 from monitor.model.status import Cause, JobStatus
-from monitor.rules.jobs.table import UNMATERIALIZED
+
+# A time, and the bytes of memory and of disk that a running job was using then.
+UsageSample = tuple[float, int | None, int | None]
 
 
 class SeenEvents(Struct, array_like=True, gc=False):
-    """How far a job's log events go: the latest second, and the codes seen in it, in order."""
+    """How far a job's log events go: the latest second that has one, and the event codes in that second, in order."""
 
     second: int = 0
-    codes: list[int] = field(default_factory=list)
+    codes: tuple[int, ...] = ()
+    # How many events have said that the job began to execute.
     starts: int = 0
-    # Events before this second were in the file when a poll gave the job its status, without the file being read.
-    polled_over: int = 0
+    # Events before this second were already in the file when a poll gave the job its status, so they are outdated.
+    outdated_before: int = 0
 
 
-class PendingEviction(Struct, gc=False):
-    """An eviction that a hold or a removal may still explain."""
+class PendingEviction(Struct, array_like=True, gc=False):
+    """An eviction that has not been reported yet, because a hold or a removal may still turn out to be its cause."""
 
     evidence: Observation
     file: int
     backfill: bool
 
 
-_STORED_NAMES = {"first_seen_at": "born", "last_evidence_at": "heard", "first_polled_at": "polled"}
+class TrackedAttempt(Struct, array_like=True, gc=False):
+    """One stay of a job on a slot. The fields mean what those of the public `Attempt` do."""
 
-
-class TrackingState(Struct, omit_defaults=True, gc=False, rename=_STORED_NAMES):
-    # The earliest time that the job is known to have existed. Orders the submissions of one id.
-    first_seen_at: float
-    # The time of the latest evidence of any kind.
-    last_evidence_at: float = 0
-    # The time of the latest evidence for the status, and what kind that was.
-    as_of: float = 0
+    started_at: float
+    host: str | None = None
+    ended_at: float | None = None
     cause: Cause | None = None
+    cpu_seconds: int | None = None
+    memory_bytes: int | None = None
+    disk_bytes: int | None = None
+
+
+class TrackedJob(Struct, array_like=True, eq=False, gc=False):
+    """One submission of a job id: what the public `Job` says of it, and what the rules must remember besides."""
+
+    # Many jobs share these first fields, so the store keeps them apart from the packed record.
+    source: str
+    # It is `UNMATERIALIZED` until the first transition.
+    status: JobStatus
+    owner: str | None
+    batch: str | None
+    dag: str | None
+    log: str | None
+    # The path of every log that has an event of this job.
+    seen_in_logs: tuple[str, ...]
+    # The store's key for the job, and where the store has counted it. Both are None until it is first stored.
+    row: int | None
+    counted_in: tuple[int, int, ClusterId] | None
+
+    # The packed record starts here, with the rest of the public record.
+    id: str
+    submission: str
+    since: float
+    # The earliest time that the job is known to have existed. It orders the submissions of one id.
+    first_seen_at: float
+    activity: str | None = None
+    reason: str | None = None
+    exit_code: int | None = None
+    signal: int | None = None
+    hold_code: int | None = None
+    hold_subcode: int | None = None
+    starts: int = 0
+    hosts: tuple[str, ...] = ()
+    account: str | None = None
+    queue: str | None = None
+    node: str | None = None
+    workdir: str | None = None
+    stdout: str | None = None
+    stderr: str | None = None
+    submitted_at: float | None = None
+    started_at: float | None = None
+    ended_at: float | None = None
+    attempts: tuple[TrackedAttempt, ...] = ()
+    samples: tuple[UsageSample, ...] = ()
+    # What it used.
+    wall_seconds: int | None = None
+    cpu_seconds: int | None = None
+    memory_bytes: int | None = None
+    disk_bytes: int | None = None
+    sent_bytes: int | None = None
+    received_bytes: int | None = None
+    average_gpus: float | None = None
+    # What it asked for.
+    requested_cpus: int | None = None
+    requested_gpus: int | None = None
+    requested_memory_bytes: int | None = None
+    requested_disk_bytes: int | None = None
+    requested_wall_seconds: int | None = None
+
+    # Only the rules use the fields from here on. This one is the time of the latest evidence of any kind.
+    last_evidence_at: float = 0
+    # The time of the latest evidence for the status, its cause, and whether it is from before anybody watched.
+    status_as_of: float = 0
+    status_cause: Cause | None = None
     backfill: bool = False
-    # The second of its submit event. A factory's job can have several.
-    announced: tuple[int, ...] = ()
-    # When a poll first saw it.
+    # The second of each of its submit events. A factory's job can have several.
+    submit_seconds: tuple[int, ...] = ()
+    # It is 0 if no poll has seen the job.
     first_polled_at: float = 0
     global_id: str | None = None
     scheduler_address: str | None = None
-    # Over all logs, and for each.
+    # How far its events go over all logs together, and in each log file by the file's number.
     applied: SeenEvents = field(default_factory=SeenEvents)
     files: dict[int, SeenEvents] = field(default_factory=dict)
     eviction: PendingEviction | None = None
-    before_missing: JobStatus | None = None
+    status_before_missing: JobStatus | None = None
+    # When the current attempt began by its log, and how long the earlier attempts ran by their log.
     running_since: float | None = None
-    run_seconds: float = 0
-    # Whether the current attempt has had its start event, so that another one is a new attempt.
-    executing: bool = False
-    samples: list[Sample] = field(default_factory=list)
+    logged_run_seconds: float = 0
+    # Whether the current attempt has had its execute event, so that another one begins a new attempt.
+    is_executing: bool = False
+    # Whether another submission has had the same id.
+    shares_id: bool = False
+
+    @classmethod
+    def new(cls, source: str, id: str, submission: str, first_seen_at: float) -> "TrackedJob":
+        """Makes a job of which nothing is known yet but its id."""
+        return cls(
+            source, _NO_STATUS, None, None, None, None, (), None, None, id, submission, first_seen_at, first_seen_at
+        )
 
 
-class TrackedJob(Struct, eq=False, gc=False):
-    job: Job
-    tracking: TrackingState
-    # The store's key.
-    row: int | None = None
+class Transition(Struct, gc=False):
+    """One change of a job's status. The fields mean what those of the public `Event` do."""
 
-    @property
-    def status(self) -> JobStatus | None:
-        """None until the first transition: a record exists before that, but nobody hears of it."""
-        return None if self.job.status is UNMATERIALIZED else self.job.status
+    job: TrackedJob
+    time: float
+    from_: JobStatus | None
+    to: JobStatus
+    cause: Cause | None
+    via: str
+    backfill: bool
+    reason: str | None
+    exit_code: int | None
+    signal: int | None
+    hold_code: int | None
+    owner: str | None
+    batch: str | None
+
+
+_NO_STATUS = JobStatus.UNMATERIALIZED

@@ -1,62 +1,61 @@
-"""What entering a status does to a job, and the event that tells of it."""
-
-from msgspec.structs import replace
+"""What entering a status does to a job."""
 
 from monitor.model.observations import Observation
-from monitor.model.records import Event
 from monitor.model.status import FINAL, JobStatus
-from monitor.model.times import to_datetime
-from monitor.rules.jobs import attempts
-from monitor.rules.jobs.details import explain_further, explain_status
+from monitor.rules.jobs.attempts import begin_attempt, end_attempt
+from monitor.rules.jobs.details import add_status_details
 from monitor.rules.jobs.table import ON_A_SLOT, UNMATERIALIZED
-from monitor.rules.jobs.tracked import TrackedJob
-
-# A copy of this needs no calls for the defaults.
-_BLANK = Event(time=to_datetime(0), source="")
+from monitor.rules.jobs.tracked import TrackedJob, Transition
 
 
-def enter(tracked: TrackedJob, status: JobStatus, seen: Observation, backfill: bool) -> list[Event]:
-    job, tracking = tracked.job, tracked.tracking
-    before = None if job.status is UNMATERIALIZED else job.status
-    eviction, tracking.eviction = tracking.eviction, None
+def enter_status(
+    job: TrackedJob, status: JobStatus, seen: Observation, backfill: bool, transitions: list[Transition]
+) -> None:
+    """Gives the job this status on this evidence. If that is a change, it is appended to `transitions`."""
+    before, eviction, time = job.status, job.eviction, seen.time
+    job.eviction = None
     if status is before:
-        explain_further(job, seen, overrule=True)
-        return []
-    if before in ON_A_SLOT and status not in ON_A_SLOT:
-        attempts.end(tracked, eviction.evidence if eviction else seen, seen.cause)
+        add_status_details(job, seen, overrule=True)
+        return
     if status in ON_A_SLOT:
         if before not in ON_A_SLOT:
-            attempts.begin(tracked, seen)
-            tracking.running_since = seen.time if seen.via == "log" else None
-    elif tracking.running_since is not None:
+            begin_attempt(job, seen)
+            job.running_since = time if seen.via == "log" else None
+    elif before in ON_A_SLOT:
+        left = eviction.evidence if eviction else seen
+        end_attempt(job, left, seen.cause)
         # A poll can't say when a run ended, but its ad has the scheduler's own total.
-        if seen.via == "log":
-            if (left := (eviction.evidence if eviction else seen).time) > tracking.running_since:
-                tracking.run_seconds += left - tracking.running_since
-            if (seconds := round(tracking.run_seconds)) >= (job.usage.wall_seconds or 0):
-                job.usage = replace(job.usage, wall_seconds=seconds)
-        tracking.running_since = None
-    job.status, job.since, job.activity = status, to_datetime(seen.time), None
-    explain_status(job, seen)
+        if job.running_since is not None and seen.via == "log":
+            _add_run_time(job, left.time - job.running_since)
+        job.running_since = None
+    job.status, job.since, job.backfill = status, time, backfill
+    job.activity = None
+    job.reason, job.exit_code, job.signal = seen.reason, seen.exit_code, seen.signal
+    job.hold_code, job.hold_subcode = seen.hold_code, seen.hold_subcode
     if status in FINAL:
-        job.ended_at = job.since
-    tracking.backfill = backfill
-    transition = replace(
-        _BLANK,
-        time=job.since,
-        backfill=backfill,
-        source=job.source,
-        job=job.job,
-        submission=job.submission,
-        from_=before,
-        to=status,
-        cause=seen.cause,
-        via=seen.via,
-        reason=job.reason,
-        exit_code=job.exit_code,
-        signal=job.signal,
-        hold_code=job.hold_code,
+        job.ended_at = time
+    transitions.append(
+        Transition(
+            job,
+            time,
+            None if before is UNMATERIALIZED else before,
+            status,
+            seen.cause,
+            seen.via,
+            backfill,
+            seen.reason,
+            seen.exit_code,
+            seen.signal,
+            seen.hold_code,
+            job.owner,
+            job.batch,
+        )
     )
-    # A call with more arguments would build a dict of them, which doubles the cost of a transition.
-    transition.owner, transition.batch = job.owner, job.batch
-    return [transition]
+
+
+def _add_run_time(job: TrackedJob, seconds: float) -> None:
+    if seconds > 0:
+        job.logged_run_seconds += seconds
+    total = round(job.logged_run_seconds)
+    if total >= (job.wall_seconds or 0):
+        job.wall_seconds = total

@@ -1,4 +1,4 @@
-"""What is wrong with a job that has not ended, and what to do about it."""
+"""Finds the alerts that an unended job deserves, each with a sentence that says what to do."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -7,13 +7,16 @@ from typing import NamedTuple
 from monitor.model.records import Attempt, Job, Usage
 from monitor.model.status import JobStatus
 from monitor.rules.advice.causes import advice, describe
+from monitor.rules.jobs.public_records import to_job
 from monitor.rules.jobs.tracked import TrackedJob
 
-HELD_TOO_LONG, IDLE_TOO_LONG, RESTART_LOOP = "held_too_long", "idle_too_long", "restart_loop"
+HELD_TOO_LONG = "held_too_long"
+IDLE_TOO_LONG = "idle_too_long"
+RESTART_LOOP = "restart_loop"
 
 
 class AlertThresholds(NamedTuple):
-    """Infinity switches one off."""
+    """The limits past which a job gets each alert. Infinity switches an alert off."""
 
     held_seconds: float
     idle_seconds: float
@@ -25,6 +28,8 @@ class AlertThresholds(NamedTuple):
 
 
 class Alert(NamedTuple):
+    """One warning about one job."""
+
     name: str
     # The same for as long as it is the same trouble.
     episode: int
@@ -34,7 +39,8 @@ class Alert(NamedTuple):
 
 
 def due_alerts(tracked: TrackedJob, limits: AlertThresholds, now: float) -> Iterator[Alert]:
-    job = tracked.job
+    """Yields the alerts that the job deserves at this time by its host's clock, whether announced before or not."""
+    job = to_job(tracked)
     name, since = f"{job.source}/{job.job}", job.since.timestamp()
     if job.status is JobStatus.HELD and now >= since + limits.held_seconds:
         remedy = advice(job, name) or f"Let it go on with: jobtrail release {name}"
@@ -47,12 +53,10 @@ def due_alerts(tracked: TrackedJob, limits: AlertThresholds, now: float) -> Iter
         reason = f"Started {job.starts} times without ending. See how each attempt went with: jobtrail show {name}"
         yield Alert(RESTART_LOOP, 0, since, reason)
     if job.status is JobStatus.RUNNING:
-        yield from _near_limits(tracked, limits, now)
+        yield from _near_limits(job, tracked.samples[-1][0] if tracked.samples else since, limits, now)
 
 
-def _near_limits(tracked: TrackedJob, limits: AlertThresholds, now: float) -> Iterator[Alert]:
-    job, samples = tracked.job, tracked.tracking.samples
-    sampled = samples[-1].time if samples else job.since
+def _near_limits(job: Job, sampled_at: float, limits: AlertThresholds, now: float) -> Iterator[Alert]:
     runs: Sequence[Attempt | Usage] = job.attempts or (job.usage,)
     for resource, share in [("memory", limits.memory), ("disk", limits.disk)]:
         limit = getattr(job.request, f"{resource}_bytes")
@@ -63,17 +67,17 @@ def _near_limits(tracked: TrackedJob, limits: AlertThresholds, now: float) -> It
                 f"Using {used / limit:.0%} of its {resource} request of {_size(limit)}. "
                 f"Ask for {_size(max(used, limit) * 3 // 2)} if it is stopped for that, and next time."
             )
-            yield Alert(f"near_{resource}_limit", limit, sampled.timestamp(), reason)
-    if (allowed := job.request.wall_seconds) and now >= (due := _began(job) + limits.time * allowed):
+            yield Alert(f"near_{resource}_limit", limit, sampled_at, reason)
+    if (allowed := job.request.wall_seconds) and now >= (due := _attempt_began_at(job) + limits.time * allowed):
         reason = (
             f"Has run for over {limits.time:.0%} of its time limit of {_duration(allowed)}. "
             "If it is stopped for that, submit it again with a longer limit."
         )
-        yield Alert("near_time_limit", int(_began(job)), due, reason)
+        yield Alert("near_time_limit", int(_attempt_began_at(job)), due, reason)
 
 
-def _began(job: Job) -> float:
-    """A suspension moves `since`, but does not begin an attempt."""
+def _attempt_began_at(job: Job) -> float:
+    # A suspension moves `since`, but does not begin an attempt.
     return (job.attempts[-1].started_at if job.attempts else job.since).timestamp()
 
 
@@ -83,6 +87,6 @@ def _duration(seconds: float) -> str:
 
 
 def _size(count: int) -> str:
-    """As --memory and --disk take it."""
+    """Returns a number of bytes in the form that --memory and --disk take."""
     megabytes = math.ceil(count / 1024**2)
     return f"{megabytes}M" if megabytes % 1024 else f"{megabytes // 1024}G"

@@ -1,4 +1,4 @@
-"""When a cluster, a DAG or a batch has really ended, and how.
+"""Decides when a cluster, a DAG or a batch has really ended, and makes the event that announces it.
 
 Ends are counted per cluster. A cluster that is over is announced and added to its batch, or else added to its DAG.
 """
@@ -9,154 +9,170 @@ from typing import NamedTuple
 
 from msgspec import Struct, field
 
+from monitor.model.ids import ClusterId, split_id
 from monitor.model.records import GROUP_FINISHED, Event
 from monitor.model.status import JobStatus
 from monitor.model.times import to_datetime
+from monitor.rules.jobs.tracked import TrackedJob
+from monitor.rules.verdicts.outcome import group_verdict
 
-CLUSTER, DAG, BATCH = KINDS = ("cluster", "dag", "batch")
-# Time for a search to find the logs of the rest of a cluster.
+CLUSTER = "cluster"
+DAG = "dag"
+BATCH = "batch"
+KINDS = (CLUSTER, DAG, BATCH)
+# This leaves time for a search to find the logs of the rest of a cluster.
 _QUIET_SECONDS = 1
 
-# A kind, with the number of a cluster or of a DAGMan job's cluster, or with what `batch_key` makes.
-GroupKey = tuple[str, int | str]
+# One of `KINDS`, with the id of the cluster, with that of the DAG's own job's cluster, or with what `batch_key` makes.
+GroupKey = tuple[str, ClusterId]
 
 
 class GroupTotals(Struct, kw_only=True):
-    """The ends in a group that has not been announced yet. This is stored: give a new field a default."""
+    """The ends in a group that has not been announced yet. This is stored, so give a new field a default."""
 
     counts: dict[str, int] = field(default_factory=dict)
     success: bool = True
-    # Of the job that ended last. The time is by the host's clock.
-    ended: float = 0
+    # The job that ended last: its time by the host's clock, its row in the store, and whether its end was backfill.
+    ended_at: float = field(default=0, name="ended")
     row: int = 0
     backfill: bool = True
     # When the last end was counted, by our clock.
-    heard: float = 0
-    # Of a batch: its labels, and the kinds of its first two parts.
+    counted_at: float = field(default=0, name="heard")
+    # A batch also has its labels, and the kinds of the first two groups that were added to it.
     owner: str | None = None
     batch: str | None = None
     parts: list[str] = field(default_factory=list)
 
     def add(self, other: "GroupTotals") -> None:
+        """Adds another group's ends to this one's."""
         self.counts = dict(Counter(self.counts) + Counter(other.counts))
         self.success &= other.success
-        self.heard = max(self.heard, other.heard)
-        if other.ended >= self.ended:
-            self.ended, self.row, self.backfill = other.ended, other.row, other.backfill
+        self.counted_at = max(self.counted_at, other.counted_at)
+        if other.ended_at >= self.ended_at:
+            self.ended_at, self.row, self.backfill = other.ended_at, other.row, other.backfill
 
 
 class EndedCluster(NamedTuple):
-    """One with no job left to wait for, and the labels of its last."""
+    """A cluster with no known job left to wait for."""
 
-    number: int
-    tally: GroupTotals
-    owner: str | None
-    batch: str | None
-    dag: int | None
-    is_node: bool
-    is_polled: bool
-    # Its factory closed with jobs still to make.
+    id: ClusterId
+    totals: GroupTotals
+    # The job that ended last, whose labels stand for the cluster's. It is None if that has been pruned.
+    last_job: TrackedJob | None
+    # Whether its factory closed with jobs still to make.
     is_abandoned: bool
-    # Nothing more is expected of these jobs, though their status is not final.
+    # The rows of its missing jobs. Nothing more is expected of those, though their status is not final.
     missing: list[int]
 
 
 class Freshness(NamedTuple):
-    # All that the logs held then is stored. By our clock.
+    """How recent the store's knowledge of a source is."""
+
+    # All that the logs held at this time, by our clock, is stored.
     read_at: float
-    # When the last good poll began, by the host's clock. None where there are no polls.
+    # When the last good poll began, by the host's clock. It is None where there are no polls.
     polled_at: float | None
+    # How far the host's clock is ahead of ours.
     skew: float
 
 
 def batch_key(owner: str | None, batch: str | None) -> GroupKey:
+    """Returns the key of one owner's batch of that name."""
     return BATCH, f"{owner or ''}/{batch}"
 
 
 class GroupPass:
-    """One pass over a source's groups. Give it the clusters from the highest down, as nodes come after their DAG."""
+    """One pass over a source's ended clusters, which collects the events to announce and the totals to store.
+
+    Give it the clusters from the highest down, as a DAG's nodes have higher ids than its own job.
+    """
 
     def __init__(
-        self, source: str, knowledge: Freshness, busy: set[GroupKey], parents: dict[GroupKey, GroupTotals]
+        self, source: str, freshness: Freshness, busy: set[GroupKey], parents: dict[GroupKey, GroupTotals]
     ) -> None:
         """`busy` has the groups with an unended job or an open factory, and `parents` the stored DAGs and batches."""
-        self._source, self._knowledge, self._busy, self._parents = source, knowledge, set(busy), parents
+        self._source, self._freshness, self._busy, self._parents = source, freshness, set(busy), parents
         # Whether a group is waiting only for the logs to be read to their end.
         self.needs_read = False
-        # What to store. None deletes a tally.
+        # The totals to store. None deletes a group's.
         self.changed: dict[GroupKey, GroupTotals | None] = {}
+        # Each with the row of the group's last job.
         self.events: list[tuple[int, Event]] = []
 
     def close(self, cluster: EndedCluster) -> None:
-        if (DAG, cluster.number) in self._busy or not self._is_certain(cluster):
-            self._busy |= {(CLUSTER, cluster.number), (DAG, cluster.dag or 0), batch_key(cluster.owner, cluster.batch)}
+        """Announces the cluster, or adds it to its DAG, unless more of its jobs or nodes may still come."""
+        last = cluster.last_job or TrackedJob.new(self._source, str(cluster.id), "", 0)
+        dag = split_id(last.dag)[0] if last.dag else None
+        if (DAG, cluster.id) in self._busy or not self._is_certain(cluster.totals, last):
+            self._busy |= {(CLUSTER, cluster.id), (DAG, dag or 0), batch_key(last.owner, last.batch)}
             return
-        tally, self.changed[CLUSTER, cluster.number] = cluster.tally, None
-        tally.add(GroupTotals(counts={JobStatus.MISSING.value: len(cluster.missing)}))
-        tally.success = set(tally.counts) == {JobStatus.COMPLETED} and not cluster.is_abandoned
-        kind, name = CLUSTER, str(cluster.number)
-        if nodes := self._take((DAG, cluster.number)):
-            # The verdict stays the DAGMan job's, whatever its nodes' attempts did.
-            tally.add(GroupTotals(counts=nodes.counts))
-            kind, name = DAG, f"{cluster.number}.0"
-        if not tally.counts:
+        totals, self.changed[CLUSTER, cluster.id] = cluster.totals, None
+        totals.add(GroupTotals(counts={JobStatus.MISSING.value: len(cluster.missing)}))
+        totals.success = bool(totals.counts and group_verdict(totals.counts, abandoned=cluster.is_abandoned))
+        kind, name = CLUSTER, str(cluster.id)
+        if nodes := self._take_parent((DAG, cluster.id)):
+            # The verdict stays that of the DAG's own job, whatever its nodes' attempts did.
+            totals.add(GroupTotals(counts=nodes.counts))
+            kind, name = DAG, last.id
+        if not totals.counts:
             return
-        if cluster.dag:
-            self._parent((DAG, cluster.dag)).add(tally)
-        elif not cluster.is_node:
-            tally.owner, tally.batch = cluster.owner, cluster.batch
-            self._announce(kind, name, tally)
-            if cluster.batch:
-                batch = self._parent(batch_key(cluster.owner, cluster.batch))
-                batch.add(tally)
-                batch.owner, batch.batch, batch.parts = cluster.owner, cluster.batch, [*batch.parts, kind][:2]
+        if dag:
+            self._parent((DAG, dag)).add(totals)
+        elif not last.node:
+            totals.owner, totals.batch = last.owner, last.batch
+            self._announce(kind, name, totals)
+            if last.batch:
+                batch = self._parent(batch_key(last.owner, last.batch))
+                batch.add(totals)
+                batch.owner, batch.batch, batch.parts = last.owner, last.batch, [*batch.parts, kind][:2]
 
     def close_parents(self) -> None:
-        for key, tally in self._idle_parents():
-            self._take(key)
-            # Every DAG has a batch name. What is left of a DAG here is nodes whose DAGMan job was never seen.
-            if tally.batch and tally.parts != [DAG]:
-                self._announce(BATCH, tally.batch, tally)
+        """Announces the batches that have nothing left to wait for. Call it after the last cluster."""
+        for key, totals in self._idle_parents():
+            self._take_parent(key)
+            # Every DAG has a batch name. What is left of a DAG here is nodes whose DAG's own job was never seen.
+            if totals.batch and totals.parts != [DAG]:
+                self._announce(BATCH, totals.batch, totals)
 
     def _idle_parents(self) -> Iterator[tuple[GroupKey, GroupTotals]]:
-        for key, tally in list(self._parents.items()):
+        for key, totals in list(self._parents.items()):
             # A job that only its log has told of has no owner yet.
-            also = (CLUSTER, key[1]) if key[0] == DAG else batch_key(None, tally.batch)
+            also = (CLUSTER, key[1]) if key[0] == DAG else batch_key(None, totals.batch)
             if key not in self._busy and also not in self._busy:
-                yield key, tally
+                yield key, totals
 
-    def _is_certain(self, cluster: EndedCluster) -> bool:
-        """Whether more of its jobs, or of its batch's or DAG's, would be known by now if there were any."""
-        known, tally = self._knowledge, cluster.tally
-        # Only a poll gives every job its batch and DAG, and shows a DAGMan job to be one.
-        needs_poll = cluster.batch or not cluster.is_polled
-        if needs_poll and known.polled_at is not None and known.polled_at <= min(tally.ended, tally.heard + known.skew):
+    def _is_certain(self, totals: GroupTotals, last: TrackedJob) -> bool:
+        """Returns whether more jobs of a cluster, or of its batch or DAG, would be known by now if there were any."""
+        read_at, polled_at, skew = self._freshness
+        # Only a poll gives every job its batch and DAG, and shows a DAG's own job to be one.
+        needs_poll = last.batch or not last.first_polled_at
+        if needs_poll and polled_at is not None and polled_at <= min(totals.ended_at, totals.counted_at + skew):
             return False
-        if known.read_at < tally.heard + _QUIET_SECONDS:
+        if read_at < totals.counted_at + _QUIET_SECONDS:
             self.needs_read = True
             return False
         return True
 
     def _parent(self, key: GroupKey) -> GroupTotals:
-        tally = self.changed[key] = self._parents.setdefault(key, GroupTotals())
-        return tally
+        totals = self.changed[key] = self._parents.setdefault(key, GroupTotals())
+        return totals
 
-    def _take(self, key: GroupKey) -> GroupTotals | None:
+    def _take_parent(self, key: GroupKey) -> GroupTotals | None:
         if key in self._parents:
             self.changed[key] = None
         return self._parents.pop(key, None)
 
-    def _announce(self, kind: str, name: str, tally: GroupTotals) -> None:
+    def _announce(self, kind: str, name: str, totals: GroupTotals) -> None:
         event = Event(
             type=GROUP_FINISHED,
-            time=to_datetime(tally.ended),
-            backfill=tally.backfill,
+            time=to_datetime(totals.ended_at),
+            backfill=totals.backfill,
             source=self._source,
-            owner=tally.owner,
-            batch=tally.batch,
+            owner=totals.owner,
+            batch=totals.batch,
             kind=kind,
             name=name,
-            counts=tally.counts,
-            success=tally.success,
+            counts=totals.counts,
+            success=totals.success,
         )
-        self.events.append((tally.row, event))
+        self.events.append((totals.row, event))

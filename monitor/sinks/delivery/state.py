@@ -55,7 +55,8 @@ class DeliveryState:
         state = cls(name, config, db, cursor, problems)
         if cursor < db.pruned_seq:
             state._log.warning("events were pruned while this sink was not configured", lost=db.pruned_seq - cursor)
-        await state.advance(max(cursor, db.pruned_seq))
+        state.cursor = max(cursor, db.pruned_seq)
+        await sink_cursors.start_at(db, name, state.cursor)
         return state
 
     async def advance(self, cursor: int) -> None:

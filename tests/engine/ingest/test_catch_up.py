@@ -12,6 +12,7 @@ from monitor.engine.ingest.tracker import Tracker
 from monitor.model.observations import LogOrigin
 from monitor.model.positions import LogPosition
 from monitor.model.selector import Selector
+from monitor.rules.jobs.public_records import to_event, to_job
 from monitor.schedulers.htcondor.log.parser import parse
 from monitor.store import queries
 from monitor.store.database import Database
@@ -63,8 +64,8 @@ async def test_a_campaign_read_in_any_turns_and_abandoned_at_any_point_is_stored
     await reader.flush()
 
     (jobs, events), at_once = await stored(db), ledger_of(data)
-    assert {job.job: job for job in jobs} == {job: tracked.job for job, [tracked] in at_once.jobs.items()}
-    assert events == [event for _, event in at_once.take_changes().events]
+    assert {job.job: job for job in jobs} == {job: to_job(tracked) for job, [tracked] in at_once.jobs.items()}
+    assert events == list(map(to_event, at_once.take_changes().transitions))
 
 
 async def test_a_live_logs_event_is_committed_without_waiting_for_more_of_a_backlog(db):

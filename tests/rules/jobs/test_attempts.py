@@ -6,6 +6,7 @@ import pytest
 
 from monitor.cli.log_replay import LogReplay
 from monitor.rules.jobs.attempts import MAX_ATTEMPTS, MAX_SAMPLES
+from monitor.rules.jobs.public_records import to_samples
 from tests.support.corpus import NEEDS_A_POLL, SCENARIOS
 from tests.support.logs import (
     CORPUS,
@@ -35,7 +36,7 @@ def stays(job):
 
 
 def samples(story):
-    kept = story.source_jobs.jobs["1.0"][-1].tracking.samples
+    kept = to_samples(story.source_jobs.jobs["1.0"][-1])
     return [(each.time.timestamp() - START, each.memory_bytes // MB) for each in kept]
 
 

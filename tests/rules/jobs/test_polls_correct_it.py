@@ -90,7 +90,7 @@ def test_an_unknown_status_changes_nothing_and_is_no_absence():
 def test_a_job_is_missing_after_two_polls_in_a_row_without_it():
     story = running().poll(30).poll(60, ad(status=2)).poll(90)
     assert story.job().status == "running"
-    assert story.polls.question(None).search == {1}
+    assert story.polls.next_request(None).search == {1}
     assert story.poll(120).poll(150).statuses() == ["idle", "running", "missing"]
     assert story.events[-1].cause == "vanished"
 
@@ -124,7 +124,7 @@ def test_a_job_submitted_after_a_poll_began_is_not_absent_from_it():
 
 def test_another_owners_job_in_a_log_is_asked_for_by_its_cluster():
     story = running().poll(30).poll(60, ad(status=2, Owner="bob"))
-    question = story.polls.question(None)
+    question = story.polls.next_request(None)
     assert (story.job().status, question.also, question.search) == ("running", {1}, set())
 
 

@@ -77,3 +77,17 @@ def test_a_new_factory_with_the_same_id_makes_new_jobs():
 
 def test_a_submit_event_from_after_a_job_was_polled_is_another_jobs():
     assert Story().poll(30, ad(status=5)).log(whole_life(at=44, code=3)).submissions() == ["held", "failed"]
+
+
+def test_an_id_that_is_used_many_times_is_as_many_jobs_in_any_number_of_logs():
+    lives = [whole_life(at=10 * number, code=number % 2) for number in range(100)]
+
+    story = (
+        Story()
+        .log(*lives[50:])
+        .log(*lives, file="copy.log")
+        .poll(2000, history=[ad(status=4, submitted=400, entered=402, ExitCode=0)])
+    )
+
+    assert story.submissions() == ["completed", "failed"] * 50
+    assert len(story.events) == 300

@@ -3,12 +3,12 @@
 from msgspec.structs import replace
 
 from tests.support.logs import START, execute, submit
-from tests.support.story import Story, ad, snapshot
+from tests.support.story import Story, ad, reconcile, snapshot
 
 
 def poll(story, at, *queue, cursor=None, **fields):
     """`cursor` is what the poll before gave."""
-    story.polls.reconcile(story.polls.question(cursor), replace(snapshot(START + at, queue), **fields), 0)
+    reconcile(story.polls, story.polls.next_request(cursor), replace(snapshot(START + at, queue), **fields), 0)
     return story.quiet()
 
 
@@ -37,14 +37,14 @@ def test_the_search_for_an_absent_job_goes_back_only_to_when_it_was_last_known_t
     poll(story, 10, ad("1.0"), cursor="a")
     poll(story, 20, ad("1.0"), cursor="b")
     poll(story, 30, cursor="c")
-    assert story.polls.question("d").search_since == "c"
+    assert story.polls.next_request("d").search_since == "c"
     poll(story, 40, cursor="d")
     poll(story.log(submit("2.0", at=25), submit("3.0", at=45)), 50, cursor="e")
-    question = story.polls.question("f")
+    question = story.polls.next_request("f")
     assert (question.search, question.search_since) == ({2, 3}, "b")
 
 
 def test_a_job_from_before_the_first_poll_is_looked_for_in_all_of_history():
     story = poll(Story().log(submit(at=5)), 10, cursor="a")
-    question = story.polls.question("b")
+    question = story.polls.next_request("b")
     assert (question.search, question.search_since) == ({1}, None)

@@ -1,4 +1,4 @@
-"""A store that version 0.1.0 wrote opens whole, and the daemon carries on from it.
+"""A store of the first format opens whole, and the daemon carries on from it.
 
 store_0.1.0.sql is the dump of one. That daemon read ARCHIVED with a sink, and then UNSENT without it.
 """
@@ -8,8 +8,10 @@ import json
 import sqlite3
 from pathlib import Path
 
+import msgspec
 import pytest
 
+from monitor import Job
 from tests.support.api import delivered, http, jsonl_sink, lines_of
 from tests.support.daemon import assert_unbroken
 from tests.support.logs import append, evicted, execute, held, released, submit, terminated, whole_life
@@ -36,7 +38,7 @@ async def test_its_jobs_and_events_are_all_there_under_any_selector(embedded, lo
     await embedded.follow(log)
 
     assert (await http(embedded, "/v1/events")).body["events"] == old["events"]
-    assert (await http(embedded, "/v1/jobs")).body["jobs"] == old["jobs"]
+    assert list((await embedded.jobs()).values()) == msgspec.convert(old["jobs"], list[Job])
     assert (await embedded.client.summary()).counts == {"completed": 1, "failed": 1, "idle": 1, "running": 2}
     assert list(await embedded.jobs(batch="sc*")) == ["2.0"]
     assert list(await embedded.jobs(log=log, status="running")) == ["3.0", "4.0"]
