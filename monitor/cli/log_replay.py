@@ -14,6 +14,7 @@ from monitor.model.ids import id_order
 from monitor.model.observations import Factory, LogOrigin, Observation, ParseState
 from monitor.model.records import Event, Job
 from monitor.model.text import valid_utf8
+from monitor.rules.jobs.public_records import to_event, to_job
 from monitor.rules.jobs.source_jobs import SourceJobs
 from monitor.schedulers import registry
 from monitor.schedulers.scheduler import parse_log
@@ -86,19 +87,19 @@ class LogReplay:
     def events(self, paths: Sequence[Path]) -> Iterator[Event]:
         """Reads the files, and yields their transitions."""
         for origin, evidence in read_logs(paths, self._zone, self._warn, self._advance):
-            self._source_jobs.read(evidence, origin)
+            self._source_jobs.apply_log_events(evidence, origin)
             yield from self._take_events()
-        for tracked, eviction in self._source_jobs.unsettled():
-            self._source_jobs.settle(tracked, eviction)
+        for tracked, eviction in self._source_jobs.pending_evictions():
+            self._source_jobs.confirm_eviction(tracked, eviction)
         yield from self._take_events()
 
     def jobs(self) -> list[Job]:
         """Returns the jobs as they stand after `events`."""
         known = self._source_jobs.jobs
-        return [tracked.job for job in sorted(known, key=id_order) for tracked in known[job]]
+        return [to_job(tracked) for job in sorted(known, key=id_order) for tracked in known[job]]
 
     def _take_events(self) -> Iterator[Event]:
-        for _, event in self._source_jobs.take_changes().events:
+        for event in map(to_event, self._source_jobs.take_changes().transitions):
             event.seq = next(self._seq)
             event.id = f"replay:{event.seq}"
             yield event

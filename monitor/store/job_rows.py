@@ -150,7 +150,11 @@ def _decode_paths(paths_hex: str) -> tuple[str | None, tuple[str, ...]]:
 _PackedJob = defstruct(
     "_PackedJob",
     [
-        (each.name, each.type, each.default if each.default_factory is NODEFAULT else field(default_factory=each.default_factory))
+        (
+            each.name,
+            each.type,
+            each.default if each.default_factory is NODEFAULT else field(default_factory=each.default_factory),
+        )
         for each in fields(TrackedJob)[_FIRST_PACKED_FIELD:]
     ],
     array_like=True,

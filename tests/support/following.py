@@ -43,8 +43,8 @@ class Following:
         batch = await self.follower.read(self._parse)
         self._stored |= {path: json.encode(position) for path, position in batch.positions.items()}
         for origin, evidence in batch.evidence:
-            self.source_jobs.read(evidence, origin)
-        self.transitions += [(event.job, event.to) for _, event in self.source_jobs.take_changes().events]
+            self.source_jobs.apply_log_events(evidence, origin)
+        self.transitions += [(each.job.id, each.to) for each in self.source_jobs.take_changes().transitions]
 
     async def catch_up(self):
         await self.search()

@@ -6,10 +6,12 @@ import sys
 from pathlib import Path
 
 from monitor.hosts.host import Host
+from monitor.rules.jobs.public_records import to_event, to_job
 from monitor.rules.jobs.reconcile import PollReconciler
 from monitor.rules.jobs.source_jobs import SourceJobs
 from monitor.schedulers.scheduler import Scheduler
 from monitor.schedulers.slurm.backend import BACKEND
+from tests.support.story import reconcile
 
 T0 = 1798219328
 # Rows of Slurm 24.11, as the testbed printed them.
@@ -100,12 +102,12 @@ class RecordedSlurm:
         (self._folder / "now").write_text(f"{self.now}\n")
         (self._folder / "tables").write_text(json.dumps({"squeue": squeue, "sacct": sacct, **faults}))
         (self._folder / "calls").write_text("")
-        request = self._polls.question(self._cursor)
+        request = self._polls.next_request(self._cursor)
         snapshot = await self._cluster.poll(request)
         if applied:
-            self._polls.reconcile(request, snapshot, T0)
+            reconcile(self._polls, request, snapshot, T0)
             self._cursor = snapshot.history_cursor
-        self.events += [event for _, event in self.source_jobs.take_changes().events]
+        self.events += map(to_event, self.source_jobs.take_changes().transitions)
         return snapshot
 
     @property
@@ -114,7 +116,7 @@ class RecordedSlurm:
         return (self._folder / "calls").read_text().splitlines()
 
     def job(self, job="7"):
-        return self.source_jobs.jobs[job][-1].job
+        return to_job(self.source_jobs.jobs[job][-1])
 
     def statuses(self, job="7"):
         """Returns each status that the latest job with this id has had."""

@@ -83,7 +83,7 @@ async def test_the_rotated_part_of_a_log_from_an_ad_speaks_only_for_that_owner(f
     async with Following(others) as following:
         following.follower.follow_named({str(mine): {getpass.getuser()}}, 0)
         await following.catch_up()
-        following.source_jobs.jobs["1.0"][0].job.owner = "somebody else"
+        following.source_jobs.jobs["1.0"][0].owner = "somebody else"
         append(mine, terminated("1.0"), terminated("2.0"))
         mine.rename(f"{mine}.old")
         following.restart()
@@ -207,7 +207,7 @@ async def test_logs_that_ads_name_are_each_a_family_with_their_own_rotated_parts
 
         assert families(following) == {log.name: log.name for log in logs} | {"log.old": "log", "log.1.old": "log.1"}
         assert [status for job, status in following.transitions if job == "1.2"] == ["idle", "running", "completed"]
-        assert [following.source_jobs.jobs[f"1.{proc}"][0].job.log for proc in range(4)] == list(map(str, logs))
+        assert [following.source_jobs.jobs[f"1.{proc}"][0].log for proc in range(4)] == list(map(str, logs))
 
 
 async def test_a_file_that_was_taken_for_a_rotated_part_is_its_own_log_once_an_ad_names_it(folder):

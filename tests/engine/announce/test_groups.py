@@ -77,7 +77,7 @@ async def test_many_clusters_are_each_announced_and_leave_no_counts_in_the_store
     await embedded.follow(log, more=GROUPS_ONLY)
 
     assert sorted(int(name) for _, name, _, _ in await groups(embedded, len(clusters))) == clusters
-    assert sql(embedded.state_dir / "jobtrail.db", "SELECT * FROM tallies") == []
+    assert sql(embedded.state_dir / "jobtrail.db", "SELECT * FROM group_totals") == []
 
 
 async def test_a_factory_is_over_only_when_it_closes_and_fails_if_it_was_cut_short(embedded, log):

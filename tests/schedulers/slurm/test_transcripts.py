@@ -97,7 +97,7 @@ async def test_requeueing_an_ended_job_makes_a_new_submission(slurm, pause):
     await slurm.poll([queued(RestartCnt="1", SubmitTime=T0 + 30 + pause)], [first])
     for _ in range(2):
         await slurm.poll([], [first, accounted(Restarts="1", Submit=T0 + 30 + pause, Start=T0 + 70, End=T0 + 80)])
-    assert [each.job.status for each in slurm.source_jobs.jobs["7"]] == ["failed", "completed"]
+    assert [each.status for each in slurm.source_jobs.jobs["7"]] == ["failed", "completed"]
     assert slurm.statuses() == ["idle", "completed"]
 
 
@@ -138,7 +138,7 @@ async def test_a_new_job_with_its_id_does_not_end_a_lost_one(slurm, restarts):
     await slurm.poll([queued(state="RUNNING", RestartCnt=restarts)])
     for _ in range(2):
         await slurm.poll([queued(state="COMPLETED", SubmitTime=T0 + 50, StartTime=T0 + 51, EndTime=T0 + 52)])
-    assert [each.job.status for each in slurm.source_jobs.jobs["7"]] == ["missing", "completed"]
+    assert [each.status for each in slurm.source_jobs.jobs["7"]] == ["missing", "completed"]
 
 
 async def test_without_accounting_a_job_that_leaves_unseen_is_missing(slurm):
