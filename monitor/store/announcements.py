@@ -56,8 +56,8 @@ class AnnouncementStore:
         """Returns a `seq`, and the groups that have an unended job or an open factory as of that event."""
         [(seq, listed)] = await self._db.rows(
             f"""SELECT last_seq, (SELECT json_group_array(json_array(cluster, dag_cluster, owner, batch)) FROM (
-                    SELECT cluster, dag_cluster, owner, batch FROM categories c CROSS JOIN cluster_counts ON category = id
-                    WHERE status IN {_ACTIVE} AND source = ?1
+                    SELECT cluster, dag_cluster, owner, batch
+                    FROM categories CROSS JOIN cluster_counts ON category = id WHERE status IN {_ACTIVE} AND source = ?1
                     UNION SELECT cluster, dag_cluster, owner, batch FROM factories WHERE source = ?1 AND open))
                 FROM meta""",
             [self._source],
@@ -128,7 +128,7 @@ class AnnouncementStore:
         missing: Iterable[int],
         events: Sequence[tuple[int, Event]],
     ) -> None:
-        """Commits totals and events. The rows in `missing` were counted as that, and a late end is not counted again."""
+        """Commits totals and events. The rows in `missing` were counted as that, so no late end will count."""
         counted = BulkInsert.of_rows(_SAVE_ANNOUNCED, [(row, JobStatus.MISSING, 0) for row in missing])
         await self._db.commit([*self._totals_writes(changed), counted], _event_rows(events))
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from functools import lru_cache
 from typing import Any
 
-from msgspec import NODEFAULT, DecodeError, defstruct, field, json, msgpack
+from msgspec import NODEFAULT, DecodeError, Struct, defstruct, field, json, msgpack
 from msgspec.structs import astuple, fields
 
 from monitor.model.ids import ClusterId, cluster_order, split_id
@@ -146,18 +146,14 @@ def _decode_paths(paths_hex: str) -> tuple[str | None, tuple[str, ...]]:
     return paths[0], tuple(path for path in paths if path is not None)
 
 
-# The fields of `TrackedJob` that are packed, with their types and defaults.
-_PackedJob = defstruct(
-    "_PackedJob",
-    [
-        (
-            each.name,
-            each.type,
-            each.default if each.default_factory is NODEFAULT else field(default_factory=each.default_factory),
-        )
-        for each in fields(TrackedJob)[_FIRST_PACKED_FIELD:]
-    ],
-    array_like=True,
-    gc=False,
-)
-_pack, _unpack = msgpack.Encoder().encode, msgpack.Decoder(_PackedJob).decode
+def _packed_job_type() -> type[Struct]:
+    """Makes a struct of the fields of `TrackedJob` that are packed, with their types and defaults."""
+    packed = []
+    for each in fields(TrackedJob)[_FIRST_PACKED_FIELD:]:
+        default = each.default if each.default_factory is NODEFAULT else field(default_factory=each.default_factory)
+        packed.append((each.name, each.type, default))
+    return defstruct("PackedJob", packed, array_like=True, gc=False)
+
+
+_pack = msgpack.Encoder().encode
+_unpack = msgpack.Decoder(_packed_job_type()).decode

@@ -31,7 +31,8 @@ async def plan(db: Database, selector: Selector) -> list[QueryPart]:
     categories = _categories(selector)
     [(category_count, in_categories, log_set_count, in_logs)] = await db.rows(
         f"""SELECT * FROM
-            (SELECT count(*), total(jobs) FROM (SELECT jobs FROM categories c WHERE {categories} LIMIT {MOST_SEEKS + 1})),
+            (SELECT count(*), total(jobs) FROM (
+                SELECT jobs FROM categories c WHERE {categories} LIMIT {MOST_SEEKS + 1})),
             (SELECT count(DISTINCT log_set), total(jobs) FROM (
                 SELECT log_set, jobs FROM log_set_members CROSS JOIN log_counts USING (log_set)
                 WHERE log IN {EACH} LIMIT {MOST_SEEKS * 10}))""",

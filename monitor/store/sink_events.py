@@ -22,7 +22,8 @@ _STREAM_EVENTS = 1000
 # `now` has the job's status and labels as they are now.
 _TABLES = f"{EVENT_TABLES} LEFT JOIN categories now ON now.id = j.category"
 _IN_SPAN = f"{_TABLES} WHERE e.seq > ? AND e.seq <= ?"
-_SUPERSEDED = """EXISTS (SELECT 1 FROM events l INDEXED BY events_by_job CROSS JOIN event_templates lt ON lt.id = l.template
+_SUPERSEDED = """EXISTS (
+    SELECT 1 FROM events l INDEXED BY events_by_job CROSS JOIN event_templates lt ON lt.id = l.template
     WHERE l.job = e.job AND l.seq > e.seq AND l.seq <= ? AND lt.status = t.status)"""
 
 

@@ -34,7 +34,8 @@ async def save(db: Database, made: SubmitRecord) -> None:
     now, record = time.time(), json.encode(made)
     rows = [(made.source, cluster, made.ticket.key, now, record) for cluster in made.clusters]
     forget = """DELETE FROM submit_records WHERE stored_at < ? AND NOT EXISTS (
-                    SELECT 1 FROM jobs j WHERE j.cluster = submit_records.cluster AND +j.source = submit_records.source)"""
+                    SELECT 1 FROM jobs j WHERE j.cluster = submit_records.cluster
+                    AND j.source = submit_records.source)"""
     await db.commit(
         [("INSERT OR REPLACE INTO submit_records VALUES (?, ?, ?, ?, ?)", rows), (forget, [(now - _KEPT_SECONDS,)])]
     )

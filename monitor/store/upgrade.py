@@ -47,7 +47,8 @@ _COPIED = {
 }
 _OLD_JOBS = """SELECT id, source, cluster, proc, born, status, since, owner, batch, log, stored_at,
         CAST(record AS BLOB), CAST(memory AS BLOB), (SELECT json_group_array(log) FROM old.job_logs WHERE job = j.id),
-        EXISTS (SELECT 1 FROM old.jobs n WHERE (n.cluster, n.proc, +n.source) = (j.cluster, j.proc, j.source) AND n.id != j.id)
+        EXISTS (SELECT 1 FROM old.jobs n
+                WHERE (n.cluster, n.proc, +n.source) = (j.cluster, j.proc, j.source) AND n.id != j.id)
     FROM old.jobs j ORDER BY id"""
 
 

@@ -58,6 +58,8 @@ async def test_after_kills_at_any_moment_each_transition_is_stored_once_and_arch
     subscriber = asyncio.create_task(subscribe())
     for kill in range(kills):
         append(log, text[cuts[kill] : cuts[kill + 1]])
+        # A subscription resumes only once it has been connected.
+        await eventually(lambda: received, pause=0)
         if kill % 2:
             # Just as the sink writes, which is before its cursor is stored.
             size = archive.stat().st_size if archive.exists() else 0

@@ -1,6 +1,6 @@
 """A store of format 5 opens whole, and the daemon goes on from it.
 
-format_5/ has such a store, the log that it had read as /runs/job.log, and what its own daemon answered to some requests.
+format_5/ has such a store, the log that it had read as /runs/job.log, and its own daemon's answers to some requests.
 Its log ends in half an event, which leaves the eviction of 7.0 pending. Its sink has not had the last event.
 """
 

@@ -112,7 +112,7 @@ class Announcer:
         return raised
 
     async def _is_current(self) -> bool:
-        """Returns whether the stored jobs can be trusted to be so now. While a source is down they may have moved on."""
+        """Returns whether the stored jobs are as they are now. While a source is down, they may have moved on."""
         return self._source.is_up or (self._source.is_down and not await self._has_polls())
 
     async def _has_polls(self) -> bool:

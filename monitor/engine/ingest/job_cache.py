@@ -15,7 +15,7 @@ MOST_JOBS_HELD = 10_000
 
 
 class JobCache:
-    """Loads a source's jobs on demand, saves their changes, and drops them once they are saved. It is not re-entrant."""
+    """Loads a source's jobs on demand, saves their changes, and drops them once they are saved. Not re-entrant."""
 
     def __init__(self, db: Database, source_jobs: SourceJobs) -> None:
         self._db, self._source_jobs, self._store = db, source_jobs, SourceStore(db, source_jobs.source)

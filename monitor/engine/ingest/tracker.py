@@ -1,4 +1,4 @@
-"""The only writer of a source's jobs: it applies evidence to them, and commits the result with the source's position."""
+"""The only writer of a source's jobs: it applies evidence to them, and commits them with the source's position."""
 
 import asyncio
 import itertools

@@ -8,7 +8,7 @@ _LABELS = ("total", "owner", "batch", "dag", "log", "scheduler_address")
 
 
 def merge(known: Factory | None, seen: Factory) -> Factory:
-    """Returns the factory with new evidence added. The newer evidence says whether it is open, and a close wins a tie."""
+    """Adds evidence to a factory and returns it. Newer evidence says whether it is open, and a close wins a tie."""
     # Only a poll knows the total, so an opening without one is a submit: the id is in use again.
     if known is None or (seen.open and seen.time > known.time and (not known.open or seen.total is None)):
         return seen
