@@ -7,6 +7,7 @@ import time
 from typing import NamedTuple
 
 from tests.bench.rows import peak_megabytes
+from tests.support.api import sql
 from tests.support.daemon import run_command
 
 _LONGEST_SECONDS = 1800
@@ -22,6 +23,7 @@ print(len(state))
 class CatchUp(NamedTuple):
     seconds: float
     megabytes: float
+    store_bytes: int
 
 
 async def catch_up(daemon, log, counts):
@@ -29,6 +31,8 @@ async def catch_up(daemon, log, counts):
 
     # Or the daemon's first commit would wait for the log to reach the disk.
     os.sync()
+    # With a prefix it is a new process, so that the time and the memory of its imports count.
+    daemon.prefix = ("env",)
     began = time.monotonic()
     await daemon.start(log, "--poll-interval", "off")
     # Each question takes time from the work, so they come seldom until it is nearly done.
@@ -36,7 +40,11 @@ async def catch_up(daemon, log, counts):
         assert time.monotonic() - began < _LONGEST_SECONDS, stored
         left = sum(max(0, jobs - stored.get(status, 0)) for status, jobs in counts.items())
         await asyncio.sleep(0.5 if left > 15_000 else 0.05)
-    return CatchUp(time.monotonic() - began, peak_megabytes(daemon.process.pid))
+    seconds = time.monotonic() - began
+    [(size,)] = sql(
+        daemon.state_dir / "jobtrail.db", "SELECT page_count * page_size FROM pragma_page_count, pragma_page_size"
+    )
+    return CatchUp(seconds, peak_megabytes(daemon.process.pid), size)
 
 
 async def timed(*command, **options):

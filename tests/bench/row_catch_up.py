@@ -9,22 +9,24 @@ from tests.support.daemon import JOBTRAIL, Daemon
 from tests.support.pool import CONDORBED, running_pool
 
 # A shared machine's speed drifts, so the bound is on the median ratio of several rounds, each of ours and the peer.
-_CAMPAIGNS = [
-    ("mixed ", long_logs.mixed, 1, None),
-    ("queued ", long_logs.queued, 1, None),
-    ("", long_logs.uniform, 5, at_least(1.5, of_peer=True)),
-]
+_ROUNDS = 3
+# Each with the ratio to `JobEventLog` that it must reach.
+_LOGS = [("mixed ", long_logs.mixed, 1.8), ("queued ", long_logs.queued, 2), ("", long_logs.uniform, 2.8)]
+# A third of what format 5 took on the log in which all jobs succeed.
+_BYTES_PER_JOB = 933
 
 
 async def measure(bench):
     jobs, log = bench.size(100_000), bench.folder / "job.log"
-    for name, make, rounds, must in _CAMPAIGNS:
+    for name, make, floor in _LOGS:
         events, counts = make(log, jobs)
-        runs = [(await _catch_up(bench.folder, log, counts), await official_reader(log, jobs)) for _ in range(rounds)]
-        ours, theirs = sorted(runs, key=lambda run: run[0].seconds / run[1])[rounds // 2]
+        runs = [(await _catch_up(bench.folder, log, counts), await official_reader(log, jobs)) for _ in range(_ROUNDS)]
+        ours, theirs = sorted(runs, key=lambda run: run[0].seconds / run[1])[_ROUNDS // 2]
         work, rate = f"Catch-up, {jobs:,} {name}jobs", events / ours.seconds
-        yield Figure(work, rate, "events/s", must, at_least(4, of_peer=True), events / theirs, "JobEventLog")
+        must, aim = at_least(floor, of_peer=True), at_least(3, of_peer=True)
+        yield Figure(work, rate, "events/s", must, aim, events / theirs, "JobEventLog")
         yield Figure(f"{work}, peak memory", max(run.megabytes for run, _ in runs), "MB", at_most(150))
+        yield Figure(f"{work}, store on disk", ours.store_bytes / jobs, "bytes a job", at_most(_BYTES_PER_JOB))
 
     seconds, table = await timed(JOBTRAIL, "replay", log)
     assert f"{jobs:,} completed" in table.splitlines()[-1]

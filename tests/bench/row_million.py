@@ -26,7 +26,7 @@ async def measure(bench):
         work, smaller = f"Catch-up, {jobs:,} jobs", f"{jobs // 10:,} jobs"
         yield Figure(work, whole.seconds, "s", at_most(12, of_peer=True), None, tenth.seconds, smaller)
         flat = at_most(1.1, of_peer=True)
-        yield Figure(f"{work}, peak memory", whole.megabytes, "MB", at_most(200), flat, tenth.megabytes, smaller)
+        yield Figure(f"{work}, peak memory", whole.megabytes, "MB", at_most(113), flat, tenth.megabytes, smaller)
 
         async for figure in _queries(daemon, log, jobs):
             yield figure

@@ -52,6 +52,8 @@ async def wait_until_delivered(daemon):
 
 async def send_as_digest(daemon, log, events, kind, **keys):
     """Has a sink of this kind get these log events as one digest, however long they take to read."""
+    # The events were dated before the daemon starts, which may be in a later second.
+    keys = {"backfill": True} | keys
     await daemon.follow(log, more=sink(kind, digest="1h", **keys))
     append(log, *events)
     await daemon.client.refresh()
