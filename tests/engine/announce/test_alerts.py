@@ -26,7 +26,8 @@ async def alerts(daemon, count):
         found = await daemon.announced()
         return found if len(found) >= count else None
 
-    return await eventually(enough)
+    # On a busy machine, the daemon may pause for 30 s between two passes.
+    return await eventually(enough, timeout=60, pause=0.2)
 
 
 async def test_a_long_hold_alerts_once_per_hold_with_its_remedy(daemon, log):

@@ -18,7 +18,9 @@ async def groups(daemon, count):
         found = await daemon.announced()
         return found if len(found) >= count else None
 
-    return [(each.kind, each.name, each.counts, each.success) for each in await eventually(enough)]
+    # On a busy machine, the daemon may pause for 30 s between two passes.
+    found = await eventually(enough, timeout=60, pause=0.2)
+    return [(each.kind, each.name, each.counts, each.success) for each in found]
 
 
 def ended(job, code=0, **more):
