@@ -15,7 +15,7 @@ from monitor.store.database import Database
 
 # Views share the event loop with everything else, so they read a page at a time and give way within it.
 _PAGE = 500
-_RECORDS_AT_ONCE = 100
+_RECORDS_AT_ONCE = 50
 _RECHECK_SECONDS = 0.2
 
 

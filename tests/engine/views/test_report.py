@@ -131,6 +131,7 @@ async def test_each_batch_gets_its_own_request_and_held_jobs_get_a_remedy(embedd
         ("big", 2048),
         ("small", 256),
     ]
+    assert [each.resources.memory_bytes.used.jobs for each in (report, *report.batches)] == [3, 2, 1]
     assert report.holds[0].advice.endswith("jobtrail release 2 --memory 2G")
 
 

@@ -1,5 +1,6 @@
 """Builds a report from a stream of transitions and then of jobs, keeping totals rather than records."""
 
+import copy
 from collections import Counter, defaultdict
 from collections.abc import Container
 
@@ -37,7 +38,7 @@ class ReportBuilder:
         self._queue_seconds: resources.ValueCounts = {}
         self._slot_seconds: float = 0
         self._resources = resources.ResourceTotals()
-        self._batch_resources: defaultdict[str | None, resources.ResourceTotals] = defaultdict(resources.ResourceTotals)
+        self._batch_resources: dict[str | None, resources.ResourceTotals] = {}
         self._batch_counts: defaultdict[str | None, Counter[str]] = defaultdict(Counter)
         self._timeline = TimelineBuilder()
         self._plots = PlotDataBuilder()
@@ -75,10 +76,21 @@ class ReportBuilder:
         self._lost_time.add(job)
         resources.count_value(self._queue_seconds, resources.queue_seconds(job))
         self._slot_seconds += resources.slot_seconds(job)
-        self._resources.add(job)
-        self._batch_resources[job.batch].add(job)
+        self._add_use(job)
         self._batch_counts[job.batch][job.status.value] += 1
         self._plots.add(job)
+
+    def _add_use(self, job: Job) -> None:
+        """Most reports are of one batch. Its totals are the overall ones, until a job of another batch comes."""
+        if not self._batch_resources:
+            self._batch_resources[job.batch] = self._resources
+        elif job.batch not in self._batch_resources:
+            if len(self._batch_resources) == 1:
+                self._resources = copy.deepcopy(self._resources)
+            self._batch_resources[job.batch] = resources.ResourceTotals()
+        self._batch_resources[job.batch].add(job)
+        if len(self._batch_resources) > 1:
+            self._resources.add(job)
 
     def report(self, unmade: int, with_plots: bool) -> Report:
         """Returns the report. `unmade` is how many more jobs the selected job factories have yet to make."""

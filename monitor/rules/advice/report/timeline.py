@@ -2,7 +2,7 @@
 
 import math
 from array import array
-from collections import defaultdict
+from collections import Counter, defaultdict
 from itertools import accumulate
 
 from monitor.model.records import Job
@@ -20,8 +20,8 @@ class TimelineBuilder:
     """Collects when jobs entered and left each status. The moments can be chosen only once all of them are in."""
 
     def __init__(self) -> None:
-        self._entered: defaultdict[JobStatus, array[float]] = defaultdict(lambda: array("d"))
-        self._left: defaultdict[JobStatus, array[float]] = defaultdict(lambda: array("d"))
+        # When a job went from the first status, or from none, to the second.
+        self._times: defaultdict[tuple[JobStatus | None, JobStatus], array[float]] = defaultdict(lambda: array("d"))
 
     def add(self, job: Job, steps: list[Step]) -> None:
         """Takes in one job, with the steps that its events tell of."""
@@ -29,27 +29,23 @@ class TimelineBuilder:
         for time, status in _all_steps(job, steps):
             # A clock that was set back must not make a job leave a status before it has entered it.
             latest = max(latest, time)
-            self._entered[status].append(latest)
-            if before:
-                self._left[before].append(latest)
+            self._times[before, status].append(latest)
             before = status
 
     def timeline(self) -> Timeline:
         """Returns the counts at evenly spaced moments, from the first step of any job to the last."""
-        if not self._entered:
+        if not self._times:
             return Timeline(times=[], counts={})
-        first = min(map(min, self._entered.values()))
-        last = max(map(max, self._entered.values()))
+        first = min(map(min, self._times.values()))
+        last = max(map(max, self._times.values()))
         gaps = min(MOMENTS - 1, math.ceil(last - first))
         gap = (last - first) / gaps if gaps else 1
-        counts = {}
-        for status, entered in self._entered.items():
-            changes = [0] * (gaps + 1)
-            for times, change in (entered, 1), (self._left[status], -1):
-                for time in times:
-                    changes[min(math.ceil((time - first) / gap), gaps)] += change
-            if any(changes):
-                counts[status.value] = list(accumulate(changes))
+        changes: defaultdict[JobStatus | None, list[int]] = defaultdict(lambda: [0] * (gaps + 1))
+        for (before, status), times in self._times.items():
+            for moment, count in Counter(min(math.ceil((time - first) / gap), gaps) for time in times).items():
+                changes[before][moment] -= count
+                changes[status][moment] += count
+        counts = {status.value: list(accumulate(each)) for status, each in changes.items() if status and any(each)}
         return Timeline(times=[to_datetime(first + gap * index) for index in range(gaps + 1)], counts=counts)
 
 
