@@ -43,7 +43,7 @@ class SourceCheck:
         self._named_by_jobs: Collection[str] = ()
         self._zone: tzinfo = UTC
 
-    async def findings(self) -> AsyncIterator[CheckResult]:
+    async def results(self) -> AsyncIterator[CheckResult]:
         """Runs the steps in order, yields the result of each as it comes, and closes the host."""
         has_logs = bool(self._config.backend.log_formats)
         async with contextlib.AsyncExitStack() as stack:

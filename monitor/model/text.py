@@ -35,7 +35,7 @@ def suggest(word: str, known: Iterable[str]) -> str:
     return f"Choose from: {', '.join(choices)}." if choices else "It takes none."
 
 
-def choice(key: str, value: str, known: Iterable[str]) -> str:
+def check_choice(key: str, value: str, known: Iterable[str]) -> str:
     """Returns the config value in lower case, or raises UsageError if it is not one of the known words."""
     if (word := value.strip().lower()) not in known:
         raise UsageError(f'{key} can\'t be "{value}". {suggest(word, known)}')

@@ -5,7 +5,7 @@ from functools import cache
 from importlib.metadata import EntryPoint, entry_points
 
 from monitor.model.errors import UsageError
-from monitor.model.text import choice
+from monitor.model.text import check_choice
 from monitor.schedulers.backend import Backend
 
 # For a source that names no scheduler, and for log files that are read with no daemon.
@@ -20,7 +20,7 @@ def installed() -> dict[str, EntryPoint]:
 
 def load_backend(name: str) -> Backend:
     """Imports the back end of that name. Raises UsageError if there is none, or if its package is broken."""
-    entry = installed()[choice("scheduler", name, installed())]
+    entry = installed()[check_choice("scheduler", name, installed())]
     try:
         backend = entry.load()
     except (Exception, SystemExit) as error:

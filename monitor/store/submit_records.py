@@ -3,7 +3,7 @@
 import time
 from collections.abc import Iterable
 
-from msgspec import Struct, json
+from msgspec import Struct, field, json
 
 from monitor.model.control import SubmitContext
 from monitor.model.ids import ClusterId
@@ -22,7 +22,7 @@ class SubmitRecord(Struct, kw_only=True):
     """What one submit made: its clusters, and the files that `remove --clean` may delete."""
 
     source: str
-    ticket: SubmitContext
+    context: SubmitContext = field(name="ticket")
     clusters: list[ClusterId]
     files: list[str]
     # By the access point's clock. A job that was submitted later has only the same id.
@@ -32,7 +32,7 @@ class SubmitRecord(Struct, kw_only=True):
 async def save(db: Database, made: SubmitRecord) -> None:
     """Stores the record, and deletes old ones whose jobs have been pruned."""
     now, record = time.time(), json.encode(made)
-    rows = [(made.source, cluster, made.ticket.key, now, record) for cluster in made.clusters]
+    rows = [(made.source, cluster, made.context.key, now, record) for cluster in made.clusters]
     forget = """DELETE FROM submit_records WHERE stored_at < ? AND NOT EXISTS (
                     SELECT 1 FROM jobs j WHERE j.cluster = submit_records.cluster
                     AND j.source = submit_records.source)"""

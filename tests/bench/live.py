@@ -41,7 +41,7 @@ async def following(bench, place):
         await daemon.stop()
 
 
-async def milliseconds_to_hear(daemon, paths, pause, cluster=999_999):
+async def subscriber_latencies(daemon, paths, pause, cluster=999_999):
     """Appends a new job to each path in turn."""
     delays, after = [], (await daemon.client.health()).last_seq
     async with contextlib.aclosing(daemon.client.subscribe(cluster, after=after)) as events:

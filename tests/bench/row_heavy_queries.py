@@ -6,7 +6,7 @@ import signal
 import time
 
 from tests.bench.catching_up import catch_up
-from tests.bench.live import milliseconds_to_hear
+from tests.bench.live import subscriber_latencies
 from tests.bench.rows import Figure, at_most, percentile
 from tests.support import long_logs
 from tests.support.daemon import Daemon, run_command
@@ -48,7 +48,7 @@ async def _milliseconds(daemon, path):
 async def _delay_during(daemon, path, live, cluster):
     asking = await asyncio.create_subprocess_exec("sh", "-c", _ASK_FOR_EVER, "sh", daemon.socket, path, process_group=0)
     try:
-        delays = await milliseconds_to_hear(daemon, [live] * 100, 0.02, cluster)
+        delays = await subscriber_latencies(daemon, [live] * 100, 0.02, cluster)
         assert asking.returncode is None, f"{path} failed"
         return percentile(delays, 95)
     finally:

@@ -2,7 +2,7 @@
 
 import asyncio
 
-from tests.bench.live import following, here, milliseconds_to_hear, on_testbed
+from tests.bench.live import following, here, on_testbed, subscriber_latencies
 from tests.bench.rows import Figure, at_most, percentile
 from tests.support import logs, long_logs
 from tests.support.pool import running_pool
@@ -23,7 +23,7 @@ async def _p95(bench, place, pause):
     logs.append(log, logs.submit(at=logs.now()))
     async with following(bench, place) as daemon:
         await asyncio.sleep(1)
-        return percentile(await milliseconds_to_hear(daemon, [log] * bench.size(200, least=40), pause), 95)
+        return percentile(await subscriber_latencies(daemon, [log] * bench.size(200, least=40), pause), 95)
 
 
 async def _beside_a_backlog(bench):
@@ -32,6 +32,6 @@ async def _beside_a_backlog(bench):
     logs.append(place.folder / "job.log", logs.submit(at=logs.now()))
     async with following(bench, place) as daemon:
         old.rename(place.folder / old.name)
-        delays = await milliseconds_to_hear(daemon, [place.folder / "job.log"] * 10, 0.02)
+        delays = await subscriber_latencies(daemon, [place.folder / "job.log"] * 10, 0.02)
         assert (await daemon.source()).unread_bytes, "the backlog ended too soon to be in the way"
     return max(delays)

@@ -3,7 +3,7 @@
 import asyncio
 import subprocess
 
-from tests.bench.live import following, here, milliseconds_to_hear, on_testbed
+from tests.bench.live import following, here, on_testbed, subscriber_latencies
 from tests.bench.rows import Figure, at_most, cpu_seconds
 from tests.support import logs
 from tests.support.daemon import eventually
@@ -67,6 +67,6 @@ async def _processes_a_second(pool):
 async def _slowest_write(daemon, place, count):
     """Writes to the oldest logs, one after another. No `tail -F` watches those."""
     oldest = [place.folder / f"{job}.log" for job in range(1, min(count, WRITES) + 1)]
-    delays = await milliseconds_to_hear(daemon, oldest, 0.1)
+    delays = await subscriber_latencies(daemon, oldest, 0.1)
     work = f"A write to one of them, {place.name}, to its subscriber: slowest of {len(oldest)}"
     return Figure(work, max(delays), "ms", at_most(5000), at_most(1000))

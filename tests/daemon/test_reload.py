@@ -10,19 +10,19 @@ from collections import Counter
 from monitor.daemon import config
 from monitor.daemon.wiring import running
 from tests.support.api import jsonl_sink, lines_of, lives, logs_only, take
-from tests.support.daemon import JOBTRAIL, assert_unbroken, eventually, unannounced
+from tests.support.daemon import JOBTRAIL, assert_unbroken, eventually, without_announcements
 from tests.support.logs import append, held, now, submit, whole_life
 from tests.support.sources import is_up, source
 
 
 async def start(daemon, folder, text, *flags):
-    (folder / "c.toml").write_text(unannounced(text))
+    (folder / "c.toml").write_text(without_announcements(text))
     await daemon.start("--config", folder / "c.toml", *flags)
 
 
 async def reload(daemon, folder, text):
     """Returns what the daemon logged of it."""
-    (folder / "c.toml").write_text(unannounced(text))
+    (folder / "c.toml").write_text(without_announcements(text))
     seen = len(daemon.output)
     daemon.process.send_signal(signal.SIGHUP)
     await eventually(lambda: "reloaded" in daemon.output[seen:])

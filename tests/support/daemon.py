@@ -68,7 +68,7 @@ async def _finish(process, stdin, timeout):
     return Finished(process.returncode, stdout.decode(errors="replace"), stderr.decode(errors="replace"))
 
 
-def unannounced(config):
+def without_announcements(config):
     """Turns off alerts and finished groups in a config that has no [alerts] table, so that events can be counted."""
     off = 'groups = []\nheld_too_long = "off"\nidle_too_long = "off"\nrestart_loop = "off"\n'
     return config if "[alerts]" in config else f"{config}\n[alerts]\n{off}"
@@ -129,7 +129,7 @@ class Daemon:
     async def start_with(self, config):
         """Starts it on a config file with this text."""
         path = self._output.with_name("jobtrail.toml")
-        path.write_text(unannounced(config))
+        path.write_text(without_announcements(config))
         return await self.start("--config", path)
 
     async def stop(self, how=signal.SIGTERM):

@@ -8,17 +8,17 @@ import pytest
 from monitor.daemon import config
 from monitor.daemon.wiring import running
 from tests.support.api import logs_only
-from tests.support.daemon import Daemon, unannounced
+from tests.support.daemon import Daemon, without_announcements
 
 
-class Embedded(Daemon):
+class EmbeddedDaemon(Daemon):
     """A `Daemon` that runs as a task, on a real socket. A start returns once its sources have been read."""
 
     task = None
 
     async def start_with(self, text):
         path = self.state_dir.with_name("embedded.toml")
-        path.write_text(unannounced(text))
+        path.write_text(without_announcements(text))
         settings = config.load(path)
         settings.daemon.state_dir, settings.daemon.socket = self.state_dir, self.socket
         ready = asyncio.get_running_loop().create_future()
@@ -55,7 +55,7 @@ class Embedded(Daemon):
 @pytest.fixture
 async def embedded(folder):
     """A daemon that runs in the test's process, and is not yet started."""
-    daemon = Embedded(folder)
+    daemon = EmbeddedDaemon(folder)
     yield daemon
     await daemon.client.close()
     await daemon.stop()

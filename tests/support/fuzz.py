@@ -21,7 +21,7 @@ from monitor.rules.jobs.source_jobs import SourceJobs
 from monitor.rules.jobs.tracked import TrackedJob
 from monitor.schedulers.htcondor import ads
 from tests.support.logs import CORPUS
-from tests.support.parsing import A_YEAR_LATER, CORPUS_LOGS, ledger_of, read
+from tests.support.parsing import A_YEAR_LATER, CORPUS_LOGS, read, source_jobs_of
 from tests.support.story import reconcile
 
 LOGS = [path.read_bytes() for path in CORPUS_LOGS]
@@ -72,7 +72,7 @@ def try_log(chance):
         whole, chunked = read(data), read(data, [chance.randrange(len(data) + 1) for _ in range(20)])
         assert whole.evidence == chunked.evidence
         assert len(whole.damage) == len(chunked.damage)
-    return _store(ledger_of(data))
+    return _store(source_jobs_of(data))
 
 
 def try_poll(chance):

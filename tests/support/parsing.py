@@ -45,7 +45,7 @@ def only(data, **options):
     return seen
 
 
-def ledger_of(data):
+def source_jobs_of(data):
     source_jobs = SourceJobs("local")
     source_jobs.apply_log_events(read(data).evidence, LogOrigin(file=1, path="/job.log", backfill_before=0))
     for waiting in source_jobs.pending_evictions():
@@ -54,4 +54,4 @@ def ledger_of(data):
 
 
 def jobs(data):
-    return [to_job(tracked) for tracked in itertools.chain(*ledger_of(data).jobs.values())]
+    return [to_job(tracked) for tracked in itertools.chain(*source_jobs_of(data).jobs.values())]

@@ -70,7 +70,7 @@ class PoolUser:
 
 
 @pytest.fixture
-async def desk(pool, daemon):
+async def pool_user(pool, daemon):
     """A `PoolUser` whose jobs are removed after the test. Polls are an hour apart, so no test depends on one."""
     user = PoolUser(pool, daemon, await pool.workdir())
     await user.start()

@@ -75,8 +75,10 @@ async def _try_sources(sources: Mapping[str, "SourceConfig"]) -> bool:
             render.write("")
             render.write(f"Trying source {name}:")
             sys.stdout.flush()
-            async for step, verdict, text in SourceCheck(source, connections.host(source)).findings():
-                render.write(render.plain(f"  {verdict:9}", _STYLES[verdict]) + render.plain(f"{step:11}{text}"))
+            async for step, verdict, text in SourceCheck(source, connections.host(source)).results():
+                render.write(
+                    render.safe_text(f"  {verdict:9}", _STYLES[verdict]) + render.safe_text(f"{step:11}{text}")
+                )
                 sys.stdout.flush()
                 all_work &= verdict != "failed"
     return all_work

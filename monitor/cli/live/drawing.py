@@ -7,8 +7,8 @@ from typing import NamedTuple
 from rich.cells import cell_len
 from rich.text import Text
 
-from monitor.cli.render.formatting import format_span, pluralize
-from monitor.cli.render.streams import COLOURS, plain
+from monitor.cli.render.formatting import format_rough_duration, pluralize
+from monitor.cli.render.streams import COLOURS, safe_text
 from monitor.cli.render.tables import GAP
 from monitor.model.board import Board, BoardRow
 from monitor.model.status import JobStatus
@@ -50,7 +50,7 @@ class Canvas(NamedTuple):
 
 def draw(board: Board, canvas: Canvas, warnings: Sequence[str] = ()) -> list[Text]:
     """Returns the warnings, the totals, the table and the commonest causes, with as much as fits."""
-    head = [plain(line, "bold white on red") for each in warnings for line in _banner(each, canvas.width)]
+    head = [safe_text(line, "bold white on red") for each in warnings for line in _banner(each, canvas.width)]
     head.append(_headline(board.counts))
     foot = [*_causes("held", board.holds), *_causes("failed", board.failures)]
     active = sum(row.is_active for row in board.rows)
@@ -65,7 +65,7 @@ def draw(board: Board, canvas: Canvas, warnings: Sequence[str] = ()) -> list[Tex
     shown = board.rows[: max(room, 1)]
     lines = [*head, Text(), *_table(board, shown, canvas)] if shown else head
     if rest := len(board.rows) - len(shown):
-        lines.append(plain(f"and {rest:,} more, {max(active - len(shown), 0):,} of them active", "dim"))
+        lines.append(safe_text(f"and {rest:,} more, {max(active - len(shown), 0):,} of them active", "dim"))
     lines += [Text(), *foot] if foot else []
     for line in lines:
         line.rstrip()
@@ -80,10 +80,10 @@ def _banner(warning: str, width: int | None) -> list[str]:
 
 def _headline(counts: Mapping[str, int]) -> Text:
     if not counts:
-        return plain("No jobs.")
+        return safe_text("No jobs.")
     first = [status for _, *statuses in _STATUS_COLUMNS.values() for status in statuses]
     present = [status for status in dict.fromkeys([*first, *counts]) if counts.get(status)]
-    parts = (plain(f"{counts[status]:,} {status}", COLOURS.get(status, "")) for status in present)
+    parts = (safe_text(f"{counts[status]:,} {status}", COLOURS.get(status, "")) for status in present)
     return Text.assemble((f"{pluralize(sum(counts.values()), 'job')}: ", "bold"), Text(", ").join(parts))
 
 
@@ -93,7 +93,7 @@ def _causes(status: str, causes: Mapping[str, int]) -> Iterator[Text]:
         others = listed[_CAUSES_SHOWN:]
         listed[_CAUSES_SHOWN:] = [(f"{len(others):,} other causes", sum(count for _, count in others))]
     for cause, count in listed:
-        yield Text.assemble((f"{count:>7,} {status:<6}", COLOURS[status]), GAP, plain(cause))
+        yield Text.assemble((f"{count:>7,} {status:<6}", COLOURS[status]), GAP, safe_text(cause))
 
 
 def _table(board: Board, rows: Sequence[BoardRow], canvas: Canvas) -> Iterator[Text]:
@@ -102,11 +102,11 @@ def _table(board: Board, rows: Sequence[BoardRow], canvas: Canvas) -> Iterator[T
         counts = [sum(row.counts.get(status, 0) for status in statuses) for row in rows]
         if heading in _ALWAYS_SHOWN or any(counts):
             style = COLOURS.get(statuses[0], "")
-            columns[heading] = [plain(f"{count:,}", style) if count else plain("-", "dim") for count in counts]
-    columns["TOTAL"] = [plain(f"{row.total:,}") for row in rows]
-    columns["RATE"] = [plain(_rate(row.ends_per_hour)) for row in rows]
+            columns[heading] = [safe_text(f"{count:,}", style) if count else safe_text("-", "dim") for count in counts]
+    columns["TOTAL"] = [safe_text(f"{row.total:,}") for row in rows]
+    columns["RATE"] = [safe_text(_rate(row.ends_per_hour)) for row in rows]
     columns["LEFT"] = list(map(_left, rows))
-    names = [plain(row.name or "(no DAG)", "bold" if row.is_active else "") for row in rows]
+    names = [safe_text(row.name or "(no DAG)", "bold" if row.is_active else "") for row in rows]
 
     widths = {heading: max(len(heading), *(cell.cell_len for cell in cells)) for heading, cells in columns.items()}
     title = board.by.upper()
@@ -114,9 +114,9 @@ def _table(board: Board, rows: Sequence[BoardRow], canvas: Canvas) -> Iterator[T
     name_width, widths = _fit(longest, widths, canvas.width)
     if bar := widths.get("PROGRESS"):
         columns["PROGRESS"] = [_bar(row, bar - 5, canvas.has_colour) for row in rows]
-    headings = [plain(heading.ljust(bar or 0) if heading == "PROGRESS" else heading, "dim") for heading in widths]
+    headings = [safe_text(heading.ljust(bar or 0) if heading == "PROGRESS" else heading, "dim") for heading in widths]
     body = zip(names, *(columns[heading] for heading in widths), strict=True)
-    for name, *cells in [[plain(title, "dim"), *headings], *body]:
+    for name, *cells in [[safe_text(title, "dim"), *headings], *body]:
         name.truncate(name_width, overflow="ellipsis", pad=True)
         for cell, width in zip(cells, widths.values(), strict=True):
             cell.align("right", width)
@@ -172,10 +172,10 @@ def _rate(per_hour: float | None) -> str:
 
 def _left(row: BoardRow) -> Text:
     if row.dagman and row.dagman != JobStatus.RUNNING:
-        return plain("done" if row.dagman == JobStatus.COMPLETED else row.dagman, COLOURS.get(row.dagman, ""))
+        return safe_text("done" if row.dagman == JobStatus.COMPLETED else row.dagman, COLOURS.get(row.dagman, ""))
     if not row.is_active:
         is_good = row.counts.get(JobStatus.COMPLETED) == row.total
-        return plain("done", "green") if is_good else plain("ended", "red")
+        return safe_text("done", "green") if is_good else safe_text("ended", "red")
     if (stuck := sum(row.counts.get(status, 0) for status in STUCK)) and _ended(row) + stuck == row.total:
-        return plain("stuck", "yellow")
-    return plain(f"~{format_span(row.seconds_left)}") if row.seconds_left else plain("?", "dim")
+        return safe_text("stuck", "yellow")
+    return safe_text(f"~{format_rough_duration(row.seconds_left)}") if row.seconds_left else safe_text("?", "dim")

@@ -16,7 +16,7 @@ from rich.text import Text
 
 from monitor.cli import render
 from monitor.cli.live.drawing import Canvas, draw
-from monitor.cli.render.formatting import format_span, format_time
+from monitor.cli.render.formatting import format_rough_duration, format_time
 from monitor.cli.render.streams import terminal
 from monitor.model.board import Board
 
@@ -115,9 +115,9 @@ def _paint(console: Console, latest: LatestBoard, title: str) -> None:
     canvas, silence = _canvas(console), time.monotonic() - latest.received_at
     warnings = latest.board.warnings
     if silence > _SILENT_SECONDS:
-        warnings = [f"The daemon has not answered for {format_span(silence)}. This is what it last said."]
+        warnings = [f"The daemon has not answered for {format_rough_duration(silence)}. This is what it last said."]
     lines = draw(latest.board, canvas, warnings)
-    footer = render.plain(f"{time.strftime('%H:%M:%S')}  q quits  {title}", "dim")
+    footer = render.safe_text(f"{time.strftime('%H:%M:%S')}  q quits  {title}", "dim")
     footer.truncate(console.width - 1, overflow="ellipsis")
     lines += [Text()] * (console.height - 1 - len(lines)) + [footer]
     with console.capture() as drawn:

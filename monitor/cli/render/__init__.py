@@ -3,7 +3,7 @@
 from monitor.cli.render.formatting import format_counts, format_size, status_detail
 from monitor.cli.render.job_details import write_excerpt, write_job_details
 from monitor.cli.render.listings import TABLE_ROWS, write_event, write_health, write_jobs
-from monitor.cli.render.streams import coloured, plain, progress_bar, warn, write, write_json
+from monitor.cli.render.streams import coloured, progress_bar, safe_text, warn, write, write_json
 from monitor.cli.render.tables import write_table
 
 __all__ = [
@@ -11,8 +11,8 @@ __all__ = [
     "coloured",
     "format_counts",
     "format_size",
-    "plain",
     "progress_bar",
+    "safe_text",
     "status_detail",
     "warn",
     "write",

@@ -36,7 +36,7 @@ def format_duration(seconds: int | None) -> str | None:
     return None if seconds is None else f"{seconds // 3600}:{seconds // 60 % 60:02}:{seconds % 60:02}"
 
 
-def format_span(seconds: float | None) -> str | None:
+def format_rough_duration(seconds: float | None) -> str | None:
     """Returns a length of time roughly, in at most two units: 45s, 3m 20s, 2d 4h."""
     if seconds is None:
         return None

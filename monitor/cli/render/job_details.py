@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from monitor.cli.render.formatting import format_duration, format_size, format_time, status_detail
-from monitor.cli.render.streams import coloured, plain, write
+from monitor.cli.render.streams import coloured, safe_text, write
 from monitor.cli.render.tables import Cell, write_table, write_with_note
 from monitor.model.records import Attempt, Sample
 from monitor.model.responses import JobDetails
@@ -21,12 +21,12 @@ def write_job_details(job: JobDetails) -> None:
 
     detail = status_detail(job)
     since = f" since {format_time(job.since)}{': ' if detail else ''}"
-    headline = plain(f"{job.source}/{job.job} is ") + coloured(job.status) + plain(since)
-    write_with_note(headline, plain(detail))
+    headline = safe_text(f"{job.source}/{job.job} is ") + coloured(job.status) + safe_text(since)
+    write_with_note(headline, safe_text(detail))
     if job.status in (JobStatus.HELD, JobStatus.FAILED, JobStatus.REMOVED) and (remedy := advice(job)):
-        write(plain(remedy, "bold"))
+        write(safe_text(remedy, "bold"))
     write("")
-    write_table(["", ""], [[plain(name, "dim"), str(value)] for name, value in _facts(job).items() if value])
+    write_table(["", ""], [[safe_text(name, "dim"), str(value)] for name, value in _facts(job).items() if value])
     if job.events:
         write("")
         rows: list[list[Cell]] = [
@@ -45,7 +45,7 @@ def write_job_details(job: JobDetails) -> None:
 def write_excerpt(heading: str, lines: Sequence[str]) -> None:
     """Writes some lines of another program's text, such as a job's stderr, indented under a heading."""
     write("")
-    write(plain(heading, "bold"))
+    write(safe_text(heading, "bold"))
     for line in lines:
         write(f"  {line.rstrip().expandtabs()}")
 
@@ -132,6 +132,6 @@ def _write_samples(samples: Sequence[Sample], requested: int | None) -> None:
         if sample.memory_bytes and requested:
             filled = "#" * round(_BAR_WIDTH * sample.memory_bytes / full_bar_bytes)
             style = "red" if sample.memory_bytes > requested else "cyan"
-            bar = plain(f"{sample.memory_bytes / requested:>4.0%} ") + plain(filled, style)
+            bar = safe_text(f"{sample.memory_bytes / requested:>4.0%} ") + safe_text(filled, style)
         rows.append([format_time(sample.time), format_size(sample.memory_bytes), format_size(sample.disk_bytes), bar])
     write_table(["SAMPLE", "MEMORY", "DISK", "MEMORY / REQUEST"], rows, right=["MEMORY", "DISK"])

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 
 from monitor.cli.render.formatting import format_counts, format_size, format_time, status_detail
-from monitor.cli.render.streams import COLOURS, plain, terminal, write
+from monitor.cli.render.streams import COLOURS, safe_text, terminal, write
 from monitor.cli.render.tables import Cell, write_table, write_with_note
 from monitor.model.records import ALERT, GROUP_FINISHED, TRANSITION, Event, Job
 from monitor.model.responses import Health, SinkHealth, SourceHealth
@@ -55,9 +55,9 @@ def write_event(event: Event) -> None:
     if not terminal():
         write(f"{start}{change}  {note}")
         return
-    line = plain(f"{start}{change}  ")
+    line = safe_text(f"{start}{change}  ")
     line.highlight_words([highlighted], style)
-    write_with_note(line, plain(note))
+    write_with_note(line, safe_text(note))
 
 
 def _style_and_note(event: Event) -> tuple[str, str]:
@@ -80,7 +80,7 @@ def write_health(health: Health, counts: Mapping[str, int]) -> None:
     """Writes what `jobtrail status` shows: the counts of jobs by status, then the sources, then the sinks."""
     write(f"jobtrail {health.version}, last seq {health.last_seq}. {format_counts(counts)}")
     if health.store_error:
-        write(plain(health.store_error, "bold red"))
+        write(safe_text(health.store_error, "bold red"))
     write("")
     _write_sources(health.sources)
     if health.sinks:
@@ -103,9 +103,9 @@ def _write_sources(sources: Sequence[SourceHealth]) -> None:
     write_table(["SOURCE", "STATUS", "LAST POLL", "LOGS", "UNREAD", "DAMAGED EVENTS"], rows)
     for source in sources:
         if source.reason:
-            write(plain(f"{source.name}: {source.reason}", "yellow"))
+            write(safe_text(f"{source.name}: {source.reason}", "yellow"))
         for log in source.problems:
-            write(plain(f"{source.name}: {log.path}: {log.problem}", "yellow"))
+            write(safe_text(f"{source.name}: {log.path}: {log.problem}", "yellow"))
 
 
 def _write_sinks(sinks: Sequence[SinkHealth]) -> None:
@@ -113,11 +113,11 @@ def _write_sinks(sinks: Sequence[SinkHealth]) -> None:
     write_table(["SINK", "TYPE", "LAG", "STATE"], rows)
     for sink in sinks:
         if sink.warning:
-            write_with_note(plain(f"{sink.name}: ", "bold red"), plain(sink.warning, "bold red"))
+            write_with_note(safe_text(f"{sink.name}: ", "bold red"), safe_text(sink.warning, "bold red"))
         for rejection in sink.rejections[-_REJECTIONS_SHOWN:]:
             of_job = f" of {rejection.job}" if rejection.job else ""
             note = f"rejected event {rejection.seq}{of_job}: {rejection.reason}"
-            write_with_note(plain(f"{sink.name}: ", "yellow"), plain(note, "yellow"))
+            write_with_note(safe_text(f"{sink.name}: ", "yellow"), safe_text(note, "yellow"))
 
 
 def _sink_state(sink: SinkHealth) -> Cell:
@@ -125,9 +125,9 @@ def _sink_state(sink: SinkHealth) -> Cell:
     losses = [f"{count:,} {what}" for what, count in (("rejected", sink.rejected), ("dropped", sink.dropped)) if count]
     if sink.failing_since or (sink.last_error and not sink.rejections):
         since = f" since {_fit_time(format_time(sink.failing_since))}" if sink.failing_since else ""
-        return plain(", ".join([*losses, f"failing{since}: {sink.last_error}"]), "red")
+        return safe_text(", ".join([*losses, f"failing{since}: {sink.last_error}"]), "red")
     if sink.digest_due:
         state = f"digest at {_fit_time(format_time(sink.digest_due))}"
     else:
         state = "sending" if sink.lag else "up to date"
-    return plain(", ".join([state, *losses]), "yellow" if losses else "")
+    return safe_text(", ".join([state, *losses]), "yellow" if losses else "")

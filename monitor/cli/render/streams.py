@@ -45,7 +45,7 @@ def terminal() -> "Console | None":
 def write(text: "Text | str") -> None:
     """Writes one line to stdout, with any control characters in it escaped."""
     if console := terminal():
-        line = plain(text) if isinstance(text, str) else text
+        line = safe_text(text) if isinstance(text, str) else text
         line.rstrip()
         console.print(line, soft_wrap=True)
     else:
@@ -76,7 +76,7 @@ def progress_bar(shown: bool = True) -> "Progress":
     return Progress(*columns, console=Console(stderr=True), transient=True, redirect_stdout=False, disable=hidden)
 
 
-def plain(text: str, style: str = "") -> "Text":
+def safe_text(text: str, style: str = "") -> "Text":
     """Returns a string as rich's `Text` in one style, with its control characters escaped and no markup applied."""
     from rich.text import Text
 
@@ -85,7 +85,7 @@ def plain(text: str, style: str = "") -> "Text":
 
 def coloured(word: str) -> "Text":
     """Returns a status in its colour."""
-    return plain(word, COLOURS.get(word, ""))
+    return safe_text(word, COLOURS.get(word, ""))
 
 
 def as_string(text: "Text | str | None") -> str:

@@ -7,7 +7,7 @@ import sys
 from collections.abc import Collection, Iterable, Sequence
 from typing import TYPE_CHECKING, TypeAlias
 
-from monitor.cli.render.streams import as_string, coloured, plain, terminal, write
+from monitor.cli.render.streams import as_string, coloured, safe_text, terminal, write
 
 if TYPE_CHECKING:
     from rich.text import Text
@@ -71,7 +71,7 @@ def _write_to_terminal(
 ) -> None:
     texts = []
     for heading, cells in zip(headings, columns, strict=True):
-        column = [plain(heading, "bold")] if any(headings) else []
+        column = [safe_text(heading, "bold")] if any(headings) else []
         texts.append(column + [_as_text(cell, heading) for cell in cells])
     *fixed_columns, notes = texts
     widths = [max(cell.cell_len for cell in column) for column in fixed_columns]
@@ -85,7 +85,7 @@ def _write_to_terminal(
         for note in notes:
             note.pad_left(widest_note - note.cell_len)
     for *row, note in zip(*texts, strict=True):
-        line = plain("")
+        line = safe_text("")
         for cell, width, heading in zip(row, widths, headings[:-1], strict=True):
             cell.truncate(width, overflow="ellipsis")
             cell.align("right" if heading in right else "left", width)
@@ -95,7 +95,7 @@ def _write_to_terminal(
 
 def _as_text(cell: Cell, heading: str) -> "Text":
     if cell is None or isinstance(cell, str):
-        return coloured(cell or "") if heading == "STATUS" else plain(cell or "")
+        return coloured(cell or "") if heading == "STATUS" else safe_text(cell or "")
     return cell.copy()
 
 
@@ -109,7 +109,7 @@ def write_with_note(line: "Text", note: "Text") -> None:
     if console.width - indent < _NARROWEST_TEXT:
         write(line)
         indent = 2 * len(GAP)
-        line = plain(" " * indent)
+        line = safe_text(" " * indent)
     for part in note.wrap(console, max(console.width - indent, 1), overflow="fold"):
         write(line + part)
-        line = plain(" " * indent)
+        line = safe_text(" " * indent)

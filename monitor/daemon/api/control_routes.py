@@ -52,7 +52,7 @@ class ControlRoutes:
         return json_response(await self._run_to_its_end(act.act(self._db, self._sources, action, selector, body)))
 
     async def why(self, request: web.Request) -> web.Response:
-        return json_response(await job_output.why(*await self._job(request)))
+        return json_response(await job_output.explain_wait(*await self._job(request)))
 
     async def output(self, request: web.Request) -> web.Response:
         offset = request.query.get("offset", "0")
@@ -61,7 +61,9 @@ class ControlRoutes:
         source, job = await self._job(request)
         stream: OutputStream = "stdout" if request.match_info["stream"] == "stdout" else "stderr"
         follow = request.query.get("follow") == "true"
-        return json_response(await job_output.read(self._output_locations, source, job, stream, int(offset), follow))
+        return json_response(
+            await job_output.read_chunk(self._output_locations, source, job, stream, int(offset), follow)
+        )
 
     async def _job(self, request: web.Request) -> tuple[Source, Job]:
         require_own_user(request)

@@ -16,7 +16,7 @@ from monitor.model.errors import UsageError
 from monitor.model.records import EVENT_TYPES
 from monitor.model.selector import KEYS, Selector
 from monitor.model.status import JobStatus
-from monitor.model.text import choice, suggest
+from monitor.model.text import check_choice, suggest
 from monitor.model.times import parse_duration
 from monitor.schedulers.registry import is_job_id
 from monitor.sinks.delivery.sink_config import KEEP_UNDELIVERED, TIMEOUT, SinkConfig
@@ -52,7 +52,7 @@ def _sink_config(where: str, table: dict[str, Any], folder: Path) -> SinkConfig:
     kinds = {entry.name.lower(): entry for entry in entry_points(group="jobtrail.sinks")}
     if "type" not in table:
         raise UsageError(f'{where} needs a key "type". Choose from: {", ".join(sorted(kinds))}.')
-    kind = choice(f"{where} type", convert(where, {"type": table["type"]}, _CommonKeys, folder).type, kinds)
+    kind = check_choice(f"{where} type", convert(where, {"type": table["type"]}, _CommonKeys, folder).type, kinds)
     plugin = SinkPlugin(where, kinds[kind])
     check_keys(where, table, [*_CommonKeys.__struct_fields__, *KEYS, *plugin.keys])
     common = {**getattr(plugin.sink_class, "default_keys", {}), **table}
@@ -65,7 +65,7 @@ def _sink_config(where: str, table: dict[str, Any], folder: Path) -> SinkConfig:
     return SinkConfig(
         type=kind,
         sink=sink,
-        on=frozenset(choice(f"{where} on", word, [*JobStatus, *EVENT_TYPES]) for word in settings.on),
+        on=frozenset(check_choice(f"{where} on", word, [*JobStatus, *EVENT_TYPES]) for word in settings.on),
         backfill=getattr(sink, "wants_backfill", False) if settings.backfill is None else settings.backfill,
         selector=selector,
         digest=0 if is_off else _seconds(f"{where} digest", settings.digest, least=0),

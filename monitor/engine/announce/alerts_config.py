@@ -7,7 +7,7 @@ from collections.abc import Callable
 from msgspec import Struct, field
 
 from monitor.model.errors import UsageError
-from monitor.model.text import choice
+from monitor.model.text import check_choice
 from monitor.model.times import parse_duration
 from monitor.rules.verdicts.alerts import AlertThresholds
 from monitor.rules.verdicts.groups import KINDS
@@ -25,7 +25,7 @@ class AlertsConfig(Struct, kw_only=True):
     groups: list[str] = field(default_factory=lambda: list(KINDS))
 
     def __post_init__(self) -> None:
-        self.groups = [choice("groups", kind, KINDS) for kind in self.groups]
+        self.groups = [check_choice("groups", kind, KINDS) for kind in self.groups]
         self.thresholds()
 
     def thresholds(self) -> AlertThresholds:

@@ -54,7 +54,7 @@ async def clean(
         ended = [job for job in chosen if dry_run or job.status in FINAL]
         kept += len(chosen) - len(ended)
         outputs = (path for job in ended for path in (job.stdout, job.stderr) if path)
-        files += [path for path in outputs if os.path.dirname(path) == record.ticket.folder]
+        files += [path for path in outputs if os.path.dirname(path) == record.context.folder]
         if (
             jobs
             and len(ended) == len(jobs)
@@ -62,7 +62,7 @@ async def clean(
             and in_use.isdisjoint(record.files)
         ):
             files += record.files
-            folders.append(record.ticket.folder)
+            folders.append(record.context.folder)
     warnings = [f"The files of {kept:,} of these jobs are kept, as they have not ended."] if kept else []
     try:
         deleted, errors = await _delete(control, list(dict.fromkeys(files)), folders, dry_run)
@@ -73,10 +73,10 @@ async def clean(
 
 def _is_from(job: Job, record: SubmitRecord) -> bool:
     """Returns whether that request submitted the job, whose id may have been used before or since."""
-    writes_there = any(os.path.dirname(path or "") == record.ticket.folder for path in (job.log, job.stdout))
+    writes_there = any(os.path.dirname(path or "") == record.context.folder for path in (job.log, job.stdout))
     if writes_there or job.log in record.files:
         return True
-    earliest, latest = record.ticket.time - _CLOCK_SLACK_SECONDS, record.done_by + _CLOCK_SLACK_SECONDS
+    earliest, latest = record.context.time - _CLOCK_SLACK_SECONDS, record.done_by + _CLOCK_SLACK_SECONDS
     return bool(job.submitted_at and earliest <= job.submitted_at.timestamp() <= latest)
 
 
@@ -97,7 +97,9 @@ async def _logs_in_use(
     db: Database, source: str, records: Sequence[SubmitRecord], leaving: Collection[tuple[str, str]]
 ) -> set[str | None]:
     """Returns the logs that unended jobs still write to, as a DAG that is submitted again uses the same files."""
-    shared = tuple(path for record in records for path in record.files if os.path.dirname(path) != record.ticket.folder)
+    shared = tuple(
+        path for record in records for path in record.files if os.path.dirname(path) != record.context.folder
+    )
     if not shared:
         return set()
     writers = await submit_records.jobs(db, Selector(sources=(source,), logs=shared, statuses=tuple(UNENDED)))

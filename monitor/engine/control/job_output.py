@@ -42,7 +42,7 @@ class OutputLocations:
         return location
 
 
-async def why(source: Source, job: Job) -> Analysis:
+async def explain_wait(source: Source, job: Job) -> Analysis:
     """Says why a job is not running. The scheduler is asked only about a job that waits to start."""
     if job.status in (JobStatus.IDLE, JobStatus.BLOCKED, JobStatus.PREPARING):
         return await SourceControl(source, source.host.for_output).controller.explain_wait(job)
@@ -50,7 +50,7 @@ async def why(source: Source, job: Job) -> Analysis:
     return Analysis(summary=f"It is {job.status}{because}.")
 
 
-async def read(
+async def read_chunk(
     locations: OutputLocations, source: Source, job: Job, stream: OutputStream, offset: int, follow: bool
 ) -> OutputChunk:
     """Reads the chunk of a job's output at this offset, which counts from the end if it is negative.

@@ -56,7 +56,7 @@ class Submitter:
             structlog.get_logger().info("submitted", source=source.name, clusters=result.clusters[:10], key=key)
             record = SubmitRecord(
                 source=source.name,
-                ticket=context,
+                context=context,
                 clusters=result.clusters,
                 files=result.files,
                 done_by=context.time + time.monotonic() - began + 1,

@@ -23,10 +23,10 @@ from monitor.tail.stat_schedule import StatSchedule
 from monitor.tail.wakeups import LocalWakeups, RemoteWakeups
 
 # The shortest pause between two rounds of checking logs.
-LOOK_SECONDS = 0.5
+ROUND_SECONDS = 0.5
 SEARCH_SECONDS = 1
 # Work that repeats pauses for longer the longer it took, so that a large site is not hammered.
-_ROUNDS = Pace(factor=10, shortest=LOOK_SECONDS, longest=10)
+_ROUNDS = Pace(factor=10, shortest=ROUND_SECONDS, longest=10)
 _SEARCHES_ASKED_FOR = Pace(factor=10, longest=300)
 _ROUTINE_SEARCH_FACTOR = 300
 _LOGS_PER_SECOND_OF_PAUSE = 500
@@ -105,7 +105,7 @@ class LogReader:
             self._stat_schedule.is_outdated = True
         return backfill_before
 
-    async def rest(self, quiet_before: float) -> None:
+    async def drop_quiet(self, quiet_before: float) -> None:
         """Stops following the logs that ads named, if no active job needs them and they are quiet since this time."""
         async with self._reading:
             self.follower.drop_quiet(*self._tracker.logs_in_use(), quiet_before)
@@ -151,7 +151,7 @@ class LogReader:
         backoff, next_round = Backoff(), 0.0
         while True:
             if not self.follower.is_behind:
-                await sleep(next_round - time.monotonic(), self._read_now)
+                await sleep_unless(next_round - time.monotonic(), self._read_now)
             self._read_now.clear()
             began = time.monotonic()
             try:
@@ -195,7 +195,7 @@ class LogReader:
             routine_pause = Pace(_ROUTINE_SEARCH_FACTOR, SEARCH_SECONDS, longest).pause_after(took)
             least_pause = _SEARCHES_ASKED_FOR.pause_after(took)
             await asyncio.sleep(least_pause)
-            await sleep(routine_pause - least_pause, self._search_now)
+            await sleep_unless(routine_pause - least_pause, self._search_now)
             self._search_now.clear()
             began = time.monotonic()
             # While the host is down, it is for the reading to try it again.
@@ -223,7 +223,7 @@ class LogReader:
         return self.facts
 
 
-async def sleep(seconds: float | None, unless: asyncio.Event) -> None:
+async def sleep_unless(seconds: float | None, unless: asyncio.Event) -> None:
     """Sleeps this long, or for ever if None, but returns as soon as the event is set."""
     with contextlib.suppress(TimeoutError):
         async with asyncio.timeout(seconds):

@@ -9,7 +9,7 @@ from datetime import datetime
 from typing import Self
 
 from monitor.engine.ingest.health import HealthMonitor
-from monitor.engine.ingest.log_reader import LOOK_SECONDS, LogReader, sleep
+from monitor.engine.ingest.log_reader import ROUND_SECONDS, LogReader, sleep_unless
 from monitor.engine.ingest.source_config import SourceConfig
 from monitor.engine.ingest.tracker import Tracker
 from monitor.hosts.host import Host
@@ -145,7 +145,7 @@ class Source:
     async def wait_until_read(self) -> None:
         """Returns when all that the logs held at this call is stored, which waits out any outage of the host."""
         while self._health_monitor.is_host_down or not await self._run_shielded(self._reader.read_to_end):
-            await self._run_shielded(lambda: asyncio.sleep(LOOK_SECONDS))
+            await self._run_shielded(lambda: asyncio.sleep(ROUND_SECONDS))
 
     async def prune(self, stored_before: float) -> None:
         """Deletes the ended jobs that were stored before this time, but for those that are still in the queue."""
@@ -224,17 +224,17 @@ class Source:
             # This part of the pause is kept even if a client asks for a poll.
             gap = Pace(1, REFRESH_SECONDS, longest=pause or 0).pause_after(time.monotonic() - began)
             await asyncio.sleep(gap)
-            await sleep(pause and pause - gap, self._poll_now)
+            await sleep_unless(pause and pause - gap, self._poll_now)
 
     async def _poll(self) -> SourceError | None:
         """Polls once and applies the snapshot after the logs. Returns the error if a part of it is lacking."""
-        request = self.tracker.question()
+        request = self.tracker.poll_request()
         snapshot = await self.scheduler.poller.poll(request)
         self.tracker.expect(snapshot)
         backfill_before = await self._reader.follow_named(snapshot.logs)
         await self._reader.read_to_end()
         await self.tracker.reconcile(request, snapshot, backfill_before)
-        await self._reader.rest(quiet_before=snapshot.time - _QUIET_LOG_SECONDS)
+        await self._reader.drop_quiet(quiet_before=snapshot.time - _QUIET_LOG_SECONDS)
         self._last_poll = to_datetime(int(time.time()))
         if snapshot.lacking:
             return SourceError(snapshot.lacking)

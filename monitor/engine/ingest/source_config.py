@@ -8,7 +8,7 @@ from msgspec import Struct, field
 
 from monitor.hosts.destination import Destination
 from monitor.model.errors import UsageError
-from monitor.model.text import choice, valid_utf8
+from monitor.model.text import check_choice, valid_utf8
 from monitor.model.times import parse_duration, parse_zone
 from monitor.schedulers import registry
 from monitor.schedulers.backend import Backend
@@ -33,9 +33,9 @@ class SourceConfig(Struct, kw_only=True):
     read_only: bool = False
 
     def __post_init__(self) -> None:
-        self.scheduler = choice("scheduler", self.scheduler, registry.installed())
+        self.scheduler = check_choice("scheduler", self.scheduler, registry.installed())
         backend = self.backend
-        self.transport = choice("transport", self.transport, TRANSPORTS)
+        self.transport = check_choice("transport", self.transport, TRANSPORTS)
         if self.ssh is not None:
             Destination.parse(self.ssh)
         if self.timezone is not None:

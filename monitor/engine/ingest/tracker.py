@@ -109,7 +109,7 @@ class Tracker:
                     self._source_jobs.confirm_eviction(job, eviction)
                 await self._job_cache.save()
 
-    def question(self) -> PollRequest:
+    def poll_request(self) -> PollRequest:
         """Returns what the next poll must cover."""
         return self._polls.next_request(self.state.history_cursor)
 

@@ -22,7 +22,7 @@ from monitor.model.records import Job
 from monitor.model.responses import SummaryGroup, staleness_warnings
 from monitor.model.selector import Selector
 from monitor.model.status import FINAL, JobStatus
-from monitor.model.text import choice
+from monitor.model.text import check_choice
 from monitor.rules.verdicts.outcome import group_verdict
 from monitor.store import queries
 
@@ -45,7 +45,7 @@ class BoardView:
 
     def __init__(self, scope: Scope, by: str | None) -> None:
         self._scope = scope
-        self._by = None if by is None else choice("by", by, GROUPINGS)
+        self._by = None if by is None else check_choice("by", by, GROUPINGS)
         self._dag_tree = DagTree(scope)
         self._selector = scope.selector
         wanted = scope.typed.statuses

@@ -8,12 +8,12 @@ import pytest
 
 from monitor.daemon.repeat_limiter import BURST
 from tests.support.api import lives, logs_only
-from tests.support.daemon import eventually, unannounced
+from tests.support.daemon import eventually, without_announcements
 from tests.support.logs import submit, whole_life
 from tests.support.systemd_machine import booted
 
 CONFIG, DROP_IN = "/etc/jobtrail/jobtrail.toml", "/etc/systemd/system/jobtrail.service.d/test.conf"
-QUIET = unannounced(logs_only("/tmp/logs"))
+QUIET = without_announcements(logs_only("/tmp/logs"))
 _RESET = f"""
 systemctl stop jobtrail.socket jobtrail || true
 rm -rf /etc/jobtrail /var/lib/jobtrail /tmp/logs {DROP_IN}; mkdir /tmp/logs

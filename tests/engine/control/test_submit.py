@@ -13,22 +13,22 @@ HARD = ["one\ntwo", "$$(Memory)", "$$([1+1])", "$(DOLLAR)", "\t", "\r", "$$", *P
 SUBMIT_FILE = "executable = work.sh\nrequest_memory = 32\nrequirements = TARGET.Cpus > 999\n"
 
 
-async def test_arguments_and_variables_reach_the_job_as_typed(desk):
-    await desk.write("echo $(it).sh", ECHO, "755")
+async def test_arguments_and_variables_reach_the_job_as_typed(pool_user):
+    await pool_user.write("echo $(it).sh", ECHO, "755")
 
     async def check(words):
         variables = [f"T_{n:02}={word}" for n, word in enumerate(words)]
         flags = [word for variable in variables for word in ("--env", variable)]
-        cluster = await desk.submit("--wait", "--batch", 'a "b" $(c) \'d', *flags, "--", "./echo $(it).sh", *words)
-        assert (await desk.output(cluster)).decode().split("\0")[:-1] == words + variables
-        assert (await desk.client.job(cluster)).batch == 'a "b" $(c) \'d'
+        cluster = await pool_user.submit("--wait", "--batch", 'a "b" $(c) \'d', *flags, "--", "./echo $(it).sh", *words)
+        assert (await pool_user.output(cluster)).decode().split("\0")[:-1] == words + variables
+        assert (await pool_user.client.job(cluster)).batch == 'a "b" $(c) \'d'
 
     await asyncio.gather(check(PLAIN), check(HARD))
 
 
-async def test_jobs_are_known_at_once_and_cost_no_query(desk):
-    await desk.wrap("condor_q", 'echo >>$here/asked; exec /usr/bin/condor_q "$@"')
-    asked = (desk.files / "asked").read_text()
+async def test_jobs_are_known_at_once_and_cost_no_query(pool_user):
+    await pool_user.wrap("condor_q", 'echo >>$here/asked; exec /usr/bin/condor_q "$@"')
+    asked = (pool_user.files / "asked").read_text()
     flags = [
         "--batch",
         "scan",
@@ -45,62 +45,63 @@ async def test_jobs_are_known_at_once_and_cost_no_query(desk):
         "--account",
         "physics",
     ]
-    cluster = await desk.idle(*flags)
-    jobs = await desk.daemon.jobs(batch="scan", owner="alice", status="idle")
+    cluster = await pool_user.idle(*flags)
+    jobs = await pool_user.daemon.jobs(batch="scan", owner="alice", status="idle")
     assert list(jobs) == [f"{cluster}.{proc}" for proc in range(3)]
     request = jobs[f"{cluster}.2"].request
     assert (request.memory_bytes, request.disk_bytes, request.cpus, request.wall_seconds) == (3 << 29, 1 << 30, 2, 7200)
-    events = await desk.daemon.events(cluster)
+    events = await pool_user.daemon.events(cluster)
     assert [(event.cause, event.batch, event.backfill) for event in events] == [("submitted", "scan", False)] * 3
-    assert (await desk.daemon.cli("outcome", cluster)).stdout == "running\n"
-    assert (desk.files / "asked").read_text() == asked
-    assert await desk.queue(f"{cluster}.0", "AcctGroup") == ["physics"]
-    await desk.client.refresh()
-    assert len(await desk.daemon.jobs(batch="scan", status="idle")) == 3
+    assert (await pool_user.daemon.cli("outcome", cluster)).stdout == "running\n"
+    assert (pool_user.files / "asked").read_text() == asked
+    assert await pool_user.queue(f"{cluster}.0", "AcctGroup") == ["physics"]
+    await pool_user.client.refresh()
+    assert len(await pool_user.daemon.jobs(batch="scan", status="idle")) == 3
 
 
-async def test_a_submit_file_keeps_its_own_log_and_its_queue_statements(desk):
+async def test_a_submit_file_keeps_its_own_log_and_its_queue_statements(pool_user):
     queues = "queue x in (a, b)\nlog = own.log\nqueue x matching *.sh\nexecutable = /bin/true\nqueue x from (\nc\n)\n"
-    await desk.write("job.sub", f"{SUBMIT_FILE}output = $(x).$(y).out\n{queues}".replace("\n", "\r\n"))
-    done = await desk.try_submit("job.sub", "y=why", "--batch", "files")
+    await pool_user.write("job.sub", f"{SUBMIT_FILE}output = $(x).$(y).out\n{queues}".replace("\n", "\r\n"))
+    done = await pool_user.try_submit("job.sub", "y=why", "--batch", "files")
     assert "UserLog" not in done.stderr
-    jobs = list((await desk.daemon.jobs(*done.stdout.split(), batch="files")).values())
+    jobs = list((await pool_user.daemon.jobs(*done.stdout.split(), batch="files")).values())
     assert [job.stdout.rpartition("/")[2] for job in jobs] == [f"{x}.why.out" for x in ("a", "b", "work.sh", "c")]
     assert [job.log.rpartition("/")[2] for job in jobs] == ["job.log", "job.log", "own.log", "own.log"]
 
 
-async def test_a_file_is_submitted_from_its_own_folder(desk):
-    await desk.write("job.sub", f"{SUBMIT_FILE}hold = true\nlog =\nqueue")
-    [cluster] = (await desk.client.submit(file=f"~/{desk.files.name}/job.sub")).ids
-    job = await desk.client.job(cluster)
-    assert (job.workdir, job.status) == (desk.workdir, "held")
-    assert job.log.startswith(f"{desk.workdir}/.jobtrail/")
+async def test_a_file_is_submitted_from_its_own_folder(pool_user):
+    await pool_user.write("job.sub", f"{SUBMIT_FILE}hold = true\nlog =\nqueue")
+    [cluster] = (await pool_user.client.submit(file=f"~/{pool_user.files.name}/job.sub")).ids
+    job = await pool_user.client.job(cluster)
+    assert (job.workdir, job.status) == (pool_user.workdir, "held")
+    assert job.log.startswith(f"{pool_user.workdir}/.jobtrail/")
 
 
-async def test_a_time_limit_is_enforced_and_can_be_raised(desk):
-    cluster = await desk.submit("--time", "1", "--", "sleep", "600")
-    assert "duration" in (await desk.daemon.reaches(f"{cluster}.0", "held", 90)).reason
-    await desk.client.release(cluster, wall_seconds=900)
-    assert await desk.queue(cluster, "AllowedJobDuration") == ["900"]
+async def test_a_time_limit_is_enforced_and_can_be_raised(pool_user):
+    cluster = await pool_user.submit("--time", "1", "--", "sleep", "600")
+    assert "duration" in (await pool_user.daemon.reaches(f"{cluster}.0", "held", 90)).reason
+    await pool_user.client.release(cluster, wall_seconds=900)
+    assert await pool_user.queue(cluster, "AllowedJobDuration") == ["900"]
 
 
-async def test_wait_exits_with_the_outcome_of_a_command_or_a_dag(desk):
-    await desk.write("node.sub", "executable = work.sh\narguments = 0 0\nrequest_memory = 32\nqueue\n")
-    await desk.write("a.dag", "JOB A node.sub\n")
+async def test_wait_exits_with_the_outcome_of_a_command_or_a_dag(pool_user):
+    await pool_user.write("node.sub", "executable = work.sh\narguments = 0 0\nrequest_memory = 32\nqueue\n")
+    await pool_user.write("a.dag", "JOB A node.sub\n")
     dag, failure = await asyncio.gather(
-        desk.try_submit("a.dag", "--wait"), desk.try_submit("--wait", "--", "sh", "-c", "echo oops >&2; exit 3")
+        pool_user.try_submit("a.dag", "--wait"),
+        pool_user.try_submit("--wait", "--", "sh", "-c", "echo oops >&2; exit 3"),
     )
     assert (dag.code, failure.code) == (0, 1)
-    assert await desk.client.last_lines(failure.stdout.strip()) == ["oops"]
-    assert (await desk.daemon.cli("outcome", dag.stdout.strip())).stdout == "success\n"
-    assert (await desk.daemon.cli("outcome", failure.stdout.strip())).stdout == "failed\n"
-    assert (await desk.daemon.cli("remove", "--clean", dag.stdout.strip())).code == 0
-    assert sorted(path.name for path in desk.files.glob("*.*")) == [".jobtrail", "a.dag", "node.sub", "work.sh"]
+    assert await pool_user.client.last_lines(failure.stdout.strip()) == ["oops"]
+    assert (await pool_user.daemon.cli("outcome", dag.stdout.strip())).stdout == "success\n"
+    assert (await pool_user.daemon.cli("outcome", failure.stdout.strip())).stdout == "failed\n"
+    assert (await pool_user.daemon.cli("remove", "--clean", dag.stdout.strip())).code == 0
+    assert sorted(path.name for path in pool_user.files.glob("*.*")) == [".jobtrail", "a.dag", "node.sub", "work.sh"]
 
 
-async def test_what_is_refused_or_only_tried_leaves_nothing(desk):
-    await desk.write("bad.sub", "executable = absent\nqueue\n")
-    await desk.write("a.dag", "JOB A bad.sub\n")
+async def test_what_is_refused_or_only_tried_leaves_nothing(pool_user):
+    await pool_user.write("bad.sub", "executable = absent\nqueue\n")
+    await pool_user.write("a.dag", "JOB A bad.sub\n")
     cases = {
         ("bad.sub",): "absent",
         ("nothing.sub",): "has no file",
@@ -117,13 +118,15 @@ async def test_what_is_refused_or_only_tried_leaves_nothing(desk):
         (): "Give either",
     }
     for arguments, cause in cases.items():
-        done = await desk.try_submit(*arguments)
+        done = await pool_user.try_submit(*arguments)
         assert (done.code, done.stdout) == (2, "") and cause in done.stderr, done
-    tried = await desk.try_submit("--dry-run", "--nodes", "2", "--gpus", "1", "--image", "docker://debian", "--", "id")
+    tried = await pool_user.try_submit(
+        "--dry-run", "--nodes", "2", "--gpus", "1", "--image", "docker://debian", "--", "id"
+    )
     lines = {"universe = parallel", "machine_count = 2", "request_gpus = 1", "container_image = docker://debian"}
     assert lines < set(tried.stdout.splitlines())
-    assert sorted(path.name for path in desk.files.iterdir()) == ["a.dag", "bad.sub", "work.sh"]
-    assert not await desk.queue("")
+    assert sorted(path.name for path in pool_user.files.iterdir()) == ["a.dag", "bad.sub", "work.sh"]
+    assert not await pool_user.queue("")
 
 
 # The shell that the daemon logged in to is the leader of this script's session.
@@ -132,62 +135,64 @@ REAL = '/usr/bin/condor_submit "$@" >/dev/null'
 
 
 @pytest.mark.parametrize("fault", [f"{REAL}; {CUT}; sleep 60", f"{REAL}; exit 1"], ids=["cut", "error"])
-async def test_a_lost_reply_finds_the_jobs(desk, fault):
-    await desk.wrap("condor_submit", fault)
-    cluster = await desk.idle("--count", "2")
-    assert await desk.queue("", "ClusterId") == [cluster] * 2
-    assert len(await desk.daemon.jobs(cluster)) == 2
+async def test_a_lost_reply_finds_the_jobs(pool_user, fault):
+    await pool_user.wrap("condor_submit", fault)
+    cluster = await pool_user.idle("--count", "2")
+    assert await pool_user.queue("", "ClusterId") == [cluster] * 2
+    assert len(await pool_user.daemon.jobs(cluster)) == 2
 
 
-async def test_a_cut_before_the_scheduler_heard_says_so(desk):
-    await desk.wrap("condor_submit", f"{CUT}; sleep 60")
-    done = await desk.try_submit("--", "true")
+async def test_a_cut_before_the_scheduler_heard_says_so(pool_user):
+    await pool_user.wrap("condor_submit", f"{CUT}; sleep 60")
+    done = await pool_user.try_submit("--", "true")
     assert (done.code, done.stdout) == (1, "") and "has no job from it" in done.stderr
 
 
-async def test_a_daemon_killed_in_mid_submit_does_not_submit_again(desk):
-    await desk.wrap("condor_submit", f"{REAL}; touch $here/sent; sleep 60")
-    submitting = asyncio.create_task(desk.idle("--key", "once"))
-    await eventually((desk.files / "sent").exists)
-    await desk.daemon.kill()
-    await desk.daemon.start()
-    assert [await submitting] == [await desk.idle("--key", "once")] == await desk.queue("", "ClusterId")
+async def test_a_daemon_killed_in_mid_submit_does_not_submit_again(pool_user):
+    await pool_user.wrap("condor_submit", f"{REAL}; touch $here/sent; sleep 60")
+    submitting = asyncio.create_task(pool_user.idle("--key", "once"))
+    await eventually((pool_user.files / "sent").exists)
+    await pool_user.daemon.kill()
+    await pool_user.daemon.start()
+    assert [await submitting] == [await pool_user.idle("--key", "once")] == await pool_user.queue("", "ClusterId")
 
 
-async def test_a_client_that_hangs_up_does_not_stop_the_submission(desk):
-    await desk.wrap(
+async def test_a_client_that_hangs_up_does_not_stop_the_submission(pool_user):
+    await pool_user.wrap(
         "condor_submit", 'touch $here/begun; until [ -e $here/go ]; do sleep 0.1; done; /usr/bin/condor_submit "$@"'
     )
-    options = {"workdir": desk.workdir, "key": "k", "extra": ["hold = true"]}
-    first = asyncio.create_task(desk.client.submit("true", **options))
-    await eventually((desk.files / "begun").exists)
+    options = {"workdir": pool_user.workdir, "key": "k", "extra": ["hold = true"]}
+    first = asyncio.create_task(pool_user.client.submit("true", **options))
+    await eventually((pool_user.files / "begun").exists)
     first.cancel()
-    second = asyncio.create_task(desk.client.submit("true", **options))
-    await desk.run("touch go")
-    assert (await second).ids == await desk.queue("", "ClusterId")
+    second = asyncio.create_task(pool_user.client.submit("true", **options))
+    await pool_user.run("touch go")
+    assert (await second).ids == await pool_user.queue("", "ClusterId")
 
 
-async def test_a_slow_submit_with_a_long_log_makes_each_job_once(desk):
+async def test_a_slow_submit_with_a_long_log_makes_each_job_once(pool_user):
     # The jobs are dated before the pause, and their submit events after it.
     padding = "x" * 6000
-    await desk.write("slow.sub", f"{SUBMIT_FILE}submit_event_notes = {padding}\ninclude command : sleep 8\nqueue 300\n")
-    cluster = await desk.submit("slow.sub", "--batch", "slow")
-    await desk.client.refresh()
-    assert (await desk.client.summary(batch="slow")).counts == {"idle": 300}
-    assert len(await desk.daemon.events(cluster)) == 300
+    await pool_user.write(
+        "slow.sub", f"{SUBMIT_FILE}submit_event_notes = {padding}\ninclude command : sleep 8\nqueue 300\n"
+    )
+    cluster = await pool_user.submit("slow.sub", "--batch", "slow")
+    await pool_user.client.refresh()
+    assert (await pool_user.client.summary(batch="slow")).counts == {"idle": 300}
+    assert len(await pool_user.daemon.events(cluster)) == 300
 
 
-async def test_a_work_folder_can_be_shared_with_another_user(desk):
-    await desk.run("chmod 777 .")
-    await desk.pool.run(f"mkdir {desk.workdir}/.jobtrail", "ap-bob")
-    assert (await desk.client.job(await desk.idle())).log.startswith(f"{desk.workdir}/.jobtrail-alice/")
+async def test_a_work_folder_can_be_shared_with_another_user(pool_user):
+    await pool_user.run("chmod 777 .")
+    await pool_user.pool.run(f"mkdir {pool_user.workdir}/.jobtrail", "ap-bob")
+    assert (await pool_user.client.job(await pool_user.idle())).log.startswith(f"{pool_user.workdir}/.jobtrail-alice/")
 
 
-async def test_a_scheduler_that_does_not_answer_is_not_taken_for_a_no(desk):
-    await desk.wrap("condor_submit", f"{REAL}; touch $here/down; echo 'ERROR: no reply' >&2; exit 1")
-    await desk.wrap("condor_q", '[ ! -e $here/down ] && exec /usr/bin/condor_q "$@"')
-    done = await desk.try_submit("--extra", "hold = true", "--", "true")
+async def test_a_scheduler_that_does_not_answer_is_not_taken_for_a_no(pool_user):
+    await pool_user.wrap("condor_submit", f"{REAL}; touch $here/down; echo 'ERROR: no reply' >&2; exit 1")
+    await pool_user.wrap("condor_q", '[ ! -e $here/down ] && exec /usr/bin/condor_q "$@"')
+    done = await pool_user.try_submit("--extra", "hold = true", "--", "true")
     assert (done.code, done.stdout) == (1, "") and "is not known" in done.stderr
-    await desk.run("rm down")
+    await pool_user.run("rm down")
     key = re.search(r"--key (\w+)", done.stderr)[1]
-    assert [await desk.submit("--key", key, "--", "true")] == await desk.queue("", "ClusterId")
+    assert [await pool_user.submit("--key", key, "--", "true")] == await pool_user.queue("", "ClusterId")

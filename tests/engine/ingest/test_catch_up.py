@@ -19,7 +19,7 @@ from monitor.store.database import Database
 from monitor.store.source_store import SourceStore
 from tests.support import long_logs
 from tests.support.logs import START, evicted, execute, released, submit, terminated
-from tests.support.parsing import ledger_of
+from tests.support.parsing import source_jobs_of
 from tests.support.story import snapshot
 
 ORIGIN = LogOrigin(file=1, path="/job.log", backfill_before=0)
@@ -63,7 +63,7 @@ async def test_a_campaign_read_in_any_turns_and_abandoned_at_any_point_is_stored
                 position = positions.get(ORIGIN.path, LogPosition(file=1, backfill_before=0))
     await reader.flush()
 
-    (jobs, events), at_once = await stored(db), ledger_of(data)
+    (jobs, events), at_once = await stored(db), source_jobs_of(data)
     assert {job.job: job for job in jobs} == {job: to_job(tracked) for job, [tracked] in at_once.jobs.items()}
     assert events == list(map(to_event, at_once.take_changes().transitions))
 
@@ -93,7 +93,7 @@ async def test_polls_and_evictions_reach_the_jobs_that_there_was_no_room_for(db,
     assert (await queries.summary(db, Selector())).counts == {"running": 19, "idle": 2}
 
     for at in (100, 200):
-        await reader.reconcile(reader.question(), snapshot(START + at), 0)
+        await reader.reconcile(reader.poll_request(), snapshot(START + at), 0)
     assert (await queries.summary(db, Selector())).counts == {"missing": 21}
 
 

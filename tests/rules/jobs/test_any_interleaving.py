@@ -94,7 +94,7 @@ class World:
         """The poll begins just before the next change, and `meanwhile` more happen until it is applied."""
         upcoming = self.history[self.happened :]
         at = upcoming[0].at if upcoming else self.history[-1].at + 60
-        question, queue, history = self.tracker.question(), [], []
+        question, queue, history = self.tracker.poll_request(), [], []
         for change in self.latest().values():
             each = ad(
                 change.job, CODES[change.status], change.submitted, change.at, ExitCode=3 * (change.status == "failed")

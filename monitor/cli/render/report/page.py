@@ -4,7 +4,7 @@ import html
 from collections.abc import Sequence
 from importlib import resources
 
-from monitor.cli.render.formatting import format_span, pluralize
+from monitor.cli.render.formatting import format_rough_duration, pluralize
 from monitor.cli.render.report import plots
 from monitor.cli.render.report.sections import Section, dag_results, percent, period, sections
 from monitor.cli.render.streams import as_string
@@ -59,10 +59,10 @@ def _outcomes(report: Report) -> str:
     is_measured = not evictions or any(loss.unmeasured < loss.attempts for loss in evictions)
     figures = {
         "job" if report.total == 1 else "jobs": f"{report.total:,}",
-        "median queue time": format_span(report.queue_seconds.p50) if report.queue_seconds else None,
-        "median run time": format_span(report.run_seconds.p50) if report.run_seconds else None,
+        "median queue time": format_rough_duration(report.queue_seconds.p50) if report.queue_seconds else None,
+        "median run time": format_rough_duration(report.run_seconds.p50) if report.run_seconds else None,
         f"lost to {pluralize(sum(loss.attempts for loss in evictions), 'eviction')}": (
-            format_span(sum(loss.seconds for loss in evictions)) if is_measured else None
+            format_rough_duration(sum(loss.seconds for loss in evictions)) if is_measured else None
         ),
         "of requested memory used": percent(report.resources.memory_bytes.share),
     }

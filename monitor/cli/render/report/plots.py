@@ -10,7 +10,7 @@ import numpy
 from matplotlib import dates, ticker
 from matplotlib.figure import Figure
 
-from monitor.cli.render.formatting import format_span
+from monitor.cli.render.formatting import format_rough_duration
 from monitor.model.report import MemoryBar, PlotData, Timeline
 
 # From the bottom of the stack.
@@ -104,7 +104,7 @@ def _run_times(run_seconds: Mapping[str, Sequence[tuple[float, int]]]) -> str | 
     figures = [numpy.maximum(each, edges[0]) for each in times.values()]
     colours = [PALETTE[status] for status in times]
     axes.hist(figures, edges, stacked=True, color=colours, label=list(times), edgecolor="white", linewidth=0.6)
-    axes.set_xticks(ticks, list(map(format_span, ticks)))
+    axes.set_xticks(ticks, list(map(format_rough_duration, ticks)))
     axes.set_xlabel("run time")
     _count_jobs(axes.yaxis)
     return _svg(axes)

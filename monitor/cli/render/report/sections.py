@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
-from monitor.cli.render.formatting import format_size, format_span, format_time, pluralize
+from monitor.cli.render.formatting import format_rough_duration, format_size, format_time, pluralize
 from monitor.model.report import CauseSummary, Distribution, Report, Resources, ResourceUse
 
 # Of causes, hosts and batches. JSON has them all.
@@ -30,7 +30,7 @@ def period(report: Report) -> str | None:
     """Returns the time that a report covers, in words."""
     if not (report.began_at and report.changed_at):
         return None
-    length = format_span((report.changed_at - report.began_at).total_seconds())
+    length = format_rough_duration((report.changed_at - report.began_at).total_seconds())
     return f"{format_time(report.began_at)} to {format_time(report.changed_at)} ({length})"
 
 
@@ -95,7 +95,7 @@ def _times(report: Report) -> Section:
         return [
             name,
             f"{spread.jobs:,}",
-            *map(format_span, (spread.min, spread.p50, spread.p90, spread.p99, spread.max)),
+            *map(format_rough_duration, (spread.min, spread.p50, spread.p90, spread.p99, spread.max)),
         ]
 
     headings = ["TIME", "JOBS", "MIN", "MEDIAN", "P90", "P99", "MAX"]
@@ -109,7 +109,7 @@ def _losses(report: Report) -> Section:
     for loss in report.lost:
         is_measured = loss.unmeasured < loss.attempts
         share = f"{loss.seconds / report.slot_seconds:.1%}" if report.slot_seconds and is_measured else None
-        lost = f"{'over ' if loss.unmeasured else ''}{format_span(loss.seconds)}" if is_measured else _UNKNOWN
+        lost = f"{'over ' if loss.unmeasured else ''}{format_rough_duration(loss.seconds)}" if is_measured else _UNKNOWN
         rows.append([_LOSSES.get(loss.cause, loss.cause), f"{loss.attempts:,}", lost, share])
     if not rows:
         notes.append("No job is known to have been evicted or cut short.")
@@ -144,7 +144,7 @@ def _resources(resources: Resources) -> Section:
     if resources.gpus.requested:
         rows.append(row("gpus", resources.gpus, _number))
     if resources.wall_seconds.requested:
-        rows.append(row("time", resources.wall_seconds, format_span))
+        rows.append(row("time", resources.wall_seconds, format_rough_duration))
     headings = ["RESOURCE", "REQUESTED", "MEDIAN", "P90", "MAX", "USED", "JOBS OVER"]
     return Section("Use against the request", headings, rows, headings[1:])
 

@@ -2,19 +2,19 @@
 
 from monitor.cli.render.formatting import format_counts
 from monitor.cli.render.report.sections import dag_results, period, sections
-from monitor.cli.render.streams import plain, write
+from monitor.cli.render.streams import safe_text, write
 from monitor.cli.render.tables import write_table, write_with_note
 from monitor.model.report import Report
 
 
 def write_report(report: Report) -> None:
-    write(plain(format_counts(report.counts), "bold"))
+    write(safe_text(format_counts(report.counts), "bold"))
     for line in filter(None, [period(report), *dag_results(report)]):
         write(line)
     for section in sections(report):
         write("")
-        write(plain(section.title, "bold cyan"))
+        write(safe_text(section.title, "bold cyan"))
         if section.rows:
             write_table(section.headings, section.rows, may_cut=["HOST", "HOSTS", "BATCH"], right=section.figures)
         for note in section.notes:
-            write_with_note(plain(""), plain(note))
+            write_with_note(safe_text(""), safe_text(note))
