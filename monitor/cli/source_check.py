@@ -39,7 +39,7 @@ class SourceCheck:
 
     def __init__(self, config: SourceConfig, host: Host) -> None:
         self._config, self._host = config, host
-        self._scheduler = Scheduler(config.backend, host, config.owners, config.setup)
+        self._scheduler = Scheduler(config.backend, host, config.owners, config.setup, config.options)
         self._named_by_jobs: Collection[str] = ()
         self._zone: tzinfo = UTC
 

@@ -45,6 +45,9 @@ class Backend(Struct, frozen=True, kw_only=True):
     id_spellings: tuple[re.Pattern[str], ...]
     # Makes a controller. The default reads output, and refuses to submit or to act.
     controller: Callable[[SchedulerTools], Controller] = Controller
+    # The keys of `[sources.NAME]` that are this scheduler's own. Each names something, such as a cluster, in one word.
+    # The values that are given arrive in `SchedulerTools.options`.
+    source_keys: tuple[str, ...] = ()
     # The flags of `jobtrail submit` that are this scheduler's own. Their values arrive in `JobDescription.options`.
     submit_options: tuple[SubmitOption, ...] = ()
     # A file that none of these recognises is read as the first.

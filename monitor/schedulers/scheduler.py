@@ -1,6 +1,6 @@
 """One source's scheduler: a back end's parts, set up for one host."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from datetime import UTC, tzinfo
 
 from monitor.hosts.host import Host
@@ -18,14 +18,21 @@ _FIRST_LINE_BYTES = 4096
 class Scheduler:
     """A back end on one host. Its poller and its controllers share one search for the scheduler's programs."""
 
-    def __init__(self, backend: Backend, host: Host, owners: Sequence[str] = (), setup: str | None = None) -> None:
-        self.backend, self._host = backend, host
+    def __init__(
+        self,
+        backend: Backend,
+        host: Host,
+        owners: Sequence[str] = (),
+        setup: str | None = None,
+        options: Mapping[str, str] = {},
+    ) -> None:
+        self.backend, self._host, self._options = backend, host, options
         self._programs = SchedulerPrograms(backend.program, setup, backend.not_found_advice)
-        self.poller = backend.poller(SchedulerTools(self._programs, host.for_scheduler), owners)
+        self.poller = backend.poller(SchedulerTools(self._programs, host.for_scheduler, options), owners)
 
     def controller(self, shell: Shell) -> Controller:
         """Makes a controller that runs its commands in this shell."""
-        return self.backend.controller(SchedulerTools(self._programs, shell))
+        return self.backend.controller(SchedulerTools(self._programs, shell, self._options))
 
     async def log_zone(self) -> tzinfo:
         """Returns the time zone that the scheduler's logs are written in."""

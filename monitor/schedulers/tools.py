@@ -1,5 +1,7 @@
 """Runs a scheduler's command-line programs in one shell on its host."""
 
+from collections.abc import Mapping
+
 from monitor.hosts.programs import SchedulerPrograms, first_line
 from monitor.hosts.shell import MAX_OUTPUT_BYTES, ScriptResult, Shell
 from monitor.model.errors import SourceError
@@ -10,8 +12,10 @@ USUAL_TIMEOUT = 120
 class SchedulerTools:
     """A shell that has the scheduler's programs on its PATH. Each poller and each controller is given one."""
 
-    def __init__(self, programs: SchedulerPrograms, shell: Shell) -> None:
+    def __init__(self, programs: SchedulerPrograms, shell: Shell, options: Mapping[str, str] = {}) -> None:
         self.programs, self.shell = programs, shell
+        # The source's values for the back end's own `source_keys`. One that was not given is absent.
+        self.options = options
 
     async def run(
         self, script: str, doing: str, timeout: float = USUAL_TIMEOUT, limit: int = MAX_OUTPUT_BYTES

@@ -15,6 +15,7 @@ from monitor.engine.ingest.source_config import SourceConfig
 from monitor.model import locations
 from monitor.model.errors import UsageError
 from monitor.model.times import parse_duration
+from monitor.schedulers import registry
 from monitor.sinks.delivery.sink_config import SinkConfig
 
 MAX_CONFIG_BYTES = 4 * 1024 * 1024
@@ -91,8 +92,22 @@ def _build(document: dict[str, Any], folder: Path) -> Config:
     check_keys("the top level", document, Config.__struct_fields__)
     config = Config(daemon=convert("[daemon]", document.get("daemon", {}), DaemonConfig, folder))
     for name, table in named_tables(document, "sources"):
-        source = config.sources[name] = convert(f"[sources.{name}]", table, SourceConfig, folder)
-        source.logs = [source.log_pattern(text, folder) for text in source.logs]
+        config.sources[name] = _source(f"[sources.{name}]", table, folder)
     config.sinks = sink_configs(document, folder)
     config.alerts = convert("[alerts]", document.get("alerts", {}), AlertsConfig, folder)
     return config
+
+
+def _source(where: str, table: dict[str, Any], folder: Path) -> SourceConfig:
+    """Converts a source's table, in which its back end's own keys stand beside those that every source has."""
+    common = set(SourceConfig.__struct_fields__) - {"options"}
+    options = {key: value for key, value in table.items() if key not in common}
+    if options:
+        check_keys(where, table, common.union(*(backend.source_keys for _, backend in registry.working_backends())))
+    for key, value in options.items():
+        if not isinstance(value, str):
+            raise UsageError(f"{where} {key}: Expected text in quotes.")
+    fields = {key: table[key] for key in table.keys() & common}
+    source = convert(where, fields | {"options": options}, SourceConfig, folder)
+    source.logs = [source.log_pattern(text, folder) for text in source.logs]
+    return source

@@ -1,7 +1,9 @@
 """The settings of one source, from a `[sources.NAME]` table of the config or from the flags of `jobtrail run`."""
 
 import os
+import re
 from pathlib import Path
+from typing import Any
 from zoneinfo import ZoneInfo
 
 from msgspec import Struct, field
@@ -16,6 +18,8 @@ from monitor.schedulers.backend import Backend
 MAX_PATH_BYTES = 4095
 MAX_PATH_DEPTH = 100
 TRANSPORTS = ("asyncssh", "openssh")
+# A scheduler's program would take a leading dash for an option, and a comma for a list.
+_OPTION_VALUE = re.compile(r"[^\s,-][^\s,]{0,254}")
 
 
 class SourceConfig(Struct, kw_only=True):
@@ -24,18 +28,26 @@ class SourceConfig(Struct, kw_only=True):
     scheduler: str = registry.DEFAULT_SCHEDULER
     ssh: str | None = None
     ssh_config: Path | None = None
-    transport: str = "asyncssh"
+    # None leaves the choice to what the host's SSH config needs.
+    transport: str | None = None
     setup: str | None = None
     owners: list[str] = field(default_factory=list)
     logs: list[str] = field(default_factory=list)
     poll_interval: str | float = "30s"
     timezone: str | None = None
     read_only: bool = False
+    # The `[sources.NAME.submit]` table.
+    submit: dict[str, Any] = field(default_factory=dict)
+    # The values of the back end's own `source_keys`. In the config they stand beside the other keys.
+    options: dict[str, str] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         self.scheduler = check_choice("scheduler", self.scheduler, registry.installed())
         backend = self.backend
-        self.transport = check_choice("transport", self.transport, TRANSPORTS)
+        for key, value in self.options.items():
+            self._check_option(key, value)
+        if self.transport is not None:
+            self.transport = check_choice("transport", self.transport, TRANSPORTS)
         if self.ssh is not None:
             Destination.parse(self.ssh)
         if self.timezone is not None:
@@ -78,6 +90,12 @@ class SourceConfig(Struct, kw_only=True):
         if "\N{REPLACEMENT CHARACTER}" in pattern:
             raise UsageError(f"The path {pattern} is not UTF-8. Give its folder, or a glob that matches it.")
         return pattern
+
+    def _check_option(self, key: str, value: str) -> None:
+        if key not in self.backend.source_keys:
+            raise UsageError(f"{self.scheduler} has no {key}. Leave it out, or choose another scheduler.")
+        if not (_OPTION_VALUE.fullmatch(value) and value.isprintable()):
+            raise UsageError(f"{key} can't be {value[:80]!r}. Give one name, with no spaces or commas.")
 
     def _require_logs(self) -> None:
         if not self.backend.log_formats:

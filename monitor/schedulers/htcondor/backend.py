@@ -20,6 +20,7 @@ BACKEND = Backend(
     ),
     poller=CondorPoller,
     controller=CondorController,
+    source_keys=("schedd", "pool"),
     submit_options=SUBMIT_OPTIONS,
     id_spellings=(re.compile(r"\d{1,18}(\.\d{1,18})?", re.ASCII),),
     log_formats=(USER_LOG,),

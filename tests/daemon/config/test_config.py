@@ -101,6 +101,12 @@ def test_a_file_from_a_windows_editor_reads_the_same(load):
         ('[sources.ap]\nssh = "-oProxyCommand=x"', "not an SSH host"),
         ('[sources.ap]\nssh_config = "absent"', "Can't read the ssh_config"),
         ('[sources.ap]\nscheduler = "condor"', 'Did you mean "htcondor"?'),
+        ('[sources.ap]\nshedd = "a"', 'has no key "shedd". Did you mean "schedd"?'),
+        ("[sources.ap]\noptions = {}", 'has no key "options"'),
+        ("[sources.ap]\nschedd = 10", "[sources.ap] schedd: Expected text in quotes."),
+        ('[sources.ap]\nschedd = "a, b"', "schedd can't be 'a, b'. Give one name"),
+        ('[sources.ap]\npool = "-debug"', "pool can't be '-debug'"),
+        ('[sources.ap]\nscheduler = "slurm"\nschedd = "a"', "slurm has no schedd"),
         ('[sources.ap]\ntransport = "pigeon"', "Choose from: asyncssh, openssh."),
         ('[sources.ap]\ntimezone = "Chicago"', "America/Chicago"),
         ('[sources.ap]\npoll_interval = "1 minute"', '[sources.ap]: "1 minute" is not a duration'),
@@ -138,7 +144,9 @@ def test_the_example_shows_every_key_and_is_valid_with_all_of_them_on(load, fold
     text = re.sub(r"(?m)^#(?=\S)", "", EXAMPLE.read_text())
 
     assert list(load(text).sinks) == ["problems", "archive", "mail"]
-    for key in (*config.DaemonConfig.__struct_fields__, *config.SourceConfig.__struct_fields__):
+    assert "\n[sources.ap.submit]\n" in text
+    source_keys = {*config.SourceConfig.__struct_fields__, "schedd", "pool"} - {"options", "submit"}
+    for key in (*config.DaemonConfig.__struct_fields__, *source_keys):
         assert f"\n{key} = " in text
 
 
