@@ -3,12 +3,15 @@
 # msgspec lets a struct that can be changed inherit from the frozen `Request`, but mypy holds it to dataclasses' rules.
 # mypy: disable-error-code="misc"
 
+import re
 from collections.abc import Sequence
 from enum import StrEnum
 from typing import Literal, NamedTuple
 
 from msgspec import Struct, field
+from msgspec.structs import asdict
 
+from monitor.model.errors import UsageError
 from monitor.model.ids import ClusterId
 from monitor.model.observations import Factory, Observation
 from monitor.model.records import Job, Request
@@ -37,6 +40,7 @@ APPLIES_TO = {
     Action.REMOVE: UNENDED,
 }
 _NEVER_REFUSED = ("command", "file", "arguments", "workdir", "options")
+_LARGEST = 2**60
 
 
 def flag_name(name: str) -> str:
@@ -91,6 +95,27 @@ class JobDescription(RequestFields, kw_only=True):
         blank = JobDescription()
         optional = [name for name in blank.__struct_fields__ if name not in _NEVER_REFUSED]
         return [name for name in optional if getattr(self, name) != getattr(blank, name)] + list(self.options)
+
+
+def check_values(fields: RequestFields) -> None:
+    """Raises UsageError for what no scheduler can take: a number out of range, a NUL, or a variable's bad name."""
+    values = asdict(fields)
+    for name, value in (values | values.get("options", {})).items():
+        least = 0 if name == "gpus" else 1
+        if type(value) is int and name != "as_of" and not least <= value < _LARGEST:
+            raise UsageError(f"{flag_name(name)} must be at least {least}, and within reason. It is {value}.")
+        if _has_nul(value):
+            raise UsageError(f"The {name} has a NUL character, which no program can be given.")
+    if invalid := [name for name in values.get("env", ()) if not re.fullmatch(r"[A-Za-z_]\w*", name, re.ASCII)]:
+        raise UsageError(f'"{invalid[0][:80]}" is not the name of a variable.')
+
+
+def _has_nul(value: object) -> bool:
+    if isinstance(value, dict):
+        value = [*value, *value.values()]
+    if isinstance(value, list):
+        return any(map(_has_nul, value))
+    return isinstance(value, str) and "\0" in value
 
 
 class SubmitContext(Struct, frozen=True, kw_only=True):

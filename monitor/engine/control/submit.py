@@ -10,15 +10,22 @@ from weakref import WeakValueDictionary
 
 import structlog
 from msgspec import ValidationError, convert
-from msgspec.structs import asdict
 
 from monitor.engine.control import submit_once
-from monitor.engine.control.source_control import SourceControl, check_values, choose_source, refresh
+from monitor.engine.control.source_control import SourceControl, choose_source, refresh
 from monitor.engine.control.submit_context import make_context
 from monitor.engine.ingest.source import Source
 from monitor.hosts.shell import ScriptResult
 from monitor.model.backoff import Backoff
-from monitor.model.control import JobDescription, OptionValue, SubmitContext, SubmitOption, SubmitResult, flag_name
+from monitor.model.control import (
+    JobDescription,
+    OptionValue,
+    SubmitContext,
+    SubmitOption,
+    SubmitResult,
+    check_values,
+    flag_name,
+)
 from monitor.model.control_messages import SubmitRequest, Submitted
 from monitor.model.errors import SourceError, UsageError
 from monitor.store import submit_records
@@ -83,16 +90,14 @@ def _checked_description(control: SourceControl, request: SubmitRequest, key: st
         raise UsageError(f'A key is up to 64 letters, digits and hyphens, not "{key[:80]}".')
     if bool(request.file) == bool(request.command and request.command[0]) or (request.arguments and not request.file):
         raise UsageError("Give either a file to submit, or a command to run.")
-    check_values(asdict(request))
-    if invalid := [name for name in request.env if not re.fullmatch(r"[A-Za-z_]\w*", name, re.ASCII)]:
-        raise UsageError(f'"{invalid[0][:80]}" is not the name of a variable.')
+    check_values(request)
     description = request.description()
     declared = {option.name: option for option in control.source.scheduler.backend.submit_options}
     control.require_flags("submit", description.given_flags(), {*(fields or ()), *declared})
     if misplaced := sorted(description.options.keys() - declared.keys()):
         raise UsageError(f'"{misplaced[0]}" is a key of the request itself, and not one of its `options`.')
     description.options = {name: _typed(declared[name], value) for name, value in description.options.items()}
-    check_values(description.options)
+    check_values(description)
     return description
 
 

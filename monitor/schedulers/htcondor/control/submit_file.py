@@ -19,7 +19,7 @@ SUBMIT_OPTIONS = (SubmitOption("requirements", str, "What a machine must meet.",
 # The fields of a description that a submit file has a line for.
 FIELDS = frozenset(
     {"memory_bytes", "disk_bytes", "cpus", "gpus", "nodes", "env", "wall_seconds", "account", "image"}
-    | {"batch", "count", "extra"}
+    | {"batch", "count", "extra", "time_attribute"}
 )
 
 
