@@ -7,6 +7,7 @@ from collections.abc import Sequence
 
 from msgspec import Struct, field
 
+from monitor.model.evidence import Hold, ScriptEnd
 from monitor.model.ids import ClusterId
 from monitor.model.records import Request, Usage
 from monitor.model.status import Cause, JobStatus
@@ -17,7 +18,7 @@ MAX_LEADING_BYTES = 256 * 1024 * 1024
 
 
 class Observation(Struct, kw_only=True, gc=False):
-    """One log event or one job ad."""
+    """What one log event, or one job's entry in a poll, says about that job. What it does not say is None."""
 
     job: str
     time: float
@@ -49,10 +50,17 @@ class Observation(Struct, kw_only=True, gc=False):
     starts: int = 0
     global_id: str | None = None
     scheduler_address: str | None = None
+    # Only a log gives this one.
+    post_script: ScriptEnd | None = None
+    # Only a poll gives the rest. They mean what the fields of `Job` do.
+    command: tuple[str, ...] | None = None
+    success_exit_code: int | None = None
+    hold_before_removal: Hold | None = None
+    step_out_of_memory: bool = False
 
 
 class Factory(Struct, kw_only=True):
-    """A cluster whose jobs the scheduler makes as it goes."""
+    """A job factory, which is a cluster whose jobs the scheduler makes a few at a time."""
 
     cluster: ClusterId
     time: float
@@ -69,7 +77,7 @@ class Factory(Struct, kw_only=True):
 
 
 class LogOrigin(Struct, frozen=True, kw_only=True):
-    """The log that some observations came from."""
+    """Says which log some observations came from, and whose jobs that log may speak for."""
 
     # Changes when the path comes to hold another file.
     file: int
@@ -82,6 +90,8 @@ class LogOrigin(Struct, frozen=True, kw_only=True):
 
 
 class Damage(Struct, frozen=True):
+    """A stretch of a log that could not be read: the byte where it begins, and what is wrong with it."""
+
     offset: int
     problem: str
 
@@ -103,14 +113,17 @@ class ParseState(Struct, kw_only=True):
 
     @property
     def is_no_log(self) -> bool:
+        """Whether the file so far holds something other than events, and no event."""
         return (self.in_damage and not self.events) or self.is_given_up
 
     @property
     def is_given_up(self) -> bool:
-        """With this much in it and no event it is some other kind of file, and not worth reading further."""
+        """Whether so much of the file has no event that it is some other kind of file, not worth reading further."""
         return not self.events and (self.foreign_bytes > MAX_FOREIGN_BYTES or self.offset > MAX_LEADING_BYTES)
 
 
 class ParseResult(Struct):
+    """What a parser found in one chunk of a log, in the order of the file."""
+
     evidence: list[Observation | Factory]
     damage: list[Damage]

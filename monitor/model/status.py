@@ -42,6 +42,11 @@ _HTCONDOR_CODES = {
 # A job that has one of these statuses has ended, and its status never changes again.
 FINAL = frozenset({JobStatus.COMPLETED, JobStatus.FAILED, JobStatus.REMOVED})
 
+# The hold of a job whose input is still being sent to the scheduler. It ends by itself.
+SPOOLING_HOLD_CODE = 16
+# The reason of a blocked job whose dependency can no longer be met.
+NEVER_SATISFIED = "DependencyNeverSatisfied"
+
 
 class Cause(StrEnum):
     """What made a job change its status. docs/statuses.md gives the evidence for each."""

@@ -4,6 +4,7 @@ import time
 from pathlib import Path
 
 CORPUS = Path(__file__).parent.parent / "corpus"
+CASES = CORPUS.with_name("cases")
 SCHEDD = "<127.0.0.1:19701?addrs=127.0.0.1-19701&alias=vm&noUDP&sock=schedd_8_6140>"
 # 2026-01-10 12:00:00 UTC
 START = 1_768_046_400

@@ -6,6 +6,7 @@ Add a new field at the end, with a default.
 
 from msgspec import Struct, field
 
+from monitor.model.evidence import FailedStart, Hold, ScriptEnd
 from monitor.model.ids import ClusterId
 from monitor.model.observations import Observation
 from monitor.model.status import Cause, JobStatus
@@ -126,6 +127,19 @@ class TrackedJob(Struct, array_like=True, eq=False, gc=False):
     is_executing: bool = False
     # Whether another submission has had the same id.
     shares_id: bool = False
+
+    # More of the public record. A job that was stored by the first release has none of it.
+    command: tuple[str, ...] | None = None
+    success_exit_code: int | None = None
+    hold_before_removal: Hold | None = None
+    failed_starts: tuple[FailedStart, ...] = ()
+    failed_start_count: int = 0
+    post_script: ScriptEnd | None = None
+    step_out_of_memory: bool = False
+    requested_nodes: int | None = None
+    requested_tasks: int | None = None
+    requested_cpus_per_task: int | None = None
+    requested_memory_per_node_bytes: int | None = None
 
     @classmethod
     def new(cls, source: str, id: str, submission: str, first_seen_at: float) -> "TrackedJob":
