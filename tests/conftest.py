@@ -9,7 +9,9 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
+from monitor.engine.ingest import poll_schedule
 from tests.support.daemon import Daemon
+from tests.support.fork_server import POLL_GAP_SECONDS
 from tests.support.pool import running_pool
 from tests.support.recorded_schedd import RecordedSchedd
 from tests.support.ssh_server import SshServer
@@ -56,6 +58,11 @@ def _own_environment(folder, monkeypatch):
             monkeypatch.delenv(name)
     monkeypatch.setenv("HOME", str(folder))
     monkeypatch.setenv("TZ", "UTC")
+
+
+@pytest.fixture(autouse=True)
+def _short_poll_gap(monkeypatch):
+    monkeypatch.setattr(poll_schedule, "SHORTEST_GAP_SECONDS", POLL_GAP_SECONDS)
 
 
 @pytest.fixture

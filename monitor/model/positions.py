@@ -51,3 +51,5 @@ class LogPattern(Struct, frozen=True):
     added: float
     # Asked for by `track`, so it stays when the config does not name it.
     tracked: bool = False
+    # Set by `untrack`. The text is then the full path of one log, which no other pattern or job ad brings back.
+    excluded: bool = False

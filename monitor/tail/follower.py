@@ -80,6 +80,16 @@ class LogFollower:
         """Follows the logs that job ads name, each for the jobs of these owners."""
         self._log_set.follow_named(logs, backfill_before)
 
+    def exclude(self, paths: set[str]) -> None:
+        """Stops following exactly these paths, even if they have bytes unread."""
+        self._log_set.exclude(paths)
+        self._due = {log for log in self._due if log.path not in paths}
+        self._vanished = {log for log in self._vanished if log.path not in paths}
+
+    def absent(self) -> list[str]:
+        """Returns the followed paths that led nowhere at their last check."""
+        return [log.path for log in self.logs() if log.stat is None]
+
     def drop_quiet(self, needed_paths: set[str], needed_files: set[int], quiet_before: float) -> None:
         """Stops following quiet logs that no pattern matches and no active job writes to, until an ad names them."""
         unread = {log.path for log in self._due | self._vanished}

@@ -28,6 +28,8 @@ class LogSet:
         self._found = {
             path for path, found in positions.items() if (found.owners or found.rotated_from) and not found.gone
         }
+        # The logs that the user has untracked.
+        self._excluded: set[str] = set()
         # For each way of finding logs, whether its last find went past MAX_LOGS.
         self._refused: dict[str, bool] = {}
 
@@ -42,6 +44,12 @@ class LogSet:
         """Returns the owners whose jobs the log may report on. Empty means anyone's."""
         return [] if log.path in self._asked_for else log.position.owners
 
+    def exclude(self, paths: set[str]) -> None:
+        """Stops following exactly these paths, whatever matches or names them. Their positions are kept."""
+        self._excluded = paths
+        self._asked_for -= paths
+        self._found -= paths
+
     def beyond_limit(self, kind: str, paths: Iterable[str]) -> set[str]:
         """Returns the paths that there is no room for. That counts as a problem until all of this kind fit again."""
         room = max(0, MAX_LOGS - len(self.paths))
@@ -54,10 +62,10 @@ class LogSet:
         if matches is self._matches and self._asked_for == matches.paths.keys():
             return []
         # A file that a glob no longer finds may have been renamed with bytes unread, also while we were down.
-        unmatched = (self._asked_for if self._matches else self.known.keys()) - matches.paths.keys()
+        unmatched = (self._asked_for if self._matches else self.known.keys() - self._excluded) - matches.paths.keys()
         vanished = {path for path in unmatched if self.known[path].was_there and matches.covers(path)}
         self._matches, self._asked_for = matches, vanished.union(filter(self.follows, matches.paths))
-        refused = self.beyond_limit("patterns", matches.paths)
+        refused = self.beyond_limit("patterns", matches.paths) | self._excluded
         new = [path for path in matches.paths if not self.follows(path) and path not in refused]
         for path in new:
             self._get_or_add(path, int(matches.paths[path] + skew))
@@ -66,7 +74,7 @@ class LogSet:
 
     def follow_named(self, logs: dict[str, set[str]], backfill_before: float) -> None:
         """Follows the logs that job ads name, each as a log of its own and for the jobs of these owners."""
-        for path in logs.keys() - self.beyond_limit("ads", logs):
+        for path in logs.keys() - self.beyond_limit("ads", logs) - self._excluded:
             log = self._get_or_add(path, backfill_before)
             if not logs[path].issubset(log.position.owners):
                 if self.owners(log):

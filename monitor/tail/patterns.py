@@ -46,6 +46,11 @@ class PatternMatches:
         for glob in globs:
             self._globs[glob.folder.rstrip("/")].append(glob)
 
+    @property
+    def folders(self) -> list[str]:
+        """The folders that the searches begin in."""
+        return list(self._globs)
+
     def covers(self, path: str) -> list[str]:
         """Returns the folders and globs that a file at this path would be found by."""
         names = tuple(path.split("/"))
@@ -68,8 +73,8 @@ async def expand(
 
     `is_file` tells which paths are already known to be files, which spares a stat of each.
     """
-    newest_first = sorted(patterns, key=lambda pattern: -pattern.added)
-    added = {_absolute(pattern.text, home): pattern.added for pattern in newest_first}
+    newest_first = sorted((pattern for pattern in patterns if not pattern.excluded), key=lambda pattern: -pattern.added)
+    added = {absolute(pattern.text, home): pattern.added for pattern in newest_first}
     named = set(filter(is_file, added))
     unsure = [text for text in added if text not in named]
     stats, globs = await host.files.stat(unsure), []
@@ -94,8 +99,16 @@ async def expand(
     return matches
 
 
+def selects(text: str, path: str) -> bool:
+    """Returns whether an absolute file, folder or glob is the path, holds it or matches it."""
+    if path == text or path.startswith(f"{text.rstrip('/')}/"):
+        return True
+    return bool(_MAGIC.search(text)) and _fits(tuple(text.split("/")), tuple(path.split("/")))
+
+
 @cache
-def _absolute(text: str, home: str) -> str:
+def absolute(text: str, home: str) -> str:
+    """Returns a pattern as an absolute one. One that is relative, or begins with a tilde, is in the home folder."""
     return str(PurePosixPath(home, "." if text == "~" else text.removeprefix("~/")))
 
 

@@ -23,9 +23,7 @@ def toy(folder, monkeypatch):
         yield scheduler
 
 
-@pytest.fixture(autouse=True)
-def _polls_in_quick_succession(monkeypatch):
-    monkeypatch.setattr("monitor.engine.ingest.source.REFRESH_SECONDS", 0)
+
 
 
 def test_the_back_end_is_short():

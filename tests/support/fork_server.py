@@ -21,8 +21,11 @@ import time
 import apprise
 
 import monitor
+from monitor.engine.ingest import poll_schedule
 
 MAX_REQUEST_BYTES = 1 << 20
+# Tests would otherwise spend most of their time waiting for the next poll that is allowed.
+POLL_GAP_SECONDS = 0.25
 # The first runs the command. The others import matplotlib, which few commands need and which slows every fork.
 NOT_PRELOADED = ("monitor.__main__", "monitor.cli.render.report.page", "monitor.cli.render.report.plots")
 
@@ -35,6 +38,7 @@ def preload():
         importlib.import_module(name)
     # Apprise would import its hundred plug-ins when it is first used.
     apprise.Apprise().add("json://localhost")
+    poll_schedule.SHORTEST_GAP_SECONDS = POLL_GAP_SECONDS
     # A collection in a child would otherwise touch, and so copy, every page of this process.
     gc.freeze()
 

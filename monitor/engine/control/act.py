@@ -1,6 +1,7 @@
 """Holds, releases, suspends, resumes or removes the selected jobs. Their statuses change only on a log or a poll."""
 
 import asyncio
+import contextlib
 from collections.abc import Mapping
 
 import structlog
@@ -84,7 +85,11 @@ async def _act_on_source(
     if request.clean:
         report.cleaned, report.warnings = await cleanup.clean(db, control, jobs, done, request.dry_run)
     if done or (report.cleaned and not request.dry_run):
-        await refresh([control.source], _POLL_SECONDS)
+        # A log shows the change as soon as a poll would, so for jobs that have one the poll's turn is not waited for.
+        is_logged = all(job.log and control.source.follows(job.log) for job in bulk.jobs) and not bulk.factories
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(_POLL_SECONDS if is_logged else None):
+                await refresh([control.source], _POLL_SECONDS)
     return report
 
 

@@ -64,8 +64,8 @@ def _has_nul(value: object) -> bool:
     return isinstance(value, str) and "\0" in value
 
 
-async def refresh(sources: Iterable[Source], timeout: float | None) -> None:
-    """Polls the sources at once, and returns when all have answered or when the timeout is over."""
+async def refresh(sources: Collection[Source], timeout: float) -> None:
+    """Polls the sources as soon as their schedules allow, and gives them this long to answer."""
     with contextlib.suppress(TimeoutError):
-        async with asyncio.timeout(timeout):
+        async with asyncio.timeout(timeout + max((each.schedule.seconds_until_allowed for each in sources), default=0)):
             await asyncio.gather(*(source.refresh() for source in sources))

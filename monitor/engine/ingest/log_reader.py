@@ -2,6 +2,8 @@
 
 import asyncio
 import contextlib
+import itertools
+import posixpath
 import time
 from collections.abc import Callable, Collection, Iterable
 from datetime import tzinfo
@@ -15,9 +17,11 @@ from monitor.model.backoff import Backoff
 from monitor.model.errors import SourceError
 from monitor.model.pacing import Pace
 from monitor.model.positions import LogPattern
+from monitor.model.text import valid_utf8
 from monitor.schedulers.scheduler import Scheduler
+from monitor.tail.closed_folders import ClosedFolders
 from monitor.tail.follower import LogFollower
-from monitor.tail.patterns import PatternMatches, expand
+from monitor.tail.patterns import PatternMatches, absolute, expand, selects
 from monitor.tail.remote_sweep import RemoteSweep
 from monitor.tail.stat_schedule import StatSchedule
 from monitor.tail.wakeups import LocalWakeups, RemoteWakeups
@@ -61,9 +65,11 @@ class LogReader:
         self._host, self._scheduler, self._zone = host, scheduler, zone
         self._tracker, self._health_monitor, self.follower = tracker, health_monitor, follower
         self.patterns = {pattern.text: pattern for pattern in patterns}
+        self.closed_folders = ClosedFolders(host.for_searches)
         self.facts: HostFacts | None = None
         self.search_problem: str | None = None
         self._stat_schedule = StatSchedule(follower.logs, tracker.logs_in_use)
+        self._apply_exclusions()
         self._wakeups = LocalWakeups(self._wake) if host.is_local else RemoteWakeups(self._wake, host.for_searches)
         self._sweep = RemoteSweep(self._wake_if_resized, host.for_output)
         self._reading, self._searching = asyncio.Lock(), asyncio.Lock()
@@ -95,6 +101,45 @@ class LogReader:
                     self._stat_schedule.is_outdated = True
                     self._wake(new)
             self._matches, self.search_problem = matches, None
+            await self.closed_folders.check(matches.folders, map(posixpath.dirname, self.follower.absent()))
+
+    async def exclude(self, texts: Collection[str]) -> dict[str, list[str]]:
+        """Stops following what these files, folders and globs select, and returns the logs or patterns of each.
+
+        If one of them selects nothing, nothing is changed.
+        """
+        await self._search_once()
+        async with self._searching, self._reading:
+            home = (await self._host_facts()).home
+            patterns = {text: absolute(text, home) for text, each in self.patterns.items() if not each.excluded}
+            logs, dropped = {}, {}
+            for text in texts:
+                full = absolute(text, home)
+                logs[text] = sorted(log.path for log in self.follower.logs() if selects(full, log.name))
+                dropped[text] = [given for given, pattern in patterns.items() if selects(full, pattern)]
+            stopped = {text: logs[text] or dropped[text] for text in texts}
+            if all(stopped.values()):
+                for text in itertools.chain(*dropped.values()):
+                    self.patterns.pop(text, None)
+                for path in map(valid_utf8, itertools.chain(*logs.values())):
+                    self.patterns[path] = LogPattern(path, time.time(), excluded=True)
+                self._apply_exclusions()
+        await self.search()
+        return stopped
+
+    async def include(self, texts: Collection[str]) -> bool:
+        """Undoes `exclude` for the logs that these files, folders and globs select. Returns whether there were any."""
+        if not (excluded := {text for text, pattern in self.patterns.items() if pattern.excluded}):
+            return False
+        async with self._reading:
+            home = (await self._host_facts()).home
+            given = {absolute(text, home) for text in texts}
+            paths = excluded & given
+            paths |= {path for text in given - paths for path in excluded if selects(text, path)}
+            for path in paths:
+                del self.patterns[path]
+            self._apply_exclusions()
+        return bool(paths)
 
     async def follow_named(self, logs: dict[str, set[str]]) -> float:
         """Follows the logs that job ads name. Returns the time before which what they say is backfill."""
@@ -135,6 +180,10 @@ class LogReader:
         await self.read_batch(only)
         while self.follower.is_behind and (only is None or self.follower.is_behind_in(only)):
             await self.read_batch(())
+
+    def _apply_exclusions(self) -> None:
+        self.follower.exclude({text for text, pattern in self.patterns.items() if pattern.excluded})
+        self._stat_schedule.is_outdated = True
 
     def _wake(self, paths: Iterable[str]) -> None:
         for path in paths:

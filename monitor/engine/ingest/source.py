@@ -4,31 +4,30 @@ import asyncio
 import contextlib
 import itertools
 import time
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Awaitable, Callable, Collection, Iterable
 from datetime import datetime
 from typing import Self
 
+import structlog
+
 from monitor.engine.ingest.health import HealthMonitor
-from monitor.engine.ingest.log_reader import ROUND_SECONDS, LogReader, sleep_unless
+from monitor.engine.ingest.log_reader import ROUND_SECONDS, LogReader
+from monitor.engine.ingest.poll_schedule import PollSchedule
 from monitor.engine.ingest.source_config import SourceConfig
 from monitor.engine.ingest.tracker import Tracker
 from monitor.hosts.host import Host
-from monitor.model.backoff import Backoff
-from monitor.model.errors import NoDaemon, SourceError
+from monitor.model.errors import NoDaemon, NoMatch, SourceError
 from monitor.model.observations import Factory, Observation
-from monitor.model.pacing import Pace
 from monitor.model.polls import Snapshot
 from monitor.model.positions import LogPattern, LogPosition
 from monitor.model.responses import LogProblem, SourceHealth
-from monitor.model.text import valid_utf8
+from monitor.model.text import printable, valid_utf8
 from monitor.model.times import to_datetime
 from monitor.schedulers.scheduler import Scheduler
 from monitor.store.database import Database
 from monitor.store.source_store import SourceStore
 from monitor.tail.follower import LogFollower
 
-# Polls that clients ask for are at least this far apart.
-REFRESH_SECONDS = 1
 _QUIET_LOG_SECONDS = 600
 _PROBLEMS_SHOWN = 100
 
@@ -57,7 +56,7 @@ class Source:
         follower = LogFollower(name, host, positions)
         self._reader = LogReader(host, scheduler, config.zone, tracker, self._health_monitor, follower, patterns)
         self._tasks, self._started = asyncio.TaskGroup(), asyncio.Event()
-        self._poll_now, self._next_round_done = asyncio.Event(), asyncio.Event()
+        self.schedule, self._next_round_done = PollSchedule(config.poll_seconds), asyncio.Event()
         self._last_poll: datetime | None = None
         # By the host's clock: when the last whole poll that is stored began.
         self.polled_at = 0.0
@@ -65,10 +64,13 @@ class Source:
     @classmethod
     async def load(cls, name: str, config: SourceConfig, host: Host, db: Database) -> Self:
         """Makes a source from its config, with the jobs, log patterns and positions that the store has for it."""
-        scheduler = Scheduler(config.backend, host, config.owners, config.setup)
+        scheduler = Scheduler(config.backend, host, config.owners, config.setup, config.options)
         store, tracker = SourceStore(db, name), await Tracker.load(db, name)
         patterns = {text: LogPattern(text, time.time()) for text in config.logs}
-        patterns |= {old.text: old for old in await store.patterns() if old.tracked or old.text in patterns}
+        for old in await store.patterns():
+            # The config has the last word on a log that it names.
+            if (not old.excluded) if old.text in patterns else (old.tracked or old.excluded):
+                patterns[old.text] = old
         await store.save_patterns(patterns.values())
         return cls(name, config, host, scheduler, tracker, store, await store.positions(), patterns.values())
 
@@ -92,15 +94,16 @@ class Source:
         try:
             async with self._tasks:
                 self._started.set()
-                self._tasks.create_task(self._reader.run(host_is_back=self._poll_now.set))
+                self._tasks.create_task(self._reader.run(host_is_back=self.schedule.note_host_is_back))
                 self._tasks.create_task(self._keep_polling())
         finally:
             await self.host.close()
 
-    async def track(self, texts: Iterable[str]) -> None:
+    async def track(self, texts: Collection[str]) -> None:
         """Follows these paths or globs from now on, also after a restart, and reads a first batch from them."""
 
         async def add() -> None:
+            await self._reader.include(texts)
             patterns = self._reader.patterns
             for text in texts:
                 patterns[text] = LogPattern(
@@ -113,6 +116,23 @@ class Source:
 
         await self._run_shielded(add)
 
+    async def untrack(self, texts: Collection[str]) -> list[str]:
+        """Stops following the logs at these paths, in these folders or matching these globs, and returns what stopped.
+
+        Raises NoMatch, and changes nothing, if one of them means nothing that is followed.
+        """
+        stopped: dict[str, list[str]] = {}
+
+        async def remove() -> None:
+            stopped.update(await self._reader.exclude(texts))
+            await self._store.save_patterns(self._reader.patterns.values())
+
+        if not await self._run_shielded(remove):
+            raise SourceError(f"Can't reach {self.name}, so nothing was changed. {self._health_monitor.reason or ''}")
+        if unknown := next((text for text, paths in stopped.items() if not paths), None):
+            raise NoMatch(f"{self.name} follows no log at {unknown}. Nothing was changed.")
+        return list(dict.fromkeys(valid_utf8(path) for paths in stopped.values() for path in paths))
+
     async def adopt(
         self, ads: list[Observation], factories: list[Factory], logs: list[str], owner: str, at: float
     ) -> None:
@@ -122,6 +142,8 @@ class Source:
             snapshot = Snapshot(time=at, ads=ads, factories=factories)
             self.tracker.expect(snapshot)
             try:
+                if await self._reader.include(logs):
+                    await self._store.save_patterns(self._reader.patterns.values())
                 await self._reader.follow_named({path: {owner} for path in logs})
                 await self._reader.read_to_end(logs)
             except SourceError:
@@ -132,8 +154,11 @@ class Source:
         await self._run_shielded(take_in)
 
     async def refresh(self) -> None:
-        """Returns when a search, a poll and a read to the end, all begun after this call, have been tried."""
-        self._poll_now.set()
+        """Returns when a search, a poll and a read to the end, all begun after this call, have been tried.
+
+        All who call it between two polls share the next one, which begins when the schedule allows.
+        """
+        self.schedule.request()
         await self._run_shielded(self._next_round_done.wait)
 
     async def next_poll(self) -> None:
@@ -160,8 +185,10 @@ class Source:
     def health(self) -> SourceHealth:
         """Returns the source's health as `jobtrail status` shows it. It goes through every log."""
         reader, follower = self._reader, self._reader.follower
-        problems = {"(search)": reader.search_problem} if reader.search_problem else {}
-        problems |= follower.problems() if reader.facts else {}
+        problems = {"(search)": f"unreadable: {reader.search_problem}"} if reader.search_problem else {}
+        problems |= dict.fromkeys(reader.closed_folders.paths, "unreadable: the folder is closed to this login")
+        if reader.facts:
+            problems |= {path: text for path, text in follower.problems().items() if path not in problems}
         return SourceHealth(
             name=self.name,
             status=self._health_monitor.status,
@@ -201,35 +228,42 @@ class Source:
         return task.result()
 
     async def _keep_polling(self) -> None:
-        interval = self.config.poll_seconds
-        backoff = Backoff(ceiling=max(30, interval or 0))
+        unanswered: list[asyncio.Event] = []
         while True:
-            is_requested, began = self._poll_now.is_set(), time.monotonic()
-            self._poll_now.clear()
-            done, self._next_round_done = self._next_round_done, asyncio.Event()
-            failure, pause = None, interval
-            if interval:
+            is_requested, began = self.schedule.take_request(), time.monotonic()
+            unanswered.append(self._next_round_done)
+            self._next_round_done = asyncio.Event()
+            failure = None
+            if self.config.poll_seconds:
                 try:
                     failure = await self._poll()
-                    backoff.reset()
                 except SourceError as error:
-                    failure, pause = error, backoff.delay()
+                    failure = error
                 self.counters.count_poll(time.monotonic() - began, has_failed=failure is not None)
             if is_requested:
                 with contextlib.suppress(SourceError):
                     await self._reader.search()
                     await self._reader.read_to_end()
-            await self._health_monitor.report("poll", failure)
-            done.set()
-            # This part of the pause is kept even if a client asks for a poll.
-            gap = Pace(1, REFRESH_SECONDS, longest=pause or 0).pause_after(time.monotonic() - began)
-            await asyncio.sleep(gap)
-            await sleep_unless(pause and pause - gap, self._poll_now)
+            if failure and self.is_up and len(unanswered) == 1:
+                # A busy scheduler fails a command now and then. Only a second failure in a row is an outage, and
+                # until then those who asked for this poll go on waiting.
+                structlog.get_logger().info("a poll failed once", source=self.name, reason=printable(str(failure)))
+                self.schedule.request()
+            else:
+                await self._health_monitor.report("poll", failure)
+                while unanswered:
+                    unanswered.pop().set()
+            await self.schedule.wait()
 
     async def _poll(self) -> SourceError | None:
         """Polls once and applies the snapshot after the logs. Returns the error if a part of it is lacking."""
-        request = self.tracker.poll_request()
-        snapshot = await self.scheduler.poller.poll(request)
+        request, began = self.tracker.poll_request(), time.monotonic()
+        try:
+            snapshot = await self.scheduler.poller.poll(request)
+        except SourceError:
+            self.schedule.record(time.monotonic() - began, has_failed=True)
+            raise
+        self.schedule.record(time.monotonic() - began, has_failed=False)
         self.tracker.expect(snapshot)
         backfill_before = await self._reader.follow_named(snapshot.logs)
         await self._reader.read_to_end()

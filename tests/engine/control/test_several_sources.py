@@ -15,9 +15,7 @@ from tests.support.sources import source
 ACTIONS = ("hold", "release", "suspend", "resume", "remove")
 
 
-@pytest.fixture(autouse=True)
-def _polls_in_quick_succession(monkeypatch):
-    monkeypatch.setattr("monitor.engine.ingest.source.REFRESH_SECONDS", 0)
+
 
 
 def schedd_with(folder, *jobs):
