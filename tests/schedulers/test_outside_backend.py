@@ -23,9 +23,6 @@ def toy(folder, monkeypatch):
         yield scheduler
 
 
-
-
-
 def test_the_back_end_is_short():
     assert len(TOY_BACKEND.splitlines()) < 150
 

@@ -9,9 +9,9 @@ from msgspec.structs import asdict
 
 from monitor.engine.control import cleanup
 from monitor.engine.control.select_jobs import SelectedJobs, select_jobs
-from monitor.engine.control.source_control import SourceControl, check_values, refresh
+from monitor.engine.control.source_control import SourceControl, refresh
 from monitor.engine.ingest.source import Source
-from monitor.model.control import APPLIES_TO, Action, ActionResult, BulkAction
+from monitor.model.control import APPLIES_TO, Action, ActionResult, BulkAction, check_values
 from monitor.model.control_messages import ActionReport, ActionRequest, JobActionResult
 from monitor.model.errors import SourceError, UsageError
 from monitor.model.selector import Selector
@@ -27,7 +27,7 @@ async def act(
     db: Database, sources: Mapping[str, Source], action: Action, selector: Selector, request: ActionRequest
 ) -> ActionReport:
     """Carries out an action on the selected jobs, and reports on each. If any source would refuse it, none is asked."""
-    check_values(asdict(request) | {"as_of": None})
+    check_values(request)
     flags = [name for name, value in asdict(request.request).items() if value is not None]
     if (flags and action is not Action.RELEASE) or (request.clean and action is not Action.REMOVE):
         raise UsageError("Only `release` can change a request, and only `remove` can clean.")

@@ -10,8 +10,6 @@ from monitor.model.control import flag_name
 from monitor.model.errors import Forbidden, UsageError
 from monitor.model.text import suggest
 
-_LARGEST = 2**60
-
 
 class SourceControl:
     """A source together with a controller that runs in one of the source's shells."""
@@ -44,24 +42,6 @@ def choose_source(sources: Mapping[str, Source], name: str | None, purpose: str)
     if name and name not in sources:
         raise UsageError(f'There is no source "{name}". {suggest(name, sources)}')
     return sources[name or next(iter(sources))]
-
-
-def check_values(values: Mapping[str, object]) -> None:
-    """Raises UsageError for a field that no scheduler can take: a number out of range, or text with a NUL in it."""
-    for name, value in values.items():
-        least = 0 if name == "gpus" else 1
-        if type(value) is int and not least <= value < _LARGEST:
-            raise UsageError(f"{flag_name(name)} must be at least {least}, and within reason. It is {value}.")
-        if _has_nul(value):
-            raise UsageError(f"The {name} has a NUL character, which no program can be given.")
-
-
-def _has_nul(value: object) -> bool:
-    if isinstance(value, dict):
-        value = [*value, *value.values()]
-    if isinstance(value, list):
-        return any(map(_has_nul, value))
-    return isinstance(value, str) and "\0" in value
 
 
 async def refresh(sources: Collection[Source], timeout: float) -> None:

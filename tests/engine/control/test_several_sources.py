@@ -15,9 +15,6 @@ from tests.support.sources import source
 ACTIONS = ("hold", "release", "suspend", "resume", "remove")
 
 
-
-
-
 def schedd_with(folder, *jobs):
     """Returns a recorded schedd with these idle jobs, whose condor_rm says that it removed 1.1 and 1.7."""
     schedd = RecordedSchedd(folder)
