@@ -42,6 +42,11 @@ async def disk(folder, daemon):
         subprocess.run(["umount", "--lazy", path], check=True)
 
 
+async def _says_disk_is_full(daemon):
+    status = await daemon.cli("status")
+    return "disk is full" in status.stdout + status.stderr
+
+
 async def test_a_full_disk_stalls_the_store_while_the_socket_answers_and_says_so(daemon, disk, log, folder):
     daemon.state_dir = disk.path / "state"
     append(log, lives(10))
@@ -55,6 +60,8 @@ async def test_a_full_disk_stalls_the_store_while_the_socket_answers_and_says_so
     assert "disk is full" in health.store_error and health.last_seq == len(lines_of(folder / "events.jsonl")) == 30
     listed = await daemon.cli("jobs")
     assert "10 completed" in listed.stdout and "disk is full" in listed.stderr
+    ended = await daemon.cli("wait", "1.0", "--timeout", "30")
+    assert ended.code == 0 and "disk is full" in ended.stderr
     assert_refused(await daemon.cli("track", "more.log"), 3, "disk is full")
     disk.make_room()
     await delivered(daemon, 1530)
@@ -77,6 +84,9 @@ async def test_a_daemon_that_ended_on_a_full_disk_waits_for_room_when_it_starts(
 
     starting = asyncio.create_task(daemon.start())
     await eventually(lambda: daemon.output.count("store is stalled") == 2)
+    await eventually(lambda: _says_disk_is_full(daemon))
+    if ending == "kill":
+        assert "10 completed" in (await daemon.cli("jobs")).stdout
     disk.make_room()
     await starting
 
@@ -92,7 +102,7 @@ async def test_a_first_start_on_a_full_disk_waits_for_room(daemon, disk, log, ro
 
     starting = asyncio.create_task(daemon.start(log, "--poll-interval", "off"))
     await eventually(lambda: "store is stalled" in daemon.output or starting.done())
-    assert_refused(await daemon.cli("status"), 3, "No daemon")
+    await eventually(lambda: _says_disk_is_full(daemon))
     disk.make_room()
     await starting
 

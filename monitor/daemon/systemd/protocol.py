@@ -12,6 +12,7 @@ from monitor.model.errors import UsageError
 _FIRST_PASSED_DESCRIPTOR = 3
 _JOURNAL = "/run/systemd/journal/socket"
 _SEND_SECONDS = 1
+_EXTENSION_SECONDS = 300
 
 
 class ServiceManager:
@@ -34,6 +35,10 @@ class ServiceManager:
             # A leading @ stands for the abstract namespace.
             address = "\0" + self.address[1:] if self.address.startswith("@") else self.address
             _send("\n".join(lines).encode(errors="replace"), address)
+
+    def report_slow_start(self, status: str) -> None:
+        """Shows what holds up the start, and asks systemd to wait longer for it. Any thread may call this."""
+        self.notify(f"STATUS={status}", f"EXTEND_TIMEOUT_USEC={_EXTENSION_SECONDS * 1_000_000}")
 
     def answer_reload(self, problem: str | None) -> None:
         """Writes why a reload failed to the file that the unit's ExecReload= waits for.
