@@ -1,6 +1,7 @@
 """The jobs that a wait is about, kept up to date by listings and by events, without holding their records."""
 
 import asyncio
+import math
 from collections import Counter, defaultdict
 from collections.abc import AsyncIterator, Collection, Mapping
 from datetime import UTC, datetime
@@ -56,6 +57,8 @@ class AwaitedJobs:
         self._first_in: dict[AwaitedState, Job] = {}
         self._examples: defaultdict[AwaitedState, list[Job]] = defaultdict(list)
         self._unlisted: list[str] = []
+        # For each source, when its newest job was submitted. It is infinite if no poll has seen one of the jobs.
+        self.last_submitted: dict[str, float] = {}
 
     def __len__(self) -> int:
         return len(self._entries)
@@ -155,6 +158,7 @@ class AwaitedJobs:
         """Goes through the selected jobs once. Returns whether it took in jobs that it then had to drop."""
         self._first_in, self._examples = {}, defaultdict(list)
         self._awaited_dagmen, self._dagman_keys = set(), []
+        self.last_submitted = {}
         may_be_reused = bool(selector.ids and self._entries)
         added, listed = [], 0
         async for job in read_jobs(self.scope.db, selector):
@@ -226,6 +230,9 @@ class AwaitedJobs:
     def _note_record(self, job: Job, state: AwaitedState) -> None:
         """Keeps the few records that the wait's result may have to name."""
         self.source_names.add(job.source)
+        # A job that only its log has told of has no owner.
+        submitted = job.submitted_at.timestamp() if job.owner and job.submitted_at else math.inf
+        self.last_submitted[job.source] = max(submitted, self.last_submitted.get(job.source, 0))
         if self._goal.any and (state not in self._first_in or job.since < self._first_in[state].since):
             self._first_in[state] = job
         if (state.fell_short or state.status is JobStatus.HELD) and len(self._examples[state]) < JOBS_NAMED:

@@ -22,8 +22,12 @@ _RECHECK_SECONDS = 0.2
 class Scope:
     """A selector, with the store and the daemon's sources to apply it to. It follows a reload of the sources."""
 
-    def __init__(self, db: Database, sources: Mapping[str, Source], typed: Selector) -> None:
+    def __init__(
+        self, db: Database, sources: Mapping[str, Source], typed: Selector, *, is_own_user: bool = False
+    ) -> None:
         self.db = db
+        # Whether the client may see what jobs ran and wrote to stderr.
+        self.is_own_user = is_own_user
         self.all_sources = sources
         # The selector as the user gave it.
         self.typed = typed

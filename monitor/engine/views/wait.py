@@ -158,7 +158,7 @@ class Wait:
             self._select(tied)
 
     def _select(self, typed: Selector) -> None:
-        self._jobs.scope = Scope(self._scope.db, self._scope.all_sources, typed)
+        self._jobs.scope = Scope(self._scope.db, self._scope.all_sources, typed, is_own_user=self._scope.is_own_user)
 
     async def _read_unmade(self) -> UnmadeJobs:
         db, selector = self._scope.db, self._scope.selector
