@@ -30,6 +30,7 @@ _FILTERS = {
     "dag": ("ID", "This DAG: its DAGMan job and its nodes."),
     "log": ("PATH", "Jobs in this log."),
     "status": ("STATUS", "Jobs in this status; commas separate several."),
+    "problem": ("KIND", "Jobs with this problem, such as out_of_memory; commas separate several."),
     "since": ("TIME", "Jobs that changed status since then: 2h, yesterday or 2026-12-25T10:00."),
 }
 

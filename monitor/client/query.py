@@ -25,6 +25,7 @@ class Filters(TypedDict, total=False):
     dag: Id | Iterable[Id]
     log: str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
     status: str | Iterable[str]
+    problem: str | Iterable[str]
     since: str | datetime
 
 

@@ -5,6 +5,7 @@ from typing import Any
 
 from msgspec import Struct, field
 
+from monitor.model.evidence import FailedStart, Hold, ScriptEnd
 from monitor.model.status import JobStatus
 
 TRANSITION = "job.transition"
@@ -32,6 +33,31 @@ class Request(Struct, frozen=True, kw_only=True, gc=False):
     memory_bytes: int | None = None
     disk_bytes: int | None = None
     wall_seconds: int | None = None
+
+
+class Layout(Struct, frozen=True, kw_only=True, gc=False):
+    """How a job that can span several nodes divides its request, which is of all the nodes together."""
+
+    nodes: int | None = None
+    tasks: int | None = None
+    cpus_per_task: int | None = None
+    memory_per_node_bytes: int | None = None
+
+
+class Problem(Struct, frozen=True, kw_only=True, gc=False):
+    """Why a job went wrong, and what to do about it."""
+
+    # One of `ProblemKind`. It is plain text here, so that a client can read a newer daemon's kinds.
+    kind: str
+    summary: str
+    # A sentence. It is None where the evidence suggests nothing.
+    advice: str | None = None
+    # The command that the advice calls for, if one command does it.
+    advice_command: str | None = None
+    # The summary without the job's own hosts, paths and figures. Jobs that went wrong in one way share it.
+    heading: str = ""
+    # The figure that the advice names, as the flags take it: memory is for each node.
+    next_request: Request | None = None
 
 
 class Attempt(Struct, kw_only=True, gc=False):
@@ -86,6 +112,23 @@ class Job(Struct, kw_only=True, gc=False):
     usage: Usage = Usage()
     request: Request = Request()
     attempts: list[Attempt] = field(default_factory=list)
+    layout: Layout = Layout()
+    # The program and its arguments. A very long one is cut, and then ends in an ellipsis.
+    command: list[str] | None = None
+    params: dict[str, str] | None = None
+    # The exit code that the job's description says is a success.
+    success_exit_code: int | None = None
+    # Only of a removed job: the hold that it was in.
+    hold_before_removal: Hold | None = None
+    # The latest of the starts that failed before the program ran, and how many there were in all.
+    failed_starts: list[FailedStart] = field(default_factory=list)
+    failed_start_count: int = 0
+    # How the POST script of a DAG's node ended.
+    post_script: ScriptEnd | None = None
+    # Whether one of the job's steps was killed for its use of memory, however the job itself ended.
+    step_out_of_memory: bool = False
+    # None for a job that is well.
+    problem: Problem | None = None
 
 
 def _written(default: object, name: str | None = None) -> Any:
@@ -114,6 +157,8 @@ class Event(Struct, kw_only=True, omit_defaults=True, gc=False):
     hold_code: int | None = _written(None)
     owner: str | None = _written(None)
     batch: str | None = _written(None)
+    # The job's problem just after the event.
+    problem: Problem | None = _written(None)
     # Of a job.alert.
     alert: str | None = None
     # Of a group.finished.
@@ -121,3 +166,7 @@ class Event(Struct, kw_only=True, omit_defaults=True, gc=False):
     name: str | None = None
     counts: dict[str, int] | None = None
     success: bool | None = None
+    # Of the job, and only for a sink whose key `include` asks for them. They are never stored with the event.
+    command: list[str] | None = None
+    params: dict[str, str] | None = None
+    stderr_line: str | None = None

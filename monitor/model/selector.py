@@ -10,11 +10,12 @@ from msgspec import Struct
 
 from monitor.model.errors import UsageError
 from monitor.model.ids import ClusterId, id_parts
+from monitor.model.problems import ProblemKind
 from monitor.model.status import JobStatus
 from monitor.model.text import suggest
 from monitor.model.times import parse_time
 
-KEYS = ("id", "source", "owner", "batch", "dag", "log", "status", "since")
+KEYS = ("id", "source", "owner", "batch", "dag", "log", "status", "problem", "since")
 MAX_VALUES = 20_000
 _VALUES_NAMED = 10
 _SOURCE_AND_ID = re.compile(r"(?:([\w.-]+)/)?([^/\s]{1,200})", re.ASCII)
@@ -68,6 +69,14 @@ def parse_status(text: str) -> JobStatus:
         raise UsageError(f'"{text[:80]}" is not a status. {suggest(text, JobStatus)}') from None
 
 
+def parse_problem(text: str) -> ProblemKind:
+    """Reads a kind of problem as a user typed it, in any letter case and with hyphens or underscores."""
+    try:
+        return ProblemKind(text.strip().lower().replace("-", "_"))
+    except ValueError:
+        raise UsageError(f'"{text[:80]}" is not a kind of problem. {suggest(text, ProblemKind)}') from None
+
+
 class Selector(Struct, frozen=True, kw_only=True):
     """Says which jobs are meant. A job must match every field that is given, and any one of a field's values."""
 
@@ -78,6 +87,7 @@ class Selector(Struct, frozen=True, kw_only=True):
     dags: tuple[IdPattern, ...] = ()
     logs: tuple[str, ...] = ()
     statuses: tuple[JobStatus, ...] = ()
+    problems: tuple[ProblemKind, ...] = ()
     since: datetime | None = None
 
     @classmethod
@@ -87,7 +97,7 @@ class Selector(Struct, frozen=True, kw_only=True):
         for key, value in pairs:
             if key not in given:
                 raise UsageError(f'A selector has no key "{key}". {suggest(key, KEYS)}')
-            given[key] += value.split(",") if key in ("id", "status") else [value]
+            given[key] += value.split(",") if key in ("id", "status", "problem") else [value]
         if sum(map(len, given.values())) > MAX_VALUES:
             raise UsageError(f"A selector takes up to {MAX_VALUES:,} values. Select by cluster, batch or log instead.")
         return cls(
@@ -98,6 +108,7 @@ class Selector(Struct, frozen=True, kw_only=True):
             dags=tuple(IdPattern.parse(text, is_id) for text in given["dag"]),
             logs=tuple(str(PurePosixPath(path)) for path in given["log"]),
             statuses=tuple(map(parse_status, given["status"])),
+            problems=tuple(map(parse_problem, given["problem"])),
             since=max(map(parse_time, given["since"]), default=None),
         )
 
@@ -110,6 +121,7 @@ class Selector(Struct, frozen=True, kw_only=True):
             "dag": self.dags,
             "log": self.logs,
             "status": self.statuses,
+            "problem": self.problems,
             "since": [self.since.isoformat()] if self.since else [],
         }
         words = [*map(str, self.ids), *(f"--{key} {value}" for key, values in flags.items() for value in values)]

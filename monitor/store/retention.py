@@ -73,6 +73,7 @@ async def prune_jobs(
         [
             (f"DELETE FROM jobs WHERE id IN {EACH}", rows),
             (f"DELETE FROM announced WHERE job IN {EACH}", rows),
+            (f"DELETE FROM stderr_tails WHERE job IN {EACH}", rows),
             *counts.writes({}, stored_before),
             *([] if more else _DELETE_UNUSED_LOG_SETS),
             ("DELETE FROM factories WHERE source = ? AND NOT open AND since <= ?", [(source, state.pruned_until)]),

@@ -1,6 +1,6 @@
 """Makes the public `Job` and `Event` records from the forms that the state machine works on."""
 
-from monitor.model.records import Attempt, Event, Job, Request, Sample, Usage
+from monitor.model.records import Attempt, Event, Job, Layout, Request, Sample, Usage
 from monitor.model.times import to_datetime
 from monitor.rules.jobs.tracked import TrackedAttempt, TrackedJob, Transition
 
@@ -51,6 +51,19 @@ def to_job(job: TrackedJob) -> Job:
             wall_seconds=job.requested_wall_seconds,
         ),
         attempts=list(map(_to_attempt, job.attempts)),
+        layout=Layout(
+            nodes=job.requested_nodes,
+            tasks=job.requested_tasks,
+            cpus_per_task=job.requested_cpus_per_task,
+            memory_per_node_bytes=job.requested_memory_per_node_bytes,
+        ),
+        command=None if job.command is None else list(job.command),
+        success_exit_code=job.success_exit_code,
+        hold_before_removal=job.hold_before_removal,
+        failed_starts=list(job.failed_starts),
+        failed_start_count=job.failed_start_count,
+        post_script=job.post_script,
+        step_out_of_memory=job.step_out_of_memory,
     )
 
 

@@ -64,6 +64,10 @@ CREATE TABLE positions (source TEXT, path BLOB, record BLOB NOT NULL, PRIMARY KE
 
 CREATE TABLE sinks (name TEXT PRIMARY KEY, cursor INTEGER NOT NULL);
 CREATE TABLE sink_failures (name TEXT PRIMARY KEY, record BLOB NOT NULL);
+-- The events that a sink's receiver has rejected. `record` is the whole event, so that it outlasts the retention.
+CREATE TABLE rejected_events (
+    sink TEXT NOT NULL, seq INTEGER NOT NULL, rejected_at REAL NOT NULL, job TEXT, reason TEXT NOT NULL,
+    record BLOB NOT NULL, PRIMARY KEY (sink, seq));
 
 -- The ends in each cluster, DAG and batch that has not been announced yet.
 CREATE TABLE group_totals (
@@ -81,3 +85,11 @@ CREATE TABLE submit_records (
     PRIMARY KEY (source, cluster, key));
 CREATE INDEX submit_records_by_key ON submit_records (key);
 CREATE INDEX submit_records_by_age ON submit_records (stored_at);
+-- Submits that were begun, and of which it is not known yet whether they made jobs.
+CREATE TABLE submit_intents (key TEXT PRIMARY KEY, stored_at REAL NOT NULL, record BLOB NOT NULL);
+
+-- The end of a failed job's stderr, compressed, with its last telling line as it is and folded. An id is never reused.
+CREATE TABLE stderr_tails (
+    id INTEGER PRIMARY KEY AUTOINCREMENT, job INTEGER NOT NULL UNIQUE, line TEXT, folded TEXT, tail BLOB NOT NULL);
+-- The stderr of each failure up to the event `seq` has been kept, or can't be.
+CREATE TABLE stderr_cursors (source TEXT PRIMARY KEY, seq INTEGER NOT NULL);

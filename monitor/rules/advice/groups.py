@@ -1,0 +1,133 @@
+"""Sums up jobs that have one problem: what to call it, what to do, and the command that reaches just those jobs."""
+
+from collections.abc import Iterable
+
+from msgspec.structs import astuple
+
+from monitor.model.ids import id_parts
+from monitor.model.problems import ProblemKind
+from monitor.model.records import Event, Job, Problem
+from monitor.model.selector import IdPattern, Selector
+from monitor.model.status import JobStatus
+from monitor.rules.advice.commands import job_name, release_command
+
+# The most characters that the ids in one command may take.
+MAX_IDS_LENGTH = 1000
+
+# For jobs whose own advice differs, as each names its own file.
+_SHARED_ADVICE: dict[str, str] = {
+    ProblemKind.MISSING_INPUT: "Put each job's input files in place",
+    ProblemKind.MISSING_OUTPUT: "Have each job make its output files, or leave them out of those to transfer",
+}
+
+
+def heading_of(record: Job | Event) -> str:
+    """Returns the phrase to group a job or an event by, such as "over memory limit". It is empty for a well job."""
+    return record.problem.heading if record.problem else ""
+
+
+def summary_of(record: Job | Event) -> str:
+    """Returns the problem with the job's own particulars, such as "over memory limit of 2 GB", or an empty string."""
+    return record.problem.summary if record.problem else ""
+
+
+class ProblemGroup:
+    """Collects jobs, or their events, that have the same heading. Its size does not grow with their number."""
+
+    def __init__(self, records: Iterable[Job | Event] = ()) -> None:
+        # How many of the jobs the command is for.
+        self.to_release = 0
+        self._first: Problem | None = None
+        self._has_one_summary = True
+        # The problem whose advice holds for them all.
+        self._leading: Problem | None = None
+        self._has_one_advice = True
+        self._ids = _ShortList()
+        self._clusters = _ShortList()
+        for record in records:
+            self.add(record)
+
+    def add(self, record: Job | Event, *, is_current: bool = True) -> None:
+        """Adds a job. Unless it `is_current`, it has moved on since this record, and gets no advice or command."""
+        problem = record.problem
+        if problem is None:
+            return
+        self._first = self._first or problem
+        self._has_one_summary &= problem.summary == self._first.summary
+        if not is_current:
+            return
+        if self._leading and bool(problem.advice_command) == bool(self._leading.advice_command):
+            self._has_one_advice &= problem.advice == self._leading.advice
+        if self._leading is None or _rank(problem) > _rank(self._leading):
+            self._leading = problem
+        if problem.advice_command and record.job:
+            self.to_release += 1
+            self._ids.add(job_name(record.source, record.job))
+            self._clusters.add(job_name(record.source, str(id_parts(record.job)[0])))
+
+    def selector_to_check(self) -> Selector | None:
+        """Returns a selector for jobs that are too many to name, or None if they are not, or if none is short enough.
+
+        It means all the jobs to release, and perhaps others. So it is exact if it means `to_release` jobs.
+        """
+        if not (self._leading and self._ids.is_too_long) or self._clusters.is_too_long:
+            return None
+        clusters = tuple(IdPattern.of(*name.split("/", 1)) for name in self._clusters.names)
+        return Selector(ids=clusters, statuses=(JobStatus.HELD,), problems=(ProblemKind(self._leading.kind),))
+
+    def problem(self, *, selector_is_exact: bool = False) -> Problem | None:
+        """Returns the problem of the jobs together, or None if none was added that has one.
+
+        Its figure is enough for each of them. Its command names them by id. If they are too many for that, there is a
+        command only if the caller has found `selector_to_check` to be exact.
+        """
+        first, leading = self._first, self._leading
+        if first is None:
+            return None
+        return Problem(
+            kind=first.kind,
+            summary=first.summary if self._has_one_summary else first.heading,
+            advice=self._advice(leading) if leading else None,
+            advice_command=self._command(leading, selector_is_exact) if leading else None,
+            heading=first.heading,
+            next_request=leading.next_request if leading else None,
+        )
+
+    def _advice(self, leading: Problem) -> str | None:
+        if self._has_one_advice or leading.kind not in _SHARED_ADVICE:
+            return leading.advice
+        return f"{_SHARED_ADVICE[leading.kind]}, then {'release' if leading.advice_command else 'submit'} them."
+
+    def _command(self, leading: Problem, selector_is_exact: bool) -> str | None:
+        if not self.to_release:
+            return None
+        if not self._ids.is_too_long:
+            words = list(self._ids.names)
+        elif selector_is_exact and not self._clusters.is_too_long:
+            words = [*self._clusters.names, "--status", JobStatus.HELD, "--problem", leading.kind]
+        else:
+            return None
+        return release_command(words, leading.next_request, self.to_release)
+
+
+class _ShortList:
+    """Keeps different names in their order, until they are too long for one command."""
+
+    def __init__(self) -> None:
+        self.names: dict[str, None] = {}
+        self._length = 0
+
+    @property
+    def is_too_long(self) -> bool:
+        return self._length > MAX_IDS_LENGTH
+
+    def add(self, name: str) -> None:
+        if not self.is_too_long and name not in self.names:
+            self.names[name] = None
+            self._length += len(name) + 1
+
+
+def _rank(problem: Problem) -> tuple[bool, float]:
+    """Orders problems by whose advice holds for the others. No figure is known to be enough for a job with none."""
+    figures = [figure for figure in astuple(problem.next_request) if figure] if problem.next_request else []
+    return bool(problem.advice_command), max(figures, default=float("inf"))
