@@ -17,7 +17,7 @@ def job_name(source: str, job: str) -> str:
 
 
 def release_command(selector: Sequence[str], request: Request | None, jobs: int = 1) -> str:
-    """Returns the shell command that sets this request on the jobs that the selector's words mean, and releases them."""
+    """Returns the shell command that releases the jobs that the selector's words mean, with this request."""
     confirmation = ["--yes"] if jobs > MAX_UNCONFIRMED_JOBS else []
     return shlex.join(["jobtrail", "release", *selector, *sizing.flags(request), *confirmation])
 

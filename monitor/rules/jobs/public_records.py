@@ -2,6 +2,7 @@
 
 from monitor.model.records import Attempt, Event, Job, Layout, Request, Sample, Usage
 from monitor.model.times import to_datetime
+from monitor.rules.advice.commands import to_problem
 from monitor.rules.jobs.tracked import TrackedAttempt, TrackedJob, Transition
 
 
@@ -64,6 +65,7 @@ def to_job(job: TrackedJob) -> Job:
         failed_start_count=job.failed_start_count,
         post_script=job.post_script,
         step_out_of_memory=job.step_out_of_memory,
+        problem=job.problem and to_problem(job.problem, job.source, job.id),
     )
 
 
@@ -91,6 +93,7 @@ def to_event(transition: Transition) -> Event:
         hold_code=transition.hold_code,
         owner=transition.owner,
         batch=transition.batch,
+        problem=transition.problem and to_problem(transition.problem, job.source, job.id),
     )
 
 

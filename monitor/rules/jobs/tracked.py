@@ -9,6 +9,7 @@ from msgspec import Struct, field
 from monitor.model.evidence import FailedStart, Hold, ScriptEnd
 from monitor.model.ids import ClusterId
 from monitor.model.observations import Observation
+from monitor.model.problems import Diagnosis
 from monitor.model.status import Cause, JobStatus
 
 # A time, and the bytes of memory and of disk that a running job was using then.
@@ -140,6 +141,8 @@ class TrackedJob(Struct, array_like=True, eq=False, gc=False):
     requested_tasks: int | None = None
     requested_cpus_per_task: int | None = None
     requested_memory_per_node_bytes: int | None = None
+    # What `diagnose` made of the job after its latest evidence.
+    problem: Diagnosis | None = None
 
     @classmethod
     def new(cls, source: str, id: str, submission: str, first_seen_at: float) -> "TrackedJob":
@@ -165,6 +168,7 @@ class Transition(Struct, gc=False):
     hold_code: int | None
     owner: str | None
     batch: str | None
+    problem: Diagnosis | None = None
 
 
 _NO_STATUS = JobStatus.UNMATERIALIZED
