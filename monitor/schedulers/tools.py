@@ -14,7 +14,7 @@ class SchedulerTools:
 
     def __init__(self, programs: SchedulerPrograms, shell: Shell, options: Mapping[str, str] = {}) -> None:
         self.programs, self.shell = programs, shell
-        # The source's values for the back end's own `source_keys`. One that was not given is absent.
+        # The source's values for the back end's own `source_keys`, and its `time_attribute`, if they are given.
         self.options = options
 
     async def run(

@@ -16,6 +16,7 @@ from monitor.model import locations
 from monitor.model.errors import UsageError
 from monitor.model.times import parse_duration
 from monitor.schedulers import registry
+from monitor.schedulers.submit_defaults import read_submit_defaults
 from monitor.sinks.delivery.sink_config import SinkConfig
 
 MAX_CONFIG_BYTES = 4 * 1024 * 1024
@@ -92,15 +93,15 @@ def _build(document: dict[str, Any], folder: Path) -> Config:
     check_keys("the top level", document, Config.__struct_fields__)
     config = Config(daemon=convert("[daemon]", document.get("daemon", {}), DaemonConfig, folder))
     for name, table in named_tables(document, "sources"):
-        config.sources[name] = _source(f"[sources.{name}]", table, folder)
+        config.sources[name] = _source(name, table, folder)
     config.sinks = sink_configs(document, folder)
     config.alerts = convert("[alerts]", document.get("alerts", {}), AlertsConfig, folder)
     return config
 
 
-def _source(where: str, table: dict[str, Any], folder: Path) -> SourceConfig:
+def _source(name: str, table: dict[str, Any], folder: Path) -> SourceConfig:
     """Converts a source's table, in which its back end's own keys stand beside those that every source has."""
-    common = set(SourceConfig.__struct_fields__) - {"options"}
+    where, common = f"[sources.{name}]", set(SourceConfig.__struct_fields__) - {"options"}
     options = {key: value for key, value in table.items() if key not in common}
     if options:
         check_keys(where, table, common.union(*(backend.source_keys for _, backend in registry.working_backends())))
@@ -110,4 +111,5 @@ def _source(where: str, table: dict[str, Any], folder: Path) -> SourceConfig:
     fields = {key: table[key] for key in table.keys() & common}
     source = convert(where, fields | {"options": options}, SourceConfig, folder)
     source.logs = [source.log_pattern(text, folder) for text in source.logs]
+    read_submit_defaults(source.submit, source.backend, f"[sources.{name}.submit]")
     return source

@@ -9,11 +9,14 @@ from zoneinfo import ZoneInfo
 from msgspec import Struct, field
 
 from monitor.hosts.destination import Destination
+from monitor.hosts.host import Host
 from monitor.model.errors import UsageError
 from monitor.model.text import check_choice, valid_utf8
 from monitor.model.times import parse_duration, parse_zone
 from monitor.schedulers import registry
 from monitor.schedulers.backend import Backend
+from monitor.schedulers.scheduler import Scheduler
+from monitor.schedulers.submit_defaults import SubmitDefaults, read_submit_defaults
 
 MAX_PATH_BYTES = 4095
 MAX_PATH_DEPTH = 100
@@ -67,6 +70,11 @@ class SourceConfig(Struct, kw_only=True):
         return registry.load_backend(self.scheduler)
 
     @property
+    def submit_defaults(self) -> SubmitDefaults:
+        """What a submit to this source gets where no flag says otherwise."""
+        return read_submit_defaults(self.submit, self.backend)
+
+    @property
     def poll_seconds(self) -> float | None:
         """The time between two polls, or None if polls are off."""
         return None if str(self.poll_interval).strip().lower() == "off" else parse_duration(self.poll_interval)
@@ -75,6 +83,12 @@ class SourceConfig(Struct, kw_only=True):
     def zone(self) -> ZoneInfo | None:
         """The time zone that the logs are written in, if the config gives one."""
         return parse_zone(self.timezone) if self.timezone else None
+
+    def scheduler_on(self, host: Host) -> Scheduler:
+        """Sets up the source's back end on this host."""
+        time_attribute = self.submit_defaults.time_attribute
+        options = self.options | ({"time_attribute": time_attribute} if time_attribute else {})
+        return Scheduler(self.backend, host, self.owners, self.setup, options)
 
     def log_pattern(self, text: str, folder: Path) -> str:
         """Checks a path or glob that a user gave for logs, and returns it as it is stored.
