@@ -194,3 +194,5 @@ class OutputLocation(NamedTuple):
     path: str | None
     # While the file is on another machine: a script that prints it from its start, and fails if it can't.
     peek: str | None = None
+    # If the file may be out of the login's reach: sentences that say where it is and how to fetch it.
+    how_to_fetch: str | None = None

@@ -97,3 +97,5 @@ class OutputChunk(Struct, kw_only=True):
     # Whether more can be read at once, and whether more may come later.
     more: bool = False
     live: bool = False
+    # Whether the file has been written since the job ended, so that it may hold the output of another run.
+    overwritten: bool = False

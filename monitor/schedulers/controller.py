@@ -58,6 +58,11 @@ class Controller:
         because = f": {job.reason.rstrip('.')}" if job.reason else ", and its scheduler does not say why"
         return Analysis(summary=f"It is {job.status}{because}.")
 
+    def known_output(self, job: Job, stream: OutputStream) -> str | None:
+        """Returns the path of a job's stdout or stderr as of the last poll. It runs no command."""
+        path: str | None = getattr(job, stream)
+        return path
+
     async def locate_output(self, job: Job, stream: OutputStream) -> OutputLocation:
         """Says where a job's stdout or stderr is. By default that is the path from the last poll."""
-        return OutputLocation(getattr(job, stream))
+        return OutputLocation(self.known_output(job, stream))
