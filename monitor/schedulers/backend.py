@@ -11,6 +11,7 @@ from monitor.hosts.host import Host
 from monitor.model.control import JobDescription, SubmitOption
 from monitor.model.observations import ParseResult, ParseState
 from monitor.model.polls import PollRequest, Snapshot
+from monitor.rules.advice.problem_table import ProblemTable
 from monitor.schedulers.controller import Controller
 from monitor.schedulers.tools import SchedulerTools
 
@@ -50,6 +51,8 @@ class Backend(Struct, frozen=True, kw_only=True):
     source_keys: tuple[str, ...] = ()
     # The flags of `jobtrail submit` that are this scheduler's own. Their values arrive in `JobDescription.options`.
     submit_options: tuple[SubmitOption, ...] = ()
+    # What the scheduler's codes and reasons mean. Without it, only exits and use against limits give a job a problem.
+    problems: ProblemTable = ProblemTable()
     # A file that none of these recognises is read as the first.
     log_formats: tuple[LogFormat, ...] = ()
     # Asks a host for the zone that the logs there are written in. Without it they are in UTC.
