@@ -26,6 +26,8 @@ class PollSchedule:
         self._failures_in_a_row = 0
         self._answer_seconds = 0.0
         self._next_allowed_at = 0.0
+        # Whether a request would begin a poll at once: none is under way, and the pause after the last is over.
+        self.is_open_to_requests = False
 
     @property
     def seconds_until_allowed(self) -> float:
@@ -73,4 +75,6 @@ class PollSchedule:
         self._next_allowed_at = time.monotonic() + if_asked
         await asyncio.sleep(gap)
         await sleep_unless(if_asked - gap, self._host_is_back)
+        self.is_open_to_requests = True
         await sleep_unless(None if unasked is None else unasked - if_asked, self._requested)
+        self.is_open_to_requests = False

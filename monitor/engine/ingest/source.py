@@ -89,6 +89,11 @@ class Source:
         """Whether the host and its scheduler have both been tried, and work."""
         return self._health_monitor.status == "up"
 
+    @property
+    def can_poll_now(self) -> bool:
+        """Whether a `refresh` would begin a poll at once."""
+        return self.schedule.is_open_to_requests
+
     async def run(self) -> None:
         """Reads the logs and polls until it is cancelled, and then closes the host's shells."""
         try:
@@ -160,6 +165,10 @@ class Source:
         """
         self.schedule.request()
         await self._run_shielded(self._next_round_done.wait)
+
+    async def read_logs(self) -> None:
+        """Returns when a search and a read to the end, both begun after this call, have been tried."""
+        await self._run_shielded(self._search_and_read)
 
     async def next_poll(self) -> None:
         """Waits as `refresh` does, but for the next poll that is due anyway. With polls off, it returns at once."""
@@ -242,8 +251,7 @@ class Source:
                 self.counters.count_poll(time.monotonic() - began, has_failed=failure is not None)
             if is_requested:
                 with contextlib.suppress(SourceError):
-                    await self._reader.search()
-                    await self._reader.read_to_end()
+                    await self._search_and_read()
             if failure and self.is_up and len(unanswered) == 1:
                 # A busy scheduler fails a command now and then. Only a second failure in a row is an outage, and
                 # until then those who asked for this poll go on waiting.
@@ -254,6 +262,10 @@ class Source:
                 while unanswered:
                     unanswered.pop().set()
             await self.schedule.wait()
+
+    async def _search_and_read(self) -> None:
+        await self._reader.search()
+        await self._reader.read_to_end()
 
     async def _poll(self) -> SourceError | None:
         """Polls once and applies the snapshot after the logs. Returns the error if a part of it is lacking."""
