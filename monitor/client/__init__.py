@@ -125,12 +125,11 @@ class Client:
 
     async def track(self, *paths: str | os.PathLike[str], source: str | None = None) -> list[str]:
         """Follows more files, folders or globs, from now on. Returns them as the daemon understood them."""
-        body = {
-            "paths": [valid_utf8(os.fspath(path)) for path in paths],
-            "source": source,
-            "cwd": valid_utf8(os.getcwd()),
-        }
-        return (await self._connection.ask(_Paths, "POST", "/v1/track", body=body)).paths
+        return await self._send_paths("/v1/track", paths, source)
+
+    async def untrack(self, *paths: str | os.PathLike[str], source: str | None = None) -> list[str]:
+        """Stops following these files, folders or globs. Returns the logs that are no longer followed."""
+        return await self._send_paths("/v1/untrack", paths, source)
 
     async def followed(self, *logs: str | os.PathLike[str]) -> list[str]:
         """Returns those of these logs that the daemon is following now."""
@@ -249,6 +248,14 @@ class Client:
     ) -> streams.RemoteWait:
         """Prepares a wait whose progress and warnings go to `on_update`. The command line uses this too."""
         return streams.RemoteWait(self._connection, query_pairs(ids, options), on_update)
+
+    async def _send_paths(self, route: str, paths: Iterable[str | os.PathLike[str]], source: str | None) -> list[str]:
+        body = {
+            "paths": [valid_utf8(os.fspath(path)) for path in paths],
+            "source": source,
+            "cwd": valid_utf8(os.getcwd()),
+        }
+        return (await self._connection.ask(_Paths, "POST", route, body=body)).paths
 
     async def _act(
         self, action: Action, ids: Iterable[Ids], filters: Mapping[str, object], request: ActionRequest

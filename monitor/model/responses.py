@@ -46,7 +46,7 @@ class SourceHealth(Struct, kw_only=True):
 
 
 class Rejection(Struct, kw_only=True):
-    """An event that a sink refused for good."""
+    """An event that a sink refused. It is kept until it is sent again or discarded."""
 
     seq: int
     time: datetime
@@ -71,6 +71,20 @@ class SinkHealth(Struct, kw_only=True):
     # How many were given up on, and a sentence while that is near.
     dropped: int = 0
     warning: str | None = None
+    # How many rejected events are kept, to be sent again or discarded.
+    kept: int = 0
+
+
+class Resent(Struct, kw_only=True):
+    """What came of sending a sink's rejected events again."""
+
+    delivered: int = 0
+    # How many the sink refused once more. They are still kept.
+    rejected: int = 0
+    # How many were not sent, because the sink failed. They are still kept too.
+    unsent: int = 0
+    # What the sink last said, if it did not take them all.
+    reason: str | None = None
 
 
 class Health(Struct, kw_only=True):
@@ -82,6 +96,8 @@ class Health(Struct, kw_only=True):
     last_seq: int
     sources: list[SourceHealth]
     sinks: list[SinkHealth]
+    # How many stored jobs and events could not be decoded. The daemon's log names them.
+    damaged_records: int = 0
 
 
 def staleness_warnings(sources: Iterable[SourceHealth], store_error: str | None) -> list[str]:
@@ -130,3 +146,7 @@ class JobDetails(Job, kw_only=True):
 
     events: list[Event]
     samples: list[Sample] = field(default_factory=list)
+    # The last 4 KiB of its stderr as they were when it failed, and the line of them that says why.
+    # None if they were not kept, and for every client but the daemon's own user.
+    stderr_lines: list[str] | None = None
+    stderr_line: str | None = None

@@ -13,6 +13,8 @@ from msgspec.structs import replace
 from monitor.daemon.api.server_sent_events import data_frame, error_frame, stream_response
 from monitor.engine.views.board import BoardView
 from monitor.engine.views.scope import Scope
+from monitor.model.board import Board
+from monitor.model.privacy import json_without_private
 from monitor.model.selector import Selector
 
 MAX_SUBSCRIBERS = 500
@@ -30,6 +32,8 @@ class _SharedBoard:
     def __init__(self, scope: Scope, by: str | None) -> None:
         self.selector = scope.typed
         self.by = by
+        # The daemon's own user sees more, so shares no board with others.
+        self.is_own_user = scope.is_own_user
         # Each subscriber's connection, and the last frame that it was sent.
         self.subscribers: dict[StreamWriter, bytes] = {}
         # It ends only with an error, and returns the frame that tells of it.
@@ -46,7 +50,7 @@ class _SharedBoard:
         try:
             async for board in view.follow():
                 if board != shown or time.monotonic() >= resend_at:
-                    shown, frame, resend_at = board, data_frame(board), time.monotonic() + _RESEND_SECONDS
+                    shown, frame, resend_at = board, self._frame(board), time.monotonic() + _RESEND_SECONDS
                 for writer, last_sent in list(self.subscribers.items()):
                     # A subscriber that has yet to read the last frame is passed over, and gets the newest when it has.
                     if last_sent is not frame and writer.transport and not writer.transport.get_write_buffer_size():
@@ -56,6 +60,9 @@ class _SharedBoard:
         except Exception as error:
             return error_frame(error, "/v1/board")
         return b""
+
+    def _frame(self, board: Board) -> bytes:
+        return data_frame(board) if self.is_own_user else json_without_private(data_frame(board))
 
 
 class BoardSubscriptions:
@@ -90,7 +97,7 @@ class BoardSubscriptions:
         if is_since_relative and scope.typed.since:
             slack = min((datetime.now(UTC) - scope.typed.since) * _SINCE_SLACK, _LONGEST_SLACK)
         for board in self._boards:
-            if board.serves(scope.typed, by, slack):
+            if board.is_own_user == scope.is_own_user and board.serves(scope.typed, by, slack):
                 return board
         if len(self._boards) >= MAX_BOARDS:
             raise web.HTTPTooManyRequests(text=f"{MAX_BOARDS} different boards are being watched. Close one first.")

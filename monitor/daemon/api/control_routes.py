@@ -8,7 +8,8 @@ from typing import Any, TypeVar
 from aiohttp import web
 
 from monitor.daemon.api.json_responses import json_response
-from monitor.daemon.api.request_parsing import read_body, read_selector, require_own_user
+from monitor.daemon.api.peers import require_own_user
+from monitor.daemon.api.request_parsing import read_body, read_selector
 from monitor.engine.control import act, job_output
 from monitor.engine.control.select_jobs import one_job
 from monitor.engine.control.submit import Submitter

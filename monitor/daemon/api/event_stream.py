@@ -7,6 +7,7 @@ import time
 
 from aiohttp import web
 
+from monitor.daemon.api.peers import for_client
 from monitor.daemon.api.server_sent_events import KEEPALIVE_SECONDS, data_frame, stream_response
 from monitor.model.errors import CursorGone, UsageError
 from monitor.model.selector import Selector
@@ -49,12 +50,12 @@ class EventSubscriptions:
             # It is too late for an error status. A subscriber that pruning has overtaken learns why when it resumes.
             with contextlib.suppress(ConnectionError, CursorGone, UsageError):
                 await response.prepare(request)
-                await self._stream(response, selector, after)
+                await self._stream(request, response, selector, after)
         finally:
             self._count -= 1
         return response
 
-    async def _stream(self, response: web.StreamResponse, selector: Selector, after: int) -> None:
+    async def _stream(self, request: web.Request, response: web.StreamResponse, selector: Selector, after: int) -> None:
         store, due = self._db.store_id.encode(), time.monotonic() + KEEPALIVE_SECONDS
         while True:
             with contextlib.suppress(TimeoutError):
@@ -66,7 +67,7 @@ class EventSubscriptions:
                 # An id alone is no event, but moves the place to resume from past all that the selector left out.
                 frames = b": keepalive\nid: %s:%d\n\n" % (store, after)
             if frames:
-                await response.write(frames)
+                await response.write(for_client(request, frames))
                 due = time.monotonic() + KEEPALIVE_SECONDS
             if self._count > _FEW_SUBSCRIBERS and after - before < _PAGE:
                 # Until the same instant for all, so that they share fewer and fuller pages.

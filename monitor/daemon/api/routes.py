@@ -11,7 +11,8 @@ from msgspec import Struct
 from monitor.daemon.api.control_routes import ControlRoutes
 from monitor.daemon.api.event_stream import EventSubscriptions, parse_cursor
 from monitor.daemon.api.json_responses import errors_as_problem_json, json_response
-from monitor.daemon.api.request_parsing import read_body, read_selector, require_own_user
+from monitor.daemon.api.peers import hide_private_from_others, is_own_user, require_own_user
+from monitor.daemon.api.request_parsing import read_body, read_selector
 from monitor.daemon.api.server_sent_events import wants_stream
 from monitor.daemon.api.view_routes import ViewRoutes, allow_large_checkpoints
 from monitor.engine import selectors
@@ -22,9 +23,11 @@ from monitor.engine.views.scope import Scope
 from monitor.model.errors import NoMatch, UsageError
 from monitor.model.responses import Health
 from monitor.model.selector import IdPattern, Selector
+from monitor.model.text import valid_utf8
+from monitor.rules.advice.stderr_lines import telling_line, visible_lines
 from monitor.schedulers.registry import is_job_id
 from monitor.sinks.delivery.loop import Delivery
-from monitor.store import queries
+from monitor.store import queries, stderr_tails
 from monitor.store.database import Database
 
 MAX_REQUEST_BYTES = 1024 * 1024
@@ -55,7 +58,7 @@ class Routes:
         self._version = version("jobtrail")
 
     def application(self) -> web.Application:
-        middlewares = [errors_as_problem_json, allow_large_checkpoints]
+        middlewares = [hide_private_from_others, errors_as_problem_json, allow_large_checkpoints]
         app = web.Application(middlewares=middlewares, client_max_size=MAX_REQUEST_BYTES)
         app.add_routes(
             [
@@ -68,6 +71,7 @@ class Routes:
                 web.get("/v1/logs", self.logs),
                 web.post("/v1/refresh", self.refresh),
                 web.post("/v1/track", self.track),
+                web.post("/v1/untrack", self.untrack),
                 *ViewRoutes(self._db, self._sources).routes(),
                 *ControlRoutes(self._db, self._sources, self._tasks).routes(),
             ]
@@ -83,6 +87,7 @@ class Routes:
                 last_seq=self._db.last_seq,
                 sources=[source.health() for source in self._sources.values()],
                 sinks=[delivery.health() for delivery in self._deliveries.values()],
+                damaged_records=len(self._db.damaged_records),
             )
         )
 
@@ -109,7 +114,11 @@ class Routes:
             raise NoMatch(f"There is no job {name}. /v1/jobs lists them all.")
         if len(found) > 1:
             raise UsageError(f"{name} is a cluster of several jobs. Name one of them.")
-        return json_response(found[0])
+        [job] = found
+        if is_own_user(request) and (tail := await stderr_tails.tail_of(self._db, job)) is not None:
+            line = telling_line(tail)
+            job.stderr_lines, job.stderr_line = visible_lines(tail), line.text if line else None
+        return json_response(job)
 
     async def events(self, request: web.Request) -> web.StreamResponse:
         selector = selectors.resolve_for_events(read_selector(request, "after", "limit"), self._sources)
@@ -128,14 +137,22 @@ class Routes:
         return await self.health(request)
 
     async def track(self, request: web.Request) -> web.Response:
+        source, patterns = await self._log_patterns(request)
+        await source.track(patterns)
+        return json_response({"source": source.name, "paths": patterns})
+
+    async def untrack(self, request: web.Request) -> web.Response:
+        source, patterns = await self._log_patterns(request)
+        return json_response({"source": source.name, "paths": list(map(valid_utf8, await source.untrack(patterns)))})
+
+    async def _log_patterns(self, request: web.Request) -> tuple[Source, list[str]]:
         require_own_user(request)
         body = await read_body(request, _TrackRequest, '{"paths": ["/runs/job.log"]}')
         source = choose_source(self._sources, body.source, "these logs belong to")
         patterns = [source.config.log_pattern(path, Path(body.cwd or "").absolute()) for path in body.paths]
         if self._db.error:
             raise web.HTTPServiceUnavailable(text=self._db.error)
-        await source.track(patterns)
-        return json_response({"source": source.name, "paths": patterns})
+        return source, patterns
 
 
 def _limit(request: web.Request) -> int:

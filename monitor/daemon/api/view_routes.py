@@ -10,6 +10,7 @@ from aiohttp.typedefs import Handler
 from monitor.daemon.api import server_sent_events as sse
 from monitor.daemon.api.board_stream import BoardSubscriptions
 from monitor.daemon.api.json_responses import json_response
+from monitor.daemon.api.peers import for_client, is_own_user
 from monitor.daemon.api.request_parsing import read_body, read_flag, read_selector
 from monitor.engine.ingest.source import Source
 from monitor.engine.views.board import BoardView
@@ -86,7 +87,7 @@ class ViewRoutes:
 
         async def send(update: WaitUpdate) -> None:
             if is_stream:
-                await response.write(sse.data_frame(update))
+                await response.write(for_client(request, sse.data_frame(update)))
 
         wait = Wait(scope, goal, send, sends_checkpoints=is_stream)
         if request.method == "POST":
@@ -109,7 +110,7 @@ class ViewRoutes:
         return response
 
     def _scope(self, request: web.Request, *other_keys: str) -> Scope:
-        return Scope(self._db, self._sources, read_selector(request, *other_keys))
+        return Scope(self._db, self._sources, read_selector(request, *other_keys), is_own_user=is_own_user(request))
 
 
 async def _keep_alive(response: web.StreamResponse) -> None:

@@ -1,0 +1,41 @@
+"""Tells the daemon's own user from other clients, which may only read, and don't see what jobs ran or wrote."""
+
+import os
+import socket
+import struct
+
+from aiohttp import web
+from aiohttp.typedefs import Handler
+
+from monitor.model.errors import Forbidden
+from monitor.model.privacy import json_without_private
+
+_CREDENTIALS = struct.Struct("iII")
+
+
+def is_own_user(request: web.Request) -> bool:
+    """Returns whether the client runs as the same user as the daemon. One that has hung up does not."""
+    if not (connection := request.get_extra_info("socket")):
+        return False
+    credentials = connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, _CREDENTIALS.size)
+    return bool(_CREDENTIALS.unpack(credentials)[1] == os.geteuid())
+
+
+def require_own_user(request: web.Request) -> None:
+    """Raises Forbidden unless the client runs as the same user as the daemon."""
+    if not is_own_user(request):
+        raise Forbidden("Only the user that the daemon runs as may change what it does, or use its logins.")
+
+
+def for_client(request: web.Request, documents: bytes) -> bytes:
+    """Returns as much of this JSON as the client may see. Every frame of a stream must pass through it."""
+    return documents if is_own_user(request) else json_without_private(documents)
+
+
+@web.middleware
+async def hide_private_from_others(request: web.Request, handler: Handler) -> web.StreamResponse:
+    """Passes every whole JSON answer through `for_client`, so that no route can forget to."""
+    response = await handler(request)
+    if isinstance(response, web.Response) and isinstance(response.body, bytes) and "json" in response.content_type:
+        response.body = for_client(request, response.body)
+    return response

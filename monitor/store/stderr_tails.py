@@ -1,0 +1,143 @@
+"""Keeps the end of each failed job's stderr, and finds the failures whose stderr is yet to be read."""
+
+import asyncio
+import contextlib
+import zlib
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from monitor.model.ids import split_id
+from monitor.model.records import Job
+from monitor.model.selector import Selector
+from monitor.model.status import JobStatus
+from monitor.rules.advice.stderr_lines import TellingLine
+from monitor.rules.jobs.public_records import to_job
+from monitor.store import conditions
+from monitor.store.conditions import EACH, json_list
+from monitor.store.database import Database
+from monitor.store.readers import Purpose
+from monitor.store.records import read_jobs
+from monitor.store.writes import Write
+
+_PAGE = 5000
+_RECHECK_SECONDS = 0.05
+_IS_NEW_FAILURE = f"t.status = '{JobStatus.FAILED}' AND NOT t.backfill"
+_IS_UNREAD = "NOT EXISTS (SELECT 1 FROM stderr_tails WHERE job = e.job)"
+_EVENTS = "events e CROSS JOIN event_templates t ON t.id = e.template"
+
+
+class KeptLines(NamedTuple):
+    """Telling lines by "source/job/submission", and the `after` that gives only those that are kept later."""
+
+    lines: dict[str, TellingLine]
+    next: int
+
+
+class Failure(NamedTuple):
+    """The event of a job's failure."""
+
+    seq: int
+    job_row: int
+    # By our clock.
+    stored_at: float
+
+
+class KeptTail(NamedTuple):
+    """The end of one job's stderr."""
+
+    job_row: int
+    data: bytes
+    line: TellingLine | None
+
+
+async def telling_lines(db: Database, selector: Selector, after: int = 0) -> KeptLines:
+    """Returns the telling line of each selected job that has one. It is for the daemon's own user alone."""
+    [(last,)] = await db.rows("SELECT coalesce(max(id), 0) FROM stderr_tails", (), Purpose.CLIENT)
+    where, lines = conditions.on_jobs(selector), {}
+    while after < last:
+        [(end,)] = await db.rows(
+            f"SELECT max(id) FROM (SELECT id FROM stderr_tails WHERE id > ? ORDER BY id LIMIT {_PAGE})",
+            [after],
+            Purpose.CLIENT,
+        )
+        end = min(end or last, last)
+        rows = await db.many_rows(
+            "j.source || '/' || j.name || '/' || j.submission, s.line, s.folded",
+            f"""stderr_tails s CROSS JOIN jobs j ON j.id = s.job
+                WHERE s.id > ? AND s.id <= ? AND s.line IS NOT NULL AND {where}""",
+            [after, end, *where.parameters],
+            Purpose.CLIENT,
+        )
+        lines |= {key: TellingLine(text, folded) for key, text, folded in rows}
+        after = end
+    return KeptLines(lines, after)
+
+
+async def wait_until_read(db: Database, selector: Selector, seconds: float) -> None:
+    """Waits up to this long for the stderr of the selected jobs that have failed by now to be kept or given up on."""
+    where, until = conditions.on_jobs(replace(selector, since=None)), db.last_seq
+    query = f"""SELECT 1 FROM stderr_cursors k CROSS JOIN {_EVENTS} CROSS JOIN jobs j ON j.id = e.job
+        WHERE EXISTS (SELECT 1 FROM event_templates t WHERE t.source = k.source AND t.last_seq > k.seq
+                      AND {_IS_NEW_FAILURE})
+        AND e.seq > k.seq AND e.seq <= ? AND t.source = k.source AND {_IS_NEW_FAILURE} AND {_IS_UNREAD}
+        AND {where} LIMIT 1"""
+    with contextlib.suppress(TimeoutError):
+        async with asyncio.timeout(seconds):
+            while await db.rows(query, [until, *where.parameters], Purpose.CLIENT):
+                await asyncio.sleep(_RECHECK_SECONDS)
+
+
+async def tail_of(db: Database, job: Job) -> bytes | None:
+    """Returns the end of the job's stderr as it was when the job failed, or None if it was not kept."""
+    rows = await db.rows(
+        """SELECT s.tail FROM jobs j INDEXED BY jobs_by_id CROSS JOIN stderr_tails s ON s.job = j.id
+           WHERE j.cluster = ? AND j.proc = ? AND j.source = ? AND j.submission = ?""",
+        [*split_id(job.job), job.source, job.submission],
+        Purpose.CLIENT,
+    )
+    try:
+        return zlib.decompress(rows[0][0]) if rows else None
+    except zlib.error:
+        db.note_damaged(f"stderr of {job.source}/{job.job}")
+        return None
+
+
+class StderrStore:
+    """Reads and writes what the keeper of one source's stderr needs."""
+
+    def __init__(self, db: Database, source: str) -> None:
+        self._db, self._source = db, source
+
+    async def cursor(self) -> int:
+        """Returns the `seq` up to which all failures are dealt with. For a new source, that is the latest event."""
+        rows = await self._db.rows("SELECT seq FROM stderr_cursors WHERE source = ?", [self._source])
+        seq: int = rows[0][0] if rows else self._db.last_seq
+        if not rows:
+            await self._db.commit_or_queue([self._cursor_write(seq)])
+        return seq
+
+    async def failures(self, after: int, until: int) -> list[Failure]:
+        """Returns the failures among these events that are not backfill and whose stderr is not kept, in order."""
+        rows = await self._db.many_rows(
+            "e.seq, e.job, e.stored_at",
+            f"{_EVENTS} WHERE e.seq > ? AND e.seq <= ? AND t.source = ? AND {_IS_NEW_FAILURE} AND {_IS_UNREAD}",
+            [after, until, self._source],
+        )
+        return sorted(Failure(*row) for row in rows)
+
+    async def jobs(self, failures: Iterable[Failure]) -> dict[int | None, Job]:
+        """Returns the jobs of these failures by their rows."""
+        rows = [json_list(failure.job_row for failure in failures)]
+        found = await read_jobs(self._db, "jobs j", f"j.id IN {EACH}", rows, Purpose.BACKGROUND)
+        return {job.row: to_job(job) for job in found}
+
+    async def save(self, tails: Iterable[KeptTail], cursor: int) -> None:
+        """Commits these tails together with the cursor."""
+        rows = [(*(tail.line or (None, None)), zlib.compress(tail.data), tail.job_row) for tail in tails]
+        insert = "INSERT OR IGNORE INTO stderr_tails (job, line, folded, tail) SELECT id, ?, ?, ? FROM jobs WHERE id = ?"
+        await self._db.commit([(insert, rows), self._cursor_write(cursor)])
+
+    def _cursor_write(self, seq: int) -> Write:
+        return "INSERT OR REPLACE INTO stderr_cursors VALUES (?, ?)", [(self._source, seq)]
