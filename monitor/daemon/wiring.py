@@ -35,16 +35,20 @@ class _Stop(Exception):
 
 
 @contextlib.asynccontextmanager
-async def running(config: Config, inherited: socket.socket | None = None) -> AsyncIterator[Supervisor]:
+async def running(
+    config: Config, inherited: socket.socket | None = None, progress: Callable[[str], None] = lambda _: None
+) -> AsyncIterator[Supervisor]:
     """Runs the daemon, with its socket answering, for as long as the block runs. A bug in any task ends both.
 
     `inherited` is a socket that systemd listens on, to be served instead of the config's.
+    `progress` is given a line every few seconds while the store is upgraded.
     """
     settings, limits = config.daemon, connection_limits()
     async with contextlib.AsyncExitStack() as stack:
         unix, owning = await stack.enter_async_context(_exclusive_use(settings, inherited))
         tcp = stack.enter_context(sockets.tcp(*settings.metrics_address)) if settings.metrics_address else None
-        db = await stack.enter_async_context(Database.open(settings.state_dir / STORE_NAME))
+        async with _reporting_upgrade(unix, progress) as note_progress:
+            db = await stack.enter_async_context(Database.open(settings.state_dir / STORE_NAME, note_progress))
         connections = await stack.enter_async_context(contextlib.aclosing(SshConnections()))
         try:
             async with asyncio.TaskGroup() as tasks:
@@ -116,6 +120,31 @@ async def _keep_owning(state_dir: Path, store_owner: OwnerFile, socket_owner: Ow
             raise UsageError(f"The owner file in {state_dir} was removed or taken over, so this daemon has stopped.")
         if socket_owner:
             await asyncio.to_thread(socket_owner.touch)
+
+
+@contextlib.asynccontextmanager
+async def _reporting_upgrade(
+    unix: socket.socket, progress: Callable[[str], None]
+) -> AsyncIterator[Callable[[str], None]]:
+    """Gives a function that passes on an upgrade's progress. Clients are told it too, if the upgrade takes long."""
+    lines: list[str] = []
+
+    def note(line: str) -> None:
+        lines.append(line)
+        progress(line)
+
+    async def refuse_meanwhile() -> None:
+        while len(lines) < 2:
+            await asyncio.sleep(0.1)
+        async with _refusing(unix, lambda: f"The daemon is {lines[-1]}. Try again when that is done."):
+            await asyncio.Future()
+
+    refusing = asyncio.create_task(refuse_meanwhile())
+    try:
+        yield note
+    finally:
+        refusing.cancel()
+        await asyncio.wait([refusing])
 
 
 async def _start(supervisor: Supervisor, config: Config) -> None:

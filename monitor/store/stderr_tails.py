@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import time
 import zlib
 from collections.abc import Iterable
 from typing import NamedTuple
@@ -19,10 +20,11 @@ from monitor.store.conditions import EACH, json_list
 from monitor.store.database import Database
 from monitor.store.readers import Purpose
 from monitor.store.records import read_jobs
-from monitor.store.writes import Write
 
 _PAGE = 5000
 _RECHECK_SECONDS = 0.05
+# A failure that is still unread after this long waits for a poll or a host, so no view waits for it.
+_RECENT_SECONDS = 60
 _IS_NEW_FAILURE = f"t.status = '{JobStatus.FAILED}' AND NOT t.backfill"
 _IS_UNREAD = "NOT EXISTS (SELECT 1 FROM stderr_tails WHERE job = e.job)"
 _EVENTS = "events e CROSS JOIN event_templates t ON t.id = e.template"
@@ -76,16 +78,16 @@ async def telling_lines(db: Database, selector: Selector, after: int = 0) -> Kep
 
 
 async def wait_until_read(db: Database, selector: Selector, seconds: float) -> None:
-    """Waits up to this long for the stderr of the selected jobs that have failed by now to be kept or given up on."""
+    """Waits up to this long for the stderr of the selected jobs that have just failed to be kept or given up on."""
     where, until = conditions.on_jobs(replace(selector, since=None)), db.last_seq
     query = f"""SELECT 1 FROM stderr_cursors k CROSS JOIN {_EVENTS} CROSS JOIN jobs j ON j.id = e.job
         WHERE EXISTS (SELECT 1 FROM event_templates t WHERE t.source = k.source AND t.last_seq > k.seq
                       AND {_IS_NEW_FAILURE})
         AND e.seq > k.seq AND e.seq <= ? AND t.source = k.source AND {_IS_NEW_FAILURE} AND {_IS_UNREAD}
-        AND {where} LIMIT 1"""
+        AND e.stored_at > ? AND {where} LIMIT 1"""
     with contextlib.suppress(TimeoutError):
         async with asyncio.timeout(seconds):
-            while await db.rows(query, [until, *where.parameters], Purpose.CLIENT):
+            while await db.rows(query, [until, time.time() - _RECENT_SECONDS, *where.parameters], Purpose.CLIENT):
                 await asyncio.sleep(_RECHECK_SECONDS)
 
 
@@ -110,13 +112,16 @@ class StderrStore:
     def __init__(self, db: Database, source: str) -> None:
         self._db, self._source = db, source
 
-    async def cursor(self) -> int:
-        """Returns the `seq` up to which all failures are dealt with. For a new source, that is the latest event."""
-        rows = await self._db.rows("SELECT seq FROM stderr_cursors WHERE source = ?", [self._source])
-        seq: int = rows[0][0] if rows else self._db.last_seq
-        if not rows:
-            await self._db.commit_or_queue([self._cursor_write(seq)])
-        return seq
+    async def cursor(self, first: int) -> int:
+        """Returns the `seq` up to which all failures are dealt with. A source that has none is given `first`."""
+        if rows := await self._db.rows("SELECT seq FROM stderr_cursors WHERE source = ?", [self._source]):
+            return int(rows[0][0])
+        await self.save_cursor(first)
+        return first
+
+    async def save_cursor(self, seq: int) -> None:
+        """Commits that the stderr of each failure up to this event is kept, or can't be."""
+        await self._db.commit([("INSERT OR REPLACE INTO stderr_cursors VALUES (?, ?)", [(self._source, seq)])])
 
     async def failures(self, after: int, until: int) -> list[Failure]:
         """Returns the failures among these events that are not backfill and whose stderr is not kept, in order."""
@@ -133,11 +138,9 @@ class StderrStore:
         found = await read_jobs(self._db, "jobs j", f"j.id IN {EACH}", rows, Purpose.BACKGROUND)
         return {job.row: to_job(job) for job in found}
 
-    async def save(self, tails: Iterable[KeptTail], cursor: int) -> None:
-        """Commits these tails together with the cursor."""
-        rows = [(*(tail.line or (None, None)), zlib.compress(tail.data), tail.job_row) for tail in tails]
-        insert = "INSERT OR IGNORE INTO stderr_tails (job, line, folded, tail) SELECT id, ?, ?, ? FROM jobs WHERE id = ?"
-        await self._db.commit([(insert, rows), self._cursor_write(cursor)])
-
-    def _cursor_write(self, seq: int) -> Write:
-        return "INSERT OR REPLACE INTO stderr_cursors VALUES (?, ?)", [(self._source, seq)]
+    async def save(self, tails: Iterable[KeptTail]) -> None:
+        """Commits these tails, but for any whose job has been pruned meanwhile."""
+        rows = [(*(tail.line or (None, None)), zlib.compress(tail.data, 1), tail.job_row) for tail in tails]
+        insert = """INSERT OR IGNORE INTO stderr_tails (job, line, folded, tail)
+                    SELECT id, ?, ?, ? FROM jobs WHERE id = ?"""
+        await self._db.commit([(insert, rows)])

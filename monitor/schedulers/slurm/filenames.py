@@ -3,6 +3,7 @@
 import posixpath
 import re
 
+from monitor.model.records import Job
 from monitor.schedulers.slurm.records import SlurmRecord
 
 _SYMBOL = re.compile(r"%(\d*)(.)", re.ASCII | re.DOTALL)
@@ -20,15 +21,25 @@ def outputs(record: SlurmRecord) -> dict[str, str]:
     return {name: path for name, path in (("stdout", stdout), ("stderr", stderr)) if path}
 
 
+def default_path(job: Job) -> str | None:
+    """Returns where the job's stdout is unless it named a file. An older sacct does not say whether it did."""
+    return posixpath.join(job.workdir, f"slurm-{job.job}.out") if job.workdir and "+" not in job.job else None
+
+
 def _path(pattern: str | None, record: SlurmRecord) -> str | None:
     if pattern in (None, "/dev/null"):
         return None
+    array, is_task, _ = record.job.partition("_")
+    workdir = record.labels.get("workdir", "")
+    # For a task that names no file, squeue of 22.05 gives the name that a plain job with its number would have.
+    if is_task and pattern == f"{workdir}/slurm-{record.number or array}.out":
+        return posixpath.join(workdir, f"slurm-{record.job}.out")
     try:
         # A backslash turns the symbols off.
         name = pattern.replace("\\", "") if "\\" in pattern else _SYMBOL.sub(lambda at: _fill(at, record), pattern)
     except LookupError:
         return None
-    return posixpath.join(record.labels.get("workdir", ""), name)
+    return posixpath.join(workdir, name)
 
 
 def _fill(symbol: re.Match[str], record: SlurmRecord) -> str:

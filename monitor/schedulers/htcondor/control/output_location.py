@@ -20,12 +20,17 @@ _EVERYTHING = str(2**31 - 1)
 _RUNNING = 2
 
 
+def known_path(job: Job, stream: OutputStream) -> str | None:
+    """Returns the path that the job's last ad gave."""
+    return _of_first_node(getattr(job, stream))
+
+
 async def locate(schedd: Schedd, job: Job, stream: OutputStream) -> OutputLocation:
     """Returns where the output is now. The schedd is asked unless the job has ended and left it in its folder."""
-    known: str | None = getattr(job, stream)
+    known = known_path(job, stream)
     is_spooled = ".subproc" in (job.workdir or "")
     if job.status in FINAL and job.workdir and not is_spooled:
-        return OutputLocation(_of_first_node(known))
+        return OutputLocation(known)
     try:
         location = await _locate_by_ad(schedd, job, "Out" if stream == "stdout" else "Err")
     except SourceError:
@@ -33,7 +38,7 @@ async def locate(schedd: Schedd, job: Job, stream: OutputStream) -> OutputLocati
         if not known or job.status is JobStatus.RUNNING:
             raise
         location = None
-    return location or OutputLocation(_of_first_node(known))
+    return location or OutputLocation(known)
 
 
 async def _locate_by_ad(schedd: Schedd, job: Job, name: str) -> OutputLocation | None:
