@@ -4,51 +4,60 @@ import re
 from typing import NamedTuple
 
 _LONGEST_LINE = 300
+_MOST_LINES = 100
 # Colours, cursor movements and window titles.
 _TERMINAL_CODE = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]*(?:\x07|\x1b\\)|[()][0-9A-B])")
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f]")
 # What a launcher puts before each line of a task: "3: " or "[rank3]: ".
-_TASK_LABEL = re.compile(r"^(?: *\d+|\[rank\d+\]): ?")
+_TASK_LABEL = re.compile(r"^(?: {0,4}\d+|\[rank\d+\]):(?: |$)")
 _PROGRESS_BAR = re.compile(r"^.{0,80}?\d%\|[^|]*\|[^\[]{0,40}\[[^\]]*\]|^.{0,80}?\d(?:it|B) \[\d[^\]]*\]")
 
 # Lines that never say why.
 _NOISE = re.compile(
     r"""(?x)
-    [\W_\d]*$                                                # rules, carets and bare counts
-    | \s*at\ \S+\(.*\) | \s+at\ \S | \s*\.\.\.\ \d+\ (?:more|common\ frames)   # Java, JavaScript and Fortran frames
-    | \s*\#\d+\s | \s*frame\ \#\d | \s*\[\d+\]\ \S+\( | \s+from\ \S+:\d | \s*File\ ".*",\ line\ \d
-    | \[\S+:\d+\]\ (?:\[\ ?\d+\]|\*\*\*|Signal\ code|Failing\ at)              # Open MPI's frames
-    | (?:Traceback\ \(most|Stack\ ?trace|stack\ backtrace|Backtrace|Error\ termination|note:\ run\ with)
-    | (?:Execution\ halted|Calls:\ |In\ addition:\ |Node\.js\ v\d|exit\ status\ \d+$|logout$)
-    | (?:real|user|sys)\s+\d | \d[\d.]*user\ \d | \d+inputs\+\d | Command\ (?:exited\ with|terminated\ by)
-    | \++\ \S                                                # the commands that `set -x` prints
-    | .*\d\ ?%.*(?:[=\#█]{3}|ETA|it/s) | .*[=\#█]{3}.*\d\ ?%
+    [\W_\d]*$
+    # The frames of a stack, as Java, JavaScript, gcc, Ruby, Python and Open MPI print them, and their headings.
+    | \s+at\ \S | \s*\.\.\.\ \d+\ (?:more|common\ frames) | \s*(?:frame\ )?\#\d+[\s:] | \s+from\ \S+:\d
+    | \s*File\ ".*",\ line\ \d | \S+\(.*\)\ ?\[0x[0-9a-f]+\]$ | \[\S+:\d+\]\ (?:\[\ ?\d+\]|\*\*\*|Signal\ code|Failing)
+    | Traceback\ \(most | (?i:stack\ ?(?:back)?trace|backtrace) | Error\ termination | Extension\ modules:
+    | (?:Current\ t|T)hread\ 0x
+    # What R, Node.js, `time` and programs of all kinds print as they leave.
+    | Execution\ halted | Calls:\  | Node\.js\ v\d | logout$ | (?i:try)\ .*--help
+    | (?:real|user|sys)\s+\d | \d[\d.]*user\ \d | \d+inputs\+\d
+    | (?i:(?:job\ |script\ )?(?:done|finished|ended|exiting|cleaning\ up|cleanup))(?:\W*$|\ at\ )
+    # The commands that `set -x` prints, and progress bars.
+    | \++\ \S | (?=.*\d%).*(?:[=\#█]{3}|\bETA\b)
     """
 )
-# What a shell, a launcher or a scheduler adds after a program has died. It counts only if the program said nothing.
+# What a shell, a wrapper, a launcher or a scheduler adds after a program has died.
 _AFTERMATH = re.compile(
     r"""(?x)
-    (?:\[[\dT:.-]+\]\ )?(?:slurmstepd\S*:|srun:|error:\ (?:\*\*\*|Detected\ \d+\ oom))
+    (?:\[[\dT:.-]+\]\ (?:slurmstepd\S*:\ )?error:\ (?:\*\*\*|Detected) | (?:\[[\dT:.-]+\]\ )?(?:slurmstepd\S*|srun):)
     | (?:mpirun|mpiexec|prterun)\ (?:detected|noticed|has\ exited) | Primary\ job\ +terminated
-    | (?:a\ non-zero\ exit\ code\.\ Per|the\ job\ to\ be\ terminated\.\ The\ first)
-    | \s*(?:Process\ name:\ \[\[|Exit\ code:\ {2,}\d)
-    | g?make(?:\[\d+\])?:\ \*\*\* | ERROR\ conda\.cli\.main_run
-    | (?:.*:\ (?:line\ \d+:\ +)?\d+\ )?(?:Aborted|Killed|Terminated|Abort\ trap)(?:\s|:|$)(?![a-z])
+    | a\ non-zero\ exit\ code\.\ Per | the\ job\ to\ be\ terminated\.\ The\ first | \s*Process\ name:\ \[\[
+    | g?make(?:\[\d+\])?:\ \*\*\* | ERROR\ conda\.cli\.main_run | Command\ terminated\ by\ signal
+    | (?:\S+:\ (?:line\ \d+:\ +)?\d+\ )?(?:Aborted|Killed|Terminated)(?:\ \(core\ dumped\))?(?:$|\ \ |\ [./])
+    | .{0,60}\b(?i:exit(?:ed)?|return(?:ed)?)\ (?:with\ )?(?:non-zero\ )?(?i:code|status)\W{1,8}\d+\W*$
     """
 )
-_SHELL_OBITUARY = re.compile(r".*: (?:line \d+: +)?\d+ ([A-Z][a-z]+(?: [a-z]+)*(?: \(core dumped\))?)(?:\s|$)")
-_EXCEPTION = re.compile(r"(?:Caused by: |Exception in thread \".*?\" )?((?:[\w$]+\.)*[A-Z][\w$]*(?::.*)?)$")
-_WARNING = re.compile(r"(?i)\W*(?:warn(?:ing)?|info|debug|note)\b|.*(?:Warning: |\b(?-i:INFO|DEBUG|WARN(?:ING)?)\b)")
-_FAILURE = re.compile(
-    r"""(?xi)
-    error(?!s\b) | exception | fatal | \bfail(?:ed|ure|s)?\b | panic | abort | assert | denied | refused | invalid
-    | not\ found | no\ such | can(?:not|'t|\ not) | could(?:\ not|n't) | unable\ to | out\ of\ memory | no\ space
-    | exceeded | segmentation | core\ dumped | unbound\ variable | terminate\ called | timed\ out | illegal | missing
+_KILL = re.compile(r"Killed|(?i:oom|out of memory)|DUE TO")
+_WARNING = re.compile(
+    r"""(?x)
+    \W{0,4}(?i:warning|info|debug|note)(?:[:\]]|\ message) | In\ addition:\  | .{0,200}?Warning:[ ]
+    | .{0,60}?\b(?:INFO|DEBUG|WARN(?:ING)?)\b
     """
 )
-# Lines that are finished by the next one.
-_OPENING = re.compile(r"Error in .*:$|Error:$|thread '.*' .*panicked at .*:$")
+# The start of a message that is surely an error.
+_ERROR = re.compile(
+    r"""(?x)
+    \S+:\ (?:line\ )?\d+:\  | (?:\S+:\ ){0,2}(?i:error|fatal|panic)\b | .{0,60}?\b(?:ERROR|FATAL|CRITICAL)\b
+    | (?:Caused\ by:\ |Exception\ in\ thread\ ".*?"\ )?[\w.$]+(?:Error|Exception)(?::|$)
+    | terminate\ called | thread\ '.*'\ .*panicked\ at | Segmentation\ fault | Program\ received\ signal
+    """
+)
+_JAVA_PREFIX = re.compile(r'^(?:Caused by: |Exception in thread ".*?" )')
 _CPP_ABORT = re.compile(r"terminate called after throwing an instance of '(.*)'")
+_SHELL_SIGNAL_REPORT = re.compile(r"\S+: (?:line \d+: +)?\d+ ([A-Z][a-z]+(?: [a-z]+)*) *(\(core dumped\))?")
 
 _TIME_STAMP = re.compile(r"^\[?\d{4}-\d\d-\d\d[ T]\d\d:\d\d[\d:.,+Z-]*\]?[ :|-]*")
 _URL_OR_PATH = re.compile(
@@ -84,7 +93,8 @@ def visible_lines(stderr: bytes) -> list[str]:
 
 def telling_line(stderr: bytes) -> TellingLine | None:
     """Returns the last line that says why a program failed, or None if no line says anything."""
-    lines = [_PROGRESS_BAR.sub("", _TASK_LABEL.sub("", _CONTROL.sub("", line))) for line in visible_lines(stderr)]
+    lines = [_CONTROL.sub("", line[: 2 * _LONGEST_LINE]) for line in visible_lines(stderr)[-_MOST_LINES:]]
+    lines = [_PROGRESS_BAR.sub("", _TASK_LABEL.sub("", line)) for line in lines]
     if found := _choose(lines):
         text = " ".join(found.split())[:_LONGEST_LINE]
         return TellingLine(text, fold(text))
@@ -97,70 +107,65 @@ def fold(line: str) -> str:
 
 
 def _choose(lines: list[str]) -> str | None:
-    """Takes the last line that names a failure, else the last plain one, else what others said, else a warning."""
-    plain = aftermath = warning = None
-    exceptions = _python_exceptions(lines)
-    for index in reversed(range(len(lines))):
-        line = lines[index]
-        if index in exceptions:
-            return line
-        if _NOISE.match(line):
-            continue
-        if _AFTERMATH.match(line):
-            # The earliest is the nearest to the cause.
-            aftermath = _without_command(line)
-        elif _is_warning(lines, index):
-            warning = warning or line
-        elif line[0].isspace() or not _FAILURE.search(line):
-            plain = plain or line
+    """Returns the program's last message. What others said of its end comes second, and a warning last."""
+    aftermath = warning = None
+    for first, *rest in reversed(_messages(lines)):
+        if _AFTERMATH.match(first):
+            # Of several, the earliest is the nearest to the cause, unless a later one knows of a kill.
+            if not (aftermath and _KILL.search(aftermath)):
+                aftermath = _signal_alone(first)
+        elif _WARNING.match(first) and not _ERROR.match(first):
+            warning = warning or first
+        elif aftermath and _KILL.search(aftermath) and not _ERROR.match(first):
+            break
         else:
-            return _whole_message(lines, index)
-    return aftermath if aftermath and (not plain or _names_a_kill(aftermath)) else plain or warning
+            return _gist(first, rest)
+    return aftermath or warning
 
 
-def _python_exceptions(lines: list[str]) -> set[int]:
-    """Returns where each traceback names its exception: the first line after a frame that is not indented."""
-    found, is_in_frames = set(), False
-    for index, line in enumerate(lines):
+def _messages(lines: list[str]) -> list[list[str]]:
+    """Drops the noise, and joins each line that only goes on with an error or a warning to the one that began it."""
+    messages: list[list[str]] = []
+    is_in_traceback = is_after_traceback = False
+    for line in lines:
         if line.startswith('  File "'):
-            is_in_frames = True
-        elif is_in_frames and line and not line[0].isspace():
-            is_in_frames = False
-            if re.match(r"[\w.<>]+(?::|$)", line):
-                found.add(index)
-                # The rest of a message of several lines must not pass for a later failure.
-                for later in range(index + 1, len(lines)):
-                    if lines[later].startswith(("Traceback", '  File "')) or re.match(r"\S+: (?:line )?\d+: ", lines[later]):
-                        break
-                    lines[later] = ""
-    return found
+            is_in_traceback = True
+        elif _NOISE.match(line) or (is_in_traceback and line[0].isspace()):
+            pass
+        elif is_in_traceback or not messages:
+            # The first line after Python's frames names the exception, whose message can have many lines.
+            is_after_traceback, is_in_traceback = is_in_traceback, False
+            messages.append([line])
+        elif _continues(messages[-1], line, is_after_traceback):
+            messages[-1].append(line)
+        else:
+            is_after_traceback = False
+            messages.append([line])
+    return messages
 
 
-def _is_warning(lines: list[str], index: int) -> bool:
-    """Returns whether a line is a warning, or the line after one that Python and R add to it."""
-    before = lines[index - 1] if index else ""
-    is_continuation = before.endswith(("Warning message:", "Warning messages:")) or (
-        "Warning: " in before and lines[index].startswith("  ")
-    )
-    return is_continuation or bool(_WARNING.match(lines[index]) and not re.search(r"ERROR|FATAL|Error: ", lines[index]))
+def _continues(message: list[str], line: str, is_python_exception: bool) -> bool:
+    """Returns whether the line belongs to the message before it."""
+    first = message[0]
+    if line[0].isspace():
+        return bool(_ERROR.match(first) or _WARNING.match(first) or is_python_exception)
+    if _ERROR.match(line) or _AFTERMATH.match(line):
+        return False
+    if first.endswith(("Warning message:", "Warning messages:")):
+        return len(message) == 1 or first.endswith("s:")
+    return is_python_exception or (len(message) == 1 and first.endswith(":") and bool(_ERROR.match(first)))
 
 
-def _whole_message(lines: list[str], index: int) -> str:
-    """Returns the failure in this line, with the line after it where C++, R or Rust put the message there."""
-    line, after = lines[index], "".join(lines[index + 1 : index + 2]).strip()
-    if thrown := _CPP_ABORT.search(line):
-        return f"{thrown[1]}: {after.removeprefix('what():')}" if after.startswith("what():") else thrown[1]
-    if _OPENING.match(line):
-        return f"{line} {after}"
-    if exception := _EXCEPTION.match(line):
-        return exception[1]
-    return _without_command(line)
+def _gist(first: str, rest: list[str]) -> str:
+    """Returns a message as one line. C++, R and Rust put the heart of it on the second."""
+    second = rest[0].strip() if rest else ""
+    if thrown := _CPP_ABORT.match(first):
+        return f"{thrown[1]}: {second.removeprefix('what():')}" if second.startswith("what():") else thrown[1]
+    if first.endswith(":"):
+        return f"{first} {second}"
+    return _signal_alone(_JAVA_PREFIX.sub("", first))
 
 
-def _without_command(line: str) -> str:
-    """Cuts a shell's report of a killed program down to the signal, as the rest differs from job to job."""
-    return found[1] if (found := _SHELL_OBITUARY.match(line)) else line
-
-
-def _names_a_kill(line: str) -> bool:
-    return bool(re.search(r"Killed|Aborted|(?i:oom|out of memory)|DUE TO", line))
+def _signal_alone(line: str) -> str:
+    """Cuts a shell's report of a program's death down to the signal, as the rest differs from job to job."""
+    return " ".join(filter(None, found.groups())) if (found := _SHELL_SIGNAL_REPORT.match(line)) else line
