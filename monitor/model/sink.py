@@ -7,7 +7,7 @@ from monitor.model.records import Event
 
 
 class Rejected(Exception):
-    """Raised by a sink for events that it will never accept."""
+    """Raised by a sink for events that it won't accept as they are. They are kept, and later events are sent."""
 
 
 class Busy(Exception):

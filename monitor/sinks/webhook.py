@@ -9,7 +9,8 @@ import time
 from collections.abc import Sequence
 from email.utils import mktime_tz, parsedate_tz
 from pathlib import Path
-from urllib.parse import quote
+from urllib.parse import quote, urlsplit
+from urllib.request import getproxies, proxy_bypass
 
 import aiohttp
 from msgspec import json
@@ -56,6 +57,9 @@ class WebhookSink:
             part for value in self._headers.values() for part in (value, value.rpartition(" ")[2]) if len(part) > 3
         ]
         self.secrets = [*url_secrets(self._url), *values, *(each.removeprefix("whsec_") for each in signing)]
+        self._proxy = _proxy_for(self._url)
+        if self._proxy and "@" in self._proxy:
+            self.secrets += url_secrets(self._proxy)
         self._session: aiohttp.ClientSession | None = None
 
     async def send(self, events: Sequence[Event]) -> str:
@@ -83,7 +87,8 @@ class WebhookSink:
         if self._keys:
             signatures = (hmac.digest(key, f"{message_id}.{now}.".encode() + body, "sha256") for key in self._keys)
             headers["webhook-signature"] = " ".join(f"v1,{base64.b64encode(each).decode()}" for each in signatures)
-        self._session = self._session or aiohttp.ClientSession(timeout=aiohttp.ClientTimeout(), trust_env=True)
+        # With `trust_env`, aiohttp would find the proxy itself, but also send the receiver a login from ~/.netrc.
+        self._session = self._session or aiohttp.ClientSession(timeout=aiohttp.ClientTimeout(), proxy=self._proxy)
         # A redirect would turn the POST into a GET, or take the headers to another host.
         async with self._session.post(self._url, data=body, headers=headers, allow_redirects=False) as response:
             text = b""
@@ -98,6 +103,15 @@ class WebhookSink:
         if (seconds := _retry_after_seconds(response.headers.get("Retry-After", "").strip())) is not None:
             raise Busy(answer, seconds)
         raise Rejected(answer) if response.status in _REJECTIONS else ConnectionError(answer)
+
+
+def _proxy_for(url: str) -> str | None:
+    """Returns the proxy that the variables HTTP_PROXY, HTTPS_PROXY and NO_PROXY give for a URL, if any."""
+    parts = urlsplit(url)
+    proxy = getproxies().get(parts.scheme)
+    if not proxy or proxy_bypass(parts.hostname or "") or proxy_bypass(parts.netloc.rpartition("@")[2]):
+        return None
+    return proxy if "://" in proxy else f"http://{proxy}"
 
 
 def _cloud_event(event: Event) -> dict[str, object]:

@@ -1,8 +1,10 @@
 """How far each sink has got in the event stream, and its record of what went wrong."""
 
+from collections.abc import Sequence
 from typing import TypeVar
 
 from monitor.store.database import Database
+from monitor.store.sink_rejections import RejectedEvent, keeping
 from monitor.store.writes import Write
 
 T = TypeVar("T")
@@ -22,9 +24,9 @@ async def start_at(db: Database, sink: str, cursor: int) -> None:
     await db.commit_or_queue([(_SAVE_CURSOR, [(sink, cursor)])])
 
 
-async def save(db: Database, sink: str, cursor: int, failures: bytes | None) -> None:
-    """Stores a sink's cursor, and with it the JSON record of its failures if one is given."""
-    writes: list[Write] = [(_SAVE_CURSOR, [(sink, cursor)])]
+async def save(db: Database, sink: str, cursor: int, failures: bytes | None, rejected: Sequence[RejectedEvent]) -> None:
+    """Stores a sink's cursor with the rejected events that it passes, and the JSON record of its failures if given."""
+    writes: list[Write] = [(_SAVE_CURSOR, [(sink, cursor)]), keeping(sink, rejected)]
     if failures is not None:
         writes.append(("INSERT OR REPLACE INTO sink_failures VALUES (?, ?)", [(sink, failures)]))
     await db.commit(writes)

@@ -1,4 +1,4 @@
-"""`jobtrail sink test`, which tries a sink of the config file without a daemon."""
+"""`jobtrail sink`, which tries a sink of the config file, and resends or discards the events that one rejected."""
 
 import asyncio
 import logging
@@ -12,7 +12,8 @@ from typing import TYPE_CHECKING
 import click
 
 from monitor.cli import render
-from monitor.cli.options import config_option
+from monitor.cli.options import config_option, json_option, with_client
+from monitor.client import Client
 from monitor.model import locations
 from monitor.model.errors import UsageError
 from monitor.model.records import Event
@@ -23,10 +24,12 @@ from monitor.model.text import suggest
 if TYPE_CHECKING:
     from monitor.sinks.delivery.sink_config import SinkConfig
 
+_SEQ = click.IntRange(1, 2**63 - 1)
+
 
 @click.group()
 def sink() -> None:
-    """Work with the sinks in the config file."""
+    """Try a sink, or deal with the events that it has rejected."""
 
 
 @sink.command(epilog="Example: jobtrail sink test mail")
@@ -55,6 +58,45 @@ def test(name: str, config_file: Path | None) -> None:
             sys.stdout.flush()
             os._exit(1)
     render.write(f"{name} took the sample" + (f": {config.redact(answer)}" if answer else "."))
+
+
+@sink.command(epilog="Example: jobtrail sink resend hook")
+@click.argument("name")
+@click.argument("seqs", nargs=-1, type=_SEQ, metavar="[SEQ]...")
+@json_option
+@with_client
+async def resend(client: Client, name: str, seqs: tuple[int, ...], as_json: bool) -> None:
+    """Send a sink the events that it rejected: all of them, or those with these numbers. Exits 1 if any is left."""
+    result = await client.resend(name, *seqs)
+    left = result.rejected + result.unsent
+    if as_json:
+        render.write_json(result)
+    elif result.delivered or left:
+        render.write(f"{name} took {result.delivered:,} of {_events(result.delivered + left)}.")
+    else:
+        render.write(f"No rejected event is kept for {name}.")
+    if left:
+        verdict = "failed" if result.unsent else f"rejected {_events(left)} again"
+        render.warn(f"What {name} did not take is still kept. It {verdict}: {result.reason}")
+        sys.exit(1)
+
+
+@sink.command(epilog="Example: jobtrail sink discard hook 42")
+@click.argument("name")
+@click.argument("seqs", nargs=-1, type=_SEQ, metavar="[SEQ]...")
+@json_option
+@with_client
+async def discard(client: Client, name: str, seqs: tuple[int, ...], as_json: bool) -> None:
+    """Give up on the events that a sink rejected: all of them, or those with these numbers."""
+    count = await client.discard(name, *seqs)
+    if as_json:
+        render.write_json({"discarded": count})
+    else:
+        render.write(f"Discarded {_events(count)} that {name} rejected.")
+
+
+def _events(count: int) -> str:
+    return "1 event" if count == 1 else f"{count:,} events"
 
 
 async def _send_sample(config: "SinkConfig") -> object:

@@ -2,19 +2,24 @@
 
 import asyncio
 import contextlib
-from collections.abc import Awaitable, Callable
-from typing import Self
+from collections.abc import Awaitable, Callable, Collection, Coroutine
+from typing import Any, Self, TypeVar
 
 from monitor.model.backoff import Backoff
-from monitor.model.responses import SinkHealth
+from monitor.model.errors import DaemonRefused
+from monitor.model.records import Event
+from monitor.model.responses import Resent, SinkHealth
 from monitor.model.sink import Busy, Rejected
 from monitor.sinks.delivery.digest import Digest
 from monitor.sinks.delivery.feed import EventFeed, NextPoll
+from monitor.sinks.delivery.resend import Resender
 from monitor.sinks.delivery.sink_config import SinkConfig, SinkTimeout
 from monitor.sinks.delivery.state import DeliveryState
 from monitor.sinks.delivery.threads import use_own_threads
 from monitor.store.database import Database
 from monitor.store.sink_events import StoredEvent
+
+T = TypeVar("T")
 
 # The most events in one message, for a sink that takes a digest's events and not only their counts.
 _MAX_DIGEST_EVENTS = 10_000
@@ -39,6 +44,11 @@ class Delivery:
         self._backoff = Backoff(_FIRST_RETRY_SECONDS, min(_MAX_RETRY_SECONDS, config.keep_undelivered / 4))
         # The seq of the last event that is known not to need a poll before the selector is applied to it.
         self._ready_up_to = state.cursor
+        self._resender = Resender(config, db, state, self._send)
+        # A sink is never called while an earlier call is under way.
+        self._sending = asyncio.Lock()
+        # The tasks that do what users have asked for. It is None unless the delivery is running.
+        self._requests: set[asyncio.Task[Any]] | None = None
 
     @classmethod
     async def load(cls, name: str, config: SinkConfig, db: Database) -> Self:
@@ -57,12 +67,46 @@ class Delivery:
     async def run(self, next_poll: NextPoll | None = None) -> None:
         """Delivers events until it is cancelled, and then closes the sink."""
         use_own_threads()
+        requests = self._requests = set()
         try:
+            await self._state.keep_old_rejections()
             while True:
                 with contextlib.suppress(_EventsDropped):
                     await self._deliver_next(next_poll)
         finally:
+            self._requests = None
+            for task in requests:
+                task.cancel()
+            await asyncio.gather(*requests, return_exceptions=True)
             await self._config.close()
+
+    async def resend(self, seqs: Collection[int]) -> Resent:
+        """Sends these rejected events again, or all if none is named. Raises NoMatch for one that is not kept."""
+        return await self._run_request(lambda: self._resender.resend(seqs))
+
+    async def discard(self, seqs: Collection[int]) -> int:
+        """Deletes these rejected events, or all if none is named, and returns their number. It raises as `resend`."""
+        return await self._run_request(lambda: self._resender.discard(seqs))
+
+    async def _run_request(self, work: Callable[[], Coroutine[Any, Any, T]]) -> T:
+        """Runs the work in a task that ends with the delivery, and that a client can't stop by hanging up."""
+
+        async def run() -> T:
+            use_own_threads()
+            return await work()
+
+        if self._requests is not None:
+            task = asyncio.create_task(run())
+            self._requests.add(task)
+            task.add_done_callback(self._requests.discard)
+            await asyncio.wait([task])
+            if not task.cancelled():
+                return task.result()
+        raise DaemonRefused(f"The sink {self._state.name} was stopped or changed meanwhile. Try again.")
+
+    async def _send(self, events: list[Event]) -> object:
+        async with self._sending:
+            return await self._config.send(events)
 
     async def _deliver_next(self, next_poll: NextPoll | None) -> None:
         """Waits for events after the cursor, and delivers one page of them or one digest."""
@@ -115,7 +159,7 @@ class Delivery:
         while part := [row.event for row in rows[done : done + size]]:
             half = (len(part) + 1) // 2
             try:
-                await config.send(part)
+                await self._send(part)
             except Rejected as error:
                 # Only the events that it refuses may be passed over. A batch may merely be too large.
                 if len(part) > 1:

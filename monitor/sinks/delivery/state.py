@@ -1,6 +1,7 @@
 """Keeps how far a sink has got, and what it has failed at, rejected and lost. All of it outlasts a restart."""
 
 import time
+from collections.abc import Collection
 from typing import Self
 
 import structlog
@@ -10,10 +11,11 @@ from monitor.model.records import Event
 from monitor.model.responses import Rejection, SinkHealth
 from monitor.model.times import to_datetime
 from monitor.sinks.delivery.sink_config import SinkConfig
-from monitor.store import sink_cursors
+from monitor.store import sink_cursors, sink_rejections
 from monitor.store.database import Database
+from monitor.store.sink_rejections import RejectedEvent
 
-_REJECTIONS_KEPT = 100
+_REJECTIONS_LISTED = 100
 _REJECTION_SHOWN_SECONDS = 86400
 _REMINDER_SECONDS = 3600
 
@@ -25,6 +27,7 @@ class _Problems(Struct):
     failure: str | None = None
     failing_since: float | None = None
     rejected: int = 0
+    # Rejections from a store of format 5, which did not keep their events.
     rejections: list[Rejection] = field(default_factory=list)
     dropped: int = 0
     # When it was first said that events would be dropped.
@@ -36,7 +39,7 @@ class DeliveryState:
     """One sink's cursor and problems. The `record_` methods change only memory, and `advance` stores it all."""
 
     def __init__(self, name: str, config: SinkConfig, db: Database, cursor: int, problems: _Problems) -> None:
-        self._name = name
+        self.name = name
         self._config = config
         self._db = db
         # The seq of the last event that needs no more sending.
@@ -46,6 +49,11 @@ class DeliveryState:
         self._stored_problems = json.encode(problems)
         self._logged_failure: str | None = None
         self._reminded_at = 0.0
+        # The rejected events that are to be stored with the next cursor.
+        self._newly_rejected: list[RejectedEvent] = []
+        # How many rejected events are in the store, and the last of them.
+        self._kept_count = 0
+        self._last_kept: list[Rejection] = []
 
     @classmethod
     async def load(cls, name: str, config: SinkConfig, db: Database) -> Self:
@@ -57,12 +65,28 @@ class DeliveryState:
             state._log.warning("events were pruned while this sink was not configured", lost=db.pruned_seq - cursor)
         state.cursor = max(cursor, db.pruned_seq)
         await sink_cursors.start_at(db, name, state.cursor)
+        state._kept_count = await sink_rejections.count(db, name)
+        await state._read_last_kept()
         return state
 
+    async def keep_old_rejections(self) -> None:
+        """Keeps the events that were rejected in a store of format 5, as far as they have not been pruned."""
+        problems = self._problems
+        if problems.rejections and (found := await sink_rejections.with_events(self._db, problems.rejections)):
+            self._newly_rejected += found
+            seqs = {each.event.seq for each in found}
+            problems.rejections = [each for each in problems.rejections if each.seq not in seqs]
+            await self.advance(self.cursor)
+
     async def advance(self, cursor: int) -> None:
-        """Stores this cursor, and the sink's problems if they have changed."""
+        """Stores this cursor, with the events that were rejected up to it, and the sink's problems."""
         record = json.encode(self._problems)
-        await sink_cursors.save(self._db, self._name, cursor, record if record != self._stored_problems else None)
+        changed = record if record != self._stored_problems else None
+        rejected, self._newly_rejected = self._newly_rejected, []
+        await sink_cursors.save(self._db, self.name, cursor, changed, rejected)
+        if rejected:
+            self._kept_count += len(rejected)
+            await self._read_last_kept()
         self.cursor = cursor
         self._stored_problems = record
 
@@ -84,13 +108,24 @@ class DeliveryState:
         self._problems.failing_since = self._problems.failing_since or time.time()
 
     def record_rejection(self, event: Event, reason: str) -> None:
-        """Notes and logs an event that the sink will never take."""
+        """Notes and logs an event that the sink has rejected, which is kept from the next `advance` on."""
         self._log.error("sink rejected an event", seq=event.seq, reason=reason)
         self._problems.rejected += 1
-        self._problems.rejections.append(
-            Rejection(seq=event.seq, time=to_datetime(time.time()), job=event.job, reason=reason)
-        )
-        del self._problems.rejections[:-_REJECTIONS_KEPT]
+        self._newly_rejected.append(RejectedEvent(event, time.time(), reason))
+
+    async def renew_rejection(self, event: Event, reason: str) -> None:
+        """Stores that the sink has rejected a kept event once more."""
+        await self._db.commit([sink_rejections.keeping(self.name, [RejectedEvent(event, time.time(), reason)])])
+        await self._read_last_kept()
+
+    async def forget_rejections(self, seqs: Collection[int]) -> None:
+        """Deletes these kept events."""
+        await self._db.commit([sink_rejections.deleting(self.name, seqs)])
+        self._kept_count -= len(seqs)
+        await self._read_last_kept()
+
+    async def _read_last_kept(self) -> None:
+        self._last_kept = await sink_rejections.latest(self._db, self.name, _REJECTIONS_LISTED)
 
     def drop_cutoff(self, oldest: float) -> float:
         """Returns the time before which undelivered events are to be dropped, or 0 if none is yet.
@@ -124,19 +159,21 @@ class DeliveryState:
         """Returns what `jobtrail status` shows of this sink."""
         problems = self._problems
         error = problems.failure
-        if not error and problems.rejections:
-            latest = problems.rejections[-1]
+        rejections = [*problems.rejections, *self._last_kept][-_REJECTIONS_LISTED:]
+        if not error and rejections:
+            latest = rejections[-1]
             if time.time() - latest.time.timestamp() < _REJECTION_SHOWN_SECONDS:
                 error = f"rejected event {latest.seq}: {latest.reason}"
         return SinkHealth(
-            name=self._name,
+            name=self.name,
             type=self._config.type,
             lag=self._db.last_seq - self.cursor,
             last_error=error,
             failing_since=to_datetime(problems.failing_since) if problems.failing_since else None,
             digest_due=to_datetime(digest_due) if digest_due else None,
             rejected=problems.rejected,
-            rejections=problems.rejections,
+            rejections=rejections,
+            kept=self._kept_count,
             dropped=problems.dropped,
             warning=problems.warning,
         )
