@@ -14,7 +14,6 @@ from monitor.model.errors import SourceError
 from monitor.model.observations import ParseState
 from monitor.model.polls import PollRequest
 from monitor.model.positions import LogPattern
-from monitor.schedulers.scheduler import Scheduler
 from monitor.tail.patterns import expand
 
 # The newest logs are opened, and this much of each is read.
@@ -39,7 +38,7 @@ class SourceCheck:
 
     def __init__(self, config: SourceConfig, host: Host) -> None:
         self._config, self._host = config, host
-        self._scheduler = Scheduler(config.backend, host, config.owners, config.setup, config.options)
+        self._scheduler = config.scheduler_on(host)
         self._named_by_jobs: Collection[str] = ()
         self._zone: tzinfo = UTC
 

@@ -64,7 +64,7 @@ class Source:
     @classmethod
     async def load(cls, name: str, config: SourceConfig, host: Host, db: Database) -> Self:
         """Makes a source from its config, with the jobs, log patterns and positions that the store has for it."""
-        scheduler = Scheduler(config.backend, host, config.owners, config.setup, config.options)
+        scheduler = config.scheduler_on(host)
         store, tracker = SourceStore(db, name), await Tracker.load(db, name)
         patterns = {text: LogPattern(text, time.time()) for text in config.logs}
         for old in await store.patterns():
