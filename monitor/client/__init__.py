@@ -17,7 +17,7 @@ from monitor.model.control_messages import ActionReport, ActionRequest, OutputCh
 from monitor.model.errors import NoDaemon, NoMatch, UsageError
 from monitor.model.records import Event, Job, Request
 from monitor.model.report import Report
-from monitor.model.responses import Health, JobDetails, Summary
+from monitor.model.responses import Health, JobDetails, Resent, Summary
 from monitor.model.selector import ambiguous_id
 from monitor.model.text import valid_utf8
 from monitor.model.waits import WaitUpdate
@@ -37,6 +37,10 @@ class _EventPage(Struct):
 
 class _Paths(Struct):
     paths: list[str]
+
+
+class _Discarded(Struct):
+    discarded: int
 
 
 class Waited(list[Job]):
@@ -224,6 +228,15 @@ class Client:
         """Removes jobs. `clean` also deletes the files that `submit` made for them."""
         request = ActionRequest(reason=reason, clean=clean, dry_run=dry_run, as_of=as_of)
         return await self._act(Action.REMOVE, ids, filters, request)
+
+    async def resend(self, sink: str, *seqs: int) -> Resent:
+        """Sends the events with these `seq`s, or all that the sink has rejected, to it again."""
+        return await self._connection.ask(Resent, "POST", f"/v1/sinks/{sink}/resend", body={"seqs": seqs}, patient=True)
+
+    async def discard(self, sink: str, *seqs: int) -> int:
+        """Gives up on the events with these `seq`s, or on all that the sink has rejected. Returns how many."""
+        route = f"/v1/sinks/{sink}/discard"
+        return (await self._connection.ask(_Discarded, "POST", route, body={"seqs": seqs}, patient=True)).discarded
 
     async def why(self, id: Ids) -> Analysis:
         """Returns why the job is not running, by the scheduler's own analysis."""

@@ -14,6 +14,7 @@ from monitor.daemon.api.json_responses import errors_as_problem_json, json_respo
 from monitor.daemon.api.peers import hide_private_from_others, is_own_user, require_own_user
 from monitor.daemon.api.request_parsing import read_body, read_selector
 from monitor.daemon.api.server_sent_events import wants_stream
+from monitor.daemon.api.sink_routes import SinkRoutes
 from monitor.daemon.api.view_routes import ViewRoutes, allow_large_checkpoints
 from monitor.engine import selectors
 from monitor.engine.control.source_control import choose_source
@@ -74,6 +75,7 @@ class Routes:
                 web.post("/v1/untrack", self.untrack),
                 *ViewRoutes(self._db, self._sources).routes(),
                 *ControlRoutes(self._db, self._sources, self._tasks).routes(),
+                *SinkRoutes(self._db, self._deliveries).routes(),
             ]
         )
         return app
