@@ -76,6 +76,7 @@ def on_categories(selector: Selector) -> Where:
     """Returns the conditions on `categories c` for those that can hold a selected job, other than a DAG's own job."""
     where = _on_labels(selector, "c")
     where.add_for_values(f"c.status IN {EACH}", selector.statuses)
+    where.add_for_values(f"c.problem IN {EACH}", selector.problems)
     if selector.dags:
         where.add(*in_clusters("c", "dag_cluster", selector.dags))
     if selector.since:
@@ -97,12 +98,13 @@ def on_time_and_logs(selector: Selector) -> Where:
 
 
 def on_events(selector: Selector) -> Where:
-    """Returns the selector's conditions on `EVENT_TABLES`. The status and the time are the event's own."""
-    where = on_jobs(replace(selector, sources=(), statuses=(), since=None))
+    """Returns the selector's conditions on `EVENT_TABLES`. The status, problem and time are the event's own."""
+    where = on_jobs(replace(selector, sources=(), statuses=(), problems=(), since=None))
     if names_only_jobs(selector):
         where.add("t.is_about_job")
     where.add_for_values(f"t.source IN {EACH}", selector.sources)
     where.add_for_values(f"t.status IN {EACH}", selector.statuses)
+    where.add_for_values(f"t.problem IN {EACH}", selector.problems)
     if selector.since:
         where.add("e.time >= ?", selector.since.timestamp())
     return where
@@ -120,6 +122,9 @@ def on_factories(selector: Selector) -> Where:
         where.add("f.since >= ?", selector.since.timestamp())
     where.add_for_values(f"f.log IN {EACH}", selector.logs)
     where.add_for_values(f"'{JobStatus.UNMATERIALIZED}' IN {EACH}", selector.statuses)
+    if selector.problems:
+        # A job that has not been made yet has no problem.
+        where.add("0")
     return where
 
 

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from monitor.model.records import Event
 from monitor.model.times import to_datetime
+from monitor.rules.advice.commands import job_name, release_command
 from monitor.rules.jobs.public_records import to_event
 from monitor.rules.jobs.tracked import Transition
 from monitor.store.writes import NULL, BulkInsert, Write, digest
@@ -20,7 +21,7 @@ DAMAGED_REASON = "its stored record is damaged"
 _COLUMNS = 6
 _SAVE_TEMPLATES = """INSERT INTO event_templates VALUES {}
     ON CONFLICT (id) DO UPDATE SET last_seq = excluded.last_seq, record = excluded.record"""
-# In a template, this stands for the id of whichever job the event is about.
+# In a template, this stands for the id of whichever job the event is about, and for the command that releases it.
 _THE_JOB = ""
 
 
@@ -45,7 +46,7 @@ class EventRows:
 
     def __init__(self) -> None:
         self._values: list[Any] = []
-        # By its id: each template's source, status, backfill, whether it is about one job, and record.
+        # By its id: each template's source, status, backfill, whether it is about one job, kind of problem, and record.
         self._templates: dict[int, tuple[object, ...]] = {}
         self._template_ids: dict[tuple[object, ...], int] = {}
 
@@ -69,6 +70,7 @@ class EventRows:
                 each.hold_code,
                 each.owner,
                 each.batch,
+                each.problem,
             )
             template = template_ids.get(shared)
             if template is None:
@@ -85,7 +87,7 @@ class EventRows:
     def add_damaged(self, job_row: int | None, source: str, status: str | None, time: float) -> None:
         """Adds an event of an older store that can't be decoded, so that it keeps its `seq` and can be named."""
         template = digest((source, status))
-        self._templates[template] = source, status, False, status is not None, b""
+        self._templates[template] = source, status, False, status is not None, None, b""
         self._values += 0, job_row or NULL, template, time, 0, NULL
 
     def writes(self, seqs: Sequence[int], stored_at: float | Sequence[float]) -> list[Write]:
@@ -103,9 +105,11 @@ class EventRows:
         job = None if event.job is None else _THE_JOB
         template = replace(event, seq=0, id="", time=_NO_TIME, job=job, submission=job)
         template.reason = template.name = template.counts = None
+        if event.problem and event.problem.advice_command:
+            template.problem = replace(event.problem, advice_command=_THE_JOB)
         record = json.encode(template)
-        id = digest(record)
-        self._templates[id] = event.source, event.to, event.backfill, job is not None, record
+        id, problem = digest(record), event.problem and event.problem.kind
+        self._templates[id] = event.source, event.to, event.backfill, job is not None, problem, record
         return id
 
 
@@ -118,6 +122,9 @@ def decode_event(store_id: str, row: Sequence[Any]) -> DecodedEvent:
     event = replace(template, seq=seq, id=f"{store_id}:{seq}", time=to_datetime(microseconds / 1e6))
     if event.job is not None:
         event.job, event.submission = job, submission
+        if (problem := event.problem) and problem.advice_command is not None:
+            command = release_command([job_name(event.source, job)], problem.next_request)
+            event.problem = replace(problem, advice_command=command)
     if details_hex:
         try:
             details = _decode_details(bytes.fromhex(details_hex))

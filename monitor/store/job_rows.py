@@ -52,6 +52,7 @@ class JobRows:
                 job.dag,
                 job.log,
                 job.seen_in_logs,
+                job.problem and job.problem.kind,
             )
             key, change = places.get(shared) or places.setdefault(shared, self._place_of(job))
             if job.counted_in is not None:
@@ -107,7 +108,8 @@ class JobRows:
 
     def _place_of(self, job: TrackedJob) -> tuple[CountKey, CountChange]:
         dag_cluster = split_id(job.dag)[0] if job.dag else None
-        labels = job.source, job.status, job.owner, job.batch, job.dag, dag_cluster, int(job.since // 3600)
+        hour, problem = int(job.since // 3600), job.problem and job.problem.kind
+        labels = job.source, job.status, job.owner, job.batch, job.dag, dag_cluster, hour, problem
         paths = job.log, *(path for path in job.seen_in_logs if path != job.log)
         key = digest(labels), digest(paths), split_id(job.id)[0]
         self._categories[key[0]], self._log_sets[key[1]] = labels, paths

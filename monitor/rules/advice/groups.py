@@ -16,8 +16,8 @@ MAX_IDS_LENGTH = 1000
 
 # For jobs whose own advice differs, as each names its own file.
 _SHARED_ADVICE: dict[str, str] = {
-    ProblemKind.MISSING_INPUT: "Put each job's input files in place",
-    ProblemKind.MISSING_OUTPUT: "Have each job make its output files, or leave them out of those to transfer",
+    ProblemKind.MISSING_INPUT: "Put each job's input files in place, where they can be read,",
+    ProblemKind.MISSING_OUTPUT: "Check that each job makes its output files, and that they can be transferred,",
 }
 
 
@@ -96,7 +96,9 @@ class ProblemGroup:
     def _advice(self, leading: Problem) -> str | None:
         if self._has_one_advice or leading.kind not in _SHARED_ADVICE:
             return leading.advice
-        return f"{_SHARED_ADVICE[leading.kind]}, then {'release' if leading.advice_command else 'submit'} them."
+        return (
+            f"{_SHARED_ADVICE[leading.kind]} before {'the release' if leading.advice_command else 'submitting again'}."
+        )
 
     def _command(self, leading: Problem, selector_is_exact: bool) -> str | None:
         if not self.to_release:

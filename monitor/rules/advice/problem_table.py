@@ -14,25 +14,28 @@ class Reading(NamedTuple):
     summary: str | None = None
     # The same without hosts, paths and numbers. Without it they are taken out of the summary.
     heading: str | None = None
-    # What the user must do before the job can succeed, as an order with no full stop: "Put in.dat in place".
+    # What must be done before the job can succeed, as an order with no full stop: "Put in.dat in place". For a job
+    # that went over a limit, it takes the place of a larger request.
     remedy: str | None = None
+    # False if the job's owner can't mend it by a release, even after the remedy.
+    can_release: bool = True
     # For a job that went over a limit: that limit and the job's use, in bytes or seconds, where the reason has them.
     limit: int | None = None
     used: int | None = None
-    # Whether only the wording says so. A job's use against its limits then counts for more.
-    is_from_wording: bool = False
-    # False if a release would not help, even with a larger request: the limit is the site's, or the hold is not ours.
-    can_release: bool = True
+    # Whether a policy set the limit. A larger request then helps only if the job was stopped at its request.
+    may_be_fixed_limit: bool = False
+    # For the kind `other`: the limits that may have stopped the job. Its use decides among them.
+    suspects: tuple[ProblemKind, ...] = ()
 
 
-def _read_nothing(reason: str, code: int | None, subcode: int | None) -> Reading | None:
-    return None
+def _read_nothing(reason: str, code: int | None, subcode: int | None) -> Reading:
+    return Reading(ProblemKind.OTHER)
 
 
 class ProblemTable(NamedTuple):
-    """What one scheduler's codes and reasons mean. With the defaults, only exits and use against limits count."""
+    """What one scheduler's codes and reasons mean. With the defaults, only a job's exit and its use count."""
 
-    # Takes a reason, which may be empty, and a hold's code and subcode. It returns None if they say nothing.
-    read: Callable[[str, int | None, int | None], Reading | None] = _read_nothing
+    # Takes a reason, which may be empty, and a hold's code and subcode.
+    read: Callable[[str, int | None, int | None], Reading] = _read_nothing
     # The codes of the holds that end by themselves, and so are no problem.
     passing_holds: frozenset[int] = frozenset()

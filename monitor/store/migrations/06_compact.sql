@@ -19,12 +19,12 @@ CREATE INDEX jobs_by_category ON jobs (category, cluster, proc);
 CREATE INDEX jobs_by_log_set ON jobs (log_set, cluster, proc);
 CREATE INDEX jobs_by_cluster_start ON jobs (cluster, source, cluster_began_at) WHERE cluster_began_at IS NOT NULL;
 
--- A category is the jobs that agree in their status, in their labels, and in the hour of their `since`. Its id is a
+-- A category is the jobs that agree in status, labels, kind of problem, and the hour of their `since`. Its id is a
 -- digest of those. A new label that many jobs share needs only a new column here, and no job is rewritten for it.
 -- `lowest_cluster` and the times are over all the jobs that have ever been in the category.
 CREATE TABLE categories (
     id INTEGER PRIMARY KEY, jobs INTEGER NOT NULL, earliest REAL, latest REAL, lowest_cluster, first_stored_at REAL,
-    source TEXT, status TEXT, owner TEXT, batch TEXT, dag TEXT, dag_cluster, hour INTEGER);
+    source TEXT, status TEXT, owner TEXT, batch TEXT, dag TEXT, dag_cluster, hour INTEGER, problem TEXT);
 CREATE INDEX categories_by_status ON categories (status, source);
 CREATE INDEX empty_categories ON categories (id) WHERE jobs = 0;
 
@@ -49,10 +49,11 @@ CREATE TABLE events (
 CREATE INDEX events_by_job ON events (job);
 
 -- A template is what many events have in common, as the JSON of an event. Its id is a digest of that.
--- `status` is the one that a transition enters. A group's event is stored against one of its jobs, but is not about it.
+-- `status` is the one that a transition enters, and `problem` the kind that the job had then.
+-- A group's event is stored against one of its jobs, but is not about it.
 CREATE TABLE event_templates (
     id INTEGER PRIMARY KEY, last_seq INTEGER NOT NULL, source TEXT NOT NULL, status TEXT, backfill INTEGER NOT NULL,
-    is_about_job INTEGER NOT NULL, record BLOB NOT NULL);
+    is_about_job INTEGER NOT NULL, problem TEXT, record BLOB NOT NULL);
 
 -- From here on, each `record` is JSON.
 CREATE TABLE factories (

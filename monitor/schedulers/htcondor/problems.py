@@ -1,0 +1,173 @@
+"""What HTCondor's hold codes, and the wordings of its reasons, say about a job's problem."""
+
+import errno
+import re
+
+from monitor.model.problems import ProblemKind
+from monitor.model.status import SPOOLING_HOLD_CODE
+from monitor.rules.advice.phrases import SIZE, generalize
+from monitor.rules.advice.problem_table import ProblemTable, Reading
+
+_MEMORY, _DISK, _TIME = ProblemKind.OUT_OF_MEMORY, ProblemKind.OUT_OF_DISK, ProblemKind.OUT_OF_TIME
+
+_BY_USER, _SUBMITTED_ON_HOLD = 1, 15
+_OUTPUT_TRANSFER, _INPUT_TRANSFER = 12, 13
+_OUT_OF_RESOURCES = 34
+_OVER_ALLOWED_DURATION = (46, 47)
+# A policy of the job, of the node or of the access point. A removal has no code, and nor has a hold in an old log.
+_POLICIES = (None, 0, 3, 21, 26, _OUT_OF_RESOURCES)
+# Only of a policy's hold. Other holds have an errno there.
+_SUBCODES: dict[int | None, ProblemKind] = {102: _MEMORY, 104: _DISK}
+
+_NO_STDOUT = ProblemKind.CANNOT_START, "Make the folder of the output and error files, or let it be written,"
+_NO_STDIN = ProblemKind.MISSING_INPUT, "Put the file for stdin in place"
+_NO_IMAGE = ProblemKind.CANNOT_START, "Check that the container image exists and can be run"
+# The kind and the remedy for each code that says all by itself.
+_CODES: dict[int | None, tuple[ProblemKind, str | None]] = {
+    4: (ProblemKind.CANNOT_START, "Renew the job's credential"),
+    6: (ProblemKind.CANNOT_START, "Check that the executable exists, can be run, and has Unix line endings,"),
+    7: _NO_STDOUT,
+    8: _NO_STDIN,
+    9: _NO_STDOUT,
+    10: _NO_STDIN,
+    14: (ProblemKind.CANNOT_START, "Make the initial directory, or let it be entered,"),
+    19: (ProblemKind.CANNOT_START, None),
+    20: (ProblemKind.CANNOT_START, None),
+    22: (ProblemKind.CANNOT_START, "Make the folder of the job's log, or let it be written,"),
+    23: (ProblemKind.CANNOT_START, None),
+    24: (ProblemKind.CANNOT_START, None),
+    25: (ProblemKind.CANNOT_START, None),
+    35: _NO_IMAGE,
+    43: (ProblemKind.SCRIPT_FAILED, "Mend the job's PreCmd"),
+    44: (ProblemKind.SCRIPT_FAILED, "Mend the job's PostCmd"),
+    45: _NO_IMAGE,
+    48: (ProblemKind.CANNOT_START, None),
+}
+
+_SLOT = re.compile(r"^Error from (?:starter on )?\S+: ")
+_ARGUMENTS = re.compile(r" with arguments .*(?=: \(errno)")
+_PLAINLY_BY_HAND = re.compile(r"(?:via [a-z]+_(?:hold|rm)|Python-initiated action\.?) \(by user (.+)\)")
+_EXPRESSION = re.compile(r"The (?:job attribute|system macro) (\w+) expression '(.*)' evaluated to TRUE")
+_TRANSFER = re.compile(r"Transfer (input|output) files failure|(SHADOW|STARTER)(?: at \S+)? failed to (send|receive)")
+_FILE_ERROR = re.compile(r"(reading from|writing to|write to) (?:file )?(.+?): \(errno (\d{1,4})\) ([^;|]+)")
+
+_LIMIT = re.compile(rf"(?:limit|request\w*|allocated \w+)(?: of| is| was)?[ :=(]+{SIZE}(?! ?>)", re.I)
+_USED = re.compile(rf"(?:usage|used)(?: of| is| was)?[ :=(]+{SIZE}", re.I)
+# Fermilab's form, as in "Run Time/limit 10853/1.08E+04". Its memory is in MB, and its disk in KB.
+_USED_AND_LIMIT = re.compile(r"/limit (\d{1,15}(?:\.\d*)?(?:E\+?0?\d)?)/(\d{1,15}(?:\.\d*)?(?:E\+?0?\d)?)", re.I)
+_UNITS = {_MEMORY: 1024**2, _DISK: 1024, _TIME: 1}
+_CLOCK = re.compile(r"duration of (?:(\d{1,4})\+)?(?:(\d{1,4}):)?(\d\d?):(\d\d)")
+_SPAN = re.compile(r"(?:limit of|in|than|over|exceeded) (\d{1,6}(?:\.\d{1,3})?)[ -]?(s|m|h|d)(?:ec|in|r|our|ay)", re.I)
+_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400}
+
+_OVER = re.compile(
+    r"exceed|excessive|\bover\b|(?<!no )\bmore\b|too (?:much|long|high)|(?:longer|higher|greater) than|\bout.of.memory"
+    r"|>|/limit|limit (?:was )?reached|failed to complete in",
+    re.I,
+)
+_RESOURCE_WORDS = {
+    _MEMORY: re.compile(
+        r"^(?!.*(?:gpus?|cuda|shared)[ _]?(?:out.of.)?memory).*(?:memory|ResidentSetSize|\bRSS\b)", re.I
+    ),
+    _DISK: re.compile(r"^(?!.*quota).*disk", re.I),
+    _TIME: re.compile(
+        r"(?:job|execute) duration|(?:wall|run|execution)[ _-]?(?:clock)? ?time|time limit|lifetime"
+        r"|(?:ran|running) (?:for|too)|failed to complete in|Job(?:Current)?Start(?:Executing)?Date",
+        re.I,
+    ),
+}
+
+
+def _read(reason: str, code: int | None, subcode: int | None) -> Reading:
+    text = _ARGUMENTS.sub("", _SLOT.sub("", reason))
+    if code in (_BY_USER, _SUBMITTED_ON_HOLD) or (not code and "(by user " in text):
+        # What a person wrote can mean anything, so it is only shown.
+        plain = _PLAINLY_BY_HAND.fullmatch(text)
+        phrase = plain and f"by {plain[1]}"
+        return Reading(ProblemKind.BY_USER, phrase or text, phrase)
+    if code in _CODES:
+        kind, remedy = _CODES[code]
+        return Reading(kind, text, remedy=remedy)
+    if code in _OVER_ALLOWED_DURATION:
+        return _over_limit(_TIME, text)
+    if code in (_OUTPUT_TRANSFER, _INPUT_TRANSFER) or (not code and _TRANSFER.search(text)):
+        return _read_transfer(text, code)
+    if code in _POLICIES:
+        return _read_policy(text, code, subcode)
+    return Reading(ProblemKind.OTHER, text)
+
+
+def _read_transfer(text: str, code: int | None) -> Reading:
+    is_input = code != _OUTPUT_TRANSFER
+    if transfer := _TRANSFER.search(text):
+        # In older versions the code says only whether the sender or the receiver failed, whichever way the files went.
+        is_input = transfer[1] == "input" if transfer[1] else (transfer[2] == "SHADOW") == (transfer[3] == "send")
+    way, kind = ("input", ProblemKind.MISSING_INPUT) if is_input else ("output", ProblemKind.MISSING_OUTPUT)
+    failure = _FILE_ERROR.search(text)
+    if not failure:
+        return Reading(kind, text, remedy=f"Check that each of transfer_{way}_files exists and can be transferred")
+    was_reading, path, number, error = failure[1] == "reading from", failure[2], int(failure[3]), failure[4].strip()
+    name = path.rpartition("/")[2]
+    if was_reading and number == errno.ENOENT:
+        remedy = f"Put {path} in place" if is_input else f"Mend the job so that it makes {name}"
+        return Reading(kind, f"missing {way} file {name}", f"missing {way} file", remedy)
+    summary, heading = f"can't transfer {way} file {path}: {error}", f"can't transfer {way} file …: {error}"
+    if was_reading:
+        return Reading(kind, summary, heading, f"Let {path if is_input else name} be read")
+    if is_input:
+        # It is the node that could not write, and nothing says that the job is at fault.
+        return Reading(ProblemKind.OTHER, summary, heading)
+    if "space" in error or "quota" in error:
+        # This is not the job's scratch disk, so a larger request would not help.
+        return Reading(ProblemKind.OTHER, summary, heading, "Make room where the output files go")
+    return Reading(kind, summary, heading, f"Make the folder of {path}, or let it be written,")
+
+
+def _read_policy(text: str, code: int | None, subcode: int | None) -> Reading:
+    """Reads a reason that may be in a site's or a user's own words, or may be the policy's expression itself."""
+    if expression := _EXPRESSION.fullmatch(text):
+        text = f"{expression[1]}: {expression[2]}"
+    if subcode in _SUBCODES:
+        return _over_limit(_SUBCODES[subcode], text)
+    if text.startswith("Worker node is out of memory"):
+        return Reading(ProblemKind.NODE_FAILURE, text, remedy="The fault was the node's, so change nothing")
+    if expression and expression[1] == "OnExitHold":
+        return Reading(ProblemKind.EXIT_CODE, text)
+    # A path or a host can have any word in it.
+    words = expression[2] if expression else generalize(text.replace("/limit", " limit exceeded"))
+    named = tuple(kind for kind, pattern in _RESOURCE_WORDS.items() if pattern.search(words))
+    # The usual policies for memory and disk compare use with the request. An expression shows whether this one does.
+    is_fixed = bool(expression and not re.search("request|provisioned", expression[2], re.I))
+    # Of an expression with alternatives, nothing says which one held the job.
+    if len(named) == 1 and (code == _OUT_OF_RESOURCES or (_OVER.search(words) and "||" not in words)):
+        return _over_limit(named[0], text)._replace(may_be_fixed_limit=is_fixed or named[0] is _TIME)
+    if code == _OUT_OF_RESOURCES and not named and not subcode:
+        # Before it had subcodes, this code was only for memory.
+        return _over_limit(_MEMORY, text)
+    suspects = named if named or expression or not code else tuple(_RESOURCE_WORDS)
+    return Reading(ProblemKind.OTHER, text, may_be_fixed_limit=is_fixed, suspects=suspects)
+
+
+def _over_limit(kind: ProblemKind, text: str) -> Reading:
+    """Returns the reading for a job that went over this limit, with the figures that the reason has."""
+    if pair := _USED_AND_LIMIT.search(text):
+        used, limit = (round(float(figure) * _UNITS[kind]) for figure in pair.groups())
+        return Reading(kind, limit=limit, used=used)
+    if kind is _TIME:
+        return Reading(kind, limit=_seconds(text))
+    return Reading(kind, limit=_bytes(_LIMIT.search(text)), used=_bytes(_USED.search(text)))
+
+
+def _bytes(size: re.Match[str] | None) -> int | None:
+    # HTCondor's megabytes are powers of two.
+    return None if size is None else round(float(size[1]) * 1024 ** ("kmgt".index(size[2].lower()) + 1))
+
+
+def _seconds(text: str) -> int | None:
+    if clock := _CLOCK.search(text):
+        return sum(int(part or 0) * length for part, length in zip(clock.groups(), (86400, 3600, 60, 1), strict=True))
+    span = _SPAN.search(text)
+    return None if span is None else round(float(span[1]) * _SECONDS[span[2].lower()])
+
+
+PROBLEMS = ProblemTable(_read, passing_holds=frozenset({SPOOLING_HOLD_CODE}))
