@@ -9,6 +9,7 @@ from msgspec import NODEFAULT, DecodeError, Struct, defstruct, field, json, msgp
 from msgspec.structs import astuple, fields
 
 from monitor.model.ids import ClusterId, cluster_order, split_id
+from monitor.model.problems import Diagnosis
 from monitor.model.status import FINAL, JobStatus
 from monitor.rules.jobs.id_reuse import cluster_began_at
 from monitor.rules.jobs.tracked import TrackedJob
@@ -20,7 +21,7 @@ from monitor.store.writes import NULL, BulkInsert, Write, digest
 JOB_JOINS = "CROSS JOIN categories jc ON jc.id = j.category CROSS JOIN log_sets jl ON jl.id = j.log_set"
 JOB_COLUMNS = """j.cluster, j.proc, j.id, j.category, j.log_set, j.source, jc.status, jc.owner, jc.batch, jc.dag,
     hex(jl.paths), hex(j.record), j.name, j.submission, j.since, j.first_seen_at"""
-_COLUMNS = 23
+_COLUMNS = 24
 _FIRST_PACKED_FIELD = TrackedJob.__struct_fields__.index("id")
 _STATUSES = {status.value: status for status in JobStatus}
 
@@ -86,6 +87,7 @@ class JobRows:
                 NULL if job.requested_cpus is None else job.requested_cpus,
                 NULL if job.requested_gpus is None else job.requested_gpus,
                 NULL if job.requested_memory_bytes is None else job.requested_memory_bytes,
+                NULL if job.problem is None else bytearray(_pack(job.problem)),
                 bytearray(_pack(astuple(job)[_FIRST_PACKED_FIELD:])),
             )
 
@@ -130,6 +132,15 @@ def decode_job(row: Sequence[Any]) -> tuple[TrackedJob, bool]:
         job = TrackedJob(*shared, *row[12:16])
         mark_damaged(job)
         return job, True
+
+
+@lru_cache(maxsize=1024)
+def decode_diagnosis(diagnosis_hex: str) -> Diagnosis | None:
+    """Makes a job's problem from `hex(j.diagnosis)`. It returns None for a job that is well, and for damage."""
+    try:
+        return msgpack.decode(bytes.fromhex(diagnosis_hex), type=Diagnosis)
+    except (DecodeError, UnicodeDecodeError):
+        return None
 
 
 def mark_damaged(job: TrackedJob) -> None:

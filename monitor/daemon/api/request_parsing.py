@@ -1,14 +1,11 @@
-"""Reads a request's selector, flags and body, and checks who sent it."""
+"""Reads a request's selector, flags and body."""
 
-import os
-import socket
-import struct
 from typing import TypeVar
 
 from aiohttp import web
 from msgspec import DecodeError, json
 
-from monitor.model.errors import Forbidden, UsageError
+from monitor.model.errors import UsageError
 from monitor.model.selector import Selector
 from monitor.schedulers.registry import is_job_id
 
@@ -36,11 +33,3 @@ async def read_body(request: web.Request, kind: type[T], example: str) -> T:
         return json.decode(await request.read() or b"{}", type=kind)
     except (DecodeError, UnicodeDecodeError, RecursionError, web.RequestPayloadError) as error:
         raise UsageError(f"The body must be JSON such as {example}: {error}.") from None
-
-
-def require_own_user(request: web.Request) -> None:
-    """Raises Forbidden unless the client runs as the same user as the daemon."""
-    connection = request.get_extra_info("socket")
-    credentials = connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, struct.calcsize("iII"))
-    if struct.unpack("iII", credentials)[1] != os.geteuid():
-        raise Forbidden("Only the user that the daemon runs as may change what it does, or use its logins.")

@@ -13,7 +13,7 @@ CREATE TABLE jobs (
     starts INTEGER NOT NULL, has_pending_eviction INTEGER NOT NULL,
     host TEXT, started_at REAL, wall_seconds INTEGER, cpu_seconds INTEGER, memory_bytes INTEGER,
     requested_cpus INTEGER, requested_gpus INTEGER, requested_memory_bytes INTEGER,
-    record BLOB NOT NULL);
+    diagnosis BLOB, record BLOB NOT NULL);
 CREATE INDEX jobs_by_id ON jobs (cluster, proc, source, first_seen_at);
 CREATE INDEX jobs_by_category ON jobs (category, cluster, proc);
 CREATE INDEX jobs_by_log_set ON jobs (log_set, cluster, proc);
