@@ -4,9 +4,9 @@
 # mypy: disable-error-code="misc"
 
 import re
-from collections.abc import Sequence
+from collections.abc import Container, Mapping, Sequence
 from enum import StrEnum
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from msgspec import Struct, field
 from msgspec.structs import asdict
@@ -97,6 +97,42 @@ class JobDescription(RequestFields, kw_only=True):
         return [name for name in optional if getattr(self, name) != getattr(blank, name)] + list(self.options)
 
 
+class FullDescription(JobDescription, kw_only=True):
+    """A job description with its source's defaults filled in, which also has each of the two alone.
+
+    A default should give way to a line of the user's own file, and a flag should not.
+    """
+
+    given: JobDescription
+    # Only those that no flag overrides.
+    defaults: JobDescription
+
+
+def with_defaults(given: JobDescription, defaults: JobDescription) -> FullDescription:
+    """Fills in what is not given. Variables and extra lines add up, and an empty or false value undoes a default."""
+    flags = {name: value for name, value in asdict(given).items() if value not in (None, [], {})}
+    kept = _except(asdict(defaults), flags) | {"env": _except(defaults.env, given.env), "extra": defaults.extra}
+    kept["options"] = _except(defaults.options, given.options)
+    given, defaults = JobDescription(**_without_blanks(flags)), JobDescription(**_without_blanks(kept))
+    full = FullDescription(**_without_blanks(kept | flags), given=given, defaults=defaults)
+    full.options, full.env = defaults.options | given.options, defaults.env | given.env
+    full.extra = defaults.extra + given.extra
+    return full
+
+
+def _except(values: Mapping[str, Any], names: Container[str]) -> dict[str, Any]:
+    return {name: value for name, value in values.items() if name not in names}
+
+
+def _without_blanks(fields: Mapping[str, Any]) -> dict[str, Any]:
+    """Leaves out the fields and the options that are false or empty text."""
+    return {
+        name: _without_blanks(value) if name == "options" else value
+        for name, value in fields.items()
+        if value is not False and value != ""
+    }
+
+
 def check_values(fields: RequestFields) -> None:
     """Raises UsageError for what no scheduler can take: a number out of range, a NUL, or a variable's bad name."""
     values = asdict(fields)
@@ -138,6 +174,17 @@ class SubmitPlan(Struct, kw_only=True):
     description: str
     # For `sh`, in the context's `workdir`. It submits, and exits 0 if the scheduler took the jobs.
     script: str
+
+
+class SubmitFailure(StrEnum):
+    """What the error of a scheduler's submit program shows about the jobs."""
+
+    # The scheduler, or the program itself, turned them down.
+    REFUSED = "refused"
+    # The scheduler could not be reached, so it was sent nothing.
+    UNSENT = "unsent"
+    # The scheduler may have taken them, or may yet.
+    UNCLEAR = "unclear"
 
 
 class SubmitResult(Struct, kw_only=True):

@@ -18,7 +18,7 @@ class _TopLevelOptions(JobDescription, kw_only=True):
     reservation: str | None = None
     nodelist: str | None = None
     exclude: str | None = None
-    exclusive: bool = False
+    exclusive: bool | None = None
     tasks_per_node: int | None = None
 
 
@@ -37,7 +37,7 @@ class SubmitRequest(_TopLevelOptions, kw_only=True):
         common = {name: getattr(self, name) for name in JobDescription.__struct_fields__}
         top_level = {name: getattr(self, name) for name in _TopLevelOptions.__struct_fields__ if name not in common}
         options = [*top_level.items(), *self.options.items()]
-        common["options"] = {name: value for name, value in options if value is not None and value is not False}
+        common["options"] = {name: value for name, value in options if value is not None}
         return JobDescription(**common)
 
 
@@ -97,5 +97,5 @@ class OutputChunk(Struct, kw_only=True):
     # Whether more can be read at once, and whether more may come later.
     more: bool = False
     live: bool = False
-    # Whether the file has been written since the job ended, so that it may hold the output of another run.
-    overwritten: bool = False
+    # A sentence, if the file is no longer as the job left it.
+    warning: str | None = None

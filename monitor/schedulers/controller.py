@@ -1,5 +1,6 @@
 """The base class of a back end's controller, which submits jobs, acts on them and finds their output."""
 
+import re
 from collections.abc import Mapping
 from typing import ClassVar
 
@@ -8,15 +9,28 @@ from monitor.model.control import (
     ActionResult,
     Analysis,
     BulkAction,
-    JobDescription,
+    FullDescription,
     OutputLocation,
     OutputStream,
     SubmitContext,
+    SubmitFailure,
     SubmitPlan,
     SubmitResult,
 )
+from monitor.model.errors import SourceError
 from monitor.model.records import Job
 from monitor.schedulers.tools import SchedulerTools
+
+# How programs say that they gave up on an answer. A word that is part of a path does not count.
+_NO_ANSWER = re.compile(
+    r"(?<![\w/.-])(timed? ?out|no (reply|response|answer)|not responding|broken pipe|lost (the )?connection"
+    r"|connection (was )?(lost|reset|closed|dropped|aborted))(?![\w/-]|\.\w)",
+    re.IGNORECASE,
+)
+
+
+class OnlyQueueSearched(SourceError):
+    """The queue has no job from a submit, but the history can't show that none has been and gone."""
 
 
 class Controller:
@@ -37,7 +51,7 @@ class Controller:
     def __init__(self, tools: SchedulerTools) -> None:
         self.tools = tools
 
-    async def plan_submit(self, description: JobDescription, context: SubmitContext) -> SubmitPlan:
+    async def plan_submit(self, description: FullDescription, context: SubmitContext) -> SubmitPlan:
         """Returns the script that would submit the jobs. It changes nothing on the host."""
         raise NotImplementedError
 
@@ -46,8 +60,15 @@ class Controller:
         raise NotImplementedError
 
     async def find_submitted(self, context: SubmitContext) -> SubmitResult | None:
-        """Searches for the jobs that carry the context's key, ended or not, after a submit that failed or was cut."""
+        """Searches for the jobs that carry the context's key, ended or not, after a submit that failed or was cut.
+
+        None means that there are none. If only the queue could be searched for that, it raises OnlyQueueSearched.
+        """
         raise NotImplementedError
+
+    def judge_failure(self, errors: str) -> SubmitFailure:
+        """Says, from the stderr of a plan's script that failed, whether its jobs may exist all the same."""
+        return SubmitFailure.UNCLEAR if _NO_ANSWER.search(errors) or not errors.strip() else SubmitFailure.REFUSED
 
     async def act(self, bulk: BulkAction) -> Mapping[str, ActionResult]:
         """Carries out an action, and returns the result for each job by its id and for each factory by its cluster."""

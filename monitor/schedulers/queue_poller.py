@@ -24,7 +24,7 @@ HISTORY_LAG_SECONDS = 120
 
 
 class NoHistory(Exception):
-    """The scheduler keeps no history, as opposed to its history being down."""
+    """The scheduler keeps no history that we may read, as opposed to its history being down."""
 
 
 class HistoryCursor(Struct, omit_defaults=True):
@@ -58,7 +58,7 @@ class HistoryQuery(Struct, Generic[RecordT], kw_only=True):
 
     # Whose jobs to list. None means everyone's.
     users: Sequence[str] | None
-    # The jobs that ended from `cursor.since` to `until` are needed. Lower `until` to leave the rest for later polls.
+    # The jobs that ended from `cursor.since` to `until` are needed. Lower `until` if some are left for later polls.
     cursor: HistoryCursor
     until: int
     # The known jobs that have left the queue. Their records are needed too, however old they are.
@@ -137,7 +137,8 @@ class QueuePoller(ABC, Generic[RecordT]):
         try:
             records = list(await self.list_history(query))
         except NoHistory:
-            cursor.since = now - HISTORY_LAG_SECONDS
+            # If it is opened to us later, the last day of it is read, as by a first poll.
+            cursor.since = max(cursor.since, now - FIRST_POLL_SECONDS)
             return [], None
         except HostLost:
             raise

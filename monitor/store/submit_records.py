@@ -1,4 +1,4 @@
-"""Keeps a record of what each `submit` made, and finds the jobs and factories that an action is about."""
+"""Keeps a record of each `submit` and of what it made, and finds the jobs and factories that an action is about."""
 
 import time
 from collections.abc import Iterable
@@ -16,6 +16,17 @@ from monitor.store.readers import Purpose
 
 # A key is remembered for this long, and then for as long as its jobs are.
 _KEPT_SECONDS = 30 * 86400
+_DELETE_INTENT = "DELETE FROM submit_intents WHERE key = ?"
+
+
+class SubmitIntent(Struct, kw_only=True):
+    """A submit that was begun, and of which it is not yet known whether it made jobs."""
+
+    source: str
+    context: SubmitContext
+    # By the daemon's clock: when it was begun, and when its script was first seen to be over.
+    began_at: float
+    over_at: float | None = None
 
 
 class SubmitRecord(Struct, kw_only=True):
@@ -29,15 +40,44 @@ class SubmitRecord(Struct, kw_only=True):
     done_by: float
 
 
+async def save_intent(db: Database, intent: SubmitIntent) -> None:
+    """Stores the intent, and deletes those that are too old to be asked about."""
+    now = time.time()
+    await db.commit(
+        [
+            (
+                "INSERT OR REPLACE INTO submit_intents VALUES (?, ?, ?)",
+                [(intent.context.key, now, json.encode(intent))],
+            ),
+            ("DELETE FROM submit_intents WHERE stored_at < ?", [(now - _KEPT_SECONDS,)]),
+        ]
+    )
+
+
+async def intent_with_key(db: Database, key: str) -> SubmitIntent | None:
+    """Returns the submit that was begun with this key, if its outcome is still unknown."""
+    rows = await db.rows("SELECT record FROM submit_intents WHERE key = ?", [key])
+    return db.decode(rows[0][0], SubmitIntent) if rows else None
+
+
+async def delete_intent(db: Database, key: str) -> None:
+    """Frees the key of a submit that is known to have made no job."""
+    await db.commit([(_DELETE_INTENT, [(key,)])])
+
+
 async def save(db: Database, made: SubmitRecord) -> None:
-    """Stores the record, and deletes old ones whose jobs have been pruned."""
+    """Stores the record in place of its intent, and deletes old ones whose jobs have been pruned."""
     now, record = time.time(), json.encode(made)
     rows = [(made.source, cluster, made.context.key, now, record) for cluster in made.clusters]
     forget = """DELETE FROM submit_records WHERE stored_at < ? AND NOT EXISTS (
                     SELECT 1 FROM jobs j WHERE j.cluster = submit_records.cluster
                     AND j.source = submit_records.source)"""
     await db.commit(
-        [("INSERT OR REPLACE INTO submit_records VALUES (?, ?, ?, ?, ?)", rows), (forget, [(now - _KEPT_SECONDS,)])]
+        [
+            ("INSERT OR REPLACE INTO submit_records VALUES (?, ?, ?, ?, ?)", rows),
+            (_DELETE_INTENT, [(made.context.key,)]),
+            (forget, [(now - _KEPT_SECONDS,)]),
+        ]
     )
 
 

@@ -55,10 +55,12 @@ def _backend_flags(taken: set[str]) -> list[click.Option]:
     for name, by_scheduler in declared.items():
         if flag_name(name) not in taken:
             option = next(iter(by_scheduler.values()))
+            # The second form undoes a default from the config.
+            spelling = f"{flag_name(name)}/{flag_name(f'no_{name}')}" if option.type is bool else flag_name(name)
             flag = click.Option(
-                [flag_name(name), name],
-                is_flag=option.type is bool or None,
-                metavar=option.metavar,
+                [spelling, name],
+                default=None,
+                metavar=None if option.type is bool else option.metavar,
                 help=f"{option.help} Only for {' and '.join(by_scheduler)}.",
                 expose_value=False,
                 callback=_keep_backend_value,
@@ -68,7 +70,7 @@ def _backend_flags(taken: set[str]) -> list[click.Option]:
 
 
 def _keep_backend_value(ctx: click.Context, flag: click.Parameter, value: str | bool | None) -> None:
-    if value is not None and value is not False:
+    if value is not None:
         ctx.meta[_BACKEND_VALUES][flag.name] = value
 
 

@@ -6,15 +6,15 @@ from shlex import quote
 from msgspec.structs import replace
 
 from monitor.engine.control.source_control import SourceControl
-from monitor.model.control import JobDescription, SubmitContext
+from monitor.model.control import FullDescription, SubmitContext
 from monitor.model.errors import UsageError
 
 _FOLDER = ".jobtrail"
 
 
 async def make_context(
-    control: SourceControl, description: JobDescription, cwd: str | None, key: str
-) -> tuple[SubmitContext, JobDescription]:
+    control: SourceControl, description: FullDescription, cwd: str | None, key: str
+) -> tuple[SubmitContext, FullDescription]:
     """Asks the host for the work folder, the user and the time. `cwd` is the folder that the client is in.
 
     Returns them, and the description with its file or program named so that it is found from the work folder.

@@ -21,11 +21,15 @@ def claim_path(folder: str) -> str:
 
 
 def claim_and_run(context: SubmitContext, script: str) -> str:
-    """Returns a script that claims the key, and runs the given script in the work folder only if it got it."""
+    """Returns a script that claims the key, and runs the given script in the work folder only if it got it.
+
+    If another try has the key, it prints when that one took it.
+    """
     claim = quote(claim_path(context.folder))
     return (
         f"cd {quote(context.workdir)} && mkdir -p {quote(context.folder)} || exit {NO_FOLDER}\n"
-        f'ln -sT "$(uname -n) $$" {claim} || {{ [ -h {claim} ] && exit {KEY_TAKEN}; exit {NO_FOLDER}; }}\n'
+        f'ln -sT "$(uname -n) $$" {claim} ||\n'
+        f"{{ [ -h {claim} ] && stat -c %Y {claim} && exit {KEY_TAKEN}; exit {NO_FOLDER}; }}\n"
         f"{script}"
     )
 
@@ -45,5 +49,5 @@ def close(context: SubmitContext) -> str:
 
 
 def discard(context: SubmitContext) -> str:
-    """Returns a script that deletes the folder of a request that the scheduler refused. No job has written there."""
+    """Returns a script that deletes the folder of a request that made no job."""
     return f"rm -rf -- {quote(context.folder)}; rmdir -- {quote(os.path.dirname(context.folder))}"

@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from datetime import UTC, datetime
 
+import structlog
 from msgspec import field
 
 from monitor.hosts.shell import HostLost
@@ -10,20 +11,35 @@ from monitor.model.errors import SourceError
 from monitor.model.ids import split_id
 from monitor.model.records import Job
 from monitor.schedulers.job_records import History, group_runs, submit_time
-from monitor.schedulers.queue_poller import FIRST_POLL_SECONDS, HistoryCursor, HistoryQuery, NoHistory
+from monitor.schedulers.queue_poller import (
+    FIRST_POLL_SECONDS,
+    HISTORY_LAG_SECONDS,
+    HistoryCursor,
+    HistoryQuery,
+    NoHistory,
+)
 from monitor.schedulers.slurm.records import SlurmRecord
-from monitor.schedulers.slurm.tools import AccountingDown, SlurmTools
+from monitor.schedulers.slurm.tools import AccountingDown, RangeTooWide, SlurmTools
 
 # Keeps the list under the system's limit on one argument. The rest wait for a later poll.
 MAX_IDS_ASKED = 5000
-_WIDEST_WINDOW_SECONDS = 7 * 86400
-_NARROWEST_WINDOW_SECONDS = 600
+# The spans of time that one query may cover, in the order that they are tried. Sites set round limits.
+_WINDOW_SECONDS = (7 * 86400, 86400, 6 * 3600, 3600, 900, 300, 60)
+_WINDOWS_PER_POLL = 8
+# A query of no more than this does not fail for its size.
+_SMALL_WINDOW_SECONDS = 900
+# Accounting that has never answered is taken to be closed to us when it has failed for this long.
+_NEVER_ANSWERED_SECONDS = 20
 _ENDED_STATES = "--state=BF,CA,CD,DL,F,NF,OOM,PR,RV,TO"
 
 
 class AccountingCursor(HistoryCursor, omit_defaults=True):
-    """A history cursor that also remembers the ids of the waiting parts of heterogeneous jobs."""
+    """A history cursor that also remembers what accounting has answered, and the parts of heterogeneous jobs."""
 
+    has_answered: bool = False
+    first_asked_at: int = 0
+    # A span of time, later than `since`, whose jobs have been read already.
+    read_span: tuple[int, int] | None = None
     # Accounting knows a part that never started only by its plain number.
     # For each such number: the part's id, when it was submitted, and when it was last in the queue.
     parts: dict[str, tuple[str, int, int]] = field(default_factory=dict)
@@ -40,18 +56,42 @@ class AccountingCursor(HistoryCursor, omit_defaults=True):
 
 
 class Accounting:
-    """One cluster's accounting. It is read in windows of time, which narrow after a query that fails."""
+    """One cluster's accounting. It is read in windows of time, the newest first, which are as wide as it allows."""
 
     def __init__(self, slurm: SlurmTools) -> None:
         self._slurm = slurm
-        self._window_seconds = _WIDEST_WINDOW_SECONDS
+        # The first is the site's limit. The second is less after a query that failed, perhaps for its size.
+        self._allowed_seconds = self._window_seconds = _WINDOW_SECONDS[0]
+        self._has_logged_closure = False
 
     async def read(self, query: HistoryQuery[SlurmRecord]) -> list[SlurmRecord]:
-        """Returns the records of the jobs that have ended since the cursor, and all those of the absent jobs."""
-        cursor = query.cursor
+        """Returns the records of the jobs that have ended since the cursor, and all those of the absent jobs.
+
+        Raises NoHistory if accounting is off or closed to us.
+        """
+        cursor, now = query.cursor, query.until
         assert isinstance(cursor, AccountingCursor)
-        cursor.note_parts(query.queue.values(), query.until)
-        history = await self._read_window(query, cursor)
+        cursor.note_parts(query.queue.values(), now)
+        cursor.first_asked_at = min(cursor.first_asked_at or now, now)
+        try:
+            return await self._read(query, cursor)
+        except NoHistory as error:
+            reason = str(error)
+        except SourceError as error:
+            # A site can close it in any words, or by a firewall, which looks just like an outage.
+            is_outage = cursor.has_answered or now < cursor.first_asked_at + _NEVER_ANSWERED_SECONDS
+            if is_outage or isinstance(error, HostLost):
+                raise
+            reason = str(error)
+        if not self._has_logged_closure:
+            self._has_logged_closure = True
+            structlog.get_logger().warning("sacct can't be used, so jobs are followed by squeue alone", reason=reason)
+        raise NoHistory(reason)
+
+    async def _read(self, query: HistoryQuery[SlurmRecord], cursor: AccountingCursor) -> list[SlurmRecord]:
+        now = query.until
+        records, unread_until = await self._read_windows(query, cursor)
+        history = _group(records, cursor)
 
         unexplained = {job.job for job in query.absent if not _has_ended(job, history)}
         # The window has only a job's last run, or only an earlier one.
@@ -60,7 +100,14 @@ class Accounting:
         ids = list(dict.fromkeys([str(split_id(job)[0]) for job in sorted(unexplained)] + partial))[:MAX_IDS_ASKED]
         if ids:
             ids += [number for number, part in cursor.parts.items() if part[0] in unexplained]
-            history |= await self._query(cursor, "--allusers", f"--jobs={','.join(ids)}")
+            history |= _group(await self._slurm.accounting("--allusers", f"--jobs={','.join(ids)}"), cursor)
+
+        if unread_until <= cursor.since:
+            cursor.read_span, self._window_seconds = None, self._allowed_seconds
+        else:
+            query.until = cursor.since
+            if not cursor.has_failed_lately(now):
+                cursor.read_span = unread_until, now - HISTORY_LAG_SECONDS
         return [record for jobs in history.values() for runs in jobs for record in runs]
 
     async def problem(self) -> str | None:
@@ -73,31 +120,52 @@ class Accounting:
             return str(error)
         return None
 
-    async def _read_window(self, query: HistoryQuery[SlurmRecord], cursor: AccountingCursor) -> History[SlurmRecord]:
-        """Returns the jobs that ended in the next window of time, and sets `query.until` to the window's end."""
-        now = query.until
-        query.until = min(now, cursor.since + self._window_seconds)
-        users = f"--user={','.join(query.users)}" if query.users else "--allusers"
-        start, end = sacct_time(cursor.since), "now" if query.until == now else sacct_time(query.until)
-        try:
-            history = await self._query(cursor, users, _ENDED_STATES, f"--starttime={start}", f"--endtime={end}")
-        except SourceError as error:
-            # After a long absence, all of it at once can be too much for us or for the site's MaxQueryTimeRange.
-            if not isinstance(error, HostLost | AccountingDown):
-                self._window_seconds = max(_NARROWEST_WINDOW_SECONDS, (query.until - cursor.since) // 4)
-            raise
-        if query.until == now:
-            self._window_seconds = _WIDEST_WINDOW_SECONDS
-        return history
+    async def _read_windows(
+        self, query: HistoryQuery[SlurmRecord], cursor: AccountingCursor
+    ) -> tuple[list[SlurmRecord], int]:
+        """Reads from now back towards the cursor. Returns the records of ended jobs, and how far back it got."""
+        # A run that ended just where two windows meet is in both.
+        runs: dict[object, SlurmRecord] = {}
+        end = query.until
+        for _ in range(_WINDOWS_PER_POLL):
+            records, end = await self._read_window(query, end)
+            cursor.has_answered = True
+            runs |= {(each.job, each.number, each.submitted, each.started, each.state): each for each in records}
+            if cursor.read_span and cursor.read_span[0] < end <= cursor.read_span[1]:
+                end = cursor.read_span[0]
+            if end <= cursor.since:
+                break
+        return list(runs.values()), end
 
-    async def _query(self, cursor: AccountingCursor, *selection: str) -> History[SlurmRecord]:
-        records = await self._slurm.accounting(*selection)
-        for record in records:
-            part = cursor.parts.get(record.job)
-            if part and part[1] == record.submitted:
-                record.job = part[0]
-        # Of records with one submit time, a task's own replaces its range's, and an end replaces what came before.
-        return group_runs(sorted(records, key=lambda record: (record.number is not None, record.is_over)))
+    async def _read_window(self, query: HistoryQuery[SlurmRecord], end: int) -> tuple[list[SlurmRecord], int]:
+        """Returns the records of the jobs that ended in one window of time up to `end`, and that window's start."""
+        users = f"--user={','.join(query.users)}" if query.users else "--allusers"
+        is_newest = end == query.until
+        while True:
+            # The newest window reaches to the moment that sacct runs, which is a little later than `end`.
+            start = max(query.cursor.since, end - self._window_seconds * (9 if is_newest else 10) // 10)
+            span = f"--starttime={sacct_time(start)}", f"--endtime={'now' if is_newest else sacct_time(end)}"
+            narrower = next((seconds for seconds in _WINDOW_SECONDS if seconds < end - start), None)
+            try:
+                return await self._slurm.accounting(users, _ENDED_STATES, *span), start
+            except RangeTooWide:
+                if narrower is None:
+                    raise
+                self._allowed_seconds = self._window_seconds = narrower
+            except SourceError as error:
+                # After a long absence, all of it at once can be too much for the database or for us.
+                if narrower and narrower >= _SMALL_WINDOW_SECONDS and not isinstance(error, HostLost | AccountingDown):
+                    self._window_seconds = narrower
+                raise
+
+
+def _group(records: list[SlurmRecord], cursor: AccountingCursor) -> History[SlurmRecord]:
+    for record in records:
+        part = cursor.parts.get(record.job)
+        if part and part[1] == record.submitted:
+            record.job = part[0]
+    # Of records with one submit time, a task's own replaces its range's, and an end replaces what came before.
+    return group_runs(sorted(records, key=lambda record: (record.number is not None, record.is_over)))
 
 
 def _has_ended(job: Job, history: History[SlurmRecord]) -> bool:

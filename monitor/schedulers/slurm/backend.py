@@ -12,6 +12,7 @@ BACKEND = Backend(
     not_found_advice="Give a login node with --ssh, or load Slurm with `setup` in the config.",
     poller=SlurmPoller,
     controller=SlurmController,
+    source_keys=("cluster",),
     submit_options=SUBMIT_OPTIONS,
     # A job, a task of an array, or a component of a heterogeneous job.
     id_spellings=(re.compile(r"\d{1,18}([_+]\d{1,18})?", re.ASCII),),

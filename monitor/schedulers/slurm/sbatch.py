@@ -4,10 +4,11 @@ import itertools
 import posixpath
 from shlex import join, quote
 
-from monitor.model.control import JobDescription, SubmitContext, SubmitOption, SubmitPlan
+from monitor.model.control import FullDescription, JobDescription, SubmitContext, SubmitOption, SubmitPlan
 from monitor.model.errors import UsageError
 from monitor.schedulers import scripts
 from monitor.schedulers.scripts import BatchScript, in_units
+from monitor.schedulers.slurm import sbatch_options
 
 MIB = 1024 * 1024
 # The flags of `jobtrail submit` that only Slurm has.
@@ -25,62 +26,94 @@ FIELDS = frozenset(
 )
 _DIRECTIVE = "#SBATCH"
 _LAUNCHERS = ("srun", "mpirun", "mpiexec")
-_CLUSTER_NAME = '"$(scontrol show config | sed -n "s/^ClusterName *= //p")"'
+_LOCAL_CLUSTER = '"$(scontrol show config | sed -n "s/^ClusterName *= //p")"'
+# sbatch hands its variables on to the job, whose srun would obey those of an allocation that the daemon was started in.
+# The few that are kept say how to reach Slurm, or are the site's own choices.
+_LEAVE_ALLOCATION = r"""if [ "${SLURM_JOB_ID:=$SLURM_JOBID}" ]; then
+    case $TMPDIR in *"$SLURM_JOB_ID"*) unset TMPDIR ;; esac
+    unset CUDA_VISIBLE_DEVICES ROCR_VISIBLE_DEVICES GPU_DEVICE_ORDINAL ZE_AFFINITY_MASK $(env | LC_ALL=C sed -En '
+        /^SLURM_(CONF|CONF_SERVER|JWT|SACK_\w*|MPI_TYPE|TIME_FORMAT)=/d
+        s/^((SLURMD?_|SRUN_|PMIX?_|SBATCH_(CPU|MEM)_BIND)\w*)=.*/\1/p')
+fi
+"""
 
 
-def plan_command(command: list[str], description: JobDescription, context: SubmitContext) -> SubmitPlan:
+def plan_command(
+    command: list[str], description: FullDescription, context: SubmitContext, cluster: str | None
+) -> SubmitPlan:
     """Plans to submit a command in a script of our own, whose path has the key in it and is shown by squeue."""
-    extra_options, setup_lines = scripts.split_extra(description, _DIRECTIVE)
+    extra_options, _ = scripts.split_extra(description.given, _DIRECTIVE)
+    _, setup_lines = scripts.split_extra(description, _DIRECTIVE)
     # Relative, as sbatch has no way to write a folder with a backslash in a pattern.
     folder = posixpath.relpath(context.folder, context.workdir).replace("%", "%%")
     stem = f"{folder}/{'%A_%a' if description.count else '%j'}"
     program = posixpath.basename(command[0])
-    defaults = [f"--output={stem}.out", f"--error={stem}.err"]
+    names = [f"--output={stem}.out", f"--error={stem}.err"]
     if not description.batch:
-        defaults.append(f"--job-name={program}")
+        names.append(f"--job-name={program}")
     has_tasks = (description.nodes or 1) > 1 or "tasks_per_node" in description.options
     if has_tasks and program not in _LAUNCHERS:
         command = ["srun", *command]
     text, path = scripts.command_script(command, description.env, setup_lines), scripts.script_path(context)
-    call = join(["sbatch", "--parsable", *defaults, *_options(description), *extra_options, path])
-    script = f"{_guard(extra_options)}{scripts.write_file_command(path, text)} && {call}"
+    flags = [*_options(description.given), *extra_options]
+    options = [*sbatch_options.not_set_by(flags, _default_options(description)), *flags]
+    call = join(["sbatch", "--parsable", *names, *options, *_cluster_option(cluster), path])
+    script = f"{_guard(options, cluster)}{scripts.write_file_command(path, text)} && {call}"
     return SubmitPlan(description=f"{text}\n# {call}\n", script=script)
 
 
-def plan_script(script: BatchScript, description: JobDescription, context: SubmitContext) -> SubmitPlan:
-    """Plans to submit a user's script, with the key in the job's comment. Flags override the script's own options."""
-    extra_options, setup_lines = scripts.split_extra(description, _DIRECTIVE)
+def plan_script(
+    script: BatchScript, description: FullDescription, context: SubmitContext, cluster: str | None
+) -> SubmitPlan:
+    """Plans to submit a user's script, with the key in the job's comment.
+
+    Flags override the script's own options, and those override the source's defaults.
+    """
+    extra_options, setup_lines = scripts.split_extra(description.given, _DIRECTIVE)
     if setup_lines:
         raise UsageError(f'With a batch script, --extra takes options of sbatch, and "{setup_lines[0][:80]}" is none.')
     # The directives after a `hetjob` line are of another part of the job.
     first_part = itertools.takewhile(lambda words: words != ["hetjob"], scripts.directives(script.head, _DIRECTIVE))
-    given = [*itertools.chain.from_iterable(first_part), *extra_options]
-    comment = " ".join([*_option_values(given, "--comment")[-1:], f"jobtrail:{context.key}"])
-    options = _options(description)
-    if description.env:
-        options.append("--export=ALL")
-    words = join(["--parsable", *options, *extra_options, f"--comment={comment}", script.path, *description.arguments])
+    own = list(itertools.chain.from_iterable(first_part))
+    flags = [*_options(description.given), *(["--export=ALL"] if description.given.env else []), *extra_options]
+    defaults = [*(["--export=ALL"] if description.defaults.env else []), *_default_options(description)]
+    options = [*sbatch_options.not_set_by(own + flags, defaults), *flags]
+    comment = " ".join([*sbatch_options.values(own + options, "--comment")[-1:], f"jobtrail:{context.key}"])
+    ours = [*_cluster_option(cluster), f"--comment={comment}"]
+    words = join(["--parsable", *options, *ours, script.path, *description.arguments])
     variables = join(f"{variable}={value}" for variable, value in description.env.items())
     # PATH may be one of the variables.
     call = f'env {variables} "$(command -v sbatch)" {words}' if variables else f"sbatch {words}"
-    return SubmitPlan(description=f"{call}\n", script=_guard(given) + call)
+    return SubmitPlan(description=f"{call}\n", script=_guard(own + options, cluster) + call)
 
 
-def _guard(options: list[str]) -> str:
+def _guard(options: list[str], cluster: str | None) -> str:
     """Returns the shell lines that make sure that sbatch replies at once, with an id of the cluster that is polled."""
     if {"--wait", "-W"}.intersection(options):
         raise UsageError(
             "With its option --wait, sbatch does not return. Leave that out, and use `jobtrail submit --wait`."
         )
-    script = "unset SLURM_CLUSTERS SBATCH_CLUSTERS SBATCH_WAIT\n"
-    for name in _option_values(options, "--clusters", "--cluster", "-M")[-1:]:
-        problem = quote(f"It is for the cluster {name}, which is not this source's")
-        script += f"[ {quote(name)} = {_CLUSTER_NAME} ] || {{ printf '%s\\n' {problem} >&2; exit 1; }}\n"
+    script = f"{_LEAVE_ALLOCATION}unset SLURM_CLUSTERS SBATCH_CLUSTERS SBATCH_WAIT\n"
+    for name in sbatch_options.values(options, "--clusters")[-1:]:
+        problem = quote(
+            f"It is for the cluster {name}, which is not this source's. "
+            "Submit it to a source whose `cluster` key names the one cluster that it should run on"
+        )
+        ours = quote(cluster) if cluster else _LOCAL_CLUSTER
+        script += f"[ {quote(name)} = {ours} ] || {{ printf '%s\\n' {problem} >&2; exit 1; }}\n"
     return script
 
 
+def _cluster_option(cluster: str | None) -> list[str]:
+    return [f"--clusters={cluster}"] if cluster else []
+
+
+def _default_options(description: FullDescription) -> list[str]:
+    return [*_options(description.defaults), *scripts.split_extra(description.defaults, _DIRECTIVE)[0]]
+
+
 def _options(description: JobDescription) -> list[str]:
-    """Returns the options of sbatch for the flags that the user gave."""
+    """Returns the options of sbatch for the flags that are set."""
     values = {
         "cpus-per-task": description.cpus,
         "gpus": description.gpus,
@@ -101,17 +134,3 @@ def _options(description: JobDescription) -> list[str]:
     if description.options.get("exclusive"):
         options.append("--exclusive")
     return options
-
-
-def _option_values(words: list[str], *names: str) -> list[str]:
-    """Returns each value that an option is given, as `--name value`, `--name=value`, `-n value` or `-nvalue`."""
-    values = []
-    for previous, word in itertools.pairwise(["", *words]):
-        name, has_value, value = word.partition("=")
-        if previous in names:
-            values.append(word)
-        elif word.startswith("--") and has_value and name in names:
-            values.append(value)
-        elif word[:2] in names and word[2:]:
-            values.append(word[2:])
-    return values

@@ -12,8 +12,10 @@ from monitor.schedulers.slurm import records
 from monitor.schedulers.slurm.records import SlurmRecord, ToolRow
 from monitor.schedulers.tools import USUAL_TIMEOUT, SchedulerTools, error_text
 
-# Most of these variables filter, silently. sacct ignores SLURM_CLUSTERS, and so would speak of other jobs than squeue.
-_ENVIRONMENT = r"""unset SLURM_CLUSTERS $(env | LC_ALL=C sed -En 's/^((SQUEUE|SACCT|SCANCEL|SCONTROL)_\w*)=.*/\1/p')
+# Leaves SLURM_CLUSTERS set only if it names one cluster, as a source is one cluster and ids repeat between them.
+_ONE_CLUSTER = 'case $SLURM_CLUSTERS in "" | *,* | [Aa][Ll][Ll]) unset SLURM_CLUSTERS ;; esac\n'
+# Most of these variables filter, silently.
+_ENVIRONMENT = r"""unset SQUEUE_ALL $(env | LC_ALL=C sed -En 's/^((SQUEUE|SACCT|SCANCEL|SCONTROL)_\w*)=.*/\1/p')
 export SLURM_TIME_FORMAT=%s SLURM_BITSTR_LEN=0 TZ=UTC LC_ALL=C
 """
 # Keeps the first row of each JobID. A row can have many lines, so its separators are counted.
@@ -21,6 +23,9 @@ _ONCE_EACH = "{ if (!n) keep = !seen[$1]++; if (keep) print; if (NF) n = (n + NF
 _SQUEUE = "the Slurm controller (squeue)"
 _SACCT = "Slurm accounting (sacct)"
 _CONTROLLER_DOWN = re.compile(r"Unable to contact slurm controller|Socket timed out|Zero Bytes were transmitted")
+_DENIED = re.compile(r"permission denied|access denied|not (permitted|allowed|authori[sz]ed)|disabled", re.IGNORECASE)
+# The shell's exit codes for a program that may not be run, and for one that is not there.
+_NOT_RUNNABLE = (126, 127)
 
 
 class ControllerDown(SourceError):
@@ -31,16 +36,26 @@ class AccountingDown(SourceError):
     """slurmdbd, the daemon that holds the accounting, does not answer."""
 
 
+class RangeTooWide(SourceError):
+    """The site's MaxQueryTimeRange is shorter than the span of time that sacct was asked about."""
+
+
 class SlurmTools:
     """Runs squeue, sacct and Slurm's other programs, and splits what they print into rows."""
 
     def __init__(self, tools: SchedulerTools) -> None:
         self._tools = tools
+        cluster = tools.options.get("cluster")
+        self._choose_cluster = f"export SLURM_CLUSTERS={quote(cluster)}\n" if cluster else _ONE_CLUSTER
         self._accounting_fields = records.ACCOUNTING_FIELDS
 
     async def run(self, script: str, doing: str, timeout: float = USUAL_TIMEOUT) -> ScriptResult:
         """Runs a script with the variables that fix the programs' formats. They must not reach sbatch's jobs."""
-        return await self._tools.run(_ENVIRONMENT + script, doing, timeout)
+        return await self._tools.run(self._choose_cluster + _ENVIRONMENT + script, doing, timeout)
+
+    async def cluster(self) -> str | None:
+        """Returns the cluster that the config or SLURM_CLUSTERS chooses, or None for the login node's own."""
+        return (await self.run('printf %s "$SLURM_CLUSTERS"', "the shell")).output.decode(errors="replace") or None
 
     async def queue(self, *selection: str) -> dict[str, SlurmRecord]:
         """Returns the record of each job that these options of squeue select, by its id."""
@@ -83,14 +98,18 @@ class SlurmTools:
             return await self.accounting(*selection)
 
     async def sacct(self, fields: Sequence[str], *selection: str) -> list[ToolRow]:
-        """Returns these fields of the selected runs. Raises NoHistory if the cluster keeps no accounting."""
+        """Returns these fields of the selected runs. Raises NoHistory if accounting is off, or closed to us."""
         separator = _random_separator()
         options = ["--noheader", "--parsable", "--noconvert", "--local", "--duplicates", f"--delimiter={separator}"]
         command = join(["sacct", *options, *selection, f"--format={','.join(fields)}"])
+        # Unlike the other programs, sacct ignores this variable.
+        command += ' ${SLURM_CLUSTERS:+"--clusters=$SLURM_CLUSTERS"}'
         # What the queue has said waits for this.
         result = await self.run(command, _SACCT, timeout=45)
-        if "accounting storage is disabled" in result.errors or result.code == 127:
-            raise NoHistory
+        if result.code in _NOT_RUNNABLE or (_DENIED.search(result.errors) and (result.code or not result.output)):
+            raise NoHistory(slurm_error(result))
+        if "Too wide of a date range" in result.errors:
+            raise RangeTooWide(f"{_SACCT} failed: {slurm_error(result)}")
         if "Problem talking to the database" in result.errors:
             raise AccountingDown(f"Slurm accounting (slurmdbd) is down. sacct failed: {slurm_error(result)}")
         if result.code:

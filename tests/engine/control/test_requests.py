@@ -43,7 +43,7 @@ def test_an_analysis_is_put_in_one_sentence(text, summary):
 def test_the_options_that_are_keys_of_a_request_join_the_others():
     body = b'{"command": ["true"], "cpus": 2, "partition": "gpu", "exclusive": false, "options": {"lane": "fast"}}'
     description = json.decode(body, type=SubmitRequest).description()
-    assert description.options == {"partition": "gpu", "lane": "fast"}
+    assert description.options == {"partition": "gpu", "exclusive": False, "lane": "fast"}
     assert description.given_flags() == ["cpus", "partition", "lane"]
 
 

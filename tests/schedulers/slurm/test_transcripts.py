@@ -204,7 +204,7 @@ async def test_a_long_absence_is_read_in_steps_that_the_site_allows(slurm):
     for _ in range(9):
         snapshot = await slurm.poll([], rows, widest=100_000, later=130)
     assert snapshot.lacking is None
-    assert [event.job for event in slurm.events] == ["1", "2", "3", "4"]
+    assert sorted(event.job for event in slurm.events) == ["1", "2", "3", "4"]
 
 
 async def test_a_poll_reads_only_the_new_part_of_accounting(slurm):

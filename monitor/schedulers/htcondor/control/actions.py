@@ -114,6 +114,8 @@ async def _change_request(schedd: Schedd, bulk: BulkAction, ids: Sequence[str]) 
         if (value := getattr(bulk.request, field)) is not None
         for attribute in attributes
     ]
+    if bulk.request.wall_seconds and (time_attribute := schedd.tools.options.get("time_attribute")):
+        edits.append(f"{time_attribute}={bulk.request.wall_seconds}")
     if not edits:
         return None
     result = await schedd.run("condor_qedit", *ids, *edits, timeout=_TIMEOUT)

@@ -7,10 +7,11 @@ from monitor.model.control import (
     ActionResult,
     Analysis,
     BulkAction,
-    JobDescription,
+    FullDescription,
     OutputLocation,
     OutputStream,
     SubmitContext,
+    SubmitFailure,
     SubmitPlan,
     SubmitResult,
 )
@@ -33,8 +34,11 @@ class CondorController(Controller):
         super().__init__(tools)
         self._schedd = Schedd(tools)
 
-    async def plan_submit(self, description: JobDescription, context: SubmitContext) -> SubmitPlan:
+    async def plan_submit(self, description: FullDescription, context: SubmitContext) -> SubmitPlan:
         return await submit_script.plan(self._schedd, description, context)
+
+    def judge_failure(self, errors: str) -> SubmitFailure:
+        return submit_result.judge_failure(errors) or super().judge_failure(errors)
 
     async def read_submitted(self, context: SubmitContext, output: bytes) -> SubmitResult:
         return submit_result.read(context, output)
@@ -47,6 +51,9 @@ class CondorController(Controller):
 
     async def explain_wait(self, job: Job) -> Analysis:
         return await analysis.explain_wait(self._schedd, job)
+
+    def known_output(self, job: Job, stream: OutputStream) -> str | None:
+        return output_location.known_path(job, stream)
 
     async def locate_output(self, job: Job, stream: OutputStream) -> OutputLocation:
         return await output_location.locate(self._schedd, job, stream)

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from msgspec.structs import replace
 
-from monitor.model.control import JobDescription, SubmitContext, SubmitOption
+from monitor.model.control import FullDescription, JobDescription, SubmitContext, SubmitOption
 from monitor.model.errors import UsageError
 from monitor.schedulers.htcondor.classads import KIB, MIB
 from monitor.schedulers.htcondor.constraints import KEY_ATTRIBUTE
@@ -15,7 +15,10 @@ from monitor.schedulers.scripts import extra_lines, in_units
 # HTCondor starts a job with no PATH at all, which many programs can't bear.
 _PATH = "/usr/local/bin:/usr/bin:/bin"
 # The flags of `jobtrail submit` that only HTCondor has.
-SUBMIT_OPTIONS = (SubmitOption("requirements", str, "What a machine must meet.", "EXPR"),)
+SUBMIT_OPTIONS = (
+    SubmitOption("requirements", str, "What a machine must meet.", "EXPR"),
+    SubmitOption("spool", bool, "Send the input files to the schedd, which keeps the output too."),
+)
 # The fields of a description that a submit file has a line for.
 FIELDS = frozenset(
     {"memory_bytes", "disk_bytes", "cpus", "gpus", "nodes", "env", "wall_seconds", "account", "image"}
@@ -23,12 +26,9 @@ FIELDS = frozenset(
 )
 
 
-def command_lines(
-    description: JobDescription, context: SubmitContext, program: str, arguments: list[str], send: bool
-) -> list[str]:
-    """Returns a whole submit file that runs a program. `send` says whether the program is sent with the job."""
-    if not (description.image or any("getenv" in line.lower() for line in description.extra)):
-        description = replace(description, env={"PATH": _PATH} | description.env)
+def command_lines(description: JobDescription, context: SubmitContext, command: list[str], send: bool) -> list[str]:
+    """Returns the start of a submit file that runs a command. `send` says whether its program is sent with the job."""
+    program, *arguments = command
     stem = f"{literal(context.folder, 'a folder')}/$(Cluster).{'$(Node)' if description.nodes else '$(Process)'}"
     return [
         f"executable = {literal(program, 'a program')}",
@@ -37,9 +37,15 @@ def command_lines(
         f"output = {stem}.out",
         f"error = {stem}.err",
         f"log = {own_log(context)}",
-        *flag_lines(description, context),
-        f"queue {description.count or 1}",
     ]
+
+
+def with_path(description: FullDescription) -> FullDescription:
+    """Gives a command's job a PATH, unless it gets one some other way."""
+    if description.image or any("getenv" in line.lower() for line in description.extra):
+        return description
+    defaults = replace(description.defaults, env={"PATH": _PATH} | description.defaults.env)
+    return replace(description, defaults=defaults)
 
 
 def own_log(context: SubmitContext) -> str:
@@ -47,8 +53,13 @@ def own_log(context: SubmitContext) -> str:
     return f"{literal(context.folder, 'a folder')}/job.log"
 
 
-def flag_lines(description: JobDescription, context: SubmitContext) -> Iterator[str]:
-    """Yields a line for each flag that the user gave, then the extra lines, and then the line that sets the key."""
+def key_line(context: SubmitContext) -> str:
+    """Returns the line that makes the jobs carry the request's key."""
+    return f'MY.{KEY_ATTRIBUTE} = "{context.key}"'
+
+
+def flag_lines(description: JobDescription, time_attribute: str | None) -> Iterator[str]:
+    """Yields a line for each flag that is set, and then the extra lines."""
     # It is an expression, in which a line break is only a space.
     requirements = " ".join(str(description.options.get("requirements", "")).splitlines())
     values = {
@@ -60,6 +71,7 @@ def flag_lines(description: JobDescription, context: SubmitContext) -> Iterator[
         "machine_count": description.nodes,
         # allowed_execute_duration is not enforced on a job that transfers no files.
         "allowed_job_duration": description.wall_seconds,
+        f"MY.{time_attribute}": time_attribute and description.wall_seconds,
         "requirements": literal(requirements, "a rule") or None,
         "accounting_group": description.account and literal(description.account, "an account"),
         "container_image": description.image and literal(description.image, "an image"),
@@ -73,4 +85,6 @@ def flag_lines(description: JobDescription, context: SubmitContext) -> Iterator[
         if re.match(r"\s*queue(\s+[^=\s]|\s*$)", line, re.IGNORECASE) or line.rstrip().endswith("\\"):
             raise UsageError(f"An extra line can't be a queue statement or end in a backslash: {line[:80]}")
         yield line
-    yield f'MY.{KEY_ATTRIBUTE} = "{context.key}"'
+    if description.image:
+        # HTCondor 10 ignores the image in any other universe, so no extra line may undo this one.
+        yield "universe = container"

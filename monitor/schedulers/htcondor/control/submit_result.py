@@ -3,10 +3,12 @@
 import contextlib
 import os
 import re
+import time
 from shlex import quote
 
-from monitor.model.control import SubmitContext, SubmitResult
+from monitor.model.control import SubmitContext, SubmitFailure, SubmitResult
 from monitor.model.errors import SourceError
+from monitor.schedulers.controller import OnlyQueueSearched
 from monitor.schedulers.htcondor import ads, constraints
 from monitor.schedulers.htcondor.classads import number
 from monitor.schedulers.htcondor.schedd import Schedd
@@ -27,6 +29,11 @@ NODE_MARK = "#pArAlLeLnOdE#"
 _DAG_FILES = "dag-files"
 _DAG_SUFFIXES = "condor.sub dagman.log dagman.out lib.out lib.err nodes.log metrics"
 _SCHEDULER_UNIVERSE = 7
+# The hold of a job whose input is being sent to the spool.
+_SPOOLING = 16
+_UNSENT = re.compile(r"ERROR: (Failed to connect to (local )?queue manager|Can't find address of (local )?schedd)")
+# The jobs are made by one commit. A schedd that refuses it says why, on a further line.
+_UNCLEAR = re.compile(r"ERROR: Failed to (commit job submission into the queue\.(?!\s*ERROR: \S)|spool job files)")
 
 
 def note_new_dag_files(context: SubmitContext, dag: str) -> str:
@@ -47,7 +54,18 @@ def read(context: SubmitContext, output: bytes) -> SubmitResult:
     if not found:
         # As for a factory, whose jobs don't exist yet.
         raise SourceError("condor_submit named no job.")
+    for ad in found:
+        if ad.get("HoldReasonCode") == _SPOOLING:
+            # The schedd writes its log in the spool, and not at this path.
+            ad.pop("UserLog", None)
     return _result(context, [], found, [], files)
+
+
+def judge_failure(errors: str) -> SubmitFailure | None:
+    """Says what condor_submit's stderr shows about the jobs, or returns None if it has none of the telling words."""
+    if _UNSENT.search(errors):
+        return SubmitFailure.UNSENT
+    return SubmitFailure.UNCLEAR if _UNCLEAR.search(errors) else None
 
 
 async def find(schedd: Schedd, context: SubmitContext) -> SubmitResult | None:
@@ -59,12 +77,14 @@ async def find(schedd: Schedd, context: SubmitContext) -> SubmitResult | None:
     queue = await schedd.queue(constraint, attributes)
     try:
         history = await schedd.history(constraint, attributes)
-    except SourceError:
+    except SourceError as error:
         # Some pools keep none. The queue is then proof enough that there are jobs, but not that there are none.
         if not (factories or queue):
-            raise
+            raise OnlyQueueSearched(str(error)) from None
         history = []
     if not (factories or queue or history):
+        if time.time() > context.time + 3600:
+            raise OnlyQueueSearched("The history may not reach back that far.")
         return None
     files = b""
     if any(number(ad, "JobUniverse") == _SCHEDULER_UNIVERSE for ad in queue + history):

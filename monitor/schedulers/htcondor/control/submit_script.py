@@ -4,19 +4,23 @@ import os
 import re
 from shlex import join, quote
 
-from monitor.model.control import JobDescription, SubmitContext, SubmitPlan, flag_name
+from msgspec.structs import replace
+
+from monitor.model.control import FullDescription, JobDescription, SubmitContext, SubmitPlan, flag_name
 from monitor.model.errors import UsageError
-from monitor.schedulers.htcondor.control import submit_file, submit_result
+from monitor.schedulers.htcondor.control import submit_file, submit_lines, submit_result
 from monitor.schedulers.htcondor.schedd import Schedd
-from monitor.schedulers.scripts import write_file_command
+from monitor.schedulers.scripts import extra_lines, write_file_command
 
 _SHOWN_BYTES = 64 * 1024
 _PROGRAM = re.compile(rb"#!(?!.*condor_submit)|\x7fELF")
 _DAG_LINE = re.compile(rb"^[ \t]*(JOB|NODE|SUBDAG|SPLICE)[ \t]+[^=\s]", re.IGNORECASE | re.MULTILINE)
-_FOR_A_DAG = ("batch", "extra")
+# DAGMan passes its account on to its nodes.
+_FOR_A_DAG = ("account", "batch", "extra")
+_QUEUE_LINE = re.compile(r"^[ \t]*queue([ \t]+[^=\s]|\s*$)", re.IGNORECASE | re.MULTILINE)
 
 
-async def plan(schedd: Schedd, description: JobDescription, context: SubmitContext) -> SubmitPlan:
+async def plan(schedd: Schedd, description: FullDescription, context: SubmitContext) -> SubmitPlan:
     """Finds out on the host what kind of file or program the description names, and plans to submit it."""
     name, *words = description.command or [description.file or "", *description.arguments]
     path = os.path.join(context.workdir, name)
@@ -43,47 +47,64 @@ async def plan(schedd: Schedd, description: JobDescription, context: SubmitConte
         program, send = os.fsdecode(found), False
     else:
         raise UsageError(f"The access point has no file {path}{'' if '/' in name else ', and no such program'}.")
-    text = "".join(f"{line}\n" for line in submit_file.command_lines(description, context, program, words, send))
-    file = f"{context.folder}/{submit_result.SUBMIT_FILE}"
+    lines = submit_lines.of(submit_file.with_path(description), context, _time_attribute(schedd))
+    start = submit_file.command_lines(description, context, [program, *words], send)
+    text = "".join(f"{line}\n" for line in [*start, *lines.defaults, *lines.flags, f"queue {description.count or 1}"])
+    file, spool = f"{context.folder}/{submit_result.SUBMIT_FILE}", _spool_option(description)
     return SubmitPlan(
-        description=text, script=f"{write_file_command(file, text)} || exit\n{_submit_command(schedd, [file])}"
+        description=f"# condor_submit -spool\n{text}" if spool else text,
+        script=f"{write_file_command(file, text)} || exit\n{_submit_command(schedd, [*spool, file])}",
     )
 
 
 def _plan_submit_file(
-    schedd: Schedd, description: JobDescription, context: SubmitContext, name: str, text: str
+    schedd: Schedd, description: FullDescription, context: SubmitContext, name: str, text: str
 ) -> SubmitPlan:
     """Plans to submit a user's own submit file, with the flags appended to it."""
     if invalid := [word for word in description.arguments if not re.match(r"[\w.+]+=", word)]:
         raise UsageError(
             f'A submit file takes only NAME=VALUE after it, not "{invalid[0][:80]}". For a program, put -- first.'
         )
+    lines = submit_lines.of(description, context, _time_attribute(schedd), "\n".join([*description.arguments, text]))
+    assignments, other_defaults = submit_lines.split_assignments(lines.defaults)
     # Set before the file is read, and by the weaker of its two names, so that any log of the file's own wins.
-    before = [f"UserLog={submit_file.own_log(context)}", *description.arguments]
+    before = [f"UserLog={submit_file.own_log(context)}", *assignments, *description.arguments]
     # This line is for a file that sets its log to nothing.
-    after = ["log = $(log:$(UserLog))", *submit_file.flag_lines(description, context)]
-    arguments = [*before, *_appended(after), "-file", name]
-    if description.count:
-        arguments += ["-queue", str(description.count)]
+    after = ["log = $(log:$(UserLog))", *other_defaults, *lines.flags]
+    arguments = [*_spool_option(description), *before, *_appended(after), "-file", name]
+    if count := description.given.count if _QUEUE_LINE.search(text) else description.count:
+        arguments += ["-queue", str(count)]
     return SubmitPlan(
         description=f"# {join(['condor_submit', *arguments])}\n{text}", script=_submit_command(schedd, arguments)
     )
 
 
-def _plan_dag(schedd: Schedd, description: JobDescription, context: SubmitContext, name: str, text: str) -> SubmitPlan:
+def _plan_dag(schedd: Schedd, description: FullDescription, context: SubmitContext, name: str, text: str) -> SubmitPlan:
     """Plans to write the submit file of a DAG's DAGMan job, and to submit that."""
-    for field in sorted(description.given_flags()):
+    for field in sorted(description.given.given_flags()):
         if field not in _FOR_A_DAG:
             raise UsageError(f"{flag_name(field)} does not apply to a DAG. Set it in the submit files of its nodes.")
     name = f"./{name}" if name.startswith("-") else name
     prepare = join(["condor_submit_dag", "-no_submit", *description.arguments, name])
-    arguments = [*_appended(list(submit_file.flag_lines(description, context))), "-file", f"{name}.condor.sub"]
+    # The other defaults are for jobs that do work, and some would keep DAGMan from running.
+    attributes = [line for line in extra_lines(description.defaults) if re.match(r"\s*(\+|MY\.)", line, re.IGNORECASE)]
+    defaults = JobDescription(account=description.defaults.account, batch=description.defaults.batch, extra=attributes)
+    lines = submit_lines.of(replace(description, defaults=defaults), context, None)
+    arguments = [*_appended(lines.defaults + lines.flags), "-file", f"{name}.condor.sub"]
     script = (
         f"{submit_result.note_new_dag_files(context, name)}\n"
         # It reports errors on stdout.
         f'said=$({prepare} 2>&1) || {{ printf %s "$said" >&2; exit 1; }}\n{_submit_command(schedd, arguments)}'
     )
     return SubmitPlan(description=f"# {prepare}\n# {join(['condor_submit', *arguments])}\n{text}", script=script)
+
+
+def _time_attribute(schedd: Schedd) -> str | None:
+    return schedd.tools.options.get("time_attribute")
+
+
+def _spool_option(description: JobDescription) -> list[str]:
+    return ["-spool"] if description.options.get("spool") else []
 
 
 def _appended(lines: list[str]) -> list[str]:

@@ -1,0 +1,73 @@
+"""Chooses the lines that a submit adds, so that a flag beats the user's own line, and that line beats a default."""
+
+import re
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from monitor.model.control import FullDescription, SubmitContext
+from monitor.model.errors import UsageError
+from monitor.schedulers.htcondor.control.submit_file import flag_lines, key_line
+from monitor.schedulers.scripts import extra_lines
+
+_ASSIGNMENT = re.compile(r"^[ \t]*(?P<name>\+?[\w.]+)[ \t]*=(?P<value>.*)$", re.MULTILINE | re.ASCII)
+_TIME_LIMITS = ("allowed_job_duration", "allowed_execute_duration")
+
+
+class AddedLines(NamedTuple):
+    """The lines for a source's defaults, which go before the user's own, and those for the flags, which go after."""
+
+    defaults: list[str]
+    flags: list[str]
+
+
+def of(
+    description: FullDescription, context: SubmitContext, time_attribute: str | None, own_text: str = ""
+) -> AddedLines:
+    """Returns the lines to add to a user's own text. Raises UsageError if the job would run outside its image."""
+    given, defaults = description.given, description.defaults
+    own = _settings("\n".join([own_text, *extra_lines(given)]))
+    # A default that limits the time in another way than the user does would still end the job.
+    if own.keys() & map(_setting, [*_TIME_LIMITS, time_attribute or ""]):
+        defaults = replace(defaults, wall_seconds=None)
+    if description.image or "universe" in own:
+        defaults = replace(defaults, nodes=None)
+    obstacle = _obstacle_to_image(own)
+    # An image is set after the user's text, whose `universe = vanilla` would otherwise undo it.
+    image = given.image or (None if obstacle or "containerimage" in own else defaults.image)
+    if image and (obstacle or given.nodes):
+        undo = "" if given.image else " It is the source's default, which --image '' undoes."
+        raise UsageError(f"--image can't be used with {obstacle or '--nodes'}, as the job would run outside it.{undo}")
+    # One line has all of the variables.
+    env = defaults.env | given.env if given.env else {}
+    flags = list(flag_lines(replace(given, image=image, env=env), time_attribute))
+    taken = own.keys() | _settings("\n".join(flags)).keys()
+    default_lines = flag_lines(replace(defaults, image=None, env={} if env else defaults.env), time_attribute)
+    kept = [line for line in default_lines if taken.isdisjoint(_settings(line))]
+    return AddedLines(kept, [*flags, key_line(context)])
+
+
+def split_assignments(lines: list[str]) -> tuple[list[str], list[str]]:
+    """Splits lines into those that set a value, written as condor_submit takes them in arguments, and the others."""
+    matches = [(line, _ASSIGNMENT.match(line)) for line in lines]
+    # In an argument it does not take the short form of an attribute's name.
+    assignments = [f"{match['name'].replace('+', 'MY.')}={match['value'].strip()}" for _, match in matches if match]
+    return assignments, [line for line, match in matches if not match]
+
+
+def _obstacle_to_image(own: dict[str, str]) -> str | None:
+    """Names what keeps a job out of the container universe, if anything does."""
+    universe = own.get("universe", "").lower()
+    if "dockerimage" in own:
+        return "docker_image"
+    return f"the {universe} universe" if universe.isalpha() and universe not in ("vanilla", "container") else None
+
+
+def _settings(text: str) -> dict[str, str]:
+    """Returns the last value that the text of a submit file gives to each setting."""
+    return {_setting(match["name"]): match["value"].strip() for match in _ASSIGNMENT.finditer(text)}
+
+
+def _setting(name: str) -> str:
+    """Returns one name for the spellings of a setting, such as `request_memory` and `+RequestMemory`."""
+    return re.sub(r"^\+|^my\.|_", "", name.lower())
