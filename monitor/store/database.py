@@ -13,6 +13,7 @@ import structlog
 from msgspec import DecodeError, json
 
 from monitor.model.errors import StoreDamaged, UsageError
+from monitor.rules.advice.problem_table import ProblemTable
 from monitor.store import disk_errors, schema
 from monitor.store.event_rows import EventRows
 from monitor.store.readers import Purpose, ReaderPool
@@ -28,8 +29,10 @@ _DAMAGED_RECORDS_NAMED = 20
 class Database:
     """The store of one daemon. Use it as `async with Database.open(path) as db`."""
 
-    def __init__(self, path: Path, progress: Callable[[str], None]) -> None:
-        self._path, self._progress = path, progress
+    def __init__(
+        self, path: Path, progress: Callable[[str], None], problem_table_of: Callable[[str], ProblemTable]
+    ) -> None:
+        self._path, self._progress, self._problem_table_of = path, progress, problem_table_of
         self._writer, self._readers = Writer(path), ReaderPool(path.absolute().as_uri())
         self._writing = asyncio.Lock()
         # The first is set and replaced at each commit of events. The second is set while `error` is.
@@ -49,12 +52,18 @@ class Database:
 
     @classmethod
     @contextlib.asynccontextmanager
-    async def open(cls, path: Path, progress: Callable[[str], None] = lambda _: None) -> AsyncIterator[Self]:
+    async def open(
+        cls,
+        path: Path,
+        progress: Callable[[str], None] = lambda _: None,
+        problem_table_of: Callable[[str], ProblemTable] = lambda _: ProblemTable(),
+    ) -> AsyncIterator[Self]:
         """Opens the store, making or upgrading it first. If it can't be written now, it opens with `error` set.
 
-        During an upgrade, another thread calls `progress` with a line of text every few seconds.
+        During an upgrade, another thread calls `progress` with a line of text every few seconds, and
+        `problem_table_of` with the name of a source whose stored jobs need their problems.
         """
-        db = cls(path, progress)
+        db = cls(path, progress, problem_table_of)
         try:
             if not await db._connect():
                 await db._writing.acquire()
@@ -215,7 +224,7 @@ class Database:
             # Most starts have no use for this module.
             from monitor.store.upgrade import upgrade_store
 
-            upgrade_store(self._path, format, self._progress)
+            upgrade_store(self._path, format, self._progress, self._problem_table_of)
             format = schema.latest_format()
         schema.prepare_for_writing(self._path, format, self.store_id)
         return is_checked

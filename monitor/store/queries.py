@@ -19,18 +19,20 @@ from monitor.store.event_rows import EVENT_COLUMNS, EVENT_TABLES
 from monitor.store.job_rows import JOB_COLUMNS, JOB_JOINS
 from monitor.store.readers import Purpose
 from monitor.store.records import event_of_row, job_of_row, read_jobs
-from monitor.store.summaries import summary
+from monitor.store.summaries import count_problems, running_since, summary
 
 __all__ = [
     "EventPage",
     "JobPage",
     "all_jobs",
     "check_cursor",
+    "count_problems",
     "count_transitions",
     "events",
     "job_details",
     "jobs",
     "sources_holding",
+    "running_since",
     "summary",
 ]
 

@@ -5,6 +5,8 @@ from collections import Counter
 from operator import itemgetter
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from monitor.model.errors import UsageError
 from monitor.model.pacing import let_other_tasks_run
 from monitor.model.responses import Summary, SummaryGroup
@@ -73,6 +75,27 @@ async def summary(db: Database, selector: Selector, by: str | None = None) -> Su
     if by:
         result.groups = groups
     return result
+
+
+async def running_since(db: Database, selector: Selector, by: str) -> dict[str | None, float]:
+    """Returns, for each group with a running job, when the earliest of them began to run."""
+    if selector.statuses and JobStatus.RUNNING not in selector.statuses:
+        return {}
+    running = replace(selector, statuses=(JobStatus.RUNNING,))
+    name = _GROUPINGS[by].name.format(labels="g", cluster="j.cluster")
+    earliest: dict[str | None, float] = {}
+    for tables, where in [query_plans.by_id(running)] if running.ids else query_plans.by_category(running):
+        found = f"""(SELECT {name} AS name, min(j.since) AS since
+                     FROM {tables} CROSS JOIN categories g ON g.id = j.category WHERE {where} GROUP BY 1)"""
+        for group, since in await db.many_rows("name, since", found, where.parameters, Purpose.CLIENT):
+            earliest[group] = min(since, earliest.get(group, since))
+    return earliest
+
+
+async def count_problems(db: Database) -> dict[tuple[str, str], int]:
+    """Returns how many jobs have a problem, by their source and its kind."""
+    query = "SELECT source, problem, sum(jobs) FROM categories WHERE problem IS NOT NULL GROUP BY 1, 2"
+    return {(source, kind): jobs for source, kind, jobs in await db.rows(query)}
 
 
 def _selects(selector: Selector, grouping: _Grouping) -> list[Clause]:

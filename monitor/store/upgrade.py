@@ -22,10 +22,12 @@ from monitor.model.errors import UsageError
 from monitor.model.observations import Factory, Observation
 from monitor.model.records import Event, Job, Sample
 from monitor.model.status import Cause, JobStatus
+from monitor.rules.advice.problem_table import ProblemTable
 from monitor.rules.jobs.tracked import PendingEviction, SeenEvents, TrackedAttempt, TrackedJob
 from monitor.store import disk_errors, schema
 from monitor.store.event_rows import EventRows
 from monitor.store.job_rows import JobRows, mark_damaged
+from monitor.store.old_problems import OldProblems
 from monitor.store.source_store import factories_write
 from monitor.store.writes import run_writes
 
@@ -80,7 +82,9 @@ class _OldTracking(Struct):
     samples: tuple[Sample, ...] = ()
 
 
-def upgrade_store(path: Path, format: int, progress: Callable[[str], None]) -> None:
+def upgrade_store(
+    path: Path, format: int, progress: Callable[[str], None], problem_table_of: Callable[[str], ProblemTable]
+) -> None:
     """Replaces the store with one of the latest format. Raises UsageError, and changes nothing, if there is no room."""
     draft = path.with_name(f"{path.name}.upgrading")
     draft.unlink(missing_ok=True)
@@ -94,7 +98,7 @@ def upgrade_store(path: Path, format: int, progress: Callable[[str], None]) -> N
             old.execute("PRAGMA journal_mode = MEMORY")
         draft.touch(0o600)
         with contextlib.closing(sqlite3.connect(draft, isolation_level=None)) as new:
-            _fill(new, path, progress)
+            _fill(new, path, progress, OldProblems(new, problem_table_of))
         schema.replace_durably(draft, path)
     except (sqlite3.Error, OSError) as error:
         if disk_errors.may_pass(error):
@@ -111,14 +115,14 @@ def _no_room(path: Path, why: str) -> UsageError:
     )
 
 
-def _fill(new: sqlite3.Connection, path: Path, progress: Callable[[str], None]) -> None:
+def _fill(new: sqlite3.Connection, path: Path, progress: Callable[[str], None], problems: OldProblems) -> None:
     new.executescript("PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF; PRAGMA cache_size = -16000")
     schema.create_tables(new, "")
     new.execute("ATTACH ? AS old", [os.fspath(path)])
     [(total,)] = new.execute("SELECT (SELECT count(*) FROM old.jobs) + (SELECT count(*) FROM old.events)")
     done, due = 0, time.monotonic()
     new.execute("BEGIN")
-    for count in itertools.chain([0], _convert_jobs(new), _convert_events(new)):
+    for count in itertools.chain([0], _convert_jobs(new, problems), _convert_events(new, problems)):
         done += count
         if time.monotonic() >= due:
             due, line = time.monotonic() + _PROGRESS_SECONDS, f"{done:,} of {total:,} records"
@@ -135,18 +139,20 @@ def _fill(new: sqlite3.Connection, path: Path, progress: Callable[[str], None]) 
     new.execute("COMMIT")
 
 
-def _convert_jobs(new: sqlite3.Connection) -> Iterator[int]:
+def _convert_jobs(new: sqlite3.Connection, problems: OldProblems) -> Iterator[int]:
     """Yields the number of jobs in each batch that it has converted."""
     old = new.execute(_OLD_JOBS)
     while batch := old.fetchmany(_ROWS_AT_ONCE):
         rows = JobRows(stored_at=min(row[10] for row in batch))
         for row in batch:
-            rows.add([_convert_job(row)], stored_at=row[10])
+            job = _convert_job(row)
+            problems.add_to(job)
+            rows.add([job], stored_at=row[10])
         run_writes(new, rows.writes())
         yield len(batch)
 
 
-def _convert_events(new: sqlite3.Connection) -> Iterator[int]:
+def _convert_events(new: sqlite3.Connection, problems: OldProblems) -> Iterator[int]:
     """Yields the number of events in each batch that it has converted."""
     old = new.execute(
         "SELECT seq, stored_at, job, source, status, time, CAST(record AS BLOB) FROM old.events ORDER BY seq"
@@ -155,9 +161,12 @@ def _convert_events(new: sqlite3.Connection) -> Iterator[int]:
         rows = EventRows()
         for _, _, job_row, source, status, seconds, record in batch:
             try:
-                rows.add(job_row, json.decode(record, type=Event))
+                event = json.decode(record, type=Event)
             except (DecodeError, UnicodeDecodeError):
                 rows.add_damaged(job_row, source, status, seconds)
+            else:
+                event.problem = problems.of_event(job_row, event)
+                rows.add(job_row, event)
         run_writes(new, rows.writes([row[0] for row in batch], [row[1] for row in batch]))
         yield len(batch)
 

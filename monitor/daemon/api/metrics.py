@@ -1,4 +1,4 @@
-"""Serves `/metrics` for Prometheus. Labels are sources, sinks and statuses, so none grows with jobs."""
+"""Serves `/metrics` for Prometheus. Labels are sources, sinks, statuses and problems, so none grows with jobs."""
 
 import asyncio
 from collections import Counter
@@ -11,6 +11,7 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Summa
 from prometheus_client.registry import Collector
 
 from monitor.engine.ingest.source import Source
+from monitor.model.problems import ProblemKind
 from monitor.model.selector import Selector
 from monitor.model.status import JobStatus
 from monitor.sinks.delivery.loop import Delivery
@@ -29,6 +30,7 @@ class Metrics(Collector):
         self._db, self._sources, self._deliveries = db, sources, deliveries
         self._version = version("jobtrail")
         self._jobs: dict[str | None, dict[str, int]] = {}
+        self._problems: dict[tuple[str, str], int] = {}
         self._transitions: Counter[tuple[str, str]] = Counter()
         self._counted_to = db.last_seq
         # One scrape at a time, so that many can't crowd out the socket's other clients.
@@ -55,6 +57,7 @@ class Metrics(Collector):
             await self.count_transitions()
             summary = await queries.summary(self._db, Selector(sources=tuple(self._sources)), "source")
             self._jobs = {group.name: group.counts for group in summary.groups or ()}
+            self._problems = await queries.count_problems(self._db)
             return web.Response(body=generate_latest(self._registry), headers={"Content-Type": _TEXT_FORMAT})
 
     def collect(self) -> Iterator[Metric]:
@@ -78,13 +81,16 @@ class Metrics(Collector):
         labels = ["source", "status"]
         jobs = GaugeMetricFamily("jobtrail_jobs", "Jobs in the store.", labels=labels)
         transitions = CounterMetricFamily("jobtrail_transitions", "Times that a job entered a status.", labels=labels)
+        problems = GaugeMetricFamily("jobtrail_problems", "Jobs that have a problem.", labels=["source", "kind"])
         # Zeros too: Prometheus sees no increase in a series that first appears at 1.
         for source in self._sources:
             for status in [*_ENTERED, JobStatus.UNMATERIALIZED]:
                 jobs.add_metric([source, status.value], self._jobs.get(source, {}).get(status, 0))
             for status in _ENTERED:
                 transitions.add_metric([source, status.value], self._transitions[source, status])
-        yield from (jobs, transitions)
+            for kind in ProblemKind:
+                problems.add_metric([source, kind.value], self._problems.get((source, kind), 0))
+        yield from (jobs, transitions, problems)
 
     def _of_sources(self) -> Iterator[Metric]:
         sources = [source.health() for source in self._sources.values()]

@@ -9,6 +9,8 @@ _MB = 1024**2
 _GB = 1024**3
 # A job's next run may need somewhat more than it was seen to use.
 _MARGIN = 1.25
+# A short job can end before its use has been measured properly.
+_LEAST_BYTES = 16 * _MB
 
 
 def raised(field: str, had: int | None, used: int | None) -> int | None:
@@ -29,7 +31,9 @@ def fitted(field: str, had: int | None, used: int | None, *, ran_out: bool) -> i
     """
     if ran_out:
         return raised(field, had, used)
-    return round_up(field, _MARGIN * used) if used else None
+    if not used:
+        return None
+    return round_up(field, max(_MARGIN * used, _LEAST_BYTES if field.endswith("_bytes") else 0))
 
 
 def per_part(total: int | None, parts: int | None) -> int | None:
