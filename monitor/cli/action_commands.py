@@ -15,9 +15,8 @@ from monitor.model.errors import UsageError
 from monitor.model.records import Request
 from monitor.model.sizes import parse_size
 from monitor.model.times import parse_duration
+from monitor.rules.advice.commands import MAX_UNCONFIRMED_JOBS
 
-# More jobs than this need a confirmation.
-MAX_UNCONFIRMED_JOBS = 10
 _SKIPPED_NAMED = 20
 _REQUEST_HELP = {
     "memory_bytes": "Memory, such as 512M or 4G.",

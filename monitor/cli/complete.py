@@ -10,6 +10,7 @@ from click.shell_completion import CompletionItem
 
 from monitor.client import Client
 from monitor.model.ids import id_parts
+from monitor.model.problems import ProblemKind
 from monitor.model.status import JobStatus
 
 # What click takes as `shell_complete`. Its last argument is the part of the word that has been typed.
@@ -71,10 +72,17 @@ async def _sources(client: Client, _: str) -> list[str]:
     return [source.name for source in (await client.health()).sources]
 
 
-def statuses(_ctx: click.Context, _: click.Parameter, typed: str) -> list[str]:
-    """Completes the last status in a list with commas between."""
-    before = typed[: typed.rfind(",") + 1]
-    return [before + status for status in JobStatus if (before + status).startswith(typed)]
+def _list_of(words: Iterable[str]) -> Completer:
+    """Makes a completer for the last word in a list with commas between."""
+
+    def complete(_ctx: click.Context, _: click.Parameter, typed: str) -> list[str]:
+        before = typed[: typed.rfind(",") + 1]
+        return [before + word for word in words if (before + word).startswith(typed)]
+
+    return complete
+
+
+statuses = _list_of(JobStatus)
 
 
 def files(_ctx: click.Context, _: click.Parameter, typed: str) -> list[CompletionItem]:
@@ -92,4 +100,5 @@ FILTERS: dict[str, Completer] = {
     "dag": _from_daemon(_dags),
     "log": files,
     "status": statuses,
+    "problem": _list_of(ProblemKind),
 }

@@ -31,8 +31,8 @@ __all__ = [
     "events",
     "job_details",
     "jobs",
-    "sources_holding",
     "running_since",
+    "sources_holding",
     "summary",
 ]
 

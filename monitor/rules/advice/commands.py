@@ -2,6 +2,7 @@
 
 import shlex
 from collections.abc import Sequence
+from functools import lru_cache
 
 from monitor.model.problems import Diagnosis
 from monitor.model.records import Problem, Request
@@ -18,8 +19,8 @@ def job_name(source: str, job: str) -> str:
 
 def release_command(selector: Sequence[str], request: Request | None, jobs: int = 1) -> str:
     """Returns the shell command that releases the jobs that the selector's words mean, with this request."""
-    confirmation = ["--yes"] if jobs > MAX_UNCONFIRMED_JOBS else []
-    return shlex.join(["jobtrail", "release", *selector, *sizing.flags(request), *confirmation])
+    confirmation = " --yes" if jobs > MAX_UNCONFIRMED_JOBS else ""
+    return f"jobtrail release {' '.join(map(shlex.quote, selector))}{_flags(request)}{confirmation}"
 
 
 def to_problem(diagnosis: Diagnosis, source: str, job: str) -> Problem:
@@ -33,3 +34,8 @@ def to_problem(diagnosis: Diagnosis, source: str, job: str) -> Problem:
         heading=diagnosis.heading,
         next_request=request,
     )
+
+
+@lru_cache(maxsize=256)
+def _flags(request: Request | None) -> str:
+    return "".join(f" {word}" for word in sizing.flags(request))
