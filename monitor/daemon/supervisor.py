@@ -7,6 +7,7 @@ import time
 from monitor.daemon.config import Config
 from monitor.daemon.ssh_connections import SshConnections
 from monitor.engine.announce.announcer import Announcer
+from monitor.engine.control.stderr_keeper import StderrKeeper
 from monitor.engine.ingest.source import Source
 from monitor.engine.selectors import pick_sources_by_spelling
 from monitor.sinks.delivery.loop import Delivery
@@ -16,7 +17,7 @@ from monitor.store.database import Database
 
 
 class Supervisor:
-    """Owns one task for each sink, each source, and each source's alerts."""
+    """Owns one task for each sink, each source, each source's alerts, and the stderr of each source's jobs."""
 
     def __init__(self, db: Database, connections: SshConnections, tasks: asyncio.TaskGroup) -> None:
         self.db, self._connections, self._tasks = db, connections, tasks
@@ -72,6 +73,7 @@ class Supervisor:
                 host = self._connections.host(wanted)
                 source = await Source.load(name, wanted, host, self.db)
                 self._running[part] = self._tasks.create_task(source.run())
+                self._running[f"stderr of {name}"] = self._tasks.create_task(StderrKeeper(source, self.db).run())
                 self.sources[name] = source
             if (part := f"alerts of {name}") not in self._running:
                 announcer = Announcer(self.sources[name], self.db, self.config.alerts)
@@ -97,5 +99,5 @@ def _wanted(config: Config) -> dict[str, object]:
     for name, sink in _sinks(config).items():
         wanted[f"sink {name}"] = sink, sink.selector.ids, sink.selector.dags
     for name, source in config.sources.items():
-        wanted |= {f"source {name}": source, f"alerts of {name}": (source, config.alerts)}
+        wanted |= {f"source {name}": source, f"stderr of {name}": source, f"alerts of {name}": (source, config.alerts)}
     return wanted

@@ -99,5 +99,5 @@ async def _run(read_config: Callable[[], "Config"], manager: ServiceManager, rel
     from monitor.daemon.systemd.supervision import SystemdService
     from monitor.daemon.wiring import running
 
-    async with running(read_config(), manager.socket) as supervisor:
+    async with running(read_config(), manager.socket, manager.report_slow_start) as supervisor:
         await SystemdService(supervisor, manager, read_config).run(reload_asked)

@@ -8,6 +8,7 @@ from monitor.schedulers.htcondor.control.submit_file import SUBMIT_OPTIONS
 from monitor.schedulers.htcondor.log import parser
 from monitor.schedulers.htcondor.log_zone import fetch_log_zone
 from monitor.schedulers.htcondor.poll.poller import CondorPoller
+from monitor.schedulers.htcondor.problems import PROBLEMS
 
 # One parser takes the text, XML and JSON forms, since a file can mix them.
 USER_LOG = LogFormat("htcondor-user-log", lambda first_line: first_line[:3].isdigit(), parser.parse)
@@ -23,6 +24,7 @@ BACKEND = Backend(
     source_keys=("schedd", "pool"),
     submit_options=SUBMIT_OPTIONS,
     id_spellings=(re.compile(r"\d{1,18}(\.\d{1,18})?", re.ASCII),),
+    problems=PROBLEMS,
     log_formats=(USER_LOG,),
     log_zone=fetch_log_zone,
 )
