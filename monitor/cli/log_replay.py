@@ -5,7 +5,7 @@ import gzip
 import itertools
 import os
 import zlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from datetime import tzinfo
 from pathlib import Path
 
@@ -22,6 +22,7 @@ from monitor.tail.read_plan import CHUNK_BYTES
 
 # What ends an event in a user log.
 _TERMINATOR = b"\n...\n"
+_IDS_NAMED = 10
 
 
 def read_logs(
@@ -73,6 +74,13 @@ def _read_log(
         warn(f"{path} seems to be in UTC{state.contradicting_offset / 3600:+g}. Name its zone with --timezone.")
 
 
+def warn_of_ids_without_status(ids: Collection[str], warn: Callable[[str], None]) -> None:
+    """Says why these ids, if there are any, are not among the jobs though the logs have events of them."""
+    if ids:
+        named = ", ".join(sorted(ids, key=id_order)[:_IDS_NAMED]) + (" and more" if len(ids) > _IDS_NAMED else "")
+        warn(f"Read events for {named}, but none that gives a status. The rest may be in an earlier part of the log.")
+
+
 class LogReplay:
     """Works out the events and the jobs of some log files in memory, with no store."""
 
@@ -81,7 +89,7 @@ class LogReplay:
         self._zone = zone
         self._warn = warn
         self._advance = advance
-        self._source_jobs = SourceJobs("local")
+        self._source_jobs = SourceJobs("local", problems=registry.load_backend(registry.DEFAULT_SCHEDULER).problems)
         self._seq = itertools.count(1)
 
     def events(self, paths: Sequence[Path]) -> Iterator[Event]:
@@ -92,6 +100,7 @@ class LogReplay:
         for tracked, eviction in self._source_jobs.pending_evictions():
             self._source_jobs.confirm_eviction(tracked, eviction)
         yield from self._take_events()
+        warn_of_ids_without_status(self._source_jobs.ids_without_status, self._warn)
 
     def jobs(self) -> list[Job]:
         """Returns the jobs as they stand after `events`."""

@@ -9,7 +9,7 @@ from msgspec import Struct, field
 
 from monitor.model.evidence import Hold, ScriptEnd
 from monitor.model.ids import ClusterId
-from monitor.model.records import Request, Usage
+from monitor.model.records import Layout, Request, Usage
 from monitor.model.status import Cause, JobStatus
 
 # Before a log's first event. A writer that keeps its offset in a truncated file leaves a long run of NULs there.
@@ -50,10 +50,12 @@ class Observation(Struct, kw_only=True, gc=False):
     starts: int = 0
     global_id: str | None = None
     scheduler_address: str | None = None
-    # Only a log gives this one.
+    # Only a log gives these two. The first is the host of a slot that was lost, perhaps before the job executed there.
+    lost_host: str | None = None
     post_script: ScriptEnd | None = None
     # Only a poll gives the rest. They mean what the fields of `Job` do.
     command: tuple[str, ...] | None = None
+    layout: Layout | None = None
     success_exit_code: int | None = None
     hold_before_removal: Hold | None = None
     step_out_of_memory: bool = False
@@ -110,6 +112,8 @@ class ParseState(Struct, kw_only=True):
     unknown_codes: list[int] = field(default_factory=list)
     # Seconds from UTC of the zone that the log says it is in, if that is not the one it is read in.
     contradicting_offset: int | None = None
+    # Whether its dates have no year, and the time of the file does not settle which it is.
+    is_year_guessed: bool = False
 
     @property
     def is_no_log(self) -> bool:

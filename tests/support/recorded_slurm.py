@@ -89,7 +89,8 @@ class RecordedSlurm:
         for name, script in scripts.items():
             (folder / name).write_text(f"#!/bin/sh\n{script}\n")
             (folder / name).chmod(0o755)
-        self._host, self.source_jobs, self.events, self._cursor = Host(), SourceJobs("slurm"), [], None
+        self._host, self.events, self._cursor = Host(), [], None
+        self.source_jobs = SourceJobs("slurm", problems=BACKEND.problems)
         self.restart()
 
     def restart(self):

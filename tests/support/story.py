@@ -11,6 +11,7 @@ from monitor.rules.jobs.source_jobs import SourceJobs
 from monitor.schedulers.htcondor import ads
 from monitor.schedulers.htcondor.classads import schedd_identity
 from monitor.schedulers.htcondor.log.parser import parse
+from monitor.schedulers.htcondor.problems import PROBLEMS
 from tests.support import recorded_schedd
 from tests.support.daemon import assert_unbroken
 from tests.support.logs import SCHEDD, START
@@ -48,7 +49,7 @@ class Story:
     """The jobs of one source, and the events that the logs and polls so far have given."""
 
     def __init__(self, watched_since=0):
-        self.source_jobs, self.events, self.factories = SourceJobs("ap"), [], {}
+        self.source_jobs, self.events, self.factories = SourceJobs("ap", problems=PROBLEMS), [], {}
         self._backfill_before = START + watched_since
         self.polls, self._files = PollReconciler(self.source_jobs), {}
 

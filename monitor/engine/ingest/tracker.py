@@ -15,8 +15,9 @@ from monitor.model.polls import PollRequest, Snapshot
 from monitor.model.positions import LogPosition, SourceState
 from monitor.model.records import SOURCE_DOWN, SOURCE_UP, Event
 from monitor.model.times import to_datetime
+from monitor.rules.advice.problem_table import ProblemTable
 from monitor.rules.jobs.reconcile import PollReconciler
-from monitor.rules.jobs.source_jobs import SourceJobs
+from monitor.rules.jobs.source_jobs import NO_PROBLEM_TABLE, SourceJobs
 from monitor.rules.jobs.table import EVICTION_GRACE
 from monitor.rules.jobs.tracked import TrackedJob
 from monitor.store import retention
@@ -50,16 +51,20 @@ class Tracker:
         # The rows of the jobs that have ended, but were still in the queue at the last poll.
         self._ended_but_queued: set[int] = set()
         self._unknown_codes: set[int] = set()
+        # When the latest poll was asked for, by our monotonic clock.
+        self._poll_began = time.monotonic()
+        # For each log with an event that is dated ahead of the host's clock: that date, and a sentence about it.
+        self._future_dates: dict[str, tuple[float, str]] = {}
 
     @classmethod
-    async def load(cls, db: Database, source: str) -> Self:
+    async def load(cls, db: Database, source: str, problems: ProblemTable = NO_PROBLEM_TABLE) -> Self:
         """Makes the tracker of this source, to go on from where the store says that it was."""
         store = SourceStore(db, source)
         state = await store.state()
         if state is None:
             state = SourceState(watched_since=time.time())
             await db.commit_or_queue([store.state_write(state)])
-        tracker = cls(db, SourceJobs(source, await store.factories(), state.pruned_until), state)
+        tracker = cls(db, SourceJobs(source, await store.factories(), state.pruned_until, problems), state)
         await tracker._job_cache.load_unended()
         return tracker
 
@@ -111,6 +116,7 @@ class Tracker:
 
     def poll_request(self) -> PollRequest:
         """Returns what the next poll must cover."""
+        self._poll_began = time.monotonic()
         return self._polls.next_request(self.state.history_cursor)
 
     def expect(self, snapshot: Snapshot) -> None:
@@ -124,6 +130,7 @@ class Tracker:
         """Applies and commits a poll's snapshot. Call it after the logs have been read to their end."""
         async with self._lock:
             await self._load_jobs_of(snapshot)
+            self._take_back_future_times(now=snapshot.time + time.monotonic() - self._poll_began)
             for _ in self._polls.reconcile(request, snapshot, backfill_before):
                 await let_other_tasks_run()
             has_moved = self.state.history_cursor != snapshot.history_cursor
@@ -155,6 +162,14 @@ class Tracker:
             await self._store.save_health(self.state, event)
             return True
 
+    def log_problems(self) -> dict[str, str]:
+        """Returns what polls have shown to be wrong with some logs, by path, in words for `jobtrail status`."""
+        return {path: problem for path, (_, problem) in self._future_dates.items()}
+
+    def ids_without_status(self) -> set[str]:
+        """Returns some of the ids that logs have had events of, but none that gives a status."""
+        return self._source_jobs.ids_without_status
+
     def logs_in_use(self) -> tuple[set[str], set[int]]:
         """Returns the paths and the numbers of the files that active jobs write to."""
         active = list(self._source_jobs.active())
@@ -171,6 +186,20 @@ class Tracker:
                 source = self._source_jobs.source
                 more = await retention.prune_jobs(self._db, source, self.state, stored_before, skew, spare)
                 self._source_jobs.pruned_until = self.state.pruned_until
+
+    def _take_back_future_times(self, now: float) -> None:
+        """Keeps a wrong date in a log from outranking the polls, and warns of it until the host's clock reaches it."""
+        self._future_dates = {path: found for path, found in self._future_dates.items() if found[0] > now}
+        for job, wrong in self._polls.take_back_future_times(int(now)).items():
+            for path in job.seen_in_logs:
+                if path not in self._future_dates:
+                    problem = (
+                        f"an event of job {job.id} is dated {round((wrong - now) / 60)} min in the future: "
+                        "check the host's clock, and `timezone` in the config"
+                    )
+                    self._future_dates[path] = wrong, problem
+                    logger = structlog.get_logger().bind(source=self._source_jobs.source)
+                    logger.warning("a log is ahead of the clock", file=path, found=problem)
 
     async def _load_jobs_of(self, snapshot: Snapshot) -> None:
         self._source_jobs.stop_expecting(snapshot.ads)

@@ -4,10 +4,13 @@ This runs for every event of every log, so it spells out its comparisons where a
 """
 
 from monitor.model.observations import Observation
-from monitor.model.records import Request, Usage
+from monitor.model.records import Layout, Request, Usage
+from monitor.model.status import FINAL
 from monitor.rules.jobs.tracked import TrackedJob
 
 MAX_HOSTS = 1000
+# The characters of a command that are kept, with one for each space between its words.
+MAX_COMMAND_LENGTH = 2000
 
 
 def add_details(job: TrackedJob, seen: Observation) -> None:
@@ -35,11 +38,25 @@ def add_details(job: TrackedJob, seen: Observation) -> None:
     if seen.hosts:
         job.hosts = tuple(dict.fromkeys([*job.hosts, *seen.hosts]))[:MAX_HOSTS]
     if seen.usage is not None:
-        _add_usage(job, seen.usage)
+        _add_usage(job, seen.usage, seen)
     if seen.request is not None:
         _add_request(job, seen.request)
     if seen.starts > job.starts:
         job.starts = seen.starts
+
+
+def add_poll_details(job: TrackedJob, ad: Observation) -> None:
+    """Adds what only an ad gives."""
+    if ad.command:
+        command = _shortened(ad.command)
+        if job.command is None or _corrects(command, job.command):
+            job.command = command
+    if ad.layout is not None:
+        _add_layout(job, ad.layout, overrule=ad.via == "queue")
+    if ad.success_exit_code is not None:
+        job.success_exit_code = ad.success_exit_code
+    if ad.step_out_of_memory:
+        job.step_out_of_memory = True
 
 
 def add_status_details(job: TrackedJob, seen: Observation, *, overrule: bool) -> None:
@@ -54,10 +71,38 @@ def add_status_details(job: TrackedJob, seen: Observation, *, overrule: bool) ->
         job.hold_code = seen.hold_code
     if seen.hold_subcode is not None and (overrule or job.hold_subcode is None):
         job.hold_subcode = seen.hold_subcode
+    if job.hold_before_removal is None:
+        job.hold_before_removal = seen.hold_before_removal
 
 
-def _add_usage(job: TrackedJob, usage: Usage) -> None:
-    # Every figure is a peak or a running total, so the largest is the latest.
+def _shortened(command: tuple[str, ...]) -> tuple[str, ...]:
+    room = MAX_COMMAND_LENGTH
+    for index, word in enumerate(command):
+        if len(word) > room:
+            return (*command[:index], f"{word[: max(room - 1, 0)]}…")
+        room -= len(word) + 1
+    return command
+
+
+def _corrects(command: tuple[str, ...], known: tuple[str, ...]) -> bool:
+    """Returns whether a command is the known one with other arguments, and not just a poorer account of it.
+
+    A scheduler may leave out the arguments, lose their quotes, or name a script that only wraps the command.
+    """
+    is_same_program = command[0].rpartition("/")[2] == known[0].rpartition("/")[2]
+    return is_same_program and len(command) > 1 and " ".join(command[1:]) != " ".join(known[1:])
+
+
+def _add_layout(job: TrackedJob, layout: Layout, *, overrule: bool) -> None:
+    job.requested_nodes = layout.nodes or job.requested_nodes
+    job.requested_memory_per_node_bytes = layout.memory_per_node_bytes or job.requested_memory_per_node_bytes
+    # The queue has the tasks that were asked for, and a history only those that were run.
+    if layout.tasks and (overrule or job.requested_tasks is None):
+        job.requested_tasks, job.requested_cpus_per_task = layout.tasks, layout.cpus_per_task
+
+
+def _add_usage(job: TrackedJob, usage: Usage, seen: Observation) -> None:
+    # All figures but the last are peaks or running totals, so the largest is the latest.
     if usage.wall_seconds is not None and usage.wall_seconds >= (job.wall_seconds or 0):
         job.wall_seconds = usage.wall_seconds
     if usage.cpu_seconds is not None and usage.cpu_seconds >= (job.cpu_seconds or 0):
@@ -70,8 +115,15 @@ def _add_usage(job: TrackedJob, usage: Usage) -> None:
         job.sent_bytes = usage.sent_bytes
     if usage.received_bytes is not None and usage.received_bytes >= (job.received_bytes or 0):
         job.received_bytes = usage.received_bytes
-    if usage.average_gpus is not None and usage.average_gpus >= (job.average_gpus or 0):
+    if usage.average_gpus is not None and (job.average_gpus is None or _is_latest(job, seen)):
         job.average_gpus = usage.average_gpus
+
+
+def _is_latest(job: TrackedJob, seen: Observation) -> bool:
+    if seen.via == "log":
+        return seen.time >= job.last_evidence_at
+    # An ad is dated by the job's last change of status, but its figures are those of the poll.
+    return seen.status in FINAL or job.status not in FINAL
 
 
 def _add_request(job: TrackedJob, request: Request) -> None:

@@ -4,9 +4,11 @@ from monitor.model.observations import LogOrigin, Observation
 from monitor.model.status import FINAL, Cause, JobStatus
 from monitor.rules.jobs.attempts import add_sample, add_unseen_attempt, update_attempt
 from monitor.rules.jobs.dedupe import record_if_new
-from monitor.rules.jobs.details import add_details, add_status_details
+from monitor.rules.jobs.details import add_details, add_poll_details, add_status_details
+from monitor.rules.jobs.setbacks import add_cpu_total, add_lost_slot
 from monitor.rules.jobs.table import (
     EVICTION_GRACE,
+    HELD,
     IDLE,
     MISSING,
     OBSERVED,
@@ -24,6 +26,8 @@ from monitor.rules.jobs.transitions import enter_status
 
 # The queue and the log are written one after the other, so a poll this soon after an event may not show it yet.
 QUEUE_LAG = 2
+# An event that is dated further ahead of the host's clock than this has a wrong time.
+_CLOCK_SLACK_SECONDS = 60
 
 
 def apply_log_event(job: TrackedJob, seen: Observation, origin: LogOrigin, transitions: list[Transition]) -> None:
@@ -46,12 +50,22 @@ def apply_log_event(job: TrackedJob, seen: Observation, origin: LogOrigin, trans
             _count_start(job, in_file, is_new)
         rule = RULES[cause]
         target = seen.status or rule.enters[0]
+        if target in FINAL:
+            is_current = True
+            if job.success_exit_code is not None and seen.exit_code is not None:
+                target = JobStatus.COMPLETED if seen.exit_code == job.success_exit_code else JobStatus.FAILED
+            if job.evicted_cpu_seconds and seen.attempt_cpu_seconds:
+                add_cpu_total(job, job.evicted_cpu_seconds + seen.attempt_cpu_seconds)
+        elif rule.waits_for_grace and is_new:
+            add_lost_slot(job, seen)
+        elif target is HELD and is_new:
+            job.starts_at_last_stop = job.applied.starts
         if job.status in FINAL:
             if target is job.status:
                 add_status_details(job, seen, overrule=False)
             return
-        if target in FINAL:
-            is_current = True
+    elif seen.post_script is not None:
+        job.post_script = seen.post_script
     if is_current:
         if job.eviction is not None and _confirms(job.eviction, seen):
             confirm_eviction(job, transitions)
@@ -84,6 +98,7 @@ def apply_ad(
     # With no log, a raised count is all that tells of a run that began between two polls.
     ran_unseen = not job.files and ad.starts > job.starts and (job.starts > 0 or job.status not in ON_A_SLOT)
     add_details(job, ad)
+    add_poll_details(job, ad)
     job.first_polled_at = job.first_polled_at or polled_at
     job.global_id = job.global_id or ad.global_id
     if job.status in FINAL:
@@ -111,6 +126,18 @@ def apply_ad(
         job.activity = ad.activity
     if job.status in WAITING and not job.files:
         job.reason = ad.reason
+
+
+def take_back_future_time(job: TrackedJob, now: float) -> float | None:
+    """Dates at `now` a status that a log has dated well after it, so that later polls can correct the job again.
+
+    Returns the wrong time, or None if there was none.
+    """
+    wrong = job.status_as_of
+    if wrong <= now + _CLOCK_SLACK_SECONDS:
+        return None
+    job.status_as_of, job.since = now, min(job.since, now)
+    return wrong
 
 
 def confirm_eviction(job: TrackedJob, transitions: list[Transition]) -> None:

@@ -67,7 +67,7 @@ class PollReconciler:
         for count, (job, ad) in enumerate(self._apply_ads(snapshot, backfill_before), 1):
             present.add(job)
             if ad.via == "queue":
-                queued[job] = replace(ad, labels=None, request=None, usage=None)
+                queued[job] = replace(ad, labels=None, request=None, usage=None, command=None, layout=None)
             if count % _ADS_AT_ONCE == 0:
                 yield
         self._finish_listing(snapshot, present)
@@ -80,6 +80,13 @@ class PollReconciler:
             self._note_absences(present, request, snapshot)
             self._close_absent_factories(snapshot)
         self.queued, self._memo = queued, snapshot.memo
+
+    def take_back_future_times(self, now: float) -> dict[TrackedJob, float]:
+        """Lets polls correct the jobs whose log is dated ahead of the host's clock. Returns each with that date."""
+        active = self._source_jobs.active()
+        found = {job: wrong for job in active if (wrong := machine.take_back_future_time(job, now)) is not None}
+        self._source_jobs.changes.jobs |= dict.fromkeys(found)
+        return found
 
     def apply_listed(self, snapshot: Snapshot, backfill_before: float) -> None:
         """Applies only what a snapshot lists, and concludes nothing from what it leaves out."""
@@ -98,7 +105,9 @@ class PollReconciler:
 
     def _apply_ad(self, job: TrackedJob, ad: Observation, polled_at: float, backfill_before: float) -> None:
         changes, before = self._source_jobs.changes, msgpack.encode(job)
+        transitions_before = len(changes.transitions)
         machine.apply_ad(job, ad, polled_at, backfill_before, changes.transitions)
+        self._source_jobs.update_problem(job, transitions_before)
         if msgpack.encode(job) != before:
             changes.jobs[job] = None
 
@@ -122,6 +131,7 @@ class PollReconciler:
                 elif _cluster(job) in request.search:
                     changes.jobs[job] = None
                     machine.mark_missing(job, snapshot.time, changes.transitions)
+                    job.problem = None
                 else:
                     absent[job] = self._absent_once[job]
         self._absent_once = absent

@@ -8,13 +8,20 @@ from msgspec import Struct, field
 
 from monitor.model.ids import ClusterId, first_of_cluster, split_id
 from monitor.model.observations import Factory, LogOrigin, Observation
-from monitor.model.status import FINAL
+from monitor.model.status import FINAL, JobStatus
+from monitor.rules.advice.diagnosis import diagnose
+from monitor.rules.advice.problem_table import ProblemTable
 from monitor.rules.jobs import factories, id_reuse
 from monitor.rules.jobs.machine import apply_log_event, confirm_eviction
-from monitor.rules.jobs.table import ACTIVE, EVICTION_GRACE, RELEASED, SUBMITTED
+from monitor.rules.jobs.table import ACTIVE, EVICTION_GRACE, IDLE, RELEASED, SUBMITTED
 from monitor.rules.jobs.tracked import PendingEviction, TrackedJob, Transition
 
 EvictedJob = tuple[TrackedJob, PendingEviction]
+
+# In any other status a job has a problem only after a failed start or a POST script, or on the word of an ad.
+_TROUBLED = frozenset({JobStatus.HELD, JobStatus.FAILED, JobStatus.REMOVED})
+NO_PROBLEM_TABLE = ProblemTable()
+_MAX_IDS_WITHOUT_STATUS = 1000
 
 
 class Changes(Struct):
@@ -29,8 +36,14 @@ class Changes(Struct):
 class SourceJobs:
     """One source's jobs and factories. Before it is given evidence, it must have the stored jobs of `ids_needed`."""
 
-    def __init__(self, source: str, factories: Iterable[Factory] = (), pruned_until: float = 0) -> None:
-        self.source = source
+    def __init__(
+        self,
+        source: str,
+        factories: Iterable[Factory] = (),
+        pruned_until: float = 0,
+        problems: ProblemTable = NO_PROBLEM_TABLE,
+    ) -> None:
+        self.source, self._problems = source, problems
         # Jobs up to this time may have been pruned, so evidence from before it makes no new job.
         self.pruned_until = pruned_until
         # Each id's submissions, oldest first.
@@ -40,6 +53,8 @@ class SourceJobs:
         # By log file, oldest first.
         self._evictions: defaultdict[int, deque[EvictedJob]] = defaultdict(deque)
         self._expected_ads: dict[str, Observation] = {}
+        # Some of the ids that have had log events, but none that gives a status, and so are no jobs yet.
+        self.ids_without_status: set[str] = set()
 
     def ids_needed(self, evidence: Iterable[Observation | Factory]) -> set[str]:
         """Returns the ids whose stored submissions the rules must have before they apply this evidence."""
@@ -104,8 +119,10 @@ class SourceJobs:
                 if job is None:
                     continue
             changed[job] = None
-            eviction = job.eviction
+            eviction, transitions_before = job.eviction, len(transitions)
             apply_log_event(job, seen, origin, transitions)
+            if job.status in _TROUBLED or job.problem or job.failed_start_count or job.post_script:
+                self.update_problem(job, transitions_before)
             if job.eviction is not eviction and job.eviction:
                 evictions.append((job, job.eviction))
         if not evictions:
@@ -124,10 +141,24 @@ class SourceJobs:
         if job.eviction is eviction:
             self.changes.jobs[job] = None
             confirm_eviction(job, self.changes.transitions)
+            self.update_problem(job, len(self.changes.transitions))
+
+    def update_problem(self, job: TrackedJob, transitions_before: int) -> None:
+        """Diagnoses a job after some evidence. There were `transitions_before` transitions until that was applied."""
+        job.problem, transitions = diagnose(job, self._problems), self.changes.transitions
+        # A return to the queue can be reported only with the next start, when its problem is already over.
+        if len(transitions) > transitions_before and job.status is not IDLE:
+            transitions[-1].problem = job.problem
 
     def expect(self, ads: Iterable[Observation]) -> None:
         """Keeps a poll's ads while the logs are read, so that a new job's first events have its owner and batch."""
         self._expected_ads |= {ad.job: ad for ad in sorted(ads, key=lambda ad: ad.submitted or 0)}
+        for ad in self._expected_ads.values():
+            # The logs may have the job's end, and only its ad says whether that is a success.
+            if ad.success_exit_code is not None and ad.job in self.jobs:
+                job = self.jobs[ad.job][-1]
+                if job.status not in FINAL and id_reuse.was_alive(ad, job.first_seen_at):
+                    job.success_exit_code = ad.success_exit_code
 
     def stop_expecting(self, ads: Iterable[Observation]) -> None:
         """Undoes `expect` for these ads."""
@@ -151,6 +182,8 @@ class SourceJobs:
             id_reuse.add_in_order(known, job)
         else:
             self.jobs[seen.job] = [job]
+            if self.ids_without_status:
+                self.ids_without_status.discard(seen.job)
         if self.factories:
             cluster, index = split_id(seen.job)
             if factory := self.factories.get(cluster):
@@ -181,6 +214,8 @@ class SourceJobs:
 
     def _job_begun_by(self, seen: Observation, origin: LogOrigin) -> TrackedJob | None:
         """Makes the job that a log event is the first evidence of. Returns None if the event may not make one."""
+        if seen.cause is None and len(self.ids_without_status) < _MAX_IDS_WITHOUT_STATUS:
+            self.ids_without_status.add(seen.job)
         if seen.cause is None or seen.time <= self.pruned_until:
             return None
         if seen.cause is RELEASED and self._is_parallel_node(seen, origin):
@@ -192,7 +227,8 @@ class SourceJobs:
             return None
         job = self.add_submission(seen)
         job.log, job.owner = origin.path, owner
-        if labels:
+        if ad and labels:
+            job.success_exit_code = ad.success_exit_code
             for name, value in labels.items():
                 setattr(job, name, value)
         return job

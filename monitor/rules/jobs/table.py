@@ -6,7 +6,7 @@ from monitor.model.status import FINAL, Cause, JobStatus
 
 # Before Python 3.12 an enum's attribute takes ten times as long to read as a plain name, which a long log shows.
 IDLE, RUNNING, HELD, SUSPENDED = JobStatus.IDLE, JobStatus.RUNNING, JobStatus.HELD, JobStatus.SUSPENDED
-MISSING, UNMATERIALIZED = JobStatus.MISSING, JobStatus.UNMATERIALIZED
+REMOVED, MISSING, UNMATERIALIZED = JobStatus.REMOVED, JobStatus.MISSING, JobStatus.UNMATERIALIZED
 SUBMITTED, STARTED, RELEASED = Cause.SUBMITTED, Cause.STARTED, Cause.RELEASED
 OBSERVED, VANISHED = Cause.OBSERVED, Cause.VANISHED
 

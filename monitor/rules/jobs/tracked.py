@@ -143,6 +143,10 @@ class TrackedJob(Struct, array_like=True, eq=False, gc=False):
     requested_memory_per_node_bytes: int | None = None
     # What `diagnose` made of the job after its latest evidence.
     problem: Diagnosis | None = None
+    # By its log: the CPU time of the attempts that were evicted, and how many execute events it had had when it last
+    # lost a slot or was held.
+    evicted_cpu_seconds: int = 0
+    starts_at_last_stop: int = 0
 
     @classmethod
     def new(cls, source: str, id: str, submission: str, first_seen_at: float) -> "TrackedJob":

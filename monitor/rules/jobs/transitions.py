@@ -1,10 +1,11 @@
 """What entering a status does to a job."""
 
+from monitor.model.evidence import Hold
 from monitor.model.observations import Observation
-from monitor.model.status import FINAL, JobStatus
+from monitor.model.status import FINAL, NEVER_SATISFIED, SPOOLING_HOLD_CODE, JobStatus
 from monitor.rules.jobs.attempts import begin_attempt, end_attempt
 from monitor.rules.jobs.details import add_status_details
-from monitor.rules.jobs.table import ON_A_SLOT, UNMATERIALIZED
+from monitor.rules.jobs.table import HELD, ON_A_SLOT, REMOVED, UNMATERIALIZED
 from monitor.rules.jobs.tracked import TrackedJob, Transition
 
 
@@ -28,6 +29,8 @@ def enter_status(
         if job.running_since is not None and seen.via == "log":
             _add_run_time(job, left.time - job.running_since)
         job.running_since = None
+    if status is REMOVED:
+        job.hold_before_removal = _current_hold(job) or seen.hold_before_removal
     job.status, job.since, job.backfill = status, time, backfill
     job.activity = None
     job.reason, job.exit_code, job.signal = seen.reason, seen.exit_code, seen.signal
@@ -51,6 +54,11 @@ def enter_status(
             job.batch,
         )
     )
+
+
+def _current_hold(job: TrackedJob) -> Hold | None:
+    is_stuck = (job.status is HELD and job.hold_code != SPOOLING_HOLD_CODE) or job.reason == NEVER_SATISFIED
+    return Hold(job.reason, job.hold_code, job.hold_subcode) if is_stuck else None
 
 
 def _add_run_time(job: TrackedJob, seconds: float) -> None:
