@@ -246,15 +246,24 @@ class Client:
         self, id: Ids, stream: OutputStream = "stdout", *, follow: bool = False
     ) -> AsyncGenerator[bytes, None]:
         """Yields the job's output, a piece at a time. With `follow`, until it ends."""
-        async for data in control.output(self._connection, f"{await self._route(id, may_poll=True)}/{stream}", follow):
-            yield data
+        async for chunk in self._output_chunks(id, stream, follow):
+            if chunk.data:
+                yield chunk.data
 
     async def last_lines(self, id: Ids, stream: OutputStream = "stderr", lines: int = 10) -> list[str]:
         """Returns the last lines of the job's output, from its last 16 KiB."""
         route = f"{await self._route(id, may_poll=True)}/{stream}"
         piece = await self._connection.ask(OutputChunk, "GET", route, [("offset", str(-_EXCERPT_BYTES))], patient=True)
+        if piece.warning and not piece.data:
+            # No lines would say that the job wrote none.
+            raise NoMatch(piece.warning)
         found = piece.data.rstrip().split(b"\n") if piece.data.strip() and lines > 0 else []
         return [line.removesuffix(b"\r").decode(errors="replace") for line in found[-lines:]]
+
+    async def _output_chunks(self, id: Ids, stream: OutputStream, follow: bool) -> AsyncGenerator[OutputChunk, None]:
+        """Yields the job's output with the daemon's warnings about it. The command line uses this too."""
+        async for chunk in control.output(self._connection, f"{await self._route(id, may_poll=True)}/{stream}", follow):
+            yield chunk
 
     def _remote_wait(
         self, ids: Iterable[Ids], options: Mapping[str, object], on_update: Callable[[WaitUpdate], None]

@@ -51,8 +51,8 @@ async def submit(connection: DaemonConnection, request: SubmitRequest) -> Submit
         ) from None
 
 
-async def output(connection: DaemonConnection, route: str, follow: bool) -> AsyncGenerator[bytes, None]:
-    """Yields the output at a route such as /v1/jobs/ap/1.0/stdout. With `follow`, it goes on until the job ends."""
+async def output(connection: DaemonConnection, route: str, follow: bool) -> AsyncGenerator[OutputChunk, None]:
+    """Yields the chunks at a route such as /v1/jobs/ap/1.0/stdout. With `follow`, it goes on until the job ends."""
     offset, submission = 0, None
 
     def ask() -> Awaitable[OutputChunk]:
@@ -75,8 +75,7 @@ async def output(connection: DaemonConnection, route: str, follow: bool) -> Asyn
             return
         if piece.offset is not None:
             offset = piece.offset + len(piece.data)
-        if piece.data:
-            yield piece.data
+        yield piece
         if not piece.more:
             if not (follow and piece.live):
                 return

@@ -18,6 +18,7 @@ from monitor.model.control import Action, OutputStream
 from monitor.model.control_messages import ActionRequest, SubmitRequest
 from monitor.model.errors import UsageError
 from monitor.model.records import Job
+from monitor.store import stderr_tails
 from monitor.store.database import Database
 
 T = TypeVar("T")
@@ -62,8 +63,9 @@ class ControlRoutes:
         source, job = await self._job(request)
         stream: OutputStream = "stdout" if request.match_info["stream"] == "stdout" else "stderr"
         follow = request.query.get("follow") == "true"
+        kept = await stderr_tails.tail_of(self._db, job) if stream == "stderr" else None
         return json_response(
-            await job_output.read_chunk(self._output_locations, source, job, stream, int(offset), follow)
+            await job_output.read_chunk(self._output_locations, source, job, stream, int(offset), follow, kept)
         )
 
     async def _job(self, request: web.Request) -> tuple[Source, Job]:

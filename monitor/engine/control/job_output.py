@@ -1,11 +1,14 @@
 """Reads a job's output a chunk at a time, and says why a job is not running."""
 
 import time
+from enum import IntEnum
 from shlex import quote
+from typing import NamedTuple
 
 from monitor.engine.control.source_control import SourceControl
 from monitor.engine.ingest.source import Source
 from monitor.hosts.programs import first_line
+from monitor.hosts.shell import Shell
 from monitor.model.control import Analysis, OutputLocation, OutputStream
 from monitor.model.control_messages import OutputChunk
 from monitor.model.errors import Forbidden, NoMatch, SourceError
@@ -16,10 +19,27 @@ CHUNK_BYTES = 4 * 1024 * 1024
 # A peek, which reads from the machine that runs the job, starts from the first byte each time, so its steps are larger.
 _PEEK_BYTES = 16 * 1024 * 1024
 _PEEK_SECONDS = 30
-# Exit codes of the script that reads a file.
-_ABSENT = 3
-_UNREADABLE = 4
 _LOCATION_SECONDS = 10
+_NEAR_END_BYTES = 64 * 1024
+# How long after a job's end its file can still change: by the difference of two clocks, and while it is being killed.
+CLOCK_SLACK_SECONDS = 3
+_LATE_WRITE_SECONDS = 120
+
+
+class _Unread(IntEnum):
+    """Why a file was not read, as the exit code of the script that tried."""
+
+    ABSENT = 3
+    FORBIDDEN = 4
+
+
+class _FilePart(NamedTuple):
+    """Some bytes of a file and their offset, with the size of the file and when it was last written."""
+
+    data: bytes
+    offset: int
+    size: int
+    modified: int
 
 
 class OutputLocations:
@@ -50,17 +70,36 @@ async def explain_wait(source: Source, job: Job) -> Analysis:
     return Analysis(summary=f"It is {job.status}{because}.")
 
 
+def is_written_later(job: Job, modified: float, size: int) -> bool:
+    """Returns whether a job's output file, by its time and size, has been written by something else since its end."""
+    # Submitting a job again empties its files at once.
+    slack = _LATE_WRITE_SECONDS if size else CLOCK_SLACK_SECONDS
+    return job.ended_at is not None and modified > job.ended_at.timestamp() + slack
+
+
 async def read_chunk(
-    locations: OutputLocations, source: Source, job: Job, stream: OutputStream, offset: int, follow: bool
+    locations: OutputLocations,
+    source: Source,
+    job: Job,
+    stream: OutputStream,
+    offset: int,
+    follow: bool,
+    kept: bytes | None,
 ) -> OutputChunk:
     """Reads the chunk of a job's output at this offset, which counts from the end if it is negative.
 
-    With `follow`, output that can't be read yet gives an empty chunk rather than an error.
+    With `follow`, output that can't be read yet gives an empty chunk rather than an error. `kept` is the end of the
+    output as it was when the job failed, which stands in for a file that no longer ends in that way.
     """
     control = SourceControl(source, source.host.for_output)
     # Decided before the read, so that the last chunk has all that the job wrote.
     chunk = OutputChunk(submission=job.submission, live=job.status not in FINAL and job.status is not JobStatus.MISSING)
     location = await locations.get(control, job, stream)
+    if kept and not await _ends_with(control.shell, location.path, kept):
+        chunk.offset = min(offset, len(kept)) if offset >= 0 else max(len(kept) + offset, 0)
+        chunk.data = kept[chunk.offset :]
+        chunk.warning = f"The {stream} of {job.job} has been overwritten or deleted. This is its end, as it was kept."
+        return chunk
     if location.path is None:
         if follow and chunk.live and not job.starts:
             # Its name can depend on how it starts.
@@ -74,28 +113,46 @@ async def read_chunk(
                 raise
         chunk.offset, chunk.more = offset if offset >= 0 else None, len(chunk.data) == _PEEK_BYTES
         return chunk
-    path = quote(location.path)
+    part, name = await _read_file(control.shell, location.path, offset), f"The {stream} of {job.job}, {location.path},"
+    if isinstance(part, _FilePart):
+        chunk.offset, chunk.data, chunk.more = part.offset, part.data, len(part.data) == CHUNK_BYTES
+        if not part.size and kept is None and is_written_later(job, part.modified, part.size):
+            chunk.warning = f"{name} is empty, but was changed after the job ended, perhaps by a later run."
+        return chunk
+    if chunk.live and (follow or not job.starts) and (part is _Unread.ABSENT or location.how_to_fetch):
+        return chunk
+    if location.how_to_fetch:
+        raise NoMatch(f"The {stream} of {job.job} can't be read from this login. {location.how_to_fetch}")
+    if part is _Unread.FORBIDDEN:
+        raise Forbidden(f"{name} is not yours to read.")
+    raise NoMatch(f"{name} is not there, or is not a file that you may reach.")
+
+
+async def _ends_with(shell: Shell, path: str | None, kept: bytes) -> bool:
+    """Returns whether the file has these bytes near its end. A scheduler may have added a few lines after them."""
+    part = await _read_file(shell, path, -_NEAR_END_BYTES) if path else _Unread.ABSENT
+    return isinstance(part, _FilePart) and kept in part.data
+
+
+async def _read_file(shell: Shell, path: str, offset: int) -> _FilePart | _Unread:
+    """Reads up to a chunk of a regular file on the access point."""
+    file = quote(path)
     start = f"size > {min(-offset, CHUNK_BYTES)} ? size - {min(-offset, CHUNK_BYTES)} : 0"
     if offset >= 0:
         # A job that starts again writes its file anew.
         start = f"size < {offset} ? 0 : {offset}"
-    result = await control.shell.run(
-        f"[ -f {path} ] || exit {_ABSENT}; [ -r {path} ] || exit {_UNREADABLE}\n"
-        f"size=$(stat -Lc %s -- {path}) || exit; start=$(({start})); echo $start\n"
-        f"dd if={path} skip=$start count={CHUNK_BYTES} bs=256K status=none iflag=skip_bytes,count_bytes,nonblock",
-        doing=f"reading {stream}",
+    result = await shell.run(
+        f"[ -f {file} ] || exit {_Unread.ABSENT}; [ -r {file} ] || exit {_Unread.FORBIDDEN}\n"
+        f"found=$(stat -Lc '%s %Y' -- {file}) || exit; size=${{found% *}}; start=$(({start})); echo $start $found\n"
+        f"dd if={file} skip=$start count={CHUNK_BYTES} bs=256K status=none iflag=skip_bytes,count_bytes,nonblock",
+        doing="reading a job's output",
     )
-    if result.code == _ABSENT:
-        if chunk.live and (follow or not job.starts):
-            return chunk
-        raise NoMatch(f"The {stream} of {job.job}, {location.path}, is not there, or is not a file that you may reach.")
-    if result.code == _UNREADABLE:
-        raise Forbidden(f"The {stream} of {job.job}, {location.path}, is not yours to read.")
+    if result.code in tuple(_Unread):
+        return _Unread(result.code)
     if result.code:
-        raise SourceError(f"Can't read {location.path}: {first_line(result.errors)}")
-    position, _, chunk.data = result.output.partition(b"\n")
-    chunk.offset, chunk.more = int(position), len(chunk.data) == CHUNK_BYTES
-    return chunk
+        raise SourceError(f"Can't read {path}: {first_line(result.errors)}")
+    numbers, _, data = result.output.partition(b"\n")
+    return _FilePart(data, *map(int, numbers.split()))
 
 
 async def _peek(control: SourceControl, script: str, offset: int) -> bytes:

@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 
 import structlog
 
+from monitor.engine.control.job_output import CLOCK_SLACK_SECONDS, is_written_later
 from monitor.engine.ingest.source import Source
 from monitor.hosts.files import ByteRange, FileStat, ShellFiles
 from monitor.hosts.host import fetch_login_info
@@ -28,9 +29,6 @@ _RECHECK_SECONDS = 1
 # A failure is given up on if no poll has worked for this long, or if its host works but reading has not.
 _POLL_PATIENCE_SECONDS = 86400
 _READ_PATIENCE_SECONDS = 600
-# How long after a job's end its file can still change: by the difference of two clocks, and while it is being killed.
-_CLOCK_SLACK_SECONDS = 3
-_LATE_WRITE_SECONDS = 120
 
 
 class StderrKeeper:
@@ -135,7 +133,7 @@ class StderrKeeper:
     def _is_overwritten(self, failure: Failure, job: Job, stat: FileStat) -> bool:
         """Returns whether the file was last written too late to hold what this job wrote."""
         known_at = failure.stored_at + self._source.skew
-        if job.exit_code is not None and stat.modified > known_at + _CLOCK_SLACK_SECONDS:
+        if job.exit_code is not None and stat.modified > known_at + CLOCK_SLACK_SECONDS:
             return True
         return is_written_later(job, stat.modified, stat.size)
 
@@ -151,10 +149,3 @@ class StderrKeeper:
             structlog.get_logger().warning(
                 "stderr was not kept", source=self._source.name, jobs=len(failures), reason=str(error)
             )
-
-
-def is_written_later(job: Job, modified: float, size: int) -> bool:
-    """Returns whether a job's output file, by its time and size, has been written by something else since its end."""
-    # Submitting a job again empties its files at once.
-    slack = _LATE_WRITE_SECONDS if size else _CLOCK_SLACK_SECONDS
-    return job.ended_at is not None and modified > job.ended_at.timestamp() + slack

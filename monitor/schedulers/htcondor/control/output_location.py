@@ -13,7 +13,7 @@ from monitor.schedulers.htcondor.schedd import Schedd
 
 _ATTRIBUTES = (
     "JobStatus,Iwd,Out,Err,StreamOut,StreamErr,ShouldTransferFiles,JobCurrentStartDate,TransferInFinished,"
-    "TransferOutputRemaps,SUBMIT_Iwd,SUBMIT_TransferOutputRemaps"
+    "TransferOutputRemaps,SUBMIT_Iwd,SUBMIT_TransferOutputRemaps,StageOutFinish"
 )
 # condor_tail gives the last so many bytes, and takes no offset.
 _EVERYTHING = str(2**31 - 1)
@@ -27,33 +27,49 @@ def known_path(job: Job, stream: OutputStream) -> str | None:
 
 async def locate(schedd: Schedd, job: Job, stream: OutputStream) -> OutputLocation:
     """Returns where the output is now. The schedd is asked unless the job has ended and left it in its folder."""
-    known = known_path(job, stream)
-    is_spooled = ".subproc" in (job.workdir or "")
+    known, is_spooled = known_path(job, stream), _is_spool(job.workdir)
     if job.status in FINAL and job.workdir and not is_spooled:
         return OutputLocation(known)
     try:
-        location = await _locate_by_ad(schedd, job, "Out" if stream == "stdout" else "Err")
+        return await _locate_by_ad(schedd, job, "Out" if stream == "stdout" else "Err") or OutputLocation(known)
     except SourceError:
         # Only a running job's output can be somewhere that we don't know of.
         if not known or job.status is JobStatus.RUNNING:
             raise
-        location = None
-    return location or OutputLocation(known)
+        return OutputLocation(known, how_to_fetch=_how_to_fetch(schedd, job, None) if is_spooled else None)
 
 
 async def _locate_by_ad(schedd: Schedd, job: Job, name: str) -> OutputLocation | None:
     """Returns where the job's ad says that the file in the attribute `name` is, or None if it has no ad."""
     if ad := await schedd.ad_of(job, _ATTRIBUTES):
-        # condor_tail waits for ever for a job that is not running.
-        is_away = number(ad, "JobStatus") == _RUNNING and _runs_in_a_sandbox(ad) and not ad.get("OutputStream")
         path = _path(ad, name, "")
-        stream_options = ["-no-stdout", "-stderr"] if name == "Err" else []
-        peek = schedd.command("condor_tail", "-maxbytes", _EVERYTHING, *stream_options, job.job)
-        return OutputLocation(path, peek if path and is_away else None)
-    if ad := await schedd.ad_of(job, _ATTRIBUTES, in_history=True):
+        # condor_tail waits for ever for a job that is not running.
+        if path and number(ad, "JobStatus") == _RUNNING and _runs_in_a_sandbox(ad) and not ad.get("OutputStream"):
+            stream_options = ["-no-stdout", "-stderr"] if name == "Err" else []
+            peek = schedd.command("condor_tail", "-maxbytes", _EVERYTHING, *stream_options, job.job)
+            return OutputLocation(path, peek)
+        if not _is_spool(text(ad, "Iwd")):
+            return OutputLocation(path)
+        if not number(ad, "StageOutFinish"):
+            return OutputLocation(path, how_to_fetch=_how_to_fetch(schedd, job, _path(ad, name, "SUBMIT_")))
+    if ad := ad or await schedd.ad_of(job, _ATTRIBUTES, in_history=True):
         # The spool goes when the job leaves the queue. If its files were fetched, they are where it was submitted.
         return OutputLocation(_path(ad, name, "SUBMIT_" if "SUBMIT_Iwd" in ad else ""))
     return None
+
+
+def _is_spool(folder: str | None) -> bool:
+    """Returns whether a job's folder is in the spool, where it has a name such as cluster1.proc0.subproc0."""
+    return ".subproc" in (folder or "")
+
+
+def _how_to_fetch(schedd: Schedd, job: Job, target: str | None) -> str:
+    """Returns how the user can fetch a spooled job's output. We never do, as the job may then leave the queue."""
+    when = "Run" if job.status in FINAL else "Once the job has ended, run"
+    return (
+        f"It is in the schedd's spool. {when} `{schedd.command('condor_transfer_data', job.job)}` where you submitted "
+        f"it, to fetch it{f' to {target}' if target else ''}. That also lets the job leave the queue."
+    )
 
 
 def _runs_in_a_sandbox(ad: ads.Ad) -> bool:
