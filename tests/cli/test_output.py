@@ -37,7 +37,9 @@ async def test_each_selected_job_has_a_header_and_one_job_by_its_id_has_none(fai
 
 
 async def test_several_running_jobs_are_followed_side_by_side(failures, folder):
-    queue = [ad(job, 2, NumJobStarts=1, Iwd=str(folder), Err=f"{job}.err") for job in ("1.0", "1.1")]
+    # The stand-in gives every ad, so only the times of submission tell these two apart.
+    submitted = {"1.0": int(time.time()) - 7200, "1.1": int(time.time())}
+    queue = [ad(job, 2, at, NumJobStarts=1, Iwd=str(folder), Err=f"{job}.err") for job, at in submitted.items()]
     for job in ("1.0", "1.1"):
         (folder / f"{job}.err").write_text(f"{job} began\n")
     failures.schedd.answer(queue=queue)

@@ -56,8 +56,8 @@ class OutputLocations:
         if key in self._known:
             return self._known[key][1]
         location = await control.controller.locate_output(job, stream)
-        # A peek is good only while the job runs.
-        if not location.peek:
+        # A peek is good only while the job runs, and an ended job's files can be fetched at any moment.
+        if not location.peek and job.status not in FINAL:
             self._known[key] = now + _LOCATION_SECONDS, location
         return location
 
