@@ -38,22 +38,22 @@ async def test_each_selected_job_has_a_header_and_one_job_by_its_id_has_none(fai
 
 async def test_several_running_jobs_are_followed_side_by_side(failures, folder):
     # The stand-in gives every ad, so only the times of submission tell these two apart.
-    submitted = {"1.0": int(time.time()) - 7200, "1.1": int(time.time())}
+    submitted = {"1.0": int(time.time()) - 7200, "2.0": int(time.time())}
     queue = [ad(job, 2, at, NumJobStarts=1, Iwd=str(folder), Err=f"{job}.err") for job, at in submitted.items()]
-    for job in ("1.0", "1.1"):
+    for job in ("1.0", "2.0"):
         (folder / f"{job}.err").write_text(f"{job} began\n")
     failures.schedd.answer(queue=queue)
     await failures.poll()
-    following = asyncio.create_task(failures.daemon.cli("output", "1", "--stderr", "--follow"))
+    following = asyncio.create_task(failures.daemon.cli("output", "1", "2", "--stderr", "--follow"))
     await eventually(lambda: sum("SUBMIT_Iwd" in call for call in failures.schedd.calls) >= 2)
 
     failures.schedd.answer(queue=[])
-    for job, queued in zip(("1.0", "1.1"), queue, strict=True):
+    for job, queued in zip(("1.0", "2.0"), queue, strict=True):
         failures.add(job, f"{job} began\n{job} ended\n", ExitCode=0, **{key: queued[key] for key in IDENTITY})
     await failures.poll()
     code, printed, _ = await following
     sections = [section.split() for section in printed.split("==> ap/")[1:]]
-    for job in ("1.0", "1.1"):
+    for job in ("1.0", "2.0"):
         assert [word for name, _, *words in sections if name == job for word in words] == [job, "began", job, "ended"]
     assert code == 0
 
