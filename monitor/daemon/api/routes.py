@@ -18,12 +18,14 @@ from monitor.daemon.api.sink_routes import SinkRoutes
 from monitor.daemon.api.view_routes import ViewRoutes, allow_large_checkpoints
 from monitor.engine import selectors
 from monitor.engine.control.source_control import choose_source
+from monitor.engine.control.stderr_keeper import wait_until_kept
 from monitor.engine.ingest.source import Source
 from monitor.engine.views.report import reported_selector
 from monitor.engine.views.scope import Scope
 from monitor.model.errors import NoMatch, UsageError
-from monitor.model.responses import Health
+from monitor.model.responses import Health, JobDetails
 from monitor.model.selector import IdPattern, Selector
+from monitor.model.status import JobStatus
 from monitor.model.text import valid_utf8
 from monitor.rules.advice.stderr_lines import telling_line, visible_lines
 from monitor.schedulers.registry import is_job_id
@@ -116,11 +118,16 @@ class Routes:
             raise NoMatch(f"There is no job {name}. /v1/jobs lists them all.")
         if len(found) > 1:
             raise UsageError(f"{name} is a cluster of several jobs. Name one of them.")
-        [job] = found
-        if is_own_user(request) and (tail := await stderr_tails.tail_of(self._db, job)) is not None:
+        if found[0].status is JobStatus.FAILED and is_own_user(request):
+            await self._add_kept_stderr(found[0])
+        return json_response(found[0])
+
+    async def _add_kept_stderr(self, job: JobDetails) -> None:
+        if source := self._sources.get(job.source):
+            await wait_until_kept(self._db, [source], Selector(ids=(IdPattern.of(job.source, job.job),)))
+        if (tail := await stderr_tails.tail_of(self._db, job)) is not None:
             line = telling_line(tail)
             job.stderr_lines, job.stderr_line = visible_lines(tail), line.text if line else None
-        return json_response(job)
 
     async def events(self, request: web.Request) -> web.StreamResponse:
         selector = selectors.resolve_for_events(read_selector(request, "after", "limit"), self._sources)

@@ -12,13 +12,14 @@ from monitor.daemon.api.board_stream import BoardSubscriptions
 from monitor.daemon.api.json_responses import json_response
 from monitor.daemon.api.peers import for_client, is_own_user
 from monitor.daemon.api.request_parsing import read_body, read_flag, read_selector
+from monitor.engine.control.stderr_keeper import wait_until_kept
 from monitor.engine.ingest.source import Source
 from monitor.engine.views.board import BoardView
 from monitor.engine.views.report import make_report
 from monitor.engine.views.scope import Scope
 from monitor.engine.views.wait import Wait
 from monitor.model.times import is_duration, parse_duration
-from monitor.model.waits import WaitCheckpoint, WaitUpdate
+from monitor.model.waits import WaitCheckpoint, WaitResult, WaitUpdate
 from monitor.rules.verdicts.outcome import WaitGoal
 from monitor.store.database import Database
 
@@ -92,12 +93,20 @@ class ViewRoutes:
         wait = Wait(scope, goal, send, sends_checkpoints=is_stream)
         if request.method == "POST":
             await wait.resume(await read_body(request, WaitCheckpoint, "the checkpoint that a wait has sent"))
+
+        async def run() -> WaitResult:
+            result = await wait.run(seconds, may_force_poll=may_force_poll)
+            if result.success is False and scope.is_own_user:
+                # A script may now submit the failed jobs again, which overwrites their stderr.
+                await wait_until_kept(self._db, scope.sources(), scope.selector)
+            return result
+
         if not is_stream:
-            return json_response(await wait.run(seconds, may_force_poll=may_force_poll))
+            return json_response(await run())
         await response.prepare(request)
         keepalive = asyncio.create_task(_keep_alive(response))
         try:
-            result = await wait.run(seconds, may_force_poll=may_force_poll)
+            result = await run()
             if with_jobs:
                 await wait.send_records()
             await send(WaitUpdate(result=result))

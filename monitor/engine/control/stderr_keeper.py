@@ -3,9 +3,10 @@
 import asyncio
 import contextlib
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 import structlog
+from msgspec.structs import replace
 
 from monitor.engine.control.job_output import CLOCK_SLACK_SECONDS, is_written_later
 from monitor.engine.ingest.source import Source
@@ -15,7 +16,9 @@ from monitor.model.backoff import Backoff
 from monitor.model.errors import SourceError
 from monitor.model.pacing import Pace, let_other_tasks_run
 from monitor.model.records import Job
+from monitor.model.selector import Selector
 from monitor.rules.advice.stderr_lines import telling_line
+from monitor.store import stderr_tails
 from monitor.store.database import Database
 from monitor.store.stderr_tails import Failure, KeptTail, StderrStore
 
@@ -23,12 +26,20 @@ TAIL_BYTES = 4096
 # This many files take two commands.
 _FILES_AT_ONCE = 2000
 _EVENTS_AT_ONCE = 20_000
-# Failures that come close together are read together.
-_PACE = Pace(2, shortest=0.5, longest=10)
-_RECHECK_SECONDS = 1
+# The longer a round took, the more failures the next one reads together.
+_PACE = Pace(4, shortest=0.1, longest=10)
+_RECHECK_SECONDS = 0.25
+# The longest that an answer is held back for stderr that is about to be kept.
+_HOLD_BACK_SECONDS = 2
 # A failure is given up on if no poll has worked for this long, or if its host works but reading has not.
 _POLL_PATIENCE_SECONDS = 86400
 _READ_PATIENCE_SECONDS = 600
+
+
+async def wait_until_kept(db: Database, sources: Iterable[Source], selector: Selector) -> None:
+    """Waits a moment for the stderr of the selected jobs that have just failed, unless their source is down."""
+    if working := tuple(source.name for source in sources if not source.is_down):
+        await stderr_tails.wait_until_read(db, replace(selector, sources=working), _HOLD_BACK_SECONDS)
 
 
 class StderrKeeper:

@@ -17,7 +17,7 @@ NOT_STARTED = "Error from n1: Failed to execute '/bin/fit' with arguments --key 
 ANSWERS = ("jobs", "jobs/ap/1.0", "report/jobs", "report?plots=true", "board", "wait?id=1", "events", "summary")
 STREAMS = ("board", "wait?id=1&jobs=true", "events")
 
-texts = st.text() | st.sampled_from(['"command":["a"]', '\\",{"params":"a"', "]", "}", "\\"])
+texts = st.text('ab"\\,:[]{}\né') | st.sampled_from(['"command":["a"]', '\\",{"params":"a"', "]", "}", "\\"])
 
 
 @given(texts, texts, st.lists(texts), st.dictionaries(texts, texts))
@@ -61,7 +61,7 @@ async def test_no_route_or_stream_gives_them_to_another_user(failures, folder, l
 
     for route in ANSWERS:
         answer = await curl_as_nobody(NOBODY.pw_gid, daemon, f"/v1/{route}", "--fail")
-        assert (answer.code, "hush" in answer.stdout) == (0, False), (route, answer)
+        assert (answer.code, "hush" in answer.stdout, "/bin/fit" in answer.stdout) == (0, False, False), (route, answer)
 
     # The owner subscribes first, so that there is a board to share.
     for route, last in zip(STREAMS, (b"is_over", b'"result"', b'"to":"held"'), strict=True):

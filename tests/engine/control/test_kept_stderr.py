@@ -1,5 +1,6 @@
 """The end of a failed job's stderr is read once and kept."""
 
+import asyncio
 import os
 import time
 
@@ -108,3 +109,18 @@ async def test_it_is_pruned_with_its_job(failures, monkeypatch):
     await failures.kept("1.0")
     await failures.restart('[daemon]\nretention = "1s"\n')
     await eventually(lambda: not sql(failures.daemon.state_dir / "jobtrail.db", "SELECT 1 FROM stderr_tails"))
+
+
+async def test_a_wait_ends_only_when_the_next_run_can_do_no_harm(failures, monkeypatch):
+    stat = ShellFiles.stat
+
+    async def slow_stat(files, paths):
+        await asyncio.sleep(0.3)
+        return await stat(files, paths)
+
+    monkeypatch.setattr(ShellFiles, "stat", slow_stat)
+    path = failures.add("1.0", KEY_ERROR)
+    await failures.poll()
+    assert not (await failures.daemon.client.wait("1.0")).success
+    path.write_text("")
+    assert await failures.lines("1.0") == [KEY_ERROR]
