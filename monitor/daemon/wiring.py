@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import socket
 from collections.abc import AsyncIterator, Callable
+from functools import partial
 from pathlib import Path
 
 import structlog
@@ -23,6 +24,8 @@ from monitor.daemon.ssh_connections import SshConnections
 from monitor.daemon.supervisor import Supervisor
 from monitor.model.errors import UsageError
 from monitor.model.locations import STORE_NAME
+from monitor.rules.advice.problem_table import ProblemTable
+from monitor.schedulers import registry
 from monitor.store import backup
 from monitor.store.database import Database
 
@@ -48,7 +51,8 @@ async def running(
         unix, owning = await stack.enter_async_context(_exclusive_use(settings, inherited))
         tcp = stack.enter_context(sockets.tcp(*settings.metrics_address)) if settings.metrics_address else None
         async with _reporting_upgrade(unix, progress) as note_progress:
-            db = await stack.enter_async_context(Database.open(settings.state_dir / STORE_NAME, note_progress))
+            opening = Database.open(settings.state_dir / STORE_NAME, note_progress, partial(_problem_table, config))
+            db = await stack.enter_async_context(opening)
         connections = await stack.enter_async_context(contextlib.aclosing(SshConnections()))
         try:
             async with asyncio.TaskGroup() as tasks:
@@ -145,6 +149,12 @@ async def _reporting_upgrade(
     finally:
         refusing.cancel()
         await asyncio.wait([refusing])
+
+
+def _problem_table(config: Config, source: str) -> ProblemTable:
+    """Returns the table of a source's scheduler. A source that is no longer configured is taken to have the default."""
+    configured = config.sources.get(source)
+    return (configured.backend if configured else registry.load_backend(registry.DEFAULT_SCHEDULER)).problems
 
 
 async def _start(supervisor: Supervisor, config: Config) -> None:
