@@ -140,7 +140,9 @@ class StderrStore:
 
     async def save(self, tails: Iterable[KeptTail]) -> None:
         """Commits these tails, but for any whose job has been pruned meanwhile."""
-        rows = [(*(tail.line or (None, None)), zlib.compress(tail.data, 1), tail.job_row) for tail in tails]
+        rows = await asyncio.to_thread(
+            lambda: [(*(tail.line or (None, None)), zlib.compress(tail.data), tail.job_row) for tail in tails]
+        )
         insert = """INSERT OR IGNORE INTO stderr_tails (job, line, folded, tail)
                     SELECT id, ?, ?, ? FROM jobs WHERE id = ?"""
         await self._db.commit([(insert, rows)])

@@ -62,7 +62,8 @@ _SHELL_SIGNAL_REPORT = re.compile(r"\S+: (?:line \d+: +)?\d+ ([A-Z][a-z]+(?: [a-
 _TIME_STAMP = re.compile(r"^\[?\d{4}-\d\d-\d\d[ T]\d\d:\d\d[\d:.,+Z-]*\]?[ :|-]*")
 _URL_OR_PATH = re.compile(
     r"""(?x)(?<![\w./~+-])
-    (?: \w+://[^\s'"`)\]>,]+
+    (?: (?<=')/[^']+(?=') | (?<=No\ such\ file\ or\ directory:\ ')[^']+
+      | \w+://[^\s'"`)\]>,]+
       | (?:~|\.{1,2})?/(?=[\w.])[^\s'"`:()\[\]<>,;]+
       | [\w.+-]++(?:/[\w.+=-]++)++(?<![A-Za-z]/[A-Za-z])(?<!nput/output) )"""
 )

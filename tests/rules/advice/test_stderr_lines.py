@@ -107,7 +107,8 @@ def test_stderr_that_says_nothing_has_no_telling_line(stderr):
     ("line", "folded"),
     [
         (KEY_ERROR, KEY_ERROR),
-        ("OSError: [Errno 2] No such file: '/data/run 7'", "OSError: [Errno N] No such file: 'PATH N'"),
+        ("OSError: [Errno 2] No such file: '/data/run 7'", "OSError: [Errno N] No such file: 'PATH'"),
+        ("No such file or directory: 'muons.root'", "No such file or directory: 'PATH'"),
         ("can't open data/a.root or ~/b or https://example.org/c?d=1", "can't open PATH or PATH or PATH"),
         ("/var/spool/job00012/slurm_script: line 4: fit: not found", "PATH: line N: fit: not found"),
         ("mass -1.5e-3 at 0x7ffe in run_12 on node-7", "mass N at N in run_N on node-N"),
