@@ -12,7 +12,9 @@ from monitor.model.ids import id_order
 from monitor.model.records import Event, Job
 from monitor.model.selector import Selector
 from monitor.model.status import FINAL, JobStatus
-from monitor.rules.verdicts.outcome import DAGMAN_LOG, AwaitedState, Outcome, UnmadeJobs, WaitGoal, dagman_of, judge
+from monitor.rules.verdicts.holds import counts_as_held
+from monitor.rules.verdicts.nodes import NodeResults, dag_of, is_dag_job
+from monitor.rules.verdicts.outcome import AwaitedState, Outcome, UnmadeJobs, WaitGoal, judge
 
 # How many of the jobs that made a wait fail are named in its result.
 JOBS_NAMED = 20
@@ -51,9 +53,12 @@ class AwaitedJobs:
         # Later submissions of awaited ids, and jobs that reached the goal before any listing had them.
         self._ignored: set[str] = set()
         self._reached_unlisted: set[str] = set()
+        self._nodes = NodeResults()
         # The rest is from the last listing.
-        self._awaited_dagmen: set[str] = set()
-        self._dagman_keys: list[str] = []
+        self._poll_states = scope.poll_states()
+        self._has_node_changed = False
+        self._awaited_dags: set[str] = set()
+        self._dag_job_keys: list[str] = []
         self._first_in: dict[AwaitedState, Job] = {}
         self._examples: defaultdict[AwaitedState, list[Job]] = defaultdict(list)
         self._unlisted: list[str] = []
@@ -74,7 +79,7 @@ class AwaitedJobs:
         """Returns the outcome as things stand. It can be trusted only straight after a listing."""
         listed = sorted(self._first_in, key=lambda state: self._first_in[state].since)
         in_order = {state: self._counts[state] for state in [*listed, *self._counts]}
-        return judge(self._goal, in_order, self._awaited_dagmen, unmade)
+        return judge(self._goal, in_order, self._awaited_dags, unmade)
 
     def deciding_jobs(self, outcome: Outcome) -> tuple[list[Job], int]:
         """Returns the first few of the jobs that decided an outcome, and how many there are in all."""
@@ -85,8 +90,8 @@ class AwaitedJobs:
         return jobs[:JOBS_NAMED], sum(self._counts[state] for state in outcome.decided_by)
 
     def running_dags(self) -> list[str]:
-        """Returns "source/id" of each awaited DAGMan job that is running."""
-        return [_name(key) for key in self._dagman_keys if self._entries[key].state.status is JobStatus.RUNNING]
+        """Returns "source/id" of each awaited job that runs a DAG and is running."""
+        return [_name(key) for key in self._dag_job_keys if self._entries[key].state.status is JobStatus.RUNNING]
 
     async def statuses_of(self, names: Collection[str]) -> dict[str, JobStatus]:
         """Returns the status of each of these "source/id" that is awaited."""
@@ -128,6 +133,7 @@ class AwaitedJobs:
         self._entries.clear()
         self._counts.clear()
         self._unlisted.clear()
+        self._nodes = NodeResults()
 
     async def apply_new_events(self) -> None:
         """Applies the transitions that have been stored since the last call."""
@@ -137,28 +143,36 @@ class AwaitedJobs:
             async for event in read_transitions(db, without_status_and_time(self.scope.selector), self.seq, last_seq):
                 self._apply(event)
         self.seq = last_seq
+        if self._goal.fail_on_hold and self._poll_states != self.scope.poll_states():
+            # A poll can give a held or a blocked job a worse reason, and that makes no transition.
+            waiting = (state for state in +self._counts if state.status in (JobStatus.HELD, JobStatus.BLOCKED))
+            self.needs_listing |= any(not state.counts_as_held for state in waiting)
 
     async def list_again(self) -> None:
         """Reads every selected job from the store. That also finds what makes no event, such as a new batch name."""
         await self.apply_new_events()
         self._listing += 1
         self._shared_entries.clear()
-        self.needs_listing = False
+        self.needs_listing, self._poll_states = False, self.scope.poll_states()
         is_closed = self.is_chosen_once and bool(self._entries)
         selector = without_status_and_time(self.scope.selector) if is_closed else self.scope.selector
         # A second round is needed only when the first has met a later submission of an awaited id.
         while await self._read_listing(selector, is_closed):
             self._listing += 1
+        if self._has_node_changed:
+            # A retry or a POST script has a say in the result of jobs that were listed before it.
+            self._listing += 1
+            await self._read_listing(selector, is_closed)
         self._reached_unlisted.clear()
         self._counts = +self._counts
-        dagmen = {state.dagman for state in self._counts if state.dagman}
-        self._awaited_dagmen.update(await self.statuses_of(dagmen))
+        dags = {state.dag for state in self._counts if state.dag}
+        self._awaited_dags.update(await self.statuses_of(dags))
 
     async def _read_listing(self, selector: Selector, is_closed: bool) -> bool:
         """Goes through the selected jobs once. Returns whether it took in jobs that it then had to drop."""
         self._first_in, self._examples = {}, defaultdict(list)
-        self._awaited_dagmen, self._dagman_keys = set(), []
-        self.last_submitted = {}
+        self._awaited_dags, self._dag_job_keys = set(), []
+        self.last_submitted, self._has_node_changed = {}, False
         may_be_reused = bool(selector.ids and self._entries)
         added, listed = [], 0
         async for job in read_jobs(self.scope.db, selector):
@@ -169,12 +183,13 @@ class AwaitedJobs:
             if not entry and may_be_reused:
                 added.append(key)
             had_reached = entry.state.has_reached if entry else key in self._reached_unlisted
-            state = AwaitedState(job.status, had_reached or self._goal.is_reached_by(job), dagman_of(job))
+            self._has_node_changed |= self._nodes.add(job)
+            state = self._state_of(job, had_reached)
             self._set(key, state, self._listing)
             self._note_record(job, state)
-            if job.log and job.log.endswith(DAGMAN_LOG):
-                self._awaited_dagmen.add(f"{job.source}/{job.log}")
-                self._dagman_keys.append(key)
+            if is_dag_job(job):
+                self._awaited_dags.add(f"{job.source}/{job.log}")
+                self._dag_job_keys.append(key)
             listed += 1
         await self._give_up_unlisted(listed)
         unlisted_names = set(map(_name, self._unlisted))
@@ -186,6 +201,12 @@ class AwaitedJobs:
                 del self._changes[key]
         return bool(reused)
 
+    def _state_of(self, job: Job, had_reached: bool) -> AwaitedState:
+        has_reached = self._nodes.succeeded(job) if self._goal.until is None else None
+        if has_reached is None:
+            has_reached = had_reached or self._goal.is_reached_by(job)
+        return AwaitedState(job.status, has_reached, dag_of(job), self._nodes.was_retried(job), counts_as_held(job))
+
     async def _give_up_unlisted(self, listed: int) -> None:
         """Counts as missing each unended job that the listing lacked, since nothing would ever tell of its end."""
         self._unlisted = []
@@ -194,7 +215,7 @@ class AwaitedJobs:
         for key in self._unlisted:
             state, listing = self._entries[key]
             if state.status not in FINAL:
-                state = state._replace(status=JobStatus.MISSING)
+                state = state._replace(status=JobStatus.MISSING, counts_as_held=False)
                 self._set(key, state, listing)
             self._note_record(self._stand_in(key), state)
 
@@ -203,8 +224,9 @@ class AwaitedJobs:
         key, has_reached = submission_key(event), event.to is self._goal.status
         if entry := self._entries.get(key):
             # A listing can be newer than the event.
-            status = entry.state.status if entry.state.status in FINAL else event.to
-            state = AwaitedState(status, has_reached or entry.state.has_reached, entry.state.dagman)
+            state = entry.state._replace(has_reached=has_reached or entry.state.has_reached)
+            if state.status not in FINAL:
+                state = state._replace(status=event.to, counts_as_held=counts_as_held(event))
             self._set(key, state, entry.listing)
         elif key in self._ignored:
             return
@@ -214,7 +236,7 @@ class AwaitedJobs:
             if has_reached and self._goal.until:
                 self._reached_unlisted.add(key)
         elif not self.is_chosen_once:
-            self._set(key, AwaitedState(event.to, has_reached), self._listing)
+            self._set(key, AwaitedState(event.to, has_reached, counts_as_held=counts_as_held(event)), self._listing)
 
     def _set(self, key: str, state: AwaitedState, listing: int) -> None:
         before, entry = self._entries.get(key), _Entry(state, listing)
@@ -235,7 +257,7 @@ class AwaitedJobs:
         self.last_submitted[job.source] = max(submitted, self.last_submitted.get(job.source, 0))
         if self._goal.any and (state not in self._first_in or job.since < self._first_in[state].since):
             self._first_in[state] = job
-        if (state.fell_short or state.status is JobStatus.HELD) and len(self._examples[state]) < JOBS_NAMED:
+        if (state.fell_short or state.counts_as_held) and len(self._examples[state]) < JOBS_NAMED:
             self._examples[state].append(job)
 
     def _stand_in(self, key: str) -> Job:

@@ -37,10 +37,12 @@ class AwaitedState(NamedTuple):
     """All that a wait's outcome depends on in one job."""
 
     status: JobStatus
-    # Whether it has been in the awaited status.
+    # Whether it has been in the awaited status. In a wait for the end, a node has if it counts as a success to its DAG.
     has_reached: bool = False
-    # For a node of a DAG, what `dagman_of` gives.
-    dagman: str | None = None
+    # For a node of a DAG, what `dag_of` gives, and whether a later try of the node has replaced this one.
+    dag: str | None = None
+    was_retried: bool = False
+    counts_as_held: bool = False
 
     @property
     def fell_short(self) -> bool:
@@ -94,31 +96,19 @@ class Outcome(NamedTuple):
     is_first_job: bool = False
 
 
-def dagman_of(job: Job) -> str | None:
-    """Returns "source/id" of the DAGMan job that a node belongs to, or None for a job that is no node.
-
-    Only a poll names a node's DAG. Until one has, this gives "source/path" of that DAGMan job's log.
-    """
-    if job.dag:
-        return f"{job.source}/{job.dag}"
-    if job.node:
-        return f"{job.source}/{(job.log or '').removesuffix(NODES_LOG)}{DAGMAN_LOG}"
-    return None
-
-
 def judge(
-    goal: WaitGoal, counts: Mapping[AwaitedState, int], awaited_dagmen: Container[str | None], unmade: UnmadeJobs
+    goal: WaitGoal, counts: Mapping[AwaitedState, int], awaited_dags: Container[str | None], unmade: UnmadeJobs
 ) -> Outcome | None:
     """Returns the outcome of a wait, or None while it goes on.
 
     `counts` has the number of jobs in each state, with the state that was entered first in front. The nodes of
-    `awaited_dagmen` count only for holds, since a DAG's result is its DAGMan job's, whatever its nodes' attempts did.
+    `awaited_dags` count only for holds, since a DAG's result is that of its own job, whatever its nodes' tries did.
     """
     present = [state for state, count in counts.items() if count]
-    held = tuple(state for state in present if state.status is JobStatus.HELD)
+    held = tuple(state for state in present if state.counts_as_held)
     if goal.fail_on_hold and held:
         return Outcome(False, held)
-    deciding = [state for state in present if state.dagman not in awaited_dagmen]
+    deciding = [state for state in present if state.dag not in awaited_dags and not state.was_retried]
     if goal.any:
         for state in deciding:
             if state.has_reached or (state.fell_short and goal.until is None):
