@@ -65,7 +65,7 @@ class Source:
     async def load(cls, name: str, config: SourceConfig, host: Host, db: Database) -> Self:
         """Makes a source from its config, with the jobs, log patterns and positions that the store has for it."""
         scheduler = config.scheduler_on(host)
-        store, tracker = SourceStore(db, name), await Tracker.load(db, name)
+        store, tracker = SourceStore(db, name), await Tracker.load(db, name, config.backend.problems)
         patterns = {text: LogPattern(text, time.time()) for text in config.logs}
         for old in await store.patterns():
             # The config has the last word on a log that it names.
@@ -197,7 +197,8 @@ class Source:
         problems = {"(search)": f"unreadable: {reader.search_problem}"} if reader.search_problem else {}
         problems |= dict.fromkeys(reader.closed_folders.paths, "unreadable: the folder is closed to this login")
         if reader.facts:
-            problems |= {path: text for path, text in follower.problems().items() if path not in problems}
+            of_logs = self.tracker.log_problems() | follower.problems()
+            problems |= {path: text for path, text in of_logs.items() if path not in problems}
         return SourceHealth(
             name=self.name,
             status=self._health_monitor.status,
