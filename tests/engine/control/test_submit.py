@@ -111,6 +111,7 @@ async def test_what_is_refused_or_only_tried_leaves_nothing(pool_user):
         ("--batch", "a\nqueue 9", "--", "true"): "can't take",
         ("--extra", "queue 9", "--", "true"): "queue statement",
         ("--env", "a b=c", "--", "true"): "name of a variable",
+        ("--image", "docker://debian", "--nodes", "2", "--", "true"): "would run outside",
         ("--count", "0", "--", "true"): "--count must be at least 1",
         ("--memory", "lots", "--", "true"): "not a size",
         ("--workdir", "absent", "--", "true"): "Can't work in absent",
@@ -120,11 +121,8 @@ async def test_what_is_refused_or_only_tried_leaves_nothing(pool_user):
     for arguments, cause in cases.items():
         done = await pool_user.try_submit(*arguments)
         assert (done.code, done.stdout) == (2, "") and cause in done.stderr, done
-    tried = await pool_user.try_submit(
-        "--dry-run", "--nodes", "2", "--gpus", "1", "--image", "docker://debian", "--", "id"
-    )
-    lines = {"universe = parallel", "machine_count = 2", "request_gpus = 1", "container_image = docker://debian"}
-    assert lines < set(tried.stdout.splitlines())
+    tried = await pool_user.try_submit("--dry-run", "--nodes", "2", "--gpus", "1", "--", "id")
+    assert {"universe = parallel", "machine_count = 2", "request_gpus = 1"} < set(tried.stdout.splitlines())
     assert sorted(path.name for path in pool_user.files.iterdir()) == ["a.dag", "bad.sub", "work.sh"]
     assert not await pool_user.queue("")
 
@@ -142,10 +140,16 @@ async def test_a_lost_reply_finds_the_jobs(pool_user, fault):
     assert len(await pool_user.daemon.jobs(cluster)) == 2
 
 
-async def test_a_cut_before_the_scheduler_heard_says_so(pool_user):
-    await pool_user.wrap("condor_submit", f"{CUT}; sleep 60")
-    done = await pool_user.try_submit("--", "true")
-    assert (done.code, done.stdout) == (1, "") and "has no job from it" in done.stderr
+async def test_a_job_that_appears_after_the_reply_was_given_up_on_is_not_submitted_again(pool_user):
+    late = 'until [ -e $here/go ]; do sleep 0.1; done; exec /usr/bin/condor_submit "$@"'
+    gives_up = "echo 'ERROR: Failed to commit job submission into the queue.' >&2; exit 1"
+    await pool_user.wrap("condor_submit", f"here=$here setsid -f sh -c '{late}' sh \"$@\" >/dev/null 2>&1; {gives_up}")
+    done = await pool_user.try_submit("--key", "late", "--extra", "hold = true", "--", "true")
+    assert (done.code, done.stdout) == (1, "") and "is not known" in done.stderr and "may still appear" in done.stderr
+    await pool_user.start()
+    again = asyncio.create_task(pool_user.idle("--key", "late"))
+    await pool_user.run("touch go")
+    assert [await again] == await pool_user.queue("", "ClusterId")
 
 
 async def test_a_daemon_killed_in_mid_submit_does_not_submit_again(pool_user):
@@ -196,3 +200,46 @@ async def test_a_scheduler_that_does_not_answer_is_not_taken_for_a_no(pool_user)
     await pool_user.run("rm down")
     key = re.search(r"--key (\w+)", done.stderr)[1]
     assert [await pool_user.submit("--key", key, "--", "true")] == await pool_user.queue("", "ClusterId")
+
+
+async def test_defaults_give_way_to_a_file_and_to_flags(pool_user):
+    defaults = ['account = "physics"', 'memory = "64M"', 'time = "10m"', 'time_attribute = "MaxRuntime"']
+    await pool_user.start(
+        "[sources.ap.submit]", *defaults, 'extra = ["+WantX = true", "hold = true", "RequestCpus = 2"]'
+    )
+    await pool_user.write("own.sub", "executable = work.sh\nRequestMemory = 32\n+MaxRuntime = 9000\nqueue\n")
+    await pool_user.write("plain.sub", "universe = vanilla\nexecutable = work.sh\nqueue\n")
+    await pool_user.write("a.dag", "JOB A plain.sub\n")
+    cases = {
+        ("--", "true"): "physics 64 2 600 600 true undefined",
+        ("--account=other", "--cpus=3", "--time=1h", "--", "true"): "other 64 3 3600 3600 true undefined",
+        ("own.sub",): "physics 32 2 undefined 9000 true undefined",
+        ("own.sub", "--memory=48M", "--time=2m"): "physics 48 2 120 120 true undefined",
+        ("plain.sub", "--image=docker://debian"): "physics 64 2 600 600 true true",
+    }
+    attributes = "AcctGroup RequestMemory RequestCpus AllowedJobDuration MaxRuntime WantX WantContainer"
+    for arguments, values in cases.items():
+        cluster = await pool_user.submit(*arguments)
+        assert await pool_user.queue(cluster, attributes) == values.split(), arguments
+    assert (await pool_user.daemon.cli("release", cluster, "--time=2h")).code == 0
+    assert await pool_user.queue(cluster, "AllowedJobDuration MaxRuntime") == ["7200", "7200"]
+    dag = await pool_user.submit("a.dag", "--extra", "hold = true")
+    assert await pool_user.queue(dag, "AcctGroup WantX MaxRuntime") == ["physics", "true", "undefined"]
+
+
+async def test_a_spooled_job_is_followed_to_its_end(pool_user):
+    await pool_user.write(
+        "job.sub", "executable = work.sh\narguments = 0 3\nrequest_memory = 32\nlog = own.log\nqueue\n"
+    )
+    command, file = await asyncio.gather(
+        pool_user.submit("--spool", "--memory=32M", "--", "./work.sh", "0", "0"), pool_user.submit("--spool", "job.sub")
+    )
+
+    async def have_ended():
+        await pool_user.client.refresh()
+        return [(await pool_user.client.job(each)).status for each in (command, file)] == ["completed", "failed"]
+
+    await eventually(have_ended, 90, 1)
+    assert (await pool_user.daemon.cli("wait", "--fail-on-hold", command)).code == 0
+    assert (await pool_user.client.job(file)).exit_code == 3
+    assert "/spool/" in (await pool_user.queue(command, "Iwd"))[0]
