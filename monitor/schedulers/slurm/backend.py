@@ -5,6 +5,7 @@ import re
 from monitor.schedulers.backend import Backend
 from monitor.schedulers.slurm.controller import SlurmController
 from monitor.schedulers.slurm.poller import SlurmPoller
+from monitor.schedulers.slurm.problems import PROBLEMS
 from monitor.schedulers.slurm.sbatch import SUBMIT_OPTIONS
 
 BACKEND = Backend(
@@ -12,6 +13,7 @@ BACKEND = Backend(
     not_found_advice="Give a login node with --ssh, or load Slurm with `setup` in the config.",
     poller=SlurmPoller,
     controller=SlurmController,
+    problems=PROBLEMS,
     source_keys=("cluster",),
     submit_options=SUBMIT_OPTIONS,
     # A job, a task of an array, or a component of a heterogeneous job.

@@ -1,4 +1,4 @@
-"""The real cluster, set up as big sites are: with a second cluster, limits on accounting, or a controller that stalls."""
+"""The real cluster, as at big sites: with a second cluster, limits on accounting, or a controller that stalls."""
 
 import asyncio
 import shlex
@@ -8,7 +8,8 @@ from tests.support.daemon import eventually, jobtrail
 SECOND_CLUSTER = """
 install -d -o slurm /var/lib/slurm/second
 sed -e '/^NodeName=n2/d; s/n\\[1-2\\]/n1/; s/=testbed/=second/; s/17001/17003/; s,slurm/slurmctld$,slurm/second,' \
-    -e 's,slurmd/%n,second-%n,; s/\\.pid/2.pid/; s/\\.log/2.log/; $a SlurmctldPort=16817' /etc/slurm/slurm.conf >/run/second.conf
+    -e 's,slurmd/%n,second-%n,; s/\\.pid/2.pid/; s/\\.log/2.log/; $a SlurmctldPort=16817' \
+    /etc/slurm/slurm.conf >/run/second.conf
 slurmctld -f /run/second.conf
 slurmd -f /run/second.conf -N n1
 for try in $(seq 200); do [ "$(sinfo -M second -h -p main -o %T)" = idle ] && exit; sleep .3; done; exit 1
