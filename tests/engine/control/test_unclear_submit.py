@@ -82,7 +82,7 @@ async def test_a_retry_submits_only_when_no_job_can_appear_any_more(site, monkey
 
 async def test_a_key_is_free_at_once_if_the_scheduler_refused_or_was_never_reached(site):
     site.answer([queued(Command="", Comment="")], "sacct: error: Problem talking to the database: Connection refused")
-    with pytest.raises(ValueError, match="Invalid account. Nothing was submitted"):
+    with pytest.raises(ValueError, match=r"Invalid account\. Nothing was submitted"):
         await site.submit(f"echo '{FAILED}Invalid account' >&2; exit 1")
     with pytest.raises(SourceDown, match="Nothing was submitted"):
         await site.submit(f"echo '{FAILED}Unable to contact slurm controller (connect failure)' >&2; exit 1")

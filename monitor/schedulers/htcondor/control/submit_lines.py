@@ -32,7 +32,7 @@ def of(
         defaults = replace(defaults, wall_seconds=None)
     if description.image or "universe" in own:
         defaults = replace(defaults, nodes=None)
-    obstacle = _obstacle_to_image(own)
+    obstacle = _obstacle_to_image(_settings("\n".join(extra_lines(defaults))) | own)
     # An image is set after the user's text, whose `universe = vanilla` would otherwise undo it.
     image = given.image or (None if obstacle or "containerimage" in own else defaults.image)
     if image and (obstacle or given.nodes):
