@@ -46,7 +46,7 @@ def over_limit(job: TrackedJob, reading: Reading) -> Diagnosis:
     if resource is MEMORY:
         requested = job.requested_memory_per_node_bytes or requested
     each_node = " on each node" if nodes and nodes > 1 else ""
-    is_fixed = reading.may_be_fixed_limit and not _was_stopped_at_request(job, resource, reading)
+    is_fixed = not _was_stopped_at_request(job, resource, reading)
     limit = reading.limit or (None if is_fixed else requested)
     heading = f"over {name} limit"
     summary = f"{heading} of {sizing.in_words(field, limit)}{each_node}" if limit else heading
@@ -64,8 +64,12 @@ def over_limit(job: TrackedJob, reading: Reading) -> Diagnosis:
         when = "at the release" if can_release else "next time"
         return Diagnosis(reading.kind, heading, summary, f"Ask for more {name} {when}, with --{name}.")
     amount = f"{sizing.in_words(field, figure)} of {'run time' if resource is TIME else name}{each_node}"
-    advice = f"Ask for {amount}." if can_release else f"Ask for {amount} next time: {' '.join(sizing.flags(request))}"
-    return Diagnosis(reading.kind, heading, summary, advice, can_release, request)
+    if can_release:
+        return Diagnosis(reading.kind, heading, summary, f"Ask for {amount}.", True, request)
+    # A site's policy reads an attribute of its own, which --time sets only where the config names it.
+    how = "Set the source's `time_attribute`, and ask" if reading.limit_is_request is None else "Ask"
+    advice = f"{how} for {amount} next time: {' '.join(sizing.flags(request))}"
+    return Diagnosis(reading.kind, heading, summary, advice, False, request)
 
 
 def _has_passed(job: TrackedJob, resource: Resource) -> bool:
@@ -78,7 +82,9 @@ def _has_passed(job: TrackedJob, resource: Resource) -> bool:
 
 
 def _was_stopped_at_request(job: TrackedJob, resource: Resource, reading: Reading) -> bool:
-    """Returns whether the limit that a policy enforced is the job's request, as far as the figures show."""
+    """Returns whether the limit that stopped the job is its request, as far as the reason and the figures show."""
+    if reading.limit_is_request is not None:
+        return reading.limit_is_request
     requested = _requested(job, resource)
     if requested and reading.limit:
         return requested == reading.limit

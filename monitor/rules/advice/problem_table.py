@@ -22,8 +22,9 @@ class Reading(NamedTuple):
     # For a job that went over a limit: that limit and the job's use, in bytes or seconds, where the reason has them.
     limit: int | None = None
     used: int | None = None
-    # Whether a policy set the limit. A larger request then helps only if the job was stopped at its request.
-    may_be_fixed_limit: bool = False
+    # Whether that limit is the job's request, so that a larger request raises it. A policy can have a limit of its
+    # own. None leaves it to the job's figures.
+    limit_is_request: bool | None = True
     # For the kind `other`: the limits that may have stopped the job. Its use decides among them.
     suspects: tuple[ProblemKind, ...] = ()
 

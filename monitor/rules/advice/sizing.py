@@ -33,7 +33,9 @@ def fitted(field: str, had: int | None, used: int | None, *, ran_out: bool) -> i
         return raised(field, had, used)
     if not used:
         return None
-    return round_up(field, max(_MARGIN * used, _LEAST_BYTES if field.endswith("_bytes") else 0))
+    need = max(_MARGIN * used, _LEAST_BYTES if field.endswith("_bytes") else 0)
+    # Rounding alone is no reason to raise a request that is enough.
+    return min(round_up(field, need), had) if had and had >= need else round_up(field, need)
 
 
 def per_part(total: int | None, parts: int | None) -> int | None:

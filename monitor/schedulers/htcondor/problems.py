@@ -62,19 +62,32 @@ _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400}
 
 _OVER = re.compile(
     r"exceed|excessive|\bover\b|(?<!no )\bmore\b|too (?:much|long|high)|(?:longer|higher|greater) than|\bout.of.memory"
-    r"|>|/limit|limit (?:was )?reached|failed to complete in",
+    r"|>|limit (?:was )?reached|failed to complete in",
     re.I,
 )
 _RESOURCE_WORDS = {
-    _MEMORY: re.compile(
-        r"^(?!.*(?:gpus?|cuda|shared)[ _]?(?:out.of.)?memory).*(?:memory|ResidentSetSize|\bRSS\b)", re.I
-    ),
+    _MEMORY: re.compile(r"^(?!.*(?:gpus?|cuda|shared)[ _]?(?:out.of.)?memory).*(?:memory|\bRSS\b)", re.I),
     _DISK: re.compile(r"^(?!.*quota).*disk", re.I),
     _TIME: re.compile(
         r"(?:job|execute) duration|(?:wall|run|execution)[ _-]?(?:clock)? ?time|time limit|lifetime"
-        r"|(?:ran|running) (?:for|too)|failed to complete in|Job(?:Current)?Start(?:Executing)?Date",
+        r"|(?:ran|running) (?:for|too)|failed to complete in",
         re.I,
     ),
+}
+
+# In an expression: a test that the job's use is above something, and the attributes that hold its request.
+_USE_TESTS = {
+    kind: re.compile(rf"\b(?:{use})[^&|<>?]{{0,80}}>|<[^&|<>?]{{0,80}}\b(?:{use})", re.I)
+    for kind, use in [
+        (_MEMORY, "MemoryUsage|ResidentSetSize"),
+        (_DISK, "DiskUsage"),
+        (_TIME, "RemoteWallClockTime|Job(?:Current)?Start(?:Executing)?Date"),
+    ]
+}
+_REQUESTS = {
+    _MEMORY: re.compile("RequestMemory|MemoryProvisioned", re.I),
+    _DISK: re.compile("RequestDisk|DiskProvisioned", re.I),
+    _TIME: re.compile("MaxRuntime|RequestRuntime|JOB_EXPECTED_MAX_LIFETIME", re.I),
 }
 
 
@@ -124,28 +137,36 @@ def _read_transfer(text: str, code: int | None) -> Reading:
 
 
 def _read_policy(text: str, code: int | None, subcode: int | None) -> Reading:
-    """Reads a reason that may be in a site's or a user's own words, or may be the policy's expression itself."""
+    """Reads a reason that is in a site's or a user's own words, or is the policy's expression itself."""
     if expression := _EXPRESSION.fullmatch(text):
-        text = f"{expression[1]}: {expression[2]}"
+        return _read_expression(expression[1], expression[2], subcode)
     if subcode in _SUBCODES:
         return _over_limit(_SUBCODES[subcode], text)
     if text.startswith("Worker node is out of memory"):
         return Reading(ProblemKind.NODE_FAILURE, text, remedy="The fault was the node's, so change nothing")
-    if expression and expression[1] == "OnExitHold":
-        return Reading(ProblemKind.EXIT_CODE, text)
     # A path or a host can have any word in it.
-    words = expression[2] if expression else generalize(text.replace("/limit", " limit exceeded"))
+    words = generalize(text.replace("/limit", " limit exceeded"))
     named = tuple(kind for kind, pattern in _RESOURCE_WORDS.items() if pattern.search(words))
-    # The usual policies for memory and disk compare use with the request. An expression shows whether this one does.
-    is_fixed = bool(expression and not re.search("request|provisioned", expression[2], re.I))
-    # Of an expression with alternatives, nothing says which one held the job.
-    if len(named) == 1 and (code == _OUT_OF_RESOURCES or (_OVER.search(words) and "||" not in words)):
-        return _over_limit(named[0], text)._replace(may_be_fixed_limit=is_fixed or named[0] is _TIME)
+    if len(named) == 1 and (code == _OUT_OF_RESOURCES or _OVER.search(words)):
+        # Sites hold memory and disk to the request, but some have one time limit for every job.
+        return _over_limit(named[0], text)._replace(limit_is_request=None if named[0] is _TIME else True)
     if code == _OUT_OF_RESOURCES and not named and not subcode:
         # Before it had subcodes, this code was only for memory.
         return _over_limit(_MEMORY, text)
-    suspects = named if named or expression or not code else tuple(_RESOURCE_WORDS)
-    return Reading(ProblemKind.OTHER, text, may_be_fixed_limit=is_fixed, suspects=suspects)
+    return Reading(ProblemKind.OTHER, text, suspects=named if named or not code else tuple(_RESOURCE_WORDS))
+
+
+def _read_expression(policy: str, expression: str, subcode: int | None) -> Reading:
+    summary = f"{policy}: {expression}"
+    tested = [kind for kind, pattern in _USE_TESTS.items() if pattern.search(expression)]
+    # Of an expression with alternatives, nothing says which one held the job.
+    kind = _SUBCODES.get(subcode) or (tested[0] if len(tested) == 1 and "||" not in expression else None)
+    if kind:
+        return Reading(kind, limit_is_request=bool(_REQUESTS[kind].search(expression)))
+    if policy == "OnExitHold":
+        return Reading(ProblemKind.EXIT_CODE, summary)
+    suspects = tuple(kind for kind in tested if _REQUESTS[kind].search(expression))
+    return Reading(ProblemKind.OTHER, summary, suspects=suspects)
 
 
 def _over_limit(kind: ProblemKind, text: str) -> Reading:

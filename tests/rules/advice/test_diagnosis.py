@@ -132,6 +132,8 @@ def test_only_the_last_attempt_is_held_against_the_request():
         ("Job failed to complete in 72 hrs", 21, {"wall_seconds": 72 * 3600}, None),
         ("Job failed to complete in 72 hrs", 21, {"requested_wall_seconds": 100 * 3600}, None),
         ("wall time exceeded", 26, {"requested_wall_seconds": 9000, "wall_seconds": 1230}, None),
+        (POLICY("time() - JobStartDate > MaxRuntime"), 3, {"requested_wall_seconds": 600}, "--time 20m"),
+        (POLICY("RequestMemory < MemoryUsage"), 3, {"requested_memory_bytes": GB}, "--memory 2G"),
         (POLICY("MemoryUsage > 100"), 3, {"requested_memory_bytes": GB, "memory_bytes": 101 * MB}, None),
         (POLICY("MemoryUsage > 100"), 3, {"requested_memory_bytes": 32 * MB, "memory_bytes": 101 * MB}, None),
         (POLICY("time() - JobStartDate > 60"), 3, {"requested_wall_seconds": 62, "wall_seconds": 61}, None),

@@ -32,6 +32,10 @@ def test_a_group_gets_more_than_it_used_and_never_less_if_a_job_ran_out(field, h
     assert figure is None or figure > max(used or 0, had if ran_out else 0)
 
 
+def test_rounding_does_not_raise_a_request_that_is_enough():
+    assert sizing.fitted("memory_bytes", 1700 * MB, 1300 * MB, ran_out=False) == 1700 * MB
+
+
 @given(FIELD, st.integers(1, 10**7))
 def test_a_flag_reads_back_as_its_figure(field, had):
     figure = sizing.raised(field, had if field == "wall_seconds" else had * 1000, None)

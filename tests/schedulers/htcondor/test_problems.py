@@ -38,7 +38,7 @@ MISSING_OUTPUT = "Transfer output files failure at execution point e while sendi
         (NO_INPUT.format(path="/memory exceeded/in.dat"), 13, 2, "missing_input", "missing input file in.dat"),
         (f"{MISSING_OUTPUT}reading from file /x/o.dat: {ABSENT}", 12, 2, "missing_output", "missing output file o.dat"),
         (
-            f"Error from slot1@e: STARTER at 10.0.0.1 failed to send file(s) to <a>: error reading from /x/o: {ABSENT}; "
+            f"Error from slot1@e: STARTER at 1.2.3.4 failed to send file(s) to <a>: error reading from /x/o: {ABSENT}; "
             "SHADOW failed to receive file(s) from <e>",
             *(13, 2, "missing_output", "missing output file o"),
         ),
