@@ -72,7 +72,7 @@ def test_an_old_wording_of_a_missing_output():
 
 def test_failed_starts_are_a_problem_until_the_job_runs():
     story = case("failed-starts")
-    assert (story.job().problem.kind, "node3" in story.job().problem.summary) == ("cannot_start", True)
+    assert (story.job().problem.kind, "Job not found" in story.job().problem.summary) == ("cannot_start", True)
 
     assert story.log(execute(at=60 * 86400)).job().problem is None
 
