@@ -2,7 +2,7 @@
 
 from monitor.cli import render
 from monitor.client import Client
-from monitor.model.responses import staleness_warnings
+from monitor.model.staleness import staleness_warnings
 
 
 async def warn_if_stale(client: Client) -> None:

@@ -20,6 +20,7 @@ from monitor.model.waits import CONFIRM_SECONDS, WaitResult, WaitUpdate
 from monitor.rules.verdicts.outcome import DAGMAN_LOG, NODES_LOG, WaitGoal
 
 TIMED_OUT = 124
+_FINDING_SECONDS = 1
 
 
 async def wait_for(
@@ -57,7 +58,7 @@ async def wait_for_logs(
         async with asyncio.timeout_at(deadline and deadline + CONFIRM_SECONDS):
             unknown = await _unknown_to_daemon(client, logs)
             if unknown:
-                await client.refresh(ids=ids)
+                await _let_daemon_find(client, ids, unknown, goal)
                 unknown = await _unknown_to_daemon(client, unknown)
     except NoDaemon:
         pass
@@ -70,6 +71,15 @@ async def wait_for_logs(
             return await wait_for(client, ids, filters, goal, deadline, as_json)
     selector = Selector.parse(query_pairs(ids, filters), is_plugin_id)
     return await _wait_without_daemon(selector, logs, goal, deadline, as_json)
+
+
+async def _let_daemon_find(client: Client, ids: Sequence[str], logs: Sequence[str], goal: WaitGoal) -> None:
+    """Has the daemon poll, as that shows it new logs. If they can be read here instead, it gets only a moment."""
+    # Only a poll shows that a job was submitted on hold.
+    can_do_without = all(map(os.path.exists, logs)) and not (goal.fail_on_hold or goal.until)
+    with contextlib.suppress(TimeoutError):
+        async with asyncio.timeout(_FINDING_SECONDS if can_do_without else None):
+            await client.refresh(ids=ids)
 
 
 async def _wait_without_daemon(

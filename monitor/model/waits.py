@@ -4,8 +4,9 @@ from msgspec import Struct, field
 
 from monitor.model.records import Job
 
-# A wait that looks over when its time is up gets this much longer to make sure.
-CONFIRM_SECONDS = 5
+# A wait that looks over when its time is up gets at most this much longer to make sure. That covers the shortest gap
+# between two polls, and the poll itself.
+CONFIRM_SECONDS = 15
 
 
 class WaitResult(Struct, kw_only=True):

@@ -19,8 +19,9 @@ from monitor.engine.views.scope import Scope, read_jobs, read_transitions, witho
 from monitor.model.board import Board
 from monitor.model.pacing import Pace
 from monitor.model.records import Job
-from monitor.model.responses import SummaryGroup, staleness_warnings
+from monitor.model.responses import SummaryGroup
 from monitor.model.selector import Selector
+from monitor.model.staleness import staleness_warnings
 from monitor.model.status import FINAL, JobStatus
 from monitor.model.text import check_choice
 from monitor.rules.verdicts.outcome import group_verdict

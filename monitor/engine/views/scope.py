@@ -1,7 +1,7 @@
 """The part of the daemon that one request is about: the selected jobs in the store, and the sources they can be on."""
 
 import asyncio
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 
 from msgspec.structs import replace
 
@@ -52,22 +52,31 @@ class Scope:
 
     async def refresh(self, *, may_force_poll: bool = True) -> None:
         """Returns when the sources have polled and read their logs, or as soon as the store can't be written."""
-        refreshing = asyncio.gather(*(self._refresh(source.name, may_force_poll) for source in self.sources()))
-        try:
-            while not (refreshing.done() or self.db.error):
-                await asyncio.wait([refreshing], timeout=_RECHECK_SECONDS)
-            if refreshing.done():
-                refreshing.result()
-        finally:
-            refreshing.cancel()
-            await asyncio.gather(refreshing, return_exceptions=True)
 
-    async def _refresh(self, name: str, may_force_poll: bool) -> None:
+        async def poll(source: Source) -> None:
+            await (source.refresh() if may_force_poll or not source.config.poll_seconds else source.next_poll())
+
+        await self._on_each_source(poll)
+
+    async def read_logs(self) -> None:
+        """As `refresh`, but asks nothing of the schedulers."""
+        await self._on_each_source(Source.read_logs)
+
+    async def _on_each_source(self, work: Callable[[Source], Awaitable[None]]) -> None:
+        working = asyncio.gather(*(self._on_source(source.name, work) for source in self.sources()))
+        try:
+            while not (working.done() or self.db.error):
+                await asyncio.wait([working], timeout=_RECHECK_SECONDS)
+            if working.done():
+                working.result()
+        finally:
+            working.cancel()
+            await asyncio.gather(working, return_exceptions=True)
+
+    async def _on_source(self, name: str, work: Callable[[Source], Awaitable[None]]) -> None:
         while source := self.all_sources.get(name):
             try:
-                if may_force_poll or not source.config.poll_seconds:
-                    return await source.refresh()
-                return await source.next_poll()
+                return await work(source)
             except NoDaemon:
                 # The source is being reloaded, and its successor will take its name.
                 await asyncio.sleep(_RECHECK_SECONDS)
