@@ -1,0 +1,43 @@
+"""What became of the nodes of a DAG, which is a set of jobs that start one another in a given order."""
+
+from typing import NamedTuple
+
+from msgspec import Struct, field
+
+from monitor.model.records import Problem
+
+
+class DagFiles(NamedTuple):
+    """What the files of an ended DAG say. What they don't say, as they are gone or can't be read, is None."""
+
+    # The file that lets the DAG go on from where it stopped, and the failed nodes that it names.
+    rescue_file: str | None = None
+    failed: list[str] | None = None
+    # The nodes that depend on a failed one, directly or not, and were not done already.
+    dependents: list[str] | None = None
+
+
+class FailedNode(Struct, kw_only=True):
+    """A node that failed. It has no job if it failed before it submitted one, or if that job is not known."""
+
+    name: str
+    job: str | None = None
+    problem: Problem | None = None
+
+
+class DagResult(Struct, kw_only=True):
+    """How one DAG's nodes fared. Each list is cut at 1,000 nodes, and has its full length beside it."""
+
+    dag: str
+    # That of the DAG's own job.
+    status: str
+    # While the DAG runs, these are the nodes whose latest try has failed.
+    failed: list[FailedNode] = field(default_factory=list)
+    failed_count: int = 0
+    # The nodes that never ran because they depend on a failed one. It is None if the DAG's files did not say.
+    never_ran: list[str] | None = None
+    never_ran_count: int = 0
+    # The nodes that succeeded although one of their jobs did not.
+    recovered: list[str] = field(default_factory=list)
+    recovered_count: int = 0
+    rescue_file: str | None = None
