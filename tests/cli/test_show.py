@@ -70,7 +70,7 @@ def test_a_sink_that_waits_for_its_digest_is_told_from_one_in_trouble(capsys):
     sinks = [
         SinkHealth(name="mail", type="notify", lag=3, last_error=None, digest_due=NOON),
         SinkHealth(name="hook", type="webhook", lag=9, last_error="503", failing_since=NOON, warning="Soon lost."),
-        SinkHealth(name="api", type="webhook", lag=0, last_error="422", rejected=1, rejections=[refusal]),
+        SinkHealth(name="api", type="webhook", lag=0, last_error="422", rejected=1, kept=1, rejections=[refusal]),
     ]
     render.write_health(Health(version="1", store_id="", store_error=None, last_seq=9, sources=[], sinks=sinks), {})
     text = "\n".join(squeezed(capsys.readouterr().out))
@@ -80,4 +80,8 @@ def test_a_sink_that_waits_for_its_digest_is_told_from_one_in_trouble(capsys):
         ": 503\napi webhook 0 up to date, 1 rejected",
     ):
         assert words in text
-    assert text.endswith("hook: Soon lost.\napi: rejected event 7 of 1.0: 422")
+    assert text.splitlines()[-3:] == [
+        "hook: Soon lost.",
+        "api: rejected event 7 of 1.0: 422",
+        "api: 1 rejected event is kept. To send again: jobtrail sink resend api",
+    ]

@@ -1,5 +1,6 @@
 """Writes lists of jobs, single events and the daemon's health, for people to read."""
 
+import shlex
 from collections.abc import Mapping, Sequence
 
 from monitor.cli.render.formatting import format_counts, format_size, format_time, status_detail
@@ -81,6 +82,8 @@ def write_health(health: Health, counts: Mapping[str, int]) -> None:
     write(f"jobtrail {health.version}, last seq {health.last_seq}. {format_counts(counts)}")
     if health.store_error:
         write(safe_text(health.store_error, "bold red"))
+    if health.damaged_records:
+        write(safe_text("Some records in the store are damaged, and are left out. The daemon's log names them.", "red"))
     write("")
     _write_sources(health.sources)
     if health.sinks:
@@ -118,11 +121,15 @@ def _write_sinks(sinks: Sequence[SinkHealth]) -> None:
             of_job = f" of {rejection.job}" if rejection.job else ""
             note = f"rejected event {rejection.seq}{of_job}: {rejection.reason}"
             write_with_note(safe_text(f"{sink.name}: ", "yellow"), safe_text(note, "yellow"))
+        if sink.kept:
+            kept = f"{sink.kept:,} rejected {'event is' if sink.kept == 1 else 'events are'} kept"
+            command = f"jobtrail sink resend {shlex.quote(sink.name)}"
+            write(safe_text(f"{sink.name}: {kept}. To send again: {command}", "yellow"))
 
 
 def _sink_state(sink: SinkHealth) -> Cell:
     """Returns what a sink is doing, with the numbers of events that it has rejected or dropped."""
-    losses = [f"{count:,} {what}" for what, count in (("rejected", sink.rejected), ("dropped", sink.dropped)) if count]
+    losses = [f"{count:,} {what}" for what, count in (("rejected", sink.kept), ("dropped", sink.dropped)) if count]
     if sink.failing_since or (sink.last_error and not sink.rejections):
         since = f" since {_fit_time(format_time(sink.failing_since))}" if sink.failing_since else ""
         return safe_text(", ".join([*losses, f"failing{since}: {sink.last_error}"]), "red")
