@@ -8,7 +8,7 @@ import os
 import re
 from collections import defaultdict
 from collections.abc import Collection, Iterator
-from datetime import UTC, datetime
+from datetime import datetime
 from typing import NamedTuple
 
 from monitor.hosts.files import ByteRange, Files
@@ -57,7 +57,9 @@ async def _find_rescue_file(files: Files, dag_file: str, job: Job) -> str | None
     began, ended = (job.started_at or job.submitted_at or job.since).timestamp(), job.since.timestamp()
     late = _LATE_SECONDS_IF_REMOVED if job.status is JobStatus.REMOVED else _LATE_SECONDS
     distances = {}
-    for path, header in zip(paths, await files.read([ByteRange(path, 0, _HEADER_BYTES) for path in paths]), strict=True):
+    for path, header in zip(
+        paths, await files.read([ByteRange(path, 0, _HEADER_BYTES) for path in paths]), strict=True
+    ):
         created = _creation_time(header) if isinstance(header, bytes) else None
         if created is not None and int(began) <= created <= ended + late:
             distances[path] = abs(created - ended)
@@ -67,10 +69,9 @@ async def _find_rescue_file(files: Files, dag_file: str, job: Job) -> str | None
 def _creation_time(header: bytes) -> float | None:
     match = _CREATED.search(header)
     try:
-        written = datetime.strptime(match[1].decode() if match else "", "%m/%d/%Y %H:%M:%S")
+        return datetime.strptime(match[1].decode() + " +0000", "%m/%d/%Y %H:%M:%S %z").timestamp() if match else None
     except ValueError:
         return None
-    return written.replace(tzinfo=UTC).timestamp()
 
 
 async def _read_texts(files: Files, paths: list[str], room: int) -> list[str | None]:
