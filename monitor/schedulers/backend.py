@@ -1,16 +1,19 @@
 """The `Backend` record: all that the rest of jobtrail knows about one kind of scheduler."""
 
 import re
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Collection, Sequence
 from datetime import tzinfo
 from typing import NamedTuple, Protocol
 
 from msgspec import Struct
 
+from monitor.hosts.files import Files
 from monitor.hosts.host import Host
 from monitor.model.control import JobDescription, SubmitOption
+from monitor.model.dags import DagFiles
 from monitor.model.observations import ParseResult, ParseState
 from monitor.model.polls import PollRequest, Snapshot
+from monitor.model.records import Job
 from monitor.rules.advice.problem_table import ProblemTable
 from monitor.schedulers.controller import Controller
 from monitor.schedulers.tools import SchedulerTools
@@ -57,6 +60,8 @@ class Backend(Struct, frozen=True, kw_only=True):
     log_formats: tuple[LogFormat, ...] = ()
     # Asks a host for the zone that the logs there are written in. Without it they are in UTC.
     log_zone: Callable[[Host], Awaitable[tzinfo]] | None = None
+    # Reads what the files of an ended DAG say. It takes the DAG's own job, and the nodes that are known to have failed.
+    read_dag: Callable[[Files, Job, Collection[str]], Awaitable[DagFiles]] | None = None
 
     def __post_init__(self) -> None:
         if not all(isinstance(spelling, re.Pattern) for spelling in self.id_spellings):

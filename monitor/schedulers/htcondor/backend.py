@@ -5,6 +5,7 @@ import re
 from monitor.schedulers.backend import Backend, LogFormat
 from monitor.schedulers.htcondor.control.controller import CondorController
 from monitor.schedulers.htcondor.control.submit_file import SUBMIT_OPTIONS
+from monitor.schedulers.htcondor.dag_files import read_dag
 from monitor.schedulers.htcondor.log import parser
 from monitor.schedulers.htcondor.log_zone import fetch_log_zone
 from monitor.schedulers.htcondor.poll.poller import CondorPoller
@@ -27,4 +28,5 @@ BACKEND = Backend(
     problems=PROBLEMS,
     log_formats=(USER_LOG,),
     log_zone=fetch_log_zone,
+    read_dag=read_dag,
 )
