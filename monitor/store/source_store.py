@@ -16,7 +16,7 @@ from monitor.model.status import FINAL, JobStatus
 from monitor.rules.jobs.source_jobs import Changes
 from monitor.rules.jobs.table import ON_A_SLOT
 from monitor.rules.jobs.tracked import TrackedJob
-from monitor.store.conditions import json_list, sql_list
+from monitor.store.conditions import EACH, json_list, sql_list
 from monitor.store.database import Database
 from monitor.store.event_rows import EventRows
 from monitor.store.job_rows import JobRows
@@ -67,6 +67,17 @@ class SourceStore:
                  UNION ALL SELECT name FROM {_JOBS_OF_SOURCE} {sql_list(_MAY_BE_EVICTED)}
                            AND has_pending_eviction)""",
             [self._source, limit],
+            Purpose.INGEST,
+        )
+        return {name for (name,) in rows}
+
+    async def ids_in_logs(self, paths: Collection[str]) -> set[str]:
+        """Returns the ids of the jobs that have an event in any of these logs."""
+        rows = await self._db.many_rows(
+            "j.name",
+            f"""log_set_members m CROSS JOIN jobs j INDEXED BY jobs_by_log_set ON j.log_set = m.log_set
+                WHERE m.log IN {EACH} AND j.source = ?""",
+            [json_list(paths), self._source],
             Purpose.INGEST,
         )
         return {name for (name,) in rows}

@@ -50,10 +50,16 @@ async def has_problem(daemon, job, kind, *, with_figure=False):
 
 
 async def run_as_printed(daemon, command):
-    """Runs a command word for word, with no terminal. It must succeed."""
+    """Runs a command word for word, with no terminal. It must succeed. Returns its stdout."""
     program, *words = shlex.split(command)
     done = await jobtrail(*words, env=os.environ | {"JOBTRAIL_SOCKET": str(daemon.socket)})
     assert (program, done.code) == ("jobtrail", 0), done
+    return done.stdout.strip()
+
+
+async def submit_again(daemon, workdir, *arguments):
+    """Runs `jobtrail submit`, and returns the id that it prints."""
+    return await run_as_printed(daemon, shlex.join(["jobtrail", "submit", "--workdir", workdir, *arguments]))
 
 
 def advised_flags(problem):

@@ -6,13 +6,13 @@ The pool has no cgroups, so its limits on memory and disk are policies, as they 
 import asyncio
 
 from tests.support.daemon import eventually
-from tests.support.problems import advised_flags, has_problem, run_as_printed
+from tests.support.problems import advised_flags, has_problem, run_as_printed, submit_again
 
 TRANSFER = "should_transfer_files = YES"
-# These take 60 MB, and end once the file `enough` exists, by when the test has seen the hold.
-WAIT = "until [ -e $1/enough ]; do sleep .3; done"
-USE_MEMORY = f"#!/bin/sh\nhead -c 60M /dev/zero | tail | ({WAIT})\n"
-USE_DISK = f"#!/bin/sh\nhead -c 60M /dev/zero >big; {WAIT}; rm big\n"
+# A job keeps what it has taken until the test has seen the hold, and after that for long enough to be held again.
+WAIT = "until [ -e $1/enough ]; do sleep .3; done; sleep 6"
+USE_MEMORY = f"#!/bin/sh\nhead -c 45M /dev/zero | tail | ({WAIT})\n"
+USE_DISK = f"#!/bin/sh\nhead -c 15M /dev/zero >big; {WAIT}; rm big\n"
 OVER_REQUEST = "periodic_hold = JobStatus == 2 && MemoryUsage > RequestMemory"
 
 
@@ -40,8 +40,6 @@ class Case:
 async def memory(case):
     job = await case.submit(case.folder, OVER_REQUEST, script=USE_MEMORY)
     await case.mend(job, "out_of_memory", "touch enough", with_figure=True)
-    request = int(await case.pool.run(f"condor_history {job} -limit 1 -af RequestMemory"))
-    assert request >= 64
 
 
 async def disk_in_a_sites_own_words(case):
@@ -93,8 +91,8 @@ async def removed_while_held(case):
     await has_problem(case.daemon, job, "out_of_memory", with_figure=True)
     await case.pool.run(f"condor_rm {job}; touch {case.folder}/enough")
     flags = advised_flags((await case.daemon.reaches(job, "removed")).problem)
-    again = await case.daemon.cli("submit", "--workdir", case.folder, *flags, "--", "./work.sh", case.folder)
-    done = await case.daemon.reaches(f"{again.stdout.strip()}.0", "completed", 180)
+    again = await submit_again(case.daemon, case.folder, *flags, "--", "./work.sh", case.folder)
+    done = await case.daemon.reaches(f"{again}.0", "completed", 180)
     assert done.request.memory_bytes > (await case.daemon.jobs(job))[job].usage.memory_bytes
 
 

@@ -3,16 +3,14 @@
 import asyncio
 
 from tests.support.daemon import eventually
-from tests.support.problems import advised_flags, has_problem, run_as_printed
+from tests.support.problems import advised_flags, has_problem, run_as_printed, submit_again
 
 USE_MEMORY = "head -c 60M /dev/zero | tail | sleep 5"
 
 
 async def succeeds(cluster, daemon, *arguments):
     """Submits through jobtrail, and returns the job when it has completed."""
-    done = await daemon.cli("submit", "--workdir", await cluster.workdir(), *arguments)
-    assert done.code == 0, done
-    job = await daemon.reaches(done.stdout.strip(), "completed", 180)
+    job = await daemon.reaches(await submit_again(daemon, await cluster.workdir(), *arguments), "completed", 180)
     assert job.problem is None
     return job
 
