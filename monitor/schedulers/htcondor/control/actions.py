@@ -4,7 +4,7 @@ The commands report on each job, so the queue is not listed again afterwards.
 """
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from monitor.hosts.programs import first_line
 from monitor.hosts.shell import ScriptResult
@@ -16,6 +16,7 @@ from monitor.schedulers.actions import DONE, ID_REUSED, LEFT_QUEUE, all_failed
 from monitor.schedulers.htcondor import ads, constraints
 from monitor.schedulers.htcondor.classads import KIB, MIB, number
 from monitor.schedulers.htcondor.control.quoting import literal
+from monitor.schedulers.htcondor.control.submit_file import SITE_TIME_LIMITS
 from monitor.schedulers.htcondor.schedd import IDENTITY_ATTRIBUTES, Schedd, is_same_job
 from monitor.schedulers.scripts import in_units
 from monitor.schedulers.tools import error_text
@@ -69,22 +70,22 @@ async def act_on_jobs(schedd: Schedd, bulk: BulkAction) -> dict[str, ActionResul
         )
         results |= _read_results(program, output, [str(factory.cluster) for factory in bulk.factories])
     for start in range(0, len(ready), _IDS_PER_COMMAND):
-        ids = ready[start : start + _IDS_PER_COMMAND]
-        if problem := await _change_request(schedd, bulk, ids):
+        ids = list(ready)[start : start + _IDS_PER_COMMAND]
+        if problem := await _change_request(schedd, bulk, {each: ready[each] for each in ids}):
             results |= dict.fromkeys(ids, ActionResult("failed", f"its request can't be changed: {problem}"))
         else:
             results |= _read_results(program, await schedd.run(program, *options, *ids, timeout=_TIMEOUT), ids)
     return results
 
 
-async def _check_queue(schedd: Schedd, bulk: BulkAction) -> tuple[dict[str, ActionResult], list[str]]:
-    """Returns the results for the jobs that must be left alone, and the ids of the others."""
+async def _check_queue(schedd: Schedd, bulk: BulkAction) -> tuple[dict[str, ActionResult], dict[str, ads.Ad]]:
+    """Returns the results for the jobs that must be left alone, and the ads of the others, by their ids."""
     if not bulk.jobs:
-        return {}, []
+        return {}, {}
     clusters = constraints.covering_clusters({split_id(job.job)[0] for job in bulk.jobs})
-    queued = await schedd.queue(clusters, f"{IDENTITY_ATTRIBUTES},JobStatus")
+    queued = await schedd.queue(clusters, ",".join([IDENTITY_ATTRIBUTES, "JobStatus", *SITE_TIME_LIMITS]))
     queue = {f"{ad.get('ClusterId')}.{ad.get('ProcId')}": ad for ad in queued}
-    skipped, ready = {}, []
+    skipped, ready = {}, {}
     for job in bulk.jobs:
         ad = queue.get(job.job)
         if ad is None:
@@ -94,7 +95,7 @@ async def _check_queue(schedd: Schedd, bulk: BulkAction) -> tuple[dict[str, Acti
         elif (status := _status(ad)) and status not in APPLIES_TO[bulk.action]:
             skipped[job.job] = ActionResult("skipped", f"it is {status}")
         else:
-            ready.append(job.job)
+            ready[job.job] = ad
     return skipped, ready
 
 
@@ -106,7 +107,7 @@ def _status(ad: ads.Ad) -> JobStatus | None:
     return JobStatus.RUNNING if status is JobStatus.TRANSFERRING_OUTPUT else status
 
 
-async def _change_request(schedd: Schedd, bulk: BulkAction, ids: Sequence[str]) -> str | None:
+async def _change_request(schedd: Schedd, bulk: BulkAction, jobs: Mapping[str, ads.Ad]) -> str | None:
     """Sets the fields of the request that are given, in one transaction, and returns what went wrong, if anything."""
     edits = [
         f"{attribute}={in_units(value, unit)}"
@@ -114,11 +115,14 @@ async def _change_request(schedd: Schedd, bulk: BulkAction, ids: Sequence[str]) 
         if (value := getattr(bulk.request, field)) is not None
         for attribute in attributes
     ]
-    if bulk.request.wall_seconds and (time_attribute := schedd.tools.options.get("time_attribute")):
-        edits.append(f"{time_attribute}={bulk.request.wall_seconds}")
+    if bulk.request.wall_seconds:
+        # A site's own limit would hold the job again.
+        in_use = {SITE_TIME_LIMITS.get(name) for ad in jobs.values() for name in ad}
+        in_use.add(schedd.tools.options.get("time_attribute"))
+        edits += [f"{name}={bulk.request.wall_seconds}" for name in sorted(filter(None, in_use))]
     if not edits:
         return None
-    result = await schedd.run("condor_qedit", *ids, *edits, timeout=_TIMEOUT)
+    result = await schedd.run("condor_qedit", *jobs, *edits, timeout=_TIMEOUT)
     return error_text(result) if result.code else None
 
 

@@ -19,6 +19,13 @@ SUBMIT_OPTIONS = (
     SubmitOption("requirements", str, "What a machine must meet.", "EXPR"),
     SubmitOption("spool", bool, "Send the input files to the schedd, which keeps the output too."),
 )
+# The attributes by which CERN, DESY and Fermilab limit a job's time, each with the one that sets it in seconds.
+SITE_TIME_LIMITS = {
+    "JobFlavour": "MaxRuntime",
+    "MaxRuntime": "MaxRuntime",
+    "RequestRuntime": "RequestRuntime",
+    "JOB_EXPECTED_MAX_LIFETIME": "JOB_EXPECTED_MAX_LIFETIME",
+}
 # The fields of a description that a submit file has a line for.
 FIELDS = frozenset(
     {"memory_bytes", "disk_bytes", "cpus", "gpus", "nodes", "env", "wall_seconds", "account", "image"}

@@ -7,11 +7,11 @@ from msgspec.structs import replace
 
 from monitor.model.control import FullDescription, SubmitContext
 from monitor.model.errors import UsageError
-from monitor.schedulers.htcondor.control.submit_file import flag_lines, key_line
+from monitor.schedulers.htcondor.control.submit_file import SITE_TIME_LIMITS, flag_lines, key_line
 from monitor.schedulers.scripts import extra_lines
 
 _ASSIGNMENT = re.compile(r"^[ \t]*(?P<name>\+?[\w.]+)[ \t]*=(?P<value>.*)$", re.MULTILINE | re.ASCII)
-_TIME_LIMITS = ("allowed_job_duration", "allowed_execute_duration")
+_TIME_LIMITS = ("allowed_job_duration", "allowed_execute_duration", *SITE_TIME_LIMITS)
 
 
 class AddedLines(NamedTuple):
