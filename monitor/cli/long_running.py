@@ -37,7 +37,7 @@ def run_until_stopped(work: Coroutine[Any, Any, None], reload_asked: asyncio.Eve
     loop = click.get_current_context().find_root().with_resource(asyncio.Runner()).get_loop()
     task = loop.create_task(work)
     # The interpreter writes to this pipe from its own signal handler, even when the loop is stuck.
-    signals_out, signals_in = os.pipe2(os.O_CLOEXEC)
+    signals_out, signals_in = os.pipe()
     os.set_blocking(signals_in, False)
     signal.set_wakeup_fd(signals_in)
     # Under nohup it is meant to outlive the terminal.

@@ -5,14 +5,13 @@ from collections.abc import Iterable
 from monitor.engine.ingest.source_config import SourceConfig
 from monitor.hosts.destination import Destination
 from monitor.hosts.host import Host
-from monitor.hosts.openssh_transport import OpenSshConnection
 from monitor.hosts.ssh_connection import SshConnection
 
-_Login = tuple[str, Destination, str | None]
+_Login = tuple[Destination, str | None, str | None]
 
 
 class SshConnections:
-    """The open connections, by transport, destination and ssh_config file."""
+    """The open connections, by destination, ssh_config file and transport."""
 
     def __init__(self) -> None:
         self._connections: dict[_Login, SshConnection] = {}
@@ -21,7 +20,7 @@ class SshConnections:
         """Returns the source's host. No connection is made until it is used."""
         if (login := _login(source)) is None:
             return Host()
-        return Host(self._connections.setdefault(login, _connection(*login)).open_shell)
+        return Host(self._connections.setdefault(login, SshConnection(*login)))
 
     async def keep_only(self, sources: Iterable[SourceConfig]) -> None:
         """Closes the connections that none of these sources uses."""
@@ -36,13 +35,4 @@ class SshConnections:
 def _login(source: SourceConfig) -> _Login | None:
     if source.ssh is None:
         return None
-    return source.transport, Destination.parse(source.ssh), str(source.ssh_config) if source.ssh_config else None
-
-
-def _connection(transport: str, destination: Destination, ssh_config: str | None) -> SshConnection:
-    if transport == "openssh":
-        return OpenSshConnection(destination, ssh_config)
-    # asyncssh is slow to import and large, and a daemon on the access point has no use for it.
-    from monitor.hosts.asyncssh_transport import AsyncsshConnection
-
-    return AsyncsshConnection(destination, ssh_config)
+    return Destination.parse(source.ssh), str(source.ssh_config) if source.ssh_config else None, source.transport

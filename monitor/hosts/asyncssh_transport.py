@@ -1,110 +1,135 @@
 """Reaches a host with the asyncssh library, which is the default transport."""
 
-import asyncio
 import contextlib
 import getpass
 import os
-from importlib.util import find_spec
 from typing import Any
 
 import asyncssh
 from asyncssh.config import SSHClientConfig
+from asyncssh.encryption import get_encryption_algs
+from asyncssh.kex import get_kex_algs
+from asyncssh.mac import get_mac_algs
 
+from monitor.hosts.credentials import Credentials
 from monitor.hosts.destination import Destination
+from monitor.hosts.openssh_transport import CONNECT_SECONDS, UNTRUSTED_KEY
 from monitor.hosts.process import READ_BYTES
-from monitor.hosts.shell import HostLost
-from monitor.hosts.ssh_connection import (
-    CONNECT_SECONDS,
-    KEEPALIVE_SECONDS,
-    KEEPALIVES_MISSED,
-    UNTRUSTED_KEY,
-    LoginFailed,
-    SshConnection,
-)
+from monitor.hosts.session import LoginFailed
+from monitor.hosts.ssh_settings import SshSettings
+from monitor.hosts.transport_choice import NeedsOpenSsh, private_key_files
+
+Options = dict[str, Any]
+
+_ALWAYS: Options = {
+    "connect_timeout": CONNECT_SECONDS,
+    "password_auth": False,
+    "kbdint_auth": False,
+    "agent_forwarding": False,
+    "x11_forwarding": False,
+    # ssh knows no X.509 authorities.
+    "x509_trusted_certs": None,
+}
 
 
-class AsyncsshConnection(SshConnection):
-    """One SSH connection to a host, made when it is first needed and again after it is lost."""
-
-    advice = 'Make `{ssh}` work without a prompt, with a key or the agent. For two factors, set transport = "openssh".'
-    speaks_kerberos = find_spec("gssapi") is not None
-
-    def __init__(self, destination: Destination, ssh_config: str | None) -> None:
-        super().__init__(destination, ssh_config)
-        # More than one only where the server's MaxSessions is too low for our shells.
-        self._connections: list[asyncssh.SSHClientConnection] = []
-
-    async def close(self) -> None:
-        while self._connections:
-            self._connections.pop().abort()
-
-    async def _start_shell(self) -> "_ChannelPipe":
-        if any(connection.is_closed() for connection in self._connections):
-            await self.close()
-            raise HostLost(f"The SSH connection to {self._destination} was lost.")
+def login_options(settings: SshSettings, credentials: Credentials) -> Options:
+    """Returns the arguments for the login that `ssh -G` describes. Raises NeedsOpenSsh for a key that we can't load."""
+    keys = []
+    for path in private_key_files(settings, credentials):
         try:
-            for connection in self._connections:
-                with contextlib.suppress(asyncssh.ChannelOpenError):
-                    return await self._shell_on(connection)
-            self._connections.append(await self._connect())
-            return await self._shell_on(self._connections[-1])
-        except (asyncssh.Error, OSError) as error:
-            await self.close()
-            raise LoginFailed(_describe(error)) from None
-
-    async def _shell_on(self, connection: asyncssh.SSHClientConnection) -> "_ChannelPipe":
-        process: asyncssh.SSHClientProcess[bytes]
-        process = await connection.create_process("sh -s", encoding=None, stderr=asyncssh.STDOUT, request_pty=False)
-        return _ChannelPipe(process, self._destination)
-
-    async def _connect(self) -> asyncssh.SSHClientConnection:
-        client = _Client()
-        try:
-            return await asyncssh.connect(
-                self._destination.host,
-                client_factory=lambda: client,
-                connect_timeout=CONNECT_SECONDS,
-                keepalive_interval=KEEPALIVE_SECONDS,
-                keepalive_count_max=KEEPALIVES_MISSED,
-                agent_forwarding=False,
-                x11_forwarding=False,
-                **await asyncio.to_thread(_settings, self._destination, self._ssh_config),
-            )
-        except asyncssh.PermissionDenied:
-            raise LoginFailed(f"Permission denied ({'gssapi' if client.offered_kerberos else ''})") from None
-        except asyncssh.HostKeyNotVerifiable:
-            raise LoginFailed(UNTRUSTED_KEY) from None
-        except Exception as error:
-            if isinstance(error, asyncssh.Error | OSError) and not getattr(error, "filename", None):
-                raise LoginFailed(_describe(error)) from None
-            # asyncssh has no one error for a config, key or known_hosts file that it can't take.
-            raise HostLost(
-                f"Can't use the SSH settings for {self._destination}: {_describe(error)}. "
-                f'If `{self._ssh_command}` works, set transport = "openssh".'
-            ) from None
+            keys.append(asyncssh.read_private_key(path))
+        except (OSError, ValueError):
+            raise NeedsOpenSsh(f"the key {path} is locked, or of an unusual kind") from None
+        if keys[-1].algorithm.startswith(b"sk-"):
+            raise NeedsOpenSsh(f"the key {path} is on a security key")
+    return {
+        "config": None,
+        "host": settings.get("hostname"),
+        "port": int(settings.get("port")),
+        "username": settings.get("user"),
+        # None also turns off the agent, and the search for keys with the usual names.
+        "client_keys": keys if keys or credentials.agent_keys else None,
+        "gss_auth": settings.is_on("gssapiauthentication"),
+        "gss_delegate_creds": settings.is_on("gssapidelegatecredentials"),
+        "gss_kex": False,
+        "kex_algs": _shared_algorithms(settings, "kexalgorithms", get_kex_algs()),
+        "encryption_algs": _shared_algorithms(settings, "ciphers", get_encryption_algs()),
+        "mac_algs": _shared_algorithms(settings, "macs", get_mac_algs()),
+        "compression_algs": ["zlib@openssh.com", "none"]
+        if settings.is_on("compression")
+        else ["none", "zlib@openssh.com"],
+        "send_env": settings.get_all("sendenv"),
+        "env": settings.get_all("setenv"),
+    }
 
 
-def _settings(destination: Destination, ssh_config: str | None) -> dict[str, Any]:
-    """Returns the arguments that make asyncssh log in as OpenSSH would.
+def host_key_options(settings: SshSettings, known: list[str]) -> Options:
+    """Returns the arguments by which only these keys are trusted, whatever else asyncssh would find."""
+    try:
+        keys = [asyncssh.import_public_key(text) for text in known]
+    except ValueError:
+        raise NeedsOpenSsh("known_hosts has a key that can't be read") from None
+    signatures = [algorithm for key in keys for algorithm in key.sig_algorithms]
+    return {
+        "known_hosts": (keys, [], []),
+        "server_host_key_algs": _shared_algorithms(settings, "hostkeyalgorithms", signatures),
+    }
 
-    Unlike OpenSSH, asyncssh fails on an absent key or known_hosts file, and skips the system's known_hosts.
+
+def options_from_config_file(destination: Destination, ssh_config: str | None) -> Options:
+    """Returns the arguments by which asyncssh reads ssh_config itself, as it must on a machine without `ssh`.
+
+    Left alone, it would fail on an absent key or known_hosts file, and skip the system's files.
     """
-    paths = [ssh_config] if ssh_config else _existing(["~/.ssh/config"])
+    paths = [ssh_config] if ssh_config else _existing(["~/.ssh/config", "/etc/ssh/ssh_config"])
     user, port = destination.user or (), destination.port or ()
-    config: Any = SSHClientConfig.load(
-        None, paths, False, False, False, getpass.getuser(), user, destination.host, port
-    )
+    try:
+        config: Any = SSHClientConfig.load(
+            None, paths, False, False, False, getpass.getuser(), user, destination.host, port
+        )
+    except (OSError, ValueError) as error:
+        raise LoginFailed(_unusable(error)) from None
     known_hosts = _existing(
         config.get("UserKnownHostsFile", ["~/.ssh/known_hosts", "~/.ssh/known_hosts2"])
         + config.get("GlobalKnownHostsFile", ["/etc/ssh/ssh_known_hosts"])
     )
-    settings: dict[str, Any] = {"username": user, "port": port, "config": ssh_config or ()}
+    options: Options = {"host": destination.host, "username": user, "port": port, "config": paths or None}
     # An empty list would mean the default file, and three of them mean that no key is trusted.
-    settings["known_hosts"] = known_hosts or ([], [], [])
+    options["known_hosts"] = known_hosts or ([], [], [])
     named = config.get("IdentityFile", [])
     if len(keys := _existing(named)) < len(named):
-        settings |= {"client_keys": keys, "ignore_encrypted": True}
-    return settings
+        options |= {"client_keys": keys, "ignore_encrypted": True}
+    return options
+
+
+async def start_shell(options: Options) -> "_ChannelPipe":
+    """Logs in and runs `sh -s`, or raises LoginFailed."""
+    client = _Client()
+    try:
+        connection = await asyncssh.connect(client_factory=lambda: client, **_ALWAYS, **options)
+    except asyncssh.PermissionDenied:
+        raise LoginFailed(f"Permission denied ({'gssapi' if client.offered_kerberos else ''})") from None
+    except asyncssh.HostKeyNotVerifiable:
+        raise LoginFailed(UNTRUSTED_KEY) from None
+    except Exception as error:
+        # asyncssh has no one error for a config, key or known_hosts file that it can't take.
+        is_network = isinstance(error, asyncssh.Error | OSError) and not getattr(error, "filename", None)
+        raise LoginFailed(_describe(error) if is_network else _unusable(error)) from None
+    process: asyncssh.SSHClientProcess[bytes]
+    try:
+        process = await connection.create_process("sh -s", encoding=None, stderr=asyncssh.STDOUT, request_pty=False)
+    except BaseException as error:
+        connection.abort()
+        if isinstance(error, asyncssh.Error | OSError):
+            raise LoginFailed(_describe(error)) from None
+        raise
+    return _ChannelPipe(connection, process)
+
+
+def _shared_algorithms(settings: SshSettings, keyword: str, ours: list[bytes]) -> list[str]:
+    if shared := [name for name in settings.get(keyword).split(",") if name.encode() in ours]:
+        return shared
+    raise NeedsOpenSsh(f"ssh_config sets {keyword}")
 
 
 def _existing(paths: list[str]) -> list[str]:
@@ -128,27 +153,28 @@ class _Client(asyncssh.SSHClient):
 
 
 class _ChannelPipe:
-    """A `Pipe` to a shell in one channel of the connection."""
+    """A `Pipe` to the shell in a connection's only channel."""
 
-    def __init__(self, process: asyncssh.SSHClientProcess[bytes], destination: Destination) -> None:
-        self._process, self._destination = process, destination
-
-    def is_closed(self) -> bool:
-        return self._process.is_closing()
+    def __init__(self, connection: asyncssh.SSHClientConnection, process: asyncssh.SSHClientProcess[bytes]) -> None:
+        self._connection, self._process = connection, process
 
     def write(self, data: bytes) -> None:
-        # Reading tells why it has closed.
+        # Reading tells that it has closed.
         with contextlib.suppress(asyncssh.Error, OSError):
             self._process.stdin.write(data)
 
     async def read(self) -> bytes:
         try:
             return await self._process.stdout.read(READ_BYTES)
-        except (asyncssh.Error, OSError) as error:
-            raise HostLost(f"The SSH connection to {self._destination} was lost: {_describe(error)}.") from None
+        except asyncssh.Error:
+            return b""
 
     async def close(self) -> None:
-        self._process.close()
+        self._connection.abort()
+
+
+def _unusable(error: Exception) -> str:
+    return f"asyncssh can't use the SSH settings ({_describe(error)}). Install OpenSSH's ssh, and leave `transport` out"
 
 
 def _describe(error: Exception) -> str:

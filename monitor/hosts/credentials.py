@@ -1,39 +1,87 @@
 """Finds out what this user could log in with right now, without trying a login."""
 
-from shlex import join
+import contextlib
+import os
+from collections.abc import Iterator, Sequence
+from shlex import quote
 from typing import NamedTuple
 
-from monitor.hosts.process import open_local_shell
-from monitor.hosts.shell import Shell
+from monitor.hosts.local_scripts import run_here
+from monitor.hosts.ssh_settings import SshSettings
 from monitor.model.errors import SourceError
 
-# klist knows every kind of ticket cache, and is wherever kinit is.
+EXPIRED_TICKET = "The Kerberos ticket has expired: run `kinit`."
+# klist knows every kind of ticket cache, and is wherever kinit is. That of macOS has the same -s.
 _TICKET = """export LC_ALL=C
-if ! command -v klist >/dev/null; then echo
-elif klist -s; then echo valid; klist | grep -i 'principal:'
+if ! command -v klist >/dev/null; then :
+elif klist -s; then echo valid; klist | grep -i -m1 'principal:'; klist | grep -m1 krbtgt/
 elif klist | grep -q krbtgt/; then echo expired
 else echo absent; fi"""
-_AGENT_KEYS = "ssh-add -L | grep ' AAAA'"
+_CHECK_SECONDS = 10
+
+
+class Ticket(NamedTuple):
+    """The user's Kerberos ticket."""
+
+    # "valid", "expired" or "absent". Empty on a machine without Kerberos.
+    state: str = ""
+    # Of a valid one, as klist prints them. The times change when it is renewed.
+    principal: str = ""
+    times: str = ""
 
 
 class Credentials(NamedTuple):
-    """The state of the user's Kerberos ticket, and all that a login could use."""
+    """All that a login could use."""
 
-    # "valid", "expired" or "absent". Empty on a machine without Kerberos.
-    ticket: str = ""
-    # A line each for a valid ticket's principal, the agent's keys, and a login to share.
-    usable: frozenset[str] = frozenset()
+    ticket: Ticket = Ticket()
+    # The public keys in the agent, in base64.
+    agent_keys: tuple[str, ...] = ()
+    # Each key, certificate and jump host's ControlMaster, with the user that it is for and the time of its file.
+    files: frozenset[str] = frozenset()
+
+    def has_more_than(self, before: "Credentials") -> bool:
+        """Returns whether `kinit`, `ssh-add`, a new key or a login by hand has brought something worth a try."""
+        is_new_ticket = self.ticket.principal not in ("", before.ticket.principal)
+        return is_new_ticket or not (set(self.agent_keys) <= set(before.agent_keys) and self.files <= before.files)
 
 
-async def gather_credentials(master_check: list[str] | None) -> Credentials | None:
-    """Returns the user's credentials, or None if they can't be told, as when the agent hangs."""
-    script = [_TICKET, _AGENT_KEYS, f"{join(master_check)} && echo master" if master_check else ""]
-    shell = Shell(open_local_shell)
+async def read_ticket() -> Ticket:
+    """Returns the user's ticket. Its state is empty if that can't be told."""
+    with contextlib.suppress(SourceError):
+        return Ticket(*(await _lines(_TICKET))[:3])
+    return Ticket()
+
+
+async def gather_credentials(hosts: Sequence[SshSettings]) -> Credentials | None:
+    """Returns the credentials for a host and its jump hosts, or None if they can't be told, as when an agent hangs."""
+    agents = sorted({_agent(settings) for settings in hosts} - {""})
     try:
-        result = await shell.run("\n".join(script), doing="the check of tickets and keys", timeout=10)
+        ticket = Ticket(*(await _lines(_TICKET))[:3])
+        keys = await _lines("\n".join(f"SSH_AUTH_SOCK={quote(path)} ssh-add -L" for path in agents)) if agents else []
     except SourceError:
         return None
-    finally:
-        await shell.close()
-    ticket, *usable = result.output.decode(errors="replace").rstrip().split("\n")
-    return Credentials(ticket, frozenset(usable))
+    agent_keys = tuple(line.split()[1] for line in keys if " AAAA" in line)
+    return Credentials(ticket, agent_keys, frozenset(_files(hosts)))
+
+
+def _agent(settings: SshSettings) -> str:
+    named = settings.get("identityagent")
+    if named in ("", "SSH_AUTH_SOCK"):
+        return os.environ.get("SSH_AUTH_SOCK", "")
+    return "" if named == "none" else os.path.expanduser(os.path.expandvars(named))
+
+
+def _files(hosts: Sequence[SshSettings]) -> Iterator[str]:
+    for settings in hosts:
+        keys = [path + suffix for path in settings.get_all("identityfile") for suffix in ("", "-cert.pub")]
+        masters = settings.get_all("controlpath") if settings is not hosts[0] else []
+        yield settings.get("user")
+        for path in (*keys, *settings.get_all("certificatefile"), *masters):
+            with contextlib.suppress(OSError):
+                changed = os.stat(os.path.expanduser(os.path.expandvars(settings.expand(path)))).st_ctime_ns
+                yield f"{settings.get('user')} {path} {changed}"
+
+
+async def _lines(script: str) -> list[str]:
+    result = await run_here(script, doing="the check of tickets and keys", timeout=_CHECK_SECONDS)
+    return result.output.decode(errors="replace").splitlines()

@@ -2,12 +2,14 @@
 
 import asyncio
 import contextlib
+import fnmatch
 import grp
 import os
 import pwd
+import re
 import secrets
 import stat
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from functools import lru_cache
 from shlex import quote
 from typing import NamedTuple, Protocol
@@ -178,6 +180,11 @@ class ShellFiles:
 
 async def find(shell: Shell, searches: Iterable[FileSearch]) -> dict[str, int]:
     """Returns the regular files that the searches find, with their inodes."""
+    if shell.is_local:
+        searches = list(searches)
+        if not searches:
+            return {}
+        return await asyncio.to_thread(lambda: {path: inode for each in searches for path, inode in _walk(each)})
     commands = [
         f"find {'-H' if depth is None else '-L'} {quote(folder.rstrip('/') + '/')} "
         f"{'' if depth is None else f'-maxdepth {depth}'} -name {quote(name)} "
@@ -193,3 +200,22 @@ async def find(shell: Shell, searches: Iterable[FileSearch]) -> dict[str, int]:
         with contextlib.suppress(ValueError):
             return {path: int(inode) for inode, _, path in rows}
     raise SourceError(f"Can't search for logs (exit {result.code}). The host needs GNU find.")
+
+
+def _walk(search: FileSearch) -> Iterator[tuple[str, int]]:
+    """Does on this machine what `find` does on another. That of macOS can't print inodes."""
+    # To find, a backslash is an escape.
+    fits = re.compile(fnmatch.translate(search.name.replace("\\\\", "\\"))).match
+    folders = [(search.folder.rstrip("/") + "/", 1)]
+    while folders:
+        folder, level = folders.pop()
+        with contextlib.suppress(OSError), os.scandir(folder) as entries:
+            for entry in entries:
+                try:
+                    if entry.is_dir(follow_symlinks=search.depth is not None):
+                        if search.depth is None or level < search.depth:
+                            folders.append((entry.path, level + 1))
+                    elif fits(entry.name) and entry.is_file():
+                        yield entry.path, entry.stat().st_ino
+                except OSError:
+                    continue

@@ -1,43 +1,38 @@
-"""Reaches a host with the user's own `ssh`, so that a login made by hand with two factors serves us too."""
+"""Reaches a host with the user's own `ssh`: through a login that the user made by hand, or with one of its own."""
 
 from monitor.hosts.process import ProcessPipe
-from monitor.hosts.ssh_connection import CONNECT_SECONDS, KEEPALIVE_SECONDS, KEEPALIVES_MISSED, SshConnection
+from monitor.hosts.ssh_settings import SshSettings, batch_mode_variables
 
-# ssh passes no option on to a jump host's ssh, which without a terminal would send empty passwords. But it begins that
-# command line with its own name, unquoted.
-_NAME = "ssh -oBatchMode=yes"
+CONNECT_SECONDS = 20
+UNTRUSTED_KEY = "Host key verification failed"
 _OPTIONS = [
     "-T",
     "-oBatchMode=yes",
-    # Use a master if there is one, but never become it: the user's own logins would end with ours.
+    # Never become the master: the user's own logins would end with ours.
     "-oControlMaster=no",
     "-oClearAllForwardings=yes",
     "-oForwardAgent=no",
     "-oForwardX11=no",
-    "-oRemoteCommand=none",
+    "-oPermitLocalCommand=no",
     # A quieter ssh would not say that it was refused, and we would try again at once.
     "-oLogLevel=INFO",
     f"-oConnectTimeout={CONNECT_SECONDS}",
-    f"-oServerAliveInterval={KEEPALIVE_SECONDS}",
-    f"-oServerAliveCountMax={KEEPALIVES_MISSED}",
 ]
+# An old ssh refuses these keywords, so each is given only if `ssh -G` printed it.
+_NEWER_OPTIONS = {"remotecommand": "none", "sessiontype": "default", "stdinnull": "no", "forkafterauthentication": "no"}
 
 
-class OpenSshConnection(SshConnection):
-    """Runs one `ssh` for each shell. They share the user's ControlMaster, if there is one."""
+async def start_shell(settings: SshSettings) -> ProcessPipe:
+    """Runs `sh -s` in a new login."""
+    return await _start(settings, "-oControlPath=none")
 
-    advice = (
-        "Set ControlMaster, ControlPath and ControlPersist for it in ssh_config and log in once with `{ssh}`: "
-        "jobtrail then uses that login."
-    )
 
-    async def close(self) -> None:
-        """Does nothing: each shell closes its own process, and the master is the user's."""
+async def start_shell_in_master(settings: SshSettings) -> ProcessPipe:
+    """Runs `sh -s` through the user's ControlMaster. If that gives no session, ssh ends without trying a login."""
+    return await _start(settings, "-S", settings.get("controlpath").replace("%", "%%"), "-oProxyCommand=false")
 
-    async def _start_shell(self) -> ProcessPipe:
-        _, *target = self._destination.ssh_command(self._ssh_config)
-        return await ProcessPipe.start("ssh", *_OPTIONS, *target, "sh -s", name=_NAME, SSH_ASKPASS_REQUIRE="never")
 
-    def _master_check(self) -> list[str]:
-        _, *target = self._destination.ssh_command(self._ssh_config)
-        return ["ssh", "-O", "check", *target]
+async def _start(settings: SshSettings, *options: str) -> ProcessPipe:
+    newer = [f"-o{keyword}={value}" for keyword, value in _NEWER_OPTIONS.items() if settings.get(keyword)]
+    arguments = [*_OPTIONS, *newer, *options, *settings.arguments, "sh -s"]
+    return await ProcessPipe.start("ssh", *arguments, **batch_mode_variables())

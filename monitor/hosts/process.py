@@ -1,4 +1,4 @@
-"""Reaches a shell through a child process, which is `sh` itself or the user's own `ssh`."""
+"""Reaches a shell through a child process, such as the user's own `ssh`."""
 
 import asyncio
 import contextlib
@@ -7,7 +7,7 @@ import signal
 import socket
 from typing import Self
 
-from monitor.hosts.shell import HostLost
+from monitor.hosts.scripts import HostLost
 
 READ_BYTES = 1024 * 1024
 _EXIT_SECONDS = 1
@@ -25,8 +25,8 @@ class ProcessPipe:
         self._reader, self._reader_end = from_it
 
     @classmethod
-    async def start(cls, program: str, *arguments: str, name: str = "", **variables: str) -> Self:
-        """Starts the program, with `name` as its argv[0] and with these variables added to its environment."""
+    async def start(cls, program: str, *arguments: str, **variables: str) -> Self:
+        """Starts the program, with these variables added to its environment."""
         # With pipes, waiting for the process would also wait for every child that inherited them. With one socket for
         # both ways, input that it never read would cost us its last output.
         with contextlib.ExitStack() as ours, contextlib.ExitStack() as theirs:
@@ -36,9 +36,8 @@ class ProcessPipe:
                 stdin, stdout = (theirs.enter_context(pair[1]).fileno() for pair in pairs)
                 # A session of its own has no terminal to prompt on, and does not get our Ctrl-C.
                 process = await asyncio.create_subprocess_exec(
-                    name or program,
+                    program,
                     *arguments,
-                    executable=program,
                     stdin=stdin,
                     stdout=stdout,
                     stderr=stdout,
@@ -51,9 +50,6 @@ class ProcessPipe:
         streams = [await asyncio.open_connection(sock=end, limit=READ_BYTES) for end in (to_it, from_it)]
         return cls(process, *streams)
 
-    def is_closed(self) -> bool:
-        return self._process.returncode is not None
-
     def write(self, data: bytes) -> None:
         self._writer.write(data)
 
@@ -64,17 +60,18 @@ class ProcessPipe:
         self._writer.transport.abort()
         self._reader_end.transport.abort()
         try:
-            # At the end of its input, the shell stops the script that it is running.
+            # At the end of its input, the shell stops the scripts that it is running.
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(_EXIT_SECONDS):
                     await self._process.wait()
         finally:
             if self._process.returncode is None:
-                with contextlib.suppress(ProcessLookupError):
-                    os.killpg(self._process.pid, signal.SIGKILL)
+                kill_group(self._process.pid)
         await self._process.wait()
 
 
-async def open_local_shell() -> ProcessPipe:
-    """Starts `sh` on this machine."""
-    return await ProcessPipe.start("sh", "-s")
+def kill_group(leader: int) -> None:
+    """Kills what is left of a child's process group."""
+    # macOS denies it for a group in which all have exited.
+    with contextlib.suppress(ProcessLookupError, PermissionError):
+        os.killpg(leader, signal.SIGKILL)

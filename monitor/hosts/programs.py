@@ -2,8 +2,10 @@
 
 import os
 import re
+import sys
 from shlex import quote
 
+from monitor.hosts.session import Session
 from monitor.hosts.shell import MAX_OUTPUT_BYTES, ScriptResult, Shell
 from monitor.model.errors import SourceError
 
@@ -22,6 +24,7 @@ class SchedulerPrograms:
     def __init__(self, probe: str, setup: str | None, advice: str) -> None:
         self._probe, self._setup, self._advice = probe, setup, advice
         self._preamble: str | None = None
+        self._found_in: Session | None = None
 
     async def run(
         self, shell: Shell, script: str, *, doing: str, timeout: float = 60, limit: int = MAX_OUTPUT_BYTES
@@ -30,8 +33,10 @@ class SchedulerPrograms:
 
     async def script(self, shell: Shell, script: str) -> str:
         """Returns the script with the variables that it needs set in front. The first call finds those out."""
-        if self._preamble is None:
-            self._preamble = await self._find(shell)
+        # Some are good for one login only, such as the name of its Kerberos ticket's file.
+        session = await shell.session()
+        if self._preamble is None or session is not self._found_in:
+            self._preamble, self._found_in = await self._find(shell), session
         return self._preamble + script
 
     def forget(self) -> None:
@@ -40,6 +45,11 @@ class SchedulerPrograms:
 
     async def _find(self, shell: Shell) -> str:
         """Returns what a script must begin with: nothing, or a login shell's variables."""
+        if shell.is_local and sys.platform != "linux":
+            raise SourceError(
+                "Using a scheduler on this machine needs Linux. Name your access point with --ssh, or `ssh` in the "
+                'config. To follow logs alone, set the poll interval to "off".'
+            )
         if not self._setup and await self._is_found(shell, ""):
             return ""
         # Every shell takes these lines on its stdin, and tcsh takes -l only alone.

@@ -1,120 +1,147 @@
-"""Logs in for both SSH transports: one login at a time, with a failure explained and the account never locked."""
+"""Keeps one session open on a host for all the sources with that login, and replaces it when it may be of no more use.
+
+There is a second session only while the old one finishes its scripts.
+"""
 
 import asyncio
-import re
-import secrets
-import shlex
+import contextlib
+import math
 import time
-from abc import ABC, abstractmethod
+from collections.abc import Coroutine
+from typing import Any
 
-from monitor.hosts.credentials import Credentials, gather_credentials
+from monitor.hosts.credentials import read_ticket
 from monitor.hosts.destination import Destination
-from monitor.hosts.shell import HostLost, Pipe, read_until
+from monitor.hosts.interruptions import interruptions
+from monitor.hosts.scripts import HostLost
+from monitor.hosts.session import Session
+from monitor.hosts.ssh_login import SshLogin
+from monitor.model.backoff import Backoff
 
-CONNECT_SECONDS = 20
-KEEPALIVE_SECONDS = 5
-KEEPALIVES_MISSED = 3
-# pam_faillock counts failures over 15 minutes and fail2ban over 10, so neither ever sees two of ours.
-REFUSED_LOGIN_PAUSE = 20 * 60
-# With the login shell's start-up files.
-_LOGIN_SECONDS = 60
-# As OpenSSH says it, with the methods that the server would have taken.
-_REFUSED = re.compile(r"Permission denied \(.*\)|Too many authentication failures", re.IGNORECASE)
-UNTRUSTED_KEY = "Host key verification failed"
-
-
-class LoginFailed(Exception):
-    """A login did not give a shell. Its text is what `ssh` said, or would have said."""
+# After a suspend or a change of network, a session has this long to show that it still works.
+CHECK_SECONDS = 3
+TICKET_SECONDS = 5
+# While a scheduler keeps failing, the pause between new logins doubles from the first of these to the second.
+RENEWAL_SECONDS = (10, 300)
+_OUTAGE_FORGOTTEN_SECONDS = 1800
 
 
-class SshConnection(ABC):
-    """Opens shells on one host as one user. A subclass supplies the transport."""
+class SshConnection:
+    """The way to one host as one user. Nothing is done until a session is asked for."""
 
-    # What to do about a refused login that Kerberos does not explain. `{ssh}` is the same login by hand.
-    advice: str
-    speaks_kerberos = True
+    def __init__(self, destination: Destination, ssh_config: str | None, transport: str | None = None) -> None:
+        self.login = SshLogin(destination, ssh_config, transport)
+        self._session: Session | None = None
+        self._opening: asyncio.Task[Session | HostLost] | None = None
+        self._renewing: asyncio.Task[None] | None = None
+        self._renewal_backoff, self._next_renewal = Backoff(*RENEWAL_SECONDS), -math.inf
+        self._tasks: set[asyncio.Task[Any]] = set()
+        self._is_closed = False
+        # Why the last try to replace a working session failed.
+        self.renewal_problem: str | None = None
+        # Set, and then replaced, whenever what has been failing may work again.
+        self.recovered = asyncio.Event()
 
-    def __init__(self, destination: Destination, ssh_config: str | None) -> None:
-        self._destination, self._ssh_config = destination, ssh_config
-        self._ssh_command = shlex.join(destination.ssh_command(ssh_config))
-        self._connecting = asyncio.Lock()
-        self._refused_until, self._offered_kerberos = 0.0, False
-        self._credentials = Credentials()
+    async def session(self) -> Session:
+        """Returns the open session, after a login if there is none. Raises HostLost with what to do about it."""
+        if self._session and self._session.is_open:
+            return self._session
+        if self._is_closed:
+            raise HostLost("The connection was closed.")
+        if not self._opening:
+            self._start(self._watch_for_interruptions())
+            self._start(self._watch_ticket())
+        opening = self._open(is_renewal=False)
+        # A caller that leaves does not cut short the login that others wait for.
+        await asyncio.wait([opening])
+        outcome = HostLost("The connection was closed.") if opening.cancelled() else opening.result()
+        if isinstance(outcome, HostLost):
+            raise HostLost(str(outcome))
+        return outcome
 
-    async def open_shell(self) -> Pipe:
-        """Returns a new shell on the host, or raises HostLost with what to do about it."""
-        # One login at a time, so that a refusal stops the others.
-        async with self._connecting:
-            # Asked before every login, so that what arrives during a refused one still counts as new.
-            if not await self._has_new_credentials() and time.monotonic() < self._refused_until:
-                raise self._refusal()
+    def renew_if_due(self) -> None:
+        """Begins a new login, as the session's credentials may have expired. The more often it is asked, the rarer."""
+        now = time.monotonic()
+        if now > self._next_renewal + _OUTAGE_FORGOTTEN_SECONDS:
+            self._renewal_backoff.reset()
+        if now >= self._next_renewal:
+            self._next_renewal = now + self._renewal_backoff.delay()
+            self._renew()
+
+    async def close(self) -> None:
+        self._is_closed = True
+        for task in self._tasks:
+            task.cancel()
+        await asyncio.gather(*self._tasks, return_exceptions=True)
+        if self._session:
+            await self._session.close()
+
+    def _open(self, is_renewal: bool) -> asyncio.Task[Session | HostLost]:
+        """Returns the login that is under way, or else a new one. All who need a session share one try."""
+
+        async def log_in() -> Session | HostLost:
+            if self._session and not self._session.is_open:
+                await self._session.close()
             try:
-                async with asyncio.timeout(_LOGIN_SECONDS):
-                    pipe = await self._log_in()
-            except TimeoutError:
-                await self.close()
-                raise self._explain(f"no shell within {_LOGIN_SECONDS} s") from None
-            except LoginFailed as failure:
-                raise self._explain(str(failure)) from None
-            self._refused_until = 0
-            return pipe
+                self._session, self.renewal_problem = await self.login.open(is_renewal), None
+            except HostLost as error:
+                return error
+            return self._session
 
-    @abstractmethod
-    async def close(self) -> None: ...
+        if not self._opening or self._opening.done():
+            self._opening = self._start(log_in())
+        return self._opening
 
-    @abstractmethod
-    async def _start_shell(self) -> Pipe:
-        """Runs `sh -s`, or raises LoginFailed."""
+    def _renew(self) -> None:
+        """Logs in anew, and gives up the old session only if that works: the logs may still be readable there."""
 
-    def _master_check(self) -> list[str] | None:
-        """Returns a command that succeeds, without logging in, if there is a login to share."""
-        return None
+        async def renew(old: Session) -> None:
+            try:
+                outcome = await self._open(is_renewal=True)
+                if isinstance(outcome, HostLost):
+                    self.renewal_problem = str(outcome)
+                else:
+                    self._announce_recovery()
+                    await old.close_when_idle()
+            finally:
+                if old is not self._session:
+                    await old.close()
 
-    async def _log_in(self) -> Pipe:
-        pipe, mark = await self._start_shell(), secrets.token_hex(16)
-        try:
-            pipe.write(f"printf %s%s {mark} .\n".encode())
-            await read_until(pipe, f"{mark}.".encode(), "the login")
-        except BaseException as error:
-            await pipe.close()
-            if isinstance(error, HostLost):
-                raise LoginFailed(error.last_output.strip() or str(error)) from None
-            raise
-        return pipe
+        if self._session and self._session.is_open and not self._is_renewing:
+            self._renewing = self._start(renew(self._session))
 
-    async def _has_new_credentials(self) -> bool:
-        """Returns whether `kinit`, `ssh-add` or a login by hand has brought something new, which is worth a try."""
-        before = self._credentials
-        self._credentials = await gather_credentials(self._master_check()) or before
-        return not self._credentials.usable <= before.usable
+    @property
+    def _is_renewing(self) -> bool:
+        return self._renewing is not None and not self._renewing.done()
 
-    def _explain(self, said: str) -> HostLost:
-        """Returns the error for what `ssh` said. After a refusal, it also holds further logins back."""
-        if refused := _REFUSED.search(said):
-            self._refused_until = time.monotonic() + REFUSED_LOGIN_PAUSE
-            self._offered_kerberos = "gssapi" in refused[0]
-            return self._refusal()
-        if UNTRUSTED_KEY in said:
-            return HostLost(
-                f"The host key of {self._destination.host}, or of its jump host, is unknown or has changed. "
-                f"Run `{self._ssh_command}` once, check the fingerprint, and follow what it says about known_hosts."
-            )
-        why = said.rpartition("\n")[2].rstrip(".")[:300]
-        return HostLost(
-            f"Can't reach {self._destination}: {why}. Check the name and the network with `{self._ssh_command}`."
-        )
+    async def _watch_ticket(self) -> None:
+        """Logs in anew after each `kinit`, if the host has a copy of the ticket, so that it gets the new one."""
+        while True:
+            await asyncio.sleep(TICKET_SECONDS)
+            if not self.login.passes_ticket_on:
+                continue
+            ticket = await read_ticket()
+            if ticket.state == "valid" and ticket != self.login.credentials.ticket:
+                if self._session and self._session.is_open:
+                    self._renew()
+                else:
+                    self._announce_recovery()
 
-    def _refusal(self) -> HostLost:
-        advice = self.advice.format(ssh=self._ssh_command)
-        ticket = self._credentials.ticket if self._offered_kerberos else None
-        if ticket and not self.speaks_kerberos:
-            extra = 'install jobtrail with its `kerberos` extra or set transport = "openssh"'
-            advice = f"If it needs Kerberos, {extra}. Otherwise: {advice}"
-        elif ticket == "expired":
-            advice = "The Kerberos ticket has expired: run `kinit`."
-        elif ticket == "absent":
-            advice = f"There is no Kerberos ticket: if it needs one, run `kinit`. Otherwise: {advice}"
-        return HostLost(
-            f"The login to {self._destination} was refused. {advice} So as not to lock the account, "
-            f"jobtrail tries again only when it has new credentials, or after {REFUSED_LOGIN_PAUSE // 60} min."
-        )
+    async def _watch_for_interruptions(self) -> None:
+        async with contextlib.aclosing(interruptions()) as events:
+            async for event in events:
+                session = self._session
+                if session:
+                    await session.check(CHECK_SECONDS)
+                if event == "suspend" or not (session and session.is_open):
+                    self._announce_recovery()
+
+    def _announce_recovery(self) -> None:
+        self.recovered.set()
+        self.recovered = asyncio.Event()
+
+    def _start(self, work: Coroutine[Any, Any, Any]) -> asyncio.Task[Any]:
+        task = asyncio.create_task(work)
+        self._tasks.add(task)
+        task.add_done_callback(self._tasks.discard)
+        return task

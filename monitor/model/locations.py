@@ -6,6 +6,7 @@ The system's service has them in systemd's directories, and a user's daemon in X
 import errno
 import os
 import socket
+import sys
 from pathlib import Path
 
 from monitor.model.errors import UsageError
@@ -19,7 +20,7 @@ OWNER_NAME = "jobtrail.owner"
 UNKNOWN_HOST = "?"
 _SOCKET_NAME = "jobtrail.sock"
 _SYSTEM_SOCKET = Path("/run/jobtrail", _SOCKET_NAME)
-_MAX_SOCKET_PATH = 107
+_MAX_SOCKET_PATH = 107 if sys.platform == "linux" else 103
 
 
 def config_file() -> Path:
@@ -49,7 +50,12 @@ def client_socket() -> Path:
         return Path(given)
     own = _user_socket()
     # cron, su and batch jobs have no XDG_RUNTIME_DIR, and either side may have been started by one.
-    others = [Path(f"/run/user/{os.getuid()}/jobtrail", _SOCKET_NAME), _socket_in_state(), _SYSTEM_SOCKET]
+    others = [
+        daemon_socket(),
+        Path(f"/run/user/{os.getuid()}/jobtrail", _SOCKET_NAME),
+        _socket_in_state(),
+        _SYSTEM_SOCKET,
+    ]
     present = [path for path in dict.fromkeys([own, *others]) if os.path.exists(path)]
     if len(present) > 1:
         present = [path for path in present if not is_stale_socket(path)]
@@ -72,7 +78,7 @@ def check_socket_path(path: Path) -> None:
     """Raises UsageError if the path is too long for a Unix socket."""
     if (length := len(os.fsencode(path))) > _MAX_SOCKET_PATH:
         raise UsageError(
-            f"The socket path {path} is too long: {length} bytes, and Linux allows {_MAX_SOCKET_PATH}. "
+            f"The socket path {path} is too long: {length} bytes, and this system allows {_MAX_SOCKET_PATH}. "
             "Give a shorter one with --socket."
         )
 
@@ -140,5 +146,12 @@ def _xdg(variable: str, under_home: str) -> Path:
 
 
 def _from_systemd(variable: str) -> Path | None:
+    """Returns the folder that systemd made for us, unless the variable was inherited from some other service."""
     value = os.environ.get(variable, "").partition(":")[0]
-    return Path(value) if value else None
+    if not value:
+        return None
+    folder = Path(value)
+    is_main_process = os.environ.get("SYSTEMD_EXEC_PID") == str(os.getpid())
+    # A unit of the user's own may have any name, and start us through a script. Its store must not be left behind.
+    is_in_use = any(os.path.exists(folder / name) for name in (STORE_NAME, f"{_SOCKET_NAME}.lock"))
+    return folder if "jobtrail" in folder.name or is_main_process or is_in_use else None

@@ -6,16 +6,19 @@ A wake-up is only a hint: inotify is silent on NFS and can run out of watches, s
 import asyncio
 import contextlib
 import os
+import sys
 from collections.abc import Callable, Collection, Iterable
 from shlex import join
+from typing import TYPE_CHECKING
 
 import structlog
-from asyncinotify import Inotify, Mask, Watch
 
 from monitor.hosts.shell import Shell
 from monitor.model.errors import SourceError
 
-_CHANGES = Mask.MODIFY | Mask.CREATE | Mask.MOVED_TO | Mask.MOVED_FROM | Mask.DELETE | Mask.ATTRIB
+if TYPE_CHECKING:
+    from asyncinotify import Inotify, Watch
+
 # GNU tail waits on inotify, and only its newlines are sent. On a network's file system it would notice nothing, and a
 # file that it holds open could not be deleted whole.
 _TAIL = (
@@ -34,6 +37,12 @@ class LocalWakeups:
         self._watches: dict[str, Watch] = {}
 
     async def run(self) -> None:
+        if sys.platform != "linux":
+            return
+        # Elsewhere its import prints a warning.
+        from asyncinotify import Inotify, Mask
+
+        self._changes = Mask.MODIFY | Mask.CREATE | Mask.MOVED_TO | Mask.MOVED_FROM | Mask.DELETE | Mask.ATTRIB
         try:
             self._inotify = Inotify()
         except OSError as error:
@@ -56,14 +65,11 @@ class LocalWakeups:
                 self._inotify.rm_watch(self._watches.pop(folder))
         for folder in folders - self._watches.keys():
             with contextlib.suppress(OSError):
-                self._watches[folder] = self._inotify.add_watch(folder, _CHANGES)
+                self._watches[folder] = self._inotify.add_watch(folder, self._changes)
 
 
 class RemoteWakeups:
-    """Calls `changed` with all of a few paths on another host, whenever `tail -F` there sees a write to one.
-
-    It borrows a shell while that is idle, as sshd allows few.
-    """
+    """Calls `changed` with all of a few paths on another host, whenever `tail -F` there sees a write to one."""
 
     def __init__(self, changed: Callable[[Iterable[str]], None], shell: Shell) -> None:
         self._changed, self._shell = changed, shell

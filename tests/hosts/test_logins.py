@@ -7,7 +7,7 @@ import shutil
 import asyncssh
 import pytest
 
-from monitor.hosts import ssh_connection
+from monitor.hosts import ssh_login
 from monitor.hosts.destination import Destination
 from monitor.hosts.host import fetch_login_info
 from monitor.hosts.shell import HostLost
@@ -86,11 +86,17 @@ async def test_settings_for_a_login_by_hand_are_not_in_the_way(box, ssh_server):
     assert await home_on(box) == str(ssh_server.home)
 
 
-@pytest.mark.parametrize(("file", "text"), [("ssh_config", "Match sessiontype shell"), ("known_hosts", "nonsense")])
-async def test_settings_that_asyncssh_cannot_take_point_to_the_other_transport(connect, ssh_server, file, text):
-    prepend(ssh_server.folder / file, text)
-    with pytest.raises(HostLost, match=r"Can't use the SSH settings for box: .* transport = \"openssh\""):
-        await home_on(connect("box", ssh_server.ssh_config))
+async def test_a_config_that_ssh_rejects_is_quoted(box, ssh_server):
+    prepend(ssh_server.ssh_config, "Nonsense yes")
+    with pytest.raises(HostLost, match=r"ssh can't use its settings: .*Bad configuration option: nonsense"):
+        await home_on(box)
+
+
+async def test_a_machine_without_ssh_still_logs_in(connect, ssh_server, folder, monkeypatch):
+    ssh_server.env = {"PATH": os.environ["PATH"]}
+    with monkeypatch.context() as patch:
+        patch.setenv("PATH", str(folder))
+        assert await home_on(connect("box", ssh_server.ssh_config)) == str(ssh_server.home)
 
 
 async def test_a_jump_host_is_gone_through(box, ssh_server, folder):
@@ -141,7 +147,7 @@ async def test_a_refused_login_is_tried_once_however_often_it_is_wanted(box, ssh
 
 
 async def test_a_refused_login_is_tried_again_after_the_pause(box, ssh_server, monkeypatch):
-    monkeypatch.setattr(ssh_connection, "REFUSED_LOGIN_PAUSE", 0)
+    monkeypatch.setattr(ssh_login, "REFUSED_LOGIN_PAUSE", 0)
     new_key().write_private_key(ssh_server.folder / "key")
     with pytest.raises(HostLost, match="was refused"):
         await home_on(box)

@@ -4,13 +4,14 @@ import asyncio
 import contextlib
 import os
 import random
+import sys
 from pathlib import Path
 
 import pytest
 
 from monitor.hosts.files import ByteRange, FileSearch, ShellFiles, find
-from monitor.hosts.process import open_local_shell
-from monitor.hosts.shell import HostLost, Shell, TooMuchOutput
+from monitor.hosts.host import Host
+from monitor.hosts.shell import HostLost, TooMuchOutput
 from monitor.model.backoff import Backoff
 from monitor.model.errors import SourceError
 from tests.support.daemon import eventually
@@ -78,18 +79,47 @@ async def test_a_script_that_nobody_waits_for_any_more_is_killed(shell, folder):
     assert (await shell.run("echo next", doing="a test")).output == b"next\n"
 
 
-async def test_a_login_that_dies_halfway_through_stopping_a_script_leaves_nothing_running(folder):
-    async def doomed_shell():
-        pipe = await open_local_shell()
-        pipe.write(b'kill() { command kill -s KILL -- "$4" 0; }\n')
-        return pipe
-
-    shell = Shell(doomed_shell)
-    waiting = asyncio.create_task(shell.run(f"sleep 60 & echo $! >{folder}/pid; wait", doing="a nap"))
+async def test_a_local_script_ends_when_the_process_that_ran_it_is_killed(folder):
+    script = f"sleep 60 & echo $! >{folder}/pid; wait"
+    program = f"import asyncio, monitor.hosts.local_scripts as m; asyncio.run(m.run_here({script!r}, doing=''))"
+    process = await asyncio.create_subprocess_exec(sys.executable, "-c", program)
     await eventually(lambda: has_pid(folder / "pid"))
-    waiting.cancel()
-    await asyncio.wait([waiting])
+    process.kill()
+    await process.wait()
     await eventually(lambda: not is_running(folder / "pid"), timeout=10)
+
+
+@pytest.mark.parametrize("program", ["dash", "bash"])
+async def test_scripts_of_many_sources_run_side_by_side_in_one_session(connect, ssh_server, folder, program):
+    need(program)
+    (folder / "sh").symlink_to(f"/bin/{program}")
+    ssh_server.env = {"PATH": f"{folder}:{os.environ['PATH']}"}
+    first = connect("box", ssh_server.ssh_config)
+    hung = asyncio.create_task(first.for_control.run(f"echo $$ >{folder}/pid; sleep 600", doing="a submit"))
+    await eventually(lambda: has_pid(folder / "pid"))
+    contents = [random.Random(number).randbytes(300_000) for number in range(6)]
+    for number, content in enumerate(contents):
+        (folder / str(number)).write_bytes(content)
+    reads = [Host(first.connection).for_scheduler.run(f"cat {folder}/{number}", doing="cat") for number in range(6)]
+    assert [result.output for result in await asyncio.gather(*reads)] == contents
+    assert not hung.done() and ssh_server.sessions == 1
+    await first.connection.close()
+    with pytest.raises(HostLost):
+        await hung
+    await eventually(lambda: not is_running(folder / "pid"))
+
+
+async def test_a_search_on_this_machine_finds_what_find_does_on_another(connect, ssh_server, folder):
+    top = folder / "top"
+    (top / "a/b.log").mkdir(parents=True)
+    for name in ("1.log", ".2.log", "3.txt", "back\\slash.log", "a/4.log", "a/b.log/5.log"):
+        (top / name).touch()
+    for name, target in {"link": "a", "file.log": "3.txt", "broken.log": "none", "loop.log": "loop.log"}.items():
+        (top / name).symlink_to(target)
+    here, there = connect().for_searches, connect("box", ssh_server.ssh_config).for_searches
+    for name, depth in [("*.log", 1), ("*.log", 2), ("*.log", None), ("[!1].*", 3), ("back\\\\*", 1)]:
+        searches = [FileSearch(str(top), name, depth), FileSearch(f"{folder}/absent")]
+        assert set(await find(here, searches)) == set(await find(there, searches)) != set()
 
 
 async def test_endless_output_is_refused_and_its_writer_stopped(shell, folder):

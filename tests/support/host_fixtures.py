@@ -2,10 +2,9 @@ import contextlib
 
 import pytest
 
-from monitor.hosts.asyncssh_transport import AsyncsshConnection
 from monitor.hosts.destination import Destination
 from monitor.hosts.host import Host
-from monitor.hosts.openssh_transport import OpenSshConnection
+from monitor.hosts.ssh_connection import SshConnection
 from tests.support.programs import need
 from tests.support.relay import Relay
 from tests.support.sources import TRANSPORTS
@@ -23,13 +22,12 @@ async def connect():
     """Makes a Host from a source's keys, and closes it after the test."""
     async with contextlib.AsyncExitStack() as stack:
 
-        def connect(ssh=None, ssh_config=None, transport="asyncssh"):
+        def connect(ssh=None, ssh_config=None, transport=None):
             host = Host()
             if ssh:
-                kind = OpenSshConnection if transport == "openssh" else AsyncsshConnection
-                connection = kind(Destination.parse(ssh), ssh_config and str(ssh_config))
+                connection = SshConnection(Destination.parse(ssh), ssh_config and str(ssh_config), transport)
                 stack.push_async_callback(connection.close)
-                host = Host(connection.open_shell)
+                host = Host(connection)
             stack.push_async_callback(host.close)
             return host
 

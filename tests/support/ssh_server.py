@@ -25,7 +25,7 @@ class SshServer:
         self.key, self.host_key = (asyncssh.generate_private_key("ssh-ed25519") for _ in range(2))
         self.arguments = ("--ssh", "box", "--ssh-config", self.ssh_config)
         self.port = 0
-        self.logins_tried = 0
+        self.logins_tried = self.sessions = 0
         self.connections = []
         self._listener = None
         self._processes = set()
@@ -81,6 +81,7 @@ class SshServer:
         )
 
     async def _run(self, session):
+        self.sessions += 1
         pipe = asyncio.subprocess.PIPE
         process = await asyncio.create_subprocess_exec(
             self.shell,

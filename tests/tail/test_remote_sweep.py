@@ -5,8 +5,6 @@ import contextlib
 
 import pytest
 
-from monitor.hosts.process import ProcessPipe
-from monitor.hosts.shell import Shell
 from monitor.model.pacing import Pace
 from monitor.tail import remote_sweep, stat_schedule
 from monitor.tail.remote_sweep import RemoteSweep
@@ -33,18 +31,17 @@ async def sweeping(shell):
     finally:
         task.cancel()
         await asyncio.wait([task])
-        await shell.close()
 
 
 @pytest.mark.parametrize("program", ["dash", "bash"])
-async def test_it_reports_only_what_changed_and_gives_way_to_other_work(folder, monkeypatch, program):
+async def test_it_reports_only_what_changed_beside_other_work(connect, ssh_server, folder, monkeypatch, program):
     need(program)
     (folder / "sh").symlink_to(f"/bin/{program}")
     monkeypatch.setenv("PATH", str(folder), prepend=":")
     quiet, busy, late = (str(folder / name) for name in ("quiet.log", "it's $(a) 100%s.log", "late.log"))
     for path in (quiet, busy):
         append(path, b"12")
-    shell = Shell(lambda: ProcessPipe.start("sh", "-s"))
+    shell = connect("box", ssh_server.ssh_config).for_output
 
     async with sweeping(shell) as (sweep, reported):
         sweep.watch(frozenset([quiet, busy, late]))

@@ -28,6 +28,8 @@ def install(for_user: bool, force: bool) -> None:
     """Write the units for this installation and a starter config, and say what to run next. Starts nothing."""
     from monitor.cli.install import units
 
+    if sys.platform != "linux":
+        raise UsageError("A service needs Linux with systemd. On this machine, start the daemon with `jobtrail run`.")
     if not for_user and os.geteuid() != 0:
         raise UsageError("Only root can install the system's service. For one of your own, add --user.")
     # The service's user must be able to read the config, whatever root's umask is.

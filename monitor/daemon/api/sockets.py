@@ -5,11 +5,17 @@ import grp
 import os
 import socket
 import stat
+import struct
 from collections.abc import Iterator
 from pathlib import Path
 
 from monitor.model.errors import UsageError
 from monitor.model.locations import is_stale_socket
+
+# Linux answers SO_PEERCRED with a process, a user and a group.
+_UCRED = struct.Struct("iII")
+# macOS answers LOCAL_PEERCRED, at the level SOL_LOCAL, with a version, a user and up to 16 groups.
+_SOL_LOCAL, _LOCAL_PEERCRED, _XUCRED = 0, 1, struct.Struct("IIh16I")
 
 
 @contextlib.contextmanager
@@ -57,6 +63,20 @@ def tcp(host: str, port: int) -> socket.socket:
     except OSError as error:
         why = error.strerror and error.strerror.partition(" (while")[0]
         raise UsageError(f"metrics_listen: can't listen on {host}, port {port}: {why}. Name another.") from None
+
+
+def peer_uid(connection: socket.socket) -> int | None:
+    """Returns the user at the other end of a connection to a Unix socket, or None if that can't be told."""
+    with contextlib.suppress(OSError, struct.error):
+        if hasattr(socket, "SO_PEERCRED"):
+            return int(_UCRED.unpack(connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, _UCRED.size))[1])
+        return int(_XUCRED.unpack(connection.getsockopt(_SOL_LOCAL, _LOCAL_PEERCRED, _XUCRED.size))[1])
+    # Only its owner can have connected to a socket that is closed to everyone else.
+    with contextlib.suppress(OSError, TypeError):
+        status = os.stat(connection.getsockname())
+        if not status.st_mode & (stat.S_IRWXG | stat.S_IRWXO):
+            return status.st_uid
+    return None
 
 
 def _set_access(path: Path, group: str | None) -> None:

@@ -2,9 +2,9 @@
 
 import pytest
 
-from monitor.hosts.asyncssh_transport import AsyncsshConnection
 from monitor.hosts.destination import Destination
 from monitor.hosts.host import Host
+from monitor.hosts.ssh_connection import SshConnection
 from monitor.model.polls import PollRequest
 from monitor.schedulers.htcondor.backend import BACKEND
 from monitor.schedulers.htcondor.poll import unchanged_jobs
@@ -45,8 +45,8 @@ def in_queue(snapshot):
 async def watcher(pool, monkeypatch):
     monkeypatch.setattr(unchanged_jobs, "ADS_PER_BUCKET", PER_BUCKET)
     monkeypatch.setattr(unchanged_jobs, "_LAG_SECONDS", 0)
-    connection = AsyncsshConnection(Destination.parse("ap"), str(pool.ssh_config))
-    host = Host(connection.open_shell)
+    connection = SshConnection(Destination.parse("ap"), str(pool.ssh_config))
+    host = Host(connection)
     try:
         yield Watcher(host)
     finally:
