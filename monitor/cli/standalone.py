@@ -13,16 +13,17 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from monitor.cli import logfiles, render
-from monitor.cli.log_replay import read_logs
+from monitor.cli.log_replay import read_logs, warn_of_ids_without_status
 from monitor.cli.long_running import set_up_logging
 from monitor.engine.ingest.source import Source
 from monitor.engine.ingest.source_config import SourceConfig
 from monitor.engine.ingest.tracker import Tracker
-from monitor.engine.views.scope import Scope
+from monitor.engine.views.scope import LogFiles, Scope
 from monitor.hosts.host import Host
 from monitor.model.errors import NoMatch, UsageError
 from monitor.model.locations import STORE_NAME
 from monitor.model.selector import Selector
+from monitor.schedulers import registry
 from monitor.store import queries
 from monitor.store.database import Database
 
@@ -37,7 +38,7 @@ async def following(selector: Selector) -> AsyncIterator[Scope]:
         source = await Source.load(_SOURCE, SourceConfig(logs=list(selector.logs), poll_interval="off"), Host(), db)
         async with asyncio.TaskGroup() as tasks:
             reading = tasks.create_task(source.run())
-            yield Scope(db, {_SOURCE: source}, selector)
+            yield Scope(db, {_SOURCE: source}, selector, is_own_user=True)
             async with db.between_commits():
                 reading.cancel()
 
@@ -69,21 +70,26 @@ async def wait_for_first_jobs(scope: Scope, logs: Sequence[str], deadline: float
 @contextlib.asynccontextmanager
 async def reading_once(paths: Sequence[Path], timezone: str | None, selector: Selector) -> AsyncIterator[Scope]:
     """Reads these files and the selector's logs, which may be packed or be pipes, and gives the selected jobs."""
-    if selector.sources or selector.owners or selector.dags or any(pattern.source for pattern in selector.ids):
-        raise UsageError("A log does not name its jobs' source, owner or DAG. Select by id, batch, status or time.")
+    if selector.sources or selector.owners or any(pattern.source for pattern in selector.ids + selector.dags):
+        raise UsageError("A log does not name its jobs' source or owner. Select by id, batch, DAG, status or time.")
     files = logfiles.oldest_first([*paths, *map(Path, selector.logs)])
     zone, total_bytes = logfiles.zone(timezone), sum(map(logfiles.size, files))
+    backend = registry.load_backend(registry.DEFAULT_SCHEDULER)
     async with _scratch_store() as db:
-        tracker = await Tracker.load(db, _SOURCE)
+        tracker = await Tracker.load(db, _SOURCE, backend.problems)
+        ends: dict[str | None, float] = {}
         with render.progress_bar() as bar:
             task = bar.add_task("Reading", total=total_bytes)
             async with _ending_when_full(db):
                 for origin, evidence in read_logs(files, zone, render.warn, lambda count: bar.advance(task, count)):
                     await tracker.read([(origin, evidence)], {}, more=True)
+                    if evidence:
+                        ends[origin.path] = evidence[-1].time
                 # Nothing more will follow an eviction, so each of them stands.
                 await tracker.settle_evictions(float("inf"), set)
                 await tracker.flush()
-        scope = Scope(db, {}, replace(selector, logs=()))
+        warn_of_ids_without_status(tracker.ids_without_status(), render.warn)
+        scope = Scope(db, {}, replace(selector, logs=()), is_own_user=True, log_files=LogFiles(backend, ends))
         if not (await queries.jobs(db, scope.selector, None, 1)).jobs:
             where, asked = paths[0] if len(paths) == 1 else "these logs", str(selector)
             raise NoMatch(f"No job in {where} matches {asked}." if asked else f"There are no jobs in {where}.")

@@ -17,7 +17,8 @@ from monitor.model.errors import NoDaemon, NoMatch
 from monitor.model.selector import Selector
 from monitor.model.status import FINAL
 from monitor.model.waits import CONFIRM_SECONDS, WaitResult, WaitUpdate
-from monitor.rules.verdicts.outcome import DAGMAN_LOG, NODES_LOG, WaitGoal
+from monitor.rules.jobs.dags import DAG_JOB_LOG, NODES_LOG
+from monitor.rules.verdicts.outcome import WaitGoal
 
 TIMED_OUT = 124
 _FINDING_SECONDS = 1
@@ -48,11 +49,11 @@ async def wait_for_logs(
     selected = list(logs)
     if not (ids or goal.any or goal.until):
         # A DAG's nodes.log has failed tries in it, and looks finished between any two nodes. DAGMan's own log decides.
-        dagman_logs = [_with_ending(log, NODES_LOG, DAGMAN_LOG) for log in logs]
+        dagman_logs = [_with_ending(log, NODES_LOG, DAG_JOB_LOG) for log in logs]
         logs = [dagman if os.path.exists(dagman) else log for log, dagman in zip(logs, dagman_logs, strict=True)]
         selected += dagman_logs
         if goal.fail_on_hold:
-            selected += [_with_ending(log, DAGMAN_LOG, NODES_LOG) for log in logs]
+            selected += [_with_ending(log, DAG_JOB_LOG, NODES_LOG) for log in logs]
     filters = filters | Filters(log=list(dict.fromkeys(selected)))
     try:
         async with asyncio.timeout_at(deadline and deadline + CONFIRM_SECONDS):

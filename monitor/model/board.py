@@ -4,6 +4,8 @@ from datetime import datetime
 
 from msgspec import Struct, field
 
+from monitor.model.report import CauseSummary
+
 
 class BoardRow(Struct, kw_only=True):
     """The progress of one batch, cluster or DAG."""
@@ -19,6 +21,8 @@ class BoardRow(Struct, kw_only=True):
     dagman: str | None = None
     # Whether any of its jobs, or its DAGMan job, has yet to end.
     is_active: bool = True
+    # When the job that has been running the longest began to.
+    running_since: datetime | None = None
 
 
 class Board(Struct, kw_only=True):
@@ -34,6 +38,8 @@ class Board(Struct, kw_only=True):
     # The jobs that are held now, and those that have failed, by cause. The commonest comes first.
     holds: dict[str, int] = field(default_factory=dict)
     failures: dict[str, int] = field(default_factory=dict)
+    # The commonest problems, with their advice, of the jobs that are "held", "waiting", "failed" and "removed".
+    problems: dict[str, list[CauseSummary]] = field(default_factory=dict)
     # Why this may be out of date or incomplete.
     warnings: list[str] = field(default_factory=list)
     # Whether every job has ended, with no more to come.

@@ -2,7 +2,10 @@
 
 from datetime import datetime
 
-from msgspec import UNSET, Struct, UnsetType
+from msgspec import UNSET, Struct, UnsetType, field
+
+from monitor.model.dags import DagResult
+from monitor.model.records import Request
 
 # A whole number stays one in JSON, as a count of bytes should.
 Number = int | float
@@ -30,7 +33,9 @@ class ResourceUse(Struct, kw_only=True):
     share: float | None
     # Jobs that used more than they asked for, or were stopped for it.
     over: int
+    # As the flag of `submit` takes it, so it is for each "node" or "task" if `suggested_for` says so.
     suggested: int | None
+    suggested_for: str | None = None
 
 
 class Resources(Struct, kw_only=True):
@@ -44,7 +49,7 @@ class Resources(Struct, kw_only=True):
 
 
 class CauseSummary(Struct, kw_only=True):
-    """Failures, holds or removals with one cause."""
+    """Failures, holds, removals or failed starts with one cause."""
 
     cause: str
     count: int
@@ -55,7 +60,22 @@ class CauseSummary(Struct, kw_only=True):
     # The commonest first. What happened in the queue has no host.
     hosts: dict[str, int]
     example: str
+    # The next four are as in `Problem`, for the jobs that have it now. The command reaches those jobs and no others.
     advice: str | None
+    kind: str | None = None
+    advice_command: str | None = None
+    next_request: Request | None = None
+    # Only for the daemon's own user: the line of stderr that the jobs share, and the command of the example.
+    stderr_line: str | None = None
+    command: list[str] | None = None
+
+
+class CommandSummary(Struct, kw_only=True):
+    """The jobs that ran one program."""
+
+    # That of the first of them, with its arguments.
+    command: list[str] | None
+    jobs: int
 
 
 class HostSummary(Struct, kw_only=True):
@@ -116,7 +136,7 @@ class Report(Struct, kw_only=True):
 
     total: int
     counts: dict[str, int]
-    # The first and the last that is known of any job.
+    # The first and the last that is known of any job. A running job counts up to the present.
     began_at: datetime | None
     changed_at: datetime | None
     # The status of each selected DAG's DAGMan job, which is its result.
@@ -128,12 +148,21 @@ class Report(Struct, kw_only=True):
     hosts: list[HostSummary]
     queue_seconds: Distribution | None
     run_seconds: Distribution | None
-    # Over all attempts that have ended.
+    # Over all attempts, with those that are under way.
     slot_seconds: Number
     lost: list[LostTime]
     resources: Resources
     # The largest first.
     batches: list[BatchReport]
     timeline: Timeline
+    # The problems of jobs that have yet to start, and the starts that failed, also of jobs that ran later.
+    waiting: list[CauseSummary] = field(default_factory=list)
+    failed_starts: list[CauseSummary] = field(default_factory=list)
+    # How long the attempts that are under way have lasted so far.
+    running_seconds: Distribution | None = None
+    # Empty for all but the daemon's own user.
+    commands: list[CommandSummary] = field(default_factory=list)
+    # For up to 20 DAGs. Those that succeeded come last.
+    dag_results: list[DagResult] = field(default_factory=list)
     # Only when it is asked for.
     plots: PlotData | UnsetType = UNSET

@@ -33,7 +33,7 @@ async def test_it_shows_each_attempt_and_a_few_samples_with_the_peak(embedded, l
         "01-10 12:01:40 b 0:05:00 0:04:10 2 GiB 2 MiB failed",
     ]
     assert len(lines[samples + 1 :]) <= 13 and f"2026-01-10 12:01:58 2 GiB 200% {'#' * 20}" in lines
-    assert "jobtrail release 2.0 --memory 2G" in (await embedded.cli("show", "2.0")).stdout
+    assert "jobtrail release local/2.0 --memory 2G" in (await embedded.cli("show", "2.0")).stdout
 
 
 async def test_a_failure_comes_with_the_end_of_its_stderr_or_with_why_not(daemon, schedd, folder):

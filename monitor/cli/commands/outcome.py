@@ -1,5 +1,7 @@
 """`jobtrail outcome`."""
 
+import contextlib
+
 import click
 
 from monitor.cli import complete, render
@@ -7,10 +9,14 @@ from monitor.cli.options import is_plugin_id, with_client
 from monitor.client import Client
 from monitor.client.control import retry_while_restarting
 from monitor.model.errors import NoMatch
+from monitor.model.problems import ProblemKind
 from monitor.model.selector import IdPattern, ambiguous_id
 from monitor.model.status import JobStatus
 from monitor.model.times import parse_duration
+from monitor.rules.verdicts.holds import counts_as_held
 from monitor.rules.verdicts.outcome import group_verdict
+
+_MAY_BE_STUCK = (JobStatus.HELD, JobStatus.BLOCKED)
 
 
 @click.command(epilog="Example: snakemake --executor cluster-generic --cluster-generic-status-cmd 'jobtrail outcome'")
@@ -34,11 +40,16 @@ async def _ask(client: Client, id: str, fail_on_hold: bool) -> str:
             raise NoMatch(f"No job matches {id}.{down}")
     if summary.groups and len(summary.groups) > 1:
         raise ambiguous_id(id, [str(group.name) for group in summary.groups])
-    if fail_on_hold and JobStatus.HELD in summary.counts:
-        return "failed"
+    if fail_on_hold and summary.counts.keys() & _MAY_BE_STUCK:
+        async with contextlib.aclosing(client.jobs(id, status=_MAY_BE_STUCK)) as jobs:
+            async for job in jobs:
+                if counts_as_held(job):
+                    return "failed"
     success = group_verdict(
         summary.counts, jobs_to_come=summary.open_factories > 0, abandoned=summary.abandoned_factories > 0
     )
     if success is None:
         return "running"
+    if success and (await client.summary(id, problem=ProblemKind.SCRIPT_FAILED)).total:
+        return "failed"
     return "success" if success else "failed"

@@ -3,7 +3,8 @@
 import functools
 import os
 import sys
-from collections.abc import AsyncIterator, Sequence
+import time
+from collections.abc import AsyncIterator, Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -95,7 +96,7 @@ async def _ask_daemon(client: Client, selection: Selection, as_csv: bool, with_p
     """Returns the daemon's report, or prints its jobs as CSV and returns None."""
     if not as_csv:
         return await client.report(*selection.ids, plots=with_plots, **selection.filters)
-    if not await _write_csv(client.jobs(*selection.ids, nodes=True, **selection.filters)):
+    if not await _write_csv(client.jobs(*selection.ids, nodes=True, **selection.filters), lambda _: time.time()):
         asked = str(selection)
         raise NoMatch(f"No job matches {asked}. `jobtrail jobs` lists them all." if asked else "There are no jobs.")
     return None
@@ -106,20 +107,20 @@ async def _read_files(
 ) -> Report | None:
     """As `_ask_daemon`, for the jobs in some log files."""
     from monitor.cli import standalone
-    from monitor.engine.views.report import make_report
+    from monitor.engine.views.report import make_report, reported_selector
     from monitor.engine.views.scope import read_jobs
 
     async with standalone.reading_once(files, timezone, selector) as scope:
         if not as_csv:
             return await make_report(scope, with_plots)
-        await _write_csv(read_jobs(scope.db, scope.selector))
+        await _write_csv(read_jobs(scope.db, await reported_selector(scope)), scope.present_for)
     return None
 
 
-async def _write_csv(jobs: AsyncIterator[Job]) -> int:
+async def _write_csv(jobs: AsyncIterator[Job], present_for: Callable[[Job], float]) -> int:
     from monitor.cli.render.report.csv_rows import write_csv
 
-    return await write_csv(jobs)
+    return await write_csv(jobs, present_for)
 
 
 def _is_page(path: Path) -> bool:

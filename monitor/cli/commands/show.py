@@ -10,12 +10,15 @@ from monitor.cli import complete, render
 from monitor.cli.options import is_plugin_id, json_option, with_client
 from monitor.cli.staleness import warn_if_stale
 from monitor.client import Client
+from monitor.model.dags import DagResult
 from monitor.model.responses import JobDetails
 from monitor.model.selector import IdPattern
 from monitor.model.status import JobStatus
+from monitor.rules.verdicts.nodes import is_dag_job
 
 # The rest must not wait long for a host that is down.
 _STDERR_SECONDS = 5
+_STDERR_LINES = 10
 
 
 @click.command(epilog="Example: jobtrail show 123.4 --why")
@@ -24,18 +27,21 @@ _STDERR_SECONDS = 5
 @json_option
 @with_client
 async def show(client: Client, id: str, why: bool, as_json: bool) -> None:
-    """Show one job in full: its events, attempts and use, and the end of its stderr if it failed."""
+    """Show one job in full: its problem, command, events and use, its stderr if it failed, and a DAG's failed nodes."""
     IdPattern.parse(id, is_plugin_id)
     job = await client.job(id)
     name = f"{job.source}/{job.job}"
+    dag_result = await _dag_result(client, job)
     if as_json:
         extras: dict[str, object] = {"why": await client.why(name)} if why else {}
         if job.status is JobStatus.FAILED:
             lines = await _stderr(client, job)
             extras["stderr_lines"] = lines if isinstance(lines, list) else None
+        if dag_result:
+            extras["dag_result"] = dag_result
         render.write_json(asdict(job) | extras)
     else:
-        render.write_job_details(job)
+        render.write_job_details(job, dag_result)
         sys.stdout.flush()
         if job.status is JobStatus.FAILED or (job.status is JobStatus.HELD and job.exit_code):
             _write_stderr(await _stderr(client, job))
@@ -45,13 +51,27 @@ async def show(client: Client, id: str, why: bool, as_json: bool) -> None:
     await warn_if_stale(client)
 
 
+async def _dag_result(client: Client, job: JobDetails) -> DagResult | None:
+    """Returns what became of its nodes, if this is a DAG's own job."""
+    name = f"{job.source}/{job.job}"
+    if not is_dag_job(job):
+        groups = (await client.summary(dag=name, by="dag")).groups or []
+        if name not in (group.name for group in groups):
+            return None
+    results = (await client.report(dag=name)).dag_results
+    return next((result for result in results if result.dag == job.job), None)
+
+
 async def _stderr(client: Client, job: JobDetails) -> list[str] | str | None:
     """Returns its last lines, or why they can't be had. None if no such file is known, or the job never ran."""
+    # A later run may have overwritten the file.
+    if job.stderr_lines is not None:
+        return job.stderr_lines[-_STDERR_LINES:]
     if not job.stderr or not (job.starts or job.exit_code or job.signal):
         return None
     try:
         async with asyncio.timeout(_STDERR_SECONDS):
-            return await client.last_lines(f"{job.source}/{job.job}")
+            return await client.last_lines(f"{job.source}/{job.job}", lines=_STDERR_LINES)
     except TimeoutError:
         return f"{job.source} did not answer in {_STDERR_SECONDS} s."
     except (OSError, LookupError, ValueError) as error:

@@ -52,6 +52,8 @@ async def watch(client: Client, selection: Selection, by: str | None, once: bool
         if not (board.counts or board.open_factories):
             await warn_if_stale(client)
             raise NoMatch(f"No job matches {selection}. `jobtrail jobs` lists them all.")
+    # Jobs that are known, and named one by one, leave a poll nothing to add.
+    is_fresh |= bool(selector.ids) and all(pattern.proc is not None for pattern in selector.ids)
     if once:
         screen.write_board(board, as_json)
         return

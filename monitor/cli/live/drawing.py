@@ -1,7 +1,9 @@
 """Draws a board as lines of a given width and height."""
 
 import textwrap
+import time
 from collections.abc import Iterator, Mapping, Sequence
+from datetime import datetime
 from typing import NamedTuple
 
 from rich.cells import cell_len
@@ -36,7 +38,26 @@ _STATUS_COLUMNS = {
 }
 _ALWAYS_SHOWN = ("DONE", "FAILED", "HELD", "RUN", "IDLE")
 # What a narrow terminal does without, first to last.
-_DROPPED_FIRST = ("TOTAL", "RATE", "UNMADE", "SUSP", "PROGRESS", "IDLE", "LEFT", "RUN", "REMOVED", "MISSING")
+_DROPPED_FIRST = (
+    "TOTAL",
+    "LONGEST RUN",
+    "RATE",
+    "UNMADE",
+    "SUSP",
+    "PROGRESS",
+    "IDLE",
+    "LEFT",
+    "RUN",
+    "REMOVED",
+    "MISSING",
+)
+# The keys of a board's `problems`, in the order that they are shown.
+_CAUSE_STYLES = {
+    "held": COLOURS["held"],
+    "waiting": "yellow",
+    "failed": COLOURS["failed"],
+    "removed": COLOURS["removed"],
+}
 
 
 class Canvas(NamedTuple):
@@ -52,7 +73,7 @@ def draw(board: Board, canvas: Canvas, warnings: Sequence[str] = ()) -> list[Tex
     """Returns the warnings, the totals, the table and the commonest causes, with as much as fits."""
     head = [safe_text(line, "bold white on red") for each in warnings for line in _banner(each, canvas.width)]
     head.append(_headline(board.counts))
-    foot = [*_causes("held", board.holds), *_causes("failed", board.failures)]
+    foot = [line for sort in _CAUSE_STYLES for line in _causes(board, sort)]
     active = sum(row.is_active for row in board.rows)
     room = active + _FINISHED_SHOWN
     if canvas.height:
@@ -87,13 +108,20 @@ def _headline(counts: Mapping[str, int]) -> Text:
     return Text.assemble((f"{pluralize(sum(counts.values()), 'job')}: ", "bold"), Text(", ").join(parts))
 
 
-def _causes(status: str, causes: Mapping[str, int]) -> Iterator[Text]:
-    listed = list(causes.items())
+def _causes(board: Board, sort: str) -> Iterator[Text]:
+    """Yields a line for each of the commonest causes among one sort of jobs, with the request that it calls for."""
+    problems = board.problems.get(sort, [])
+    # These two have every cause, and `problems` only the commonest.
+    counts = {"held": board.holds, "failed": board.failures}.get(sort) or {each.cause: each.jobs for each in problems}
+    advice = {each.cause: f". {each.advice}" for each in problems if each.next_request and each.advice}
+    listed = list(counts.items())
     if len(listed) > _CAUSES_SHOWN + 1:
         others = listed[_CAUSES_SHOWN:]
         listed[_CAUSES_SHOWN:] = [(f"{len(others):,} other causes", sum(count for _, count in others))]
     for cause, count in listed:
-        yield Text.assemble((f"{count:>7,} {status:<6}", COLOURS[status]), GAP, safe_text(cause))
+        yield Text.assemble(
+            (f"{count:>7,} {sort:<7}", _CAUSE_STYLES[sort]), GAP, safe_text(cause + advice.get(cause, ""))
+        )
 
 
 def _table(board: Board, rows: Sequence[BoardRow], canvas: Canvas) -> Iterator[Text]:
@@ -104,6 +132,8 @@ def _table(board: Board, rows: Sequence[BoardRow], canvas: Canvas) -> Iterator[T
             style = COLOURS.get(statuses[0], "")
             columns[heading] = [safe_text(f"{count:,}", style) if count else safe_text("-", "dim") for count in counts]
     columns["TOTAL"] = [safe_text(f"{row.total:,}") for row in rows]
+    if any(row.running_since for row in rows):
+        columns["LONGEST RUN"] = [safe_text(_time_since(row.running_since)) for row in rows]
     columns["RATE"] = [safe_text(_rate(row.ends_per_hour)) for row in rows]
     columns["LEFT"] = list(map(_left, rows))
     names = [safe_text(row.name or "(no DAG)", "bold" if row.is_active else "") for row in rows]
@@ -159,6 +189,10 @@ def _bar(row: BoardRow, width: int, has_colour: bool) -> Text:
 
 def _ended(row: BoardRow) -> int:
     return sum(row.counts.get(status, 0) for status in OVER)
+
+
+def _time_since(moment: datetime | None) -> str:
+    return format_rough_duration(max(0, time.time() - moment.timestamp())) or "" if moment else ""
 
 
 def _rate(per_hour: float | None) -> str:

@@ -63,7 +63,7 @@ async def print_changes(latest: LatestBoard, as_json: bool, last_board: Callable
         last = await last_board()
         board = last or latest.board
         rows = [(row.name, row.counts, row.dagman) for row in board.rows]
-        content = rows, board.holds, board.failures, board.warnings
+        content = rows, board.holds, board.failures, board.problems, board.warnings
         if content != printed:
             if not as_json:
                 if printed:

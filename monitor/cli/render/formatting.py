@@ -1,11 +1,13 @@
 """Turns times, sizes, exit codes and counts into text for people. A value of None gives None."""
 
+import shlex
 import signal
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from datetime import datetime
 from functools import lru_cache
 from itertools import pairwise
 
+from monitor.model.problems import ProblemKind
 from monitor.model.records import Event, Job
 from monitor.model.status import JobStatus
 
@@ -13,6 +15,8 @@ _SIGNAL_NAMES = {each.value: each.name for each in signal.Signals}
 _SIZE_UNITS = ("B", "KiB", "MiB", "GiB", "TiB")
 # Each with its length in seconds.
 _TIME_UNITS = (("d", 86400), ("h", 3600), ("m", 60), ("s", 1))
+# The summary of such a problem only repeats the exit or the reason.
+_TOLD_BY_FACTS = (ProblemKind.EXIT_CODE, ProblemKind.SIGNAL, ProblemKind.BY_USER, ProblemKind.OTHER)
 
 
 # In a long table, many rows share a second.
@@ -53,17 +57,27 @@ def pluralize(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
+def format_exit(exit_code: int | None, signal_number: int | None) -> str | None:
+    """Returns how a program ended, such as "exit 3" or "signal 9 (SIGKILL)"."""
+    if signal_number is None:
+        return None if exit_code is None else f"exit {exit_code}"
+    name = _SIGNAL_NAMES.get(signal_number)
+    return f"signal {signal_number} ({name})" if name else f"signal {signal_number}"
+
+
+def format_command(command: Sequence[str] | None) -> str | None:
+    """Returns a program and its arguments as a shell would take them."""
+    return shlex.join(command) if command else None
+
+
 def status_detail(record: Job | Event) -> str:
-    """Returns what there is to say beside a status: the job's activity, its exit code or signal, and the reason."""
-    parts = [record.activity.replace("_", " ")] if isinstance(record, Job) and record.activity else []
-    if record.signal is not None:
-        name = _SIGNAL_NAMES.get(record.signal)
-        parts.append(f"signal {record.signal} ({name})" if name else f"signal {record.signal}")
-    elif record.exit_code is not None:
-        parts.append(f"exit {record.exit_code}")
-    if record.reason:
-        parts.append(record.reason)
-    return ", ".join(parts)
+    """Returns what there is to say beside a status: the job's problem, activity, exit code or signal, and reason."""
+    activity = record.activity.replace("_", " ") if isinstance(record, Job) and record.activity else None
+    facts = ", ".join(filter(None, [activity, format_exit(record.exit_code, record.signal), record.reason]))
+    problem = record.problem
+    if problem is None or (facts and problem.kind in _TOLD_BY_FACTS) or problem.summary in facts:
+        return facts
+    return f"{problem.summary}; {facts}" if facts else problem.summary
 
 
 def format_counts(counts: Mapping[str, int]) -> str:

@@ -1,12 +1,26 @@
 """Writes all that is known of one job, for `jobtrail show`."""
 
+import shlex
+import time
 from collections.abc import Sequence
 
-from monitor.cli.render.formatting import format_duration, format_size, format_time, status_detail
+from monitor.cli.render.dag_results import dag_lines
+from monitor.cli.render.formatting import (
+    format_command,
+    format_duration,
+    format_exit,
+    format_size,
+    format_time,
+    pluralize,
+    status_detail,
+)
 from monitor.cli.render.streams import coloured, safe_text, write
 from monitor.cli.render.tables import Cell, write_table, write_with_note
-from monitor.model.records import Attempt, Sample
+from monitor.model.dags import DagResult
+from monitor.model.problems import ProblemKind
+from monitor.model.records import Attempt, Layout, Sample
 from monitor.model.responses import JobDetails
+from monitor.model.run_times import running_seconds, slot_seconds
 from monitor.model.status import Cause, JobStatus
 
 # `--json` has them all.
@@ -15,16 +29,24 @@ _SAMPLES_SHOWN = 12
 _BAR_WIDTH = 20
 
 
-def write_job_details(job: JobDetails) -> None:
-    """Writes a job's status with any advice, and then its facts, events, attempts and samples."""
-    from monitor.rules.advice.causes import advice
-
+def write_job_details(job: JobDetails, dag_result: DagResult | None) -> None:
+    """Writes a job's status with any advice, and then its facts, events, attempts, failed starts and samples."""
     detail = status_detail(job)
     since = f" since {format_time(job.since)}{': ' if detail else ''}"
     headline = safe_text(f"{job.source}/{job.job} is ") + coloured(job.status) + safe_text(since)
     write_with_note(headline, safe_text(detail))
-    if job.status in (JobStatus.HELD, JobStatus.FAILED, JobStatus.REMOVED) and (remedy := advice(job)):
-        write(safe_text(remedy, "bold"))
+    if dag_result:
+        for line in dag_lines(dag_result):
+            write(line)
+    # The cause of a DAG's exit code is in its nodes.
+    is_explained = job.problem and job.problem.kind == ProblemKind.EXIT_CODE and dag_result
+    if job.problem and not is_explained:
+        if job.problem.advice:
+            write(safe_text(job.problem.advice, "bold"))
+        if job.problem.advice_command:
+            write(safe_text(f"  {job.problem.advice_command}", "bold"))
+    if note := _success_exit_code_note(job):
+        write(note)
     write("")
     write_table(["", ""], [[safe_text(name, "dim"), str(value)] for name, value in _facts(job).items() if value])
     if job.events:
@@ -37,6 +59,8 @@ def write_job_details(job: JobDetails) -> None:
     if job.attempts:
         write("")
         _write_attempts(job)
+    if job.failed_starts:
+        _write_failed_starts(job)
     if job.samples:
         write("")
         _write_samples(job.samples, job.request.memory_bytes)
@@ -50,13 +74,31 @@ def write_excerpt(heading: str, lines: Sequence[str]) -> None:
         write(f"  {line.rstrip().expandtabs()}")
 
 
+def _success_exit_code_note(job: JobDetails) -> str | None:
+    """Returns a note if the job's status is not what its `success_exit_code`, which came too late, would make it."""
+    code = job.success_exit_code
+    if code is None or job.exit_code is None or job.status not in (JobStatus.COMPLETED, JobStatus.FAILED):
+        return None
+    has_succeeded = job.exit_code == code
+    if has_succeeded == (job.status is JobStatus.COMPLETED):
+        return None
+    return (
+        f"By its success_exit_code = {code}, exit {job.exit_code} is a {'success' if has_succeeded else 'failure'}. "
+        f"That was learned only after it had ended, so its status stays {job.status}."
+    )
+
+
 def _facts(job: JobDetails) -> dict[str, object]:
     """Returns the rows of the table of facts, by name. One whose value is false is not shown."""
     usage = job.usage
     request = job.request
     transferred = f"{format_size(usage.received_bytes) or '?'} in, {format_size(usage.sent_bytes) or '?'} out"
     gpus = None if usage.average_gpus is None else f"{usage.average_gpus:.2f}"
+    script = job.post_script
     return {
+        "problem": job.problem and f"{job.problem.kind}: {job.problem.summary}",
+        "command": format_command(job.command),
+        "params": job.params and shlex.join(f"{name}={value}" for name, value in job.params.items()),
         "owner": job.owner,
         "account": job.account,
         "queue": job.queue,
@@ -64,12 +106,15 @@ def _facts(job: JobDetails) -> dict[str, object]:
         "dag": job.dag,
         "node": job.node,
         "hold code": job.hold_code is not None and f"{job.hold_code}, subcode {job.hold_subcode or 0}",
+        "POST script": script and format_exit(script.exit_code, script.signal),
+        "success": job.success_exit_code and f"exit {job.success_exit_code}",
         "submitted": format_time(job.submitted_at),
         "started": format_time(job.started_at),
         "ended": format_time(job.ended_at),
         "starts": job.starts,
         "hosts": ", ".join(job.hosts),
-        "run time": _used_and_requested(format_duration(usage.wall_seconds), format_duration(request.wall_seconds)),
+        "layout": _layout(job.layout),
+        "run time": _run_time(job),
         "cpu": _used_and_requested(format_duration(usage.cpu_seconds), str(request.cpus) if request.cpus else None),
         "gpus": request.gpus and _used_and_requested(gpus, str(request.gpus)),
         "memory": _used_and_requested(format_size(usage.memory_bytes), format_size(request.memory_bytes)),
@@ -80,6 +125,27 @@ def _facts(job: JobDetails) -> dict[str, object]:
         "stdout": job.stdout,
         "stderr": job.stderr,
     }
+
+
+def _layout(layout: Layout) -> str | None:
+    """Returns how a job is divided, if it has several nodes or tasks. Its other figures are of them all together."""
+    if (layout.nodes or 1) == (layout.tasks or 1) == 1:
+        return None
+    parts = [
+        layout.nodes and pluralize(layout.nodes, "node"),
+        layout.tasks and pluralize(layout.tasks, "task"),
+        layout.cpus_per_task and f"{pluralize(layout.cpus_per_task, 'cpu')} for each task",
+        layout.memory_per_node_bytes and f"{format_size(layout.memory_per_node_bytes)} on each node",
+    ]
+    return ", ".join(part for part in parts if part)
+
+
+def _run_time(job: JobDetails) -> str:
+    requested, now = format_duration(job.request.wall_seconds), time.time()
+    if running_seconds(job, now) is None:
+        return _used_and_requested(format_duration(job.usage.wall_seconds), requested)
+    so_far = f"{format_duration(round(slot_seconds(job, now)))} so far"
+    return f"{so_far}, {requested} requested" if requested else so_far
 
 
 def _used_and_requested(used: str | None, requested: str | None) -> str:
@@ -98,6 +164,8 @@ def _write_attempts(job: JobDetails) -> None:
 
 def _attempt_row(job: JobDetails, attempt: Attempt) -> list[Cell]:
     lasted = round((attempt.ended_at - attempt.started_at).total_seconds()) if attempt.ended_at else None
+    if lasted is None and attempt is job.attempts[-1]:
+        lasted = running_seconds(job, time.time())
     start_without_year = (format_time(attempt.started_at) or "").partition("-")[2]
     return [
         start_without_year,
@@ -119,6 +187,15 @@ def _attempt_end(job: JobDetails, attempt: Attempt) -> str | None:
             return job.status
     # A poll that finds a job gone from its slot does not say why.
     return None if attempt.cause == Cause.OBSERVED else attempt.cause
+
+
+def _write_failed_starts(job: JobDetails) -> None:
+    shown = len(job.failed_starts)
+    latest = f", of which the latest {shown} are" if job.failed_start_count > shown else ""
+    write("")
+    write(safe_text(f"{pluralize(job.failed_start_count, 'failed start')}{latest}:", "bold"))
+    rows = [[format_time(each.time), each.host or "unknown", each.reason] for each in job.failed_starts]
+    write_table(["TIME", "HOST", "REASON"], rows, may_cut=["HOST"])
 
 
 def _write_samples(samples: Sequence[Sample], requested: int | None) -> None:

@@ -1,18 +1,29 @@
 """Writes lists of jobs, single events and the daemon's health, for people to read."""
 
+import os
 import shlex
+import time
 from collections.abc import Mapping, Sequence
 
-from monitor.cli.render.formatting import format_counts, format_size, format_time, status_detail
+from monitor.cli.render.formatting import (
+    format_command,
+    format_counts,
+    format_rough_duration,
+    format_size,
+    format_time,
+    status_detail,
+)
 from monitor.cli.render.streams import COLOURS, safe_text, terminal, write
 from monitor.cli.render.tables import Cell, write_table, write_with_note
 from monitor.model.records import ALERT, GROUP_FINISHED, TRANSITION, Event, Job
 from monitor.model.responses import Health, SinkHealth, SourceHealth
+from monitor.model.run_times import running_seconds
 
 # The most jobs that are listed in a terminal. A pipe gets them all.
 TABLE_ROWS = 500
 # A terminal with fewer columns than this shows times without their year.
 _WIDE_TERMINAL = 100
+_WIDEST_COMMAND = 40
 _REJECTIONS_SHOWN = 3
 
 
@@ -21,6 +32,7 @@ def write_jobs(jobs: Sequence[Job], counts: Mapping[str, int]) -> None:
     shown = jobs[:TABLE_ROWS] if terminal() else jobs
     has_many_sources = len({job.source for job in jobs}) > 1
     has_many_owners = len({job.owner for job in shown} - {None}) > 1
+    now = time.time()
     rows: list[list[Cell]] = [
         [
             f"{job.source}/{job.job}" if has_many_sources else job.job,
@@ -29,16 +41,30 @@ def write_jobs(jobs: Sequence[Job], counts: Mapping[str, int]) -> None:
             job.owner if has_many_owners else None,
             job.batch,
             job.node,
-            status_detail(job),
+            _command(job),
+            _detail(job, now),
         ]
         for job in shown
     ]
     if rows:
-        names = ["OWNER", "BATCH", "NODE"]
+        names = ["OWNER", "BATCH", "NODE", "COMMAND"]
         write_table(["JOB", "STATUS", "SINCE", *names, "DETAIL"], rows, may_cut=names)
     write(format_counts(counts))
     if len(shown) < len(jobs):
         write(f"The first {TABLE_ROWS} are shown. Narrow the selection, or pipe it to see them all.")
+
+
+def _command(job: Job) -> str | None:
+    """Returns a job's command. A terminal gets it without the program's folder, and cut if it is long."""
+    if not (job.command and terminal()):
+        return format_command(job.command)
+    text = format_command([os.path.basename(job.command[0]), *job.command[1:]]) or ""
+    return text if len(text) <= _WIDEST_COMMAND else f"{text[: _WIDEST_COMMAND - 1]}…"
+
+
+def _detail(job: Job, now: float) -> str:
+    so_far = format_rough_duration(running_seconds(job, now))
+    return ", ".join(filter(None, [f"{so_far} so far", status_detail(job)])) if so_far else status_detail(job)
 
 
 def write_event(event: Event) -> None:
@@ -71,10 +97,10 @@ def _style_and_note(event: Event) -> tuple[str, str]:
     return COLOURS.get(event.type.rpartition(".")[2], ""), status_detail(event)
 
 
-def _fit_time(time: str | None) -> str | None:
+def _fit_time(text: str | None) -> str | None:
     """Returns a formatted time without its year if the terminal is narrow, and otherwise whole."""
     console = terminal()
-    return time[5:] if time and console and console.width < _WIDE_TERMINAL else time
+    return text[5:] if text and console and console.width < _WIDE_TERMINAL else text
 
 
 def write_health(health: Health, counts: Mapping[str, int]) -> None:

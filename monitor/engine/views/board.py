@@ -7,25 +7,30 @@ counts are right after what makes no event: a label from a poll, a factory's tot
 import asyncio
 import contextlib
 import time
+from collections import Counter
 from collections.abc import AsyncIterator, Sequence
 from datetime import UTC, datetime, timedelta
 
 from msgspec.structs import replace
 
+from monitor.engine.control.stderr_keeper import wait_until_kept
 from monitor.engine.views.board_rows import make_row, sort_rows
-from monitor.engine.views.cause_counts import TROUBLED, CauseCounts
+from monitor.engine.views.cause_counts import current_problems, with_problems
 from monitor.engine.views.dags import DagTree, pattern_of
-from monitor.engine.views.scope import Scope, read_jobs, read_transitions, without_status_and_time
+from monitor.engine.views.scope import Scope, read_jobs
 from monitor.model.board import Board
 from monitor.model.pacing import Pace
+from monitor.model.problems import ProblemKind
 from monitor.model.records import Job
+from monitor.model.report import CauseSummary
 from monitor.model.responses import SummaryGroup
 from monitor.model.selector import Selector
 from monitor.model.staleness import staleness_warnings
-from monitor.model.status import FINAL, JobStatus
+from monitor.model.status import FINAL
 from monitor.model.text import check_choice
+from monitor.model.times import to_datetime
 from monitor.rules.verdicts.outcome import group_verdict
-from monitor.store import queries
+from monitor.store import queries, stderr_tails
 
 GROUPINGS = ("batch", "cluster", "dag")
 # With no event for this long, the board is given again with its warnings brought up to date.
@@ -33,11 +38,12 @@ _TICK_SECONDS = 1
 # After a count, before the next one: when events have come, and when none has.
 _BUSY_PACE = Pace(4, shortest=0.25, longest=5)
 _QUIET_PACE = Pace(20, shortest=10)
-_LISTING_PACE = Pace(20, shortest=2)
+_LISTING_PACE = Pace(20)
 # The rate is over this long, if enough jobs ended in it.
 _RECENT = timedelta(minutes=15)
 _ENOUGH_RECENT_ENDS = 10
-_DAGMEN_LOOKED_UP = 200
+_DAGS_LOOKED_UP = 200
+_PROBLEMS_SENT = 20
 _ROWS_AT_ONCE = 500
 
 
@@ -49,52 +55,67 @@ class BoardView:
         self._by = None if by is None else check_choice("by", by, GROUPINGS)
         self._dag_tree = DagTree(scope)
         self._selector = scope.selector
-        wanted = scope.typed.statuses
-        self._causes = CauseCounts(tuple(status for status in TROUBLED if status in wanted or not wanted))
-        # The last event that the causes take account of.
-        self._seq = 0
+        self._problems: dict[str, list[CauseSummary]] = {}
+        # What `_problem_marks` gave before they were last listed, and when they may be listed again.
+        self._listed_at: object = None
         self._next_listing = 0.0
+        # The number of the last line of stderr that is known to be kept.
+        self._last_line = 0
 
     async def current(self) -> Board:
         """Returns the board as it is now."""
         self._selector = await self._dag_tree.selector_with_nodes()
-        await self._list_causes()
-        return self._with_warnings(await self._count())
+        await wait_until_kept(self._scope.db, self._scope.sources(), self._selector)
+        board = await self._count()
+        await self._list_problems_if_changed()
+        return self._completed(board)
 
     async def follow(self) -> AsyncIterator[Board]:
         """Yields the board now, soon after each change, and about once a second if there is none."""
-        db, poll_states, began = self._scope.db, self._scope.poll_states(), time.monotonic()
+        db, poll_states = self._scope.db, self._scope.poll_states()
         counted_seq, board = db.last_seq, await self.current()
-        next_count = began + _QUIET_PACE.pause_after(time.monotonic() - began)
+        next_count, took = time.monotonic() + _QUIET_PACE.pause_after(0), 0.0
         while True:
             yield board
-            await asyncio.sleep(_BUSY_PACE.pause_after(time.monotonic() - began))
+            await asyncio.sleep(_BUSY_PACE.pause_after(took))
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(_TICK_SECONDS):
                     await db.wait_for_events(counted_seq)
             began, has_events = time.monotonic(), db.last_seq > counted_seq
             was_polled = poll_states != self._scope.poll_states()
             poll_states = self._scope.poll_states()
-            # A DAG's id stands for its nodes too, as soon as a poll has said whose they are.
-            selector = await self._dag_tree.selector_with_nodes() if was_polled else self._selector
-            troubled = sum(board.counts.get(status, 0) for status in TROUBLED)
-            must_list = selector != self._selector or (len(self._causes) != troubled and began > self._next_listing)
-            self._selector = selector
-            if must_list:
-                await self._list_causes()
-            if must_list or was_polled or has_events or began > next_count:
+            if was_polled:
+                # A DAG's id stands for its nodes too, as soon as a poll has said whose they are.
+                self._selector = await self._dag_tree.selector_with_nodes()
+            if was_polled or has_events or began > next_count:
                 counted_seq, board = db.last_seq, await self._count()
                 next_count = began + _QUIET_PACE.pause_after(time.monotonic() - began)
-            board = self._with_warnings(board)
+            took = time.monotonic() - began
+            # After the count, so that each failure in it has its cause.
+            if time.monotonic() >= self._next_listing:
+                await self._list_problems_if_changed()
+            board = self._completed(board)
 
-    async def _list_causes(self) -> None:
+    async def _list_problems_if_changed(self) -> None:
         began = time.monotonic()
-        self._seq = self._scope.db.last_seq
-        self._causes = CauseCounts(self._causes.statuses)
-        if self._causes.statuses:
-            async for job in read_jobs(self._scope.db, replace(self._selector, statuses=self._causes.statuses)):
-                self._causes.note(job, job.status)
+        marks = await self._problem_marks()
+        if marks != self._listed_at:
+            self._listed_at = marks
+            totals = await current_problems(self._scope, self._selector)
+            sorts = {"held": totals.holds, "waiting": totals.waiting, "failed": totals.failures}
+            with_source = len(self._scope.sources()) > 1
+            self._problems = {name: causes.summaries(with_source) for name, causes in sorts.items()}
+            # That somebody removed jobs on purpose is no news.
+            removals = totals.removals.summaries(with_source)
+            self._problems["removed"] = [each for each in removals if each.kind != ProblemKind.BY_USER]
         self._next_listing = time.monotonic() + _LISTING_PACE.pause_after(time.monotonic() - began)
+
+    async def _problem_marks(self) -> object:
+        """Returns a value that changes whenever the problems may have. Some of their evidence makes no event."""
+        db = self._scope.db
+        counts = (await queries.summary(db, with_problems(self._selector))).counts
+        self._last_line = (await stderr_tails.telling_lines(db, self._selector, self._last_line)).next
+        return counts and (counts, db.last_seq, self._scope.poll_states(), self._last_line)
 
     async def _count(self) -> Board:
         db, selector, now = self._scope.db, self._selector, datetime.now(UTC)
@@ -103,36 +124,40 @@ class BoardView:
         summary = await queries.summary(db, selector, grouping)
         groups = summary.groups or []
         recent = await self._recent_ends(groups, grouping, now)
-        dagmen = await self._dagmen(groups) if by == "dag" else {}
-        outermost = sum(job.dag is None for job in dagmen.values())
+        running_since = await queries.running_since(db, selector, grouping)
+        dags = await self._dag_jobs(groups) if by == "dag" else {}
+        outermost = sum(job.dag is None for job in dags.values())
         if selector.dags and all(group.total == outermost for group in groups if not group.name):
-            # The jobs of no DAG are just the DAGMan jobs, which their DAGs' rows stand for.
+            # The jobs of no DAG are just the DAGs' own jobs, which their rows stand for.
             groups = [group for group in groups if group.name]
         rows = []
         for group in groups:
-            rows.append(make_row(group, recent.get(group.name), dagmen.get(group.name), now))
+            row = make_row(group, recent.get(group.name), dags.get(group.name), now)
+            if group.name in running_since:
+                row.running_since = to_datetime(running_since[group.name])
+            rows.append(row)
             if len(rows) % _ROWS_AT_ONCE == 0:
                 await asyncio.sleep(0)
-        # After the count, so that each failure in it has its cause.
-        last_seq = db.last_seq
-        async for event in read_transitions(db, without_status_and_time(selector), self._seq, last_seq):
-            self._causes.note(event, event.to)
-        self._seq = last_seq
         jobs_to_come = summary.open_factories > 0 or any(row.is_active for row in rows)
         return Board(
             by=by,
             counts=summary.counts,
             open_factories=summary.open_factories,
             rows=sort_rows(rows),
-            holds=self._causes.commonest(JobStatus.HELD),
-            failures=self._causes.commonest(JobStatus.FAILED),
             is_over=group_verdict(summary.counts, jobs_to_come=jobs_to_come) is not None,
             since=selector.since,
         )
 
-    def _with_warnings(self, board: Board) -> Board:
+    def _completed(self, board: Board) -> Board:
+        """Adds the latest problems and warnings to a counted board."""
         healths = [source.health() for source in self._scope.sources()]
-        return replace(board, warnings=staleness_warnings(healths, self._scope.db.error))
+        return replace(
+            board,
+            holds=_jobs_by_cause(self._problems["held"]),
+            failures=_jobs_by_cause(self._problems["failed"]),
+            problems={name: causes[:_PROBLEMS_SENT] for name, causes in self._problems.items() if causes},
+            warnings=staleness_warnings(healths, self._scope.db.error),
+        )
 
     async def _recent_ends(
         self, groups: Sequence[SummaryGroup], grouping: str, now: datetime
@@ -146,10 +171,17 @@ class BoardView:
         summary = await queries.summary(self._scope.db, lately, grouping)
         return {group.name: group for group in summary.groups or [] if group.total >= _ENOUGH_RECENT_ENDS}
 
-    async def _dagmen(self, groups: Sequence[SummaryGroup]) -> dict[str | None, Job]:
-        """Returns the DAGMan jobs of the DAGs that changed last, by the names of their groups."""
+    async def _dag_jobs(self, groups: Sequence[SummaryGroup]) -> dict[str | None, Job]:
+        """Returns the own jobs of the DAGs that changed last, by the names of their groups."""
         by_change = sorted(groups, key=lambda group: group.changed_at.timestamp() if group.changed_at else 0)
-        ids = tuple(pattern_of(group.name) for group in by_change[-_DAGMEN_LOOKED_UP:] if group.name)
+        ids = tuple(pattern_of(group.name) for group in by_change[-_DAGS_LOOKED_UP:] if group.name)
         if not ids:
             return {}
         return {f"{job.source}/{job.job}": job async for job in read_jobs(self._scope.db, Selector(ids=ids))}
+
+
+def _jobs_by_cause(causes: Sequence[CauseSummary]) -> dict[str, int]:
+    counts: Counter[str] = Counter()
+    for each in causes:
+        counts[each.cause] += each.jobs
+    return dict(counts)

@@ -13,15 +13,18 @@ from monitor.rules.verdicts.outcome import OVER, STUCK, group_verdict
 _SHORTEST_RATE_SECONDS = 5
 
 
-def make_row(group: SummaryGroup, recent: SummaryGroup | None, dagman: Job | None, now: datetime) -> BoardRow:
-    """Makes a group's row. `recent` has the jobs that ended lately, if those are a better guide than all that have."""
-    is_dag_running = dagman is not None and dagman.status not in OVER
+def make_row(group: SummaryGroup, recent: SummaryGroup | None, dag: Job | None, now: datetime) -> BoardRow:
+    """Makes a group's row. `recent` has the jobs that ended lately, if those are a better guide than all that have.
+
+    `dag` is the own job of the DAG that the row is for.
+    """
+    is_dag_running = dag is not None and dag.status not in OVER
     row = BoardRow(
         name=group.name,
         total=group.total,
         counts=group.counts,
         changed_at=group.changed_at,
-        dagman=dagman.status if dagman else None,
+        dagman=dag.status if dag else None,
         is_active=group_verdict(group.counts, jobs_to_come=is_dag_running) is None,
     )
     basis = recent or group
@@ -36,7 +39,7 @@ def make_row(group: SummaryGroup, recent: SummaryGroup | None, dagman: Job | Non
         to_go = sum(count for status, count in group.counts.items() if status not in OVER | STUCK)
         row.ends_per_hour = round(rate * 3600, 2)
         # Nothing says how many nodes a DAG has yet to submit.
-        row.seconds_left = round(to_go / rate) if to_go and not dagman else None
+        row.seconds_left = round(to_go / rate) if to_go and not dag else None
     return row
 
 

@@ -1,54 +1,72 @@
-"""Counts the held and the failed jobs by cause, for the board."""
+"""Goes through the selected jobs' problems, as the board and the report both count them."""
 
-from collections import Counter, defaultdict
-from typing import NamedTuple
+from collections.abc import Container
+from typing import NamedTuple, Self
 
-from monitor.engine.views.scope import submission_key
-from monitor.model.records import Event, Job
+from msgspec.structs import replace
+
+from monitor.engine.views.dag_results import DagResults
+from monitor.engine.views.scope import Scope, read_jobs, submission_key
+from monitor.model.problems import ProblemKind
+from monitor.model.records import Job
+from monitor.model.selector import Selector
 from monitor.model.status import JobStatus
-from monitor.rules.advice.causes import cause_of, describe
-
-TROUBLED = (JobStatus.HELD, JobStatus.FAILED)
-
-
-class _Cause(NamedTuple):
-    status: JobStatus
-    # Without hosts, paths and numbers, and with them.
-    general: str
-    particular: str
+from monitor.rules.advice.report.causes import CauseTotals, Incident, ProblemTotals, common_lines
+from monitor.rules.advice.stderr_lines import TellingLine
+from monitor.rules.verdicts.nodes import is_dag_job
+from monitor.store import queries, stderr_tails
+from monitor.store.database import Database
 
 
-class CauseCounts:
-    """Knows why each job that is in one of `statuses` is there. It is filled by a listing, and then kept by events."""
+class CauseFinder(NamedTuple):
+    """Knows what a job's record does not say about its problem: its line of stderr, and the result of its node."""
 
-    def __init__(self, statuses: tuple[JobStatus, ...]) -> None:
-        self.statuses = statuses
-        self._cause_by_job: dict[str, _Cause] = {}
-        self._counts: Counter[_Cause] = Counter()
+    # "source/id" of the own job of each selected node's DAG.
+    dags: Container[str]
+    lines: dict[str, TellingLine]
+    dag_results: DagResults
 
-    def __len__(self) -> int:
-        return len(self._cause_by_job)
+    @classmethod
+    async def load(cls, scope: Scope, selector: Selector) -> Self:
+        """Makes one for the selected jobs."""
+        by_dag = await queries.summary(scope.db, replace(selector, statuses=(), since=None, problems=()), "dag")
+        lines = (await stderr_tails.telling_lines(scope.db, selector)).lines if scope.is_own_user else {}
+        dags = {group.name for group in by_dag.groups or [] if group.name}
+        return cls(dags, common_lines(lines), DagResults(scope))
 
-    def note(self, record: Job | Event, status: JobStatus | None) -> None:
-        """Takes in that a job is now in this status, for the reason that its record or event gives."""
-        key = submission_key(record)
-        if before := self._cause_by_job.pop(key, None):
-            self._counts[before] -= 1
-            if not self._counts[before]:
-                del self._counts[before]
-        if status and status in self.statuses:
-            cause = _Cause(status, cause_of(record) or "unknown", describe(record) or "unknown")
-            self._cause_by_job[key] = cause
-            self._counts[cause] += 1
+    def is_dag(self, job: Job) -> bool:
+        """Returns whether this is a DAG's own job."""
+        return is_dag_job(job) or f"{job.source}/{job.job}" in self.dags
 
-    def commonest(self, status: JobStatus) -> dict[str, int]:
-        """Returns the number of jobs for each cause of a status. A cause keeps its particulars if all share them."""
-        groups: defaultdict[str, Counter[str]] = defaultdict(Counter)
-        for cause, count in self._counts.items():
-            if cause.status is status:
-                groups[cause.general][cause.particular] = count
-        counts: Counter[str] = Counter()
-        for general, particulars in groups.items():
-            name = general if len(particulars) > 1 else next(iter(particulars))
-            counts[name] += particulars.total()
-        return dict(counts.most_common())
+    async def add_problem(self, job: Job, totals: ProblemTotals) -> None:
+        """Adds the problem of a job that is not held, unless its DAG makes it none."""
+        if job.problem is None:
+            return
+        # A DAG's exit code only follows from what its nodes did.
+        is_dag_exit = job.problem.kind == ProblemKind.EXIT_CODE and self.is_dag(job)
+        if not (is_dag_exit or await self.dag_results.is_recovered(job)):
+            totals.add_unless_held(job, self.lines.get(submission_key(job)))
+
+
+def with_problems(selector: Selector) -> Selector:
+    """Narrows a selector to the jobs that have a problem."""
+    return replace(selector, problems=selector.problems or tuple(ProblemKind))
+
+
+async def current_problems(scope: Scope, selector: Selector) -> ProblemTotals:
+    """Adds up the problems that the selected jobs have now. It reads only the jobs that have one."""
+    finder, totals = await CauseFinder.load(scope, selector), ProblemTotals()
+    async for job in read_jobs(scope.db, with_problems(selector)):
+        job = scope.as_shown(job)
+        if job.status is JobStatus.HELD and job.problem:
+            totals.holds.add(job, [Incident(job.problem, None)])
+        await finder.add_problem(job, totals)
+    await check_selectors(scope.db, totals.holds)
+    return totals
+
+
+async def check_selectors(db: Database, holds: CauseTotals) -> None:
+    """For each cause with too many jobs to name in a command, finds out whether a selector means just those."""
+    for total in holds:
+        if selector := total.group.selector_to_check():
+            total.is_selector_exact = (await queries.summary(db, selector)).total == total.group.to_release

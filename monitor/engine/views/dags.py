@@ -1,4 +1,4 @@
-"""Finds the nodes and sub-DAGs of DAGs that a selector names only by their DAGMan jobs."""
+"""Finds the nodes and sub-DAGs of DAGs that a selector names only by their own jobs."""
 
 import time
 from collections.abc import Collection
@@ -9,6 +9,7 @@ from monitor.engine.views.scope import Scope, read_jobs, read_transitions
 from monitor.model.records import Job
 from monitor.model.selector import IdPattern, Selector
 from monitor.model.status import JobStatus
+from monitor.rules.verdicts.holds import counts_as_held
 from monitor.store import queries
 
 _HOLDS_CHECKED = 100
@@ -21,7 +22,7 @@ def pattern_of(name: str) -> IdPattern:
 
 
 class DagTree:
-    """Knows which DAG is a node of which, on a scope's sources. A DAG's name is "source/id" of its DAGMan job."""
+    """Knows which DAG is a node of which, on a scope's sources. A DAG's name is "source/id" of its own job."""
 
     def __init__(self, scope: Scope) -> None:
         self._scope = scope
@@ -84,7 +85,7 @@ class NodeHolds:
     async def held_nodes(self, dags: Collection[str]) -> list[Job]:
         """Returns the held nodes of these DAGs."""
         selector = Selector(dags=tuple(map(pattern_of, dags)), statuses=(JobStatus.HELD,))
-        return [job async for job in read_jobs(self._scope.db, selector)] if dags else []
+        return [job async for job in read_jobs(self._scope.db, selector) if counts_as_held(job)] if dags else []
 
     async def poll_for_first_nodes(self, running_dags: Collection[str]) -> None:
         """Asks for polls, ever more rarely, while a DAG has no known node. Its nodes' log is not read until then."""

@@ -3,14 +3,20 @@
 import asyncio
 
 from monitor.engine import selectors
+from monitor.engine.control.stderr_keeper import wait_until_kept
+from monitor.engine.views.cause_counts import CauseFinder, check_selectors
 from monitor.engine.views.dags import DagTree
 from monitor.engine.views.scope import Scope, read_jobs, read_transitions, without_status_and_time
 from monitor.model.errors import NoMatch
+from monitor.model.records import Job
 from monitor.model.report import Report
 from monitor.model.selector import Selector
 from monitor.model.status import JobStatus
 from monitor.rules.advice.report.builder import ReportBuilder
 from monitor.store import queries
+
+# Each of these takes a pass over its jobs, and some reads on its host.
+MAX_DAG_RESULTS = 20
 
 
 async def reported_selector(scope: Scope) -> Selector:
@@ -22,20 +28,26 @@ async def reported_selector(scope: Scope) -> Selector:
 async def make_report(scope: Scope, with_plots: bool = False) -> Report:
     """Returns the report on the selected jobs. Raises NoMatch if there are none."""
     db, selector = scope.db, await reported_selector(scope)
-    summary = await queries.summary(db, selector, "dag")
-    if not summary.total:
+    if not (await queries.summary(db, selector)).total:
         asked = str(scope.typed)
         raise NoMatch(f"No job matches {asked}. `jobtrail jobs` lists them all." if asked else "There are no jobs.")
-    with_events = without_status_and_time(selector)
-    builder = ReportBuilder(
-        dags={group.name for group in summary.groups or [] if group.name},
-        expected_jobs=(await queries.summary(db, with_events)).total,
-    )
+    await wait_until_kept(db, scope.sources(), selector)
+    finder, with_events = await CauseFinder.load(scope, selector), without_status_and_time(selector)
+    builder = ReportBuilder(expected_jobs=(await queries.summary(db, with_events)).total)
     # Before the jobs, so that no event is newer than its job's record.
     async for event in read_transitions(db, with_events, 0, db.last_seq):
         builder.add_transition(event)
+    dags: list[Job] = []
     async for job in read_jobs(db, selector):
-        builder.add_job(job)
+        job, is_dag = scope.as_shown(job), finder.is_dag(job)
+        builder.add_job(job, scope.present_for(job), is_dag)
+        await finder.add_problem(job, builder.problems)
+        if is_dag:
+            dags = sorted([*dags, job], key=lambda dag: dag.status is JobStatus.COMPLETED)[:MAX_DAG_RESULTS]
+    await check_selectors(db, builder.problems.holds)
     unmade = (await queries.summary(db, selector)).counts.get(JobStatus.UNMATERIALIZED, 0)
     # The last step goes through every transition once more, so the event loop must not wait for it.
-    return await asyncio.to_thread(builder.report, unmade, with_plots)
+    report = await asyncio.to_thread(builder.report, unmade, with_plots)
+    results = (finder.dag_results.of_dag(dag, builder.name_of(dag)) for dag in dags)
+    report.dag_results = await asyncio.gather(*results)
+    return report

@@ -1,15 +1,19 @@
 """The part of the daemon that one request is about: the selected jobs in the store, and the sources they can be on."""
 
 import asyncio
+import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from monitor.engine import selectors
 from monitor.engine.ingest.source import Source
+from monitor.hosts.files import Files, LocalFiles
 from monitor.model.errors import NoDaemon
 from monitor.model.records import Event, Job
 from monitor.model.selector import Selector
+from monitor.schedulers.backend import Backend
 from monitor.store import queries
 from monitor.store.database import Database
 
@@ -19,16 +23,31 @@ _RECORDS_AT_ONCE = 50
 _RECHECK_SECONDS = 0.2
 
 
+class LogFiles(NamedTuple):
+    """Says what a scope without sources stands for: log files on this machine, which were read once."""
+
+    backend: Backend
+    # The time of each file's last event, by its path.
+    ends: Mapping[str | None, float]
+
+
 class Scope:
     """A selector, with the store and the daemon's sources to apply it to. It follows a reload of the sources."""
 
     def __init__(
-        self, db: Database, sources: Mapping[str, Source], typed: Selector, *, is_own_user: bool = False
+        self,
+        db: Database,
+        sources: Mapping[str, Source],
+        typed: Selector,
+        *,
+        is_own_user: bool = False,
+        log_files: LogFiles | None = None,
     ) -> None:
         self.db = db
         # Whether the client may see what jobs ran and wrote to stderr.
         self.is_own_user = is_own_user
         self.all_sources = sources
+        self._log_files = log_files
         # The selector as the user gave it.
         self.typed = typed
         self._resolved_for = list(sources.values())
@@ -45,6 +64,25 @@ class Scope:
     def sources(self) -> list[Source]:
         """Returns the running sources that can have a selected job."""
         return selectors.sources_involved(self.selector, self.all_sources)
+
+    def as_shown(self, job: Job) -> Job:
+        """Returns a job's record without its command, unless the client may see that."""
+        return job if self.is_own_user or job.command is None else replace(job, command=None)
+
+    def present_for(self, job: Job) -> float:
+        """Returns the time up to which a running job is counted: now by its host's clock, or the end of its log."""
+        if self._log_files:
+            return self._log_files.ends.get(job.log, 0)
+        source = self.all_sources.get(job.source)
+        # Nothing is known any more of the jobs of a source that has left the config.
+        return time.time() + source.skew if source else 0
+
+    def files_of(self, source_name: str) -> tuple[Backend, Files] | None:
+        """Returns a source's back end and the files of its host, unless the source is down or gone."""
+        if self._log_files:
+            return self._log_files.backend, LocalFiles()
+        source = self.all_sources.get(source_name)
+        return (source.scheduler.backend, source.host.files) if source and not source.is_down else None
 
     def poll_states(self) -> list[tuple[int, bool]]:
         """Returns a value that changes whenever one of the sources has tried a poll, gone down or come back."""

@@ -66,7 +66,7 @@ async def test_percentiles_use_and_the_next_request(mixed_log):
     assert report["queue_seconds"] == {"jobs": 10, "min": 1, "p50": 5, "p90": 9, "p99": 10, "max": 10, "total": 55}
     assert [report["run_seconds"][name] for name in ("p50", "p90", "max")] == [50, 90, 100]
     memory, cpus = report["resources"]["memory_bytes"], report["resources"]["cpus"]
-    assert (memory["used"]["max"], memory["share"], memory["suggested"]) == (100 * MB, round(50 / 1024, 4), 128 * MB)
+    assert (memory["used"]["max"], memory["share"], memory["suggested"]) == (100 * MB, round(50 / 1024, 4), 125 * MB)
     assert (cpus["share"], cpus["suggested"]) == (0.5, 1)
     assert (await report_of(mixed_log, "3.0"))["run_seconds"]["max"] == 20
 
@@ -77,7 +77,7 @@ async def test_the_table_says_the_same_in_words(mixed_log):
         "16 jobs: 12 completed, 3 failed, 1 removed",
         "2 2.0 bad (2) exit 3",
         "evictions 1 1m 8.6%",
-        "16 --cpus 1 --memory 128M --disk 16M",
+        "16 --cpus 1 --memory 2G --disk 1G",
     }
     assert expected <= set(lines), "\n".join(lines)
 
@@ -101,11 +101,11 @@ async def test_what_no_job_tells_is_unknown(log):
     assert table.split()[-2:] == ["3", "unknown"]
 
 
-async def test_only_a_success_lowers_a_request_and_a_job_stopped_at_its_limit_doubles_it(log):
-    append(log, ran("1.0", code=1, memory=3), ran("2.0", memory=1500), ran("3.0", memory=840, request=1010))
+async def test_only_a_success_lowers_a_request_and_one_that_is_enough_is_not_raised(log):
+    append(log, ran("1.0", code=1, memory=3), ran("2.0", memory=1500), ran("3.0", memory=1300, request=1700))
     append(log, ran("4.0", gpus=0.4, cpus=8, cpu=21))
     memory = [(await report_of(log, each))["resources"]["memory_bytes"]["suggested"] for each in "123"]
-    assert memory == [None, 2048 * MB, 1010 * MB]
+    assert memory == [None, 2048 * MB, 1700 * MB]
     devices = (await report_of(log, "4"))["resources"]
     assert (devices["cpus"]["suggested"], devices["gpus"]["suggested"], devices["gpus"]["share"]) == (2, 1, 0.2)
 
@@ -129,10 +129,10 @@ async def test_each_batch_gets_its_own_request_and_held_jobs_get_a_remedy(embedd
 
     assert [(each.name, each.resources.memory_bytes.suggested // MB) for each in report.batches] == [
         ("big", 2048),
-        ("small", 256),
+        ("small", 250),
     ]
     assert [each.resources.memory_bytes.used.jobs for each in (report, *report.batches)] == [3, 2, 1]
-    assert report.holds[0].advice.endswith("jobtrail release 2 --memory 2G")
+    assert report.holds[0].advice_command == "jobtrail release local/2.0 local/2.1 --memory 2G"
 
 
 async def test_a_dags_id_covers_its_nodes_and_sub_dags_but_dagman_is_no_work(embedded, schedd):
@@ -152,8 +152,7 @@ async def test_a_dags_id_covers_its_nodes_and_sub_dags_but_dagman_is_no_work(emb
 async def test_a_failed_dag_does_not_add_to_its_nodes_failures():
     logs = CORPUS / "dag_failure/job.dag.dagman.log", CORPUS / "dag_failure/job.dag.nodes.log"
     [report] = (await jobtrail("report", *logs, "--json")).records
-    assert [(each["cause"], each["jobs"]) for each in report["failures"]] == [("exit 3", 2), ("DAGMan: exit 1", 1)]
-    assert report["failures"][1]["hosts"] == {}
+    assert [(each["cause"], each["jobs"]) for each in report["failures"]] == [("exit 3", 2)]
 
 
 async def test_no_cell_of_the_csv_is_a_formula(log):

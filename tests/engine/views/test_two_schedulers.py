@@ -35,13 +35,13 @@ async def test_every_view_tells_the_sources_apart(both):
 
     assert {line.split()[0] for line in waited.stdout.splitlines()[:-1]} == {"ap/12.0", "hpc/12_1", "hpc/12_2"}
     assert {row["name"]: row["total"] for row in board["rows"]} == {"ap/12": 2, "ap/20": 1, "hpc/12": 3, "hpc/18": 1}
-    assert board["failures"] == {"exit 3": 1, "timeout": 1, "out of memory": 1}
+    assert board["failures"] == {"exit 3": 1, "over time limit of 5 min": 1, "over memory limit of 100 MB": 1}
     assert {each.example: each.cause for each in report.failures} == {
         "ap/12.0": "exit 3",
-        "hpc/12_1": "timeout",
-        "hpc/12_2": "out of memory",
+        "hpc/12_1": "over time limit of 5 min",
+        "hpc/12_2": "over memory limit of 100 MB",
     }
-    assert (report.resources.wall_seconds.suggested, report.resources.memory_bytes.suggested >> 20) == (600, 224)
+    assert (report.resources.wall_seconds.suggested, report.resources.memory_bytes.suggested >> 20) == (600, 200)
 
 
 async def test_an_ids_spelling_picks_its_scheduler_wherever_a_selector_is_read(both):

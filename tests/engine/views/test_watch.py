@@ -24,11 +24,11 @@ async def test_it_follows_events_outlasts_a_restart_and_leaves_the_terminal_as_i
     await daemon.follow(log)
     await terminal.start("watch", "--socket", daemon.socket)
     await terminal.has(
-        "^4 jobs: 1 held, 3 running$", r"^local/1 .* 0% - - 1 3 - 4", "^1 held over memory limit of 1 GB"
+        "^4 jobs: 1 held, 3 running$", r"^local/1 .* 0% - - 1 3 - \d+d", "^1 held over memory limit of 1 GB"
     )
 
     append(log, terminated("1.0"), terminated("1.1", code=3), released("1.3"))
-    lines = await terminal.has(r"^local/1 .* 50% 1 1 - 1 1 4", "^1 failed exit 3$")
+    lines = await terminal.has(r"^local/1 .* 50% 1 1 - 1 1 ", "^1 failed exit 3$")
     assert not any("memory" in line for line in lines)
 
     await daemon.kill()

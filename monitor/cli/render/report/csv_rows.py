@@ -6,12 +6,14 @@ from collections.abc import AsyncIterator, Callable
 from datetime import datetime
 from operator import attrgetter
 
+from monitor.cli.render.formatting import format_command
 from monitor.cli.render.streams import as_string
+from monitor.model import run_times
 from monitor.model.ids import split_id
 from monitor.model.records import Job, Request, Usage
-from monitor.model.status import JobStatus
-from monitor.rules.advice.causes import cause_of
-from monitor.rules.advice.report import incidents, resources
+from monitor.rules.advice.groups import heading_of
+from monitor.rules.advice.report.causes import last_host
+from monitor.rules.advice.report.incidents import EVICTIONS
 
 _FIELDS = (
     "source",
@@ -35,25 +37,35 @@ _COLUMNS: dict[str, Callable[[Job], object]] = {
     # A spreadsheet takes the ids 12.1 and 12.10 for one number.
     "cluster": lambda job: split_id(job.job)[0],
     "proc": lambda job: split_id(job.job)[1],
-    "cause": lambda job: None if job.status is JobStatus.COMPLETED else cause_of(job),
-    "host": incidents.last_host,
-    "evictions": lambda job: sum(each.cause in incidents.EVICTIONS for each in job.attempts),
-    "queue_seconds": resources.queue_seconds,
-    "run_seconds": resources.run_seconds,
+    "cause": heading_of,
+    "host": last_host,
+    "evictions": lambda job: sum(each.cause in EVICTIONS for each in job.attempts),
+    "queue_seconds": run_times.queue_seconds,
+    "run_seconds": run_times.run_seconds,
     **{name: attrgetter(f"usage.{name}") for name in Usage.__struct_fields__},
     **{f"request_{name}": attrgetter(f"request.{name}") for name in Request.__struct_fields__},
+    "problem": lambda job: job.problem and job.problem.kind,
+    "problem_summary": lambda job: job.problem and job.problem.summary,
+    "advice": lambda job: job.problem and job.problem.advice,
+    "advice_command": lambda job: job.problem and job.problem.advice_command,
+    "failed_starts": attrgetter("failed_start_count"),
+    "command": lambda job: format_command(job.command),
 }
 
 
-async def write_csv(jobs: AsyncIterator[Job]) -> int:
-    """Prints a row for each job, after the headings, and returns how many. With no jobs it prints nothing."""
+async def write_csv(jobs: AsyncIterator[Job], present_for: Callable[[Job], float]) -> int:
+    """Prints a row for each job, after the headings, and returns how many. With no jobs it prints nothing.
+
+    `present_for` gives the time up to which a running job is counted.
+    """
+    columns = _COLUMNS | {"running_seconds": lambda job: run_times.running_seconds(job, present_for(job))}
     # In quotes, so that a spreadsheet that splits at semicolons finds no formula after one.
     writer = csv.writer(sys.stdout, quoting=csv.QUOTE_NONNUMERIC, lineterminator="\n")
     count = 0
     async for job in jobs:
         if not count:
-            print(",".join(_COLUMNS))
-        writer.writerow([_cell(read(job)) for read in _COLUMNS.values()])
+            print(",".join(columns))
+        writer.writerow([_cell(read(job)) for read in columns.values()])
         count += 1
     return count
 

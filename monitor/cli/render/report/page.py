@@ -6,7 +6,7 @@ from importlib import resources
 
 from monitor.cli.render.formatting import format_rough_duration, pluralize
 from monitor.cli.render.report import plots
-from monitor.cli.render.report.sections import Section, dag_results, percent, period, sections
+from monitor.cli.render.report.sections import Command, Section, dag_results, percent, period, sections
 from monitor.cli.render.streams import as_string
 from monitor.model.report import Report
 from monitor.rules.advice.report.incidents import EVICTIONS
@@ -94,6 +94,12 @@ def _section(section: Section) -> str:
     rows = "\n".join(line(row, "td") for row in section.rows)
     table = f"<table><thead>{line(section.headings, 'th')}</thead><tbody>{rows}</tbody></table>"
     table = f'<div class="scroll">{table}</div>' if rows else ""
-    notes = "".join(f'<p class="note">{_text(note)}</p>' for note in section.notes)
+    notes = "".join(map(_note, section.notes))
     is_wide = section.title not in ("Times", "Time lost")
-    return f'<section class="{"wide" if is_wide else ""}"><h2>{section.title}</h2>{table}{notes}</section>'
+    return f'<section class="{"wide" if is_wide else ""}"><h2>{_text(section.title)}</h2>{table}{notes}</section>'
+
+
+def _note(note: str | Command) -> str:
+    if isinstance(note, Command):
+        return f'<p class="note"><code>{html.escape(as_string(note.text))}</code></p>'
+    return f'<p class="note">{_text(note)}</p>'

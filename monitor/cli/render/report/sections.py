@@ -1,10 +1,14 @@
 """What a report says, in words that the terminal and the page share."""
 
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
-from monitor.cli.render.formatting import format_rough_duration, format_size, format_time, pluralize
+from monitor.cli.render.dag_results import dag_lines
+from monitor.cli.render.formatting import format_command, format_rough_duration, format_size, format_time, pluralize
+from monitor.model.records import Request
 from monitor.model.report import CauseSummary, Distribution, Report, Resources, ResourceUse
+from monitor.rules.advice import sizing
 
 # Of causes, hosts and batches. JSON has them all.
 ROWS = 10
@@ -15,6 +19,12 @@ _LOSSES = {"evicted": "evictions", "interrupted": "interruptions", "held": "hold
 Formatter = Callable[[float], str | None]
 
 
+class Command(NamedTuple):
+    """A note that is a command to copy, and so is never wrapped or cut."""
+
+    text: str
+
+
 class Section(NamedTuple):
     """One table of a report, with the notes below it."""
 
@@ -23,7 +33,7 @@ class Section(NamedTuple):
     rows: Sequence[Sequence[str | None]]
     # The headings of the columns that hold figures.
     figures: Sequence[str]
-    notes: Sequence[str] = ()
+    notes: Sequence[str | Command] = ()
 
 
 def period(report: Report) -> str | None:
@@ -41,9 +51,21 @@ def dag_results(report: Report) -> list[str]:
 
 def sections(report: Report) -> Iterator[Section]:
     """Yields the report's tables in the order that they are shown."""
-    for title, causes in ("Failures", report.failures), ("Holds", report.holds), ("Removals", report.removals):
+    for result in report.dag_results[:ROWS]:
+        if lines := dag_lines(result):
+            yield Section(f"Nodes of DAG {result.dag}", [], [], [], lines)
+    by_title = {
+        "Failures": report.failures,
+        "Holds": report.holds,
+        "Removals": report.removals,
+        "Waiting with a problem": report.waiting,
+        "Failed starts": report.failed_starts,
+    }
+    for title, causes in by_title.items():
         if causes:
             yield _causes_section(title, causes)
+    if report.commands:
+        yield _commands(report)
     if report.hosts:
         yield _hosts(report)
     yield _times(report)
@@ -74,9 +96,28 @@ def _causes_section(title: str, causes: Sequence[CauseSummary]) -> Section:
         ]
         for each in shown
     ]
-    notes = [each.advice for each in shown if each.advice] + _more(causes, "cause")
     headings = ["JOBS", "TIMES", "STILL HELD", "SUCH AS", "HOSTS", "CAUSE"]
-    return Section(title, headings, rows, headings[:3], list(dict.fromkeys(notes)))
+    return Section(title, headings, rows, headings[:3], [*_advice(shown), *_more(causes, "cause")])
+
+
+def _advice(causes: Sequence[CauseSummary]) -> Iterator[str | Command]:
+    """Yields the advice for each cause, with its command. Advice that several causes share is given once."""
+    # Where the line of stderr is shown, there is no need to say where to find it.
+    advised = [each for each in causes if each.advice and not each.stderr_line]
+    sharing = Counter(each.advice for each in advised if not each.advice_command)
+    for advice, count in sharing.items():
+        if advice and count > 1:
+            yield advice
+    for each in advised:
+        if each.advice_command or sharing[each.advice] == 1:
+            yield f"{each.cause}: {each.advice}" if len(causes) > 1 else str(each.advice)
+        if each.advice_command:
+            yield Command(each.advice_command)
+
+
+def _commands(report: Report) -> Section:
+    rows = [[f"{each.jobs:,}", format_command(each.command)] for each in report.commands[:ROWS]]
+    return Section("Programs", ["JOBS", "SUCH AS"], rows, ["JOBS"], _more(report.commands, "program"))
 
 
 def _hosts(report: Report) -> Section:
@@ -99,9 +140,10 @@ def _times(report: Report) -> Section:
         ]
 
     headings = ["TIME", "JOBS", "MIN", "MEDIAN", "P90", "P99", "MAX"]
-    return Section(
-        "Times", headings, [row("queue", report.queue_seconds), row("run", report.run_seconds)], headings[1:]
-    )
+    rows = [row("queue", report.queue_seconds), row("run", report.run_seconds)]
+    if report.running_seconds:
+        rows.append(row("running so far", report.running_seconds))
+    return Section("Times", headings, rows, headings[1:])
 
 
 def _losses(report: Report) -> Section:
@@ -155,23 +197,20 @@ def _requests(report: Report) -> Section:
         [each.name or ("(no batch)" if several else None), f"{each.total:,}", _flags(each.resources) or _UNKNOWN]
         for each in batches
     ]
-    return Section(
-        "Request next time", ["BATCH", "JOBS", "REQUEST"], rows, ["JOBS"], _more(report.batches, "batch name")
-    )
+    notes = _more(report.batches, "batch name")
+    if any(each.resources.cpus.suggested_for or each.resources.memory_bytes.suggested_for for each in batches):
+        notes.append("--cpus is for each task, and --memory for each node.")
+    return Section("Request next time", ["BATCH", "JOBS", "REQUEST"], rows, ["JOBS"], notes)
 
 
 def _flags(resources: Resources) -> str:
-    """As `submit` takes them."""
-
-    def amount(count: int | None) -> str | None:
-        return (count and (f"{count >> 30}G" if count % 2**30 == 0 else f"{-(-count // 2**20)}M")) or None
-
-    seconds = resources.wall_seconds.suggested if resources.wall_seconds.requested else None
-    flags = {
-        "cpus": resources.cpus.suggested,
-        "memory": amount(resources.memory_bytes.suggested),
-        "disk": amount(resources.disk_bytes.suggested),
-        "gpus": resources.gpus.suggested,
-        "time": seconds and (f"{seconds // 3600}h" if seconds % 3600 == 0 else f"{-(-seconds // 60)}m"),
-    }
-    return " ".join(f"--{name} {value}" for name, value in flags.items() if value)
+    """Returns the suggested request as `submit` takes it. A time is given only to jobs that had a limit on it."""
+    time = resources.wall_seconds
+    request = Request(
+        cpus=resources.cpus.suggested,
+        gpus=resources.gpus.suggested,
+        memory_bytes=resources.memory_bytes.suggested,
+        disk_bytes=resources.disk_bytes.suggested,
+        wall_seconds=time.suggested if time.requested or time.over else None,
+    )
+    return " ".join(sizing.flags(request))

@@ -1,13 +1,14 @@
 """The report in a terminal."""
 
 from monitor.cli.render.formatting import format_counts
-from monitor.cli.render.report.sections import dag_results, period, sections
+from monitor.cli.render.report.sections import Command, dag_results, period, sections
 from monitor.cli.render.streams import safe_text, write
 from monitor.cli.render.tables import write_table, write_with_note
 from monitor.model.report import Report
 
 
 def write_report(report: Report) -> None:
+    """Writes a report's counts, and then each of its tables with its notes."""
     write(safe_text(format_counts(report.counts), "bold"))
     for line in filter(None, [period(report), *dag_results(report)]):
         write(line)
@@ -17,4 +18,7 @@ def write_report(report: Report) -> None:
         if section.rows:
             write_table(section.headings, section.rows, may_cut=["HOST", "HOSTS", "BATCH"], right=section.figures)
         for note in section.notes:
-            write_with_note(safe_text(""), safe_text(note))
+            if isinstance(note, Command):
+                write(safe_text(f"  {note.text}", "bold"))
+            else:
+                write_with_note(safe_text(""), safe_text(note))

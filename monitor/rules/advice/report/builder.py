@@ -2,40 +2,41 @@
 
 import copy
 from collections import Counter, defaultdict
-from collections.abc import Container
+from collections.abc import Sequence
 
 from msgspec import UNSET
 
-from monitor.model.records import Event, Job
+from monitor.model import run_times
+from monitor.model.records import Event, Job, Problem
 from monitor.model.report import BatchReport, Report
 from monitor.model.status import JobStatus
 from monitor.rules.advice.report import incidents, resources
+from monitor.rules.advice.report.causes import CauseTotals, ProblemTotals
+from monitor.rules.advice.report.commands import CommandTotals
 from monitor.rules.advice.report.plot_data import PlotDataBuilder
 from monitor.rules.advice.report.timeline import TimelineBuilder
 from monitor.rules.advice.report.transitions import TransitionIndex
-from monitor.rules.verdicts.outcome import DAGMAN_LOG
 
 
 class ReportBuilder:
     """Takes every transition, then every job, and then gives the report.
 
-    `dags` has "source/id" of the DAGMan job of each selected node. The transitions may be of other jobs too, about
-    `expected_jobs` in all, and some may be lacking, as after pruning.
+    The transitions may be of other jobs too, about `expected_jobs` in all, and some may be lacking, as after pruning.
     """
 
-    def __init__(self, dags: Container[str], expected_jobs: int) -> None:
-        self._dags = dags
+    def __init__(self, expected_jobs: int) -> None:
+        # `add_job` adds the holds. The caller adds the rest, as they depend on other jobs and on stderr.
+        self.problems = ProblemTotals()
         self._transitions = TransitionIndex(expected_jobs)
         self._counts: Counter[str] = Counter()
         self._sources: set[str] = set()
-        self._dagman_statuses: dict[tuple[str, str], JobStatus] = {}
-        self._failures = incidents.CauseTotals()
-        self._dagman_failures = incidents.CauseTotals()
-        self._holds = incidents.CauseTotals()
-        self._removals = incidents.CauseTotals()
+        self._dag_statuses: dict[tuple[str, str], JobStatus] = {}
+        self._failed_starts = CauseTotals()
+        self._commands = CommandTotals()
         self._hosts = incidents.HostTotals()
         self._lost_time = incidents.LostTimeTotals()
         self._queue_seconds: resources.ValueCounts = {}
+        self._running_seconds: resources.ValueCounts = {}
         self._slot_seconds: float = 0
         self._resources = resources.ResourceTotals()
         self._batch_resources: dict[str | None, resources.ResourceTotals] = {}
@@ -47,40 +48,41 @@ class ReportBuilder:
         """Takes in one transition, before any job."""
         self._transitions.add(event)
 
-    def add_job(self, job: Job) -> None:
-        """Takes in one job."""
+    def add_job(self, job: Job, now: float, is_dag: bool) -> None:
+        """Takes in one job, which counts up to `now` if it is running. `is_dag` says that it is a DAG's own job."""
         transitions = self._transitions.of_job(job)
         self._counts[job.status.value] += 1
         self._sources.add(job.source)
         self._timeline.add(job, [(time, change.status) for time, change in transitions])
+        if run_times.running_seconds(job, now):
+            self._timeline.extend_to(int(now))
         if holds := incidents.holds_of(job, transitions):
-            self._holds.add(job, holds)
+            self.problems.holds.add(job, holds)
             self._hosts.add_holds(holds)
-        if job.status is JobStatus.REMOVED:
-            self._removals.add(job, [incidents.current_incident(job, incidents.removal_host(job))])
-        if f"{job.source}/{job.job}" in self._dags or (job.log or "").endswith(DAGMAN_LOG):
-            self._add_dagman(job)
+        if job.failed_start_count:
+            self._failed_starts.add(job, incidents.failed_starts_of(job))
+        if is_dag:
+            # It only waits for its nodes, so its host, times and use say nothing of theirs.
+            self._dag_statuses[job.source, job.job] = job.status
         else:
-            self._add_work(job)
+            self._add_work(job, now, [hold.problem for hold in holds if not hold.is_current])
 
-    def _add_dagman(self, job: Job) -> None:
-        """A DAGMan job only waits for its nodes, so its exit code, host, times and use say nothing of theirs."""
-        self._dagman_statuses[job.source, job.job] = job.status
-        if job.status is JobStatus.FAILED:
-            self._dagman_failures.add(job, [incidents.current_incident(job, None)])
+    def name_of(self, job: Job) -> str:
+        """Returns a job's id as the report writes it, once all jobs are in: with its source if they have several."""
+        return f"{job.source}/{job.job}" if len(self._sources) > 1 else job.job
 
-    def _add_work(self, job: Job) -> None:
-        if job.status is JobStatus.FAILED:
-            self._failures.add(job, [incidents.current_incident(job, incidents.last_host(job))])
+    def _add_work(self, job: Job, now: float, earlier_problems: Sequence[Problem]) -> None:
         self._hosts.add_attempts(job)
         self._lost_time.add(job)
-        resources.count_value(self._queue_seconds, resources.queue_seconds(job))
-        self._slot_seconds += resources.slot_seconds(job)
-        self._add_use(job)
+        self._commands.add(job)
+        resources.count_value(self._queue_seconds, run_times.queue_seconds(job))
+        resources.count_value(self._running_seconds, run_times.running_seconds(job, now))
+        self._slot_seconds += run_times.slot_seconds(job, now)
+        self._add_use(job, earlier_problems)
         self._batch_counts[job.batch][job.status.value] += 1
         self._plots.add(job)
 
-    def _add_use(self, job: Job) -> None:
+    def _add_use(self, job: Job, earlier_problems: Sequence[Problem]) -> None:
         """Most reports are of one batch. Its totals are the overall ones, until a job of another batch comes."""
         if not self._batch_resources:
             self._batch_resources[job.batch] = self._resources
@@ -88,9 +90,9 @@ class ReportBuilder:
             if len(self._batch_resources) == 1:
                 self._resources = copy.deepcopy(self._resources)
             self._batch_resources[job.batch] = resources.ResourceTotals()
-        self._batch_resources[job.batch].add(job)
+        self._batch_resources[job.batch].add(job, earlier_problems)
         if len(self._batch_resources) > 1:
-            self._resources.add(job)
+            self._resources.add(job, earlier_problems)
 
     def report(self, unmade: int, with_plots: bool) -> Report:
         """Returns the report. `unmade` is how many more jobs the selected job factories have yet to make."""
@@ -110,11 +112,11 @@ class ReportBuilder:
             changed_at=timeline.times[-1] if timeline.times else None,
             dags={
                 f"{source}/{job}" if with_source else job: status
-                for (source, job), status in self._dagman_statuses.items()
+                for (source, job), status in self._dag_statuses.items()
             },
-            failures=self._failures.summaries(with_source) + self._dagman_failures.summaries(with_source, "DAGMan: "),
-            holds=self._holds.summaries(with_source),
-            removals=self._removals.summaries(with_source),
+            failures=self.problems.failures.summaries(with_source),
+            holds=self.problems.holds.summaries(with_source),
+            removals=self.problems.removals.summaries(with_source),
             hosts=self._hosts.summaries(),
             queue_seconds=resources.distribution(self._queue_seconds),
             run_seconds=overall.wall_seconds.used,
@@ -123,5 +125,9 @@ class ReportBuilder:
             resources=overall,
             batches=sorted(batches, key=lambda batch: -batch.total),
             timeline=timeline,
+            waiting=self.problems.waiting.summaries(with_source),
+            failed_starts=self._failed_starts.summaries(with_source),
+            running_seconds=resources.distribution(self._running_seconds),
+            commands=self._commands.summaries(),
             plots=self._plots.plot_data() if with_plots else UNSET,
         )

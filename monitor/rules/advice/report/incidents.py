@@ -1,131 +1,44 @@
-"""Adds up failures, holds, removals and lost attempts, by cause and by host, one job at a time."""
+"""Finds a job's holds and failed starts, and adds up attempts by host and lost time by cause."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
-from typing import NamedTuple
+from collections.abc import Iterable
 
-from monitor.model.ids import ClusterId, split_id
-from monitor.model.records import Job
-from monitor.model.report import CauseSummary, HostSummary, LostTime
+from monitor.model.problems import ProblemKind
+from monitor.model.records import Job, Problem
+from monitor.model.report import HostSummary, LostTime
 from monitor.model.status import FINAL, Cause, JobStatus
-from monitor.rules.advice.causes import advice, cause_of, describe
+from monitor.rules.advice.phrases import generalize, one_line, shorten
+from monitor.rules.advice.report.causes import Incident, last_host
 from monitor.rules.advice.report.transitions import Change
 
 UNKNOWN = "unknown"
 EVICTIONS = (Cause.EVICTED, Cause.INTERRUPTED)
 
 
-class Incident(NamedTuple):
-    """One failure, hold or removal of a job."""
-
-    # Its cause without the particulars, and with them.
-    cause: str
-    description: str
-    host: str | None
-    # Whether the job is still in that status.
-    is_current: bool
-
-
-def last_host(job: Job) -> str | None:
-    """Returns the host of a job's last attempt, if that is known."""
-    if job.attempts:
-        return job.attempts[-1].host
-    return job.hosts[0] if len(job.hosts) == 1 else None
-
-
-def current_incident(job: Job, host: str | None) -> Incident:
-    """Returns the failure, hold or removal that a job is in now."""
-    return Incident(cause_of(job), describe(job), host, is_current=True)
-
-
-def removal_host(job: Job) -> str | None:
-    """Returns the host that a removed job was running on, or None if it was removed from the queue."""
-    return last_host(job) if job.attempts and job.attempts[-1].cause == Cause.REMOVED else None
-
-
 def holds_of(job: Job, transitions: Iterable[tuple[float, Change]]) -> list[Incident]:
-    """Returns every hold of a job, also those since released."""
-    holds = []
+    """Returns every hold of a job, also those since released. It leaves out a hold that passes by itself."""
+    holds: list[tuple[Problem | None, str | None]] = []
     for time, change in transitions:
         if change.status is JobStatus.HELD:
             begun = [attempt for attempt in job.attempts if attempt.started_at.timestamp() <= time]
-            host = begun[-1].host if begun and change.was_on_a_slot else None
-            holds.append(Incident(change.cause, change.description, host, is_current=False))
+            holds.append((change.problem, begun[-1].host if begun and change.was_on_a_slot else None))
+    current = []
     if job.status is JobStatus.HELD:
         # The job's record may know more of its present hold than the event did.
-        host = holds.pop().host if holds else None
-        holds.append(current_incident(job, host))
-    return holds
+        _, host = holds.pop() if holds else (None, None)
+        current = [Incident(job.problem, host)] if job.problem else []
+    return [Incident(problem, host, is_current=False) for problem, host in holds if problem] + current
 
 
-@dataclass
-class _CauseTotal:
-    # A job that is still in that status if there is one, and of those the one that requested the most memory.
-    example: Job
-    # None once two incidents have differed in their particulars.
-    description: str | None
-    count: int = 0
-    jobs: int = 0
-    hosts: Counter[str] = field(default_factory=Counter)
-    current_by_cluster: Counter[tuple[str, ClusterId]] = field(default_factory=Counter)
-
-
-class CauseTotals:
-    """Adds up incidents of one kind, such as holds, by their cause."""
-
-    def __init__(self) -> None:
-        self._totals: dict[str, _CauseTotal] = {}
-
-    def add(self, job: Job, incidents: Sequence[Incident]) -> None:
-        """Takes in all the incidents of one job."""
-        for incident in incidents:
-            if incident.cause not in self._totals:
-                self._totals[incident.cause] = _CauseTotal(job, incident.description)
-            total = self._totals[incident.cause]
-            total.count += 1
-            if incident.description != total.description:
-                total.description = None
-            if incident.host:
-                total.hosts[incident.host] += 1
-            if incident.is_current:
-                if not total.current_by_cluster or _requested_memory(job) > _requested_memory(total.example):
-                    total.example = job
-                total.current_by_cluster[_cluster(job)] += 1
-        for cause in {incident.cause for incident in incidents}:
-            self._totals[cause].jobs += 1
-
-    def summaries(self, with_source: bool, prefix: str = "") -> list[CauseSummary]:
-        """Returns a summary of each cause, the commonest first. `with_source` writes ids as source/id."""
-        in_cluster: Counter[tuple[str, ClusterId]] = Counter()
-        for total in self._totals.values():
-            in_cluster.update(total.current_by_cluster)
-        summaries = []
-        for cause, total in sorted(self._totals.items(), key=lambda pair: -pair[1].count):
-            example, cluster = total.example, _cluster(total.example)
-            source = f"{example.source}/" if with_source else ""
-            # A command for the whole cluster would also release its jobs that are held for something else.
-            is_whole_cluster = 1 < total.current_by_cluster[cluster] == in_cluster[cluster]
-            target = f"{source}{cluster[1] if is_whole_cluster else example.job}"
-            summary = CauseSummary(
-                cause=prefix + (total.description or cause or UNKNOWN),
-                count=total.count,
-                jobs=total.jobs,
-                current=total.current_by_cluster.total(),
-                hosts=dict(total.hosts.most_common()),
-                example=source + example.job,
-                advice=advice(example, target) if total.current_by_cluster else None,
-            )
-            summaries.append(summary)
-        return summaries
-
-
-def _requested_memory(job: Job) -> int:
-    return job.request.memory_bytes or 0
-
-
-def _cluster(job: Job) -> tuple[str, ClusterId]:
-    return job.source, split_id(job.job)[0]
+def failed_starts_of(job: Job) -> list[Incident]:
+    """Returns the starts of a job that failed. Its record has the reasons and the hosts of only the latest."""
+    reasons = [(one_line(start.reason or "no reason given"), start.host) for start in job.failed_starts]
+    reasons += [("earlier starts, whose reasons were not kept", None)] * (job.failed_start_count - len(reasons))
+    kind = ProblemKind.CANNOT_START
+    return [
+        Incident(Problem(kind=kind, summary=shorten(text), heading=shorten(generalize(text))), host, is_current=False)
+        for text, host in reasons
+    ]
 
 
 class HostTotals:

@@ -7,7 +7,7 @@ from itertools import accumulate, pairwise
 
 from monitor.model.records import Job
 from monitor.model.report import MemoryBar, PlotData
-from monitor.rules.advice.report.resources import run_seconds
+from monitor.model.run_times import run_seconds
 
 MEMORY_BARS = 300
 

@@ -2,18 +2,17 @@
 
 import math
 from bisect import bisect_left
+from collections.abc import Sequence
 from itertools import accumulate
 
-from monitor.model.records import Job
+from monitor.model.problems import ProblemKind
+from monitor.model.records import Job, Problem
 from monitor.model.report import Distribution, Resources, ResourceUse
+from monitor.model.run_times import run_seconds
 from monitor.model.status import JobStatus
-from monitor.rules.advice.causes import exceeded
+from monitor.rules.advice import sizing
+from monitor.rules.advice.limits import RESOURCES
 
-# The next request is this many times the largest use.
-SIZE_HEADROOM = 1.2
-TIME_HEADROOM = 1.5
-_EXITED = (JobStatus.COMPLETED, JobStatus.FAILED)
-_SMALLEST_BYTES = 16 * 1024**2
 # CPU time is counted in whole seconds, and starting a job takes some.
 _SHORTEST_FOR_CPUS = 10
 # A job that keeps 1.05 cores busy needs no second one.
@@ -40,28 +39,6 @@ def distribution(counts: ValueCounts) -> Distribution | None:
     return Distribution(jobs=ranks[-1], min=values[0], p50=p50, p90=p90, p99=p99, max=values[-1], total=total)
 
 
-def queue_seconds(job: Job) -> float | None:
-    """Returns how long a job waited for its first start."""
-    return max(0, (job.started_at - job.submitted_at).total_seconds()) if job.started_at and job.submitted_at else None
-
-
-def run_seconds(job: Job) -> float | None:
-    """Returns the length of the attempt in which a job exited."""
-    if job.status not in _EXITED:
-        return None
-    if job.starts <= 1 and len(job.attempts) <= 1:
-        return job.usage.wall_seconds
-    # With a start that nobody saw, the last attempt on record may span several.
-    last = job.attempts[-1] if len(job.attempts) > 1 else None
-    return (last.ended_at - last.started_at).total_seconds() if last and last.ended_at else None
-
-
-def slot_seconds(job: Job) -> float:
-    """Returns how long a job held a slot, over all of its attempts that have ended."""
-    seen = sum((each.ended_at - each.started_at).total_seconds() for each in job.attempts if each.ended_at)
-    return max(seen, job.usage.wall_seconds or 0)
-
-
 def _busy_cores(job: Job, ran_seconds: float | None) -> float | None:
     cpu_seconds = job.attempts[-1].cpu_seconds if len(job.attempts) > 1 else job.usage.cpu_seconds
     return round(cpu_seconds / ran_seconds, 2) if ran_seconds and cpu_seconds is not None else None
@@ -71,122 +48,126 @@ class ResourceTotals:
     """Adds up the use and the requests of some jobs, for every resource."""
 
     def __init__(self) -> None:
-        self._cpus = _DeviceTotals()
-        self._gpus = _DeviceTotals()
-        self._memory = _LimitTotals()
-        self._disk = _LimitTotals()
-        self._time = _LimitTotals()
+        self._cpus = _DeviceTotals("task")
+        self._gpus = _DeviceTotals(None)
+        self._memory = _LimitTotals(ProblemKind.OUT_OF_MEMORY, "node")
+        self._disk = _LimitTotals(ProblemKind.OUT_OF_DISK, None)
+        self._time = _LimitTotals(ProblemKind.OUT_OF_TIME, None)
 
-    def add(self, job: Job) -> None:
-        """Takes in one job."""
-        usage, request, ran = job.usage, job.request, run_seconds(job)
+    def add(self, job: Job, earlier_problems: Sequence[Problem]) -> None:
+        """Takes in one job, with the problems of the holds that it has since left."""
+        usage, request, layout, ran = job.usage, job.request, job.layout, run_seconds(job)
         succeeded = job.status is JobStatus.COMPLETED
-        stopped_for = exceeded(job) if job.reason else None
-        self._cpus.add(_busy_cores(job, ran), request.cpus, succeeded and (ran or 0) >= _SHORTEST_FOR_CPUS)
+        shows_cores = succeeded and (ran or 0) >= _SHORTEST_FOR_CPUS
+        self._cpus.add(_busy_cores(job, ran), request.cpus, layout.tasks or layout.nodes or 1, shows_cores)
         if request.gpus:
-            self._gpus.add(usage.average_gpus, request.gpus, succeeded)
-        self._memory.add(usage.memory_bytes or None, request.memory_bytes, succeeded, stopped_for == "memory")
-        self._disk.add(usage.disk_bytes or None, request.disk_bytes, succeeded, stopped_for == "disk")
-        self._time.add(ran, request.wall_seconds, succeeded, stopped_for == "time")
+            self._gpus.add(usage.average_gpus, request.gpus, 1, succeeded)
+        self._memory.add(job, earlier_problems, usage.memory_bytes or None, request.memory_bytes, layout.nodes or 1)
+        self._disk.add(job, earlier_problems, usage.disk_bytes or None, request.disk_bytes, 1)
+        self._time.add(job, earlier_problems, ran, request.wall_seconds, 1)
 
     def resources(self) -> Resources:
         """Returns the use of each resource, with the request to make next time."""
+        # A job that was stopped at one limit has not shown what it needs of anything.
+        may_lower = not (self._memory.has_run_out or self._disk.has_run_out or self._time.has_run_out)
         return Resources(
-            cpus=self._cpus.use(),
-            memory_bytes=self._memory.use(is_time=False),
-            disk_bytes=self._disk.use(is_time=False),
-            gpus=self._gpus.use(),
-            wall_seconds=self._time.use(is_time=True),
+            cpus=self._cpus.use(may_lower),
+            memory_bytes=self._memory.use(may_lower),
+            disk_bytes=self._disk.use(may_lower),
+            gpus=self._gpus.use(may_lower),
+            wall_seconds=self._time.use(may_lower),
         )
 
 
 class _UseTotals:
-    """Adds up the use of one resource against the request."""
+    """Adds up the use of one resource against the request. Its flag is for each `part` of a job, or for the whole."""
 
-    def __init__(self) -> None:
+    def __init__(self, part: str | None) -> None:
+        self._part = part
+        self._has_parts = False
         self._used: ValueCounts = {}
         self._requested: ValueCounts = {}
         self._shares: ValueCounts = {}
         self._over = 0
+        # The largest request, as its flag takes it.
+        self._had = 0
 
-    def _count(self, used: float | None, requested: float | None) -> float:
+    def _count(self, used: float | None, requested: int | None, parts: int) -> float:
         """Counts one job's figures, and returns its use over its request, or 0 if either is unknown."""
         count_value(self._used, used)
         count_value(self._requested, requested)
+        self._has_parts |= parts > 1
+        self._had = max(self._had, sizing.per_part(requested, parts) or 0)
         if used is None or not requested:
             return 0
         count_value(self._shares, round(used / requested, 4))
         return used / requested
 
-    def _without_suggestion(self) -> ResourceUse:
+    def _use(self, figure: int | None, may_lower: bool) -> ResourceUse:
+        """Returns the use, and suggests this figure. One that may not lower the request needs that to be known."""
+        if figure and not may_lower:
+            figure = max(figure, self._had) if self._had else None
         shares = distribution(self._shares)
         return ResourceUse(
             used=distribution(self._used),
             requested=distribution(self._requested),
             share=shares.p50 if shares else None,
             over=self._over,
-            suggested=None,
+            suggested=figure,
+            suggested_for=self._part if self._has_parts else None,
         )
 
 
 class _DeviceTotals(_UseTotals):
     """For cores and GPUs. Too few slow a job but don't stop it, so one job in ten may go short."""
 
-    def __init__(self) -> None:
-        super().__init__()
+    def __init__(self, part: str | None) -> None:
+        super().__init__(part)
         self._needed: ValueCounts = {}
 
-    def add(self, used: float | None, requested: float | None, shows_its_need: bool) -> None:
-        if self._count(used, requested) > 1 + _CORE_SLACK:
+    def add(self, used: float | None, requested: int | None, parts: int, shows_its_need: bool) -> None:
+        if self._count(used, requested, parts) > 1 + _CORE_SLACK:
             self._over += 1
-        if shows_its_need:
-            count_value(self._needed, used)
+        if shows_its_need and used is not None:
+            count_value(self._needed, used / parts)
 
-    def use(self) -> ResourceUse:
-        use = self._without_suggestion()
-        if needed := distribution(self._needed):
-            use.suggested = max(1, math.ceil(needed.p90 - _CORE_SLACK))
-        return use
+    def use(self, may_lower: bool) -> ResourceUse:
+        needed = distribution(self._needed)
+        return self._use(max(1, math.ceil(needed.p90 - _CORE_SLACK)) if needed else None, may_lower)
 
 
 class _LimitTotals(_UseTotals):
-    """For memory, disk and time. Too little stops a job, so all must fit."""
+    """For memory, disk and time. Too little stops a job with the problem `kind`, so all must fit."""
 
-    def __init__(self) -> None:
-        super().__init__()
+    def __init__(self, kind: ProblemKind, part: str | None) -> None:
+        super().__init__(part)
+        self._kind = kind
+        self._field = RESOURCES[kind].field
         self._has_success = False
-        # The request and the use of the jobs that were stopped at this limit.
-        self._stopped: set[tuple[float | None, float | None]] = set()
+        self._most_used = 0
+        self.has_run_out = False
+        # The largest figure in the advice for the jobs that ran out, and whether one of them still has none.
+        self._advised = 0
+        self._lacks_advice = False
 
-    def add(self, used: float | None, requested: float | None, succeeded: bool, was_stopped: bool) -> None:
-        if self._count(used, requested) > 1 or was_stopped:
+    def add(self, job: Job, earlier: Sequence[Problem], used: float | None, requested: int | None, parts: int) -> None:
+        problems = [each for each in (*earlier, job.problem) if each and each.kind == self._kind]
+        if self._count(used, requested, parts) > 1 or problems:
             self._over += 1
-        if succeeded and used is not None:
-            self._has_success = True
-        if was_stopped:
-            self._stopped.add((requested, used))
+        if used is not None:
+            self._has_success |= job.status is JobStatus.COMPLETED
+            self._most_used = max(self._most_used, math.ceil(used / parts))
+        for problem in problems:
+            figure = problem.next_request and getattr(problem.next_request, self._field)
+            self.has_run_out = True
+            self._advised = max(self._advised, figure or 0)
+            self._lacks_advice |= not figure and problem is job.problem
 
-    def use(self, is_time: bool) -> ResourceUse:
-        use = self._without_suggestion()
-        # A job that was stopped at its limit has not shown how much it needs.
-        asked = use.requested.max if use.requested else None
-        needs = [2 * (requested or asked or used or 0) for requested, used in self._stopped]
-        needs.append(use.used.max * (TIME_HEADROOM if is_time else SIZE_HEADROOM) if use.used else 0)
-        need = max(needs)
-        # Nor have jobs that crashed or are still running, so only a success can lower the request.
-        if need and (self._has_success or use.over):
-            rounded = _round_time(need) if is_time else _round_size(need)
-            use.suggested = int(asked) if asked and need <= asked < rounded else rounded
-        return use
-
-
-def _round_size(need: float) -> int:
-    """Rounds up to the next quarter of a power of two: 1, 1.25, 1.5, 1.75, 2, 2.5 GiB."""
-    whole = max(math.ceil(need), _SMALLEST_BYTES)
-    step = 1 << (whole.bit_length() - 3)
-    return -(-whole // step) * step
-
-
-def _round_time(need: float) -> int:
-    step = 60 if need <= 600 else 600 if need <= 7200 else 3600
-    return math.ceil(need / step) * step
+    def use(self, may_lower: bool) -> ResourceUse:
+        fitted = sizing.fitted(self._field, self._had, self._most_used, ran_out=False)
+        if self._lacks_advice:
+            return self._use(None, may_lower)
+        if self._advised:
+            return self._use(max(self._advised, self._had, fitted or 0), may_lower=True)
+        # Jobs that crashed or are still running have not shown their need, so only a success can lower the request.
+        return self._use(fitted if self._has_success or self._over else None, may_lower and self._has_success)

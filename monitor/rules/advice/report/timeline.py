@@ -22,6 +22,7 @@ class TimelineBuilder:
     def __init__(self) -> None:
         # When a job went from the first status, or from none, to the second.
         self._times: defaultdict[tuple[JobStatus | None, JobStatus], array[float]] = defaultdict(lambda: array("d"))
+        self._running_until = -math.inf
 
     def add(self, job: Job, steps: list[Step]) -> None:
         """Takes in one job, with the steps that its events tell of."""
@@ -32,12 +33,16 @@ class TimelineBuilder:
             self._times[before, status].append(latest)
             before = status
 
+    def extend_to(self, time: float) -> None:
+        """Makes the timeline last at least until this time, at which some job was still running."""
+        self._running_until = max(self._running_until, time)
+
     def timeline(self) -> Timeline:
         """Returns the counts at evenly spaced moments, from the first step of any job to the last."""
         if not self._times:
             return Timeline(times=[], counts={})
         first = min(map(min, self._times.values()))
-        last = max(map(max, self._times.values()))
+        last = max(self._running_until, *map(max, self._times.values()))
         gaps = min(MOMENTS - 1, math.ceil(last - first))
         gap = (last - first) / gaps if gaps else 1
         changes: defaultdict[JobStatus | None, list[int]] = defaultdict(lambda: [0] * (gaps + 1))

@@ -3,9 +3,10 @@
 from array import array
 from typing import NamedTuple
 
-from monitor.model.records import Event, Job
+from msgspec.structs import replace
+
+from monitor.model.records import Event, Job, Problem
 from monitor.model.status import JobStatus
-from monitor.rules.advice.causes import cause_of, describe
 from monitor.rules.jobs.table import ON_A_SLOT
 
 _NO_TRANSITION = -1
@@ -16,9 +17,8 @@ class Change(NamedTuple):
 
     status: JobStatus
     was_on_a_slot: bool = False
-    # The hold's cause without its particulars, and with them.
-    cause: str = ""
-    description: str = ""
+    # Without its advice, which names the job, so that many holds share one record.
+    problem: Problem | None = None
 
 
 class TransitionIndex:
@@ -42,7 +42,8 @@ class TransitionIndex:
         assert event.to
         change = Change(event.to)
         if event.to is JobStatus.HELD:
-            change = Change(event.to, event.from_ in ON_A_SLOT, cause_of(event), describe(event))
+            problem = event.problem and replace(event.problem, advice=None, advice_command=None)
+            change = Change(event.to, event.from_ in ON_A_SLOT, problem)
         if change not in self._number_of_change:
             self._number_of_change[change] = len(self._changes)
             self._changes.append(change)

@@ -1,0 +1,113 @@
+"""Finds what became of a DAG's nodes: from their jobs in the store, and from the DAG's files on its host."""
+
+import asyncio
+import contextlib
+from collections.abc import Collection
+from dataclasses import dataclass, field
+from itertools import islice
+
+from monitor.engine.views.scope import Scope, read_jobs
+from monitor.model.dags import DagFiles, DagResult, FailedNode
+from monitor.model.errors import SourceError
+from monitor.model.records import Job
+from monitor.model.selector import IdPattern, Selector
+from monitor.model.status import FINAL, JobStatus
+from monitor.rules.verdicts.nodes import node_succeeded, try_order
+
+MAX_NODES_NAMED = 1000
+# A report must not wait long for a host that hangs.
+_FILES_SECONDS = 10
+
+
+@dataclass
+class _Nodes:
+    """The nodes of one DAG that had a job which did not succeed."""
+
+    # Those whose latest try has failed, and those whose latest has succeeded.
+    failed: dict[str, FailedNode] = field(default_factory=dict)
+    recovered: dict[str, None] = field(default_factory=dict)
+    _troubled: set[str] = field(default_factory=set)
+
+    def add_try(self, jobs: Collection[Job]) -> None:
+        """Takes the jobs of one try of a node, which replaces any earlier try."""
+        if not jobs:
+            return
+        script = next((job.post_script for job in jobs if job.post_script), None)
+        results = {node_succeeded(job, script) for job in jobs}
+        # When one job of a try fails, the DAG removes the others.
+        blamed = max(jobs, key=lambda job: (job.status is JobStatus.FAILED, job.status in FINAL and bool(job.problem)))
+        name = blamed.node or ""
+        self.failed.pop(name, None)
+        self.recovered.pop(name, None)
+        if False in results or (blamed.problem and blamed.status in FINAL):
+            self._troubled.add(name)
+        if False in results:
+            self.failed[name] = FailedNode(name=name, job=blamed.job, problem=blamed.problem)
+        elif results == {True} and name in self._troubled:
+            self.recovered[name] = None
+
+
+class DagResults:
+    """Knows how the nodes of DAGs ended. It goes through all the jobs of a DAG once, when it is first asked of it."""
+
+    def __init__(self, scope: Scope) -> None:
+        self._scope = scope
+        self._by_dag: dict[Selector, _Nodes] = {}
+
+    async def is_recovered(self, job: Job) -> bool:
+        """Returns whether this is an ended job with a problem, whose node a retry or its POST script has saved."""
+        if not (job.node and job.problem and job.status in FINAL):
+            return False
+        if job.dag:
+            selector = Selector(dags=(IdPattern.of(job.source, job.dag),))
+        elif job.log:
+            selector = Selector(sources=(job.source,), logs=(job.log,))
+        else:
+            return False
+        return job.node in (await self._nodes(selector)).recovered
+
+    async def of_dag(self, dag: Job, name: str) -> DagResult:
+        """Returns the result of the DAG whose own job this is, under that name."""
+        nodes = await self._nodes(Selector(dags=(IdPattern.of(dag.source, dag.job),)))
+        files = await self._read_files(dag, nodes.failed)
+        names = list(nodes.failed) if files.failed is None else files.failed
+        return DagResult(
+            dag=name,
+            status=dag.status,
+            failed=[nodes.failed.get(each) or FailedNode(name=each) for each in names[:MAX_NODES_NAMED]],
+            failed_count=len(names),
+            never_ran=None if files.dependents is None else files.dependents[:MAX_NODES_NAMED],
+            never_ran_count=len(files.dependents or ()),
+            recovered=list(islice(nodes.recovered, MAX_NODES_NAMED)),
+            recovered_count=len(nodes.recovered),
+            rescue_file=files.rescue_file,
+        )
+
+    async def _nodes(self, selector: Selector) -> _Nodes:
+        if selector not in self._by_dag:
+            self._by_dag[selector] = await self._read_nodes(selector)
+        return self._by_dag[selector]
+
+    async def _read_nodes(self, selector: Selector) -> _Nodes:
+        """Goes through a DAG's jobs. They come by id, so a try's jobs are together, and a node's tries in order."""
+        nodes, current_try = _Nodes(), None
+        # One job of the current try for each way that its jobs ended, as a try can have thousands.
+        samples: dict[tuple[JobStatus, bool], Job] = {}
+        async for job in read_jobs(self._scope.db, selector):
+            if job.node:
+                if current_try != (job.node, try_order(job)):
+                    nodes.add_try(samples.values())
+                    current_try, samples = (job.node, try_order(job)), {}
+                samples.setdefault((job.status, job.post_script is None), job)
+        nodes.add_try(samples.values())
+        return nodes
+
+    async def _read_files(self, dag: Job, failed: Collection[str]) -> DagFiles:
+        """Reads the files of a DAG that did not succeed. They are read as the daemon's login, so only for its user."""
+        reader = self._scope.files_of(dag.source)
+        if reader and self._scope.is_own_user and dag.status in (JobStatus.FAILED, JobStatus.REMOVED):
+            backend, files = reader
+            with contextlib.suppress(SourceError, TimeoutError):
+                async with asyncio.timeout(_FILES_SECONDS):
+                    return await backend.read_dag(files, dag, failed) if backend.read_dag else DagFiles()
+        return DagFiles()

@@ -1,0 +1,149 @@
+"""Adds up jobs' problems by cause, for the report and for the board."""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from monitor.model.problems import ProblemKind
+from monitor.model.records import Job, Problem
+from monitor.model.report import CauseSummary
+from monitor.model.status import Cause, JobStatus
+from monitor.rules.advice.groups import ProblemGroup
+from monitor.rules.advice.stderr_lines import TellingLine
+
+# Failures with a rarer line of stderr than these are grouped by their exit code alone.
+MAX_STDERR_CAUSES = 200
+
+
+class Incident(NamedTuple):
+    """One time that a job had a problem."""
+
+    problem: Problem
+    host: str | None
+    # Whether the job still has it.
+    is_current: bool = True
+    # The line of its stderr that says why it exited.
+    line: TellingLine | None = None
+
+
+def last_host(job: Job) -> str | None:
+    """Returns the host of a job's last attempt, if that is known."""
+    if job.attempts:
+        return job.attempts[-1].host
+    return job.hosts[0] if len(job.hosts) == 1 else None
+
+
+def common_lines(lines: Mapping[str, TellingLine]) -> dict[str, TellingLine]:
+    """Returns those of these jobs' lines of stderr that are among the commonest, once numbers and paths are folded."""
+    common = dict(Counter(line.folded for line in lines.values()).most_common(MAX_STDERR_CAUSES))
+    return {job: line for job, line in lines.items() if line.folded in common}
+
+
+@dataclass
+class CauseTotal:
+    """The incidents that have one cause."""
+
+    # The first job that still has the problem, or else the first that had it.
+    example: Job
+    # The first incident's line of stderr. Its text is the folded one, once two incidents have differed in theirs.
+    line: TellingLine | None
+    group: ProblemGroup = field(default_factory=ProblemGroup)
+    # Whether the store has shown that the group's `selector_to_check` means its jobs and no others.
+    is_selector_exact: bool = False
+    count: int = 0
+    jobs: int = 0
+    current: int = 0
+    hosts: Counter[str] = field(default_factory=Counter)
+    # There are several only where jobs wrote one line to stderr and exited with different codes.
+    headings: set[str] = field(default_factory=set)
+
+    def add(self, job: Job, incident: Incident) -> None:
+        """Takes in one incident of a job."""
+        self.count += 1
+        self.headings.add(incident.problem.heading)
+        record = job if incident.problem is job.problem else replace(job, problem=incident.problem)
+        self.group.add(record, is_current=incident.is_current)
+        if self.line and incident.line and incident.line.text != self.line.text:
+            self.line = self.line._replace(text=self.line.folded)
+        if incident.host:
+            self.hosts[incident.host] += 1
+        if incident.is_current:
+            if not self.current:
+                self.example = job
+            self.current += 1
+
+    def summary(self, with_source: bool) -> CauseSummary:
+        """Returns the public record. `with_source` writes the example's id as source/id."""
+        problem = self.group.problem(selector_is_exact=self.is_selector_exact)
+        assert problem
+        cause = problem.summary
+        if self.line:
+            cause = f"{cause}: {self.line.text}" if len(self.headings) == 1 else self.line.text
+        return CauseSummary(
+            cause=cause,
+            count=self.count,
+            jobs=self.jobs,
+            current=self.current,
+            hosts=dict(self.hosts.most_common()),
+            example=f"{self.example.source}/{self.example.job}" if with_source else self.example.job,
+            advice=problem.advice,
+            kind=problem.kind,
+            advice_command=problem.advice_command,
+            next_request=problem.next_request,
+            stderr_line=self.line.text if self.line else None,
+            command=self.example.command,
+        )
+
+
+class CauseTotals:
+    """Adds up incidents of one sort, such as holds, by their cause."""
+
+    def __init__(self) -> None:
+        self._totals: dict[tuple[str, str, bool], CauseTotal] = {}
+
+    def __iter__(self) -> Iterator[CauseTotal]:
+        return iter(self._totals.values())
+
+    def add(self, job: Job, incidents: Sequence[Incident]) -> None:
+        """Takes in all the incidents of one job."""
+        keys = set()
+        for incident in incidents:
+            problem, line = incident.problem, incident.line
+            key = problem.kind, line.folded if line else problem.heading, line is not None
+            if key not in self._totals:
+                self._totals[key] = CauseTotal(job, line)
+            self._totals[key].add(job, incident)
+            keys.add(key)
+        for key in keys:
+            self._totals[key].jobs += 1
+
+    def summaries(self, with_source: bool) -> list[CauseSummary]:
+        """Returns a summary of each cause, the commonest first."""
+        return [total.summary(with_source) for total in sorted(self, key=lambda total: -total.count)]
+
+
+class ProblemTotals:
+    """Adds up the problems of some jobs, apart for those that failed, are held, were removed, or wait to start."""
+
+    def __init__(self) -> None:
+        self.failures = CauseTotals()
+        self.holds = CauseTotals()
+        self.removals = CauseTotals()
+        self.waiting = CauseTotals()
+
+    def add_unless_held(self, job: Job, line: TellingLine | None) -> None:
+        """Takes in the problem that a job has now. `line` is from its stderr. Holds are added to `holds` directly."""
+        problem = job.problem
+        if problem is None or job.status is JobStatus.HELD:
+            return
+        if job.status is JobStatus.REMOVED:
+            was_on_a_slot = job.attempts and job.attempts[-1].cause == Cause.REMOVED
+            self.removals.add(job, [Incident(problem, last_host(job) if was_on_a_slot else None)])
+        elif job.status in (JobStatus.FAILED, JobStatus.COMPLETED):
+            telling = line if problem.kind == ProblemKind.EXIT_CODE else None
+            self.failures.add(job, [Incident(problem, last_host(job), line=telling)])
+        else:
+            self.waiting.add(job, [Incident(problem, None)])
