@@ -75,6 +75,8 @@ class LogReader:
         self._reading, self._searching = asyncio.Lock(), asyncio.Lock()
         self._matches: PatternMatches | None = None
         self._unstored_bytes = 0
+        # Set when a search has lost the connection, as a round with no logs to check would not notice that.
+        self._ask_host_again = False
         self._changed: set[str] = set()
         self._read_now, self._search_now = asyncio.Event(), asyncio.Event()
 
@@ -197,7 +199,7 @@ class LogReader:
         self._wake(path for path, size in sizes if self.follower.is_new_size(path, size))
 
     async def _keep_reading(self, host_is_back: Callable[[], None]) -> None:
-        backoff, next_round = Backoff(), 0.0
+        backoff, next_round, was_cut = Backoff(), 0.0, False
         while True:
             if not self.follower.is_behind:
                 await sleep_unless(next_round - time.monotonic(), self._read_now)
@@ -211,12 +213,17 @@ class LogReader:
                     continue
                 took = await self._read_round(is_first=not next_round)
             except SourceError as error:
-                await self._health_monitor.report("logs", error)
-                await asyncio.sleep(backoff.delay())
+                if isinstance(error, HostLost) and next_round:
+                    # The connection worked until now, and a new one may. Only a second failure is an outage.
+                    was_cut = self._ask_host_again = True
+                else:
+                    await self._health_monitor.report("logs", error)
+                    await self._host.pause(backoff.delay())
                 next_round = 0
                 continue
-            if self._health_monitor.is_host_down:
+            if was_cut or self._health_monitor.is_host_down:
                 host_is_back()
+            was_cut = False
             await self._health_monitor.report("logs", None)
             backoff.reset()
             next_round = time.monotonic() + _ROUNDS.pause_after(took)
@@ -251,8 +258,8 @@ class LogReader:
             if self._matches and not self._health_monitor.is_host_down:
                 try:
                     await self.search()
-                except HostLost as error:
-                    await self._health_monitor.report("logs", error)
+                except HostLost:
+                    self._ask_host_again = True
                 except SourceError as error:
                     self.search_problem = str(error)
             took = time.monotonic() - began
@@ -264,10 +271,11 @@ class LogReader:
 
     async def _host_facts(self) -> HostFacts:
         stale = not self.facts or time.monotonic() > self.facts.asked_at + _HOST_FACTS_SECONDS
-        if stale or self._health_monitor.is_host_down:
+        if stale or self._ask_host_again or self._health_monitor.is_host_down:
             login = await fetch_login_info(self._host.for_files)
             zone = self._zone or await self._scheduler.log_zone()
             self.facts = HostFacts(login.home, 0 if self._host.is_local else login.skew, zone, time.monotonic())
+            self._ask_host_again = False
         assert self.facts
         return self.facts
 

@@ -101,6 +101,7 @@ class Source:
                 self._started.set()
                 self._tasks.create_task(self._reader.run(host_is_back=self.schedule.note_host_is_back))
                 self._tasks.create_task(self._keep_polling())
+                self._tasks.create_task(self._poll_after_recoveries())
         finally:
             await self.host.close()
 
@@ -250,6 +251,7 @@ class Source:
                 except SourceError as error:
                     failure = error
                 self.counters.count_poll(time.monotonic() - began, has_failed=failure is not None)
+                failure = await self.host.note_result(failure)
             if is_requested:
                 with contextlib.suppress(SourceError):
                     await self._search_and_read()
@@ -263,6 +265,12 @@ class Source:
                 while unanswered:
                     unanswered.pop().set()
             await self.schedule.wait()
+
+    async def _poll_after_recoveries(self) -> None:
+        """Asks for a poll after a suspend, a change of network or a new login."""
+        while True:
+            await self.host.wait_for_recovery()
+            self.schedule.note_host_is_back()
 
     async def _search_and_read(self) -> None:
         await self._reader.search()
