@@ -1,24 +1,19 @@
 """Tells the daemon's own user from other clients, which may only read, and don't see what jobs ran or wrote."""
 
 import os
-import socket
-import struct
 
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
+from monitor.daemon.api.sockets import peer_uid
 from monitor.model.errors import Forbidden
 from monitor.model.privacy import json_without_private
-
-_CREDENTIALS = struct.Struct("iII")
 
 
 def is_own_user(request: web.Request) -> bool:
     """Returns whether the client runs as the same user as the daemon. One that has hung up does not."""
-    if not (connection := request.get_extra_info("socket")):
-        return False
-    credentials = connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, _CREDENTIALS.size)
-    return bool(_CREDENTIALS.unpack(credentials)[1] == os.geteuid())
+    connection = request.get_extra_info("socket")
+    return connection is not None and peer_uid(connection) == os.geteuid()
 
 
 def require_own_user(request: web.Request) -> None:
