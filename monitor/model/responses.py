@@ -1,14 +1,11 @@
 """The socket's answers, other than jobs and events."""
 
-from collections.abc import Iterable
 from datetime import datetime
 
 from msgspec import UNSET, Struct, UnsetType, field
 
 from monitor.model.records import Event, Job, Sample
 
-# A source with more than this yet to read is behind.
-_BEHIND_BYTES = 64 * 1024
 # How the answer to an unknown route begins, in every release.
 NO_SUCH_ROUTE = "There is no such route."
 
@@ -96,22 +93,8 @@ class Health(Struct, kw_only=True):
     last_seq: int
     sources: list[SourceHealth]
     sinks: list[SinkHealth]
-    # How many stored jobs and events could not be decoded. The daemon's log names them.
-    damaged_records: int = 0
-
-
-def staleness_warnings(sources: Iterable[SourceHealth], store_error: str | None) -> list[str]:
-    """Returns a sentence for each reason why what the store says of these sources' jobs may not be the truth."""
-    warnings = [f"This may be out of date. {store_error}"] if store_error else []
-    for source in sources:
-        if source.status == "down":
-            warnings.append(f"This may be out of date, as {source.name} is down. {source.reason}")
-        elif source.status == "starting":
-            warnings.append(f"This may be incomplete, as {source.name} is still starting.")
-        elif source.unread_bytes > _BEHIND_BYTES:
-            unread = f"{source.unread_bytes / 1024**2:,.1f} MiB"
-            warnings.append(f"This may be incomplete, as {source.name} has {unread} yet to read.")
-    return warnings
+    # The first few stored records that could not be decoded, such as "event 12".
+    damaged_records: list[str] = field(default_factory=list)
 
 
 class SummaryGroup(Struct, kw_only=True):

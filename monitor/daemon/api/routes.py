@@ -91,7 +91,7 @@ class Routes:
                 last_seq=self._db.last_seq,
                 sources=[source.health() for source in self._sources.values()],
                 sinks=[delivery.health() for delivery in self._deliveries.values()],
-                damaged_records=len(self._db.damaged_records),
+                damaged_records=self._db.damaged_records,
             )
         )
 
