@@ -78,10 +78,10 @@ async def test_a_file_is_submitted_from_its_own_folder(pool_user):
 
 
 async def test_a_time_limit_is_enforced_and_can_be_raised(pool_user):
-    cluster = await pool_user.submit("--time", "1", "--extra", "+RequestRuntime = 1", "--", "sleep", "600")
+    cluster = await pool_user.submit("--time", "1", "--extra", '+JobFlavour = "espresso"', "--", "sleep", "600")
     assert "duration" in (await pool_user.daemon.reaches(f"{cluster}.0", "held", 90)).reason
     await pool_user.client.release(cluster, wall_seconds=900)
-    assert await pool_user.queue(cluster, "AllowedJobDuration RequestRuntime MaxRuntime") == ["900", "900", "undefined"]
+    assert await pool_user.queue(cluster, "AllowedJobDuration MaxRuntime RequestRuntime") == ["900", "900", "undefined"]
 
 
 async def test_wait_exits_with_the_outcome_of_a_command_or_a_dag(pool_user):
