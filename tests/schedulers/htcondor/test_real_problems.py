@@ -110,6 +110,9 @@ async def post_script(case):
 
     [job] = await eventually(node, 180, 0.3)
     assert (await has_problem(case.daemon, job, "script_failed")).summary == "POST script failed with exit 2"
+    await case.daemon.reaches((await case.daemon.jobs(job))[job].dag, "failed", 180)
+    await case.pool.run(f"cd {case.folder}; sed -i 's/0 2$/0 0/' a.dag")
+    await case.daemon.reaches(f"{await submit_again(case.daemon, case.folder, 'a.dag')}.0", "completed", 180)
 
 
 async def test_the_advice_for_each_problem_mends_the_job(pool_user):

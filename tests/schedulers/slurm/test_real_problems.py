@@ -6,6 +6,12 @@ from tests.support.daemon import eventually
 from tests.support.problems import advised_flags, has_problem, run_as_printed, submit_again
 
 USE_MEMORY = "head -c 60M /dev/zero | tail | sleep 5"
+ALLOW_PREEMPTION = """cat >>/etc/slurm/slurm.conf <<END
+PreemptType=preempt/partition_prio
+PreemptMode=CANCEL
+PartitionName=urgent Nodes=n1 PriorityTier=2
+END
+scontrol shutdown slurmctld; while pgrep -x slurmctld; do sleep .1; done; slurmctld"""
 
 
 async def succeeds(cluster, daemon, *arguments):
@@ -76,15 +82,28 @@ async def a_group(cluster, daemon):
     assert (event.counts, (await daemon.jobs(other))[other].status) == ({"completed": 12}, "held")
 
 
+async def preempted(cluster, daemon):
+    job = await cluster.submit("sleep 600", "--nodelist=n1", "--no-requeue")
+    await daemon.reaches(job, "running", 120)
+    await succeeds(cluster, daemon, "--partition", "urgent", "--cpus", "16", "--", "true")
+    await has_problem(daemon, job, "preempted")
+
+
+async def node_failure(cluster, daemon):
+    job = await cluster.submit("sleep 600", "--nodelist=n2", "--no-requeue")
+    await daemon.reaches(job, "running", 120)
+    await cluster.as_root("scontrol update NodeName=n2 State=DOWN Reason=test")
+    await has_problem(daemon, job, "node_failure")
+    await succeeds(cluster, daemon, "--", "true")
+
+
 async def test_the_advice_for_each_problem_mends_the_job(cluster, daemon):
+    await cluster.as_root(ALLOW_PREEMPTION)
     await daemon.start_with(f"{cluster.source()}[alerts]\n")
 
     async with asyncio.TaskGroup() as tasks:
         for story in (memory, time, by_user, cannot_start, dependency, signal, a_group):
             tasks.create_task(story(cluster, daemon))
 
-    lost = await cluster.submit("sleep 600", "--nodelist=n2", "--no-requeue")
-    await daemon.reaches(lost, "running", 120)
-    await cluster.as_root("scontrol update NodeName=n2 State=DOWN Reason=test")
-    await has_problem(daemon, lost, "node_failure")
-    await succeeds(cluster, daemon, "--", "true")
+    # These would take the nodes from the others.
+    await asyncio.gather(preempted(cluster, daemon), node_failure(cluster, daemon))
