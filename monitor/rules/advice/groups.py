@@ -1,10 +1,10 @@
 """Sums up jobs that have one problem: what to call it, what to do, and the command that reaches just those jobs."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from msgspec.structs import astuple
 
-from monitor.model.ids import id_parts
+from monitor.model.ids import ClusterId, id_parts
 from monitor.model.problems import ProblemKind
 from monitor.model.records import Event, Job, Problem
 from monitor.model.selector import IdPattern, Selector
@@ -47,8 +47,18 @@ class ProblemGroup:
         for record in records:
             self.add(record)
 
-    def add(self, record: Job | Event, *, is_current: bool = True) -> None:
-        """Adds a job. Unless it `is_current`, it has moved on since this record, and gets no advice or command."""
+    def add(
+        self,
+        record: Job | Event,
+        *,
+        is_current: bool = True,
+        jobs: Sequence[str] = (),
+        clusters: Sequence[ClusterId] = (),
+    ) -> None:
+        """Adds a job. Unless it `is_current`, it has moved on since this record, and gets no advice or command.
+
+        To add at once many jobs of one source that have the record's problem, give their ids and their clusters.
+        """
         problem = record.problem
         if problem is None:
             return
@@ -61,9 +71,9 @@ class ProblemGroup:
         if self._leading is None or _rank(problem) > _rank(self._leading):
             self._leading = problem
         if problem.advice_command and record.job:
-            self.to_release += 1
-            self._ids.add(job_name(record.source, record.job))
-            self._clusters.add(job_name(record.source, str(id_parts(record.job)[0])))
+            self.to_release += len(jobs) or 1
+            self._ids.extend(record.source, jobs or [record.job])
+            self._clusters.extend(record.source, clusters or [id_parts(record.job)[0]])
 
     def selector_to_check(self) -> Selector | None:
         """Returns a selector for jobs that are too many to name, or None if they are not, or if none is short enough.
@@ -123,10 +133,13 @@ class _ShortList:
     def is_too_long(self) -> bool:
         return self._length > MAX_IDS_LENGTH
 
-    def add(self, name: str) -> None:
-        if not self.is_too_long and name not in self.names:
-            self.names[name] = None
-            self._length += len(name) + 1
+    def extend(self, source: str, ids: Iterable[ClusterId]) -> None:
+        for id in ids:
+            if self.is_too_long:
+                return
+            if (name := job_name(source, str(id))) not in self.names:
+                self.names[name] = None
+                self._length += len(name) + 1
 
 
 def _rank(problem: Problem) -> tuple[bool, float]:
