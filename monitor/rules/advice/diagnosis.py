@@ -103,7 +103,7 @@ def _of_failed_starts(job: TrackedJob) -> Diagnosis | None:
 
 def _of_reading(job: TrackedJob, reason: str, reading: Reading) -> Diagnosis:
     """Returns the diagnosis for what the scheduler's table says. Where that leaves it open, the job's use decides."""
-    if passed := limit_passed(job, reading.suspects):
+    if reading.suspects and (passed := limit_passed(job, reading.suspects)):
         return over_limit(job, reading._replace(kind=passed))
     if reading.kind in RESOURCES and not reading.remedy:
         return over_limit(job, reading)

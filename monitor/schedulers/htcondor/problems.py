@@ -2,6 +2,7 @@
 
 import errno
 import re
+from functools import lru_cache
 
 from monitor.model.problems import ProblemKind
 from monitor.model.status import SPOOLING_HOLD_CODE
@@ -92,7 +93,12 @@ _REQUESTS = {
 
 
 def _read(reason: str, code: int | None, subcode: int | None) -> Reading:
-    text = _ARGUMENTS.sub("", _SLOT.sub("", reason))
+    return _read_text(_ARGUMENTS.sub("", _SLOT.sub("", reason)), code, subcode)
+
+
+# Thousands of jobs can be held at once, with reasons that differ in little but the slot.
+@lru_cache(maxsize=1024)
+def _read_text(text: str, code: int | None, subcode: int | None) -> Reading:
     if code in (_BY_USER, _SUBMITTED_ON_HOLD) or (not code and "(by user " in text):
         # What a person wrote can mean anything, so it is only shown.
         plain = _PLAINLY_BY_HAND.fullmatch(text)
@@ -142,6 +148,9 @@ def _read_policy(text: str, code: int | None, subcode: int | None) -> Reading:
         return _read_expression(expression[1], expression[2], subcode)
     if subcode in _SUBCODES:
         return _over_limit(_SUBCODES[subcode], text)
+    if code == _OUT_OF_RESOURCES and not subcode:
+        # Before this code had subcodes, it was for memory unless its wording was of disk.
+        return _over_limit(_DISK if "disk" in text.lower() else _MEMORY, text)
     if text.startswith("Worker node is out of memory"):
         return Reading(ProblemKind.NODE_FAILURE, text, remedy="The fault was the node's, so change nothing")
     # A path or a host can have any word in it.
@@ -150,9 +159,6 @@ def _read_policy(text: str, code: int | None, subcode: int | None) -> Reading:
     if len(named) == 1 and (code == _OUT_OF_RESOURCES or _OVER.search(words)):
         # Sites hold memory and disk to the request, but some have one time limit for every job.
         return _over_limit(named[0], text)._replace(limit_is_request=None if named[0] is _TIME else True)
-    if code == _OUT_OF_RESOURCES and not named and not subcode:
-        # Before it had subcodes, this code was only for memory.
-        return _over_limit(_MEMORY, text)
     return Reading(ProblemKind.OTHER, text, suspects=named if named or not code else tuple(_RESOURCE_WORDS))
 
 
