@@ -11,13 +11,15 @@ from apprise import Apprise, AppriseAsset, NotifyBase, NotifyType
 
 from monitor.model.errors import UsageError
 from monitor.model.records import ALERT, GROUP_FINISHED, SOURCE_DOWN, SOURCE_UP, Event
-from monitor.sinks.delivery import digest_text
+from monitor.sinks.delivery import digest_text, requests_defaults
 from monitor.sinks.delivery.digest import Digest
+from monitor.sinks.delivery.markup import message_for
 from monitor.sinks.delivery.secrets import read_urls, url_secrets
 
-_MAX_BODY_LENGTH = 6000
-# Apprise waits 4 s. A service that is slower than that would get each message again and again.
-_READ_SECONDS = 30
+# A service that answers after we have hung up would get each message again and again. This can be longer than the
+# sink's `timeout`, because the thread waits on, and notes the answer for the next try.
+_ANSWER_SECONDS = 300
+_CONNECT_SECONDS = 15
 # Among the recipients that have a message, this marks that the whole service has it.
 _EVERYONE = "everyone"
 
@@ -26,6 +28,7 @@ logging.getLogger("apprise").propagate = logging.getLogger("urllib3").propagate 
 # Only at this level does Apprise tell what the receiver said, in lines that start with these words.
 logging.getLogger("apprise").setLevel(logging.DEBUG)
 _ANSWER_PREFIXES = ("Socket Exception:", "Response Details:")
+requests_defaults.install()
 
 
 class NotifySink:
@@ -78,10 +81,19 @@ class NotifySink:
 
 def _service(url: str, number: int) -> NotifyBase:
     """Returns Apprise's sender for a URL. An error gives only the URL's number, as a URL can hold a secret."""
-    service = Apprise.instantiate(url, asset=AppriseAsset(app_id="jobtrail", app_desc="jobtrail", async_mode=False))
+    asset = AppriseAsset(app_id="jobtrail", app_desc="jobtrail", async_mode=False, service_timeout=0)
+    service = Apprise.instantiate(url, asset=asset)
     if service is None:
         raise UsageError(f"Apprise can't use URL number {number}. See why with: apprise --dry-run -v -b test URL")
-    service.socket_read_timeout = max(service.socket_read_timeout, _READ_SECONDS)
+    service.socket_read_timeout = max(service.socket_read_timeout, _ANSWER_SECONDS)
+    # For mail, Apprise waits no longer for any of the relay's answers than for the connection.
+    connect_seconds = _ANSWER_SECONDS if hasattr(service, "smtp_host") else _CONNECT_SECONDS
+    service.socket_connect_timeout = max(service.socket_connect_timeout, connect_seconds)
+    if service.verify_certificate:
+        service.verify_certificate = requests_defaults.SYSTEM_AUTHORITIES
+    if ping_payload := getattr(service, "ping_payload", None):
+        # Apprise would ping, on Discord, each @name that it finds in the body, beside those that the URL asks for.
+        vars(service)["ping_payload"] = lambda *_: ping_payload(" ".join(vars(service).get("ping") or ()))
     return service
 
 
@@ -96,16 +108,12 @@ def _send(service: NotifyBase, digest: Digest, delivered: set[str]) -> str | Non
         is_delivered=lambda key, per_message=False: repr(key) in earlier,
         mark_delivered=lambda key, per_message=False: delivered.add(repr(key)),
     )
-    title = digest_text.title(digest)
-    limit = min(service.body_maxlen, _MAX_BODY_LENGTH)
-    if not service.title_maxlen:
-        # A service that has no titles puts the title and a line end in the body.
-        limit -= len(title) + 2
+    message = message_for(service, digest)
     result = Apprise(service).notify(
-        digest_text.body(digest, limit) if limit > 0 else title,
-        title if limit > 0 else "",
+        message.body,
+        message.title,
         NotifyType.FAILURE if digest_text.has_problems(digest) else NotifyType.SUCCESS,
-        body_format="text",
+        body_format=message.body_format,
         log_level=logging.DEBUG,
     )
     lines = [
