@@ -1,19 +1,20 @@
 """What a sink reads from the store: the events that its filters let through, with what is known of their jobs now."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from monitor.model.positions import SourceState
-from monitor.model.records import Event
+from monitor.model.records import Event, Job
 from monitor.model.selector import Selector
-from monitor.store import conditions
-from monitor.store.conditions import EACH, Where
+from monitor.rules.jobs.public_records import to_job
+from monitor.store import conditions, query_plans
+from monitor.store.conditions import EACH, Where, json_list
 from monitor.store.database import Database
 from monitor.store.event_rows import EVENT_COLUMNS, EVENT_TABLES
 from monitor.store.readers import Purpose
-from monitor.store.records import event_of_row
+from monitor.store.records import event_of_row, read_jobs
 
 # One query passes over no more events than this, so that sinks take turns on the connections.
 SPAN = 20_000
@@ -28,10 +29,11 @@ _SUPERSEDED = """EXISTS (
 
 
 class StoredEvent(NamedTuple):
-    """An event, with when it was stored and with the status, owner and batch that its job has now."""
+    """An event, with when it was stored and with the row, status, owner and batch that its job has now."""
 
     event: Event
     stored_at: float
+    job_row: int | None
     status: str | None
     owner: str | None
     batch: str | None
@@ -60,13 +62,13 @@ class SinkEventQuery:
         if once_per_job:
             where.add(f"NOT {_SUPERSEDED}", end)
         found = await self._db.many_rows(
-            f"{EVENT_COLUMNS}, e.stored_at, now.status, now.owner, now.batch",
+            f"{EVENT_COLUMNS}, e.stored_at, e.job, now.status, now.owner, now.batch",
             f"{_TABLES} WHERE e.seq IN (SELECT e.seq FROM {_IN_SPAN} AND {where} ORDER BY e.seq LIMIT ?)",
             [after, stop, *where.parameters, limit],
             self._purpose(after),
         )
         found.sort()
-        rows = [StoredEvent(event, *row[-4:]) for row in found if (event := event_of_row(self._db, row))]
+        rows = [StoredEvent(event, *row[-5:]) for row in found if (event := event_of_row(self._db, row))]
         return SinkEventPage(rows, found[-1][0] if len(found) == limit else stop)
 
     async def first_unlabelled(self, after: int, end: int, polled: Mapping[str, int]) -> tuple[int, str] | None:
@@ -106,6 +108,28 @@ class SinkEventQuery:
         )
         where.add(f"({of_jobs}) OR (e.job IS NULL AND {of_sources})", *of_jobs.parameters, *of_sources.parameters)
         return where
+
+
+async def jobs_of(db: Database, events: Iterable[StoredEvent]) -> dict[int | None, Job]:
+    """Returns the jobs of these events as they are now, by their rows."""
+    rows = json_list({each.job_row for each in events})
+    return {job.row: to_job(job) for job in await read_jobs(db, "jobs j", f"j.id IN {EACH}", [rows], Purpose.BACKGROUND)}
+
+
+async def stderr_lines_of(db: Database, events: Iterable[StoredEvent]) -> dict[int | None, str | None]:
+    """Returns the telling line of stderr for those jobs of these events that have one, by their rows."""
+    rows = json_list({each.job_row for each in events})
+    return dict(await db.many_rows("job, line", f"stderr_tails WHERE job IN {EACH}", [rows]))
+
+
+async def count_jobs(db: Database, selector: Selector) -> int:
+    """Returns how many jobs a command with this selector could reach. A source's name also means its child sources."""
+    known = [source for (source,) in await db.rows("SELECT source FROM sources")]
+    children = [each for each in known if each.startswith(tuple(f"{source}." for source in selector.sources))]
+    selector = replace(selector, sources=(*selector.sources, *children))
+    [(tables, where)] = [query_plans.by_id(selector)] if selector.ids else query_plans.by_category(selector)
+    [(count,)] = await db.rows(f"SELECT count(*) FROM {tables} WHERE {where}", where.parameters)
+    return int(count)
 
 
 async def is_down(db: Database, source: str) -> bool:

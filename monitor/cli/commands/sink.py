@@ -16,7 +16,8 @@ from monitor.cli.options import config_option, json_option, with_client
 from monitor.client import Client
 from monitor.model import locations
 from monitor.model.errors import UsageError
-from monitor.model.records import Event
+from monitor.model.problems import ProblemKind
+from monitor.model.records import Event, Problem
 from monitor.model.sink import Rejected
 from monitor.model.status import Cause, JobStatus
 from monitor.model.text import suggest
@@ -24,6 +25,7 @@ from monitor.model.text import suggest
 if TYPE_CHECKING:
     from monitor.sinks.delivery.sink_config import SinkConfig
 
+_SAMPLE_REASON = "only a test of this sink"
 _SEQ = click.IntRange(1, 2**63 - 1)
 
 
@@ -113,7 +115,8 @@ async def _send_sample(config: "SinkConfig") -> object:
         to=JobStatus.FAILED,
         cause=Cause.TERMINATED,
         via="log",
-        reason="only a test of this sink",
+        reason=_SAMPLE_REASON,
+        problem=Problem(kind=ProblemKind.EXIT_CODE.value, summary=_SAMPLE_REASON, heading=_SAMPLE_REASON),
         exit_code=1,
         owner="jobtrail",
         batch="sample",

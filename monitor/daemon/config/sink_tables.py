@@ -19,6 +19,7 @@ from monitor.model.status import JobStatus
 from monitor.model.text import check_choice, suggest
 from monitor.model.times import parse_duration
 from monitor.schedulers.registry import is_job_id
+from monitor.sinks.delivery.private import PRIVATE_PARTS
 from monitor.sinks.delivery.sink_config import KEEP_UNDELIVERED, TIMEOUT, SinkConfig
 
 # A sink that has an option with the name of any other common key gets that key for itself.
@@ -31,6 +32,7 @@ class _CommonKeys(Struct):
     type: str
     on: list[str] = field(default_factory=list)
     backfill: bool | None = None
+    include: list[str] = field(default_factory=list)
     digest: str | float = "off"
     timeout: str | float = TIMEOUT
     keep_undelivered: str | float = KEEP_UNDELIVERED
@@ -58,8 +60,7 @@ def _sink_config(where: str, table: dict[str, Any], folder: Path) -> SinkConfig:
     common = {**getattr(plugin.sink_class, "default_keys", {}), **table}
     options = {key: common.pop(key) for key in plugin.keys - _RESERVED if key in common}
     selector = _selector(where, {key: common.pop(key) for key in KEYS if key in common}, folder)
-    if isinstance(common.get("on"), str):
-        common["on"] = [common["on"]]
+    common |= {key: [common[key]] for key in ("on", "include") if isinstance(common.get(key), str)}
     settings, sink = convert(where, common, _CommonKeys, folder), plugin.make(options, folder)
     is_off = str(settings.digest).strip().lower() == "off"
     return SinkConfig(
@@ -68,6 +69,7 @@ def _sink_config(where: str, table: dict[str, Any], folder: Path) -> SinkConfig:
         on=frozenset(check_choice(f"{where} on", word, [*JobStatus, *EVENT_TYPES]) for word in settings.on),
         backfill=getattr(sink, "wants_backfill", False) if settings.backfill is None else settings.backfill,
         selector=selector,
+        include=frozenset(check_choice(f"{where} include", word, PRIVATE_PARTS) for word in settings.include),
         digest=0 if is_off else _seconds(f"{where} digest", settings.digest, least=0),
         timeout=_seconds(f"{where} timeout", settings.timeout, least=0.1),
         keep_undelivered=_seconds(f"{where} keep_undelivered", settings.keep_undelivered, least=1),
@@ -76,9 +78,12 @@ def _sink_config(where: str, table: dict[str, Any], folder: Path) -> SinkConfig:
 
 
 def _check_sources(where: str, selector: Selector, known: Collection[str]) -> None:
-    """Refuses a source that the file lacks. Where it has none, the flags of `jobtrail run` name the source."""
+    """Refuses a source that the file lacks. Where it has none, the flags of `jobtrail run` name the source.
+
+    A child source, such as cern.bigbird11, is not in the file, so any name after a source's and a dot passes.
+    """
     for name in (*selector.sources, *(pattern.source for pattern in selector.ids + selector.dags)):
-        if known and name is not None and name not in known:
+        if known and name is not None and name not in known and not any(name.startswith(f"{each}.") for each in known):
             raise UsageError(f'{where}: this file has no source "{name}". {suggest(name, known)}')
 
 

@@ -3,32 +3,35 @@
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from datetime import datetime
 from typing import NamedTuple, Self
 
 from monitor.model.ids import ClusterId, id_parts
 from monitor.model.records import ALERT, GROUP_FINISHED, SOURCE_DOWN, SOURCE_UP, Event
 from monitor.model.status import JobStatus
-from monitor.sinks.delivery.cause_cache import CauseCache, CauseDetails
+from monitor.rules.advice.commands import MAX_UNCONFIRMED_JOBS, job_name
+from monitor.rules.advice.groups import ProblemGroup, heading_of
+from monitor.rules.advice.stderr_lines import fold
+from monitor.rules.verdicts.holds import is_passing_hold
 
 # Beyond these two limits, events are still counted, but under no batch or under no cause.
 MAX_BATCHES = 1000
 MAX_CAUSES = 30
 # A message names up to this many jobs or clusters of one cause.
 MAX_NAMED = 5
+# What is said in place of "held" of a job whose hold lasts only while its input is sent.
+SPOOLING = "spooling"
 _HELD = JobStatus.HELD
-_STATUSES_WITH_CAUSE = frozenset({JobStatus.HELD, JobStatus.FAILED, JobStatus.REMOVED})
-_NO_DETAILS = CauseDetails("", None)
 
 
 @dataclass(slots=True)
 class CauseCount:
-    """Counts the jobs of one batch that entered the same status, or raised the same alert, for the same cause."""
+    """Counts the jobs of one batch that entered the same status, or raised the same alert, with the same problem."""
 
     first_event: Event
-    # The cause with its figures and paths while all the jobs share them, and otherwise the general cause.
-    description: str
-    # The advice, while it is the same for all the jobs.
-    shared_advice: str | None
+    # When the first of the jobs entered the status.
+    earliest: datetime
+    group: ProblemGroup = field(default_factory=ProblemGroup)
     count: int = 0
     # How many of the jobs were held, and are not now.
     released: int = 0
@@ -37,8 +40,32 @@ class CauseCount:
     clusters: set[ClusterId] = field(default_factory=set)
     # How the ids of the latest cluster start, such as "48.". It spares the splitting of every id of a large cluster.
     cluster_prefix: str | None = None
+    # The first few jobs that a command would mend, in case no command reaches them all.
+    example_ids: list[str] = field(default_factory=list)
+    # A command for jobs that are too many to name, once the store has shown that it reaches just them.
+    selector_command: str | None = None
+    # The jobs by their folded line of stderr.
+    stderr_lines: Counter[str] = field(default_factory=Counter)
 
-    def add_job(self, job: str) -> None:
+    def add(self, event: Event, is_current: bool) -> None:
+        """Counts a job. It `is_current` if it is still in the status that the event gives."""
+        self.count += 1
+        if event.to is _HELD and not is_current:
+            self.released += 1
+        if event.time < self.earliest:
+            self.earliest = event.time
+        if event.problem and event.to:
+            self.group.add(event, is_current=is_current)
+            if len(self.example_ids) < MAX_UNCONFIRMED_JOBS and is_current and event.problem.advice_command:
+                self.example_ids.append(job_name(event.source, str(event.job)))
+        if event.stderr_line:
+            line = fold(event.stderr_line)
+            if line in self.stderr_lines or len(self.stderr_lines) < MAX_CAUSES:
+                self.stderr_lines[line] += 1
+        if event.job:
+            self._add_id(event.job)
+
+    def _add_id(self, job: str) -> None:
         """Notes a job's id and its cluster, as far as the message could name them."""
         if len(self.jobs) < MAX_NAMED:
             self.jobs.append(job)
@@ -75,7 +102,7 @@ class BatchKey(NamedTuple):
 class BatchDigest:
     """The part of a digest that is about one batch."""
 
-    # The key is a status or an alert, and a general cause. A cause of None stands for all those past `MAX_CAUSES`.
+    # The key is a status or an alert, and a problem's heading. A heading of None stands for all those past `MAX_CAUSES`.
     causes: dict[tuple[str, str | None], CauseCount] = field(default_factory=dict)
     # The key is the kind of group: "cluster", "dag" or "batch".
     finished: dict[str, FinishedGroups] = field(default_factory=dict)
@@ -99,7 +126,6 @@ class Digest:
         # The key is the name of the source.
         self.outages: dict[str, Outage] = {}
         self.last_event_id = ""
-        self._cause_cache = CauseCache()
         # Events mostly come in runs of one batch, and building its key for each would be a large part of the work.
         self._latest_key: tuple[str, str | None, str | None] | None = None
         self._latest_batch = BatchDigest()
@@ -120,12 +146,7 @@ class Digest:
         elif event.type in (SOURCE_DOWN, SOURCE_UP):
             self._add_outage(event)
         else:
-            counted = self._cause_count(event)
-            counted.count += 1
-            if event.to is _HELD and status_now != _HELD:
-                counted.released += 1
-            if event.job:
-                counted.add_job(event.job)
+            self._cause_count(event).add(event, status_now == event.to)
 
     def _add_outage(self, event: Event) -> None:
         outage = self.outages.setdefault(event.source, Outage())
@@ -153,23 +174,15 @@ class Digest:
         return self._latest_batch
 
     def _cause_count(self, event: Event) -> CauseCount:
-        """Returns the count that a job's event belongs to, having dropped the details that this job does not share."""
+        """Returns the count that a job's event belongs to, which may be new."""
         causes = self._batch(event, event.batch).causes
-        state = (event.alert if event.type == ALERT else event.to) or "unknown"
-        reader = None
-        cause = ""
-        if event.to in _STATUSES_WITH_CAUSE:
-            reader, text = self._cause_cache.reader_for(event)
-            cause = reader.cause(event, text)
-        counted = causes.get((state, cause))
-        if counted and counted.description == cause and counted.shared_advice is None:
-            return counted
-        description, advice = reader.details(event, text) if reader else _NO_DETAILS
-        if not counted:
-            key = state, cause if len(causes) < MAX_CAUSES else None
-            counted = causes.setdefault(key, CauseCount(event, description, advice))
-        if counted.description != description:
-            counted.description = cause
-        if counted.shared_advice != advice:
-            counted.shared_advice = None
-        return counted
+        key: tuple[str, str | None]
+        if event.type == ALERT:
+            key = event.alert or "unknown", ""
+        elif event.to is _HELD and is_passing_hold(event):
+            key = SPOOLING, ""
+        else:
+            key = event.to or "unknown", heading_of(event)
+        if key not in causes and len(causes) >= MAX_CAUSES:
+            key = key[0], None
+        return causes.get(key) or causes.setdefault(key, CauseCount(event, event.time))

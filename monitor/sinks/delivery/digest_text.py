@@ -1,5 +1,6 @@
-"""Turns a digest's counts into the title and the body of a message for people."""
+"""Turns a digest's counts into the title and the body of a message for people, as plain text."""
 
+import re
 import shlex
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
@@ -7,27 +8,41 @@ from collections.abc import Iterable, Iterator, Mapping
 from monitor.model.ids import id_order
 from monitor.model.records import ALERT
 from monitor.model.status import JobStatus
-from monitor.rules.advice.causes import advice
-from monitor.sinks.delivery.digest import MAX_NAMED, BatchDigest, BatchKey, CauseCount, Digest, FinishedGroups, Outage
-from monitor.sinks.delivery.markup import escape_markup
+from monitor.model.text import printable
+from monitor.rules.advice.commands import release_command
+from monitor.sinks.delivery.digest import (
+    MAX_NAMED,
+    SPOOLING,
+    BatchDigest,
+    BatchKey,
+    CauseCount,
+    Digest,
+    FinishedGroups,
+    Outage,
+)
 
-# These three are in characters.
+# These four are in characters.
 _MAX_TITLE = 150
 _MAX_NAME = 80
 _MAX_SENTENCE = 400
+_MAX_ALERT = 1000
 _CAUSES_SHOWN = 5
+_STDERR_LINES_SHOWN = 3
 _PROBLEM_STATUSES = (JobStatus.HELD, JobStatus.FAILED, JobStatus.MISSING)
-_ALERT_WORDS = {"restart_loop": "restarting in a loop"}
+_ALERT_WORDS = {"restart_loop": "restarting in a loop", "dependency_never_satisfied": "waiting for what can't happen"}
 
 
-def title(digest: Digest) -> str:
-    """Returns one line with the outages and the totals, such as "jobtrail: scan: 4,812 held, 3 failed"."""
+def title(digest: Digest, names: re.Pattern[str] | None = None) -> str:
+    """Returns one line with the outages and the totals, such as "jobtrail: scan: 4,812 held, 3 failed".
+
+    If `names` is given, a batch is named only if it matches that.
+    """
     parts = [f"{source} is {'up' if outage.is_over else 'down'}" for source, outage in digest.outages.items()]
     if totals := _totals(digest.batches.values()):
-        names = {key.name if key else None for key in digest.batches}
-        name = names.pop() if len(names) == 1 else None
-        parts.append(f"{_cut(name, _MAX_NAME)}: {totals}" if name else totals)
-    return _cut(escape_markup(f"jobtrail: {', '.join(parts)}"), _MAX_TITLE)
+        batches = {key.name if key else None for key in digest.batches}
+        name = batches.pop() if len(batches) == 1 else None
+        parts.append(f"{_cut(name, _MAX_NAME)}: {totals}" if name and (not names or names.fullmatch(name)) else totals)
+    return _cut(printable(f"jobtrail: {', '.join(parts)}"), _MAX_TITLE)
 
 
 def body(digest: Digest, limit: int) -> str:
@@ -35,7 +50,7 @@ def body(digest: Digest, limit: int) -> str:
 
     The batches that do not fit in `limit` characters are still counted, in the last line.
     """
-    lines = [escape_markup(_outage_line(source, outage)) for source, outage in digest.outages.items()]
+    lines = [printable(_outage_line(source, outage)) for source, outage in digest.outages.items()]
     keys = sorted(digest.batches, key=lambda key: (key is not None, *_severity(digest.batches[key])), reverse=True)
     batches = [digest.batches[key] for key in keys]
     room = limit - len(_remainder_line(batches)) - _length(lines)
@@ -47,7 +62,7 @@ def body(digest: Digest, limit: int) -> str:
         if key:
             whose = f" of {_cut(key.owner, _MAX_NAME)}" if len(owners) > 1 and key.owner else ""
             whose += f" on {key.source}" if len(sources) > 1 else ""
-            paragraph = [escape_markup(line) for line in _paragraph(key, batch, whose)]
+            paragraph = [printable(line) for line in _paragraph(key, batch, whose)]
         room -= _length(paragraph)
         if room < 0 and is_first and len(paragraph[0]) < limit / 2:
             # A first line without its notes says more than a bare count.
@@ -68,8 +83,8 @@ def has_problems(digest: Digest) -> bool:
 def _problem_count(batch: BatchDigest) -> int:
     jobs = sum(
         counted.count
-        for counted in batch.causes.values()
-        if counted.first_event.to in _PROBLEM_STATUSES or counted.first_event.type == ALERT
+        for (state, _), counted in batch.causes.items()
+        if state in _PROBLEM_STATUSES or counted.first_event.type == ALERT
     )
     return jobs + sum(groups.failures for groups in batch.finished.values())
 
@@ -109,9 +124,9 @@ def _paragraph(key: BatchKey, batch: BatchDigest, whose: str) -> Iterator[str]:
     if ranked:
         yield f"{heading}: {_counts_by_cause(shown, others)}"
     for state, counted in shown:
-        if note := _note(key, counted):
-            about = f"{_in_words(state).capitalize()}{_in_brackets(counted)}: " if len(ranked) > 1 else ""
-            yield f"→ {about}{_cut(note, _MAX_SENTENCE)}"
+        about = f"{_in_words(state).capitalize()}{_in_brackets(counted)}: " if len(ranked) > 1 else ""
+        for note in filter(None, _notes(state, counted)):
+            yield f"→ {about}{note}"
     for kind, groups in _widest_groups(batch):
         yield _finished_line(kind, groups, heading if key.name else None, whose)
 
@@ -134,37 +149,43 @@ def _counts_by_cause(shown: list[tuple[str, CauseCount]], others: Mapping[str, i
 
 
 def _in_brackets(counted: CauseCount) -> str:
-    return f" ({counted.description})" if counted.description else ""
+    problem = counted.group.problem()
+    return f" ({_cut(problem.summary, _MAX_SENTENCE)})" if problem else ""
 
 
-def _note(key: BatchKey, counted: CauseCount) -> str | None:
-    """Returns what there is to add about the jobs of one cause: how many are released, and what to do."""
+def _notes(state: str, counted: CauseCount) -> Iterator[str]:
+    """Yields what there is to add about the jobs of one cause: what to do, what they ran, and what they wrote."""
     first = counted.first_event
     if first.type == ALERT:
-        return f"For {first.job}: {first.reason}" if counted.count > 1 else first.reason
-    if counted.released == counted.count:
-        return "No longer held."
-    sentences = [f"{counted.released:,} no longer held."] if counted.released else []
-    if counted.shared_advice:
-        sentences.append(advice(first, _selector_arguments(key, counted)) or "")
-    elif counted.description and (example := advice(first, _id_arguments(key.source, [str(first.job)]))):
-        # The jobs need different things, such as more memory than limits that differ.
-        sentences.append(f"For {first.job}: {example}")
-    return " ".join(sentences)
+        reason = _cut(first.reason or "", _MAX_ALERT)
+        yield f"For {first.job}: {reason}" if counted.count > 1 else reason
+    elif counted.released == counted.count:
+        yield "" if state == SPOOLING else "No longer held."
+    else:
+        released = f"{counted.released:,} no longer held. " if counted.released and state != SPOOLING else ""
+        yield f"{released}{_advice(counted)}".rstrip()
+    for line, count in counted.stderr_lines.most_common(_STDERR_LINES_SHOWN):
+        # For one job, the line is better as it was written.
+        yield f"{count:,} × {first.stderr_line if counted.count == 1 else line}"  # noqa: RUF001
+    if first.command:
+        yield f"{first.job} ran: {_cut(shlex.join(first.command), _MAX_SENTENCE)}"
+    if first.params:
+        pairs = ", ".join(f"{name}={value}" for name, value in first.params.items())
+        yield f"{first.job} had: {_cut(pairs, _MAX_SENTENCE)}"
 
 
-def _selector_arguments(key: BatchKey, counted: CauseCount) -> str:
-    """Returns the narrowest arguments for `jobtrail release` that are short and select all the jobs of a cause."""
-    if counted.count <= MAX_NAMED and not counted.released:
-        return _id_arguments(key.source, counted.jobs)
-    if len(counted.clusters) <= MAX_NAMED:
-        return _id_arguments(key.source, sorted(map(str, counted.clusters), key=id_order))
-    return f"--source {key.source} --batch {shlex.quote(key.name)}" if key.name else "ID..."
-
-
-def _id_arguments(source: str, ids: Iterable[str]) -> str:
-    # A shell takes an id such as 123[4].srv for a pattern.
-    return shlex.join(f"{source}/{each}" for each in ids)
+def _advice(counted: CauseCount) -> str:
+    """Returns the advice for the jobs of one cause, and last in it a command, which is never cut short."""
+    problem = counted.group.problem()
+    if not (problem and problem.advice):
+        return ""
+    advice = _cut(problem.advice, _MAX_SENTENCE)
+    if command := problem.advice_command or counted.selector_command:
+        return f"{advice} Run: {command}"
+    if counted.example_ids:
+        command = release_command(counted.example_ids, problem.next_request)
+        return f"{advice} For {len(counted.example_ids)} of them, run: {command}"
+    return advice
 
 
 def _widest_groups(batch: BatchDigest) -> list[tuple[str, FinishedGroups]]:

@@ -9,10 +9,14 @@ import contextlib
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable
 
+from msgspec.structs import replace
+
+from monitor.model.errors import UsageError
 from monitor.model.records import TRANSITION
+from monitor.sinks.delivery import digest_commands, private
 from monitor.sinks.delivery.digest import Digest
 from monitor.sinks.delivery.sink_config import SinkConfig
-from monitor.store import sink_events
+from monitor.store import sink_events, stderr_tails
 from monitor.store.database import Database
 from monitor.store.sink_events import SPAN, SinkEventPage, StoredEvent
 
@@ -27,7 +31,7 @@ _OUTAGE_SECONDS = 600
 _OUTAGE_RETRY_SECONDS = 1.0
 # A digest that is due stays open until no event has come for this long.
 _QUIET_SECONDS = 1.5
-# The longest that a digest is put off for a burst to end, and again for a poll.
+# The longest that events are put off for a burst to end, and again for a poll, and again for their jobs' stderr.
 _MAX_DELAY_SECONDS = 30
 
 
@@ -60,6 +64,7 @@ class EventFeed:
                 event = row.event
                 event.owner = event.owner or row.owner
                 event.batch = event.batch or row.batch
+        await private.fill_in(self._db, rows, self._config.include)
         return SinkEventPage(rows, page.next)
 
     async def rows(self, after: int, end: int) -> AsyncIterator[StoredEvent]:
@@ -81,6 +86,7 @@ class EventFeed:
                     await asyncio.sleep(0)
                     yield_at = time.monotonic() + _YIELD_SECONDS
                 digest.add(row.event, row.status)
+        await digest_commands.add_commands(self._db, digest)
         return digest
 
     async def wait_until_ready(self, after: int, next_poll: NextPoll | None) -> int:
@@ -90,8 +96,11 @@ class EventFeed:
         while next_poll and (unlabelled := await self._query.first_unlabelled(after, end, self._polled_up_to)):
             seq, source = unlabelled
             if seq > after + 1:
-                return seq - 1
+                end = seq - 1
+                break
             await self._wait_for_poll(source, next_poll)
+        if self._config.include:
+            await self._wait_for_private_parts(after, end, next_poll)
         return end
 
     async def wait_until_digest_due(self, first: StoredEvent, next_poll: NextPoll | None) -> int:
@@ -109,13 +118,26 @@ class EventFeed:
         last_seq = self._db.last_seq
         while end < last_seq:
             end = await self.wait_until_ready(end, next_poll)
-        if next_poll:
-            # A digest goes by batch, which a new job's log may not name.
-            sources = await self._query.unpolled_sources(first.event.seq - 1, end)
-            with contextlib.suppress(TimeoutError):
-                await asyncio.wait_for(asyncio.gather(*map(next_poll, sources)), min(_MAX_DELAY_SECONDS, window))
+        # A digest goes by batch, which a new job's log may not name.
+        await self._wait_for_first_polls(first.event.seq - 1, end, next_poll, min(_MAX_DELAY_SECONDS, window))
         self.digest_due = None
         return end
+
+    async def _wait_for_first_polls(self, after: int, end: int, next_poll: NextPoll | None, seconds: float) -> None:
+        """Waits up to this long for a poll of each source that has, in a range, a job that no poll has described."""
+        if next_poll:
+            sources = await self._query.unpolled_sources(after, end)
+            with contextlib.suppress(TimeoutError):
+                await asyncio.wait_for(asyncio.gather(*map(next_poll, sources)), seconds)
+
+    async def _wait_for_private_parts(self, after: int, end: int, next_poll: NextPoll | None) -> None:
+        """Waits for the poll that gives new jobs their commands, and for the stderr of failed ones to be read."""
+        await self._wait_for_first_polls(after, end, next_poll, _MAX_DELAY_SECONDS)
+        if private.STDERR in self._config.include:
+            # A query that takes too long raises this, and the events then go without.
+            with contextlib.suppress(UsageError):
+                selector = replace(self._config.selector, statuses=(), problems=())
+                await stderr_tails.wait_until_read(self._db, selector, _MAX_DELAY_SECONDS)
 
     async def _more_events_come(self) -> bool:
         """Waits for a moment, and says whether the sink got any new event meanwhile."""

@@ -7,6 +7,7 @@ from monitor.model.errors import NoMatch
 from monitor.model.records import Event
 from monitor.model.responses import Resent
 from monitor.model.sink import Rejected
+from monitor.sinks.delivery.private import withhold
 from monitor.sinks.delivery.sink_config import SinkConfig
 from monitor.sinks.delivery.state import DeliveryState
 from monitor.store import sink_rejections
@@ -33,6 +34,8 @@ class Resender:
             chosen = await self._choose(seqs)
             for index, seq in enumerate(chosen):
                 event = await sink_rejections.kept_event(self._db, self._state.name, seq)
+                # The sink may have asked for more when it rejected the event than it does now.
+                withhold(event, self._config.include)
                 try:
                     await self._send([event])
                 except Rejected as error:

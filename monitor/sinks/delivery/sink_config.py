@@ -19,7 +19,9 @@ from typing import TypeVar
 from monitor.model.records import Event
 from monitor.model.selector import Selector
 from monitor.model.sink import Sink
+from monitor.model.status import JobStatus
 from monitor.model.text import printable
+from monitor.rules.verdicts.holds import is_passing_hold
 from monitor.sinks.delivery.secrets import conceal
 
 T = TypeVar("T")
@@ -46,6 +48,8 @@ class SinkConfig:
     # Whether it is sent what happened before a source or log was first watched.
     backfill: bool
     selector: Selector = field(default_factory=Selector, compare=False)
+    # Which of a job's command, parameters and stderr it is sent.
+    include: frozenset[str] = frozenset()
     # For how many seconds events are gathered into one message. With 0 they are sent as they come.
     digest: float = 0
     # How many seconds one call of the sink may take.
@@ -59,7 +63,10 @@ class SinkConfig:
         """Says whether an event passes the keys `backfill` and `on`. The store applies the selector."""
         if event.backfill and not self.backfill:
             return False
-        return not self.on or event.to in self.on or event.type in self.on
+        if not self.on or event.type in self.on:
+            return True
+        # Whoever asks for holds wants to hear of those that need somebody to act.
+        return event.to in self.on and not (event.to is JobStatus.HELD and is_passing_hold(event))
 
     @property
     def sends_batches(self) -> bool:
