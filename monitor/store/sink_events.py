@@ -113,7 +113,9 @@ class SinkEventQuery:
 async def jobs_of(db: Database, events: Iterable[StoredEvent]) -> dict[int | None, Job]:
     """Returns the jobs of these events as they are now, by their rows."""
     rows = json_list({each.job_row for each in events})
-    return {job.row: to_job(job) for job in await read_jobs(db, "jobs j", f"j.id IN {EACH}", [rows], Purpose.BACKGROUND)}
+    return {
+        job.row: to_job(job) for job in await read_jobs(db, "jobs j", f"j.id IN {EACH}", [rows], Purpose.BACKGROUND)
+    }
 
 
 async def stderr_lines_of(db: Database, events: Iterable[StoredEvent]) -> dict[int | None, str | None]:

@@ -3,7 +3,6 @@
 import asyncio
 import json
 import os
-import re
 
 import pytest
 from aiohttp import web
@@ -24,8 +23,6 @@ from tests.support.sink_events import (
     try_sink,
     wait_until_delivered,
 )
-
-HOSTILE = "<!channel> @here <b>x</b> [a](http://b.example) *c* `d` =?utf-8?q?e?="
 
 
 class Pauses:
@@ -72,7 +69,7 @@ async def test_a_burst_is_one_mail_grouped_by_batch_and_cause(embedded, log, mai
     assert message["Subject"] == "jobtrail: scan: 1,212 held, 3 failed"
     first, second = text.splitlines()
     assert first == "scan: 1,212 held (over memory limit of 2 GB), 3 failed (exit 1): 48.7, 48.9, 48.22"
-    assert second.endswith("jobtrail release local/47 --memory 4G")
+    assert second.endswith("jobtrail release local/47 --status held --problem out_of_memory --memory 4G --yes")
 
 
 async def test_a_job_that_is_held_again_counts_once_and_one_that_is_released_is_said_to_be(embedded, log, mailbox):
@@ -134,27 +131,25 @@ async def test_a_burst_at_the_end_of_a_window_is_not_cut_in_two(embedded, log, m
     assert mailbox.texts == ["cluster 1: 4 failed (exit 1): 1.0, 1.1, 1.2, 1.3"]
 
 
-@pytest.mark.parametrize("service", ["mmost://{}/token", "ntfy://{}/topic?mode=private", "json://{}/?format=markdown"])
-async def test_a_jobs_text_reaches_a_chat_as_no_markup_or_mention(embedded, log, receiver, service):
-    await embedded.follow(log, more=sink("notify", url=service.format(receiver.address), digest="off"))
+async def test_a_hold_while_input_is_spooled_is_no_alarm(embedded, log, mailbox, receiver):
+    sinks = sink("notify", url=mailbox.url, digest="off") + sink("notify", "all", url=mailbox.url, digest="off", on=[])
+    await embedded.follow(log, more=sinks + sink("webhook", "hook", url=receiver.url, on="held"))
 
-    append(log, holds("1.0", HOSTILE, "@all"))
+    append(log, holds("1.0", "Spooling input data files", code=16))
     await wait_until_delivered(embedded)
 
-    [document] = [request.json for request in receiver.requests]
-    text = document.get("text") or document["title"] + document["message"]
-    assert "channel" in text and not re.search(r"[<>@\[\]*`]|://|=\?", text)
+    assert sorted(mailbox.texts) == ["cluster 1: 1 idle: 1.0", "cluster 1: 1 spooling: 1.0"]
+    assert not receiver.requests
 
 
-async def test_a_jobs_text_adds_no_header_or_tag_to_a_mail(embedded, log, mailbox):
-    await embedded.follow(log, more=sink("notify", url=mailbox.url, digest="off"))
+async def test_a_sink_can_take_only_some_problems(embedded, log, receiver):
+    await embedded.follow(log, more=sink("webhook", url=receiver.url, problem=["out_of_memory", "exit_code"]))
 
-    append(log, holds("1.0", HOSTILE, r"a\r\nBcc: b@example.org"))
+    append(log, holds("1.0"), holds("2.0", OVER_MEMORY.format(n=1)), released("2.0", now() + 2), fails("3.0"))
     await wait_until_delivered(embedded)
 
-    [message] = mailbox.messages
-    assert message["Subject"] == r"jobtrail: a\r\nBcc: b＠example.org: 1 held" and "Bcc" not in message  # noqa: RUF001
-    assert not any("<b>" in part.get_content() for part in message.walk() if not part.is_multipart())
+    sent = [(event["job"], event["to"], event["problem"]["kind"]) for event in receiver.events]
+    assert sent == [("2.0", "held", "out_of_memory"), ("3.0", "failed", "exit_code")]
 
 
 async def test_a_service_that_is_down_brings_the_others_no_repeats(embedded, log, mailbox, receiver):

@@ -37,14 +37,14 @@ class HttpReceiver:
         # A test can replace it, also with an async function.
         self.answer = lambda body: 200
 
-    async def start(self):
+    async def start(self, tls=None):
         app = web.Application(client_max_size=2**26)
         app.router.add_post("/{path:.*}", self._handle)
         self._runner = web.AppRunner(app, shutdown_timeout=0.1)
         await self._runner.setup()
-        await web.TCPSite(self._runner, "127.0.0.1", 0).start()
+        await web.TCPSite(self._runner, "127.0.0.1", 0, ssl_context=tls).start()
         self.address = f"127.0.0.1:{self._runner.addresses[0][1]}"
-        self.url = f"http://{self.address}/hook"
+        self.url = f"{'https' if tls else 'http'}://{self.address}/hook"
         return self
 
     async def stop(self):
@@ -81,12 +81,16 @@ class Mailbox:
         self.messages = []
         # The addresses that it refuses.
         self.unknown = set()
+        # How long it takes to say that it has kept a mail.
+        self.answer_seconds = 0
 
-    async def start(self):
+    async def start(self, tls=None):
         loop = asyncio.get_running_loop()
-        self._server = await loop.create_server(lambda: SMTP(self, hostname="localhost"), "127.0.0.1", 0)
+        self._server = await loop.create_server(
+            lambda: SMTP(self, hostname="localhost", tls_context=tls), "127.0.0.1", 0
+        )
         port = self._server.sockets[0].getsockname()[1]
-        self.url = f"mailto://127.0.0.1:{port}?from=jobtrail@example.org&to=me@example.org"
+        self.url = f"{'mailtos' if tls else 'mailto'}://127.0.0.1:{port}?from=jobtrail@example.org&to=me@example.org"
         return self
 
     async def stop(self):
@@ -100,6 +104,7 @@ class Mailbox:
 
     async def handle_DATA(self, server, session, envelope):
         self.messages.append(email.message_from_bytes(envelope.content, policy=email.policy.default))
+        await asyncio.sleep(self.answer_seconds)
         return "250 OK"
 
     @property

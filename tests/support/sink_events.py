@@ -1,7 +1,9 @@
 """Builds config tables and log events for the tests of sinks, and waits for the sinks to have had them."""
 
 import json
+from datetime import UTC, datetime
 
+from monitor import Event, JobStatus
 from tests.support.api import health_is
 from tests.support.daemon import jobtrail
 from tests.support.logs import append, held, now, submit, terminated
@@ -11,6 +13,9 @@ OVER_MEMORY = (
     "Error from slot1@node{n}.example.org: Job has gone over cgroup memory limit of 2048 megabytes. "
     "Peak usage: {n} megabytes.  Consider resubmitting with a higher request_memory."
 )
+
+# An event to give straight to a sink.
+SAMPLE = Event(seq=1, id="test:1", time=datetime(2026, 1, 1, tzinfo=UTC), source="ap", job="1.0", to=JobStatus.FAILED)
 
 
 def sink(kind, name="out", **keys):
@@ -29,9 +34,9 @@ def submitted(job, batch=None):
     return submit(job, now() + 1, notes=batch and f'[ JobBatchName = "{batch}" ]')
 
 
-def holds(job, reason="via condor_hold (by user alice)", batch=None):
-    """Returns the log text of a job that is submitted and held now."""
-    return submitted(job, batch) + held(job, now() + 1, reason, 34)
+def holds(job, reason="via condor_hold (by user alice)", batch=None, code=None):
+    """Returns the log text of a job that is submitted and held now. By default, the code is the reason's usual one."""
+    return submitted(job, batch) + held(job, now() + 1, reason, code or (34 if "memory" in reason else 1))
 
 
 def fails(job, code=1, batch=None):

@@ -102,7 +102,7 @@ class BatchKey(NamedTuple):
 class BatchDigest:
     """The part of a digest that is about one batch."""
 
-    # The key is a status or an alert, and a problem's heading. A heading of None stands for all those past `MAX_CAUSES`.
+    # The key is a status or an alert, and a problem's heading. None stands for all the headings past `MAX_CAUSES`.
     causes: dict[tuple[str, str | None], CauseCount] = field(default_factory=dict)
     # The key is the kind of group: "cluster", "dag" or "batch".
     finished: dict[str, FinishedGroups] = field(default_factory=dict)

@@ -5,6 +5,8 @@ import contextlib
 from collections.abc import Awaitable, Callable, Collection, Coroutine
 from typing import Any, Self, TypeVar
 
+from msgspec.structs import replace
+
 from monitor.model.backoff import Backoff
 from monitor.model.errors import DaemonRefused
 from monitor.model.records import Event
@@ -27,6 +29,7 @@ _FIRST_RETRY_SECONDS = 1.0
 _MAX_RETRY_SECONDS = 60
 # The longest pause that a receiver can ask for.
 _MAX_BUSY_SECONDS = 3600
+_ANSWER_HIDDEN = "the reason is shown only to the user that the daemon runs as"
 
 
 class _EventsDropped(Exception):
@@ -60,9 +63,14 @@ class Delivery:
         """The seq of the last event that needs no more sending."""
         return self._state.cursor
 
-    def health(self) -> SinkHealth:
-        """Returns what `jobtrail status` shows of this sink."""
-        return self._state.health(self._feed.digest_due)
+    def health(self, for_own_user: bool = True) -> SinkHealth:
+        """Returns what `jobtrail status` shows of this sink, to the daemon's own user or to another."""
+        health = self._state.health(self._feed.digest_due)
+        if self._config.include and not for_own_user:
+            # A receiver's answer can quote the event, with its command or its stderr.
+            health.last_error = health.last_error and _ANSWER_HIDDEN
+            health.rejections = [replace(each, reason=_ANSWER_HIDDEN) for each in health.rejections]
+        return health
 
     async def run(self, next_poll: NextPoll | None = None) -> None:
         """Delivers events until it is cancelled, and then closes the sink."""

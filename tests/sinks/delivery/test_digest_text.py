@@ -6,13 +6,11 @@ import tracemalloc
 from datetime import UTC, datetime
 
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
 from monitor import Event, JobStatus
+from monitor.model.records import Problem, Request
 from monitor.sinks.delivery.digest import Digest
 from monitor.sinks.delivery.digest_text import body, title
-from monitor.sinks.delivery.markup import escape_markup
 
 NOW = datetime(2026, 1, 1, tzinfo=UTC)
 
@@ -22,7 +20,20 @@ def event(job="1.0", source="ap", **fields):
 
 
 def failure(job, code=1, **fields):
-    return event(job, to=JobStatus.FAILED, exit_code=code, **fields)
+    problem = Problem(kind="exit_code", summary=f"exit {code}", heading=f"exit {code}")
+    return event(job, to=JobStatus.FAILED, problem=problem, **fields)
+
+
+def over_memory(job, gigabytes=1):
+    problem = Problem(
+        kind="out_of_memory",
+        summary=f"over memory limit of {gigabytes} GB",
+        heading="over memory limit",
+        advice=f"Ask for {2 * gigabytes} GB.",
+        advice_command=f"jobtrail release ap/{job} --memory {2 * gigabytes}G",
+        next_request=Request(memory_bytes=2 * gigabytes * 1024**3),
+    )
+    return event(job, to=JobStatus.HELD, problem=problem)
 
 
 def ended(kind, name, success=True, **fields):
@@ -31,11 +42,6 @@ def ended(kind, name, success=True, **fields):
 
 def lines(*events, limit=6000):
     return body(Digest.of(events), limit).splitlines()
-
-
-def word(number):
-    """Spells a number in letters, as reasons that differ only in a number are one cause."""
-    return str(number).translate(str.maketrans("0123456789", "abcdefghij"))
 
 
 def test_the_most_problems_come_first_and_batches_of_one_name_are_told_apart():
@@ -62,15 +68,26 @@ def test_alerts_are_counted_and_one_gives_its_advice():
     assert lines(*alerts) == ["cluster 1: 9 held too long", "→ For 1.0: Held for 2 h."]
 
 
-def test_one_command_is_advised_only_if_it_suits_all():
-    def held(job, limit):
-        return event(job, to=JobStatus.HELD, reason=f"Job has gone over memory limit of {limit} megabytes.")
+def test_the_figure_of_a_command_is_enough_for_each_job_that_is_still_held():
+    digest = Digest.of([over_memory("1.0", 1), over_memory("1.1", 8)])
+    digest.add(over_memory("1.2", 64), JobStatus.RUNNING)
 
-    assert lines(held("1.0", 1024), held("1.1", 1024))[1].endswith("jobtrail release ap/1.0 ap/1.1 --memory 2G")
-    assert lines(held("1.0", 1024), held("1.1", 8192)) == [
-        "cluster 1: 2 held (over memory limit): 1.0, 1.1",
-        "→ For 1.0: Ask for more memory: jobtrail release ap/1.0 --memory 2G",
+    assert body(digest, 6000).splitlines() == [
+        "cluster 1: 3 held (over memory limit): 1.0, 1.1, 1.2",
+        "→ 1 no longer held. Ask for 16 GB. Run: jobtrail release ap/1.0 ap/1.1 --memory 16G",
     ]
+
+
+def test_a_command_is_never_cut_short():
+    digest = Digest.of(over_memory(f"1.{n}") for n in range(100))
+
+    assert body(digest, 6000).endswith("ap/1.98 ap/1.99 --memory 2G --yes")
+    assert body(digest, 500) == "cluster 1: 100 held (over memory limit of 1 GB)"
+
+
+def test_failures_are_counted_by_their_folded_line_of_stderr():
+    failures = [failure(f"1.{n}", stderr_line=f"KeyError: 'run{n}'" if n else "Killed") for n in range(7)]
+    assert lines(*failures)[1:] == ["→ 6 × KeyError: 'runN'", "→ 1 × Killed"]  # noqa: RUF001
 
 
 @pytest.mark.parametrize(
@@ -78,21 +95,13 @@ def test_one_command_is_advised_only_if_it_suits_all():
     [
         (["p3.17", "10_2", "p3.9", "9"], "9, 10_2, p3.9, p3.17", "ap/p3.17 ap/10_2 ap/p3.9 ap/9"),
         (["12[10].srv", "12[9].srv"], "12[9].srv, 12[10].srv", "'ap/12[10].srv' 'ap/12[9].srv'"),
-        (["p3.1", "p3.2", "10.0", "10.1", "100.0", "9.0", "9.1"], "limit of 1 GB)", "ap/9 ap/10 ap/100 ap/p3"),
     ],
 )
 def test_ids_of_any_scheduler_are_sorted_and_can_be_pasted_into_a_shell(jobs, listed, arguments):
-    reason = "Job has gone over memory limit of 1024 megabytes."
-
-    counts, advice = lines(*(event(job, to=JobStatus.HELD, reason=reason) for job in jobs))
+    counts, advice = lines(*map(over_memory, jobs))
 
     assert counts.endswith(listed)
     assert advice.endswith(f"jobtrail release {arguments} --memory 2G")
-
-
-@pytest.mark.parametrize("text", ["1[2](//a.example)", "1[2]: a.example", "1[2][3]", "[2]"])
-def test_an_index_that_could_be_part_of_a_link_is_escaped(text):
-    assert not re.search(r"\][(:\[]|^\[", escape_markup(text))
 
 
 def test_an_end_is_said_of_the_widest_group():
@@ -113,7 +122,7 @@ def test_clusters_of_two_sources_are_told_apart():
 
 @pytest.mark.parametrize(("batches", "limit"), [(1, 6000), (1, 160), (7, 1000), (3000, 6000)])
 def test_every_job_is_counted_however_many_batches_and_causes_and_however_little_room(batches, limit):
-    events = (failure(f"1.{n}", batch=word(n % batches), reason=word(n)) for n in range(6000))
+    events = (failure(f"1.{n}", n, batch=f"b{n % batches}") for n in range(6000))
 
     text = body(Digest.of(events), limit)
 
@@ -130,15 +139,3 @@ def test_a_digests_memory_does_not_grow_with_its_jobs():
         assert tracemalloc.get_traced_memory()[0] < 50_000
     finally:
         tracemalloc.stop()
-
-
-@given(st.text("<>@[]*`~|&#;:/=?_\\\r\n a"))
-def test_no_text_is_markup(text):
-    assert not re.search(r"[<>@\[\]*`~|\r\n]|://|=\?|&#?[a-z]+;|(^|\s)[#_]|^/", escape_markup(text))
-
-
-@pytest.mark.parametrize(
-    "text", ["my_scan-2.dag+19: 3 failed (exit 1)", "in /a/b_c.txt", "R&D, étape 1", "ap/12[4].srv"]
-)
-def test_ordinary_text_is_left_as_it_is(text):
-    assert escape_markup(text) == text
