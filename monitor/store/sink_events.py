@@ -8,11 +8,13 @@ from msgspec.structs import replace
 from monitor.model.positions import SourceState
 from monitor.model.records import Event, Job
 from monitor.model.selector import Selector
+from monitor.rules.advice.commands import to_problem
 from monitor.rules.jobs.public_records import to_job
 from monitor.store import conditions, query_plans
 from monitor.store.conditions import EACH, Where, json_list
 from monitor.store.database import Database
 from monitor.store.event_rows import EVENT_COLUMNS, EVENT_TABLES
+from monitor.store.job_rows import decode_diagnosis
 from monitor.store.readers import Purpose
 from monitor.store.records import event_of_row, read_jobs
 
@@ -23,18 +25,24 @@ _STREAM_EVENTS = 1000
 # `now` has the job's status and labels as they are now.
 _TABLES = f"{EVENT_TABLES} LEFT JOIN categories now ON now.id = j.category"
 _IN_SPAN = f"{_TABLES} WHERE e.seq > ? AND e.seq <= ?"
-_SUPERSEDED = """EXISTS (
-    SELECT 1 FROM events l INDEXED BY events_by_job CROSS JOIN event_templates lt ON lt.id = l.template
-    WHERE l.job = e.job AND l.seq > e.seq AND l.seq <= ? AND lt.status = t.status)"""
+# The events at which the job entered this event's status again.
+_REPEATS = """SELECT 1 FROM events l INDEXED BY events_by_job CROSS JOIN event_templates lt ON lt.id = l.template
+    WHERE l.job = e.job AND l.seq > e.seq AND lt.status = t.status"""
+_IS_CURRENT = f"(now.status = t.status AND (j.since <= e.time OR NOT EXISTS ({_REPEATS})))"
+# A template is long once it has a problem, so each is fetched once for a page, and not with every event.
+_COLUMNS = f"""{EVENT_COLUMNS.replace("hex(t.record)", "t.id")},
+    e.stored_at, e.job, {_IS_CURRENT} IS 1, now.owner, now.batch"""
+_NEWER_DIAGNOSIS = f"CASE WHEN j.stored_at > e.stored_at AND {_IS_CURRENT} THEN hex(j.diagnosis) END"
 
 
 class StoredEvent(NamedTuple):
-    """An event, with when it was stored and with the row, status, owner and batch that its job has now."""
+    """An event, with when it was stored and with the row, owner and batch that its job has now."""
 
     event: Event
     stored_at: float
     job_row: int | None
-    status: str | None
+    # Whether the job has been in the status that the event gives ever since.
+    is_current: bool
     owner: str | None
     batch: str | None
 
@@ -49,9 +57,15 @@ class SinkEventPage(NamedTuple):
 class SinkEventQuery:
     """Reads the events that one sink's selector, statuses and `backfill` setting let through."""
 
-    def __init__(self, db: Database, selector: Selector, statuses: Collection[str], backfill: bool) -> None:
-        """If `statuses` has any, only transitions to those are wanted. Other types of event always get through."""
+    def __init__(
+        self, db: Database, selector: Selector, statuses: Collection[str], backfill: bool, *, renews_problems: bool
+    ) -> None:
+        """If `statuses` has any, only transitions to those are wanted. Other types of event always get through.
+
+        With `renews_problems`, an event that is current has its job's problem as later evidence has made it.
+        """
         self._db, self._selector, self._statuses, self._backfill = db, selector, statuses, backfill
+        self._renews_problems = renews_problems
 
     async def page(self, after: int, end: int, limit: int, *, once_per_job: bool = False) -> SinkEventPage:
         """Returns up to `limit` events after one `seq` and up to another.
@@ -60,15 +74,22 @@ class SinkEventQuery:
         """
         where, stop = self._where(self._selector), min(end, after + SPAN)
         if once_per_job:
-            where.add(f"NOT {_SUPERSEDED}", end)
+            where.add(f"NOT EXISTS ({_REPEATS} AND l.seq <= ?)", end)
         found = await self._db.many_rows(
-            f"{EVENT_COLUMNS}, e.stored_at, e.job, now.status, now.owner, now.batch",
+            f"{_COLUMNS}, {_NEWER_DIAGNOSIS if self._renews_problems else 'NULL'}",
             f"{_TABLES} WHERE e.seq IN (SELECT e.seq FROM {_IN_SPAN} AND {where} ORDER BY e.seq LIMIT ?)",
             [after, stop, *where.parameters, limit],
             self._purpose(after),
         )
         found.sort()
-        rows = [StoredEvent(event, *row[-5:]) for row in found if (event := event_of_row(self._db, row))]
+        templates = await self._templates({row[1] for row in found}, after) if found else {}
+        rows = []
+        for row in found:
+            row[1] = templates[row[1]]
+            if event := event_of_row(self._db, row):
+                if row[-1]:
+                    _renew_problem(event, row[-1])
+                rows.append(StoredEvent(event, *row[-6:-1]))
         return SinkEventPage(rows, found[-1][0] if len(found) == limit else stop)
 
     async def first_unlabelled(self, after: int, end: int, polled: Mapping[str, int]) -> tuple[int, str] | None:
@@ -93,6 +114,10 @@ class SinkEventQuery:
         query = f"SELECT DISTINCT t.source FROM {_IN_SPAN} AND j.id IS NOT NULL AND now.owner IS NULL AND {where}"
         return [source for (source,) in await self._db.rows(query, [max(after, end - SPAN), end, *where.parameters])]
 
+    async def _templates(self, ids: Collection[int], after: int) -> dict[int, str]:
+        rest = f"event_templates WHERE id IN {EACH}"
+        return dict(await self._db.many_rows("id, hex(record)", rest, [json_list(ids)], self._purpose(after)))
+
     def _purpose(self, after: int) -> Purpose:
         return Purpose.STREAM if self._db.last_seq - after <= _STREAM_EVENTS else Purpose.BACKGROUND
 
@@ -101,13 +126,23 @@ class SinkEventQuery:
         if not self._backfill:
             where.add("NOT t.backfill")
         where.add_for_values(f"t.status IS NULL OR t.status IN {EACH}", self._statuses)
-        of_jobs = conditions.on_events(selector)
+        of_jobs = conditions.on_events(replace(selector, problems=()) if self._renews_problems else selector)
+        if self._renews_problems:
+            kind = f"CASE WHEN {_IS_CURRENT} THEN coalesce(now.problem, t.problem) ELSE t.problem END"
+            of_jobs.add_for_values(f"{kind} IN {EACH}", selector.problems)
         # An outage hides every job of its source, so it concerns whoever selects any of them.
         of_sources = conditions.on_events(
             Selector(sources=selector.sources, statuses=selector.statuses, since=selector.since)
         )
         where.add(f"({of_jobs}) OR (e.job IS NULL AND {of_sources})", *of_jobs.parameters, *of_sources.parameters)
         return where
+
+
+def _renew_problem(event: Event, diagnosis_hex: str) -> None:
+    old, new = event.problem, decode_diagnosis(diagnosis_hex)
+    # Most are as they were, and making a problem's command takes longer than comparing.
+    if new and not (old and (old.kind, old.summary, old.advice) == (new.kind, new.summary, new.advice)):
+        event.problem = to_problem(new, event.source, str(event.job))
 
 
 async def jobs_of(db: Database, events: Iterable[StoredEvent]) -> dict[int | None, Job]:

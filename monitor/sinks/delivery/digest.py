@@ -48,7 +48,7 @@ class CauseCount:
     stderr_lines: Counter[str] = field(default_factory=Counter)
 
     def add(self, event: Event, is_current: bool) -> None:
-        """Counts a job. It `is_current` if it is still in the status that the event gives."""
+        """Counts a job. The arguments are those of `Digest.add`."""
         self.count += 1
         if event.to is _HELD and not is_current:
             self.released += 1
@@ -135,18 +135,18 @@ class Digest:
         """Counts these events, taking each job to be still in the status that its event gives."""
         digest = cls()
         for event in events:
-            digest.add(event, event.to)
+            digest.add(event, is_current=True)
         return digest
 
-    def add(self, event: Event, status_now: str | None) -> None:
-        """Counts one event. `status_now` is the present status of its job, which shows whether a hold is over."""
+    def add(self, event: Event, is_current: bool) -> None:
+        """Counts one event. It `is_current` if its job is still in the status that it gives."""
         self.last_event_id = event.id
         if event.type == GROUP_FINISHED:
             self._add_finished_group(event)
         elif event.type in (SOURCE_DOWN, SOURCE_UP):
             self._add_outage(event)
         else:
-            self._cause_count(event).add(event, status_now == event.to)
+            self._cause_count(event).add(event, is_current)
 
     def _add_outage(self, event: Event) -> None:
         outage = self.outages.setdefault(event.source, Outage())

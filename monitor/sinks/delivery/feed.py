@@ -43,7 +43,9 @@ class EventFeed:
         self._config = config
         selector = config.selector
         statuses = () if TRANSITION in config.on else config.on
-        self._query = sink_events.SinkEventQuery(db, selector, statuses, config.backfill)
+        self._query = sink_events.SinkEventQuery(
+            db, selector, statuses, config.backfill, renews_problems=bool(config.digest)
+        )
         self._fills_in_labels = bool(config.digest or selector.owners or selector.batches or selector.dags)
         # For each source, the seq of the last event whose job a poll has had its chance to label.
         self._polled_up_to: dict[str, int] = {}
@@ -85,7 +87,7 @@ class EventFeed:
                 if time.monotonic() > yield_at:
                     await asyncio.sleep(0)
                     yield_at = time.monotonic() + _YIELD_SECONDS
-                digest.add(row.event, row.status)
+                digest.add(row.event, row.is_current)
         await digest_commands.add_commands(self._db, digest)
         return digest
 

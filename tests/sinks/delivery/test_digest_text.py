@@ -70,7 +70,7 @@ def test_alerts_are_counted_and_one_gives_its_advice():
 
 def test_the_figure_of_a_command_is_enough_for_each_job_that_is_still_held():
     digest = Digest.of([over_memory("1.0", 1), over_memory("1.1", 8)])
-    digest.add(over_memory("1.2", 64), JobStatus.RUNNING)
+    digest.add(over_memory("1.2", 64), is_current=False)
 
     assert body(digest, 6000).splitlines() == [
         "cluster 1: 3 held (over memory limit): 1.0, 1.1, 1.2",
@@ -135,7 +135,7 @@ def test_a_digests_memory_does_not_grow_with_its_jobs():
     tracemalloc.start()
     try:
         for each in itertools.islice(events, 3000):
-            digest.add(each, each.to)
+            digest.add(each, is_current=True)
         assert tracemalloc.get_traced_memory()[0] < 50_000
     finally:
         tracemalloc.stop()
