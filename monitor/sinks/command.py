@@ -115,7 +115,7 @@ def _variables(event: Event) -> dict[str, str]:
     """Returns every field of an event as text, so that a script can rely on each being set."""
     variables = {field.encode_name: _as_text(getattr(event, field.name)) for field in structs.fields(Event)}
     # A script can compare a word, but not read JSON.
-    return variables | {"problem": event.problem.kind if event.problem else ""}
+    return variables | {"problem_kind": event.problem.kind if event.problem else ""}
 
 
 def _as_text(value: object) -> str:

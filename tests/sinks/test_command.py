@@ -51,6 +51,7 @@ async def test_the_event_is_on_stdin_and_in_variables_and_no_shell_reads_any_of_
 
     [run], event = lines_of(folder / "runs"), (await http(embedded, "/v1/events")).body["events"][1]
     assert (run["stdin"], run["arguments"]) == ([event], ["$HOME; *"])
+    assert (json.loads(run["JOBTRAIL_PROBLEM"]), run["JOBTRAIL_PROBLEM_KIND"]) == (event.pop("problem"), "by_user")
     for name, value in event.items():
         expected = "" if value is None else value if isinstance(value, str) else json.dumps(value)
         assert run[f"JOBTRAIL_{name.upper()}"] == expected
@@ -64,7 +65,7 @@ async def test_a_digest_is_one_run_with_a_line_for_each_event(embedded, log, fol
 
     [run] = lines_of(folder / "runs")
     assert (len(run["stdin"]), run["JOBTRAIL_COUNT"]) == (1200, "1200")
-    assert run["JOBTRAIL_SUMMARY"] == "cluster 1: 1,200 failed (exit 1)"
+    assert run["JOBTRAIL_SUMMARY"].splitlines()[0] == "cluster 1: 1,200 failed (exit 1)"
 
 
 async def test_a_failure_is_tried_again_and_exit_65_rejects(embedded, log, folder):

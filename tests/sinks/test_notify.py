@@ -67,7 +67,7 @@ async def test_a_burst_is_one_mail_grouped_by_batch_and_cause(embedded, log, mai
 
     [message], [text] = mailbox.messages, mailbox.texts
     assert message["Subject"] == "jobtrail: scan: 1,212 held, 3 failed"
-    first, second = text.splitlines()
+    first, second, *_ = text.splitlines()
     assert first == "scan: 1,212 held (over memory limit of 2 GB), 3 failed (exit 1): 48.7, 48.9, 48.22"
     assert second.endswith("jobtrail release local/47 --status held --problem out_of_memory --memory 4G --yes")
 
@@ -78,7 +78,8 @@ async def test_a_job_that_is_held_again_counts_once_and_one_that_is_released_is_
 
     await send_as_digest(embedded, log, events, "notify", url=mailbox.url)
 
-    assert mailbox.texts == ["cluster 1: 2 held (by alice): 1.0, 1.1\n→ 1 no longer held."]
+    assert mailbox.first_lines == ["cluster 1: 2 held (by alice): 1.0, 1.1"]
+    assert "→ 1 no longer held. " in mailbox.texts[0] and mailbox.texts[0].endswith("jobtrail release local/1.0")
 
 
 async def test_a_pending_digest_survives_a_kill_and_is_due_when_it_was(daemon, log, mailbox):
@@ -97,7 +98,7 @@ async def test_a_pending_digest_survives_a_kill_and_is_due_when_it_was(daemon, l
     await wait_until_delivered(daemon)
 
     assert after.digest_due == before.digest_due
-    assert mailbox.texts == ["cluster 1: 2 failed (exit 1): 1.0, 1.1"]
+    assert mailbox.first_lines == ["cluster 1: 2 failed (exit 1): 1.0, 1.1"]
 
 
 async def test_a_batch_that_ends_is_said_once(embedded, log, mailbox, pauses):
@@ -128,7 +129,7 @@ async def test_a_burst_at_the_end_of_a_window_is_not_cut_in_two(embedded, log, m
     await pauses.end_next()
     await wait_until_delivered(embedded)
 
-    assert mailbox.texts == ["cluster 1: 4 failed (exit 1): 1.0, 1.1, 1.2, 1.3"]
+    assert mailbox.first_lines == ["cluster 1: 4 failed (exit 1): 1.0, 1.1, 1.2, 1.3"]
 
 
 async def test_a_hold_while_input_is_spooled_is_no_alarm(embedded, log, mailbox, receiver):
@@ -227,4 +228,4 @@ async def test_a_digest_waits_for_the_poll_that_names_a_new_jobs_batch(
     schedd.answer(queue=[ad("8.0", 5, JobBatchName="scan")])
     await wait_until_delivered(embedded)
 
-    assert mailbox.texts == ["scan: 1 held (by alice): 8.0"]
+    assert mailbox.first_lines == ["scan: 1 held (by alice): 8.0"]

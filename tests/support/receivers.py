@@ -112,6 +112,11 @@ class Mailbox:
         """The plain text of each mail."""
         return [message.get_body(("plain",)).get_content().replace("\r", "").strip() for message in self.messages]
 
+    @property
+    def first_lines(self):
+        """The first line of each mail, which has a batch's counts."""
+        return [text.splitlines()[0] for text in self.texts]
+
 
 class Broker:
     """nats-server with JetStream. It keeps its port and its streams when it is started again."""

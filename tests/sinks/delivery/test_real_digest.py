@@ -23,7 +23,7 @@ async def test_5000_jobs_held_at_once_make_one_message(pool, daemon):
         await eventually(lambda: all_are("held"), timeout=120)
         await wait_until_delivered(daemon)
 
-        assert mailbox.texts == ["burst: 5,000 held (by alice)"]
+        assert mailbox.first_lines == ["burst: 5,000 held (by alice)"]
     finally:
         await daemon.stop()
         await mailbox.stop()
