@@ -1,10 +1,11 @@
 """What a sink reads from the store: the events that its filters let through, with what is known of their jobs now."""
 
-from collections.abc import Collection, Iterable, Mapping
-from typing import NamedTuple
+from collections.abc import AsyncIterator, Collection, Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
+from monitor.model.ids import ClusterId
 from monitor.model.positions import SourceState
 from monitor.model.records import Event, Job
 from monitor.model.selector import Selector
@@ -22,6 +23,8 @@ from monitor.store.records import event_of_row, read_jobs
 SPAN = 20_000
 # A sink that is no further behind than this is keeping up, and is served on the connection for streams.
 _STREAM_EVENTS = 1000
+# A few milliseconds' work.
+_GROUPS_AT_ONCE = 250
 # `now` has the job's status and labels as they are now.
 _TABLES = f"{EVENT_TABLES} LEFT JOIN categories now ON now.id = j.category"
 _IN_SPAN = f"{_TABLES} WHERE e.seq > ? AND e.seq <= ?"
@@ -29,10 +32,7 @@ _IN_SPAN = f"{_TABLES} WHERE e.seq > ? AND e.seq <= ?"
 _REPEATS = """SELECT 1 FROM events l INDEXED BY events_by_job CROSS JOIN event_templates lt ON lt.id = l.template
     WHERE l.job = e.job AND l.seq > e.seq AND lt.status = t.status"""
 _IS_CURRENT = f"(now.status = t.status AND (j.since <= e.time OR NOT EXISTS ({_REPEATS})))"
-# A template is long once it has a problem, so each is fetched once for a page, and not with every event.
-_COLUMNS = f"""{EVENT_COLUMNS.replace("hex(t.record)", "t.id")},
-    e.stored_at, e.job, {_IS_CURRENT} IS 1, now.owner, now.batch"""
-_NEWER_DIAGNOSIS = f"CASE WHEN j.stored_at > e.stored_at AND {_IS_CURRENT} THEN hex(j.diagnosis) END"
+_NEWER_DIAGNOSIS = f"CASE WHEN j.stored_at > e.stored_at AND {_IS_CURRENT} THEN j.diagnosis END"
 
 
 class StoredEvent(NamedTuple):
@@ -45,6 +45,14 @@ class StoredEvent(NamedTuple):
     is_current: bool
     owner: str | None
     batch: str | None
+
+
+class AlikeEvents(NamedTuple):
+    """The earliest of some events that are alike, and the ids and the clusters of all their jobs."""
+
+    first: StoredEvent
+    jobs: list[str]
+    clusters: list[ClusterId]
 
 
 class SinkEventPage(NamedTuple):
@@ -67,30 +75,35 @@ class SinkEventQuery:
         self._db, self._selector, self._statuses, self._backfill = db, selector, statuses, backfill
         self._renews_problems = renews_problems
 
-    async def page(self, after: int, end: int, limit: int, *, once_per_job: bool = False) -> SinkEventPage:
-        """Returns up to `limit` events after one `seq` and up to another.
-
-        With `once_per_job`, a job that enters a status several times up to `end` gives only the last.
-        """
+    async def page(self, after: int, end: int, limit: int) -> SinkEventPage:
+        """Returns up to `limit` events after one `seq` and up to another."""
         where, stop = self._where(self._selector), min(end, after + SPAN)
-        if once_per_job:
-            where.add(f"NOT EXISTS ({_REPEATS} AND l.seq <= ?)", end)
-        found = await self._db.many_rows(
-            f"{_COLUMNS}, {_NEWER_DIAGNOSIS if self._renews_problems else 'NULL'}",
-            f"{_TABLES} WHERE e.seq IN (SELECT e.seq FROM {_IN_SPAN} AND {where} ORDER BY e.seq LIMIT ?)",
-            [after, stop, *where.parameters, limit],
-            self._purpose(after),
-        )
-        found.sort()
-        templates = await self._templates({row[1] for row in found}, after) if found else {}
-        rows = []
-        for row in found:
-            row[1] = templates[row[1]]
-            if event := event_of_row(self._db, row):
-                if row[-1]:
-                    _renew_problem(event, row[-1])
-                rows.append(StoredEvent(event, *row[-6:-1]))
-        return SinkEventPage(rows, found[-1][0] if len(found) == limit else stop)
+        seqs = f"(SELECT e.seq FROM {_IN_SPAN} AND {where} ORDER BY e.seq LIMIT ?)"
+        found = await self._rows(seqs, [after, stop, *where.parameters, limit], self._purpose(after))
+        return SinkEventPage(self._decode(found), found[-1][0] if len(found) == limit else stop)
+
+    async def alike(self, after: int, end: int, *, by_stderr: bool) -> AsyncIterator[list[AlikeEvents]]:
+        """Yields, some at a time, the events of a range that differ only in their job, time and reason.
+
+        A job that enters a status several times in the range gives only the last of those events.
+        """
+        where = self._where(self._selector)
+        where.add(f"NOT EXISTS ({_REPEATS} AND l.seq <= ?)", end)
+        stderr = "(SELECT folded FROM stderr_tails WHERE job = e.job)" if by_stderr else "NULL"
+        # Beside min(), SQLite takes a plain column from the row that has the least value.
+        groups = f"""(
+            SELECT e.seq, min(e.time), json_group_array(j.name) AS jobs,
+                json_group_array(DISTINCT j.cluster) AS clusters
+            FROM {_IN_SPAN} AND {where}
+            GROUP BY e.template, j.category, {_IS_CURRENT}, {_NEWER_DIAGNOSIS}, {stderr},
+                CASE WHEN NOT t.is_about_job THEN e.seq END)"""
+        for start in range(after, end, SPAN):
+            parameters = [start, min(end, start + SPAN), *where.parameters]
+            found = sorted(await self._db.many_rows("seq, json(jobs), json(clusters)", groups, parameters))
+            for index in range(0, len(found), _GROUPS_AT_ONCE):
+                ids = {seq: rest for seq, *rest in found[index : index + _GROUPS_AT_ONCE]}
+                firsts = self._decode(await self._rows(EACH, [json_list(ids)], Purpose.BACKGROUND))
+                yield [AlikeEvents(first, *ids[first.event.seq]) for first in firsts]
 
     async def first_unlabelled(self, after: int, end: int, polled: Mapping[str, int]) -> tuple[int, str] | None:
         """Returns the `seq` and source of the first event that the selector can't judge until a poll describes its job.
@@ -114,9 +127,20 @@ class SinkEventQuery:
         query = f"SELECT DISTINCT t.source FROM {_IN_SPAN} AND j.id IS NOT NULL AND now.owner IS NULL AND {where}"
         return [source for (source,) in await self._db.rows(query, [max(after, end - SPAN), end, *where.parameters])]
 
-    async def _templates(self, ids: Collection[int], after: int) -> dict[int, str]:
-        rest = f"event_templates WHERE id IN {EACH}"
-        return dict(await self._db.many_rows("id, hex(record)", rest, [json_list(ids)], self._purpose(after)))
+    async def _rows(self, seqs: str, parameters: Sequence[Any], purpose: Purpose) -> list[Any]:
+        """Returns, in order, the rows of the events whose `seq` a subquery gives."""
+        diagnosis = f"hex({_NEWER_DIAGNOSIS})" if self._renews_problems else "NULL"
+        columns = f"{EVENT_COLUMNS}, e.stored_at, e.job, {_IS_CURRENT} IS 1, now.owner, now.batch, {diagnosis}"
+        return sorted(await self._db.many_rows(columns, f"{_TABLES} WHERE e.seq IN {seqs}", parameters, purpose))
+
+    def _decode(self, rows: Iterable[Sequence[Any]]) -> list[StoredEvent]:
+        decoded = []
+        for row in rows:
+            if event := event_of_row(self._db, row):
+                if row[-1] and (diagnosis := decode_diagnosis(row[-1])):
+                    event.problem = to_problem(diagnosis, event.source, str(event.job))
+                decoded.append(StoredEvent(event, *row[-6:-1]))
+        return decoded
 
     def _purpose(self, after: int) -> Purpose:
         return Purpose.STREAM if self._db.last_seq - after <= _STREAM_EVENTS else Purpose.BACKGROUND
@@ -138,13 +162,6 @@ class SinkEventQuery:
         return where
 
 
-def _renew_problem(event: Event, diagnosis_hex: str) -> None:
-    old, new = event.problem, decode_diagnosis(diagnosis_hex)
-    # Most are as they were, and making a problem's command takes longer than comparing.
-    if new and not (old and (old.kind, old.summary, old.advice) == (new.kind, new.summary, new.advice)):
-        event.problem = to_problem(new, event.source, str(event.job))
-
-
 async def jobs_of(db: Database, events: Iterable[StoredEvent]) -> dict[int | None, Job]:
     """Returns the jobs of these events as they are now, by their rows."""
     rows = json_list({each.job_row for each in events})
@@ -160,11 +177,13 @@ async def stderr_lines_of(db: Database, events: Iterable[StoredEvent]) -> dict[i
 
 
 async def count_jobs(db: Database, selector: Selector) -> int:
-    """Returns how many jobs a command with this selector could reach. A source's name also means its child sources."""
+    """Returns at most how many jobs a command with this selector reaches. Its ids must be clusters of one source."""
     known = [source for (source,) in await db.rows("SELECT source FROM sources")]
+    # The flag --source also means a source's children, whereas the source in an id does not.
     children = [each for each in known if each.startswith(tuple(f"{source}." for source in selector.sources))]
-    selector = replace(selector, sources=(*selector.sources, *children))
-    [(tables, where)] = [query_plans.by_id(selector)] if selector.ids else query_plans.by_category(selector)
+    sources = *selector.sources, *children, *{str(pattern.source) for pattern in selector.ids}
+    [(tables, where)] = query_plans.by_category(replace(selector, ids=(), sources=sources))
+    where.add_for_values(f"j.cluster IN {EACH}", (pattern.cluster for pattern in selector.ids))
     [(count,)] = await db.rows(f"SELECT count(*) FROM {tables} WHERE {where}", where.parameters)
     return int(count)
 

@@ -1,7 +1,7 @@
 """A digest: any number of events, counted by batch and cause in bounded memory, to be sent as one message."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 from typing import NamedTuple, Self
@@ -17,7 +17,7 @@ from monitor.rules.verdicts.holds import is_passing_hold
 # Beyond these two limits, events are still counted, but under no batch or under no cause.
 MAX_BATCHES = 1000
 MAX_CAUSES = 30
-# A message names up to this many jobs or clusters of one cause.
+# A message names up to this many jobs of one cause.
 MAX_NAMED = 5
 # What is said in place of "held" of a job whose hold lasts only while its input is sent.
 SPOOLING = "spooling"
@@ -35,11 +35,9 @@ class CauseCount:
     count: int = 0
     # How many of the jobs were held, and are not now.
     released: int = 0
-    # The first few jobs, and their clusters. There is one cluster more than can be named if there are too many.
+    # The first few jobs, and enough of the clusters to tell whether there is only one.
     jobs: list[str] = field(default_factory=list)
     clusters: set[ClusterId] = field(default_factory=set)
-    # How the ids of the latest cluster start, such as "48.". It spares the splitting of every id of a large cluster.
-    cluster_prefix: str | None = None
     # The first few jobs that a command would mend, in case no command reaches them all.
     example_ids: list[str] = field(default_factory=list)
     # A command for jobs that are too many to name, once the store has shown that it reaches just them.
@@ -47,34 +45,24 @@ class CauseCount:
     # The jobs by their folded line of stderr.
     stderr_lines: Counter[str] = field(default_factory=Counter)
 
-    def add(self, event: Event, is_current: bool) -> None:
-        """Counts a job. The arguments are those of `Digest.add`."""
-        self.count += 1
+    def add(self, event: Event, is_current: bool, jobs: Sequence[str], clusters: Sequence[ClusterId]) -> None:
+        """Counts some jobs. The arguments are those of `Digest.add`."""
+        self.count += len(jobs)
+        self.earliest = min(self.earliest, event.time)
+        self.jobs += jobs[: MAX_NAMED - len(self.jobs)]
+        if len(self.clusters) < 2:
+            self.clusters.update(clusters[:2])
         if event.to is _HELD and not is_current:
-            self.released += 1
-        if event.time < self.earliest:
-            self.earliest = event.time
+            self.released += len(jobs)
         if event.problem and event.to:
-            self.group.add(event, is_current=is_current)
-            if len(self.example_ids) < MAX_UNCONFIRMED_JOBS and is_current and event.problem.advice_command:
-                self.example_ids.append(job_name(event.source, str(event.job)))
+            self.group.add(event, is_current=is_current, jobs=jobs, clusters=clusters)
+            if is_current and event.problem.advice_command:
+                more = jobs[: MAX_UNCONFIRMED_JOBS - len(self.example_ids)]
+                self.example_ids += (job_name(event.source, job) for job in more)
         if event.stderr_line:
             line = fold(event.stderr_line)
             if line in self.stderr_lines or len(self.stderr_lines) < MAX_CAUSES:
-                self.stderr_lines[line] += 1
-        if event.job:
-            self._add_id(event.job)
-
-    def _add_id(self, job: str) -> None:
-        """Notes a job's id and its cluster, as far as the message could name them."""
-        if len(self.jobs) < MAX_NAMED:
-            self.jobs.append(job)
-        if len(self.clusters) > MAX_NAMED or (self.cluster_prefix and job.startswith(self.cluster_prefix)):
-            return
-        cluster, index = id_parts(job)
-        self.clusters.add(cluster)
-        if index is not None:
-            self.cluster_prefix = f"{cluster}{job[len(str(cluster))]}"
+                self.stderr_lines[line] += len(jobs)
 
 
 @dataclass
@@ -126,9 +114,6 @@ class Digest:
         # The key is the name of the source.
         self.outages: dict[str, Outage] = {}
         self.last_event_id = ""
-        # Events mostly come in runs of one batch, and building its key for each would be a large part of the work.
-        self._latest_key: tuple[str, str | None, str | None] | None = None
-        self._latest_batch = BatchDigest()
 
     @classmethod
     def of(cls, events: Iterable[Event]) -> Self:
@@ -138,15 +123,19 @@ class Digest:
             digest.add(event, is_current=True)
         return digest
 
-    def add(self, event: Event, is_current: bool) -> None:
-        """Counts one event. It `is_current` if its job is still in the status that it gives."""
+    def add(self, event: Event, is_current: bool, jobs: Sequence[str] = (), clusters: Sequence[ClusterId] = ()) -> None:
+        """Counts an event. It `is_current` if its job is still in the status that it gives.
+
+        It can stand for the like events of many jobs, if it is the earliest. Then give their ids and their clusters.
+        """
         self.last_event_id = event.id
         if event.type == GROUP_FINISHED:
             self._add_finished_group(event)
         elif event.type in (SOURCE_DOWN, SOURCE_UP):
             self._add_outage(event)
         else:
-            self._cause_count(event).add(event, is_current)
+            job = str(event.job)
+            self._cause_count(event).add(event, is_current, jobs or [job], clusters or [id_parts(job)[0]])
 
     def _add_outage(self, event: Event) -> None:
         outage = self.outages.setdefault(event.source, Outage())
@@ -165,13 +154,9 @@ class Digest:
 
     def _batch(self, event: Event, name: str | None) -> BatchDigest:
         """Returns the counts of the batch with this name and the event's source and owner, which may be new."""
-        fields = event.source, name, event.owner
-        if fields != self._latest_key:
-            key = BatchKey(*fields)
-            has_room = key in self.batches or len(self.batches) < MAX_BATCHES
-            self._latest_key = fields
-            self._latest_batch = self.batches.setdefault(key if has_room else None, BatchDigest())
-        return self._latest_batch
+        key = BatchKey(event.source, name, event.owner)
+        has_room = key in self.batches or len(self.batches) < MAX_BATCHES
+        return self.batches.get(key) or self.batches.setdefault(key if has_room else None, BatchDigest())
 
     def _cause_count(self, event: Event) -> CauseCount:
         """Returns the count that a job's event belongs to, which may be new."""

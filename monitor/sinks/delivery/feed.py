@@ -24,8 +24,6 @@ from monitor.store.sink_events import SPAN, SinkEventPage, StoredEvent
 NextPoll = Callable[[str], Awaitable[None]]
 
 _PAGE_SIZE = 1000
-# While a digest is counted, the daemon's other tasks get to run this often.
-_YIELD_SECONDS = 0.002
 # How long events wait for their jobs' labels, in all, during one outage of their source.
 _OUTAGE_SECONDS = 600
 _OUTAGE_RETRY_SECONDS = 1.0
@@ -54,19 +52,11 @@ class EventFeed:
         # When the digest that is being gathered will be sent, as a Unix time.
         self.digest_due: float | None = None
 
-    async def page(self, after: int, end: int, *, once_per_job: bool = False) -> SinkEventPage:
-        """Returns the first of the sink's events in a range, and the seq after which the next page starts.
-
-        With `once_per_job`, a job that enters a status several times in the range gives only the last of those events.
-        """
-        page = await self._query.page(after, end, _PAGE_SIZE, once_per_job=once_per_job)
+    async def page(self, after: int, end: int) -> SinkEventPage:
+        """Returns the first of the sink's events in a range, and the seq after which the next page starts."""
+        page = await self._query.page(after, end, _PAGE_SIZE)
         rows = [row for row in page.rows if self._config.takes(row.event)]
-        if self._fills_in_labels:
-            for row in rows:
-                event = row.event
-                event.owner = event.owner or row.owner
-                event.batch = event.batch or row.batch
-        await private.fill_in(self._db, rows, self._config.include)
+        await self._fill_in(rows)
         return SinkEventPage(rows, page.next)
 
     async def rows(self, after: int, end: int) -> AsyncIterator[StoredEvent]:
@@ -79,15 +69,11 @@ class EventFeed:
     async def digest(self, after: int, end: int) -> Digest:
         """Counts the sink's events in a range. A job that entered the same status twice counts once."""
         digest = Digest()
-        while after < end:
-            rows, after = await self.page(after, end, once_per_job=True)
-            # By the clock, as an event with a new reason takes many times as long as one with a known reason.
-            yield_at = 0.0
-            for row in rows:
-                if time.monotonic() > yield_at:
-                    await asyncio.sleep(0)
-                    yield_at = time.monotonic() + _YIELD_SECONDS
-                digest.add(row.event, row.is_current)
+        async for groups in self._query.alike(after, end, by_stderr=private.STDERR in self._config.include):
+            taken = [each for each in groups if self._config.takes(each.first.event)]
+            await self._fill_in([each.first for each in taken])
+            for first, jobs, clusters in taken:
+                digest.add(first.event, first.is_current, jobs, clusters)
         await digest_commands.add_commands(self._db, digest)
         return digest
 
@@ -124,6 +110,15 @@ class EventFeed:
         await self._wait_for_first_polls(first.event.seq - 1, end, next_poll, min(_MAX_DELAY_SECONDS, window))
         self.digest_due = None
         return end
+
+    async def _fill_in(self, rows: list[StoredEvent]) -> None:
+        """Gives these events the labels that their jobs have gained since, and the private parts that are wanted."""
+        if self._fills_in_labels:
+            for row in rows:
+                event = row.event
+                event.owner = event.owner or row.owner
+                event.batch = event.batch or row.batch
+        await private.fill_in(self._db, rows, self._config.include)
 
     async def _wait_for_first_polls(self, after: int, end: int, next_poll: NextPoll | None, seconds: float) -> None:
         """Waits up to this long for a poll of each source that has, in a range, a job that no poll has described."""
