@@ -10,6 +10,7 @@ from monitor.model.positions import SourceState
 from monitor.model.records import Event, Job
 from monitor.model.selector import Selector
 from monitor.rules.advice.commands import to_problem
+from monitor.rules.advice.limits import RESOURCES
 from monitor.rules.jobs.public_records import to_job
 from monitor.store import conditions, query_plans
 from monitor.store.conditions import EACH, Where, json_list
@@ -32,7 +33,13 @@ _IN_SPAN = f"{_TABLES} WHERE e.seq > ? AND e.seq <= ?"
 _REPEATS = """SELECT 1 FROM events l INDEXED BY events_by_job CROSS JOIN event_templates lt ON lt.id = l.template
     WHERE l.job = e.job AND l.seq > e.seq AND lt.status = t.status"""
 _IS_CURRENT = f"(now.status = t.status AND (j.since <= e.time OR NOT EXISTS ({_REPEATS})))"
-_NEWER_DIAGNOSIS = f"CASE WHEN j.stored_at > e.stored_at AND {_IS_CURRENT} THEN j.diagnosis END"
+# Later evidence, such as a poll, can change the kind of a job's problem or the figure in its advice.
+_NEWER_DIAGNOSIS = f"""CASE WHEN j.stored_at > e.stored_at AND {_IS_CURRENT}
+    AND (now.problem IS NOT t.problem OR now.problem IN ({", ".join(f"'{kind}'" for kind in RESOURCES)}))
+    THEN j.diagnosis END"""
+# The fields of an event that a digest counts it by, and those that can name a job's own file or host.
+_COUNTED_BY = "to backfill alert hold_code owner batch problem.heading problem.next_request problem.advice_command"
+_PARTICULARS = "problem.summary problem.advice"
 
 
 class StoredEvent(NamedTuple):
@@ -83,25 +90,28 @@ class SinkEventQuery:
         return SinkEventPage(self._decode(found), found[-1][0] if len(found) == limit else stop)
 
     async def alike(self, after: int, end: int, *, by_stderr: bool) -> AsyncIterator[list[AlikeEvents]]:
-        """Yields, some at a time, the events of a range that differ only in their job, time and reason.
+        """Yields, some at a time, the events of a range in groups that a digest counts as one.
 
         A job that enters a status several times in the range gives only the last of those events.
         """
         where = self._where(self._selector)
         where.add(f"NOT EXISTS ({_REPEATS} AND l.seq <= ?)", end)
         stderr = "(SELECT folded FROM stderr_tails WHERE job = e.job)" if by_stderr else "NULL"
+        alone = "CASE WHEN NOT t.is_about_job THEN e.seq END"
+        shared = f"j.category, {_IS_CURRENT}, hex({_NEWER_DIAGNOSIS}), {stderr}, {alone}"
         # Beside min(), SQLite takes a plain column from the row that has the least value.
         groups = f"""(
-            SELECT e.seq, min(e.time), json_group_array(j.name) AS jobs,
-                json_group_array(DISTINCT j.cluster) AS clusters
-            FROM {_IN_SPAN} AND {where}
-            GROUP BY e.template, j.category, {_IS_CURRENT}, {_NEWER_DIAGNOSIS}, {stderr},
-                CASE WHEN NOT t.is_about_job THEN e.seq END)"""
+            SELECT e.seq, min(e.time) AS time, json_group_array(j.name) AS jobs,
+                json_group_array(j.cluster) AS clusters, json_array({shared}) AS shared, e.template
+            FROM {_IN_SPAN} AND {where} GROUP BY e.template, {shared}
+        ) g CROSS JOIN event_templates t ON t.id = g.template"""
+        columns = f"""g.time, g.seq, json(g.jobs), json(g.clusters),
+            g.shared || {_of_template(_COUNTED_BY)}, '' || {_of_template(_PARTICULARS)}"""
         for start in range(after, end, SPAN):
-            parameters = [start, min(end, start + SPAN), *where.parameters]
-            found = sorted(await self._db.many_rows("seq, json(jobs), json(clusters)", groups, parameters))
-            for index in range(0, len(found), _GROUPS_AT_ONCE):
-                ids = {seq: rest for seq, *rest in found[index : index + _GROUPS_AT_ONCE]}
+            found = await self._db.many_rows(columns, groups, [start, min(end, start + SPAN), *where.parameters])
+            merged = _merge_groups(found)
+            for index in range(0, len(merged), _GROUPS_AT_ONCE):
+                ids = {seq: rest for seq, *rest in merged[index : index + _GROUPS_AT_ONCE]}
                 firsts = self._decode(await self._rows(EACH, [json_list(ids)], Purpose.BACKGROUND))
                 yield [AlikeEvents(first, *ids[first.event.seq]) for first in firsts]
 
@@ -160,6 +170,30 @@ class SinkEventQuery:
         )
         where.add(f"({of_jobs}) OR (e.job IS NULL AND {of_sources})", *of_jobs.parameters, *of_sources.parameters)
         return where
+
+
+def _of_template(fields: str) -> str:
+    """Returns the SQL for these fields of the template `t` as a JSON array. A damaged template gives an empty text."""
+    record, paths = "CAST(t.record AS TEXT)", ", ".join(f"'$.{field}'" for field in fields.split())
+    return f"CASE WHEN json_valid({record}) THEN json_extract({record}, {paths}) ELSE '' END"
+
+
+def _merge_groups(groups: list[Any]) -> list[tuple[int, list[str], list[ClusterId]]]:
+    """Merges the groups that differ only in their particulars, and returns each one's first `seq`, jobs and clusters.
+
+    Where each job lacks a file of its own, there are as many groups as jobs. Two of them stay apart, which shows a
+    digest that the particulars differ.
+    """
+    first_particulars: dict[str, str] = {}
+    merged: dict[tuple[str, bool], tuple[int, list[str], list[ClusterId]]] = {}
+    for _, seq, jobs, clusters, shared, particulars in sorted(groups):
+        key = shared, first_particulars.setdefault(shared, particulars) == particulars
+        if key in merged:
+            merged[key][1].extend(jobs)
+            merged[key][2].extend(clusters)
+        else:
+            merged[key] = seq, jobs, clusters
+    return sorted((seq, jobs, list(dict.fromkeys(clusters))) for seq, jobs, clusters in merged.values())
 
 
 async def jobs_of(db: Database, events: Iterable[StoredEvent]) -> dict[int | None, Job]:

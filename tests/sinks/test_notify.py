@@ -72,6 +72,24 @@ async def test_a_burst_is_one_mail_grouped_by_batch_and_cause(embedded, log, mai
     assert second.endswith("jobtrail release local/47 --status held --problem out_of_memory --memory 4G --yes")
 
 
+async def test_a_file_is_named_only_if_all_the_jobs_lack_that_one(embedded, log, mailbox):
+    reason = "Transfer input files failure at access point ap. Details: reading from file /{}: (errno 2) No such file"
+    files = {"same": "aaaa", "mixed": "aaba", "own": "abcd"}
+    burst = [
+        holds(f"{cluster}.{n}", reason.format(name), batch, code=13)
+        for cluster, (batch, names) in enumerate(files.items(), 1)
+        for n, name in enumerate(names)
+    ]
+
+    await send_as_digest(embedded, log, burst, "notify", url=mailbox.url)
+
+    assert mailbox.texts[0].splitlines()[::2] == [
+        "same: 4 held (missing input file a): 1.0, 1.1, 1.2, 1.3",
+        "mixed: 4 held (missing input file): 2.0, 2.1, 2.2, 2.3",
+        "own: 4 held (missing input file): 3.0, 3.1, 3.2, 3.3",
+    ]
+
+
 async def test_a_job_that_is_held_again_counts_once_and_one_that_is_released_is_said_to_be(embedded, log, mailbox):
     at = now() + 5
     events = [holds("1.0"), released("1.0", at), held("1.0", at + 1), holds("1.1"), released("1.1", at)]
