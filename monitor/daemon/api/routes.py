@@ -90,7 +90,7 @@ class Routes:
                 store_error=self._db.error,
                 last_seq=self._db.last_seq,
                 sources=[source.health() for source in self._sources.values()],
-                sinks=[delivery.health() for delivery in self._deliveries.values()],
+                sinks=[delivery.health(is_own_user(request)) for delivery in self._deliveries.values()],
                 damaged_records=self._db.damaged_records,
             )
         )
