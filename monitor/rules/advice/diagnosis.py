@@ -6,7 +6,7 @@ from monitor.model.evidence import Hold, ScriptEnd
 from monitor.model.problems import Diagnosis, ProblemKind
 from monitor.model.status import FINAL, NEVER_SATISFIED, Cause, JobStatus
 from monitor.rules.advice.limits import RESOURCES, limit_passed, over_limit
-from monitor.rules.advice.phrases import generalize, one_line, shorten
+from monitor.rules.advice.phrases import generalize, one_line, remedy_sentence, shorten
 from monitor.rules.advice.problem_table import ProblemTable, Reading
 from monitor.rules.jobs.tracked import TrackedJob
 
@@ -116,8 +116,7 @@ def _of_reading(job: TrackedJob, reason: str, reading: Reading) -> Diagnosis:
     heading = reading.heading or generalize(summary)
     needs_release = job.status is JobStatus.HELD and reading.can_release
     if reading.remedy:
-        when = " before the release" if needs_release else " before submitting again" if job.status in FINAL else ""
-        advice: str | None = f"{reading.remedy}{when}."
+        advice: str | None = remedy_sentence(reading.remedy, needs_release, has_ended=job.status in FINAL)
     elif reading.kind is ProblemKind.BY_USER and needs_release:
         advice = "A release lets the work go on."
     else:

@@ -10,14 +10,15 @@ from monitor.model.records import Event, Job, Problem
 from monitor.model.selector import IdPattern, Selector
 from monitor.model.status import JobStatus
 from monitor.rules.advice.commands import job_name, release_command
+from monitor.rules.advice.phrases import remedy_sentence
 
 # The most characters that the ids in one command may take.
 MAX_IDS_LENGTH = 1000
 
 # For jobs whose own advice differs, as each names its own file.
 _SHARED_ADVICE: dict[str, str] = {
-    ProblemKind.MISSING_INPUT: "Put each job's input files in place, where they can be read,",
-    ProblemKind.MISSING_OUTPUT: "Check that each job makes its output files, and that they can be transferred,",
+    ProblemKind.MISSING_INPUT: "Put each job's input files in place, where they can be read",
+    ProblemKind.MISSING_OUTPUT: "Check that each job makes its output files, and that they can be transferred",
 }
 
 
@@ -106,9 +107,7 @@ class ProblemGroup:
     def _advice(self, leading: Problem) -> str | None:
         if self._has_one_advice or leading.kind not in _SHARED_ADVICE:
             return leading.advice
-        return (
-            f"{_SHARED_ADVICE[leading.kind]} before {'the release' if leading.advice_command else 'submitting again'}."
-        )
+        return remedy_sentence(_SHARED_ADVICE[leading.kind], bool(leading.advice_command), has_ended=True)
 
     def _command(self, leading: Problem, selector_is_exact: bool) -> str | None:
         if not self.to_release:

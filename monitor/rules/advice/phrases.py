@@ -31,3 +31,10 @@ def generalize(text: str) -> str:
 def shorten(phrase: str) -> str:
     """Cuts a phrase that is too long for a line of a table."""
     return phrase if len(phrase) <= MAX_PHRASE else f"{phrase[: MAX_PHRASE - 1]}…"
+
+
+def remedy_sentence(remedy: str, needs_release: bool, *, has_ended: bool) -> str:
+    """Returns the advice to carry out a remedy, with the step that follows it. It fits one job or several."""
+    if needs_release:
+        return f"{remedy}, and then release."
+    return f"{remedy}, and then submit again." if has_ended else f"{remedy}."

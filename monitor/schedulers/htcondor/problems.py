@@ -20,21 +20,21 @@ _POLICIES = (None, 0, 3, 21, 26, _OUT_OF_RESOURCES)
 # Only of a policy's hold. Other holds have an errno there.
 _SUBCODES: dict[int | None, ProblemKind] = {102: _MEMORY, 104: _DISK}
 
-_NO_STDOUT = ProblemKind.CANNOT_START, "Make the folder of the output and error files, or let it be written,"
+_NO_STDOUT = ProblemKind.CANNOT_START, "Make the folder of the output and error files, or let it be written"
 _NO_STDIN = ProblemKind.MISSING_INPUT, "Put the file for stdin in place"
 _NO_IMAGE = ProblemKind.CANNOT_START, "Check that the container image exists and can be run"
 # The kind and the remedy for each code that says all by itself.
 _CODES: dict[int | None, tuple[ProblemKind, str | None]] = {
     4: (ProblemKind.CANNOT_START, "Renew the job's credential"),
-    6: (ProblemKind.CANNOT_START, "Check that the executable exists, can be run, and has Unix line endings,"),
+    6: (ProblemKind.CANNOT_START, "Check that the executable exists, can be run, and has Unix line endings"),
     7: _NO_STDOUT,
     8: _NO_STDIN,
     9: _NO_STDOUT,
     10: _NO_STDIN,
-    14: (ProblemKind.CANNOT_START, "Make the initial directory, or let it be entered,"),
+    14: (ProblemKind.CANNOT_START, "Make the initial directory, or let it be entered"),
     19: (ProblemKind.CANNOT_START, None),
     20: (ProblemKind.CANNOT_START, None),
-    22: (ProblemKind.CANNOT_START, "Make the folder of the job's log, or let it be written,"),
+    22: (ProblemKind.CANNOT_START, "Make the folder of the job's log, or let it be written"),
     23: (ProblemKind.CANNOT_START, None),
     24: (ProblemKind.CANNOT_START, None),
     25: (ProblemKind.CANNOT_START, None),
@@ -139,7 +139,7 @@ def _read_transfer(text: str, code: int | None) -> Reading:
     if "space" in error or "quota" in error:
         # This is not the job's scratch disk, so a larger request would not help.
         return Reading(ProblemKind.OTHER, summary, heading, "Make room where the output files go")
-    return Reading(kind, summary, heading, f"Make the folder of {path}, or let it be written,")
+    return Reading(kind, summary, heading, f"Make the folder of {path}, or let it be written")
 
 
 def _read_policy(text: str, code: int | None, subcode: int | None) -> Reading:
@@ -152,7 +152,7 @@ def _read_policy(text: str, code: int | None, subcode: int | None) -> Reading:
         # Before this code had subcodes, it was for memory unless its wording was of disk.
         return _over_limit(_DISK if "disk" in text.lower() else _MEMORY, text)
     if text.startswith("Worker node is out of memory"):
-        return Reading(ProblemKind.NODE_FAILURE, text, remedy="The fault was the node's, so change nothing")
+        return Reading(ProblemKind.NODE_FAILURE, text, remedy="Change nothing, as the fault was the node's")
     # A path or a host can have any word in it.
     words = generalize(text.replace("/limit", " limit exceeded"))
     named = tuple(kind for kind, pattern in _RESOURCE_WORDS.items() if pattern.search(words))

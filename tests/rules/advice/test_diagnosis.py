@@ -93,7 +93,7 @@ def test_advice_covers_what_the_job_was_seen_to_use():
 def test_what_must_be_done_before_a_release_is_said():
     job = held_for(NO_INPUT.format(path="/data/in.dat"), 13)
 
-    assert advice(job) == ("Put /data/in.dat in place before the release.", "jobtrail release ap/48.7")
+    assert advice(job) == ("Put /data/in.dat in place, and then release.", "jobtrail release ap/48.7")
 
 
 @pytest.mark.parametrize(

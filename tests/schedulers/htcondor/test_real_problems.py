@@ -63,13 +63,13 @@ async def time_by_a_sites_attribute(case):
 async def missing_input(case):
     job = await case.submit("0 0", TRANSFER, "transfer_input_files = in.dat")
     problem = await case.mend(job, "missing_input", "touch in.dat")
-    assert problem.advice == f"Put {case.folder}/in.dat in place before the release."
+    assert problem.advice == f"Put {case.folder}/in.dat in place, and then release."
 
 
 async def missing_output(case):
     job = await case.submit("0 0", TRANSFER, "transfer_output_files = result.txt")
     problem = await case.mend(job, "missing_output", "printf '#!/bin/sh\\ntouch result.txt' >work.sh")
-    assert problem.advice == "Mend the job so that it makes result.txt before the release."
+    assert problem.advice == "Mend the job so that it makes result.txt, and then release."
 
 
 async def cannot_start(case):
