@@ -111,7 +111,7 @@ class SinkEventQuery:
             found = await self._db.many_rows(columns, groups, [start, min(end, start + SPAN), *where.parameters])
             merged = _merge_groups(found)
             for index in range(0, len(merged), _GROUPS_AT_ONCE):
-                ids = {seq: rest for seq, *rest in merged[index : index + _GROUPS_AT_ONCE]}
+                ids = {seq: (jobs, clusters) for seq, jobs, clusters in merged[index : index + _GROUPS_AT_ONCE]}
                 firsts = self._decode(await self._rows(EACH, [json_list(ids)], Purpose.BACKGROUND))
                 yield [AlikeEvents(first, *ids[first.event.seq]) for first in firsts]
 

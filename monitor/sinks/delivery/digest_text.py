@@ -65,8 +65,9 @@ def body(digest: Digest, limit: int) -> str:
             paragraph = [printable(line) for line in _paragraph(key, batch, whose)]
         room -= _length(paragraph)
         if room < 0 and is_first and len(paragraph[0]) < limit / 2:
-            # A first line without its notes says more than a bare count.
-            paragraph = paragraph[:1]
+            # A first line with only some of its notes says more than a bare count.
+            while room < 0 and len(paragraph) > 1:
+                room += _length([paragraph.pop()])
         elif room < 0 or not key:
             lines.append(_remainder_line(batches[index:], is_all=is_first))
             break

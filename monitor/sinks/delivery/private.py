@@ -39,8 +39,6 @@ def withhold(event: Event, include: Collection[str]) -> None:
     if COMMAND in include:
         return
     event.command = None
-    if event.reason and (reason := reason_without_command(event.reason)) != event.reason:
-        event.reason = reason
-        if problem := event.problem:
-            summary, heading = map(reason_without_command, (problem.summary, problem.heading))
-            event.problem = replace(problem, summary=summary, heading=heading)
+    event.reason = event.reason and reason_without_command(event.reason)
+    if (problem := event.problem) and (summary := reason_without_command(problem.summary)) != problem.summary:
+        event.problem = replace(problem, summary=summary, heading=reason_without_command(problem.heading))
