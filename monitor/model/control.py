@@ -174,6 +174,8 @@ class SubmitPlan(Struct, kw_only=True):
     description: str
     # For `sh`, in the context's `workdir`. It submits, and exits 0 if the scheduler took the jobs.
     script: str
+    # What the jobs run, unless only the scheduler can tell. It may know no more than a script that wraps this.
+    command: tuple[str, ...] = ()
 
 
 class SubmitFailure(StrEnum):

@@ -24,6 +24,7 @@ class SubmitIntent(Struct, kw_only=True):
 
     source: str
     context: SubmitContext
+    command: tuple[str, ...]
     # By the daemon's clock: when it was begun, and when its script was first seen to be over.
     began_at: float
     over_at: float | None = None

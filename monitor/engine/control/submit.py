@@ -56,7 +56,7 @@ class Submitter:
             plan = await control.controller.plan_submit(description, context)
             if request.dry_run:
                 return Submitted(source=source.name, ids=[], description=plan.description)
-            intent = SubmitIntent(source=source.name, context=context, began_at=began_at)
+            intent = SubmitIntent(source=source.name, context=context, command=plan.command, began_at=began_at)
             result, warnings = await SubmitAttempt(self._db, control, intent).run(plan.script)
             return self._answer(await self._store(source, intent, result), plan.description, warnings)
 
@@ -85,6 +85,8 @@ class Submitter:
             files=result.files,
             done_by=context.time + min(time.time() - intent.began_at, LONGEST_SECONDS) + 1,
         )
+        for ad in result.ads:
+            ad.command = intent.command or ad.command
         # The jobs exist, so nothing that goes wrong from here on may pass for a failure to submit.
         with contextlib.suppress(SourceError):
             await source.adopt(result.ads, result.factories, result.logs, context.user, context.time)

@@ -52,14 +52,13 @@ def plan_command(
     if not description.batch:
         names.append(f"--job-name={program}")
     has_tasks = (description.nodes or 1) > 1 or "tasks_per_node" in description.options
-    if has_tasks and program not in _LAUNCHERS:
-        command = ["srun", *command]
-    text, path = scripts.command_script(command, description.env, setup_lines), scripts.script_path(context)
+    launched = ["srun", *command] if has_tasks and program not in _LAUNCHERS else command
+    text, path = scripts.command_script(launched, description.env, setup_lines), scripts.script_path(context)
     flags = [*_options(description.given), *extra_options]
     options = [*sbatch_options.not_set_by(flags, _default_options(description)), *flags]
     call = join(["sbatch", "--parsable", *names, *options, *_cluster_option(cluster), path])
     script = f"{_guard(options, cluster)}{scripts.write_file_command(path, text)} && {call}"
-    return SubmitPlan(description=f"{text}\n# {call}\n", script=script)
+    return SubmitPlan(description=f"{text}\n# {call}\n", script=script, command=tuple(command))
 
 
 def plan_script(
@@ -84,7 +83,8 @@ def plan_script(
     variables = join(f"{variable}={value}" for variable, value in description.env.items())
     # PATH may be one of the variables.
     call = f'env {variables} "$(command -v sbatch)" {words}' if variables else f"sbatch {words}"
-    return SubmitPlan(description=f"{call}\n", script=_guard(own + options, cluster) + call)
+    command = (posixpath.normpath(posixpath.join(context.workdir, script.path)), *description.arguments)
+    return SubmitPlan(description=f"{call}\n", script=_guard(own + options, cluster) + call, command=command)
 
 
 def _guard(options: list[str], cluster: str | None) -> str:

@@ -21,7 +21,8 @@ async def test_arguments_and_variables_reach_the_job_as_typed(pool_user):
         flags = [word for variable in variables for word in ("--env", variable)]
         cluster = await pool_user.submit("--wait", "--batch", 'a "b" $(c) \'d', *flags, "--", "./echo $(it).sh", *words)
         assert (await pool_user.output(cluster)).decode().split("\0")[:-1] == words + variables
-        assert (await pool_user.client.job(cluster)).batch == 'a "b" $(c) \'d'
+        job = await pool_user.client.job(cluster)
+        assert (job.batch, job.command) == ('a "b" $(c) \'d', ["./echo $(it).sh", *words])
 
     await asyncio.gather(check(PLAIN), check(HARD))
 

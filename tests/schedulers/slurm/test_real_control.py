@@ -28,6 +28,7 @@ async def a_command_with_flags(cluster, daemon):
     assert (await daemon.cli("wait", job)).code == 1
     found = (await daemon.jobs(job))[job]
     assert (found.exit_code, found.account, found.batch, found.hosts) == (3, "physics", "a b", ["n2"])
+    assert found.command == ["sh", "-c", script, "sh", *words]
     assert (found.request.memory_bytes, found.request.cpus, found.request.wall_seconds) == (64 * MIB, 2, 120)
     assert (await daemon.cli("output", job)).stdout == "".join(f"[{word}]" for word in [*words, "a,b $c", ""])
     assert (await daemon.cli("output", job, "--stderr")).stdout == "oops\n"

@@ -18,7 +18,8 @@ SUBMIT_FILE = "job.sub"
 _PRINTED = (
     "ClusterId|ProcId|JobStatus|JobUniverse|WantParallelScheduling|MaxHosts|QDate|EnteredCurrentStatus|HoldReason|"
     "HoldReasonCode|AcctGroup|JobBatchName|Iwd|UserLog|Out|Err|RequestCpus|RequestGPUs|RequestMemory|RequestDisk|"
-    "AllowedExecuteDuration|AllowedJobDuration"
+    "AllowedExecuteDuration|AllowedJobDuration|MaxRuntime|JobFlavour|RequestRuntime|JOB_EXPECTED_MAX_LIFETIME|"
+    "Cmd|Args|Arguments|JobSuccessExitCode"
 )
 _SPELLINGS = {name.lower(): name for name in _PRINTED.split("|")}
 # Keeps the lines of `condor_submit -verbose` that `read` needs.

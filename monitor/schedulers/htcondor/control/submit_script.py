@@ -54,6 +54,7 @@ async def plan(schedd: Schedd, description: FullDescription, context: SubmitCont
     return SubmitPlan(
         description=f"# condor_submit -spool\n{text}" if spool else text,
         script=f"{write_file_command(file, text)} || exit\n{_submit_command(schedd, [*spool, file])}",
+        command=(name, *words),
     )
 
 
