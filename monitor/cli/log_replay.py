@@ -6,7 +6,7 @@ import itertools
 import os
 import zlib
 from collections.abc import Callable, Collection, Iterator, Sequence
-from datetime import tzinfo
+from datetime import datetime, tzinfo
 from pathlib import Path
 
 from monitor.model.errors import UsageError
@@ -72,6 +72,9 @@ def _read_log(
         warn(f"{path} ends in the middle of an event, which was left out.")
     if state.contradicting_offset is not None:
         warn(f"{path} seems to be in UTC{state.contradicting_offset / 3600:+g}. Name its zone with --timezone.")
+    if state.is_year_guessed:
+        year = datetime.fromtimestamp(state.last_time, zone).year
+        warn(f"The dates in {path} have no year. That it ends in {year} is a guess from the file's own date.")
 
 
 def warn_of_ids_without_status(ids: Collection[str], warn: Callable[[str], None]) -> None:

@@ -5,10 +5,12 @@ from functools import lru_cache
 from pathlib import PurePosixPath
 from typing import Any
 
+from monitor.model.evidence import Hold
 from monitor.model.observations import Factory, Observation
 from monitor.model.records import Request, Usage
-from monitor.model.status import FINAL, Cause, JobStatus
-from monitor.schedulers.htcondor.classads import KIB, MIB, fraction, host_name, number, text, timestamp
+from monitor.model.status import FINAL, SPOOLING_HOLD_CODE, Cause, JobStatus
+from monitor.schedulers.htcondor.arguments import read_command
+from monitor.schedulers.htcondor.classads import KIB, MIB, amount, fraction, host_name, number, text, timestamp
 
 Ad = dict[str, Any]
 
@@ -16,11 +18,13 @@ ATTRIBUTES = (
     "ClusterId,ProcId,GlobalJobId,Owner,JobStatus,LastJobStatus,JobUniverse,WantParallelScheduling,"
     "QDate,EnteredCurrentStatus,CompletionDate,JobStartDate,JobMaterializeDate,LastSuspensionTime,"
     "ExitBySignal,ExitCode,ExitSignal,HoldReason,HoldReasonCode,HoldReasonSubCode,RemoveReason,"
+    "JobSuccessExitCode,LastHoldReason,LastHoldReasonCode,LastHoldReasonSubCode,Cmd,Args,Arguments,"
     "NumJobStarts,RemoteHost,LastRemoteHost,AcctGroup,JobBatchName,DAGManJobId,DAGNodeName,"
     "Iwd,UserLog,DAGManNodesLog,Out,Err,"
     "RemoteWallClockTime,RemoteUserCpu,RemoteSysCpu,CumulativeRemoteUserCpu,CumulativeRemoteSysCpu,"
     "MemoryUsage,ResidentSetSize,DiskUsage,GPUsAverageUsage,BytesSent,BytesRecvd,"
-    "RequestCpus,RequestGPUs,RequestMemory,RequestDisk,AllowedExecuteDuration,AllowedJobDuration,"
+    "RequestCpus,RequestGPUs,RequestMemory,RequestDisk,MemoryProvisioned,DiskProvisioned,"
+    "AllowedExecuteDuration,AllowedJobDuration,MaxRuntime,JobFlavour,RequestRuntime,JOB_EXPECTED_MAX_LIFETIME,"
     "TotalSubmitProcs,JobMaterializeNextProcId"
 )
 _NAMES = frozenset(ATTRIBUTES.split(","))
@@ -28,6 +32,32 @@ _SPELLINGS = {name.lower(): name for name in _NAMES}
 _PARALLEL_UNIVERSE = 11
 # Holds that follow an exit: by the job's policy, by the system's, and for output that could not be sent.
 _HELD_AFTER_EXIT = (3, 12, 26)
+# The limits on a run, in seconds: HTCondor's own two, and those of CERN, DESY and Fermilab.
+_TIME_LIMITS = (
+    "AllowedExecuteDuration",
+    "AllowedJobDuration",
+    "MaxRuntime",
+    "RequestRuntime",
+    "JOB_EXPECTED_MAX_LIFETIME",
+)
+# The minutes that CERN allows a job of each JobFlavour, unless it has a MaxRuntime.
+_FLAVOUR_MINUTES = {
+    "espresso": 20,
+    "microcentury": 60,
+    "longlunch": 2 * 60,
+    "workday": 8 * 60,
+    "tomorrow": 24 * 60,
+    "testmatch": 3 * 24 * 60,
+    "nextweek": 7 * 24 * 60,
+}
+# Running, held, transferring output and suspended. In these, what was provisioned is of the run that matters.
+_HAS_PROVISIONS = (2, 5, 6, 7)
+_DEFAULT_DISK_REQUEST = "/Expr(DiskUsage)/"
+
+
+def attributes(time_attribute: str | None = None) -> str:
+    """Returns the names to ask condor_q and condor_history for, at a site that has this attribute for a time limit."""
+    return f"{ATTRIBUTES},{time_attribute}" if time_attribute else ATTRIBUTES
 
 
 def read_ads(output: bytes) -> list[Ad]:
@@ -47,7 +77,7 @@ def _respelled(ad: Ad) -> Ad:
     return ad if _NAMES.issuperset(ad) else {_SPELLINGS.get(name.lower(), name): value for name, value in ad.items()}
 
 
-def observe(ad: Ad, via: str, polled_at: float) -> Observation | None:
+def observe(ad: Ad, via: str, polled_at: float, time_attribute: str | None = None) -> Observation | None:
     """Returns what an ad from the queue or the history (`via`) says of its job, or None if it is about no job."""
     cluster, proc = number(ad, "ClusterId"), number(ad, "ProcId")
     if not cluster or proc is None:
@@ -63,18 +93,14 @@ def observe(ad: Ad, via: str, polled_at: float) -> Observation | None:
         cause=Cause.OBSERVED,
         host=host_name(text(ad, "RemoteHost") or text(ad, "LastRemoteHost")),
         usage=_usage(ad),
-        request=Request(
-            cpus=number(ad, "RequestCpus"),
-            gpus=number(ad, "RequestGPUs"),
-            memory_bytes=number(ad, "RequestMemory", MIB),
-            disk_bytes=number(ad, "RequestDisk", KIB),
-            wall_seconds=number(ad, "AllowedExecuteDuration") or number(ad, "AllowedJobDuration"),
-        ),
+        request=_request(ad, time_attribute),
         labels=_labels(ad),
         submitted=timestamp(ad, "QDate"),
         started=timestamp(ad, "JobStartDate"),
         starts=number(ad, "NumJobStarts") or 0,
         global_id=text(ad, "GlobalJobId"),
+        command=read_command(ad),
+        success_exit_code=number(ad, "JobSuccessExitCode") or None,
     )
     _read_status(observation, ad)
     # A job in the history has left the queue, so a last ad that calls it active proves nothing.
@@ -114,12 +140,14 @@ def _read_status(observation: Observation, ad: Ad) -> None:
     exit_code = None if by_signal else number(ad, "ExitCode")
     left_after_exit = status is JobStatus.REMOVED and number(ad, "LastJobStatus") == 4
     if left_after_exit or status in (JobStatus.COMPLETED, JobStatus.FAILED):
-        failed = by_signal or exit_code or status is JobStatus.FAILED
+        is_good_exit = exit_code in (None, observation.success_exit_code or 0)
+        failed = by_signal or not is_good_exit or status is JobStatus.FAILED
         status = JobStatus.FAILED if failed else JobStatus.COMPLETED
         observation.exit_code, observation.signal = exit_code, number(ad, "ExitSignal") if by_signal else None
         observation.time = timestamp(ad, "CompletionDate") or observation.time
     elif status is JobStatus.REMOVED:
         observation.reason = text(ad, "RemoveReason")
+        observation.hold_before_removal = _hold_before_removal(ad)
     elif status is JobStatus.HELD:
         observation.reason = text(ad, "HoldReason")
         observation.hold_code, observation.hold_subcode = number(ad, "HoldReasonCode"), number(ad, "HoldReasonSubCode")
@@ -133,6 +161,42 @@ def _read_status(observation: Observation, ad: Ad) -> None:
         return
     # A factory's job inherits its cluster's older time.
     observation.status, observation.time = status, max(observation.time, timestamp(ad, "JobMaterializeDate") or 0)
+
+
+def _hold_before_removal(ad: Ad) -> Hold | None:
+    # A removal renames the hold's attributes, and so does a release.
+    prefix = "" if text(ad, "HoldReason") else "Last"
+    code = number(ad, f"{prefix}HoldReasonCode")
+    if number(ad, "LastJobStatus") != 5 or code == SPOOLING_HOLD_CODE:
+        return None
+    return Hold(text(ad, f"{prefix}HoldReason"), code, number(ad, f"{prefix}HoldReasonSubCode"))
+
+
+def _request(ad: Ad, time_attribute: str | None) -> Request:
+    memory, disk = amount(ad, "RequestMemory", MIB), amount(ad, "RequestDisk", KIB)
+    if ad.get("JobStatus") in _HAS_PROVISIONS:
+        # An expression was worked out when the job got its slot, and may come to something else by now.
+        memory = memory or number(ad, "MemoryProvisioned", MIB)
+        # The default is what the job already uses, so it would always seem to be at its limit.
+        if ad.get("RequestDisk") != _DEFAULT_DISK_REQUEST:
+            disk = disk or number(ad, "DiskProvisioned", KIB)
+    return Request(
+        cpus=amount(ad, "RequestCpus"),
+        gpus=amount(ad, "RequestGPUs"),
+        memory_bytes=memory,
+        disk_bytes=disk,
+        wall_seconds=_time_limit(ad, time_attribute),
+    )
+
+
+def _time_limit(ad: Ad, time_attribute: str | None) -> int | None:
+    """Returns the shortest of the limits on the job's run time."""
+    limits = [amount(ad, name) for name in _TIME_LIMITS if name in ad]
+    if time_attribute:
+        limits += [amount(ad, name) for name in ad if name.lower() == time_attribute.lower()]
+    if "JobFlavour" in ad and "MaxRuntime" not in ad:
+        limits.append(_FLAVOUR_MINUTES.get((text(ad, "JobFlavour") or "").lower(), 0) * 60)
+    return min(filter(None, limits), default=None)
 
 
 def _usage(ad: Ad) -> Usage | None:

@@ -1,6 +1,7 @@
 """Parses ClassAds as HTCondor writes them in JSON and XML, and reads their attributes by type."""
 
 import json
+import math
 import re
 from collections.abc import Mapping
 from typing import Any
@@ -12,10 +13,15 @@ MIB = 1024 * 1024
 _LARGEST = 2**62
 _LAST_TIME = 2**35
 # In any other attribute a negative number means "unknown", or is a user's mistake.
-_SIGNED = frozenset({"ExitCode", "ReturnValue", "HoldReasonCode", "HoldReasonSubCode"})
+_SIGNED = frozenset(
+    {"ExitCode", "JobSuccessExitCode", "ReturnValue", "HoldReasonCode", "HoldReasonSubCode", "LastHoldReasonSubCode"}
+)
 # HTCondor writes control characters into XML as they are, which XML does not allow.
 _NOT_XML = re.compile("[\x01-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]")
 _SINFUL = re.compile(r"<(\[[^\]]*\]|[^:?>]*):(\d+)")
+_ESCAPE = re.compile(rb"\\([0-3][0-7]{2}|.)")
+_ESCAPED = {b"n": b"\n", b"t": b"\t", b"r": b"\r", b"a": b"\a", b"b": b"\b", b"f": b"\f", b"v": b"\v"}
+_PRODUCT = re.compile(r"/Expr\((\d{1,9}(?: ?\* ?\d{1,9}){1,5})\)/", re.ASCII)
 
 
 def from_json(data: bytes) -> Any:
@@ -57,6 +63,14 @@ def number(ad: Mapping[str, Any], name: str, unit: int = 1) -> int | None:
     return round(value * unit) if abs(value * unit) < _LARGEST else None
 
 
+def amount(ad: Mapping[str, Any], name: str, unit: int = 1) -> int | None:
+    """Returns what `number` does, and also works out a product such as `8 * 3600`, which an ad keeps as written."""
+    value = ad.get(name)
+    if isinstance(value, str) and (product := _PRODUCT.fullmatch(value)):
+        return number({name: math.prod(map(int, product[1].split("*")))}, name, unit)
+    return number(ad, name, unit)
+
+
 def fraction(ad: Mapping[str, Any], name: str) -> float | None:
     """Returns an attribute to three decimal places, or None as `number` does."""
     thousandths = number(ad, name, 1000)
@@ -76,6 +90,15 @@ def text(ad: Mapping[str, Any], name: str) -> str | None:
         return None
     # JSON can spell half a character, which can't be written back.
     return value.encode(errors="replace").decode() or None
+
+
+def unescape(value: str) -> str:
+    """Undoes the escapes in a ClassAd string. An octal escape is one byte of UTF-8."""
+
+    def unescaped(escape: re.Match[bytes]) -> bytes:
+        return bytes([int(escape[1], 8)]) if len(escape[1]) == 3 else _ESCAPED.get(escape[1], escape[1])
+
+    return _ESCAPE.sub(unescaped, value.encode()).decode(errors="replace")
 
 
 def host_name(slot: str | None, address: str | None = None) -> str | None:

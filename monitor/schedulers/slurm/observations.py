@@ -1,16 +1,18 @@
 """Turns a Slurm job's records into an observation: the latest gives its state, and accounting's give what it used."""
 
 from collections.abc import Sequence
+from posixpath import basename
 
 from msgspec.structs import replace
 
+from monitor.model.evidence import Hold
 from monitor.model.observations import Observation
 from monitor.model.records import Usage
-from monitor.model.status import JobStatus
+from monitor.model.status import NEVER_SATISFIED, JobStatus
 from monitor.schedulers.job_records import observe_record
 from monitor.schedulers.slurm import filenames
 from monitor.schedulers.slurm.records import SlurmRecord
-from monitor.schedulers.slurm.states import COMPLETING
+from monitor.schedulers.slurm.states import COMPLETING, STATES
 
 # Accounting learns of a node failure or a preemption first, and of the requeue that follows only later.
 SETTLE_SECONDS = 10
@@ -26,13 +28,26 @@ def observe_job(record: SlurmRecord, runs: Sequence[SlurmRecord], via: str, now:
     if observation is None:
         return None
     observation.labels = record.labels | filenames.outputs(record)
+    observation.layout, observation.command = record.layout, _command(record, runs)
     if observation.started and record.activity == COMPLETING.activity:
         # While a requeued job is completing, its count of restarts has risen already.
         observation.starts = max(observation.starts - 1, 1)
     if record.is_over:
         _set_exit(observation, record)
         _set_usage(observation, record, runs)
+        if runs and runs[-1].is_over and runs[-1].step_out_of_memory:
+            observation.step_out_of_memory = True
+            if record.state == "FAILED":
+                observation.reason = STATES["OUT_OF_MEMORY"].reason
+        if record.lacks_dependency and record.status is JobStatus.REMOVED:
+            observation.hold_before_removal = Hold(NEVER_SATISFIED)
     return observation
+
+
+def _command(record: SlurmRecord, runs: Sequence[SlurmRecord]) -> tuple[str, ...] | None:
+    """Returns the command that accounting has, unless the queue shows that the script is another."""
+    queued, accounted = record.command, runs[-1].command if runs else None
+    return accounted if accounted and (not queued or basename(queued[0]) == basename(accounted[0])) else queued
 
 
 def _set_exit(observation: Observation, record: SlurmRecord) -> None:

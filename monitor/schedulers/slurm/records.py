@@ -1,15 +1,16 @@
 """Names the fields that are asked of squeue and sacct, and makes records from the rows of either."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Self
 
 from msgspec.structs import replace
 
-from monitor.model.records import Job, Request
-from monitor.model.status import JobStatus
+from monitor.model.records import Job, Layout, Request
+from monitor.model.status import NEVER_SATISFIED, JobStatus
 from monitor.schedulers.job_records import JobRecord, submit_time
 from monitor.schedulers.slurm import values
 from monitor.schedulers.slurm.states import STATES, StateMeaning
+from monitor.schedulers.slurm.submit_line import read_command
 
 # One row of squeue or sacct, by the names of its fields.
 ToolRow = dict[str, str]
@@ -18,18 +19,22 @@ _UNKNOWN_STATE = StateMeaning(None)
 
 _QUEUE_FORMAT = (
     "JobID,JobArrayID,State,Reason,Dependency,PriorityLong,exit_code,RestartCnt,"
-    "SubmitTime,StartTime,EndTime,TimeUsed,TimeLimit,NodeList,tres-alloc,"
-    "UserName,Account,Partition,Name,WorkDir,StdOut,StdErr"
+    "SubmitTime,StartTime,EndTime,TimeUsed,TimeLimit,NodeList,tres-alloc,NumTasks,cpus-per-task,"
+    "UserName,Account,Partition,Name,WorkDir,StdOut,StdErr,Command"
 )
 _ACCOUNTING_FORMAT = (
     "JobID,JobIDRaw,State,ExitCode,Restarts,Submit,Start,End,Elapsed,Timelimit,NodeList,"
-    "ReqTRES,AllocTRES,TotalCPU,MaxRSS,TRESUsageInTot,"
-    "User,Account,Partition,JobName,WorkDir,StdOut,StdErr"
+    "ReqTRES,AllocTRES,NTasks,TotalCPU,MaxRSS,TRESUsageInTot,"
+    "User,Account,Partition,JobName,WorkDir,StdOut,StdErr,SubmitLine"
 )
 QUEUE_FIELDS = _QUEUE_FORMAT.split(",")
 ACCOUNTING_FIELDS = _ACCOUNTING_FORMAT.split(",")
 # Older versions of sacct lack these.
 NEWER_FIELDS = frozenset({"Restarts", "StdOut", "StdErr"})
+# Only versions before 21.08 lack this one.
+_NEW_FIELD = "SubmitLine"
+# What squeue prints for a number that is not set.
+_NO_VALUE = 2**32 - 2
 
 
 class SlurmRecord(JobRecord, kw_only=True, gc=False):
@@ -43,6 +48,12 @@ class SlurmRecord(JobRecord, kw_only=True, gc=False):
     wall_seconds: float | None
     cpu_seconds: float | None = None
     memory_bytes: int | None = None
+    layout: Layout = Layout()
+    # The queue has only the script, and accounting has its arguments too.
+    command: tuple[str, ...] | None = None
+    step_out_of_memory: bool = False
+    # Whether it waits, or waited until it was cancelled, for a dependency that can't be met.
+    lacks_dependency: bool = False
 
     @property
     def may_requeue(self) -> bool:
@@ -73,6 +84,12 @@ class SlurmRecord(JobRecord, kw_only=True, gc=False):
         )
 
 
+def older_fields(fields: Sequence[str]) -> list[str]:
+    """Returns the fields to try next on a version of sacct that refuses these. They are the same if none can go."""
+    newest = NEWER_FIELDS.intersection(fields) or {_NEW_FIELD}
+    return [field for field in fields if field not in newest]
+
+
 def of_queue(ranges: Iterable[ToolRow], rows: Iterable[ToolRow]) -> dict[str, SlurmRecord]:
     """Returns a record for each queued job, by its id, from two listings of squeue.
 
@@ -100,12 +117,22 @@ def of_accounting(rows: Iterable[ToolRow]) -> Iterator[SlurmRecord]:
         if not is_step:
             jobs.append((values.job_ids(job), _of_sacct(row)))
         elif jobs and jobs[-1][1].job == job:
-            record = jobs[-1][1]
-            # MaxRSS is that of the largest task, and the request is for all of them.
-            peaks = (row["MaxRSS"], values.resources(row["TRESUsageInTot"]).get("mem", ""))
-            record.memory_bytes = max(record.memory_bytes or 0, *(values.size(peak) or 0 for peak in peaks)) or None
+            _add_step(jobs[-1][1], row)
     for ids, record in jobs:
         yield from [record] if ids == [record.job] else (replace(record, job=job, number=None) for job in ids)
+
+
+def _add_step(record: SlurmRecord, row: ToolRow) -> None:
+    # MaxRSS is that of the largest task, and the request is for all of them.
+    peaks = (row["MaxRSS"], values.resources(row["TRESUsageInTot"]).get("mem", ""))
+    record.memory_bytes = max(record.memory_bytes or 0, *(values.size(peak) or 0 for peak in peaks)) or None
+    # Since 22.05.4 the job itself only fails, or even completes if its script goes on.
+    record.step_out_of_memory |= row["State"] == "OUT_OF_MEMORY"
+    # Accounting does not keep the tasks that a job asked for. A step of srun that had all of its CPUs shows them.
+    tasks, cpus = values.whole(row["NTasks"]), values.whole(values.resources(row["AllocTRES"]).get("cpu", ""))
+    is_of_srun = row["JobID"].rpartition(".")[2].isdigit()
+    if is_of_srun and tasks and cpus and cpus == record.request.cpus and tasks > (record.layout.tasks or 0):
+        record.layout = replace(record.layout, tasks=tasks, cpus_per_task=max(cpus // tasks, 1))
 
 
 def _of_squeue(row: ToolRow) -> SlurmRecord:
@@ -135,6 +162,9 @@ def _of_squeue(row: ToolRow) -> SlurmRecord:
         stdout=values.text(row["StdOut"]),
         stderr=values.text(row["StdErr"]),
         wall_seconds=None,
+        layout=_layout(row["tres-alloc"], row["NumTasks"], row["cpus-per-task"]),
+        command=(script,) if (script := values.text(row["Command"])) else None,
+        lacks_dependency=row["Reason"] == NEVER_SATISFIED,
     )
     if record.is_over:
         record.ended, record.wall_seconds = values.whole(row["EndTime"]), values.seconds(row["TimeUsed"])
@@ -178,6 +208,8 @@ def _of_sacct(row: ToolRow) -> SlurmRecord:
         stderr=values.text(row.get("StdErr", "")),
         wall_seconds=values.seconds(row["Elapsed"]),
         cpu_seconds=values.seconds(row["TotalCPU"]),
+        layout=_layout(row["AllocTRES"] or row["ReqTRES"]),
+        command=read_command(row.get("SubmitLine", ""), row["JobName"]),
     )
 
 
@@ -189,6 +221,17 @@ def _request(resources: str, time_limit: str) -> Request:
         gpus=values.whole(amounts.get("gres/gpu", "")) or typed_gpus or None,
         memory_bytes=values.size(amounts.get("mem", "")),
         wall_seconds=None if limit is None else int(limit),
+    )
+
+
+def _layout(resources: str, tasks: str = "", cpus_per_task: str = "") -> Layout:
+    amounts, task_count = values.resources(resources), values.whole(tasks)
+    nodes, memory = values.whole(amounts.get("node", "")), values.size(amounts.get("mem", ""))
+    return Layout(
+        nodes=nodes,
+        tasks=task_count if task_count and task_count < _NO_VALUE else None,
+        cpus_per_task=values.whole(cpus_per_task),
+        memory_per_node_bytes=-(-memory // nodes) if memory and nodes else None,
     )
 
 

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from monitor.model.observations import Observation
 from monitor.model.records import Request, Usage
 from monitor.model.status import Cause
-from monitor.schedulers.htcondor.classads import KIB, MIB, fraction, host_name, number, text
+from monitor.schedulers.htcondor.classads import KIB, MIB, fraction, host_name, number, text, timestamp
 from monitor.schedulers.htcondor.log import events
 
 Ad = Mapping[str, Any]
@@ -20,6 +20,12 @@ def read_ad(code: int, job: str, time: float, ad: Ad) -> Observation:
     if read_fields := _READERS.get(code):
         read_fields(observation, ad)
     return observation
+
+
+def end_time(ad: Ad) -> int | None:
+    """Returns the time, in seconds since the epoch, at which some versions repeat a job's end in its termination."""
+    end = ad.get("ToE")
+    return timestamp(end, "When") if isinstance(end, dict) and end.get("How") == "OF_ITS_OWN_ACCORD" else None
 
 
 def _submit(observation: Observation, ad: Ad) -> None:
@@ -34,7 +40,7 @@ def _execute(observation: Observation, ad: Ad) -> None:
 
 
 def _evicted(observation: Observation, ad: Ad) -> None:
-    _reason(observation, ad)
+    _interrupted(observation, ad)
     _resources(observation, ad)
     if ad.get("TerminatedAndRequeued") is True:
         observation.cause = Cause.RETRIED
@@ -86,6 +92,16 @@ def _reason(observation: Observation, ad: Ad) -> None:
     observation.reason = text(ad, "Reason") or text(ad, "Message")
 
 
+def _interrupted(observation: Observation, ad: Ad) -> None:
+    _reason(observation, ad)
+    events.set_lost_host(observation, text(ad, "StartdName"))
+
+
+def _post_script(observation: Observation, ad: Ad) -> None:
+    _exit(observation, ad)
+    events.set_post_script(observation)
+
+
 def _held(observation: Observation, ad: Ad) -> None:
     observation.reason = text(ad, "HoldReason")
     observation.hold_code = number(ad, "HoldReasonCode")
@@ -110,12 +126,13 @@ _READERS: dict[int, Callable[[Observation, Ad], None]] = {
     events.EVICTED: _evicted,
     events.TERMINATED: _terminated,
     events.IMAGE_SIZE: _image_size,
-    events.SHADOW_EXCEPTION: _reason,
+    events.SHADOW_EXCEPTION: _interrupted,
     events.ABORTED: _reason,
     events.HELD: _held,
     events.RELEASED: _reason,
     events.NODE_EXECUTE: _execute,
-    events.RECONNECT_FAILED: _reason,
+    events.POST_SCRIPT: _post_script,
+    events.RECONNECT_FAILED: _interrupted,
     events.AD_INFORMATION: _ad_information,
     events.FILE_TRANSFER: _file_transfer,
 }

@@ -8,6 +8,7 @@ from collections.abc import Mapping
 from functools import lru_cache
 from typing import Any
 
+from monitor.model.evidence import ScriptEnd
 from monitor.model.observations import Factory, Observation
 from monitor.model.status import Cause, JobStatus
 from monitor.schedulers.htcondor import classads
@@ -24,6 +25,7 @@ UNSUSPENDED = 11
 HELD = 12
 RELEASED = 13
 NODE_EXECUTE = 14
+POST_SCRIPT = 16
 DISCONNECTED = 22
 RECONNECTED = 23
 RECONNECT_FAILED = 24
@@ -83,6 +85,8 @@ _STARTED = Cause.STARTED
 
 CPU_TIMES = re.compile(r"Usr (\d{1,6} \d\d:\d\d:\d\d), Sys (\d{1,6} \d\d:\d\d:\d\d)")
 
+_SLOT_IN_REASON = re.compile(r"Error from (?:starter on )?([^\s:<]+):")
+
 # The submit events of a log name the same schedd over and over.
 schedd_address = lru_cache(maxsize=16)(classads.schedd_identity)
 
@@ -128,6 +132,20 @@ def set_final_status(observation: Observation) -> None:
     if observation.exit_code is None and observation.signal is None:
         raise ValueError("it does not say how the job ended")
     observation.status = _COMPLETED if observation.exit_code == 0 else _FAILED
+
+
+def set_post_script(observation: Observation) -> None:
+    """Makes the exit that was read from an event the POST script's, since it is not the job's."""
+    if observation.exit_code is not None or observation.signal is not None:
+        observation.post_script = ScriptEnd(observation.exit_code, observation.signal)
+        observation.exit_code = observation.signal = None
+
+
+def set_lost_host(observation: Observation, slot: str | None = None) -> None:
+    """Sets the host of the slot that a job lost, from the slot's name or else from the event's reason."""
+    if not slot and (named := _SLOT_IN_REASON.match(observation.reason or "")):
+        slot = named[1]
+    observation.lost_host = classads.host_name(slot)
 
 
 def set_transfer(observation: Observation, *, is_input: bool, is_finished: bool) -> None:

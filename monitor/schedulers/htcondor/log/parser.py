@@ -16,7 +16,7 @@ from msgspec.structs import replace
 
 from monitor.model.observations import Damage, Factory, Observation, ParseResult, ParseState
 from monitor.schedulers.htcondor import classads
-from monitor.schedulers.htcondor.log import ad_events, events, framing, text_events, timestamps
+from monitor.schedulers.htcondor.log import ad_events, events, framing, text_events, timestamps, years
 from monitor.schedulers.htcondor.log.framing import Frame
 
 MAX_EVENT_BYTES = 256 * 1024
@@ -58,9 +58,10 @@ class _ChunkParser:
         self._data = data
         self._state = state
         self._zone = zone
-        self._modified = modified
+        # A date with no year is the latest such date before this time.
+        self._dated_by = years.settle(data, state, zone, modified)
         self._result = ParseResult([], [])
-        self._times = timestamps.TimeReader(zone, modified)
+        self._times = timestamps.TimeReader(zone, self._dated_by)
         # Where the last event or stretch of damage ended.
         self._done = 0
         # Jobs that are submitted, transferred or held together have the same body, which is read only once.
@@ -131,7 +132,7 @@ class _ChunkParser:
             self._state.in_damage = False
         # Each termination that shows the zone overrides those before it, so the last one is enough.
         for time, body in reversed(terminations):
-            if (utc := _end_in_utc(body, self._modified)) is not None and self._check_zone(time, utc):
+            if (utc := _end_in_utc(body, self._dated_by)) is not None and self._check_zone(time, utc):
                 break
         return end
 
@@ -190,9 +191,10 @@ class _ChunkParser:
 
     def _time_of(self, event: RawEvent, just_written: bool) -> float:
         """Returns an event's time, also in the hour that happens twice when the clocks go back."""
-        first, repeated = timestamps.readings(event.stamp, self._zone, self._modified)
-        if event.code == events.TERMINATED and isinstance(event.content, str):
-            utc = _end_in_utc(event.content, self._modified)
+        first, repeated = timestamps.readings(event.stamp, self._zone, self._dated_by)
+        if event.code == events.TERMINATED:
+            content = event.content
+            utc = _end_in_utc(content, self._dated_by) if isinstance(content, str) else ad_events.end_time(content)
             if utc is not None:
                 time = first if abs(first - utc) <= abs(repeated - utc) else repeated
                 self._check_zone(time, utc)

@@ -12,17 +12,16 @@ from msgspec.structs import replace
 
 from monitor.model.observations import Observation
 from monitor.model.status import Cause
-from monitor.schedulers.htcondor.classads import host_name
+from monitor.schedulers.htcondor.classads import host_name, unescape
 from monitor.schedulers.htcondor.log import events, text_usage
 
 _SLOT = re.compile(r"\n[ \t]*+SlotName:(.*)")
 _EXIT = re.compile(r"\n[ \t]*+\([01]\)\s++(?:Normal|(Abnormal)) termination \((?:return value|signal) (-?\d+)\)")
 _HOLD_CODES = re.compile(r"Code (-?\d+) Subcode (-?\d+)")
 _COMPLETION = re.compile(r"items\.\s+(Complete|Incomplete|Paused|Error)")
-_OWN_ACCORD = "Job terminated of its own accord at "
+_OWN_ACCORD = re.compile(r"Job terminated of its own accord at ([-\dT:]+Z?)")
 _NOTE = re.compile(r'\b(\w+) = "((?>(?:[^"\\]+|\\.)*))"')
-_ESCAPE = re.compile(rb"\\([0-3][0-7]{2}|.)")
-_ESCAPED = {b"n": b"\n", b"t": b"\t", b"r": b"\r", b"a": b"\a", b"b": b"\b", b"f": b"\f", b"v": b"\v"}
+_RECONNECTED_SLOT = re.compile(r"reconnect to ([^\s,]+), rescheduling")
 
 
 def read_body(code: int, job: str, time: float, body: str) -> Observation:
@@ -42,9 +41,9 @@ def factory_ad(code: int, body: str) -> dict[str, Any]:
 
 
 def end_in_utc(body: str) -> str | None:
-    """Returns the time in UTC with which some versions end the body of a termination."""
-    last_line = body.rstrip().rpartition("\n")[2].lstrip()
-    return last_line.removeprefix(_OWN_ACCORD).partition(" ")[0] if last_line.startswith(_OWN_ACCORD) else None
+    """Returns the time in UTC at which some versions repeat a job's end in the body of its termination."""
+    line = _OWN_ACCORD.search(body)
+    return line[1] if line else None
 
 
 def _submit(observation: Observation, body: str) -> None:
@@ -70,6 +69,7 @@ def _evicted(observation: Observation, body: str) -> None:
         if text_usage.is_table_header(line):
             break
         observation.reason = line.removeprefix("Reason: ")
+    events.set_lost_host(observation)
     if lines and "requeued" in lines[0]:
         observation.cause = Cause.RETRIED
         _exit(observation, body)
@@ -94,6 +94,17 @@ def _reason(observation: Observation, body: str) -> None:
     line = _second_line(body)
     if line and not line.startswith("Job terminated by ") and not text_usage.is_figure(line):
         observation.reason = line
+
+
+def _interrupted(observation: Observation, body: str) -> None:
+    _reason(observation, body)
+    slot = _RECONNECTED_SLOT.search(body)
+    events.set_lost_host(observation, slot[1] if slot else None)
+
+
+def _post_script(observation: Observation, body: str) -> None:
+    _exit(observation, body)
+    events.set_post_script(observation)
 
 
 def _held(observation: Observation, body: str) -> None:
@@ -147,17 +158,8 @@ def _notes(body: str) -> dict[str, str]:
         if line.startswith("DAG Node:"):
             notes["DAGNodeName"] = line.removeprefix("DAG Node:").strip()
         elif line.startswith("[") and line.endswith("]"):
-            notes.update((name, _unescape(value)) for name, value in _NOTE.findall(line))
+            notes.update((name, unescape(value)) for name, value in _NOTE.findall(line))
     return notes
-
-
-def _unescape(value: str) -> str:
-    """Undoes the escapes in a ClassAd string. An octal escape is one byte of UTF-8."""
-
-    def unescaped(escape: re.Match[bytes]) -> bytes:
-        return bytes([int(escape[1], 8)]) if len(escape[1]) == 3 else _ESCAPED.get(escape[1], escape[1])
-
-    return _ESCAPE.sub(unescaped, value.encode()).decode(errors="replace")
 
 
 _READERS: dict[int, Callable[[Observation, str], None]] = {
@@ -166,12 +168,13 @@ _READERS: dict[int, Callable[[Observation, str], None]] = {
     events.EVICTED: _evicted,
     events.TERMINATED: _terminated,
     events.IMAGE_SIZE: text_usage.read_memory,
-    events.SHADOW_EXCEPTION: _reason,
+    events.SHADOW_EXCEPTION: _interrupted,
     events.ABORTED: _reason,
     events.HELD: _held,
     events.RELEASED: _reason,
     events.NODE_EXECUTE: _execute,
-    events.RECONNECT_FAILED: _reason,
+    events.POST_SCRIPT: _post_script,
+    events.RECONNECT_FAILED: _interrupted,
     events.AD_INFORMATION: _ad_information,
     events.FILE_TRANSFER: _file_transfer,
 }

@@ -11,7 +11,7 @@ _TIME = re.compile(r"(?:(\d{4})-(\d\d)-|(\d\d)/)(\d\d)[ T](\d\d):(\d\d):(\d\d)(\
 _SECOND = re.compile(r"([0-5]\d)(\.\d{1,9})?(Z?)", re.ASCII)
 _SECONDS_BEFORE_MINUTE = {f"{minute:02}": minute * 60 for minute in range(60)}
 # A file server's clock, or a wrong zone, can date a file before its last event.
-_FILE_TIME_SLACK = 2 * 86400
+FILE_TIME_SLACK = 2 * 86400
 # 1990 and 2990. Archives that are built to be reproducible date their files 1970 or 1980.
 _EARLIEST_FILE_TIME = 631_152_000
 _LATEST_FILE_TIME = 32_188_233_600
@@ -28,7 +28,7 @@ def readings(text: str, zone: tzinfo, modified: float) -> tuple[float, float]:
     date before `modified`, the time of the file's last write.
     """
     has_no_year = text[2:3] == "/"
-    first, repeated = _readings(text, zone, _plausible(modified) + _FILE_TIME_SLACK if has_no_year else 0)
+    first, repeated = _readings(text, zone, _plausible(modified) + FILE_TIME_SLACK if has_no_year else 0)
     return first, max(first, repeated)
 
 

@@ -1,0 +1,42 @@
+"""Finds a job's script and arguments in the command line that submitted it, as Slurm's accounting keeps that.
+
+Accounting joins the line's words with spaces and no quotes, so a word that has a space in it comes out as several.
+"""
+
+from posixpath import basename
+
+# The options of sbatch whose value, if they have one, is never the next word.
+_SHORT_SWITCHES = frozenset("HkOQsvW")
+_SWITCHES = frozenset(
+    f"--{name}"
+    for name in (
+        "contiguous exclusive get-user-env hold ignore-pbs nice no-kill no-requeue overcommit oversubscribe parsable "
+        "propagate quiet reboot requeue spread-job use-min-nodes verbose wait"
+    ).split()
+)
+# More than this is never kept, so it need not be split.
+_CHARACTERS_READ = 10_000
+
+
+def read_command(line: str, job_name: str) -> tuple[str, ...] | None:
+    """Returns the script and its arguments, or all of the line if it shows no script, as with `--wrap` or srun."""
+    words = tuple(line[:_CHARACTERS_READ].split())
+    if not words or basename(words[0]) != "sbatch":
+        return words or None
+    index = 1
+    while index < len(words) and words[index].partition("=")[0] != "--wrap":
+        word = words[index]
+        if word.startswith("-"):
+            index += 2 if _takes_next_word(word) else 1
+        elif word == job_name or "/" in word or "." in word:
+            return words[index:]
+        else:
+            # It may be the script, or the rest of an option's value. A later word can't be told from an argument.
+            break
+    return words
+
+
+def _takes_next_word(option: str) -> bool:
+    if option.startswith("--"):
+        return "=" not in option and option != "--" and option not in _SWITCHES
+    return len(option) == 2 and option[1] not in _SHORT_SWITCHES
