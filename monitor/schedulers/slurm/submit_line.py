@@ -28,6 +28,8 @@ def read_command(line: str, job_name: str) -> tuple[str, ...] | None:
         word = words[index]
         if word.startswith("-"):
             index += 2 if _takes_next_word(word) else 1
+            if word.startswith(("-J", "--job-name")):
+                index += len(job_name.split()[1:])
         elif word == job_name or "/" in word or "." in word:
             return words[index:]
         else:

@@ -51,8 +51,11 @@ def assert_true(truth, status, exit_code, signal, hold_code, statuses):
 
 @pytest.mark.parametrize("scenario", sorted(set(SCENARIOS) - NEEDS_A_POLL))
 def test_replay_gives_the_schedds_account(scenario):
-    reader = LogReplay(ZoneInfo(zone_of(scenario)), pytest.fail, lambda _: None)
+    warnings = []
+    reader = LogReplay(ZoneInfo(zone_of(scenario)), warnings.append, lambda _: None)
     events = list(reader.events(logs_of(scenario)))
+    # Two recordings have dates with no year, and a checkout gives them a time of its own.
+    assert [warning for warning in warnings if "have no year" not in warning] == []
     jobs = {job.job: job for job in reader.jobs()}
     assert jobs.keys() == truth_of(scenario).keys()
     for job, truth in ((jobs[name], truth) for name, truth in truth_of(scenario).items()):
