@@ -2,18 +2,26 @@
 
 import time
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import AsyncGenerator, Collection, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from msgspec import json
 
-from monitor.model.ids import ClusterId, cluster_order
+from monitor.model.ids import ClusterId, cluster_order, split_id
+from monitor.model.problems import ProblemKind
 from monitor.model.records import Event
 from monitor.model.status import FINAL, JobStatus
 from monitor.rules.jobs.table import ACTIVE
 from monitor.rules.jobs.tracked import TrackedJob
-from monitor.rules.verdicts.alerts import HELD_TOO_LONG, IDLE_TOO_LONG, RESTART_LOOP, Alert, AlertThresholds
-from monitor.rules.verdicts.groups import BATCH, CLUSTER, DAG, EndedCluster, GroupKey, GroupTotals, batch_key
+from monitor.rules.verdicts.alerts import (
+    DEPENDENCY_NEVER_SATISFIED,
+    HELD_TOO_LONG,
+    IDLE_TOO_LONG,
+    RESTART_LOOP,
+    Alert,
+    AlertThresholds,
+)
+from monitor.rules.verdicts.groups import BATCH, CLUSTER, DAG, BusyCluster, EndedCluster, GroupKey, GroupTotals
 from monitor.store.conditions import EACH, json_list, sql_list
 from monitor.store.database import Database
 from monitor.store.event_rows import EventRows
@@ -24,6 +32,7 @@ from monitor.store.writes import BulkInsert, Write
 
 PAGE = 1000
 _EVENTS_AT_ONCE = 20_000
+_JOBS_AT_ONCE = 100
 _ACTIVE = sql_list(ACTIVE)
 _JOBS = "categories c CROSS JOIN jobs j INDEXED BY jobs_by_category ON j.category = c.id"
 _UNANNOUNCED = "NOT EXISTS (SELECT 1 FROM announced WHERE job = j.id AND what = '{}' AND episode = {})"
@@ -52,20 +61,35 @@ class AnnouncementStore:
         """Returns whether some group has ended jobs, and has not been announced."""
         return bool(await self._db.rows("SELECT 1 FROM group_totals WHERE source = ? LIMIT 1", [self._source]))
 
-    async def busy_groups(self) -> tuple[int, set[GroupKey]]:
-        """Returns a `seq`, and the groups that have an unended job or an open factory as of that event."""
+    async def busy_clusters(self) -> tuple[int, list[BusyCluster]]:
+        """Returns a `seq`, and the clusters that have an unended job or an open factory as of that event."""
         [(seq, listed)] = await self._db.rows(
-            f"""SELECT last_seq, (SELECT json_group_array(json_array(cluster, dag_cluster, owner, batch)) FROM (
-                    SELECT cluster, dag_cluster, owner, batch
-                    FROM categories CROSS JOIN cluster_counts ON category = id WHERE status IN {_ACTIVE} AND source = ?1
-                    UNION SELECT cluster, dag_cluster, owner, batch FROM factories WHERE source = ?1 AND open))
+            f"""SELECT last_seq, (SELECT json_group_array(json_array(cluster, dag_cluster, owner, batch, since)) FROM (
+                    SELECT cluster, dag_cluster, owner, batch, max(n.latest) AS since
+                    FROM categories CROSS JOIN cluster_counts n ON category = id
+                    WHERE status IN {_ACTIVE} AND source = ?1 GROUP BY 1, 2, 3, 4
+                    UNION ALL SELECT cluster, dag_cluster, owner, batch, CASE WHEN unmade IS NULL THEN since END
+                    FROM factories WHERE source = ?1 AND open))
                 FROM meta""",
             [self._source],
         )
-        keys: set[GroupKey] = set()
-        for cluster, dag, owner, batch in json.decode(listed):
-            keys |= {(CLUSTER, cluster), (DAG, dag or 0), batch_key(owner, batch)}
-        return seq, keys
+        return seq, [BusyCluster(*row) for row in json.decode(listed)]
+
+    async def jobs_of(self, clusters: Iterable[ClusterId]) -> AsyncGenerator[TrackedJob, None]:
+        """Yields the jobs of these clusters. It reads a few at a time, for a caller that may need only the first."""
+        for cluster in clusters:
+            after = -1
+            while jobs := await read_jobs(
+                self._db,
+                "jobs j",
+                f"""j.id IN (SELECT id FROM jobs INDEXED BY jobs_by_id WHERE cluster = ? AND proc > ? AND source = ?
+                             ORDER BY proc LIMIT {_JOBS_AT_ONCE})""",
+                [cluster, after, self._source],
+                Purpose.BACKGROUND,
+            ):
+                for job in jobs:
+                    yield job
+                after = max(split_id(job.id)[1] for job in jobs)
 
     async def count_ends(self, until: int) -> None:
         """Adds the ends up to the event with this `seq` to their clusters' totals."""
@@ -100,14 +124,14 @@ class AnnouncementStore:
         """Returns the totals of the DAGs and batches."""
         return await self._totals(f"kind IN ('{DAG}', '{BATCH}')")
 
-    async def ended_clusters(self, busy: Collection[GroupKey], below: ClusterId | None) -> list[EndedCluster]:
+    async def ended_clusters(self, busy: Collection[ClusterId], below: ClusterId | None) -> list[EndedCluster]:
         """Returns a page of the clusters that have totals and are not busy, from the highest below this one down."""
         rows = await self._db.many_rows(
             "key, hex(record), (SELECT unmade IS NOT 0 FROM factories WHERE source = t.source AND cluster = t.key)",
             # SQLite sorts a blob after every number and word.
             f"""(SELECT * FROM group_totals WHERE source = ? AND kind = '{CLUSTER}' AND key < coalesce(?, x'')
                  AND +key NOT IN {EACH} ORDER BY key DESC LIMIT {PAGE}) t""",
-            [self._source, below, json_list(cluster for kind, cluster in busy if kind == CLUSTER)],
+            [self._source, below, json_list(busy)],
         )
         totals = {cluster: self._db.decode(bytes.fromhex(record), GroupTotals) for cluster, record, _ in rows}
         last_rows = [json_list(each.row for each in totals.values())]
@@ -139,6 +163,7 @@ class AnnouncementStore:
             f"""{_JOBS} WHERE c.status IN {_ACTIVE} AND c.source = ? AND (c.status = '{JobStatus.RUNNING}'
                 OR c.status = '{JobStatus.HELD}' AND j.since <= ? AND {_UNANNOUNCED.format(HELD_TOO_LONG, _SINCE)}
                 OR c.status = '{JobStatus.IDLE}' AND j.since <= ? AND {_UNANNOUNCED.format(IDLE_TOO_LONG, _SINCE)}
+                OR c.problem = '{ProblemKind.DEPENDENCY}' AND {_UNANNOUNCED.format(DEPENDENCY_NEVER_SATISFIED, _SINCE)}
                 OR j.starts > ? AND {_UNANNOUNCED.format(RESTART_LOOP, 0)})""",
             [self._source, now - limits.held_seconds, now - limits.idle_seconds, limits.restarts],
         )

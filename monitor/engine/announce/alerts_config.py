@@ -12,6 +12,8 @@ from monitor.model.times import parse_duration
 from monitor.rules.verdicts.alerts import AlertThresholds
 from monitor.rules.verdicts.groups import KINDS
 
+_SWITCH = ("on", "off")
+
 
 class AlertsConfig(Struct, kw_only=True):
     """When each alert is raised, and which kinds of group are announced. Any alert can be "off"."""
@@ -22,6 +24,7 @@ class AlertsConfig(Struct, kw_only=True):
     near_memory_limit: str | float = "90%"
     near_disk_limit: str | float = "90%"
     near_time_limit: str | float = "90%"
+    dependency_never_satisfied: str = "on"
     groups: list[str] = field(default_factory=lambda: list(KINDS))
 
     def __post_init__(self) -> None:
@@ -37,6 +40,7 @@ class AlertsConfig(Struct, kw_only=True):
             memory=self._threshold("near_memory_limit", _parse_share),
             disk=self._threshold("near_disk_limit", _parse_share),
             time=self._threshold("near_time_limit", _parse_share),
+            dependency=check_choice("dependency_never_satisfied", self.dependency_never_satisfied, _SWITCH) == "on",
         )
 
     def _threshold(self, key: str, parse: Callable[[str], float]) -> float:

@@ -1,15 +1,18 @@
 """Adds one source's finished groups and alerts to the event stream. It works from the store, after the tracker."""
 
 import asyncio
+import contextlib
 import time
 
 from monitor.engine.announce.alerts_config import AlertsConfig
 from monitor.engine.ingest.source import Source
+from monitor.model.ids import ClusterId
 from monitor.model.pacing import Pace
 from monitor.model.records import ALERT, Event
 from monitor.model.times import to_datetime
+from monitor.rules.advice.commands import to_problem
 from monitor.rules.verdicts.alerts import Alert, due_alerts
-from monitor.rules.verdicts.groups import CLUSTER, EndedCluster, Freshness, GroupPass
+from monitor.rules.verdicts.groups import CLUSTER, EndedCluster, Freshness, GroupPass, is_left_behind
 from monitor.store.announcements import PAGE, AnnouncementStore
 from monitor.store.database import Database
 from monitor.store.source_store import SourceStore
@@ -54,21 +57,35 @@ class Announcer:
         """Announces the groups that are over, and returns whether one waits only for the logs to be read."""
         source = self._source
         freshness = Freshness(read_at, source.polled_at if await self._has_polls() else None, source.skew)
-        seq, busy = await self._store.busy_groups()
+        seq, busy = await self._store.busy_clusters()
         await self._store.count_ends(seq)
         group_pass = GroupPass(source.name, freshness, busy, await self._store.parent_totals())
         below = None
         while True:
-            clusters = await self._store.ended_clusters(busy, below)
+            clusters = await self._store.ended_clusters([each.id for each in busy], below)
             for cluster in clusters:
                 group_pass.close(cluster)
             if len(clusters) < PAGE:
                 # In the commit of their last cluster, so that a digest can make one line of both.
+                await self._stop_waiting_for_leftovers(group_pass)
                 group_pass.close_parents()
             await self._save(group_pass, clusters)
             if len(clusters) < PAGE:
                 return group_pass.needs_read
             below = clusters[-1].id
+
+    async def _stop_waiting_for_leftovers(self, group_pass: GroupPass) -> None:
+        """Frees each batch that waits only for jobs of an earlier batch of its name, whose log never gave their end."""
+        for key, cutoff, clusters in group_pass.batches_after_busy_clusters():
+            if await self._are_left_behind(clusters, cutoff):
+                group_pass.stop_waiting(key)
+
+    async def _are_left_behind(self, clusters: list[ClusterId], cutoff: float) -> bool:
+        async with contextlib.aclosing(self._store.jobs_of(clusters)) as jobs:
+            async for job in jobs:
+                if not is_left_behind(job, cutoff):
+                    return False
+        return True
 
     async def _save(self, group_pass: GroupPass, clusters: list[EndedCluster]) -> None:
         missing = [row for each in clusters if (CLUSTER, each.id) in group_pass.changed for row in each.missing]
@@ -106,6 +123,7 @@ class Announcer:
                         hold_code=job.hold_code,
                         owner=job.owner,
                         batch=job.batch,
+                        problem=job.problem and to_problem(job.problem, job.source, job.id),
                         alert=alert.name,
                     )
                     raised.append((job.row, alert, event))

@@ -75,7 +75,10 @@ class Tracker:
         """
         async with self._lock:
             events = itertools.chain.from_iterable(batch for _, batch in evidence)
-            await self._job_cache.load(self._source_jobs.ids_needed(events))
+            ids = self._source_jobs.ids_needed(events)
+            if logs := self._source_jobs.dags.logs_needed({origin.path for origin, _ in evidence}):
+                ids |= await self._store.ids_in_logs(logs)
+            await self._job_cache.load(ids)
             await self._apply_log_events(evidence)
             self._job_cache.note_positions(positions)
             sizes = [len(batch) for _, batch in evidence]

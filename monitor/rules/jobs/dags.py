@@ -5,12 +5,14 @@ A DAG is run by a job of its own. That job's log and the log that all the nodes 
 
 from collections.abc import Iterable
 
+from msgspec import Struct, field
+
 from monitor.rules.jobs.tracked import TrackedJob
 
 NODES_LOG = ".nodes.log"
 DAG_JOB_LOG = ".dagman.log"
 # These bound the memory that DAGs take after they have ended.
-_LOGS_KEPT = 1000
+_DAGS_KEPT = 1000
 _RUNS_KEPT = 100
 
 
@@ -24,26 +26,67 @@ def nodes_log(dag_job_log: str) -> str:
     return dag_job_log.removesuffix(DAG_JOB_LOG) + NODES_LOG
 
 
+class _Dag(Struct):
+    # Its own jobs, oldest first. It has several if it has been submitted again.
+    runs: list[TrackedJob] = field(default_factory=list)
+    # Whether a node has been met that is of none of those.
+    has_unplaced_nodes: bool = False
+
+
 class DagRuns:
-    """Knows the DAGs' own jobs by their logs. A log has several if its DAG has been submitted again."""
+    """Knows the own jobs of the most recent DAGs by their logs, and gives each node the DAG that it belongs to."""
 
     def __init__(self) -> None:
-        self._by_log: dict[str, dict[tuple[str, str], TrackedJob]] = {}
+        self._by_log: dict[str, _Dag] = {}
 
-    def add(self, log: str, dag_jobs: Iterable[TrackedJob]) -> None:
-        """Remembers that these jobs run the DAG that has this log."""
-        runs = self._by_log.pop(log, {}) | {(job.id, job.submission): job for job in dag_jobs}
-        self._by_log[log] = dict(sorted(runs.items(), key=lambda run: run[1].first_seen_at)[-_RUNS_KEPT:])
-        if len(self._by_log) > _LOGS_KEPT:
+    def logs_needed(self, paths: Iterable[str]) -> set[str]:
+        """Returns the logs whose stored jobs the rules must have before they apply the next events of these logs."""
+        needed = set()
+        for path in paths:
+            if path.endswith(NODES_LOG) and dag_job_log(path) not in self._by_log:
+                needed.add(dag_job_log(path))
+            elif path in self._by_log and self._by_log[path].has_unplaced_nodes:
+                needed.add(nodes_log(path))
+        return needed
+
+    def add(self, log: str, dag_job: TrackedJob) -> None:
+        """Remembers that this job, whose log that is, runs a DAG."""
+        dag = self._dag(log)
+        others = [run for run in dag.runs if (run.id, run.submission) != (dag_job.id, dag_job.submission)]
+        dag.runs = sorted([*others, dag_job], key=lambda run: run.first_seen_at)[-_RUNS_KEPT:]
+
+    def place(self, node: TrackedJob, log: str) -> None:
+        """Gives a job of this nodes log to the DAG that was running when it was submitted, unless it has a DAG."""
+        dag = self._dag(dag_job_log(log))
+        if node.dag:
+            return
+        run = next((run for run in reversed(dag.runs) if run.first_seen_at <= node.first_seen_at), None)
+        if run and _may_have_submitted(run, node):
+            # A DAG passes its batch name on to its nodes.
+            node.dag, node.batch = run.id, node.batch or run.batch
+        else:
+            dag.has_unplaced_nodes = True
+
+    def place_earlier_nodes(self, log: str, jobs: Iterable[TrackedJob]) -> list[TrackedJob]:
+        """Places the nodes among these jobs that were read before this log of their DAG's own job. Returns those."""
+        dag, shared_log = self._dag(log), nodes_log(log)
+        if not dag.has_unplaced_nodes:
+            return []
+        dag.has_unplaced_nodes = False
+        nodes = [job for job in jobs if not job.dag and shared_log in job.seen_in_logs]
+        for node in nodes:
+            self.place(node, shared_log)
+        return [node for node in nodes if node.dag]
+
+    def _dag(self, log: str) -> _Dag:
+        dag = self._by_log[log] = self._by_log.pop(log, None) or _Dag()
+        if len(self._by_log) > _DAGS_KEPT:
             del self._by_log[next(iter(self._by_log))]
+        return dag
 
-    def place(self, node: TrackedJob, log: str) -> bool:
-        """Gives a job in this nodes log to the DAG that was running when it was submitted. Returns whether one was."""
-        for run in reversed(self._by_log.get(dag_job_log(log), {}).values()):
-            was_running = run.first_seen_at <= node.first_seen_at <= (run.ended_at or node.first_seen_at)
-            # Anybody can name a log after somebody else's DAG.
-            is_same_owner = not (run.owner and node.owner) or run.owner == node.owner
-            if was_running and is_same_owner and run.id != node.id:
-                node.dag, node.batch = run.id, node.batch or run.batch
-                return True
-        return False
+
+def _may_have_submitted(run: TrackedJob, node: TrackedJob) -> bool:
+    had_ended = run.ended_at is not None and run.ended_at < node.first_seen_at
+    # Anybody can name a log after somebody else's DAG.
+    is_another_owners = bool(run.owner and node.owner) and run.owner != node.owner
+    return not (had_ended or is_another_owners or run.id == node.id)

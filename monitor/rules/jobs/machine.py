@@ -1,7 +1,7 @@
 """One job's state machine. Each function updates the job, and appends the transitions that it made to a list."""
 
 from monitor.model.observations import LogOrigin, Observation
-from monitor.model.status import FINAL, Cause, JobStatus
+from monitor.model.status import FINAL, NEVER_SATISFIED, Cause, JobStatus
 from monitor.rules.jobs.attempts import add_sample, add_unseen_attempt, update_attempt
 from monitor.rules.jobs.dedupe import record_if_new
 from monitor.rules.jobs.details import add_details, add_poll_details, add_status_details
@@ -115,6 +115,9 @@ def apply_ad(
             just_before = ad.status in FINAL or ad.time >= job.since - QUEUE_LAG
             ad.time = job.since if just_before else polled_at
         job.status_as_of, job.status_cause = max(polled_at, ad.time), OBSERVED
+    elif ad.reason == NEVER_SATISFIED != job.reason:
+        # This makes no transition, and nothing else dates it.
+        job.last_evidence_at = polled_at
     if ran_unseen and (ad.status in FINAL or {ad.status, job.status} <= ON_A_SLOT):
         add_unseen_attempt(job, ad)
     enter_status(job, ad.status, ad, ad.time < backfill_before, transitions)

@@ -12,6 +12,7 @@ from monitor.model.status import FINAL, JobStatus
 from monitor.rules.advice.diagnosis import diagnose
 from monitor.rules.advice.problem_table import ProblemTable
 from monitor.rules.jobs import factories, id_reuse
+from monitor.rules.jobs.dags import DAG_JOB_LOG, NODES_LOG, DagRuns
 from monitor.rules.jobs.machine import apply_log_event, confirm_eviction
 from monitor.rules.jobs.table import ACTIVE, EVICTION_GRACE, IDLE, RELEASED, SUBMITTED
 from monitor.rules.jobs.tracked import PendingEviction, TrackedJob, Transition
@@ -55,6 +56,7 @@ class SourceJobs:
         self._expected_ads: dict[str, Observation] = {}
         # Some of the ids that have had log events, but none that gives a status, and so are no jobs yet.
         self.ids_without_status: set[str] = set()
+        self.dags = DagRuns()
 
     def ids_needed(self, evidence: Iterable[Observation | Factory]) -> set[str]:
         """Returns the ids whose stored submissions the rules must have before they apply this evidence."""
@@ -72,6 +74,8 @@ class SourceJobs:
             self.jobs.setdefault(job.id, []).append(job)
             if job.eviction:
                 self._evictions[job.eviction.file].append((job, job.eviction))
+            if job.log and job.log.endswith(DAG_JOB_LOG):
+                self.dags.add(job.log, job)
 
     def forget_ended(self, ids: Iterable[str]) -> None:
         """Drops from memory those of these ids whose submissions have all ended."""
@@ -104,6 +108,7 @@ class SourceJobs:
         file, owners = origin.file, origin.owners
         evictions, jobs = self._evictions[file], self.jobs
         changed, transitions = self.changes.jobs, self.changes.transitions
+        is_of_a_dag = origin.path.endswith((NODES_LOG, DAG_JOB_LOG))
         for seen in evidence:
             while evictions and evictions[0][1].evidence.time + EVICTION_GRACE < seen.time:
                 self.confirm_eviction(*evictions.popleft())
@@ -118,6 +123,8 @@ class SourceJobs:
                 job = self._subject_of(seen, origin, known) if known else self._job_begun_by(seen, origin)
                 if job is None:
                     continue
+                if is_of_a_dag:
+                    self._note_part_of_dag(job, origin.path)
             changed[job] = None
             eviction, transitions_before = job.eviction, len(transitions)
             apply_log_event(job, seen, origin, transitions)
@@ -192,6 +199,17 @@ class SourceJobs:
                 factory.made = max(factory.made, index + 1)
                 self.changes.factories[cluster] = factory
         return job
+
+    def _note_part_of_dag(self, job: TrackedJob, log: str) -> None:
+        """Takes a job that has its first event in the log of a DAG's nodes, or in that of the DAG's own job."""
+        if log.endswith(NODES_LOG):
+            self.dags.place(job, log)
+            return
+        # The job of a sub-DAG is also a node, and may have been met first in the outer DAG's log.
+        job.log = log
+        self.dags.add(log, job)
+        everyone = itertools.chain.from_iterable(self.jobs.values())
+        self.changes.jobs |= dict.fromkeys(self.dags.place_earlier_nodes(log, everyone))
 
     def _apply_logged_factory(self, seen: Factory, origin: LogOrigin) -> None:
         seen.log = origin.path

@@ -1,18 +1,20 @@
 """Finds the alerts that an unended job deserves, each with a sentence that says what to do."""
 
-import math
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from monitor.model.records import Attempt, Job, Usage
 from monitor.model.status import JobStatus
-from monitor.rules.advice.causes import advice, describe
+from monitor.rules.advice import sizing
+from monitor.rules.advice.commands import job_name, release_command
 from monitor.rules.jobs.public_records import to_job
 from monitor.rules.jobs.tracked import TrackedJob
+from monitor.rules.verdicts.holds import can_never_start, is_passing_hold
 
 HELD_TOO_LONG = "held_too_long"
 IDLE_TOO_LONG = "idle_too_long"
 RESTART_LOOP = "restart_loop"
+DEPENDENCY_NEVER_SATISFIED = "dependency_never_satisfied"
 
 
 class AlertThresholds(NamedTuple):
@@ -25,6 +27,8 @@ class AlertThresholds(NamedTuple):
     memory: float
     disk: float
     time: float
+    # This one has no limit to pass, and is only on or off.
+    dependency: bool
 
 
 class Alert(NamedTuple):
@@ -41,11 +45,13 @@ class Alert(NamedTuple):
 def due_alerts(tracked: TrackedJob, limits: AlertThresholds, now: float) -> Iterator[Alert]:
     """Yields the alerts that the job deserves at this time by its host's clock, whether announced before or not."""
     job = to_job(tracked)
-    name, since = f"{job.source}/{job.job}", job.since.timestamp()
-    if job.status is JobStatus.HELD and now >= since + limits.held_seconds:
-        remedy = advice(job, name) or f"Let it go on with: jobtrail release {name}"
-        reason = f"Held for over {_duration(limits.held_seconds)}: {describe(job) or 'no reason given'}. {remedy}"
+    name, since = job_name(job.source, job.job), job.since.timestamp()
+    if job.status is JobStatus.HELD and not is_passing_hold(job) and now >= since + limits.held_seconds:
+        reason = f"Held for over {_duration(limits.held_seconds)}: {_problem_in_words(job)}"
         yield Alert(HELD_TOO_LONG, int(since), since + limits.held_seconds, reason)
+    if limits.dependency and can_never_start(job):
+        reason = f"Will never start: {_problem_in_words(job)}"
+        yield Alert(DEPENDENCY_NEVER_SATISFIED, int(since), max(since, tracked.last_evidence_at), reason)
     if job.status is JobStatus.IDLE and now >= since + limits.idle_seconds:
         reason = f"Idle for over {_duration(limits.idle_seconds)}. See why with: jobtrail show {name} --why"
         yield Alert(IDLE_TOO_LONG, int(since), since + limits.idle_seconds, reason)
@@ -56,22 +62,32 @@ def due_alerts(tracked: TrackedJob, limits: AlertThresholds, now: float) -> Iter
         yield from _near_limits(job, tracked.samples[-1][0] if tracked.samples else since, limits, now)
 
 
+def _problem_in_words(job: Job) -> str:
+    """Returns the summary of a stuck job's problem and its advice. Any command comes last, so that it can be copied."""
+    problem, name = job.problem, job_name(job.source, job.job)
+    summary = (problem.summary if problem else job.reason or "no reason given").rstrip(".")
+    if not (problem and problem.advice):
+        return f"{summary}. Once that is mended, let it go on with: {release_command([name], None)}"
+    return f"{summary}. {problem.advice}" + (f" Run: {problem.advice_command}" if problem.advice_command else "")
+
+
 def _near_limits(job: Job, sampled_at: float, limits: AlertThresholds, now: float) -> Iterator[Alert]:
     runs: Sequence[Attempt | Usage] = job.attempts or (job.usage,)
     for resource, share in [("memory", limits.memory), ("disk", limits.disk)]:
-        limit = getattr(job.request, f"{resource}_bytes")
-        *earlier, used = (getattr(each, f"{resource}_bytes") or 0 for each in runs)
+        field = f"{resource}_bytes"
+        limit = getattr(job.request, field)
+        *earlier, used = (getattr(each, field) or 0 for each in runs)
         # A request can be a formula of the job's own use. The log then gives what it came to when an attempt ended.
         if limit and used >= share * limit > max(earlier, default=0):
             reason = (
-                f"Using {used / limit:.0%} of its {resource} request of {_size(limit)}. "
-                f"Ask for {_size(max(used, limit) * 3 // 2)} if it is stopped for that, and next time."
+                f"Using {used / limit:.0%} of its {resource} request of {sizing.spell(field, limit)}. "
+                f"Ask for {_raised(field, limit, used)} if it is stopped for that, and next time."
             )
             yield Alert(f"near_{resource}_limit", limit, sampled_at, reason)
     if (allowed := job.request.wall_seconds) and now >= (due := _attempt_began_at(job) + limits.time * allowed):
         reason = (
             f"Has run for over {limits.time:.0%} of its time limit of {_duration(allowed)}. "
-            "If it is stopped for that, submit it again with a longer limit."
+            f"Ask for {_raised('wall_seconds', allowed, None)} if it is stopped for that, and next time."
         )
         yield Alert("near_time_limit", int(_attempt_began_at(job)), due, reason)
 
@@ -86,7 +102,6 @@ def _duration(seconds: float) -> str:
     return f"{round(seconds / (length or 1), 1):g} {unit}"
 
 
-def _size(count: int) -> str:
-    """Returns a number of bytes in the form that --memory and --disk take."""
-    megabytes = math.ceil(count / 1024**2)
-    return f"{megabytes}M" if megabytes % 1024 else f"{megabytes // 1024}G"
+def _raised(field: str, had: int, used: int | None) -> str:
+    figure = sizing.raised(field, had, used)
+    return sizing.spell(field, figure) if figure else "more"

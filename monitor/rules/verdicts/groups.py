@@ -3,8 +3,8 @@
 Ends are counted per cluster. A cluster that is over is announced and added to its batch, or else added to its DAG.
 """
 
-from collections import Counter
-from collections.abc import Iterator
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from msgspec import Struct, field
@@ -22,6 +22,8 @@ BATCH = "batch"
 KINDS = (CLUSTER, DAG, BATCH)
 # This leaves time for a search to find the logs of the rest of a cluster.
 _QUIET_SECONDS = 1
+# With no poll to go by, a job must have been silent for this long when a batch of its name began, to be no part of it.
+_LEFT_BEHIND_SECONDS = 86400
 
 # One of `KINDS`, with the id of the cluster, with that of the DAG's own job's cluster, or with what `batch_key` makes.
 GroupKey = tuple[str, ClusterId]
@@ -42,6 +44,8 @@ class GroupTotals(Struct, kw_only=True):
     owner: str | None = None
     batch: str | None = None
     parts: list[str] = field(default_factory=list)
+    # A job of its name that only a log knows, and that has been silent since before this time, is of an earlier batch.
+    cutoff: float = 0
 
     def add(self, other: "GroupTotals") -> None:
         """Adds another group's ends to this one's."""
@@ -50,6 +54,18 @@ class GroupTotals(Struct, kw_only=True):
         self.counted_at = max(self.counted_at, other.counted_at)
         if other.ended_at >= self.ended_at:
             self.ended_at, self.row, self.backfill = other.ended_at, other.row, other.backfill
+
+
+class BusyCluster(NamedTuple):
+    """A cluster with an unended job or an open factory, and the labels of those."""
+
+    id: ClusterId
+    # The cluster of its DAG's own job.
+    dag: ClusterId | None
+    owner: str | None
+    batch: str | None
+    # None of those has changed its status since then. It is None for a factory that a poll has seen.
+    changed_at: float | None
 
 
 class EndedCluster(NamedTuple):
@@ -81,6 +97,11 @@ def batch_key(owner: str | None, batch: str | None) -> GroupKey:
     return BATCH, f"{owner or ''}/{batch}"
 
 
+def is_left_behind(job: TrackedJob, cutoff: float) -> bool:
+    """Returns whether only a log knows of the job, and has been silent about it since before a batch's `cutoff`."""
+    return not job.first_polled_at and job.last_evidence_at < cutoff
+
+
 class GroupPass:
     """One pass over a source's ended clusters, which collects the events to announce and the totals to store.
 
@@ -88,10 +109,17 @@ class GroupPass:
     """
 
     def __init__(
-        self, source: str, freshness: Freshness, busy: set[GroupKey], parents: dict[GroupKey, GroupTotals]
+        self, source: str, freshness: Freshness, busy: Iterable[BusyCluster], parents: dict[GroupKey, GroupTotals]
     ) -> None:
-        """`busy` has the groups with an unended job or an open factory, and `parents` the stored DAGs and batches."""
-        self._source, self._freshness, self._busy, self._parents = source, freshness, set(busy), parents
+        """`parents` has the stored totals of the DAGs and batches."""
+        self._source, self._freshness, self._parents = source, freshness, parents
+        # The groups that must go on waiting, and besides those the batches that have a busy cluster.
+        self._busy: set[GroupKey] = set()
+        self._busy_batches: defaultdict[GroupKey, list[BusyCluster]] = defaultdict(list)
+        for cluster in busy:
+            self._busy |= {(CLUSTER, cluster.id), (DAG, cluster.dag or 0)}
+            self._busy_batches[batch_key(cluster.owner, cluster.batch)].append(cluster)
+        self._freed_batches: set[GroupKey] = set()
         # Whether a group is waiting only for the logs to be read to their end.
         self.needs_read = False
         # The totals to store. None deletes a group's.
@@ -125,6 +153,20 @@ class GroupPass:
                 batch = self._parent(batch_key(last.owner, last.batch))
                 batch.add(totals)
                 batch.owner, batch.batch, batch.parts = last.owner, last.batch, [*batch.parts, kind][:2]
+                # The poll that saw this cluster would have seen any older job that was still in the queue.
+                silence = 0 if last.first_polled_at else _LEFT_BEHIND_SECONDS
+                batch.cutoff = max(batch.cutoff, last.first_seen_at - silence)
+
+    def batches_after_busy_clusters(self) -> Iterator[tuple[GroupKey, float, list[ClusterId]]]:
+        """Yields each batch whose busy clusters may all be of an earlier batch, with its cutoff and those clusters."""
+        for key, totals in self._parents.items():
+            clusters = self._busy_clusters_of(key, totals)
+            if clusters and all(each.changed_at is not None and each.changed_at < totals.cutoff for each in clusters):
+                yield key, totals.cutoff, [each.id for each in clusters]
+
+    def stop_waiting(self, batch: GroupKey) -> None:
+        """Lets this batch finish without its busy clusters."""
+        self._freed_batches.add(batch)
 
     def close_parents(self) -> None:
         """Announces the batches that have nothing left to wait for. Call it after the last cluster."""
@@ -138,8 +180,13 @@ class GroupPass:
         for key, totals in list(self._parents.items()):
             # A job that only its log has told of has no owner yet.
             also = (CLUSTER, key[1]) if key[0] == DAG else batch_key(None, totals.batch)
-            if key not in self._busy and also not in self._busy:
+            is_free = key in self._freed_batches or not self._busy_clusters_of(key, totals)
+            if is_free and key not in self._busy and also not in self._busy:
                 yield key, totals
+
+    def _busy_clusters_of(self, key: GroupKey, totals: GroupTotals) -> list[BusyCluster]:
+        keys = {key, batch_key(None, totals.batch)} if key[0] == BATCH else set()
+        return [cluster for each in keys for cluster in self._busy_batches.get(each, ())]
 
     def _is_certain(self, totals: GroupTotals, last: TrackedJob) -> bool:
         """Returns whether more jobs of a cluster, or of its batch or DAG, would be known by now if there were any."""

@@ -16,10 +16,6 @@ OVER = FINAL | {JobStatus.MISSING}
 # The statuses that a job stays in until somebody acts.
 STUCK = frozenset({JobStatus.HELD, JobStatus.SUSPENDED})
 
-# How the names end of the log that a DAG's nodes share, and of the log of its DAGMan job.
-NODES_LOG = ".nodes.log"
-DAGMAN_LOG = ".dagman.log"
-
 
 def group_verdict(counts: Mapping[str, int], *, jobs_to_come: bool = False, abandoned: bool = False) -> bool | None:
     """Returns whether a group of jobs succeeded, or None while it is not over.
