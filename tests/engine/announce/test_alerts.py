@@ -39,7 +39,8 @@ async def test_a_long_hold_alerts_once_per_hold_with_its_remedy(daemon, log):
     assert (alert.alert, alert.job, alert.backfill, alert.to) == ("held_too_long", "1.0", False, None)
     assert now() >= at + 2
     assert alert.reason == (
-        "Held for over 2 s: over memory limit of 2 GB. Ask for more memory: jobtrail release local/1.0 --memory 4G"
+        "Held for over 2 s: over memory limit of 2 GB. Ask for 4 GB of memory. "
+        "Run: jobtrail release local/1.0 --memory 4G"
     )
 
     await daemon.kill()
@@ -102,7 +103,7 @@ async def test_a_job_close_to_a_limit_alerts_once_for_each(daemon, schedd, log):
         ("2.0", "near_time_limit"),
         ("1.0", "near_memory_limit"),
     ]
-    assert found[2].reason.startswith("Using 95% of its memory request of 1000M. Ask for 1500M")
+    assert found[2].reason.startswith("Using 95% of its memory request of 1000M. Ask for 2G")
     assert not found[2].backfill
 
 
