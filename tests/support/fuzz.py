@@ -29,16 +29,16 @@ LOGS = [path.read_bytes() for path in CORPUS_LOGS]
 LOGS += [log for log in LOGS if b"EventTypeNumber" in log[:600]] * 10
 POLLS = [path.read_bytes() for name in ("queue", "history") for path in sorted(CORPUS.glob(f"*/{name}.json"))]
 POLLS = [output for output in POLLS if b"ClusterId" in output]
-PIECES = [
-    b"\0", b"\0" * 50, b"\n", b"\r\n", b"\t", b" ", b"...", b"\n...\n", b"{\n", b"\n}", b"<c>\n", b"\n</c>", b'"',
-    b"\\", b"\xff", b"\xef\xbb\xbf", b"\x1b[2J", b"\\ud800", b"\\u0000", b"\\777", b"&#0;", b"&x;", b"[", b"]",
-    b":", b"-", "\u0663\u00b2\u2028".encode(), b"009 (001.000.000) 2026-12-25 10:00:00 ",
-]  # fmt: skip
+_BLANKS = [b"\0", b"\0" * 50, b"\n", b"\r\n", b"\t", b" "]
+_BOUNDARIES = [b"...", b"\n...\n", b"{\n", b"\n}", b"<c>\n", b"\n</c>", b"009 (001.000.000) 2026-12-25 10:00:00 "]
+_PUNCTUATION = [b'"', b"\\", b"[", b"]", b":", b"-"]
+_ESCAPES = [b"\x1b[2J", b"\\ud800", b"\\u0000", b"\\777", b"&#0;", b"&x;"]
+_NOT_ASCII = [b"\xff", b"\xef\xbb\xbf", "\u0663\u00b2\u2028".encode()]
+PIECES = _BLANKS + _BOUNDARIES + _PUNCTUATION + _ESCAPES + _NOT_ASCII
 NUMBERS = [b"0", b"-1", b"99", b"2147483647", b"4611686018427387903", b"9" * 30, b"9" * 5000, b"1e999", b"NaN", b"0.5"]
-VALUES = [
-    None, True, -1, 0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 100, 2**35 - 1, 2**61, 2**64, 10**400, 0.5, float("inf"),
-    float("nan"), "", "x", "\0", "\ud800", "/", "../x", "/Expr(1)/", [], [1], {}, {"JobBatchName": 1},
-]  # fmt: skip
+_NUMBER_VALUES = [*range(-1, 10), 100, 2**35 - 1, 2**61, 2**64, 10**400, 0.5, float("inf"), float("nan")]
+_TEXT_VALUES = ["", "x", "\0", "\ud800", "/", "../x", "/Expr(1)/", "/Expr(9 * 9)/", "'"]
+VALUES = [None, True, *_NUMBER_VALUES, *_TEXT_VALUES, [], [1], {}, {"JobBatchName": 1}]
 _NUMBER = re.compile(rb"\d+")
 _NEAR_A_LIMIT = 200_000
 _HANG_SECONDS = 60

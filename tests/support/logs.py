@@ -62,6 +62,10 @@ def released(job="1.0", at=8):
     return event(13, "Job was released.\n\tvia condor_release (by user alice)", job, at)
 
 
+def post_script(job="1.0", at=11, code=0):
+    return event(16, f"POST Script terminated.\n\t(1) Normal termination (return value {code})", job, at)
+
+
 def transfer(job="1.0", at=1, what="Started transferring input files"):
     return event(40, what, job, at)
 

@@ -16,6 +16,7 @@ from monitor.model.positions import LogPosition, SourceState
 from monitor.model.records import SOURCE_DOWN, SOURCE_UP, Event
 from monitor.model.times import to_datetime
 from monitor.rules.advice.problem_table import ProblemTable
+from monitor.rules.jobs.dags import DAG_JOB_LOG
 from monitor.rules.jobs.reconcile import PollReconciler
 from monitor.rules.jobs.source_jobs import NO_PROBLEM_TABLE, SourceJobs
 from monitor.rules.jobs.table import EVICTION_GRACE
@@ -212,7 +213,8 @@ class Tracker:
     async def _apply_log_events(self, evidence: LogEvidence) -> None:
         # Parsing them has already kept other tasks waiting.
         since_pause = sum(len(batch) for _, batch in evidence)
-        for origin, batch in evidence:
+        # The log of a DAG's own job goes first, as it says which run of the DAG the nodes are of.
+        for origin, batch in sorted(evidence, key=lambda each: not each[0].path.endswith(DAG_JOB_LOG)):
             for start in range(0, len(batch), _EVENTS_AT_ONCE):
                 if since_pause >= _EVENTS_AT_ONCE:
                     await let_other_tasks_run()

@@ -134,6 +134,9 @@ class SourceJobs:
                 evictions.append((job, job.eviction))
         if not evictions:
             del self._evictions[file]
+        if origin.path.endswith(DAG_JOB_LOG):
+            everyone = itertools.chain.from_iterable(jobs.values())
+            changed |= dict.fromkeys(self.dags.place_earlier_nodes(origin.path, everyone))
 
     def pending_evictions(self) -> list[EvictedJob]:
         """Returns the evictions that only the passing of time can confirm, as nothing follows them in their log."""
@@ -208,8 +211,6 @@ class SourceJobs:
         # The job of a sub-DAG is also a node, and may have been met first in the outer DAG's log.
         job.log = log
         self.dags.add(log, job)
-        everyone = itertools.chain.from_iterable(self.jobs.values())
-        self.changes.jobs |= dict.fromkeys(self.dags.place_earlier_nodes(log, everyone))
 
     def _apply_logged_factory(self, seen: Factory, origin: LogOrigin) -> None:
         seen.log = origin.path

@@ -9,10 +9,27 @@ from posixpath import basename
 _SHORT_SWITCHES = frozenset("HkOQsvW")
 _SWITCHES = frozenset(
     f"--{name}"
-    for name in (
-        "contiguous exclusive get-user-env hold ignore-pbs nice no-kill no-requeue overcommit oversubscribe parsable "
-        "propagate quiet reboot requeue spread-job use-min-nodes verbose wait"
-    ).split()
+    for name in [
+        "contiguous",
+        "exclusive",
+        "get-user-env",
+        "hold",
+        "ignore-pbs",
+        "nice",
+        "no-kill",
+        "no-requeue",
+        "overcommit",
+        "oversubscribe",
+        "parsable",
+        "propagate",
+        "quiet",
+        "reboot",
+        "requeue",
+        "spread-job",
+        "use-min-nodes",
+        "verbose",
+        "wait",
+    ]
 )
 # More than this is never kept, so it need not be split.
 _CHARACTERS_READ = 10_000

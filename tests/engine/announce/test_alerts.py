@@ -150,3 +150,16 @@ def test_a_bad_threshold_is_named(line, words, folder):
 
     with pytest.raises(ValueError, match=words):
         config.load(folder / "c.toml")
+
+
+async def test_spooling_raises_no_alert_and_an_expression_or_a_sites_limit_does(daemon, schedd):
+    began = int(time.time()) - 970
+    memory = {"RequestMemory": "/Expr(2 * Base)/", "MemoryProvisioned": 1024, "ResidentSetSize": 1000 * 1024}
+    running = [ad("2.0", 2, began, JobStartDate=began, **memory), ad("3.0", 2, began, MaxRuntime=1000)]
+    schedd.answer(queue=[ad("1.0", 5, began, HoldReasonCode=16), *running])
+    await daemon.start_with('[sources.ap]\npoll_interval = "0.2s"\n' + alerts_table(held_too_long="1s"))
+
+    found = await alerts(daemon, 2)
+
+    assert [(each.job, each.alert) for each in found] == [("2.0", "near_memory_limit"), ("3.0", "near_time_limit")]
+    assert "Ask for 34m" in found[1].reason

@@ -4,7 +4,19 @@ import time
 
 from tests.support.api import lives, logs_only, sql
 from tests.support.daemon import eventually
-from tests.support.logs import aborted, append, event, execute, held, now, submit, terminated, whole_life
+from tests.support.logs import (
+    CORPUS,
+    aborted,
+    append,
+    event,
+    execute,
+    held,
+    now,
+    sample,
+    submit,
+    terminated,
+    whole_life,
+)
 from tests.support.recorded_schedd import ad
 
 GROUPS_ONLY = '[alerts]\nheld_too_long = "off"\nidle_too_long = "off"\n'
@@ -191,3 +203,34 @@ async def test_logs_are_enough_where_polls_have_never_worked(daemon, schedd, log
     await daemon.start(log)
 
     assert await groups(daemon, 1) == [("cluster", "1", {"completed": 1}, True)]
+
+
+def of_batch(job, at):
+    return submit(job, at, schedd="<10.9.9.9:9618>", notes='[ JobBatchName = "scan" ]')
+
+
+async def test_a_job_that_only_an_old_log_knows_does_not_hold_up_a_later_batch_of_its_name(daemon, log, schedd):
+    append(log, of_batch("1.0", now() - 600), execute("1.0", now() - 590))
+    schedd.answer(history=[ended("2.0", JobBatchName="scan")])
+    await daemon.start_with(POLLED.replace("poll_interval", f'logs = ["{log}"]\npoll_interval'))
+
+    assert (await groups(daemon, 2))[1] == ("batch", "scan", {"completed": 1}, True)
+
+
+async def test_without_polls_a_batch_waits_for_a_job_that_was_alive_within_a_day_of_it(embedded, log):
+    later = 5 * 86400
+    append(log, of_batch("1.0", 0), of_batch("2.0", 0), execute("2.0"), sample("2.0", later - 3600))
+    append(log, of_batch("3.0", later), terminated("3.0", later + 9))
+    await embedded.follow(log, more=GROUPS_ONLY)
+    await groups(embedded, 1)
+
+    append(log, terminated("2.0", later + 20))
+
+    assert (await groups(embedded, 3))[2] == ("batch", "scan", {"completed": 2}, True)
+
+
+async def test_a_dag_is_announced_as_one_with_polls_off(embedded):
+    await embedded.follow(CORPUS / "dag_retry" / "*.log", more=GROUPS_ONLY)
+
+    [(kind, _, counts, success)] = await groups(embedded, 1)
+    assert (kind, counts["failed"] > 0, success) == ("dag", True, True)

@@ -78,10 +78,8 @@ def test_what_ended_each_recorded_attempt(scenario, causes):
 
 
 def test_each_attempt_has_its_own_host_times_and_peak():
-    story = Story().log(
-        submit(), execute(at=1, host="a"), sample(at=2, megabytes=900), evicted(at=5),
-        execute(at=20, host="b"), sample(at=21, megabytes=40), terminated(at=30),
-    )  # fmt: skip
+    story = Story().log(submit(), execute(at=1, host="a"), sample(at=2, megabytes=900), evicted(at=5))
+    story.log(execute(at=20, host="b"), sample(at=21, megabytes=40), terminated(at=30))
     assert stays(story.job()) == [("a", 1, 5, "evicted"), ("b", 20, 30, "terminated")]
     assert [each.memory_bytes // MB for each in story.job().attempts] == [900, 40]
     assert samples(story) == [(2, 900), (21, 40)]

@@ -14,7 +14,7 @@ from tests.support.logs import (
     suspended,
     terminated,
     transfer,
-)  # fmt: skip
+)
 from tests.support.story import Story
 
 
