@@ -1,5 +1,6 @@
 """Tickets from a real KDC on loopback, for a login that the real sshd allows by Kerberos alone."""
 
+import os
 import time
 from importlib.util import find_spec
 
@@ -89,9 +90,41 @@ async def test_renewing_a_ticket_that_was_refused_brings_no_more_tries(daemon, r
     await is_up(daemon)
 
 
-async def test_a_missing_extra_is_named(daemon, folder, login):
+async def test_without_the_extra_a_ticket_is_used_through_ssh(daemon, folder, login):
     (folder / "sitecustomize.py").write_text("import sys; sys.modules['gssapi'] = None")
-    daemon.env = {"PYTHONPATH": str(folder)}
+    daemon.env = {"PYTHONPATH": os.pathsep.join([str(folder), os.environ.get("PYTHONPATH", "")])}
     await kinit("kerberos")
-    await daemon.start_with(source(**login))
-    await is_down(daemon, saying="install jobtrail with its `kerberos` extra")
+    await daemon.start_with(source(**login) + source("insists", transport="asyncssh", **login))
+    await is_up(daemon, "ap")
+    await is_down(daemon, "insists", saying="install jobtrail with its `kerberos` extra")
+
+
+async def test_a_ticket_that_expires_inside_the_session_is_named_and_kinit_cures_it(pool, daemon, folder, login):
+    # As at a site whose schedd knows its users by Kerberos.
+    needs_ticket = 'klist -s || { echo "AUTHENTICATE:1003:Failed" >&2; exit 1; }; exec /usr/bin/condor_q "$@"'
+    await pool.as_root(f"cd /home/kerberos; echo '{needs_ticket}' >condor_q; chmod 755 condor_q")
+    config = login["ssh_config"]
+    config.write_text(f"GSSAPIDelegateCredentials yes\n{config.read_text()}")
+    await kinit("-f", "kerberos")
+    keys = {"setup": "PATH=$HOME:$PATH", "owners": ["alice"], **login}
+    await daemon.start_with(source("chosen", **keys) + source("openssh", transport="openssh", **keys))
+    await is_up(daemon)
+    job = await pool.submit("0 0", "hold = true") + ".0"
+
+    # The host is given each new ticket, so this one ends the session that has the long one.
+    await kinit("-f", "-l", "20s", "kerberos")
+    await is_down(daemon, saying="AUTHENTICATE:1003:Failed. The Kerberos ticket has expired: run `kinit`")
+    await pool.run(f"condor_release {job}")
+    unlogged = await pool.submit("0 3", log=None) + ".0"
+    await pool.run(f'until [ -n "$(condor_history {unlogged} -af ProcId)" ]; do sleep 0.5; done')
+    await kinit("-f", "kerberos")
+    await is_up(daemon)
+
+    async def have_ended():
+        return sorted([each.status async for each in daemon.client.jobs(job, unlogged)]) == ended
+
+    ended = ["completed", "completed", "failed", "failed"]
+    await eventually(have_ended, 120)
+    for name in ("chosen", "openssh"):
+        assert [event.to for event in await daemon.events(f"{name}/{job}")][-3:] == ["idle", "running", "completed"]
+        assert await outages(daemon, name) == ["source.down", "source.up"]

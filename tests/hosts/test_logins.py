@@ -4,7 +4,6 @@ import asyncio
 import os
 import shutil
 
-import asyncssh
 import pytest
 
 from monitor.hosts import ssh_login
@@ -13,15 +12,11 @@ from monitor.hosts.host import fetch_login_info
 from monitor.hosts.shell import HostLost
 from monitor.model.errors import UsageError
 from tests.support import logs
-from tests.support.daemon import eventually, run_command
+from tests.support.daemon import run_command
 from tests.support.pool import free_port
-from tests.support.programs import need
 from tests.support.sources import is_down, is_up, outages, source
+from tests.support.ssh_agent import new_key, running_agent
 from tests.support.ssh_server import SshServer
-
-
-def new_key():
-    return asyncssh.generate_private_key("ssh-ed25519")
 
 
 def prepend(path, text):
@@ -39,13 +34,9 @@ def box(connect, ssh_server, transport):
 
 @pytest.fixture
 async def agent(folder, monkeypatch):
-    need("ssh-agent", "ssh-add")
     monkeypatch.setenv("SSH_AUTH_SOCK", str(folder / "agent"))
-    process = await asyncio.create_subprocess_exec("ssh-agent", "-D", "-a", folder / "agent")
-    await eventually((folder / "agent").exists)
-    yield
-    process.terminate()
-    await process.wait()
+    async with running_agent(folder / "agent"):
+        yield
 
 
 @pytest.mark.parametrize(

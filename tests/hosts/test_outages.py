@@ -113,11 +113,12 @@ async def test_a_thousand_timed_out_commands_leak_no_channel_and_no_process(pool
     assert relay.connections_tried == 1
 
 
-async def test_more_shells_than_sshd_allows_on_a_connection_get_a_second_one(pool, daemon, folder, relay):
+async def test_many_sources_with_one_login_take_one_session(pool, daemon, folder, relay):
     login = pool_login(pool, folder, "bash", port=relay.port)
     await daemon.start_with("".join(source(f"ap{number}", logs=["*.log"], **login) for number in range(4)))
     await is_up(daemon)
-    assert relay.connections_tried == 2
+    assert relay.connections_tried == 1
+    assert (await pool.as_root("pgrep -u bash -cf '^timeout 0 '")) == "1"
     assert [event for event in await daemon.events() if event.type == "source.down"] == []
 
 

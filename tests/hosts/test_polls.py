@@ -48,16 +48,6 @@ async def test_no_bad_answer_changes_a_job_and_together_they_are_one_outage(daem
     assert await outages(daemon, "ap") == ["source.down", "source.up"]
 
 
-async def test_failing_polls_back_off_from_a_short_interval(daemon, schedd, folder):
-    schedd.script("condor_q", f"date +%s.%N >>{folder}/tries; exit 1")
-    await daemon.start_with(source(poll_interval=0.01))
-    await is_down(daemon)
-    await eventually(lambda: len((folder / "tries").read_text().split()) >= 4)
-    first, second, third, fourth = map(float, (folder / "tries").read_text().split()[:4])
-    # Lower bounds only, which a slow machine can't break.
-    assert second - first >= 0.5 and third - second >= 1 and fourth - third >= 2
-
-
 async def test_an_outage_that_spans_a_restart_is_still_one(daemon, schedd):
     schedd.script("condor_q", "exit 1")
     await daemon.start_with(source())

@@ -5,6 +5,7 @@ import contextlib
 
 import pytest
 
+from monitor.hosts import ssh_login
 from monitor.hosts.host import fetch_login_info
 from monitor.hosts.shell import HostLost
 from tests.support.daemon import eventually, run_command
@@ -23,8 +24,8 @@ def prompts(folder, monkeypatch):
 
 
 @contextlib.asynccontextmanager
-async def logged_in_by_hand(login):
-    master = await asyncio.create_subprocess_exec("ssh", "-nN", "-F", login["ssh_config"], "ap")
+async def logged_in_by_hand(login, host="ap"):
+    master = await asyncio.create_subprocess_exec("ssh", "-nN", "-F", login["ssh_config"], host)
     try:
         yield
     finally:
@@ -40,7 +41,7 @@ def challenges(pool):
 async def test_a_login_made_by_hand_is_shared_and_nothing_else_prompts(pool, daemon, folder, relay, prompts):
     master = "ControlMaster auto", f"ControlPath {folder}/master"
     login, before = pool_login(pool, folder, "twofactor", *master, port=relay.port), challenges(pool)
-    await daemon.start_with(source(transport="openssh", logs=["*.log"], **login))
+    await daemon.start_with(source(logs=["*.log"], **login))
     await is_down(daemon, saying="log in once with `ssh -F")
     for _ in range(2):
         async with logged_in_by_hand(login):
@@ -57,7 +58,7 @@ async def test_the_users_master_outlives_the_daemon(pool, daemon, folder, prompt
     login = pool_login(pool, folder, "twofactor", "ControlMaster auto", f"ControlPath {folder}/master")
     async with logged_in_by_hand(login):
         await eventually((folder / "master").exists)
-        await daemon.start_with(source(transport="openssh", **login))
+        await daemon.start_with(source(**login))
         await is_up(daemon)
         assert await daemon.stop() == 0
         assert (await run_command("ssh", "-F", login["ssh_config"], "ap", "id -un")).stdout == "twofactor\n"
@@ -72,6 +73,51 @@ async def test_a_jump_host_that_wants_a_prompt_gets_no_answer_at_all(pool, conne
     assert (prompts.read_text(), challenges(pool)) == ("", before)
 
 
-async def test_the_default_transport_points_to_the_other(pool, connect, folder):
-    with pytest.raises(HostLost, match='For two factors, set transport = "openssh"'):
+async def test_a_refusal_points_to_a_control_master(pool, connect, folder):
+    with pytest.raises(HostLost, match="For two factors, set ControlMaster"):
         await fetch_login_info(connect(**pool_login(pool, folder, "twofactor")).for_files)
+
+
+async def test_a_full_master_is_no_refusal_and_one_free_session_serves_every_source(pool, daemon, folder, prompts):
+    login = pool_login(pool, folder, "twofactor", "ControlMaster auto", f"ControlPath {folder}/master")
+    pipe = asyncio.subprocess.PIPE
+    async with logged_in_by_hand(login):
+        await eventually((folder / "master").exists)
+        command = "ssh", "-F", login["ssh_config"], "ap", "echo; cat"
+        sessions = [await asyncio.create_subprocess_exec(*command, stdin=pipe, stdout=pipe) for _ in range(10)]
+        for session in sessions:
+            await session.stdout.readline()
+        await daemon.start_with("".join(source(name, logs=["*.log"], **login) for name in ("one", "two", "three")))
+        await is_down(daemon, saying="has no session left")
+        await sessions.pop().communicate(b"bye")
+        await is_up(daemon)
+        assert [(await session.communicate(b"still here"))[0] for session in sessions] == [b"still here"] * 9
+    assert len(prompts.read_text().splitlines()) == 1
+
+
+async def test_a_master_whose_network_has_gone_is_passed_by_and_left_running(pool, connect, folder, relay, monkeypatch):
+    monkeypatch.setattr("monitor.hosts.session.PING_SECONDS", 1)
+    monkeypatch.setattr("monitor.hosts.session.SILENT_SECONDS", 4)
+    monkeypatch.setattr(ssh_login, "MASTER_SECONDS", 4)
+    login = pool_login(pool, folder, "alice", "ControlMaster auto", f"ControlPath {folder}/master", port=relay.port)
+    async with logged_in_by_hand(login):
+        await eventually((folder / "master").exists)
+        host = connect(**login)
+        await fetch_login_info(host.for_files)
+        assert relay.connections_tried == 1
+        relay.forget_connections()
+        with pytest.raises(HostLost, match="stopped answering"):
+            await fetch_login_info(host.for_files)
+        assert (await fetch_login_info(host.for_files)).user == "alice"
+        assert (await run_command("ssh", "-F", login["ssh_config"], "-O", "check", "ap")).code == 0
+
+
+async def test_a_login_by_hand_to_the_jump_host_is_picked_up(pool, connect, folder, prompts):
+    gate = "Host gate", "User twofactor", "ControlMaster auto", f"ControlPath {folder}/master"
+    login = pool_login(pool, folder, "alice", *gate, "Host ap", "ProxyJump gate")
+    host = connect(**login)
+    with pytest.raises(HostLost, match=r"refused by the jump host twofactor@127.0.0.1"):
+        await fetch_login_info(host.for_files)
+    async with logged_in_by_hand(login, "gate"):
+        await eventually((folder / "master").exists)
+        assert (await fetch_login_info(host.for_files)).user == "alice"

@@ -11,7 +11,7 @@ class Relay:
         self._target_port, self.port = target_port, 0
         self._is_cut, self._flowing = False, asyncio.Event()
         self._flowing.set()
-        self._writers, self._tasks = set(), set()
+        self._writers, self._forgotten, self._tasks = set(), set(), set()
         # Cuts the line in the middle of the first answer that has more bytes than this in one go.
         self.cut_after_bytes = None
         self._answer_bytes = 0
@@ -37,6 +37,10 @@ class Relay:
         """Connections stay open, and nothing arrives."""
         self._flowing.clear()
 
+    def forget_connections(self):
+        """Nothing more arrives on the connections that are open, as after a change of network. New ones work."""
+        self._forgotten |= self._writers
+
     def mend(self):
         self._is_cut, self.cut_after_bytes = False, None
         self._flowing.set()
@@ -59,6 +63,8 @@ class Relay:
         with contextlib.closing(writer), contextlib.suppress(OSError):
             while (data := await reader.read(16384)) and not self._is_cut:
                 await self._flowing.wait()
+                if writer in self._forgotten:
+                    continue
                 self._answer_bytes = self._answer_bytes + len(data) if is_answer else 0
                 if self.cut_after_bytes and self._answer_bytes > self.cut_after_bytes:
                     self.cut()

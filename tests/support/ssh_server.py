@@ -27,6 +27,8 @@ class SshServer:
         self.port = 0
         self.logins_tried = self.sessions = 0
         self.connections = []
+        # If it takes them, each login by password or keyboard-interactive is noted, and refused.
+        self.takes_passwords, self.prompted_logins = False, []
         self._listener = None
         self._processes = set()
 
@@ -40,6 +42,19 @@ class SshServer:
             def begin_auth(self, username):
                 server.logins_tried += 1
                 return True
+
+            def password_auth_supported(self):
+                return server.takes_passwords
+
+            kbdint_auth_supported = password_auth_supported
+
+            def validate_password(self, *_):
+                server.prompted_logins.append("password")
+                return False
+
+            def get_kbdint_challenge(self, *_):
+                server.prompted_logins.append("keyboard-interactive")
+                return False
 
             def connection_requested(self, host, port, *_):
                 return host == "127.0.0.1"
