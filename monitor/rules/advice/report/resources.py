@@ -58,8 +58,10 @@ class ResourceTotals:
         """Takes in one job, with the problems of the holds that it has since left."""
         usage, request, layout, ran = job.usage, job.request, job.layout, run_seconds(job)
         succeeded = job.status is JobStatus.COMPLETED
-        shows_cores = succeeded and (ran or 0) >= _SHORTEST_FOR_CPUS
-        self._cpus.add(_busy_cores(job, ran), request.cpus, layout.tasks or layout.nodes or 1, shows_cores)
+        # Cores are asked for by the task, and a job on several nodes has several tasks, known or not.
+        has_known_tasks = bool(layout.tasks) or (layout.nodes or 1) == 1
+        shows_cores = succeeded and has_known_tasks and (ran or 0) >= _SHORTEST_FOR_CPUS
+        self._cpus.add(_busy_cores(job, ran), request.cpus, layout.tasks or 1, shows_cores)
         if request.gpus:
             self._gpus.add(usage.average_gpus, request.gpus, 1, succeeded)
         self._memory.add(job, earlier_problems, usage.memory_bytes or None, request.memory_bytes, layout.nodes or 1)
