@@ -109,7 +109,8 @@ def write_health(health: Health, counts: Mapping[str, int]) -> None:
     if health.store_error:
         write(safe_text(health.store_error, "bold red"))
     if health.damaged_records:
-        write(safe_text("Some records in the store are damaged, and are left out. The daemon's log names them.", "red"))
+        damaged = ", ".join(health.damaged_records)
+        write(safe_text(f"These stored records are damaged: {damaged}. The rest are served.", "red"))
     write("")
     _write_sources(health.sources)
     if health.sinks:

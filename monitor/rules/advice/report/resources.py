@@ -170,6 +170,7 @@ class _LimitTotals(_UseTotals):
         if self._lacks_advice:
             return self._use(None, may_lower)
         if self._advised:
-            return self._use(max(self._advised, self._had, fitted or 0), may_lower=True)
+            figure = fitted if self._most_used >= self._advised else self._advised
+            return self._use(max(figure or 0, self._had), may_lower=True)
         # Jobs that crashed or are still running have not shown their need, so only a success can lower the request.
         return self._use(fitted if self._has_success or self._over else None, may_lower and self._has_success)
