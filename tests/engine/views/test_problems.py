@@ -7,6 +7,7 @@ import io
 import shlex
 
 import pytest
+from msgspec import to_builtins
 
 from monitor.daemon.api import view_routes
 from tests.support.campaigns import over_memory, ran
@@ -34,8 +35,8 @@ async def test_every_view_gives_a_job_the_same_problem_and_figure(embedded, log)
     assert (problem.kind, problem.advice_command) == ("out_of_memory", "jobtrail release local/1.0 --memory 2G")
 
     [listed], [waited] = [job async for job in client.jobs()], await client.wait(1, fail_on_hold=True)
-    [replayed] = [event for event in (await jobtrail("replay", log, "--json")).records if event.get("to") == "held"]
-    assert listed.problem == waited.problem == problem and replayed["problem"]["summary"] == problem.summary
+    [replayed] = (await jobtrail("replay", log, "--json")).records
+    assert listed.problem == waited.problem == problem and replayed["problem"] == to_builtins(problem)
     report, board = await client.report(), await client.board()
     expected = problem.kind, problem.summary, problem.advice, problem.advice_command
     for cause in report.holds[0], board.problems["held"][0]:
