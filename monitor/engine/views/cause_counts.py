@@ -6,7 +6,7 @@ from typing import NamedTuple, Self
 from msgspec.structs import replace
 
 from monitor.engine.views.dag_results import DagResults
-from monitor.engine.views.scope import Scope, read_jobs, submission_key
+from monitor.engine.views.scope import Scope, read_jobs, submission_key, without_status_and_time
 from monitor.model.problems import ProblemKind
 from monitor.model.records import Job
 from monitor.model.selector import Selector
@@ -29,7 +29,7 @@ class CauseFinder(NamedTuple):
     @classmethod
     async def load(cls, scope: Scope, selector: Selector) -> Self:
         """Makes one for the selected jobs."""
-        by_dag = await queries.summary(scope.db, replace(selector, statuses=(), since=None, problems=()), "dag")
+        by_dag = await queries.summary(scope.db, without_status_and_time(selector), "dag")
         lines = (await stderr_tails.telling_lines(scope.db, selector)).lines if scope.is_own_user else {}
         dags = {group.name for group in by_dag.groups or [] if group.name}
         return cls(dags, common_lines(lines), DagResults(scope))

@@ -121,8 +121,8 @@ class Scope:
 
 
 def without_status_and_time(selector: Selector) -> Selector:
-    """Drops the two conditions that a job can cease to meet, and that mean something else of an event."""
-    return replace(selector, statuses=(), since=None)
+    """Drops the status, the problem and the time, which a job can cease to meet, and which differ for an event."""
+    return replace(selector, statuses=(), problems=(), since=None)
 
 
 async def read_jobs(db: Database, selector: Selector) -> AsyncIterator[Job]:

@@ -1,5 +1,6 @@
 """What the views say of jobs that went wrong: one problem, one figure, and a command for just those jobs."""
 
+import asyncio
 import contextlib
 import csv
 import html
@@ -13,7 +14,7 @@ from monitor.daemon.api import view_routes
 from tests.support.campaigns import over_memory, ran
 from tests.support.daemon import eventually, jobtrail
 from tests.support.failing_jobs import KEY_ERROR
-from tests.support.logs import CASES, START, append, execute, held, now, released, submit
+from tests.support.logs import CASES, START, append, execute, held, now, released, submit, terminated
 from tests.support.recorded_schedd import ad
 
 GB = 1024**3
@@ -74,6 +75,19 @@ async def test_the_reports_command_means_all_the_jobs_held_for_that_cause_and_no
 
     assert (action, request) == ("release", ["--memory", "2G"])
     assert [job["job"] for job in (await embedded.cli("jobs", *selector, "--json")).records] == wanted
+
+
+async def test_views_select_by_problem_and_a_wait_follows_its_jobs_when_they_are_well_again(embedded, log):
+    append(log, submit(), execute(), over_memory("1.0"), submit("2.0"), held("2.0"))
+    client, selection = (await embedded.follow(log)).client, {"problem": "out_of_memory"}
+    report, board, updates = await client.report(**selection), await client.board(**selection), []
+    assert report.counts == board.counts == {"held": 1} and len(board.holds) == 1
+    assert report.holds[0].hosts == {"node7": 1} and "running" in report.timeline.counts
+
+    wait = asyncio.create_task(client._remote_wait([], selection, updates.append).result(None))
+    await eventually(lambda: updates)
+    append(log, released(), execute(at=9), terminated())
+    assert (await wait).counts == {"completed": 1}
 
 
 async def test_no_request_is_lowered_where_a_job_ran_out_even_if_it_was_then_removed_or_released(log):
