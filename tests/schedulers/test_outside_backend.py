@@ -72,6 +72,7 @@ async def test_what_it_submits_is_followed(toy, embedded, folder):
     submitted = await embedded.client.submit("true", workdir=str(folder), options={"lane": "fast"})
     assert submitted.ids == ["9"]
     assert (await embedded.jobs("9"))["9.srv"].status == "idle"
+    assert (await embedded.client.wait(submitted.ids, until="idle")).success
 
 
 @pytest.mark.parametrize(

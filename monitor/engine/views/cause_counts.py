@@ -68,5 +68,7 @@ async def current_problems(scope: Scope, selector: Selector) -> ProblemTotals:
 async def check_selectors(db: Database, holds: CauseTotals) -> None:
     """For each cause with too many jobs to name in a command, finds out whether a selector means just those."""
     for total in holds:
-        if selector := total.group.selector_to_check():
-            total.is_selector_exact = (await queries.summary(db, selector)).total == total.group.to_release
+        for selector in total.selectors_to_check():
+            if (await queries.summary(db, selector)).total == total.group.to_release:
+                total.exact_selector = selector
+                break

@@ -77,6 +77,15 @@ async def test_the_reports_command_means_all_the_jobs_held_for_that_cause_and_no
     assert [job["job"] for job in (await embedded.cli("jobs", *selector, "--json")).records] == wanted
 
 
+async def test_jobs_of_too_many_clusters_to_name_get_a_command_only_if_a_selector_means_just_them(embedded, log):
+    append(log, *(submit(f"{cluster}.0") + over_memory(f"{cluster}.0") for cluster in range(1, 151)))
+    client = (await embedded.follow(log)).client
+    everything, all_but_one = await client.report(), await client.report(*range(2, 151))
+
+    command = "jobtrail release --source local --status held --problem out_of_memory --memory 2G --yes"
+    assert (everything.holds[0].advice_command, all_but_one.holds[0].advice_command) == (command, None)
+
+
 async def test_views_select_by_problem_and_a_wait_follows_its_jobs_when_they_are_well_again(embedded, log):
     append(log, submit(), execute(), over_memory("1.0"), submit("2.0"), held("2.0"))
     client, selection = (await embedded.follow(log)).client, {"problem": "out_of_memory"}

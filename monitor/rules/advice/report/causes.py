@@ -10,7 +10,9 @@ from msgspec.structs import replace
 from monitor.model.problems import ProblemKind
 from monitor.model.records import Job, Problem
 from monitor.model.report import CauseSummary
+from monitor.model.selector import Selector
 from monitor.model.status import Cause, JobStatus
+from monitor.rules.advice.commands import release_command
 from monitor.rules.advice.groups import ProblemGroup
 from monitor.rules.advice.stderr_lines import TellingLine
 
@@ -51,8 +53,10 @@ class CauseTotal:
     # The first incident's line of stderr. Its text is the folded one, once two incidents have differed in theirs.
     line: TellingLine | None
     group: ProblemGroup = field(default_factory=ProblemGroup)
-    # Whether the store has shown that the group's `selector_to_check` means its jobs and no others.
-    is_selector_exact: bool = False
+    # The source, owner and batch that all the jobs which still have the problem share, as keys of a selector.
+    labels: dict[str, str] = field(default_factory=dict)
+    # One of `selectors_to_check`, if the store has shown that it means the jobs to release and no others.
+    exact_selector: Selector | None = None
     count: int = 0
     jobs: int = 0
     current: int = 0
@@ -71,15 +75,31 @@ class CauseTotal:
         if incident.host:
             self.hosts[incident.host] += 1
         if incident.is_current:
+            labels = {"source": job.source, "owner": job.owner, "batch": job.batch}
             if not self.current:
                 self.example = job
+                # A terminal would not show any other name as it is.
+                self.labels = {key: name for key, name in labels.items() if name and name.isprintable()}
+            self.labels = {key: name for key, name in self.labels.items() if name == labels[key]}
             self.current += 1
+
+    def selectors_to_check(self) -> list[Selector]:
+        """Returns selectors for held jobs that are too many to name. Each means all of them, and perhaps others."""
+        problem = self.group.problem()
+        if not (problem and self.group.to_release) or problem.advice_command:
+            return []
+        by_labels = Selector.parse(self._label_pairs(problem))
+        return [*filter(None, [self.group.selector_to_check()]), by_labels]
 
     def summary(self, with_source: bool) -> CauseSummary:
         """Returns the public record. `with_source` writes the example's id as source/id."""
-        problem = self.group.problem(selector_is_exact=self.is_selector_exact)
+        exact = self.exact_selector
+        problem = self.group.problem(selector_is_exact=bool(exact and exact.ids))
         assert problem
-        cause = problem.summary
+        cause, command = problem.summary, problem.advice_command
+        if exact and not command:
+            words = [word for key, value in self._label_pairs(problem) for word in (f"--{key}", value)]
+            command = release_command(words, problem.next_request, self.group.to_release)
         if self.line:
             cause = f"{cause}: {self.line.text}" if len(self.headings) == 1 else self.line.text
         return CauseSummary(
@@ -91,11 +111,14 @@ class CauseTotal:
             example=f"{self.example.source}/{self.example.job}" if with_source else self.example.job,
             advice=problem.advice,
             kind=problem.kind,
-            advice_command=problem.advice_command,
+            advice_command=command,
             next_request=problem.next_request,
             stderr_line=self.line.text if self.line else None,
             command=self.example.command,
         )
+
+    def _label_pairs(self, problem: Problem) -> list[tuple[str, str]]:
+        return [*self.labels.items(), ("status", JobStatus.HELD.value), ("problem", problem.kind)]
 
 
 class CauseTotals:
