@@ -1,6 +1,6 @@
 """Works out which sources a selector is about, from the names that it gives and from how its ids are spelled."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 
 from msgspec.structs import replace
 
@@ -17,13 +17,45 @@ def resolve(selector: Selector, sources: Mapping[str, Source]) -> Selector:
     The jobs of a source that is no longer configured are out of date, so they are selected only when it is named.
     """
     named = [pattern.source for pattern in selector.ids + selector.dags if pattern.source]
-    selector = pick_sources_by_spelling(selector, _backends(sources))
+    selector = resolve_for_events(selector, sources)
     return replace(selector, sources=selector.sources or tuple(dict.fromkeys([*sources, *named])))
 
 
 def resolve_for_events(selector: Selector, sources: Mapping[str, Source]) -> Selector:
     """As `resolve`, but keeps the sources that are no longer configured, since their past events stay true."""
-    return pick_sources_by_spelling(selector, _backends(sources))
+    return pick_sources_by_spelling(_with_children(selector, _parents(sources)), _backends(sources))
+
+
+def resolve_for_sink(selector: Selector, backends: Mapping[str, Backend], parents: Mapping[str, str]) -> Selector:
+    """As `resolve_for_events`, for sources that are yet to start. `parents` has the parent of each child source.
+
+    A sink can't ask which of them has an id, so an id with a parent's name means that id on its children too.
+    """
+
+    def on_children(patterns: tuple[IdPattern, ...]) -> tuple[IdPattern, ...]:
+        further = (each._replace(source=child) for each in patterns for child in _children([each.source], parents))
+        return *patterns, *further
+
+    selector = replace(selector, ids=on_children(selector.ids), dags=on_children(selector.dags))
+    return pick_sources_by_spelling(_with_children(selector, parents), backends)
+
+
+async def move_ids_to_children(db: Database, sources: Mapping[str, Source], selector: Selector) -> Selector:
+    """Returns the selector with the child's name in each id such as `cern/48` that only a child of `cern` has.
+
+    Raises UsageError for such an id that two children have.
+    """
+    parents = _parents(sources)
+    if not any(pattern.source in parents.values() for pattern in selector.ids + selector.dags):
+        return selector
+    typed, asked = _typed_and_asked(selector)
+    moved = []
+    for pattern, holders in zip(typed, await queries.sources_holding(db, _on_any_source(asked)), strict=True):
+        found = [] if pattern.source in holders else sorted(holders.intersection(_children([pattern.source], parents)))
+        if len(found) > 1:
+            raise ambiguous_id(str(pattern._replace(source=None)), found)
+        moved.append(pattern._replace(source=found[0]) if found else pattern)
+    return _with_patterns(selector, moved)
 
 
 def pick_sources_by_spelling(selector: Selector, backends: Mapping[str, Backend]) -> Selector:
@@ -42,6 +74,9 @@ def sources_involved(resolved: Selector, sources: Mapping[str, Source]) -> list[
     for patterns in (resolved.ids, resolved.dags):
         if patterns and all(pattern.source for pattern in patterns):
             names.intersection_update(pattern.source for pattern in patterns)
+    names.update(_children(names, _parents(sources)))
+    # A child that is not known yet is found by a poll of its parent.
+    names.update(name.rpartition(".")[0] for name in names - sources.keys())
     return [source for name, source in sources.items() if name in names]
 
 
@@ -57,24 +92,49 @@ async def tie_ids_to_sources(
 
     Raises UsageError for an id that two sources have.
     """
-    typed = [*selector.ids, *selector.dags]
+    typed, asked = _typed_and_asked(await move_ids_to_children(db, sources, selector))
     if not typed:
         return selector, []
-    asked = [*selector.ids, *(pattern.whole_cluster() for pattern in selector.dags)]
-    candidates = _candidates(selector, _backends(sources))
+    named = _with_children(selector, _parents(sources))
+    candidates = _candidates(named, _backends(sources))
     tied, unmatched = [], []
     for pattern, holders in zip(typed, await queries.sources_holding(db, asked), strict=True):
         meant = {each.source for each in _with_sources(pattern, candidates)}
         if None in meant:
-            meant = set(selector.sources or sources)
-        found = sorted(holders.intersection(meant, selector.sources or holders))
+            meant = set(named.sources or sources)
+        found = sorted(holders.intersection(meant, named.sources or holders))
         if len(found) > 1:
             raise ambiguous_id(str(pattern), found)
         if not found:
             unmatched.append(pattern)
         tied.append(pattern._replace(source=found[0]) if found else pattern)
+    return _with_patterns(selector, tied), unmatched
+
+
+def _typed_and_asked(selector: Selector) -> tuple[list[IdPattern], list[IdPattern]]:
+    """Returns a selector's ids and DAGs in one list, and for each the pattern that finds its jobs in the store."""
+    return [*selector.ids, *selector.dags], [*selector.ids, *(pattern.whole_cluster() for pattern in selector.dags)]
+
+
+def _with_patterns(selector: Selector, patterns: list[IdPattern]) -> Selector:
     id_count = len(selector.ids)
-    return replace(selector, ids=tuple(tied[:id_count]), dags=tuple(tied[id_count:])), unmatched
+    return replace(selector, ids=tuple(patterns[:id_count]), dags=tuple(patterns[id_count:]))
+
+
+def _on_any_source(patterns: list[IdPattern]) -> list[IdPattern]:
+    return [pattern._replace(source=None) for pattern in patterns]
+
+
+def _parents(sources: Mapping[str, Source]) -> dict[str, str]:
+    return {name: source.parent for name, source in sources.items() if source.parent}
+
+
+def _children(names: Collection[str | None], parents: Mapping[str, str]) -> list[str]:
+    return [child for child, parent in parents.items() if parent in names]
+
+
+def _with_children(selector: Selector, parents: Mapping[str, str]) -> Selector:
+    return replace(selector, sources=tuple(dict.fromkeys([*selector.sources, *_children(selector.sources, parents)])))
 
 
 def _backends(sources: Mapping[str, Source]) -> dict[str, Backend]:

@@ -44,3 +44,5 @@ class Snapshot(Struct, kw_only=True):
     memo: object = None
     # Why a part of the answer is lacking. Then a job's absence means nothing, and the source is down for this reason.
     lacking: str | None = None
+    # What polls can't see at this site, for `jobtrail status`. The source stays up, and absences count.
+    warning: str | None = None

@@ -3,6 +3,7 @@
 from msgspec import Struct, field
 
 from monitor.model.observations import ParseState
+from monitor.model.servers import Server
 
 
 class LogPosition(Struct, kw_only=True):
@@ -29,6 +30,8 @@ class LogPosition(Struct, kw_only=True):
     owners: list[str] = field(default_factory=list)
     # A job ad names it, or the log that it was rotated away from. The number in `log.7` is then no rotation suffix.
     named_by_ad: bool = False
+    # The clusters that another server has submitted to it, each with how many jobs of that id have yet to end.
+    foreign_clusters: dict[str, int] = field(default_factory=dict)
 
 
 class SourceState(Struct, kw_only=True):
@@ -41,6 +44,11 @@ class SourceState(Struct, kw_only=True):
     down: bool = False
     # Evidence up to this time, by the access point's clock, is of pruned jobs and starts no new one.
     pruned_until: float = 0
+    # The name of its back end. None in a store that is older than this field.
+    scheduler: str | None = None
+    server: Server = field(default_factory=Server)
+    # The name of each child source that it has had, with the name of that child's server.
+    children: dict[str, str] = field(default_factory=dict)
 
 
 class LogPattern(Struct, frozen=True):

@@ -16,6 +16,7 @@ from monitor.model.polls import PollRequest, Snapshot
 from monitor.model.records import Job
 from monitor.rules.advice.problem_table import ProblemTable
 from monitor.schedulers.controller import Controller
+from monitor.schedulers.server_finder import ServerFinder
 from monitor.schedulers.tools import SchedulerTools
 
 
@@ -52,6 +53,9 @@ class Backend(Struct, frozen=True, kw_only=True):
     # The keys of `[sources.NAME]` that are this scheduler's own. Each names something, such as a cluster, in one word.
     # The values that are given arrive in `SchedulerTools.options`.
     source_keys: tuple[str, ...] = ()
+    # For a scheduler whose sites have many servers: the one of those keys that names a server, and what finds them.
+    server_key: str | None = None
+    server_finder: Callable[[SchedulerTools], ServerFinder] | None = None
     # The flags of `jobtrail submit` that are this scheduler's own. Their values arrive in `JobDescription.options`.
     submit_options: tuple[SubmitOption, ...] = ()
     # What the scheduler's codes and reasons mean. Without it, only exits and use against limits give a job a problem.

@@ -43,3 +43,8 @@ def working_backends() -> Iterator[tuple[str, Backend]]:
 def is_job_id(text: str) -> bool:
     """Returns whether any installed back end writes an id in that way."""
     return any(backend.spells(text) for _, backend in working_backends())
+
+
+def scheduler_of_cursor(history_cursor: str | None) -> str:
+    """Returns the scheduler of a source that was stored before stores named it, when there were only these two."""
+    return "slurm" if (history_cursor or "").startswith("{") else DEFAULT_SCHEDULER

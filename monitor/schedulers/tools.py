@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from monitor.hosts.programs import SchedulerPrograms, first_line
 from monitor.hosts.shell import MAX_OUTPUT_BYTES, ScriptResult, Shell
 from monitor.model.errors import SourceError
+from monitor.model.servers import Server
 
 USUAL_TIMEOUT = 120
 
@@ -12,10 +13,13 @@ USUAL_TIMEOUT = 120
 class SchedulerTools:
     """A shell that has the scheduler's programs on its PATH. Each poller and each controller is given one."""
 
-    def __init__(self, programs: SchedulerPrograms, shell: Shell, options: Mapping[str, str] = {}) -> None:
+    def __init__(
+        self, programs: SchedulerPrograms, shell: Shell, options: Mapping[str, str] = {}, server: Server | None = None
+    ) -> None:
         self.programs, self.shell = programs, shell
         # The source's values for the back end's own `source_keys`, and its `time_attribute`, if they are given.
         self.options = options
+        self.server = server or Server()
 
     async def run(
         self, script: str, doing: str, timeout: float = USUAL_TIMEOUT, limit: int = MAX_OUTPUT_BYTES

@@ -25,6 +25,8 @@ if TYPE_CHECKING:
 @click.option("--ssh", metavar="HOST", help="The access point. With this, the paths are on it.")
 @click.option("--ssh-config", type=PATH, metavar="FILE", help="Instead of ~/.ssh/config.")
 @click.option("--scheduler", metavar="NAME", help="htcondor or slurm. Default: htcondor.")
+@click.option("--schedd", metavar="NAME", help='The schedd to follow, or "*" for each that has your jobs.')
+@click.option("--pool", metavar="HOST", help="The collector that knows that schedd. Default: the login's own.")
 @click.option("--poll-interval", metavar="DURATION", help='How often to ask the scheduler, or "off". Default: 30s.')
 @config_option
 @click.option("--state-dir", type=PATH, metavar="DIR", help="Where to keep the store.")
@@ -34,6 +36,8 @@ def run(
     ssh: str | None,
     ssh_config: Path | None,
     scheduler: str | None,
+    schedd: str | None,
+    pool: str | None,
     poll_interval: str | None,
     config_file: Path | None,
     state_dir: Path | None,
@@ -51,8 +55,9 @@ def run(
         # Once there has been a file, its loss is an error, and does not drop every source and sink.
         config_file = config_file or locations.existing_config()
         config = load(config_file) if config_file else Config()
-        if logs or ssh is not None or scheduler is not None or not config.sources:
-            _add_source(config, config_file, logs, ssh, scheduler)
+        options = {key: value for key, value in {"schedd": schedd, "pool": pool}.items() if value is not None}
+        if logs or options or ssh is not None or scheduler is not None or not config.sources:
+            _add_source(config, config_file, logs, ssh, scheduler, options)
         _override(config, ssh_config=ssh_config and ssh_config.expanduser().absolute(), poll_interval=poll_interval)
         config.daemon.state_dir = state_dir or config.daemon.state_dir
         config.daemon.socket = Path(socket or config.daemon.socket)
@@ -69,21 +74,31 @@ def run(
 
 
 def _add_source(
-    config: "Config", file: Path | None, logs: tuple[str, ...], ssh: str | None, scheduler: str | None
+    config: "Config",
+    file: Path | None,
+    logs: tuple[str, ...],
+    ssh: str | None,
+    scheduler: str | None,
+    options: dict[str, str],
 ) -> None:
-    """Adds the logs to the source that the flags describe: the file's own with that login, or else a new one."""
+    """Adds the logs and options to the source that the flags describe: the file's own with that login, or a new one."""
     from monitor.engine.ingest.source_config import SourceConfig, source_name
+    from monitor.schedulers.registry import DEFAULT_SCHEDULER
 
-    wanted = SourceConfig(ssh=ssh) if scheduler is None else SourceConfig(ssh=ssh, scheduler=scheduler)
+    wanted = SourceConfig(ssh=ssh, scheduler=DEFAULT_SCHEDULER if scheduler is None else scheduler, options=options)
 
     def fits(source: SourceConfig) -> bool:
-        return source.ssh == ssh and (scheduler is None or source.scheduler == wanted.scheduler)
+        return source.ssh == ssh and (source.scheduler == wanted.scheduler or (scheduler is None and not options))
 
-    name = next((name for name, source in config.sources.items() if fits(source)), source_name(ssh))
+    fitting = [name for name, source in config.sources.items() if fits(source)]
+    # Of several sources with one login, the flags mean the one that already has their options.
+    exact = [name for name in fitting if options.items() <= config.sources[name].options.items()]
+    name = next(iter(exact + fitting), source_name(ssh))
     source = config.sources.setdefault(name, wanted)
     if not fits(source):
         other = "login" if source.ssh != ssh else "scheduler"
         raise UsageError(f'{file} already has a source "{name}", with another {other}. Rename it there.')
+    source.options |= options
     source.logs += [source.log_pattern(text, Path.cwd()) for text in logs]
 
 

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import re
 import time
+from collections.abc import Callable
 
 from aiohttp import web
 
@@ -41,7 +42,7 @@ class EventSubscriptions:
         # Subscribers with one selector wake together and want the same page.
         self._pages: dict[tuple[Selector, int], asyncio.Task[tuple[bytes, int]]] = {}
 
-    async def serve(self, request: web.Request, selector: Selector, after: int) -> web.StreamResponse:
+    async def serve(self, request: web.Request, selector: Callable[[], Selector], after: int) -> web.StreamResponse:
         if self._count >= MAX_SUBSCRIBERS:
             raise web.HTTPTooManyRequests(text=f"There are already {MAX_SUBSCRIBERS} subscribers. Close one first.")
         self._count += 1
@@ -55,14 +56,16 @@ class EventSubscriptions:
             self._count -= 1
         return response
 
-    async def _stream(self, request: web.Request, response: web.StreamResponse, selector: Selector, after: int) -> None:
+    async def _stream(
+        self, request: web.Request, response: web.StreamResponse, selector: Callable[[], Selector], after: int
+    ) -> None:
         store, due = self._db.store_id.encode(), time.monotonic() + KEEPALIVE_SECONDS
         while True:
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(due - time.monotonic()):
                     await self._db.wait_for_events(after)
             before = after
-            frames, after = await self._shared_page(selector, after)
+            frames, after = await self._shared_page(selector(), after)
             if not frames and time.monotonic() >= due:
                 # An id alone is no event, but moves the place to resume from past all that the selector left out.
                 frames = b": keepalive\nid: %s:%d\n\n" % (store, after)

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Mapping
+from functools import partial
 from importlib.metadata import version
 from pathlib import Path
 
@@ -17,6 +18,7 @@ from monitor.daemon.api.server_sent_events import wants_stream
 from monitor.daemon.api.sink_routes import SinkRoutes
 from monitor.daemon.api.view_routes import ViewRoutes, allow_large_checkpoints
 from monitor.engine import selectors
+from monitor.engine.control.family_control import track_logs, untrack_logs
 from monitor.engine.control.source_control import choose_source
 from monitor.engine.control.stderr_keeper import wait_until_kept
 from monitor.engine.ingest.source import Source
@@ -96,15 +98,15 @@ class Routes:
         )
 
     async def summary(self, request: web.Request) -> web.Response:
-        selector = selectors.resolve(read_selector(request, "by"), self._sources)
+        selector = selectors.resolve(await self._selector(request, "by"), self._sources)
         return json_response(await queries.summary(self._db, selector, request.query.get("by")))
 
     async def jobs(self, request: web.Request) -> web.Response:
-        selector = selectors.resolve(read_selector(request, "cursor", "limit"), self._sources)
+        selector = selectors.resolve(await self._selector(request, "cursor", "limit"), self._sources)
         return await self._job_page(request, selector)
 
     async def reported_jobs(self, request: web.Request) -> web.Response:
-        scope = Scope(self._db, self._sources, read_selector(request, "cursor", "limit"))
+        scope = Scope(self._db, self._sources, await self._selector(request, "cursor", "limit"))
         return await self._job_page(request, await reported_selector(scope))
 
     async def _job_page(self, request: web.Request, selector: Selector) -> web.Response:
@@ -130,11 +132,13 @@ class Routes:
             job.stderr_lines, job.stderr_line = visible_lines(tail), line.text if line else None
 
     async def events(self, request: web.Request) -> web.StreamResponse:
-        selector = selectors.resolve_for_events(read_selector(request, "after", "limit"), self._sources)
+        typed = await self._selector(request, "after", "limit")
+        # A source can gain a child while a subscriber listens.
+        selector = partial(selectors.resolve_for_events, typed, self._sources)
         after = parse_cursor(self._db, request.headers.get("Last-Event-ID") or request.query.get("after") or "0")
         if wants_stream(request):
             return await self._subscriptions.serve(request, selector, after)
-        page = await queries.events(self._db, selector, after, _limit(request))
+        page = await queries.events(self._db, selector(), after, _limit(request))
         return json_response({"events": page.events, "next": page.next})
 
     async def logs(self, request: web.Request) -> web.Response:
@@ -147,12 +151,16 @@ class Routes:
 
     async def track(self, request: web.Request) -> web.Response:
         source, patterns = await self._log_patterns(request)
-        await source.track(patterns)
+        await track_logs(source, patterns)
         return json_response({"source": source.name, "paths": patterns})
 
     async def untrack(self, request: web.Request) -> web.Response:
         source, patterns = await self._log_patterns(request)
-        return json_response({"source": source.name, "paths": list(map(valid_utf8, await source.untrack(patterns)))})
+        stopped = await untrack_logs(source, patterns)
+        return json_response({"source": source.name, "paths": list(map(valid_utf8, stopped))})
+
+    async def _selector(self, request: web.Request, *other_keys: str) -> Selector:
+        return await selectors.move_ids_to_children(self._db, self._sources, read_selector(request, *other_keys))
 
     async def _log_patterns(self, request: web.Request) -> tuple[Source, list[str]]:
         require_own_user(request)

@@ -55,6 +55,7 @@ class SystemdService:
     async def _reload(self) -> None:
         try:
             config = await asyncio.to_thread(self._read_config)
+            await self._supervisor.check(config)
         except Exception as error:
             # A plug-in's class can raise anything as it is loaded.
             self._config_problem = str(error) if isinstance(error, UsageError) else repr(error)

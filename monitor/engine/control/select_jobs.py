@@ -42,20 +42,25 @@ async def select_jobs(
         raise UsageError(
             "Say which jobs: give ids, or a selector such as --batch NAME. For all of yours, give --owner."
         )
-    for name in (*selector.sources, *(each.source for each in selector.ids + selector.dags if each.source)):
-        choose_source(sources, name, "")
-    typed, selector = selector, selectors.resolve(selector, sources)
-    involved = selectors.sources_involved(selector, sources)
-    if as_of is None and selector != Selector(ids=selector.ids, sources=selector.sources):
+    typed, names = selector, [*selector.sources, *(each.source for each in selector.ids + selector.dags if each.source)]
+    involved = selectors.sources_involved(selectors.resolve(typed, sources), sources)
+    is_open_ended = selector != Selector(ids=selector.ids, sources=selector.sources)
+    if as_of is None and is_open_ended:
         # Only a poll gives a job from elsewhere its batch, and some jobs their status.
         await refresh(involved, _FRESHEN_SECONDS)
-    if await _first_unknown(db, sources, typed):
+    # An id is taken for a child's only when its parent has been asked whether it has that id itself.
+    means_a_child = as_of is None and await selectors.move_ids_to_children(db, sources, typed) != typed
+    if means_a_child or await _first_unknown(db, sources, typed):
         await refresh(involved, _DISCOVER_SECONDS)
-        if unknown := await _first_unknown(db, sources, typed):
-            for health in (source.health() for source in involved):
-                if health.status == "down":
-                    raise SourceError(f"No known job matches {unknown}, and {health.name} is down: {health.reason}")
-            raise NoMatch(f"No job matches {unknown}. Nothing was done.")
+    for name in names:
+        choose_source(sources, name, "")
+    # The polls may have started child sources.
+    selector = selectors.resolve(await selectors.move_ids_to_children(db, sources, typed), sources)
+    if unknown := await _first_unknown(db, sources, typed):
+        for health in (source.health() for source in selectors.sources_involved(selector, sources)):
+            if health.status == "down":
+                raise SourceError(f"No known job matches {unknown}, and {health.name} is down: {health.reason}")
+        raise NoMatch(f"No job matches {unknown}. Nothing was done.")
     if not (with_ended or selector.ids or selector.statuses):
         selector = replace(selector, statuses=tuple(UNENDED))
     selected = await _select(db, selector)

@@ -36,12 +36,13 @@ class SourceControl:
 
 
 def choose_source(sources: Mapping[str, Source], name: str | None, purpose: str) -> Source:
-    """Returns the source of that name, or with no name the only one. `purpose` completes "Say which source"."""
-    if not name and len(sources) != 1:
-        raise UsageError(f"Say which source {purpose}: {', '.join(sources)}.")
+    """Returns the source of that name, or else the only one configured. `purpose` completes "Say which source"."""
+    configured = [each for each, source in sources.items() if not source.parent]
+    if not name and len(configured) != 1:
+        raise UsageError(f"Say which source {purpose}: {', '.join(configured)}.")
     if name and name not in sources:
         raise UsageError(f'There is no source "{name}". {suggest(name, sources)}')
-    return sources[name or next(iter(sources))]
+    return sources[name or configured[0]]
 
 
 async def refresh(sources: Collection[Source], timeout: float) -> None:

@@ -10,6 +10,7 @@ from datetime import tzinfo
 from typing import NamedTuple
 
 from monitor.engine.ingest.health import HealthMonitor
+from monitor.engine.ingest.shared_logs import FindForeign, drop_foreign_events
 from monitor.engine.ingest.tracker import Tracker
 from monitor.hosts.host import Host, fetch_login_info
 from monitor.hosts.shell import HostLost
@@ -61,7 +62,9 @@ class LogReader:
         health_monitor: HealthMonitor,
         follower: LogFollower,
         patterns: Iterable[LogPattern],
+        find_foreign: FindForeign,
     ) -> None:
+        self._find_foreign = find_foreign
         self._host, self._scheduler, self._zone = host, scheduler, zone
         self._tracker, self._health_monitor, self.follower = tracker, health_monitor, follower
         self.patterns = {pattern.text: pattern for pattern in patterns}
@@ -79,6 +82,11 @@ class LogReader:
         self._ask_host_again = False
         self._changed: set[str] = set()
         self._read_now, self._search_now = asyncio.Event(), asyncio.Event()
+
+    @property
+    def skew(self) -> float:
+        """How far the scheduler's clock, which dates the events, is ahead of ours."""
+        return (self.facts.skew if self.facts else 0) + self._scheduler.server.clock_offset
 
     async def run(self, host_is_back: Callable[[], None]) -> None:
         """Reads until cancelled. Calls `host_is_back` when a host that was down answers again."""
@@ -99,7 +107,7 @@ class LogReader:
                 facts = await self._host_facts()
             matches = await expand(self.patterns.values(), self._host, facts.home, self._matches, self.follower.is_file)
             async with self._reading:
-                if new := self.follower.follow_matches(matches, facts.skew):
+                if new := self.follower.follow_matches(matches, self.skew):
                     self._stat_schedule.is_outdated = True
                     self._wake(new)
             self._matches, self.search_problem = matches, None
@@ -147,7 +155,8 @@ class LogReader:
         """Follows the logs that job ads name. Returns the time before which what they say is backfill."""
         await self._search_once()
         async with self._reading:
-            backfill_before = int(self._tracker.state.watched_since + (await self._host_facts()).skew)
+            await self._host_facts()
+            backfill_before = int(self._tracker.state.watched_since + self.skew)
             self.follower.follow_named(logs, backfill_before)
             self._stat_schedule.is_outdated = True
         return backfill_before
@@ -161,7 +170,8 @@ class LogReader:
         """Checks these logs, or all, and reads one batch. Returns how many seconds the check took."""
         await self._search_once()
         async with self._reading:
-            zone, began = (await self._host_facts()).zone, time.monotonic()
+            facts, began = await self._host_facts(), time.monotonic()
+            zone = self._zone or self._scheduler.server_zone() or facts.zone
             # Whoever holds the lock serves the logs that woke us, so that they wait for no other batch.
             changed, self._changed = self._changed, set()
             await self.follower.check(None if only is None else changed.union(only))
@@ -169,6 +179,7 @@ class LogReader:
             if self.follower.is_behind:
                 batch = await self.follower.read(lambda data, state, at: self._scheduler.parse(data, state, zone, at))
                 self._unstored_bytes, self._stat_schedule.is_outdated = batch.size, True
+                await drop_foreign_events(batch, self._find_foreign)
                 await self._tracker.read(
                     batch.evidence, batch.positions, more=self.follower.is_behind and not batch.is_live
                 )

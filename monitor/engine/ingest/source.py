@@ -10,6 +10,7 @@ from typing import Self
 
 import structlog
 
+from monitor.engine.ingest.family import Family
 from monitor.engine.ingest.health import HealthMonitor
 from monitor.engine.ingest.log_reader import ROUND_SECONDS, LogReader
 from monitor.engine.ingest.poll_schedule import PollSchedule
@@ -54,18 +55,23 @@ class Source:
         self._health_monitor = HealthMonitor(name, tracker, is_polled=bool(config.poll_seconds))
         self.counters = self._health_monitor.counters
         follower = LogFollower(name, host, positions)
-        self._reader = LogReader(host, scheduler, config.zone, tracker, self._health_monitor, follower, patterns)
+        self._reader = LogReader(
+            host, scheduler, config.zone, tracker, self._health_monitor, follower, patterns, self._foreign_addresses
+        )
         self._tasks, self._started = asyncio.TaskGroup(), asyncio.Event()
         self.schedule, self._next_round_done = PollSchedule(config.poll_seconds), asyncio.Event()
         self._last_poll: datetime | None = None
+        self._poll_warning: str | None = None
+        # A daemon sets it before the source runs.
+        self.family: Family | None = None
         # By the host's clock: when the last whole poll that is stored began.
         self.polled_at = 0.0
 
     @classmethod
     async def load(cls, name: str, config: SourceConfig, host: Host, db: Database) -> Self:
         """Makes a source from its config, with the jobs, log patterns and positions that the store has for it."""
-        scheduler = config.scheduler_on(host)
         store, tracker = SourceStore(db, name), await Tracker.load(db, name, config.backend.problems)
+        scheduler = config.scheduler_on(host, tracker.state.server)
         patterns = {text: LogPattern(text, time.time()) for text in config.logs}
         for old in await store.patterns():
             # The config has the last word on a log that it names.
@@ -76,8 +82,13 @@ class Source:
 
     @property
     def skew(self) -> float:
-        """How far the host's clock is ahead of ours."""
-        return self._reader.facts.skew if self._reader.facts else 0
+        """How far the scheduler's clock, which dates the jobs, is ahead of ours."""
+        return self._reader.skew
+
+    @property
+    def parent(self) -> str | None:
+        """The name of the configured source that this one is a child of, if it is a child."""
+        return self.family.name if self.family and self.family.name != self.name else None
 
     @property
     def is_down(self) -> bool:
@@ -196,6 +207,7 @@ class Source:
         """Returns the source's health as `jobtrail status` shows it. It goes through every log."""
         reader, follower = self._reader, self._reader.follower
         problems = {"(search)": f"unreadable: {reader.search_problem}"} if reader.search_problem else {}
+        problems |= {"(polls)": printable(self._poll_warning)} if self._poll_warning else {}
         problems |= dict.fromkeys(reader.closed_folders.paths, "unreadable: the folder is closed to this login")
         if reader.facts:
             of_logs = self.tracker.log_problems() | follower.problems()
@@ -213,6 +225,9 @@ class Source:
                 LogProblem(valid_utf8(path), text) for path, text in itertools.islice(problems.items(), _PROBLEMS_SHOWN)
             ],
         )
+
+    async def _foreign_addresses(self, addresses: Collection[str], is_asked_for: bool) -> set[str]:
+        return await self.family.foreign_addresses(self, addresses, is_asked_for) if self.family else set()
 
     async def _run_shielded(self, work: Callable[[], Awaitable[object]]) -> bool:
         """Runs work as the source's own task, so that a caller that leaves does not cut a commit short.
@@ -278,18 +293,23 @@ class Source:
 
     async def _poll(self) -> SourceError | None:
         """Polls once and applies the snapshot after the logs. Returns the error if a part of it is lacking."""
-        request, began = self.tracker.poll_request(), time.monotonic()
+        began = time.monotonic()
         try:
+            if self.family and not self.parent:
+                await self.family.before_poll()
+            request = self.tracker.poll_request()
             snapshot = await self.scheduler.poller.poll(request)
         except SourceError:
             self.schedule.record(time.monotonic() - began, has_failed=True)
             raise
         self.schedule.record(time.monotonic() - began, has_failed=False)
+        self._poll_warning = snapshot.warning
         self.tracker.expect(snapshot)
         backfill_before = await self._reader.follow_named(snapshot.logs)
         await self._reader.read_to_end()
         await self.tracker.reconcile(request, snapshot, backfill_before)
-        await self._reader.drop_quiet(quiet_before=snapshot.time - _QUIET_LOG_SECONDS)
+        # Files are dated by the host's clock, and not by the scheduler's.
+        await self._reader.drop_quiet(snapshot.time - self.scheduler.server.clock_offset - _QUIET_LOG_SECONDS)
         self._last_poll = to_datetime(int(time.time()))
         if snapshot.lacking:
             return SourceError(snapshot.lacking)

@@ -11,6 +11,7 @@ from msgspec import Struct, field
 from monitor.hosts.destination import Destination
 from monitor.hosts.host import Host
 from monitor.model.errors import UsageError
+from monitor.model.servers import EVERY_SERVER, Server
 from monitor.model.text import check_choice, valid_utf8
 from monitor.model.times import parse_duration, parse_zone
 from monitor.schedulers import registry
@@ -61,6 +62,10 @@ class SourceConfig(Struct, kw_only=True):
             raise UsageError('The poll interval must be above zero. To follow logs alone, write "off".')
         if self.poll_seconds is None and not backend.log_formats:
             raise UsageError(f"{self.scheduler} is followed by polls alone, so they can't be off.")
+        if self.poll_seconds is None and self.server == EVERY_SERVER:
+            raise UsageError(
+                f'{backend.server_key} = "*" finds each {backend.server_key} by polls, so they can\'t be off.'
+            )
         if self.logs:
             self._require_logs()
 
@@ -68,6 +73,11 @@ class SourceConfig(Struct, kw_only=True):
     def backend(self) -> Backend:
         """The scheduler's back end. Raises UsageError if its package is broken."""
         return registry.load_backend(self.scheduler)
+
+    @property
+    def server(self) -> str | None:
+        """The server that the config names, which may be EVERY_SERVER. None means the login's default."""
+        return self.options.get(self.backend.server_key or "")
 
     @property
     def submit_defaults(self) -> SubmitDefaults:
@@ -84,11 +94,11 @@ class SourceConfig(Struct, kw_only=True):
         """The time zone that the logs are written in, if the config gives one."""
         return parse_zone(self.timezone) if self.timezone else None
 
-    def scheduler_on(self, host: Host) -> Scheduler:
-        """Sets up the source's back end on this host."""
+    def scheduler_on(self, host: Host, server: Server | None = None) -> Scheduler:
+        """Sets up the source's back end on this host, for the server that the source has had so far."""
         time_attribute = self.submit_defaults.time_attribute
         options = self.options | ({"time_attribute": time_attribute} if time_attribute else {})
-        return Scheduler(self.backend, host, self.owners, self.setup, options)
+        return Scheduler(self.backend, host, self.owners, self.setup, options, server)
 
     def log_pattern(self, text: str, folder: Path) -> str:
         """Checks a path or glob that a user gave for logs, and returns it as it is stored.
@@ -108,6 +118,8 @@ class SourceConfig(Struct, kw_only=True):
     def _check_option(self, key: str, value: str) -> None:
         if key not in self.backend.source_keys:
             raise UsageError(f"{self.scheduler} has no {key}. Leave it out, or choose another scheduler.")
+        if "*" in value and (key, value) != (self.backend.server_key, EVERY_SERVER):
+            raise UsageError(f"{key} can't be a pattern such as {value[:80]!r}. Give one name.")
         if not (_OPTION_VALUE.fullmatch(value) and value.isprintable()):
             raise UsageError(f"{key} can't be {value[:80]!r}. Give one name, with no spaces or commas.")
 

@@ -10,6 +10,7 @@ from monitor.schedulers.htcondor.log import parser
 from monitor.schedulers.htcondor.log_zone import fetch_log_zone
 from monitor.schedulers.htcondor.poll.poller import CondorPoller
 from monitor.schedulers.htcondor.problems import PROBLEMS
+from monitor.schedulers.htcondor.schedd_finder import ScheddFinder
 
 # One parser takes the text, XML and JSON forms, since a file can mix them.
 USER_LOG = LogFormat("htcondor-user-log", lambda first_line: first_line[:3].isdigit(), parser.parse)
@@ -23,6 +24,8 @@ BACKEND = Backend(
     poller=CondorPoller,
     controller=CondorController,
     source_keys=("schedd", "pool"),
+    server_key="schedd",
+    server_finder=ScheddFinder,
     submit_options=SUBMIT_OPTIONS,
     id_spellings=(re.compile(r"\d{1,18}(\.\d{1,18})?", re.ASCII),),
     problems=PROBLEMS,

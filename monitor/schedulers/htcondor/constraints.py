@@ -1,5 +1,6 @@
 """Builds the ClassAd expressions that select jobs for HTCondor's tools."""
 
+import re
 from collections.abc import Collection, Iterable
 
 from monitor.model.ids import ClusterId
@@ -39,6 +40,19 @@ def with_id(job: str) -> str:
 def with_global_id(global_id: str) -> str:
     """Selects the job with this GlobalJobId."""
     return f"GlobalJobId =?= {_string(global_id)}"
+
+
+def submitted_to(schedd: str) -> str:
+    """Selects the jobs that were submitted while their schedd had this name."""
+    return f"substr(GlobalJobId, 0, {len(schedd) + 1}) =?= {_string(f'{schedd}#')}"
+
+
+def submitters(owners: Iterable[str] | None) -> str:
+    """Selects the collector's records of these owners, named as in `alice@site` or `group.alice@site`."""
+    if owners is None:
+        return ALL_JOBS
+    names = "|".join(re.sub(r"\W", ".", owner) for owner in sorted(owners))
+    return f'regexp("(^|[.])({names})@", Name)'
 
 
 def submitted_with_key(key: str, owner: str) -> str:

@@ -1,33 +1,87 @@
 """Builds and runs the commands that talk to a schedd, the HTCondor daemon that holds an access point's queue."""
 
+import contextlib
+import re
 from shlex import join
+from typing import NamedTuple
+from urllib.parse import unquote
 
 from monitor.hosts.shell import MAX_OUTPUT_BYTES, ScriptResult
 from monitor.model.errors import SourceError
 from monitor.model.records import Job
+from monitor.model.servers import EVERY_SERVER, Server
 from monitor.schedulers.htcondor import ads, constraints
-from monitor.schedulers.htcondor.classads import schedd_identity, timestamp
+from monitor.schedulers.htcondor.classads import schedd_identity, text, timestamp
 from monitor.schedulers.tools import USUAL_TIMEOUT, SchedulerTools
 
 QUEUE, HISTORY = "condor_q", "condor_history"
+_STATUS = "condor_status"
 # How many of the newest history records, of all owners, a search looks through.
 HISTORY_SCAN = 20_000
 # The attributes that `is_same_job` needs.
 IDENTITY_ATTRIBUTES = "ClusterId,ProcId,QDate,JobMaterializeDigestFile"
 # The submit events of a large cluster can be written this long after its QDate.
 _SUBMIT_SECONDS = 3600
+# Old schedds end a scan of their history after this many records, whatever is asked for.
+_USUAL_REMOTE_SCAN = 10_000
+# Prints the fields of `LocalSchedd`. HTCondor's -name takes a host's name only if it is full and can be looked up.
+_LOCAL_SCHEDD = r"""address=$(head -n 1 "$(condor_config_val SCHEDD_ADDRESS_FILE)")
+name=$(sed -n 's/^Name = "\(.*\)"$/\1/p' "$(condor_config_val SCHEDD_DAEMON_AD_FILE)")
+case $name in *@*) lookup=yes ;; *.*) lookup=$(getent hosts "$name" | head -n 1) ;; *) lookup= ;; esac
+printf '%s\n' "$address" "$name" "$lookup" "$(condor_config_val SCHEDD_HOST)"
+"""
+NO_SUCH_SCHEDD = re.compile(r"Collector has no record|Can't find address for|unknown host")
+_USABLE_NAME = re.compile(r"\w[!-~]{0,254}", re.ASCII)
+
+
+class LocalSchedd(NamedTuple):
+    """What the host's own files say of the schedd that runs on it. A field is empty if they don't say."""
+
+    address: str
+    name: str
+    # Not empty if -name takes that name.
+    lookup: str
+    # The schedd that the login's settings choose in its place.
+    schedd_host: str
 
 
 class Schedd:
-    """One schedd. Every command line that is addressed to it, by a poll or by an action, is built here."""
+    """One schedd, by default the source's own. Every command line that is addressed to it is built here."""
 
-    def __init__(self, tools: SchedulerTools) -> None:
-        self.tools = tools
+    def __init__(self, tools: SchedulerTools, server: Server | None = None) -> None:
+        self.tools, self.server = tools, server or tools.server
+
+    @property
+    def configured_name(self) -> str | None:
+        """The one schedd that the source's `schedd` key names, if it does."""
+        name = self.tools.options.get("schedd")
+        return None if name == EVERY_SERVER else name
+
+    @property
+    def remote_name(self) -> str | None:
+        """The name by which HTCondor's programs must ask for the schedd, unless they reach it without one."""
+        return None if self.server.is_local else self.server.name or self.configured_name
 
     def command(self, program: str, *arguments: str, constraint: str = constraints.ALL_JOBS) -> str:
         """Returns the shell command that runs one of HTCondor's programs against this schedd."""
         selection = [] if constraint == constraints.ALL_JOBS else ["-constraint", constraint]
-        return join([program, *selection, *arguments])
+        if self.server.is_local:
+            # The login's default can change between any two commands.
+            return f"_condor_SCHEDD_HOST= {join([program, *selection, *arguments])}"
+        name = ["-name", self.remote_name] if self.remote_name else []
+        return join([program, *self._pool(), *name, *selection, *arguments])
+
+    def with_advice(self, error: SourceError) -> SourceError:
+        """Returns the error, with what to do about it if it says that the schedd can't be found."""
+        if not NO_SUCH_SCHEDD.search(str(error)):
+            return error
+        if self.server.name:
+            advice = f"This source's schedd is {self.server.name}, which is down or has left the pool."
+        elif self.configured_name:
+            advice = "If that schedd is up, check `schedd` and `pool` against `condor_status -schedd`."
+        else:
+            advice = 'If this login has no schedd of its own, set `schedd` to a name, or to "*" for all with your jobs.'
+        return SourceError(f"{str(error).rstrip('.')}. {advice}")
 
     async def run(
         self, program: str, *arguments: str, constraint: str = constraints.ALL_JOBS, timeout: float = USUAL_TIMEOUT
@@ -70,15 +124,68 @@ class Schedd:
             found = await self.queue(constraint, attributes)
         return next((ad for ad in found if is_same_job(job, ad)), None)
 
-    async def address(self) -> str | None:
-        """Returns the part of the schedd's address that outlasts its restarts, if its address file can be read."""
-        result = await self.tools.run('head -n 1 "$(condor_config_val SCHEDD_ADDRESS_FILE)"', "condor_config_val")
-        return schedd_identity(result.output.decode(errors="replace"))
+    async def history_reaches(self, time: float) -> bool:
+        """Returns whether `history` looks through every record since this time, so that finding none is proof."""
+        scanned = await self.history(constraints.ALL_JOBS, "EnteredCurrentStatus")
+        # History is not quite in time order, so one old record proves nothing.
+        oldest = [timestamp(ad, "EnteredCurrentStatus") or 0 for ad in scanned[-100:]]
+        return len(scanned) < _USUAL_REMOTE_SCAN or max(oldest) < time
+
+    async def local(self) -> LocalSchedd:
+        """Returns what the host's files say of its own schedd, which may not be this one. It asks no daemon."""
+        result = await self.tools.run(_LOCAL_SCHEDD, "condor_config_val")
+        return LocalSchedd(*[*result.output.decode(errors="replace").split("\n"), "", "", ""][:4])
+
+    async def locate(self) -> str | None:
+        """Works out how the schedd is reached from this login, and returns its address as logs give it, if known.
+
+        That can change, as a login's name often stands for several hosts.
+        """
+        local = await self.local()
+        server, local_address = self.server, schedd_identity(local.address)
+        name = server.name or self.configured_name
+        if name is None:
+            return local_address
+        is_logins_default = server.is_default and not {"schedd", "pool"} & self.tools.options.keys()
+        if local.name:
+            server.is_local = local.name == name and (is_logins_default or not local.lookup)
+        else:
+            server.is_local = is_logins_default and not local.schedd_host
+        if local_address and (server.is_local or local.name == name):
+            server.add_addresses([local_address])
+        elif not (server.addresses or server.is_local):
+            # It may be the collector that is down, or the schedd. The poll's own error says which.
+            with contextlib.suppress(SourceError):
+                server.add_addresses((await self.listed()).get(name, []))
+        return next(iter(server.addresses), None)
+
+    async def listed(self) -> dict[str, list[str]]:
+        """Returns the name of each schedd that the collector knows, with its addresses."""
+        found = await self.ask_collector("-schedd", "Name,MyAddress")
+        addresses = {text(ad, "Name") or "": _addresses(text(ad, "MyAddress") or "") for ad in found}
+        return {name: each for name, each in addresses.items() if _USABLE_NAME.fullmatch(name)}
+
+    async def ask_collector(
+        self, kind: str, attributes: str, constraint: str = constraints.ALL_JOBS, *options: str
+    ) -> list[ads.Ad]:
+        """Returns the ads of one kind from the collector, which is the daemon that lists a pool's other daemons."""
+        arguments = [*self._pool(), *options, kind, "-constraint", constraint, "-json", "-attributes", attributes]
+        return parse_ads(_STATUS, await self.tools.check_output(join([_STATUS, *arguments]), _STATUS))
+
+    def _pool(self) -> list[str]:
+        return ["-pool", pool] if (pool := self.tools.options.get("pool")) else []
 
     async def _ads(self, program: str, constraint: str, attributes: str, *options: str) -> list[ads.Ad]:
         output = await self.fetch_json(program, *options, constraint=constraint, attributes=attributes)
         spellings = {name.lower(): name for name in attributes.split(",")}
         return [{spellings.get(name.lower(), name): ad[name] for name in ad} for ad in parse_ads(program, output)]
+
+
+def _addresses(public: str) -> list[str]:
+    """Returns the lasting parts of a schedd's addresses. Its private one is first, as that is the one in its logs."""
+    private = re.search(r"[?&]PrivAddr=([^&>]+)", public)
+    identities = map(schedd_identity, [private and unquote(private[1]), public])
+    return [identity for identity in identities if identity]
 
 
 def parse_ads(program: str, output: bytes) -> list[ads.Ad]:

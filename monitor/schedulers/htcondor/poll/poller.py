@@ -1,33 +1,30 @@
 """Polls one schedd with condor_q and condor_history, in a fixed number of commands."""
 
 import asyncio
+import re
+import time
 from collections import defaultdict
 from collections.abc import Sequence
-from typing import NamedTuple
-
-import structlog
 
 from monitor.hosts.host import fetch_login_info
 from monitor.hosts.shell import MAX_OUTPUT_BYTES, TooMuchOutput
 from monitor.model.errors import SourceError
 from monitor.model.polls import PollRequest, Snapshot
+from monitor.model.servers import EVERY_SERVER
 from monitor.schedulers.htcondor import ads, constraints
-from monitor.schedulers.htcondor.classads import text
+from monitor.schedulers.htcondor.classads import number, text, timestamp
+from monitor.schedulers.htcondor.log_zone import note_schedd_zone
+from monitor.schedulers.htcondor.poll.history import HistoryAnswer, HistoryReader
 from monitor.schedulers.htcondor.poll.unchanged_jobs import SkippedJobs, WaitingJobs
-from monitor.schedulers.htcondor.schedd import HISTORY, QUEUE, Schedd, parse_ads
+from monitor.schedulers.htcondor.schedd import NO_SUCH_SCHEDD, QUEUE, Schedd, parse_ads
 from monitor.schedulers.queue_poller import watched_owners
-from monitor.schedulers.tools import SchedulerTools
+from monitor.schedulers.tools import USUAL_TIMEOUT, SchedulerTools
 
-# How many of the newest history records, of all owners, the first poll looks through.
-FIRST_HISTORY_SCAN = 10_000
-# How many a later poll takes. After a long absence, all of them could be over the limit on output at every try.
-MAX_HISTORY_ADS = 100_000
-_TIMEOUTS = {QUEUE: 120, HISTORY: 600}
-
-
-class _ToolOutput(NamedTuple):
-    program: str
-    output: bytes
+# How often a schedd that is elsewhere is asked for its zone, which changes with daylight saving time.
+_ZONE_SECONDS = 300
+_SPOOLING_HOLD = 16
+# The name of each job's folder in a schedd's spool.
+_SPOOL_FOLDER = re.compile(r"/cluster\d+\.proc\d+\.subproc0/")
 
 
 class CondorPoller:
@@ -35,20 +32,37 @@ class CondorPoller:
 
     def __init__(self, tools: SchedulerTools, owners: Sequence[str]) -> None:
         self._tools, self._schedd, self._owners = tools, Schedd(tools), owners
+        self._history = HistoryReader(self._schedd)
+        self._zone_due_at = 0.0
 
     async def poll(self, request: PollRequest) -> Snapshot:
         """Returns what the schedd says now. Raises SourceError rather than give an answer cut short."""
+        server = self._tools.server
+        if server.name is None and (self._tools.options.get("schedd") == EVERY_SERVER or not server.is_default):
+            # Each schedd is a child source's.
+            return await self._no_jobs(request)
         waiting = request.memo if isinstance(request.memo, WaitingJobs) else WaitingJobs()
         try:
             snapshot = await self._poll(request, waiting) or await self._poll(request, WaitingJobs())
-        except SourceError:
+        except SourceError as error:
             self._tools.programs.forget()
-            raise
+            if server.is_default or request.active or not NO_SUCH_SCHEDD.search(str(error)):
+                raise self._schedd.with_advice(error) from None
+            # Sites retire schedds. One that is not the default, and had no job left, is not missed.
+            return await self._no_jobs(request)
         assert snapshot, "with no waiting job known, none is left out"
+        if time.monotonic() >= self._zone_due_at:
+            self._zone_due_at = time.monotonic() + _ZONE_SECONDS
+            await note_schedd_zone(self._schedd)
         return snapshot
+
+    async def _no_jobs(self, request: PollRequest) -> Snapshot:
+        login = await fetch_login_info(self._tools.shell)
+        return Snapshot(time=int(login.now), ads=[], history_cursor=request.history_cursor)
 
     async def _poll(self, request: PollRequest, waiting: WaitingJobs) -> Snapshot | None:
         """Polls once, and returns None if the waiting jobs that it left out are no longer as they were."""
+        address, asked_at = await self._schedd.locate(), time.monotonic()
         login = await fetch_login_info(self._tools.shell)
         owners = watched_owners(self._owners, login.user)
         owned = constraints.owned_by(owners)
@@ -56,17 +70,16 @@ class CondorPoller:
         bytes_left = MAX_OUTPUT_BYTES
 
         async def fetch(
-            program: str, constraint: str, *options: str, attributes: str | None = ads.ATTRIBUTES
-        ) -> _ToolOutput:
+            program: str,
+            constraint: str,
+            *options: str,
+            attributes: str | None = ads.ATTRIBUTES,
+            timeout: float = USUAL_TIMEOUT,
+        ) -> bytes:
             nonlocal bytes_left
             try:
                 output = await self._schedd.fetch_json(
-                    program,
-                    *options,
-                    constraint=constraint,
-                    attributes=attributes,
-                    timeout=_TIMEOUTS[program],
-                    limit=bytes_left,
+                    program, *options, constraint=constraint, attributes=attributes, timeout=timeout, limit=bytes_left
                 )
             except TooMuchOutput:
                 raise SourceError(
@@ -74,57 +87,75 @@ class CondorPoller:
                     "Name fewer `owners`, or follow logs alone with --poll-interval off."
                 ) from None
             bytes_left -= len(output)
-            return _ToolOutput(program, output)
+            return output
 
-        totals = await fetch(QUEUE, f"({owned}) && {waiting.constraint()}", "-totals", attributes=None)
-        skipped = SkippedJobs(waiting, _totals(totals.output), owners)
+        totals = _totals(await fetch(QUEUE, f"({owned}) && {waiting.constraint()}", "-totals", attributes=None))
+        offset = _clock_offset(totals, login.now, login.now + time.monotonic() - asked_at)
+        self._tools.server.clock_offset = offset
+        skipped = SkippedJobs(waiting, totals, owners)
         left_out = skipped.constraint()
         changed = f"({wanted}) && (({owned}) && {left_out}) =!= true" if left_out else wanted
-        unseen = ["-scanlimit", str(FIRST_HISTORY_SCAN)] if request.history_cursor is None else []
-        unseen += [*_since(request.history_cursor), "-limit", str(MAX_HISTORY_ADS)]
-        outputs = [
-            # In the order that jobs move: out of a factory, into the queue, into the history. So none slips between.
-            await fetch(QUEUE, wanted, "-factory"),
-            await fetch(QUEUE, changed),
-            # History is not in time order, so the only safe place to stop a scan is a record that was seen before.
-            # The newest is asked for first: the scans then overlap, and leave no gap.
-            await fetch(HISTORY, constraints.ALL_JOBS, "-limit", "1"),
-            await fetch(HISTORY, wanted, *unseen),
-        ]
-        if request.search:
-            outputs.append(await fetch(HISTORY, constraints.in_clusters(request.search), *_since(request.search_since)))
+        # In the order that jobs move: out of a factory, into the queue, into the history. So none slips between.
+        factories = await fetch(QUEUE, wanted, "-factory")
+        queue = await fetch(QUEUE, changed)
+        history = await self._history.read(fetch, request, wanted)
         # A large queue takes seconds to read, and the logs and the socket must not wait for that.
-        return await asyncio.to_thread(_snapshot, outputs, skipped, login.now, owners, await self._schedd.address())
+        now = login.now + offset
+        return await asyncio.to_thread(self._snapshot, factories, queue, history, skipped, now, owners, address)
+
+    def _snapshot(
+        self,
+        factories_json: bytes,
+        queue_json: bytes,
+        history: HistoryAnswer,
+        skipped: SkippedJobs,
+        now: float,
+        owners: frozenset[str] | None,
+        address: str | None,
+    ) -> Snapshot | None:
+        """Parses a poll's outputs into a snapshot, or returns None if the skipped jobs can't be accounted for."""
+        factories, queue = parse_ads(QUEUE, factories_json), parse_ads(QUEUE, queue_json)
+        if (accounted := skipped.account_for(queue, history.ads, int(now))) is None:
+            return None
+        unchanged, waiting = accounted
+        ended = history.ads + history.searched
+        logs = defaultdict(set)
+        for ad in factories + queue + ended:
+            if (owner := text(ad, "Owner")) and (owners is None or owner in owners):
+                for path in _unspooled_logs(ad):
+                    logs[path].add(owner)
+        observed = [ads.observe(ad, "queue", now) for ad in queue]
+        observed += [ads.observe(ad, "history", now) for ad in ended]
+        return Snapshot(
+            time=int(now),
+            ads=[observation for observation in observed if observation],
+            factories=[factory for ad in factories if (factory := ads.factory(ad, int(now)))],
+            unchanged=unchanged,
+            memo=waiting,
+            logs=logs,
+            owners=owners,
+            scheduler_address=address,
+            history_cursor=history.cursor,
+            lacking=history.lacking,
+            warning=history.warning,
+        )
 
 
-def _snapshot(
-    outputs: list[_ToolOutput], skipped: SkippedJobs, now: float, owners: frozenset[str] | None, address: str | None
-) -> Snapshot | None:
-    """Parses a poll's outputs into a snapshot, or returns None if the skipped jobs can't be accounted for."""
-    factories, queue, newest, history, *searched = (parse_ads(*output) for output in outputs)
-    if (accounted := skipped.account_for(queue, history, int(now))) is None:
-        return None
-    unchanged, waiting = accounted
-    if len(history) >= MAX_HISTORY_ADS:
-        structlog.get_logger().warning("older history is passed over", read=MAX_HISTORY_ADS)
-    history += searched[0] if searched else []
-    logs = defaultdict(set)
-    for ad in factories + queue + history:
-        if (owner := text(ad, "Owner")) and (owners is None or owner in owners):
-            for path in ads.logs(ad):
-                logs[path].add(owner)
-    observed = [ads.observe(ad, "queue", now) for ad in queue] + [ads.observe(ad, "history", now) for ad in history]
-    return Snapshot(
-        time=int(now),
-        ads=[observation for observation in observed if observation],
-        factories=[factory for ad in factories if (factory := ads.factory(ad, int(now)))],
-        unchanged=unchanged,
-        memo=waiting,
-        logs=logs,
-        owners=owners,
-        scheduler_address=address,
-        history_cursor=(text(newest[0], "GlobalJobId") if newest else None) or "",
-    )
+def _unspooled_logs(ad: ads.Ad) -> list[str]:
+    """Returns the job's logs, unless they are in the schedd's spool, which a login can't count on reading."""
+    if number(ad, "HoldReasonCode") == _SPOOLING_HOLD:
+        # Its ad has the folder that it was submitted from until its files have arrived.
+        return []
+    return [path for path in ads.logs(ad) if not _SPOOL_FOLDER.search(path)]
+
+
+def _clock_offset(totals: ads.Ad, earliest: float, latest: float) -> float:
+    """Returns how far the schedd's clock is ahead of the host's, given between which of the host's times it answered.
+
+    It is the least that this can be, so that a poll is never dated after it began.
+    """
+    answered, slack = timestamp(totals, "ServerTime"), constraints.CLOCK_SLACK_SECONDS
+    return 0 if not answered or earliest - slack <= answered <= latest + slack else answered - latest
 
 
 def _totals(output: bytes) -> ads.Ad:
@@ -134,11 +165,3 @@ def _totals(output: bytes) -> ads.Ad:
     except ValueError:
         return {}
     return summary
-
-
-def _since(cursor: str | None) -> list[str]:
-    """Returns the options that stop condor_history at the cursor's record.
-
-    A record that has rotated away stops nothing, and rightly: all that is left is newer.
-    """
-    return ["-since", constraints.with_global_id(cursor)] if cursor else []
