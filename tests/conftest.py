@@ -26,6 +26,7 @@ pytest_plugins = [
     "tests.support.receiver_fixtures",
     "tests.support.slurm_fixtures",
     "tests.support.terminal",
+    "tests.support.two_schedds",
 ]
 
 settings.register_profile("quick", max_examples=50, derandomize=True, deadline=None, database=None)

@@ -55,12 +55,12 @@ def test_anything_else_is_no_duration(text):
 
 def test_an_empty_file_gives_the_defaults_in_systemds_folders_else_xdgs(load, folder, monkeypatch):
     assert load("").daemon.state_dir == folder / ".local/state/jobtrail"
-    monkeypatch.setenv("STATE_DIRECTORY", f"{folder}/lib:{folder}/second")
-    monkeypatch.setenv("RUNTIME_DIRECTORY", f"{folder}/run")
+    monkeypatch.setenv("STATE_DIRECTORY", f"{folder}/lib/jobtrail:{folder}/second")
+    monkeypatch.setenv("RUNTIME_DIRECTORY", f"{folder}/run/jobtrail")
 
     daemon = load("").daemon
 
-    assert (daemon.state_dir, daemon.socket) == (folder / "lib", folder / "run/jobtrail.sock")
+    assert (daemon.state_dir, daemon.socket) == (folder / "lib/jobtrail", folder / "run/jobtrail/jobtrail.sock")
     assert daemon.retention_seconds == 30 * 86400
 
 
@@ -154,11 +154,11 @@ async def test_the_units_command_runs_the_example_in_the_folders_that_systemd_gi
     [line] = re.findall(r"(?m)^ExecStart=(.*)", (EXAMPLE.parents[1] / "systemd" / "jobtrail.service").read_text())
     installed = {"/opt/jobtrail/bin/jobtrail": JOBTRAIL, "/etc/jobtrail/jobtrail.toml": EXAMPLE}
     command = [installed.get(word, word) for word in line.split()]
-    folders = {"STATE_DIRECTORY": f"{folder}/lib", "RUNTIME_DIRECTORY": f"{folder}/run"}
+    folders = {"STATE_DIRECTORY": f"{folder}/lib/jobtrail", "RUNTIME_DIRECTORY": f"{folder}/run/jobtrail"}
 
     process = await asyncio.create_subprocess_exec(*command, env=os.environ | schedd.env | folders)
     try:
-        async with Client(folder / "run/jobtrail.sock") as client:
+        async with Client(folder / "run/jobtrail/jobtrail.sock") as client:
 
             async def answers():
                 with contextlib.suppress(ConnectionError):
@@ -168,7 +168,7 @@ async def test_the_units_command_runs_the_example_in_the_folders_that_systemd_gi
     finally:
         process.terminate()
 
-    assert await process.wait() == 0 and (folder / "lib/jobtrail.db").exists()
+    assert await process.wait() == 0 and (folder / "lib/jobtrail/jobtrail.db").exists()
     assert [(source.name, source.status) for source in health.sources] == [("ap", "up")]
 
 
