@@ -163,7 +163,7 @@ class SubmitContext(Struct, frozen=True, kw_only=True):
     # For this request's files alone. It exists by the time that the plan's script runs.
     folder: str
     user: str
-    # The access point's clock, before anything was submitted.
+    # The scheduler's clock, before anything was submitted.
     time: float
 
 

@@ -37,7 +37,7 @@ class SubmitRecord(Struct, kw_only=True):
     context: SubmitContext = field(name="ticket")
     clusters: list[ClusterId]
     files: list[str]
-    # By the access point's clock. A job that was submitted later has only the same id.
+    # By the scheduler's clock. A job that was submitted later has only the same id.
     done_by: float
 
 

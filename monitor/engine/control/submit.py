@@ -11,7 +11,8 @@ from weakref import WeakValueDictionary
 import structlog
 from msgspec import ValidationError, convert
 
-from monitor.engine.control.source_control import SourceControl, choose_source, refresh
+from monitor.engine.control.family_control import choose_submit_source
+from monitor.engine.control.source_control import SourceControl, refresh
 from monitor.engine.control.submit_attempt import LONGEST_SECONDS, SubmitAttempt
 from monitor.engine.control.submit_context import make_context
 from monitor.engine.ingest.source import Source
@@ -49,7 +50,7 @@ class Submitter:
         async with self._key_locks.setdefault(key, asyncio.Lock()):
             if not request.dry_run and (earlier := await self._earlier_answer(key)):
                 return earlier
-            source = choose_source(self._sources, request.source, "to submit to, with --source")
+            source = await choose_submit_source(self._sources, request.source)
             control = SourceControl(source, source.host.for_control)
             description, began_at = _checked_description(control, request), time.time()
             context, description = await make_context(control, description, request.cwd, key)

@@ -72,8 +72,9 @@ class SubmitAttempt:
             )
         if run.code == submit_once.KEY_TAKEN and run.output.strip().isdigit():
             # This store does not know that try, so the search has to start from its time.
-            self._intent.began_at -= context.time - int(run.output)
-            self._intent.context = replace(context, time=int(run.output))
+            claimed_at = int(run.output) + self._control.source.scheduler.server.clock_offset
+            self._intent.began_at -= context.time - claimed_at
+            self._intent.context = replace(context, time=claimed_at)
             return await self._find_after("An earlier try with this key was cut short.")
         was_ended = run.code == _TIMED_OUT or run.code > 128
         failure = SubmitFailure.UNCLEAR if was_ended else self._control.controller.judge_failure(run.errors)

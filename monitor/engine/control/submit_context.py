@@ -47,7 +47,8 @@ async def make_context(
             description, command=[_expand_home(description.command[0], home), *description.command[1:]]
         )
     folder = os.path.join(workdir, folder, key)
-    return SubmitContext(key=key, workdir=workdir, folder=folder, user=user, time=int(now)), description
+    time = int(now) + control.source.scheduler.server.clock_offset
+    return SubmitContext(key=key, workdir=workdir, folder=folder, user=user, time=time), description
 
 
 def _expand_home(path: str, home: str) -> str:

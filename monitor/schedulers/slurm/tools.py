@@ -91,7 +91,7 @@ class SlurmTools:
         except ValueError as error:
             raise SourceError(f"The answer of sacct is unreadable: {error}.") from None
         except SourceError as error:
-            older = [field for field in self._accounting_fields if field not in records.NEWER_FIELDS]
+            older = records.older_fields(self._accounting_fields)
             if "Invalid field requested" not in str(error) or older == self._accounting_fields:
                 raise
             self._accounting_fields = older

@@ -32,6 +32,8 @@ _DAG_SUFFIXES = "condor.sub dagman.log dagman.out lib.out lib.err nodes.log metr
 _SCHEDULER_UNIVERSE = 7
 # The hold of a job whose input is being sent to the spool.
 _SPOOLING = 16
+# So few jobs end within this time that a search of the history covers them all.
+_SURELY_IN_HISTORY_SECONDS = 300
 _UNSENT = re.compile(r"ERROR: (Failed to connect to (local )?queue manager|Can't find address of (local )?schedd)")
 # The jobs are made by one commit. A schedd that refuses it says why, on a further line.
 _UNCLEAR = re.compile(r"ERROR: Failed to (commit job submission into the queue\.(?!\s*ERROR: \S)|spool job files)")
@@ -84,8 +86,8 @@ async def find(schedd: Schedd, context: SubmitContext) -> SubmitResult | None:
             raise OnlyQueueSearched(str(error)) from None
         history = []
     if not (factories or queue or history):
-        if time.time() > context.time + 3600:
-            raise OnlyQueueSearched("The history may not reach back that far.")
+        if time.time() > context.time + _SURELY_IN_HISTORY_SECONDS and not await schedd.history_reaches(context.time):
+            raise OnlyQueueSearched("too many jobs have ended since")
         return None
     files = b""
     if any(number(ad, "JobUniverse") == _SCHEDULER_UNIVERSE for ad in queue + history):
