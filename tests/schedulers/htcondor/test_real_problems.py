@@ -11,7 +11,7 @@ from tests.support.problems import advised_flags, has_problem, run_as_printed, s
 TRANSFER = "should_transfer_files = YES"
 # A job keeps what it has taken until the test has seen the hold, and after that for long enough to be held again.
 WAIT = "until [ -e $1/enough ]; do sleep .3; done; sleep 6"
-USE_MEMORY = f"#!/bin/sh\nhead -c 45M /dev/zero | tail | ({WAIT})\n"
+USE_MEMORY = f"#!/bin/sh\nhead -c 36M /dev/zero | tail | ({WAIT})\n"
 USE_DISK = f"#!/bin/sh\nhead -c 15M /dev/zero >big; {WAIT}; rm big\n"
 OVER_REQUEST = "periodic_hold = JobStatus == 2 && MemoryUsage > RequestMemory"
 
