@@ -51,7 +51,7 @@ async def disk_in_a_sites_own_words(case):
 
 
 async def time(case):
-    await case.mend(await case.submit("12 0", "allowed_execute_duration = 3"), "out_of_time")
+    await case.mend(await case.submit("12 0", "allowed_job_duration = 3"), "out_of_time")
 
 
 async def time_by_a_sites_attribute(case):
