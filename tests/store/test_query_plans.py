@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 
 from monitor.model.ids import split_id
 from monitor.model.positions import SourceState
+from monitor.model.problems import Diagnosis, ProblemKind
 from monitor.model.selector import IdPattern, Selector
 from monitor.model.status import FINAL, JobStatus
 from monitor.model.times import to_datetime
@@ -26,6 +27,7 @@ SOURCE, LOG = st.sampled_from("ab"), st.sampled_from(["/x", "/y", "/z"])
 STATUS = st.sampled_from([JobStatus.IDLE, JobStatus.FAILED, JobStatus.COMPLETED])
 NAME, CLUSTER = st.sampled_from(["0", "me", "m[e]", ""]), st.integers(1, 3)
 SINCE = st.sampled_from([3599, 3600, 3600.5, 5000, 7200, 90_000]).map(to_datetime)
+KIND = st.sampled_from([ProblemKind.SIGNAL, ProblemKind.OTHER])
 STATE = st.fixed_dictionaries(
     {
         "status": STATUS,
@@ -34,6 +36,7 @@ STATE = st.fixed_dictionaries(
         "batch": st.none() | NAME,
         "dag": st.none() | CLUSTER.map("{}.0".format),
         "log": st.none() | LOG,
+        "problem": st.none() | KIND.map(lambda kind: Diagnosis(kind, "", "")),
     }
 )
 # A job is saved in a state, having been seen in a log, or is pruned.
@@ -53,6 +56,7 @@ SELECTORS = st.builds(
     dags=some(st.builds(IdPattern, st.none() | SOURCE, CLUSTER, st.none())),
     logs=some(LOG),
     statuses=some(STATUS),
+    problems=some(KIND),
     since=st.none() | SINCE,
 )
 GROUPS = {
@@ -74,6 +78,7 @@ def selects(selector, job, logs):
         (selector.dags, lambda id: id.source in (None, job.source) and id.cluster in dags),
         (selector.logs, lambda log: log in logs),
         (selector.statuses, lambda status: status == job.status),
+        (selector.problems, lambda kind: job.problem and kind == job.problem.kind),
     ]
     is_recent = not selector.since or job.since >= selector.since
     return is_recent and all(not values or any(map(test, values)) for values, test in tests)
