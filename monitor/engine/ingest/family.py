@@ -14,6 +14,7 @@ from monitor.hosts.shell import Shell
 from monitor.model.errors import SourceError, UsageError
 from monitor.model.positions import SourceState
 from monitor.model.servers import EVERY_SERVER, Server
+from monitor.rules.jobs.table import ACTIVE
 from monitor.schedulers.server_finder import ServerFinder
 from monitor.store.database import Database
 from monitor.store.source_store import SourceStore
@@ -187,7 +188,7 @@ class Family:
         if parent.scheduler.server.name is None:
             store = SourceStore(self._db, self.name)
             jobs = await store.submissions_of(await store.unended_ids(_JOBS_SAMPLED))
-            global_ids = [parent.tracker.state.history_cursor, *(job.global_id for job in jobs)]
+            global_ids = [*(job.global_id for job in jobs if job.status in ACTIVE), parent.tracker.state.history_cursor]
             names = (finder.name_in(global_id) for global_id in global_ids if global_id)
             if first := next(filter(None, names), default):
                 parent.scheduler.server.name, parent.scheduler.server.is_default = first, first == default

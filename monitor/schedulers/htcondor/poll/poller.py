@@ -33,6 +33,7 @@ class CondorPoller:
     def __init__(self, tools: SchedulerTools, owners: Sequence[str]) -> None:
         self._tools, self._schedd, self._owners = tools, Schedd(tools), owners
         self._history = HistoryReader(self._schedd)
+        self._time_attribute = tools.options.get("time_attribute")
         self._zone_due_at = 0.0
 
     async def poll(self, request: PollRequest) -> Snapshot:
@@ -73,7 +74,7 @@ class CondorPoller:
             program: str,
             constraint: str,
             *options: str,
-            attributes: str | None = ads.ATTRIBUTES,
+            attributes: str | None = ads.attributes(self._time_attribute),
             timeout: float = USUAL_TIMEOUT,
         ) -> bytes:
             nonlocal bytes_left
@@ -124,8 +125,8 @@ class CondorPoller:
             if (owner := text(ad, "Owner")) and (owners is None or owner in owners):
                 for path in _unspooled_logs(ad):
                     logs[path].add(owner)
-        observed = [ads.observe(ad, "queue", now) for ad in queue]
-        observed += [ads.observe(ad, "history", now) for ad in ended]
+        observed = [ads.observe(ad, "queue", now, self._time_attribute) for ad in queue]
+        observed += [ads.observe(ad, "history", now, self._time_attribute) for ad in ended]
         return Snapshot(
             time=int(now),
             ads=[observation for observation in observed if observation],
