@@ -57,7 +57,8 @@ class KeptTail(NamedTuple):
 async def telling_lines(db: Database, selector: Selector, after: int = 0) -> KeptLines:
     """Returns the telling line of each selected job that has one. It is for the daemon's own user alone."""
     [(last,)] = await db.rows("SELECT coalesce(max(id), 0) FROM stderr_tails", (), Purpose.CLIENT)
-    where, lines = conditions.on_jobs(selector), {}
+    where = conditions.on_jobs(selector)
+    lines: dict[str, TellingLine] = {}
     while after < last:
         [(end,)] = await db.rows(
             f"SELECT max(id) FROM (SELECT id FROM stderr_tails WHERE id > ? ORDER BY id LIMIT {_PAGE})",
