@@ -67,6 +67,10 @@ def test_a_bad_table_is_refused_with_its_cause_and_no_secret(load, capsys, table
     assert "SECRET" not in str(refusal.value) + capsys.readouterr().err
 
 
+def test_a_sink_can_name_a_child_source_that_is_not_in_the_file(load):
+    assert load("[sources.cern]\n" + sink("log", source="cern.bigbird11")).selector.sources == ("cern.bigbird11",)
+
+
 def test_every_recipe_and_url_in_the_manual_is_valid(folder):
     manual = (TOP / "docs" / "notifications.md").read_text()
     urls = re.findall(r"(?m)^\|[^|`]+\| `(\w+://.+)` \|$", manual)
