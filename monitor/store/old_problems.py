@@ -53,7 +53,7 @@ class OldProblems:
             then.status, then.reason, then.hold_code = JobStatus(event.to), event.reason, event.hold_code
             then.exit_code, then.signal = event.exit_code, event.signal
             diagnosis = diagnose(then, self._table_of(event.source))
-        return diagnosis and to_problem(diagnosis, event.source, event.job)
+        return to_problem(diagnosis, event.source, event.job) if diagnosis else None
 
     def _hold_before_removal(self, job: TrackedJob) -> Hold | None:
         row = self._db.execute(_BEFORE_LAST_TRANSITION, [job.row]).fetchone()

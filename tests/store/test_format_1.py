@@ -37,8 +37,11 @@ def old(embedded, log):
 async def test_its_jobs_and_events_are_all_there_under_any_selector(embedded, log, old):
     await embedded.follow(log)
 
-    assert (await http(embedded, "/v1/events")).body["events"] == old["events"]
-    assert list((await embedded.jobs()).values()) == msgspec.convert(old["jobs"], list[Job])
+    events, jobs = (await http(embedded, "/v1/events")).body["events"], (await embedded.jobs()).values()
+    # That format kept no problems.
+    assert [event["to"] for event in events if event.pop("problem")] == ["failed"]
+    assert events == old["events"]
+    assert [msgspec.structs.replace(job, problem=None) for job in jobs] == msgspec.convert(old["jobs"], list[Job])
     assert (await embedded.client.summary()).counts == {"completed": 1, "failed": 1, "idle": 1, "running": 2}
     assert list(await embedded.jobs(batch="sc*")) == ["2.0"]
     assert list(await embedded.jobs(log=log, status="running")) == ["3.0", "4.0"]

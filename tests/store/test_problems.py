@@ -1,6 +1,7 @@
 """A problem selects jobs and events, also those that an older release stored."""
 
 import json
+import re
 import shutil
 from pathlib import Path
 
@@ -36,6 +37,19 @@ async def test_jobs_events_sinks_metrics_and_replay_agree(embedded, log, folder)
         assert 'jobtrail_problems{kind="out_of_memory",source="local"} 2.0' in await response.text()
     served = [job["problem"] for job in (await embedded.cli("jobs", "--json")).records]
     assert [job["problem"] for job in (await jobtrail("replay", log, "--json")).records] == served
+
+
+async def test_every_view_gives_one_job_the_same_problem_and_figure(embedded, log):
+    append(log, submit(), execute(), held(reason=OVER_MEMORY.format(limit=1000, used=2900), code=34))
+    await embedded.follow(log, more="[alerts]\n")
+    [alert] = await eventually(embedded.announced)
+
+    texts = [(await embedded.cli(view, "1.0")).stdout for view in ("show", "report")]
+
+    for text in (*texts, alert.reason):
+        assert "over memory limit of 1000 MB" in text and "jobtrail release local/1.0 --memory 4G" in text
+        assert set(re.findall(r"--memory (\w+)", text)) == {"4G"}
+    assert (await embedded.client.board()).holds == {"over memory limit of 1000 MB": 1}
 
 
 async def test_an_unknown_kind_is_refused_with_the_nearest(embedded, log):

@@ -27,11 +27,6 @@ def heading_of(record: Job | Event) -> str:
     return record.problem.heading if record.problem else ""
 
 
-def summary_of(record: Job | Event) -> str:
-    """Returns the problem with the job's own particulars, such as "over memory limit of 2 GB", or an empty string."""
-    return record.problem.summary if record.problem else ""
-
-
 class ProblemGroup:
     """Collects jobs, or their events, that have the same heading. Its size does not grow with their number."""
 

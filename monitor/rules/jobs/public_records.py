@@ -65,7 +65,7 @@ def to_job(job: TrackedJob) -> Job:
         failed_start_count=job.failed_start_count,
         post_script=job.post_script,
         step_out_of_memory=job.step_out_of_memory,
-        problem=job.problem and to_problem(job.problem, job.source, job.id),
+        problem=to_problem(job.problem, job.source, job.id) if job.problem else None,
     )
 
 
@@ -93,7 +93,7 @@ def to_event(transition: Transition) -> Event:
         hold_code=transition.hold_code,
         owner=transition.owner,
         batch=transition.batch,
-        problem=transition.problem and to_problem(transition.problem, job.source, job.id),
+        problem=to_problem(transition.problem, job.source, job.id) if transition.problem else None,
     )
 
 
