@@ -125,6 +125,20 @@ class Family:
         listed = () if is_asked_for else itertools.chain.from_iterable(self._listed.values())
         return others & self._followed_addresses().union(listed)
 
+    async def foreign_jobs(self, member: "Source", ids: set[str], is_asked_for: bool) -> set[str]:
+        """Returns those of these ids, from log events with no submit event before them, that are not this member's."""
+        if not (ids := ids - await self._stored_ids(member, ids)) or (is_asked_for and member is not self.parent):
+            return ids
+        foreign: set[str] = set()
+        for other in self.members:
+            if other is not member:
+                foreign |= await self._stored_ids(other, ids)
+        return foreign
+
+    async def _stored_ids(self, member: "Source", ids: set[str]) -> set[str]:
+        await member.tracker.flush()
+        return {job.id for job in await SourceStore(self._db, member.name).submissions_of(ids)}
+
     @property
     def _follows_every_server(self) -> bool:
         return self.parent.config.server == EVERY_SERVER

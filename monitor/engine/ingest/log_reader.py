@@ -5,12 +5,11 @@ import contextlib
 import itertools
 import posixpath
 import time
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Awaitable, Callable, Collection, Iterable
 from datetime import tzinfo
 from typing import NamedTuple
 
 from monitor.engine.ingest.health import HealthMonitor
-from monitor.engine.ingest.shared_logs import FindForeign, drop_foreign_events
 from monitor.engine.ingest.tracker import Tracker
 from monitor.hosts.host import Host, fetch_login_info
 from monitor.hosts.shell import HostLost
@@ -21,7 +20,7 @@ from monitor.model.positions import LogPattern
 from monitor.model.text import valid_utf8
 from monitor.schedulers.scheduler import Scheduler
 from monitor.tail.closed_folders import ClosedFolders
-from monitor.tail.follower import LogFollower
+from monitor.tail.follower import LogFollower, ReadBatch
 from monitor.tail.patterns import PatternMatches, absolute, expand, selects
 from monitor.tail.remote_sweep import RemoteSweep
 from monitor.tail.stat_schedule import StatSchedule
@@ -62,9 +61,9 @@ class LogReader:
         health_monitor: HealthMonitor,
         follower: LogFollower,
         patterns: Iterable[LogPattern],
-        find_foreign: FindForeign,
+        drop_foreign_events: Callable[[ReadBatch], Awaitable[None]],
     ) -> None:
-        self._find_foreign = find_foreign
+        self._drop_foreign_events = drop_foreign_events
         self._host, self._scheduler, self._zone = host, scheduler, zone
         self._tracker, self._health_monitor, self.follower = tracker, health_monitor, follower
         self.patterns = {pattern.text: pattern for pattern in patterns}
@@ -179,7 +178,7 @@ class LogReader:
             if self.follower.is_behind:
                 batch = await self.follower.read(lambda data, state, at: self._scheduler.parse(data, state, zone, at))
                 self._unstored_bytes, self._stat_schedule.is_outdated = batch.size, True
-                await drop_foreign_events(batch, self._find_foreign)
+                await self._drop_foreign_events(batch)
                 await self._tracker.read(
                     batch.evidence, batch.positions, more=self.follower.is_behind and not batch.is_live
                 )

@@ -6,6 +6,7 @@ import itertools
 import time
 from collections.abc import Awaitable, Callable, Collection, Iterable
 from datetime import datetime
+from functools import partial
 from typing import Self
 
 import structlog
@@ -14,6 +15,7 @@ from monitor.engine.ingest.family import Family
 from monitor.engine.ingest.health import HealthMonitor
 from monitor.engine.ingest.log_reader import ROUND_SECONDS, LogReader
 from monitor.engine.ingest.poll_schedule import PollSchedule
+from monitor.engine.ingest.shared_logs import drop_foreign_events
 from monitor.engine.ingest.source_config import SourceConfig
 from monitor.engine.ingest.tracker import Tracker
 from monitor.hosts.host import Host
@@ -56,7 +58,14 @@ class Source:
         self.counters = self._health_monitor.counters
         follower = LogFollower(name, host, positions)
         self._reader = LogReader(
-            host, scheduler, config.zone, tracker, self._health_monitor, follower, patterns, self._foreign_addresses
+            host,
+            scheduler,
+            config.zone,
+            tracker,
+            self._health_monitor,
+            follower,
+            patterns,
+            partial(drop_foreign_events, self),
         )
         self._tasks, self._started = asyncio.TaskGroup(), asyncio.Event()
         self.schedule, self._next_round_done = PollSchedule(config.poll_seconds), asyncio.Event()
@@ -225,9 +234,6 @@ class Source:
                 LogProblem(valid_utf8(path), text) for path, text in itertools.islice(problems.items(), _PROBLEMS_SHOWN)
             ],
         )
-
-    async def _foreign_addresses(self, addresses: Collection[str], is_asked_for: bool) -> set[str]:
-        return await self.family.foreign_addresses(self, addresses, is_asked_for) if self.family else set()
 
     async def _run_shielded(self, work: Callable[[], Awaitable[object]]) -> bool:
         """Runs work as the source's own task, so that a caller that leaves does not cut a commit short.

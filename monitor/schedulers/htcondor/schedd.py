@@ -150,7 +150,8 @@ class Schedd:
         if local.name:
             server.is_local = local.name == name and (is_logins_default or not local.lookup)
         else:
-            server.is_local = is_logins_default and not local.schedd_host
+            # A schedd that is down has no files, and one that has no file with its name may still have an address.
+            server.is_local = is_logins_default and not local.schedd_host and (server.is_local or bool(local_address))
         if local_address and (server.is_local or local.name == name):
             server.add_addresses([local_address])
         elif not (server.addresses or server.is_local):
