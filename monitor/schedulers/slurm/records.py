@@ -125,12 +125,16 @@ def of_accounting(rows: Iterable[ToolRow]) -> Iterator[SlurmRecord]:
 def _add_step(record: SlurmRecord, row: ToolRow) -> None:
     # MaxRSS is that of the largest task, and the request is for all of them.
     peaks = (row["MaxRSS"], values.resources(row["TRESUsageInTot"]).get("mem", ""))
-    record.memory_bytes = max(record.memory_bytes or 0, *(values.size(peak) or 0 for peak in peaks)) or None
+    peak = max(values.size(each) or 0 for each in peaks)
+    record.memory_bytes = max(record.memory_bytes or 0, peak) or None
+    is_of_srun = row["JobID"].rpartition(".")[2].isdigit()
     # Since 22.05.4 the job itself only fails, or even completes if its script goes on.
     record.step_out_of_memory |= row["State"] == "OUT_OF_MEMORY"
+    if is_of_srun and row["State"] == "CANCELLED by 0" and record.state in ("FAILED", "COMPLETED"):
+        # With no cgroups, the node cancels a step that is over its memory, and the job has only srun's exit code.
+        record.step_out_of_memory |= peak > (record.request.memory_bytes or peak)
     # Accounting does not keep the tasks that a job asked for. A step of srun that had all of its CPUs shows them.
     tasks, cpus = values.whole(row["NTasks"]), values.whole(values.resources(row["AllocTRES"]).get("cpu", ""))
-    is_of_srun = row["JobID"].rpartition(".")[2].isdigit()
     if is_of_srun and tasks and cpus and cpus == record.request.cpus and tasks > (record.layout.tasks or 0):
         record.layout = replace(record.layout, tasks=tasks, cpus_per_task=max(cpus // tasks, 1))
 

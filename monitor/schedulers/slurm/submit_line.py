@@ -3,33 +3,14 @@
 Accounting joins the line's words with spaces and no quotes, so a word that has a space in it comes out as several.
 """
 
+import re
 from posixpath import basename
 
 # The options of sbatch whose value, if they have one, is never the next word.
 _SHORT_SWITCHES = frozenset("HkOQsvW")
-_SWITCHES = frozenset(
-    f"--{name}"
-    for name in [
-        "contiguous",
-        "exclusive",
-        "get-user-env",
-        "hold",
-        "ignore-pbs",
-        "nice",
-        "no-kill",
-        "no-requeue",
-        "overcommit",
-        "oversubscribe",
-        "parsable",
-        "propagate",
-        "quiet",
-        "reboot",
-        "requeue",
-        "spread-job",
-        "use-min-nodes",
-        "verbose",
-        "wait",
-    ]
+_LONG_SWITCH = re.compile(
+    "--(contiguous|exclusive|get-user-env|hold|ignore-pbs|nice|no-kill|no-requeue|overcommit|oversubscribe|parsable"
+    "|propagate|quiet|reboot|requeue|spread-job|use-min-nodes|verbose|wait)?"
 )
 # More than this is never kept, so it need not be split.
 _CHARACTERS_READ = 10_000
@@ -57,5 +38,5 @@ def read_command(line: str, job_name: str) -> tuple[str, ...] | None:
 
 def _takes_next_word(option: str) -> bool:
     if option.startswith("--"):
-        return "=" not in option and option != "--" and option not in _SWITCHES
+        return "=" not in option and not _LONG_SWITCH.fullmatch(option)
     return len(option) == 2 and option[1] not in _SHORT_SWITCHES

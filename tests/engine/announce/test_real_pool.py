@@ -1,4 +1,4 @@
-"""`group.finished`, for a DAG on the real pool."""
+"""Finished groups and alerts on the real pool."""
 
 from tests.support.daemon import eventually
 
@@ -6,6 +6,13 @@ DAG = """JOB first first.sub
 JOB second second.sub
 PARENT first CHILD second
 RETRY first 1
+"""
+POST_DAG = """JOB rejected node.sub
+VARS rejected code="0"
+SCRIPT POST rejected /bin/false
+JOB forgiven node.sub
+VARS forgiven code="1"
+SCRIPT POST forgiven /bin/true
 """
 
 
@@ -28,3 +35,37 @@ async def test_a_real_dag_with_a_retry_makes_one_event(pool, daemon):
     [finished] = await daemon.announced(batch=f"retry.dag+{dag.partition('.')[0]}")
     assert (finished.kind, finished.name, finished.success) == ("dag", dag, True)
     assert finished.counts == {"failed": 1, "completed": 4}
+
+
+async def test_with_polls_off_a_real_dag_has_its_nodes_and_fails_by_a_post_script(pool, daemon):
+    folder = await pool.workdir()
+    await daemon.start(*pool.ssh_arguments, f"{folder}/*.log", "--poll-interval", "off")
+    submitted = await pool.run(f"""cd {folder}
+        printf 'executable = work.sh\\narguments = 0 $(code)\\nlog = own.log\\nrequest_memory = 32\\nqueue\\n' >node.sub
+        printf '{POST_DAG}' >post.dag
+        condor_submit_dag -no_submit post.dag >/dev/null; condor_submit -terse post.dag.condor.sub""")
+    dag = submitted.split()[0]
+
+    [finished] = await eventually(daemon.announced, timeout=180)
+
+    assert (finished.kind, finished.name, finished.success) == ("dag", dag, False)
+    nodes = {job.node: job for job in (await daemon.jobs(dag=dag)).values() if job.node}
+    assert {name: (job.dag, job.status, job.post_script.exit_code) for name, job in nodes.items()} == {
+        "rejected": (dag, "completed", 1),
+        "forgiven": (dag, "failed", 0),
+    }
+    assert [(await daemon.cli("wait", nodes[name].job)).code for name in ("rejected", "forgiven")] == [1, 0]
+
+
+async def test_a_real_ad_gives_the_command_the_success_code_and_the_limits_for_alerts(pool, daemon):
+    alerts = '[alerts]\ngroups = []\nnear_memory_limit = "0.1%"\nnear_time_limit = "1%"\n'
+    await daemon.start_with(
+        f'[sources.ap]\nssh = "ap"\nssh_config = "{pool.ssh_config}"\npoll_interval = "1s"\n{alerts}'
+    )
+    lines = "request_memory = ifThenElse(NumJobStarts > 3, 500, 100)", "+MaxRuntime = 2 * 60", "success_exit_code = 3"
+    job = await pool.submit("\"20 3 'a b' 'it''s'\"", *lines) + ".0"
+
+    ended = await daemon.reaches(job, "completed", timeout=180)
+
+    assert (ended.exit_code, ended.command[1:]) == (3, ["20", "3", "a b", "it's"])
+    assert {each.alert for each in await daemon.announced(job)} == {"near_memory_limit", "near_time_limit"}

@@ -74,6 +74,13 @@ def test_a_step_that_ran_out_of_memory_is_noted_however_the_job_ended(state, sta
     assert not observed(sacct=[job, accounted("7.0")]).step_out_of_memory
 
 
+@pytest.mark.parametrize(("peak", "is_over"), [("424353792", True), ("4243537", False)])
+def test_a_step_that_its_node_cancelled_ran_out_of_memory_if_it_used_more_than_the_job_had(peak, is_over):
+    rows = [accounted(state="FAILED", ExitCode="9:0"), accounted("7.0", "CANCELLED by 0", ExitCode="0:9", MaxRSS=peak)]
+
+    assert observed(sacct=rows).step_out_of_memory == is_over
+
+
 async def test_a_step_that_accounting_tells_of_after_the_end_changes_the_problem_and_makes_no_event(slurm):
     ended = [queued(state="FAILED", exit_code="1:0")]
     await slurm.poll(ended)

@@ -20,6 +20,7 @@ _EXIT = re.compile(r"\n[ \t]*+\([01]\)\s++(?:Normal|(Abnormal)) termination \((?
 _HOLD_CODES = re.compile(r"Code (-?\d+) Subcode (-?\d+)")
 _COMPLETION = re.compile(r"items\.\s+(Complete|Incomplete|Paused|Error)")
 _OWN_ACCORD = re.compile(r"Job terminated of its own accord at ([-\dT:]+Z?)")
+_LAST_LINE_LENGTH = 200
 _NOTE = re.compile(r'\b(\w+) = "((?>(?:[^"\\]+|\\.)*))"')
 _RECONNECTED_SLOT = re.compile(r"reconnect to ([^\s,]+), rescheduling")
 
@@ -41,8 +42,8 @@ def factory_ad(code: int, body: str) -> dict[str, Any]:
 
 
 def end_in_utc(body: str) -> str | None:
-    """Returns the time in UTC at which some versions repeat a job's end in the body of its termination."""
-    line = _OWN_ACCORD.search(body)
+    """Returns the time in UTC at which some versions repeat a job's end in the last line of its termination."""
+    line = _OWN_ACCORD.search(body, len(body) - _LAST_LINE_LENGTH)
     return line[1] if line else None
 
 
