@@ -14,6 +14,7 @@ from monitor.daemon.api.peers import for_client, is_own_user
 from monitor.daemon.api.request_parsing import read_body, read_flag, read_selector
 from monitor.engine.control.stderr_keeper import wait_until_kept
 from monitor.engine.ingest.source import Source
+from monitor.engine.selectors import move_ids_to_children
 from monitor.engine.views.board import BoardView
 from monitor.engine.views.report import make_report
 from monitor.engine.views.scope import Scope
@@ -59,14 +60,14 @@ class ViewRoutes:
         ]
 
     async def board(self, request: web.Request) -> web.StreamResponse:
-        scope, by = self._scope(request, "by"), request.query.get("by")
+        scope, by = await self._scope(request, "by"), request.query.get("by")
         if sse.wants_stream(request):
             is_since_relative = all(map(is_duration, request.query.getall("since", [])))
             return await self._boards.serve(request, scope, by, is_since_relative)
         return json_response(await BoardView(scope, by).current())
 
     async def report(self, request: web.Request) -> web.Response:
-        scope, with_plots = self._scope(request, "plots"), read_flag(request, "plots")
+        scope, with_plots = await self._scope(request, "plots"), read_flag(request, "plots")
         async with self._reporting:
             return json_response(await make_report(scope, with_plots))
 
@@ -80,7 +81,7 @@ class ViewRoutes:
             self._wait_count -= 1
 
     async def _wait(self, request: web.Request) -> web.StreamResponse:
-        scope, query = self._scope(request, *_WAIT_KEYS), request.query
+        scope, query = await self._scope(request, *_WAIT_KEYS), request.query
         goal = WaitGoal.parse(read_flag(request, "any"), query.get("until"), read_flag(request, "fail_on_hold"))
         seconds = parse_duration(query["timeout"]) if "timeout" in query else None
         may_force_poll, with_jobs = read_flag(request, "poll", default=True), read_flag(request, "jobs")
@@ -118,8 +119,9 @@ class ViewRoutes:
             keepalive.cancel()
         return response
 
-    def _scope(self, request: web.Request, *other_keys: str) -> Scope:
-        return Scope(self._db, self._sources, read_selector(request, *other_keys), is_own_user=is_own_user(request))
+    async def _scope(self, request: web.Request, *other_keys: str) -> Scope:
+        selector = await move_ids_to_children(self._db, self._sources, read_selector(request, *other_keys))
+        return Scope(self._db, self._sources, selector, is_own_user=is_own_user(request))
 
 
 async def _keep_alive(response: web.StreamResponse) -> None:

@@ -22,6 +22,7 @@ async def test_an_event_has_the_fields_of_the_contract(embedded, log):
     store, seq = event.pop("id").split(":")
     assert (str(uuid.UUID(store)), seq, page["next"]) == (store, "3", 3)
     assert isinstance(event.pop("submission"), str)
+    assert event.pop("problem")["kind"] == "exit_code"
     assert event == {
         "seq": 3,
         "type": "job.transition",
@@ -51,6 +52,7 @@ async def test_a_job_has_the_fields_of_the_contract_and_its_own_route_adds_its_s
 
     assert [event["to"] for event in details.pop("events")] == ["idle", "running", "failed"]
     assert details.pop("samples") == []
+    assert (details.pop("stderr_lines"), details.pop("stderr_line")) == (None, None)
     assert page == {"jobs": [details], "next": None}
     assert isinstance(details.pop("submission"), str)
     assert list(details.pop("usage")) == [
@@ -63,6 +65,9 @@ async def test_a_job_has_the_fields_of_the_contract_and_its_own_route_adds_its_s
         "average_gpus",
     ]
     assert [(each["host"], each["cause"]) for each in details.pop("attempts")] == [("node7", "terminated")]
+    problem = details.pop("problem")
+    assert list(problem) == ["kind", "summary", "advice", "advice_command", "heading", "next_request"]
+    assert (problem["kind"], problem["summary"]) == ("exit_code", "exit 3")
     assert details == {
         "source": "local",
         "job": "48.0",
@@ -90,6 +95,15 @@ async def test_a_job_has_the_fields_of_the_contract_and_its_own_route_adds_its_s
         "started_at": "2026-01-10T12:00:01Z",
         "ended_at": "2026-01-10T12:00:02Z",
         "request": dict.fromkeys(["cpus", "gpus", "memory_bytes", "disk_bytes", "wall_seconds"]),
+        "layout": dict.fromkeys(["nodes", "tasks", "cpus_per_task", "memory_per_node_bytes"]),
+        "command": None,
+        "params": None,
+        "success_exit_code": None,
+        "hold_before_removal": None,
+        "failed_starts": [],
+        "failed_start_count": 0,
+        "post_script": None,
+        "step_out_of_memory": False,
     }
 
 
