@@ -70,6 +70,11 @@ async def explain_wait(source: Source, job: Job) -> Analysis:
     return Analysis(summary=f"It is {job.status}{because}.")
 
 
+def by_scheduler_clock(source: Source, file_time: float) -> float:
+    """Returns a file's time by the clock that dates the jobs, which may be another machine's."""
+    return file_time + source.scheduler.server.clock_offset
+
+
 def is_written_later(job: Job, modified: float, size: int) -> bool:
     """Returns whether a job's output file, by its time and size, has been written by something else since its end."""
     # Submitting a job again empties its files at once.
@@ -116,7 +121,8 @@ async def read_chunk(
     part, name = await _read_file(control.shell, location.path, offset), f"The {stream} of {job.job}, {location.path},"
     if isinstance(part, _FilePart):
         chunk.offset, chunk.data, chunk.more = part.offset, part.data, len(part.data) == CHUNK_BYTES
-        if not part.size and kept is None and is_written_later(job, part.modified, part.size):
+        modified = by_scheduler_clock(source, part.modified)
+        if not part.size and kept is None and is_written_later(job, modified, part.size):
             chunk.warning = f"{name} is empty, but was changed after the job ended, perhaps by a later run."
         return chunk
     if chunk.live and (follow or not job.starts) and (part is _Unread.ABSENT or location.how_to_fetch):

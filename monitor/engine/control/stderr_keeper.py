@@ -8,7 +8,7 @@ from collections.abc import Iterable, Mapping, Sequence
 import structlog
 from msgspec.structs import replace
 
-from monitor.engine.control.job_output import CLOCK_SLACK_SECONDS, is_written_later
+from monitor.engine.control.job_output import CLOCK_SLACK_SECONDS, by_scheduler_clock, is_written_later
 from monitor.engine.ingest.source import Source
 from monitor.hosts.files import ByteRange, FileStat, ShellFiles
 from monitor.hosts.host import fetch_login_info
@@ -143,10 +143,10 @@ class StderrKeeper:
 
     def _is_overwritten(self, failure: Failure, job: Job, stat: FileStat) -> bool:
         """Returns whether the file was last written too late to hold what this job wrote."""
-        known_at = failure.stored_at + self._source.skew
-        if job.exit_code is not None and stat.modified > known_at + CLOCK_SLACK_SECONDS:
+        modified, known_at = by_scheduler_clock(self._source, stat.modified), failure.stored_at + self._source.skew
+        if job.exit_code is not None and modified > known_at + CLOCK_SLACK_SECONDS:
             return True
-        return is_written_later(job, stat.modified, stat.size)
+        return is_written_later(job, modified, stat.size)
 
     def _retry_later(self, failures: list[Failure], error: SourceError) -> None:
         now = time.monotonic()
