@@ -46,7 +46,7 @@ async def test_in_a_pipe_each_job_is_one_whole_line(four_jobs):
         "JOB  STATUS     SINCE                DETAIL",
         "1.0  completed  2026-01-10 12:00:02  exit 0",
         "1.1  failed     2026-01-10 12:00:02  exit 3",
-        f"2.0  held       2026-01-10 12:00:05  {REASON}",
+        f"2.0  held       2026-01-10 12:00:05  over memory limit; {REASON}",
         "3.0  failed     2026-01-10 12:00:10  signal 9 (SIGKILL)",
         "4 jobs: 1 held, 1 completed, 2 failed",
     ]

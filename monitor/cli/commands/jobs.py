@@ -2,6 +2,7 @@
 
 import contextlib
 import sys
+import time
 from collections import Counter
 
 import click
@@ -36,6 +37,7 @@ async def jobs(client: Client, selection: Selection, as_json: bool) -> None:
         # Only a summary knows of the jobs that a factory has yet to make, and an id with a proc selects none of those.
         ids = selection.selector.ids
         if is_cut or not ids or any(each.proc is None for each in ids):
-            render.write_jobs(listed, (await client.summary(*selection.ids, **selection.filters)).counts)
+            counts = (await client.summary(*selection.ids, **selection.filters)).counts
         else:
-            render.write_jobs(listed, Counter(job.status for job in listed))
+            counts = Counter(job.status for job in listed)
+        render.write_jobs(listed, counts, now=time.time())

@@ -1,6 +1,6 @@
 """Writes the commands' output: tables and coloured text for people, and JSON Lines for programs."""
 
-from monitor.cli.render.formatting import format_counts, format_size, status_detail
+from monitor.cli.render.formatting import format_counts, format_size, problem_and_detail
 from monitor.cli.render.job_details import write_excerpt, write_job_details
 from monitor.cli.render.listings import TABLE_ROWS, write_event, write_health, write_jobs
 from monitor.cli.render.streams import coloured, progress_bar, safe_text, warn, write, write_json
@@ -11,9 +11,9 @@ __all__ = [
     "coloured",
     "format_counts",
     "format_size",
+    "problem_and_detail",
     "progress_bar",
     "safe_text",
-    "status_detail",
     "warn",
     "write",
     "write_event",

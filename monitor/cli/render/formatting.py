@@ -16,7 +16,7 @@ _SIZE_UNITS = ("B", "KiB", "MiB", "GiB", "TiB")
 # Each with its length in seconds.
 _TIME_UNITS = (("d", 86400), ("h", 3600), ("m", 60), ("s", 1))
 # The summary of such a problem only repeats the exit or the reason.
-_TOLD_BY_FACTS = (ProblemKind.EXIT_CODE, ProblemKind.SIGNAL, ProblemKind.BY_USER, ProblemKind.OTHER)
+_TOLD_BY_DETAIL = (ProblemKind.EXIT_CODE, ProblemKind.SIGNAL, ProblemKind.BY_USER, ProblemKind.OTHER)
 
 
 # In a long table, many rows share a second.
@@ -71,13 +71,17 @@ def format_command(command: Sequence[str] | None) -> str | None:
 
 
 def status_detail(record: Job | Event) -> str:
-    """Returns what there is to say beside a status: the job's problem, activity, exit code or signal, and reason."""
+    """Returns what the scheduler says beside a status: the job's activity, its exit code or signal, and the reason."""
     activity = record.activity.replace("_", " ") if isinstance(record, Job) and record.activity else None
-    facts = ", ".join(filter(None, [activity, format_exit(record.exit_code, record.signal), record.reason]))
-    problem = record.problem
-    if problem is None or (facts and problem.kind in _TOLD_BY_FACTS) or problem.summary in facts:
-        return facts
-    return f"{problem.summary}; {facts}" if facts else problem.summary
+    return ", ".join(filter(None, [activity, format_exit(record.exit_code, record.signal), record.reason]))
+
+
+def problem_and_detail(job: Job) -> str:
+    """Returns a job's `status_detail`, after its problem if that says more."""
+    problem, detail = job.problem, status_detail(job)
+    if problem is None or (detail and problem.kind in _TOLD_BY_DETAIL) or problem.summary in detail:
+        return detail
+    return f"{problem.summary}; {detail}" if detail else problem.summary
 
 
 def format_counts(counts: Mapping[str, int]) -> str:

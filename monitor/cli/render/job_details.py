@@ -18,7 +18,7 @@ from monitor.cli.render.streams import coloured, safe_text, write
 from monitor.cli.render.tables import Cell, write_table, write_with_note
 from monitor.model.dags import DagResult
 from monitor.model.problems import ProblemKind
-from monitor.model.records import Attempt, Layout, Sample
+from monitor.model.records import Attempt, Layout, Problem, Sample
 from monitor.model.responses import JobDetails
 from monitor.model.run_times import running_seconds, slot_seconds
 from monitor.model.status import Cause, JobStatus
@@ -35,16 +35,11 @@ def write_job_details(job: JobDetails, dag_result: DagResult | None) -> None:
     since = f" since {format_time(job.since)}{': ' if detail else ''}"
     headline = safe_text(f"{job.source}/{job.job} is ") + coloured(job.status) + safe_text(since)
     write_with_note(headline, safe_text(detail))
-    if dag_result:
-        for line in dag_lines(dag_result):
-            write(line)
-    # The cause of a DAG's exit code is in its nodes.
-    is_explained = job.problem and job.problem.kind == ProblemKind.EXIT_CODE and dag_result
-    if job.problem and not is_explained:
-        if job.problem.advice:
-            write(safe_text(job.problem.advice, "bold"))
-        if job.problem.advice_command:
-            write(safe_text(f"  {job.problem.advice_command}", "bold"))
+    # A DAG's exit code only follows from what its nodes did.
+    if job.problem and not (dag_result and job.problem.kind == ProblemKind.EXIT_CODE):
+        _write_problem(job.problem)
+    for line in dag_lines(dag_result) if dag_result else ():
+        write(line)
     if note := _success_exit_code_note(job):
         write(note)
     write("")
@@ -74,6 +69,14 @@ def write_excerpt(heading: str, lines: Sequence[str]) -> None:
         write(f"  {line.rstrip().expandtabs()}")
 
 
+def _write_problem(problem: Problem) -> None:
+    write_with_note(safe_text(f"Problem ({problem.kind}): ", "bold"), safe_text(problem.summary, "bold"))
+    if problem.advice:
+        write_with_note(safe_text(""), safe_text(problem.advice))
+    if problem.advice_command:
+        write(safe_text(f"  {problem.advice_command}", "bold"))
+
+
 def _success_exit_code_note(job: JobDetails) -> str | None:
     """Returns a note if the job's status is not what its `success_exit_code`, which came too late, would make it."""
     code = job.success_exit_code
@@ -96,7 +99,6 @@ def _facts(job: JobDetails) -> dict[str, object]:
     gpus = None if usage.average_gpus is None else f"{usage.average_gpus:.2f}"
     script = job.post_script
     return {
-        "problem": job.problem and f"{job.problem.kind}: {job.problem.summary}",
         "command": format_command(job.command),
         "params": job.params and shlex.join(f"{name}={value}" for name, value in job.params.items()),
         "owner": job.owner,

@@ -2,7 +2,6 @@
 
 import os
 import shlex
-import time
 from collections.abc import Mapping, Sequence
 
 from monitor.cli.render.formatting import (
@@ -11,6 +10,7 @@ from monitor.cli.render.formatting import (
     format_rough_duration,
     format_size,
     format_time,
+    problem_and_detail,
     status_detail,
 )
 from monitor.cli.render.streams import COLOURS, safe_text, terminal, write
@@ -27,12 +27,14 @@ _WIDEST_COMMAND = 40
 _REJECTIONS_SHOWN = 3
 
 
-def write_jobs(jobs: Sequence[Job], counts: Mapping[str, int]) -> None:
-    """Writes a table of jobs and a line of counts. In a terminal, `jobs` may be only the first of those counted."""
+def write_jobs(jobs: Sequence[Job], counts: Mapping[str, int], now: float | None = None) -> None:
+    """Writes a table of jobs and a line of counts. In a terminal, `jobs` may be only the first of those counted.
+
+    With `now`, a running job shows its run time so far. An old log's jobs may have stopped long ago.
+    """
     shown = jobs[:TABLE_ROWS] if terminal() else jobs
     has_many_sources = len({job.source for job in jobs}) > 1
     has_many_owners = len({job.owner for job in shown} - {None}) > 1
-    now = time.time()
     rows: list[list[Cell]] = [
         [
             f"{job.source}/{job.job}" if has_many_sources else job.job,
@@ -62,9 +64,9 @@ def _command(job: Job) -> str | None:
     return text if len(text) <= _WIDEST_COMMAND else f"{text[: _WIDEST_COMMAND - 1]}…"
 
 
-def _detail(job: Job, now: float) -> str:
-    so_far = format_rough_duration(running_seconds(job, now))
-    return ", ".join(filter(None, [f"{so_far} so far", status_detail(job)])) if so_far else status_detail(job)
+def _detail(job: Job, now: float | None) -> str:
+    so_far = format_rough_duration(running_seconds(job, now)) if now else None
+    return ", ".join(filter(None, [so_far and f"{so_far} so far", problem_and_detail(job)]))
 
 
 def write_event(event: Event) -> None:

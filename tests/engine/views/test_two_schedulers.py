@@ -44,6 +44,17 @@ async def test_every_view_tells_the_sources_apart(both):
     assert (report.resources.wall_seconds.suggested, report.resources.memory_bytes.suggested >> 20) == (600, 200)
 
 
+async def test_a_report_advises_slurm_jobs_by_the_node_and_by_the_task(both, schedd):
+    whole = "cpu=512,mem=800G,node=4"
+    job = accounted("30", ReqTRES=whole, AllocTRES=whole, End=T0 + 21, Elapsed="00:00:20", TotalCPU="02:40:00")
+    step = job | {"JobID": "30.0", "NTasks": "512", "TRESUsageInTot": "mem=512G"}
+    slurm_answers(schedd, accounting=[job, step])
+    await both.client.refresh("hpc")
+
+    *_, request, note = (await both.cli("report", "hpc/30")).stdout.splitlines()
+    assert "--cpus 1 --memory 160G" in request and note == "--cpus is for each task, and --memory for each node."
+
+
 async def test_an_ids_spelling_picks_its_scheduler_wherever_a_selector_is_read(both):
     client = both.client
     for id, source, status in ("12.1", "ap", "completed"), ("12_1", "hpc", "failed"):
