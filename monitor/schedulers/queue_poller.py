@@ -24,7 +24,10 @@ HISTORY_LAG_SECONDS = 120
 
 
 class NoHistory(Exception):
-    """The scheduler keeps no history that we may read, as opposed to its history being down."""
+    """The scheduler keeps no history that we may read, as opposed to its history being down.
+
+    If it has a message, `jobtrail status` shows that.
+    """
 
 
 class HistoryCursor(Struct, omit_defaults=True):
@@ -108,7 +111,12 @@ class QueuePoller(ABC, Generic[RecordT]):
         cursor = self.cursor_type.parse(request.history_cursor, now)
         read_until, previous_poll = cursor.since, cursor.polled_at
         query = HistoryQuery(users=users, cursor=cursor, until=now, absent=absent, queue=queue)
-        records, lacking = await self._read_history(query, now)
+        try:
+            (records, lacking), warning = await self._read_history(query, now), None
+        except NoHistory as error:
+            # If it is opened to us later, the last day of it is read, as by a first poll.
+            cursor.since = max(cursor.since, now - FIRST_POLL_SECONDS)
+            records, lacking, warning = [], None, str(error) or None
         listings = Listings(
             now=now,
             previous_poll=previous_poll,
@@ -128,6 +136,7 @@ class QueuePoller(ABC, Generic[RecordT]):
             owners=owners,
             history_cursor=json.encode(cursor).decode(),
             lacking=lacking,
+            warning=warning,
         )
 
     async def _read_history(self, query: HistoryQuery[RecordT], now: int) -> tuple[list[RecordT], str | None]:
@@ -136,10 +145,6 @@ class QueuePoller(ABC, Generic[RecordT]):
         cursor.polled_at = now
         try:
             records = list(await self.list_history(query))
-        except NoHistory:
-            # If it is opened to us later, the last day of it is read, as by a first poll.
-            cursor.since = max(cursor.since, now - FIRST_POLL_SECONDS)
-            return [], None
         except HostLost:
             raise
         except SourceError as error:

@@ -3,7 +3,6 @@
 from collections.abc import Iterable
 from datetime import UTC, datetime
 
-import structlog
 from msgspec import field
 
 from monitor.hosts.shell import HostLost
@@ -62,7 +61,6 @@ class Accounting:
         self._slurm = slurm
         # The first is the site's limit. The second is less after a query that failed, perhaps for its size.
         self._allowed_seconds = self._window_seconds = _WINDOW_SECONDS[0]
-        self._has_logged_closure = False
 
     async def read(self, query: HistoryQuery[SlurmRecord]) -> list[SlurmRecord]:
         """Returns the records of the jobs that have ended since the cursor, and all those of the absent jobs.
@@ -83,10 +81,10 @@ class Accounting:
             if is_outage or isinstance(error, HostLost):
                 raise
             reason = str(error)
-        if not self._has_logged_closure:
-            self._has_logged_closure = True
-            structlog.get_logger().warning("sacct can't be used, so jobs are followed by squeue alone", reason=reason)
-        raise NoHistory(reason)
+        raise NoHistory(
+            f"sacct can't be used ({reason.rstrip('.')}), so jobs are followed by squeue alone. "
+            "A job that leaves squeue before a poll has seen its end will be `missing`."
+        )
 
     async def _read(self, query: HistoryQuery[SlurmRecord], cursor: AccountingCursor) -> list[SlurmRecord]:
         now = query.until

@@ -38,4 +38,5 @@ async def test_accounting_that_has_never_answered_is_soon_taken_to_be_closed(slu
 
 async def test_a_denial_is_no_outage(slurm):
     await slurm.poll()
-    assert not (await slurm.poll([], "sacct: error: slurmdbd: Access/permission denied")).lacking
+    snapshot = await slurm.poll([], "sacct: error: slurmdbd: Access/permission denied")
+    assert snapshot.lacking is None and "permission denied" in snapshot.warning
