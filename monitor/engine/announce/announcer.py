@@ -123,7 +123,7 @@ class Announcer:
                         hold_code=job.hold_code,
                         owner=job.owner,
                         batch=job.batch,
-                        problem=job.problem and to_problem(job.problem, job.source, job.id),
+                        problem=to_problem(job.problem, job.source, job.id) if job.problem else None,
                         alert=alert.name,
                     )
                     raised.append((job.row, alert, event))

@@ -79,7 +79,7 @@ class DagRuns:
         return [node for node in nodes if node.dag]
 
     def _dag(self, log: str) -> _Dag:
-        dag = self._by_log[log] = self._by_log.pop(log, None) or _Dag()
+        dag = self._by_log[log] = self._by_log.pop(log, _Dag())
         if len(self._by_log) > _DAGS_KEPT:
             del self._by_log[next(iter(self._by_log))]
         return dag

@@ -20,7 +20,7 @@ ATTRIBUTES = (
     "ExitBySignal,ExitCode,ExitSignal,HoldReason,HoldReasonCode,HoldReasonSubCode,RemoveReason,"
     "JobSuccessExitCode,LastHoldReason,LastHoldReasonCode,LastHoldReasonSubCode,Cmd,Args,Arguments,"
     "NumJobStarts,RemoteHost,LastRemoteHost,AcctGroup,JobBatchName,DAGManJobId,DAGNodeName,"
-    "Iwd,UserLog,DAGManNodesLog,Out,Err,"
+    "Iwd,UserLog,SUBMIT_UserLog,DAGManNodesLog,Out,Err,"
     "RemoteWallClockTime,RemoteUserCpu,RemoteSysCpu,CumulativeRemoteUserCpu,CumulativeRemoteSysCpu,"
     "MemoryUsage,ResidentSetSize,DiskUsage,GPUsAverageUsage,BytesSent,BytesRecvd,"
     "RequestCpus,RequestGPUs,RequestMemory,RequestDisk,MemoryProvisioned,DiskProvisioned,"
@@ -225,7 +225,8 @@ def _labels(ad: Ad) -> dict[str, str]:
         "batch": text(ad, "JobBatchName"),
         "dag": f"{dag}.0" if dag else None,
         "node": text(ad, "DAGNodeName"),
-        "log": next(iter(logs(ad)), None),
+        # A spooled job writes its log in the schedd's folder, but its owner knows it by the path in the submit file.
+        "log": _path(ad, "SUBMIT_UserLog") or next(iter(logs(ad)), None),
         "workdir": text(ad, "Iwd"),
         "stdout": _path(ad, "Out"),
         "stderr": _path(ad, "Err"),

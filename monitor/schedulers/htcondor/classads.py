@@ -114,5 +114,6 @@ def schedd_identity(address: str | None) -> str | None:
     """Returns the part of a schedd's address that outlasts its restarts."""
     if not address or not (match := _SINFUL.match(address)):
         return None
-    name = re.search(r"[?&]sock=([A-Za-z][^_&>]*)", address)
+    # The socket's name is the daemon's, and then numbers that change at each start.
+    name = re.search(r"[?&]sock=([A-Za-z](?:[^_&>]|_(?!\d))*)", address)
     return f"{match[1]}:{match[2]}/{name[1] if name else ''}"

@@ -5,6 +5,7 @@ import pytest
 
 from monitor.rules.jobs.details import MAX_COMMAND_LENGTH
 from monitor.schedulers.htcondor import ads
+from monitor.schedulers.htcondor.classads import schedd_identity
 from tests.support.story import Story, ad
 
 MB = 1024**2
@@ -83,3 +84,16 @@ def test_a_request_that_is_an_expression_is_what_the_slot_was_given():
     assert request(2, formula, formula) == request(5, formula, formula) == (128 * MB, 2 * MB)
     assert request(2, 100, "/Expr(DiskUsage)/") == (100 * MB, None)
     assert request(1, formula, "/Expr(4 * 1024)/") == (None, 4 * MB)
+
+
+def test_a_spooled_job_has_the_log_that_its_submit_file_names():
+    assert job_of(Iwd="/spool/1/0", UserLog="job.log", SUBMIT_UserLog="/w/job.log").log == "/w/job.log"
+
+
+def test_two_schedds_on_one_port_are_told_apart_whenever_they_were_started():
+    sockets = ["schedd_8_6140", "schedd_912_ab3f_4", "schedd_b_812_9f3a", "schedd_b_9_77"]
+
+    assert [schedd_identity(f"<10.0.0.1:9618?noUDP&sock={name}>") for name in sockets] == [
+        *["10.0.0.1:9618/schedd"] * 2,
+        *["10.0.0.1:9618/schedd_b"] * 2,
+    ]
