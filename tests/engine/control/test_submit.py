@@ -204,11 +204,11 @@ async def test_a_scheduler_that_does_not_answer_is_not_taken_for_a_no(pool_user)
 
 
 async def test_defaults_give_way_to_a_file_and_to_flags(pool_user):
-    defaults = ['account = "physics"', 'memory = "64M"', 'time = "10m"', 'time_attribute = "MaxRuntime"']
+    defaults = ['account = "physics"', 'memory = "64M"', 'time = "10m"', 'time_attribute = "SiteLimit"']
     await pool_user.start(
         "[sources.ap.submit]", *defaults, 'extra = ["+WantX = true", "hold = true", "RequestCpus = 2"]'
     )
-    await pool_user.write("own.sub", "executable = work.sh\nRequestMemory = 32\n+MaxRuntime = 9000\nqueue\n")
+    await pool_user.write("own.sub", "executable = work.sh\nRequestMemory = 32\n+SiteLimit = 9000\nqueue\n")
     await pool_user.write("plain.sub", "universe = vanilla\nexecutable = work.sh\nqueue\n")
     await pool_user.write("a.dag", "JOB A plain.sub\n")
     cases = {
@@ -218,14 +218,16 @@ async def test_defaults_give_way_to_a_file_and_to_flags(pool_user):
         ("own.sub", "--memory=48M", "--time=2m"): "physics 48 2 120 120 true undefined",
         ("plain.sub", "--image=docker://debian"): "physics 64 2 600 600 true true",
     }
-    attributes = "AcctGroup RequestMemory RequestCpus AllowedJobDuration MaxRuntime WantX WantContainer"
+    attributes = "AcctGroup RequestMemory RequestCpus AllowedJobDuration SiteLimit WantX WantContainer"
     for arguments, values in cases.items():
         cluster = await pool_user.submit(*arguments)
         assert await pool_user.queue(cluster, attributes) == values.split(), arguments
+    await pool_user.client.refresh()
+    assert 9000 in {job.request.wall_seconds for job in (await pool_user.daemon.jobs(status="held")).values()}
     assert (await pool_user.daemon.cli("release", cluster, "--time=2h")).code == 0
-    assert await pool_user.queue(cluster, "AllowedJobDuration MaxRuntime") == ["7200", "7200"]
+    assert await pool_user.queue(cluster, "AllowedJobDuration SiteLimit") == ["7200", "7200"]
     dag = await pool_user.submit("a.dag", "--extra", "hold = true")
-    assert await pool_user.queue(dag, "AcctGroup WantX MaxRuntime") == ["physics", "true", "undefined"]
+    assert await pool_user.queue(dag, "AcctGroup WantX SiteLimit") == ["physics", "true", "undefined"]
 
 
 async def test_a_spooled_job_is_followed_to_its_end(pool_user):
