@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import math
 import time
 from collections import Counter
 from collections.abc import AsyncIterator, Awaitable, Callable
@@ -13,14 +12,15 @@ from monitor.engine import selectors
 from monitor.engine.views.awaited_jobs import JOBS_NAMED, AwaitedJobs
 from monitor.engine.views.dags import NodeHolds
 from monitor.engine.views.scope import Scope, without_status_and_time
+from monitor.engine.views.wait_polls import WaitPolls
 from monitor.model.errors import NoMatch, UsageError
 from monitor.model.pacing import Pace
 from monitor.model.records import Job
 from monitor.model.selector import IdPattern, Selector
 from monitor.model.staleness import unreadable_logs_warning
 from monitor.model.status import FINAL, JobStatus
-from monitor.model.waits import CONFIRM_SECONDS, WaitCheckpoint, WaitResult, WaitUpdate
-from monitor.rules.verdicts.outcome import Outcome, UnmadeJobs, WaitGoal, group_verdict
+from monitor.model.waits import WaitCheckpoint, WaitResult, WaitUpdate
+from monitor.rules.verdicts.outcome import Outcome, UnmadeJobs, WaitGoal
 from monitor.schedulers.registry import is_job_id
 from monitor.store import queries
 
@@ -29,9 +29,6 @@ RECHECK_SECONDS = 0.5
 _EVENTS_PACE = Pace(4, shortest=0.02, longest=2)
 _LISTING_PACE = Pace(10)
 _RECORDS_PER_UPDATE = 200
-# How long a poll may take once it has begun: after a wait's time is up, and where it is only a precaution.
-_LATE_POLL_SECONDS = 5
-_PRECAUTION_SECONDS = 2
 # A look for logs that can't be read goes through every log.
 _LOG_CHECK_SECONDS = 5
 
@@ -51,6 +48,7 @@ class Wait:
         self._send = send
         self._sends_checkpoints = sends_checkpoints
         self._jobs = AwaitedJobs(scope, goal, records_changes=sends_checkpoints)
+        self._polls = WaitPolls(self._jobs, goal)
         self._node_holds = NodeHolds(scope)
         self._held_nodes: list[Job] = []
         self._outcome: Outcome | None = None
@@ -92,9 +90,7 @@ class Wait:
     ) -> WaitResult:
         """Waits for up to `seconds`, and `grace` more to confirm an outcome. Raises NoMatch for an unknown id."""
         deadline = None if seconds is None else asyncio.get_running_loop().time() + seconds
-        if grace is None:
-            gap = max((source.schedule.seconds_until_allowed for source in self._scope.sources()), default=0)
-            grace = min(gap + _LATE_POLL_SECONDS, CONFIRM_SECONDS)
+        grace = self._polls.seconds_to_confirm() if grace is None else grace
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout_at(None if deadline is None else deadline + grace):
                 self._outcome = await self._decide(deadline, may_force_poll)
@@ -121,7 +117,7 @@ class Wait:
             yield job
 
     async def _decide(self, deadline: float | None, may_force_poll: bool) -> Outcome:
-        is_fresh = await self._catch_up(may_force_poll)
+        is_fresh = await self._polls.catch_up(may_force_poll=may_force_poll, is_resumed=self._has_followed)
         while True:
             poll_states, dag_sizes = self._scope.poll_states(), await self._dag_sizes()
             unknown, outcome = await self._list_and_judge()
@@ -129,7 +125,7 @@ class Wait:
             await self._warn_of_unreadable_logs()
             if not unknown and not outcome:
                 if may_force_poll and not (is_fresh or self._has_followed):
-                    self._ask_for_poll_if_useful()
+                    self._polls.request_if_useful()
                 self._has_followed = True
                 await self._send_progress()
                 async with asyncio.timeout_at(deadline):
@@ -153,62 +149,10 @@ class Wait:
             else:
                 raise NoMatch(f"{unknown} {' '.join(outages.values()) or '`jobtrail status` shows what is followed.'}")
 
-    async def _catch_up(self, may_force_poll: bool) -> bool:
-        """Reads the logs, and polls if the answer is sure to depend on that. Returns whether it has polled."""
-        scope = self._scope
-        must_choose = self._jobs.is_chosen_once and not self._has_followed
-        if must_choose or not any(source.config.poll_seconds for source in scope.sources()):
-            await scope.refresh(may_force_poll=may_force_poll)
-            return True
-        await scope.read_logs()
-        summary = await queries.summary(scope.db, without_status_and_time(scope.selector))
-        is_active = group_verdict(summary.counts, jobs_to_come=summary.open_factories > 0) is None
-        if is_active or self._is_bounded_by_logs:
-            return False
-        if summary.is_empty or not scope.typed.ids:
-            await scope.refresh(may_force_poll=may_force_poll)
-            return True
-        # The ids may just have been given to new jobs. That is too rare to wait out the gap between two polls for.
-        if may_force_poll and all(source.can_poll_now for source in scope.sources() if source.config.poll_seconds):
-            with contextlib.suppress(TimeoutError):
-                async with asyncio.timeout(_PRECAUTION_SECONDS):
-                    await scope.refresh()
-                    return True
-        return False
-
-    @property
-    def _is_bounded_by_logs(self) -> bool:
-        """Whether every selected job is in one of the selected logs, and has no label to match that only polls give."""
-        typed = self._scope.typed
-        return bool(typed.logs) and not (typed.owners or typed.batches or typed.dags)
-
-    def _ask_for_poll_if_useful(self) -> None:
-        """Brings the next poll forward, without waiting for it, unless the wait is for one job or logs can answer."""
-        is_one_job = len(self._jobs) == 1 and self._scope.typed.ids
-        # A log does not say that a job was submitted on hold.
-        may_miss_hold = self._goal.fail_on_hold and math.inf in self._jobs.last_submitted.values()
-        if may_miss_hold or not (is_one_job or self._is_bounded_by_logs):
-            for source in self._scope.sources():
-                source.schedule.request()
-
     def _needs_poll(self, outcome: Outcome) -> bool:
-        """Returns whether a poll could overturn an outcome, by a newer status or by more jobs."""
-        if not self._has_followed and self._rests_on_unended_jobs(outcome):
-            return True
-        if self._goal.any or not self._may_grow or self._is_bounded_by_logs:
-            return False
-        # A cluster's jobs enter the queue together, so a whole poll that began after that has seen them all.
-        submitted = self._jobs.last_submitted
-        is_whole = all(submitted.get(each.name, 0) < each.polled_at - 1 for each in self._scope.sources())
-        return not (self._scope.typed.ids and is_whole)
-
-    def _rests_on_unended_jobs(self, outcome: Outcome) -> bool:
-        """Returns whether an outcome depends on a status that may have changed since the last poll."""
-        if self._is_bounded_by_logs:
-            return False
-        if self._goal.any and outcome.decided_by:
-            return any(state.status not in FINAL for state in outcome.decided_by)
-        return bool(self._held_nodes or self._jobs.counts().keys() - FINAL)
+        """Returns whether a poll could overturn an outcome. A change that the wait has itself seen is recent enough."""
+        may_be_stale = not self._has_followed and self._polls.could_change_a_status(outcome)
+        return may_be_stale or (self._may_grow and self._polls.could_add_jobs())
 
     async def _list_and_judge(self) -> tuple[str | None, Outcome | None]:
         """Returns a sentence on what was asked for and is not there, if anything, and the outcome, if there is one."""

@@ -65,7 +65,7 @@ async def test_an_old_hold_or_an_old_job_under_the_id_does_not_decide_a_wait(emb
 
     schedd.answer(history=[ad("2.0", 4, ExitCode=1)])
     monkeypatch.setattr(Source, "can_poll_now", True)
-    monkeypatch.setattr("monitor.engine.views.wait._PRECAUTION_SECONDS", 60)
+    monkeypatch.setattr("monitor.engine.views.wait_polls._PRECAUTION_SECONDS", 60)
     assert not (await embedded.client.wait("2.0")).success
 
 
