@@ -1,7 +1,6 @@
 """Turns times, sizes, exit codes and counts into text for people. A value of None gives None."""
 
 import shlex
-import signal
 from collections.abc import Mapping, Sequence
 from datetime import datetime
 from functools import lru_cache
@@ -11,7 +10,12 @@ from monitor.model.problems import ProblemKind
 from monitor.model.records import Event, Job
 from monitor.model.status import JobStatus
 
-_SIGNAL_NAMES = {each.value: each.name for each in signal.Signals}
+# Jobs run on Linux, and macOS numbers its own signals differently.
+_LINUX_SIGNALS = (
+    "HUP INT QUIT ILL TRAP ABRT BUS FPE KILL USR1 SEGV USR2 PIPE ALRM TERM STKFLT CHLD CONT STOP TSTP TTIN TTOU URG "
+    "XCPU XFSZ VTALRM PROF WINCH IO PWR SYS"
+)
+_SIGNAL_NAMES = {number: f"SIG{name}" for number, name in enumerate(_LINUX_SIGNALS.split(), 1)}
 _SIZE_UNITS = ("B", "KiB", "MiB", "GiB", "TiB")
 # Each with its length in seconds.
 _TIME_UNITS = (("d", 86400), ("h", 3600), ("m", 60), ("s", 1))
