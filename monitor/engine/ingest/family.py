@@ -205,7 +205,9 @@ class Family:
             global_ids = [*(job.global_id for job in jobs if job.status in ACTIVE), parent.tracker.state.history_cursor]
             names = (finder.name_in(global_id) for global_id in global_ids if global_id)
             if first := next(filter(None, names), default):
-                parent.scheduler.server.name, parent.scheduler.server.is_default = first, first == default
+                server = parent.scheduler.server
+                # The default has just answered without being named. `locate` says whether that can be relied on.
+                server.name, server.is_default, server.is_local = first, first == default, first == default
                 await self._locate_and_save(parent, finder)
 
     async def _member_for(self, server: str, finder: ServerFinder) -> "Source":

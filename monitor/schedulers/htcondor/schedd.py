@@ -150,11 +150,12 @@ class Schedd:
         if local.name:
             server.is_local = local.name == name and (is_logins_default or not local.lookup)
         else:
-            # A schedd that is down has no files, and one that has no file with its name may still have an address.
-            server.is_local = is_logins_default and not local.schedd_host and (server.is_local or bool(local_address))
+            # Its files are gone while it is down, and out of sight where the programs run in a container.
+            may_be_here = server.is_local or bool(local_address) or not re.search("[.@]", name)
+            server.is_local = may_be_here and is_logins_default and not local.schedd_host
         if local_address and (server.is_local or local.name == name):
             server.add_addresses([local_address])
-        elif not (server.addresses or server.is_local):
+        elif not server.addresses:
             # It may be the collector that is down, or the schedd. The poll's own error says which.
             with contextlib.suppress(SourceError):
                 server.add_addresses((await self.listed()).get(name, []))
