@@ -15,7 +15,7 @@ from monitor.model.board import Board
 from monitor.model.control import Action, Analysis, OutputStream
 from monitor.model.control_messages import ActionReport, ActionRequest, OutputChunk, SubmitRequest, Submitted
 from monitor.model.errors import NoDaemon, NoMatch, UsageError
-from monitor.model.records import Event, Job, Request
+from monitor.model.records import Event, Job
 from monitor.model.report import Report
 from monitor.model.responses import Health, JobDetails, Resent, Summary
 from monitor.model.selector import ambiguous_id
@@ -197,12 +197,29 @@ class Client:
         """Holds jobs. `as_of`, from a dry run's report, leaves out the jobs that have appeared since."""
         return await self._act(Action.HOLD, ids, filters, ActionRequest(reason=reason, dry_run=dry_run, as_of=as_of))
 
-    async def release(self, *ids: Ids, dry_run: bool = False, as_of: int | None = None, **options: Any) -> ActionReport:
-        """Releases held jobs. The `options` are filters, and fields of `Request` to set first, as `memory_bytes`."""
-        new_request = {name: options.pop(name) for name in Request.__struct_fields__ if name in options}
-        if unknown := options.keys() - Filters.__optional_keys__:
-            raise TypeError(f"release() got an unexpected keyword argument {min(unknown)!r}")
-        return await self._act(Action.RELEASE, ids, options, ActionRequest(dry_run=dry_run, as_of=as_of, **new_request))
+    async def release(
+        self,
+        *ids: Ids,
+        memory_bytes: int | None = None,
+        disk_bytes: int | None = None,
+        cpus: int | None = None,
+        gpus: int | None = None,
+        wall_seconds: int | None = None,
+        dry_run: bool = False,
+        as_of: int | None = None,
+        **filters: Unpack[Filters],
+    ) -> ActionReport:
+        """Releases held jobs. Any resource that is given, such as `memory_bytes`, becomes their request first."""
+        request = ActionRequest(
+            memory_bytes=memory_bytes,
+            disk_bytes=disk_bytes,
+            cpus=cpus,
+            gpus=gpus,
+            wall_seconds=wall_seconds,
+            dry_run=dry_run,
+            as_of=as_of,
+        )
+        return await self._act(Action.RELEASE, ids, filters, request)
 
     async def suspend(
         self, *ids: Ids, dry_run: bool = False, as_of: int | None = None, **filters: Unpack[Filters]

@@ -18,7 +18,7 @@ from msgspec import DecodeError, json
 from monitor.client.query import Query
 from monitor.model.errors import CursorGone, DaemonRefused, DaemonTooOld, NoDaemon, NoMatch, SourceDown, UsageError
 from monitor.model.locations import check_socket_path, client_socket, daemon_elsewhere
-from monitor.model.responses import NO_SUCH_ROUTE, Problem
+from monitor.model.responses import NO_SUCH_ROUTE, ErrorBody
 
 # A subscription is sent a keepalive four times in this long.
 _SILENCE_SECONDS = 60
@@ -38,7 +38,7 @@ _STATUS = re.compile(rb"HTTP/1\.\d (\d{3})")
 T = TypeVar("T")
 
 
-class Frame(NamedTuple):
+class ServerSentEvent(NamedTuple):
     """One server-sent event. Both parts are empty in a keepalive."""
 
     id: str
@@ -73,17 +73,19 @@ class DaemonConnection:
             return self._decode(b"".join([piece async for piece in pieces]), answer)
 
     @contextlib.asynccontextmanager
-    async def stream(self, path: str, pairs: Query, body: object = None) -> AsyncIterator[AsyncIterator[Frame]]:
-        """Opens a stream of server-sent events, by POST if there is a body, and gives its frames as they come."""
+    async def stream(
+        self, path: str, pairs: Query, body: object = None
+    ) -> AsyncIterator[AsyncIterator[ServerSentEvent]]:
+        """Opens a stream of server-sent events, by POST if there is a body, and gives the events as they come."""
         method, content = ("POST", json.encode(body)) if body else ("GET", b"")
         request = _request(method, path, pairs, "text/event-stream", content)
         async with (
             self._exchange(request, _SILENCE_SECONDS) as pieces,
-            contextlib.aclosing(self._frames(pieces)) as frames,
+            contextlib.aclosing(self._parse_events(pieces)) as frames,
         ):
             yield frames
 
-    async def _frames(self, pieces: AsyncIterator[bytes]) -> AsyncGenerator[Frame, None]:
+    async def _parse_events(self, pieces: AsyncIterator[bytes]) -> AsyncGenerator[ServerSentEvent, None]:
         unfinished = b""
         async for piece in pieces:
             *frames, unfinished = (unfinished + piece).split(b"\n\n")
@@ -91,9 +93,9 @@ class DaemonConnection:
                 lines = (line.partition(b": ") for line in frame.split(b"\n"))
                 fields = {name: value for name, _, value in lines}
                 if fields.get(b"event") == b"error":
-                    problem = self._decode(fields.get(b"data", b""), Problem)
+                    problem = self._decode(fields.get(b"data", b""), ErrorBody)
                     raise _ERRORS.get(problem.status, NoDaemon)(problem.detail)
-                yield Frame(fields.get(b"id", b"").decode(), fields.get(b"data", b""))
+                yield ServerSentEvent(fields.get(b"id", b"").decode(), fields.get(b"data", b""))
 
     @contextlib.asynccontextmanager
     async def _exchange(self, request: bytes, patience: float | None) -> AsyncIterator[AsyncIterator[bytes]]:
@@ -138,7 +140,7 @@ class DaemonConnection:
         if status is None:
             return self._no_daemon()
         if b"application/problem+json" in head:
-            problem = self._decode(b"".join([piece async for piece in pieces]), Problem)
+            problem = self._decode(b"".join([piece async for piece in pieces]), ErrorBody)
             if problem.detail.startswith(NO_SUCH_ROUTE):
                 return DaemonTooOld(
                     f"The daemon on {self._socket} is of an older release, which can't answer this. "

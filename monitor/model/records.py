@@ -17,6 +17,8 @@ EVENT_TYPES = (TRANSITION, ALERT, GROUP_FINISHED, SOURCE_DOWN, SOURCE_UP)
 
 
 class Usage(Struct, frozen=True, kw_only=True, gc=False):
+    """What a job has used. A figure that is not known is None."""
+
     wall_seconds: int | None = None
     cpu_seconds: int | None = None
     memory_bytes: int | None = None
@@ -28,6 +30,8 @@ class Usage(Struct, frozen=True, kw_only=True, gc=False):
 
 
 class Request(Struct, frozen=True, kw_only=True, gc=False):
+    """The resources that a job asks for. A figure that is not known is None."""
+
     cpus: int | None = None
     gpus: int | None = None
     memory_bytes: int | None = None
@@ -75,6 +79,8 @@ class Attempt(Struct, kw_only=True, gc=False):
 
 
 class Sample(Struct, gc=False):
+    """How much memory and disk a job was using at one moment."""
+
     time: datetime
     memory_bytes: int | None
     disk_bytes: int | None
@@ -132,7 +138,7 @@ class Job(Struct, kw_only=True, gc=False):
 
 
 def _written(default: object, name: str | None = None) -> Any:
-    """A default that `omit_defaults` does not leave out of the JSON."""
+    """Returns a field with this default that is always written to JSON, even under `omit_defaults`."""
     return field(default_factory=lambda: default, name=name)
 
 

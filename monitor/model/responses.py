@@ -10,8 +10,8 @@ from monitor.model.records import Event, Job, Sample
 NO_SUCH_ROUTE = "There is no such route."
 
 
-class Problem(Struct, kw_only=True):
-    """An error, as `application/problem+json` has it."""
+class ErrorBody(Struct, kw_only=True):
+    """The body of an answer that is an error, in the format `application/problem+json`."""
 
     type: str = "about:blank"
     title: str = ""

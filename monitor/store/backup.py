@@ -1,7 +1,8 @@
-"""Copy a store while it is in use, and put a copy back.
+"""Copies a store while it is in use, and puts a copy back.
 
-The original has gone on to give out the ids that a copy would give next, and receivers drop an id that they have seen.
-So a copy is marked, and the daemon that opens it gives it a new store id, however it came to be in the state folder.
+An event's id is the store's id and the event's `seq`. After a backup the original goes on giving out ids, so a restored
+copy would give the same ids to other events, and receivers would drop those as repeats. So a copy's store id gets a
+prefix, and the daemon that finds the prefix gives the store a new id, however the copy came to be in the state folder.
 """
 
 import contextlib
@@ -19,9 +20,10 @@ from monitor.model.locations import LOCK_NAME, STORE_NAME
 from monitor.store import disk_errors, schema
 from monitor.store.database import Database
 
-_MARK = "copy of "
-# The endings of the files that SQLite keeps a store in.
-_PARTS = ("", "-wal", "-shm")
+# What the store id of a copy begins with.
+_COPY_PREFIX = "copy of "
+# SQLite keeps a store in three files: the database, its write-ahead log (WAL), and the WAL's index.
+_FILE_SUFFIXES = ("", "-wal", "-shm")
 
 
 def save(state_dir: Path, target: Path, *, replace: bool) -> None:
@@ -29,7 +31,7 @@ def save(state_dir: Path, target: Path, *, replace: bool) -> None:
     store = state_dir / STORE_NAME
     if target.is_dir():
         raise UsageError(f"{target} is a folder. Name the file to write.")
-    if target.resolve().parent == state_dir.resolve() and target.resolve().name.removeprefix(STORE_NAME) in _PARTS:
+    if target.resolve() in _files_of(state_dir.resolve() / STORE_NAME):
         raise UsageError(f"{target} is part of the store itself. Name another file.")
     if os.path.lexists(target) and not replace:
         raise UsageError(f"{target} exists. Name another file, or replace it with --force.")
@@ -38,23 +40,26 @@ def save(state_dir: Path, target: Path, *, replace: bool) -> None:
 
 
 def restore(backup: Path, state_dir: Path) -> Path | None:
-    """Puts a backup in the store's place, and returns where the old store is now. Hold the instance lock."""
-    store, kept = state_dir / STORE_NAME, None
+    """Puts a backup in the store's place. Returns the folder that the old store was moved to, if there was one.
+
+    The caller must hold the instance lock.
+    """
+    store, old_folder = state_dir / STORE_NAME, None
     _give_to_owner_of(state_dir, state_dir / LOCK_NAME)
     with _marked_copy(backup, beside=store) as copy:
         _give_to_owner_of(state_dir, copy)
-        # A log left by the old store would be played into the new one.
-        for part in (Path(f"{store}{ending}") for ending in _PARTS):
-            if part.exists():
-                kept = kept or Path(tempfile.mkdtemp(prefix=f"{STORE_NAME}.replaced-", dir=state_dir))
-                part.rename(kept / part.name)
+        # All of the old files must go, or SQLite would apply the old store's WAL to the new one.
+        if old_files := [file for file in _files_of(store) if file.exists()]:
+            old_folder = Path(tempfile.mkdtemp(prefix=f"{STORE_NAME}.replaced-", dir=state_dir))
+            for file in old_files:
+                file.rename(old_folder / file.name)
         schema.replace_durably(copy, store)
-    return kept
+    return old_folder
 
 
 async def renew_if_restored(db: Database) -> None:
     """Gives the store a new id if it is a copy, and with that gives each of its events a new id."""
-    if not db.store_id.startswith(_MARK):
+    if not db.store_id.startswith(_COPY_PREFIX):
         return
     new = str(uuid.uuid4())
     await db.commit_or_queue([("UPDATE meta SET store_id = ?", [(new,)])])
@@ -62,6 +67,10 @@ async def renew_if_restored(db: Database) -> None:
     structlog.get_logger().info(
         "store was restored from a backup, and has a new id", store_id=new, last_seq=db.last_seq
     )
+
+
+def _files_of(store: Path) -> list[Path]:
+    return [Path(f"{store}{suffix}") for suffix in _FILE_SUFFIXES]
 
 
 @contextlib.contextmanager
@@ -87,6 +96,7 @@ def _marked_copy(store: Path, beside: Path) -> Iterator[Path]:
 
 
 def _copy(store: Path, copy: Path) -> None:
+    """Copies a store that this release can open, checks the copy for damage, and gives its store id the prefix."""
     with (
         contextlib.closing(sqlite3.connect(f"{store.absolute().as_uri()}?mode=ro", uri=True)) as original,
         contextlib.closing(sqlite3.connect(copy, isolation_level=None)) as db,
@@ -95,15 +105,16 @@ def _copy(store: Path, copy: Path) -> None:
             raise UsageError(f"{store} is not a jobtrail store. Nothing was changed.")
         if original.execute("PRAGMA user_version").fetchone()[0] > schema.latest_format():
             raise UsageError(f"{store} is from a newer jobtrail. Upgrade this one. Nothing was changed.")
-        # In one step, so that it reads one commit. The daemon goes on writing to the log meanwhile.
+        # In one step, so that it reads one commit. The daemon goes on writing to the WAL meanwhile.
         original.backup(db)
         db.execute("PRAGMA journal_mode = DELETE")
         if (verdict := db.execute("PRAGMA quick_check(1)").fetchone()[0]) != "ok":
             raise UsageError(f"{store} is damaged ({' '.join(verdict.split())[:200]}). Nothing was changed.")
-        db.execute("UPDATE meta SET store_id = ?1 || replace(store_id, ?1, '')", [_MARK])
+        # A copy of a copy gets the prefix only once.
+        db.execute("UPDATE meta SET store_id = ?1 || replace(store_id, ?1, '')", [_COPY_PREFIX])
 
 
 def _give_to_owner_of(folder: Path, file: Path) -> None:
-    """What root makes for a service must be the service's."""
+    """Gives a file that root has made to the folder's owner, so that a service's own user can still open it."""
     if os.geteuid() == 0:
         os.chown(file, folder.stat().st_uid, folder.stat().st_gid, follow_symlinks=False)

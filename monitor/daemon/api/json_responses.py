@@ -8,7 +8,7 @@ from aiohttp.typedefs import Handler
 from msgspec import json
 
 from monitor.model.errors import CursorGone, Forbidden, NoDaemon, NoMatch, SourceError, StoreDamaged, UsageError
-from monitor.model.responses import NO_SUCH_ROUTE, Problem
+from monitor.model.responses import NO_SUCH_ROUTE, ErrorBody
 from monitor.model.text import printable_json, valid_utf8
 
 # The first that fits is taken, so a subclass comes before its base.
@@ -49,7 +49,7 @@ async def errors_as_problem_json(request: web.Request, handler: Handler) -> web.
         return _problem_response(problem)
 
 
-def problem_for(error: Exception, route: str) -> Problem:
+def problem_for(error: Exception, route: str) -> ErrorBody:
     """Returns what to tell a client of an error. One that is not meant for people is a bug, and is logged."""
     for kind, status in _STATUSES.items():
         if isinstance(error, kind):
@@ -59,9 +59,9 @@ def problem_for(error: Exception, route: str) -> Problem:
     return _problem(500, "This request met a bug in jobtrail. The daemon's log has the details.")
 
 
-def _problem(status: int, detail: str) -> Problem:
-    return Problem(title=HTTPStatus(status).phrase, status=status, detail=valid_utf8(detail))
+def _problem(status: int, detail: str) -> ErrorBody:
+    return ErrorBody(title=HTTPStatus(status).phrase, status=status, detail=valid_utf8(detail))
 
 
-def _problem_response(problem: Problem) -> web.Response:
+def _problem_response(problem: ErrorBody) -> web.Response:
     return json_response(problem, problem.status, "application/problem+json")

@@ -21,7 +21,6 @@ class SourceCounters(Struct):
     polls: int = 0
     poll_failures: int = 0
     poll_seconds: float = 0
-    last_poll_seconds: float | None = None
     read_failures: int = 0
 
     def count_poll(self, seconds: float, has_failed: bool) -> None:
@@ -29,7 +28,6 @@ class SourceCounters(Struct):
         if has_failed:
             self.poll_failures += 1
         self.poll_seconds += seconds
-        self.last_poll_seconds = seconds
 
 
 class HealthMonitor:

@@ -6,18 +6,25 @@ from typing import Any
 
 from monitor.schedulers.htcondor.classads import text, unescape
 
-# In the newer syntax a word can have quoted parts, and within those a doubled quote stands for one.
-_QUOTED = r"'((?:[^']|'')*+)'?"
-_WORD = re.compile(rf"(?:[^ \t\r\n']|{_QUOTED})++")
-_QUOTED_PART = re.compile(_QUOTED)
-# How `quoting.words_line` writes the arguments that a submit file can't hold as they are.
+# The older syntax, in the attribute Args, has no quoting. `-n 5` is two words.
+_PLAIN_WORD = re.compile(r"[^ \t\r\n]+")
+# The newer syntax, in Arguments, has parts in single quotes, where a doubled quote stands for one: `'it''s here'`.
+# The closing quote is optional, as a long line is cut.
+_QUOTED_PART = re.compile(r"'((?:[^']|'')*+)'?")
+# One word of the newer syntax. `--name='run one' -v` is two words.
+_WORD = re.compile(rf"(?:[^ \t\r\n']|{_QUOTED_PART.pattern})++")
+# `quoting.words_line` writes arguments that a submit file can't hold as an expression. An ad's JSON gives that as
+# `/Expr(eval("\"ARGUMENTS\""))/`, with the arguments escaped twice.
 _EVALUATED = re.compile(r'/Expr\(eval\("\\"(.*)\\""\)\)/', re.DOTALL)
-# More than this is never kept, so it need not be split.
+# A job's record keeps less of its command than this, so the rest need not be split.
 _CHARACTERS_READ = 10_000
 
 
 def read_command(ad: Mapping[str, Any]) -> tuple[str, ...] | None:
-    """Returns the program and its arguments, or None if the ad names no program. An ellipsis stands for the unknown."""
+    """Returns the program and its arguments, or None if the ad names no program.
+
+    Arguments that are an expression which can't be read are given as one word, an ellipsis.
+    """
     program = text(ad, "Cmd")
     if program is None:
         return None
@@ -29,9 +36,11 @@ def read_command(ad: Mapping[str, Any]) -> tuple[str, ...] | None:
         line = unescape(unescape(evaluated[1])) if evaluated else "…"
     line = (line or "")[:_CHARACTERS_READ]
     if name == "Args" or "'" not in line:
-        return (program, *re.findall(r"[^ \t\r\n]+", line))
-    return (program, *(_QUOTED_PART.sub(_unquoted, word[0]) for word in _WORD.finditer(line)))
+        return (program, *_PLAIN_WORD.findall(line))
+    words = [match[0] for match in _WORD.finditer(line)]
+    return (program, *map(_unquote, words))
 
 
-def _unquoted(part: re.Match[str]) -> str:
-    return part[1].replace("''", "'")
+def _unquote(word: str) -> str:
+    """Returns a word of the newer syntax as the program gets it: `--name='it''s'` gives `--name=it's`."""
+    return _QUOTED_PART.sub(lambda part: part[1].replace("''", "'"), word)

@@ -1,6 +1,8 @@
-"""Gives each sink threads of its own.
+"""Gives each sink a pool of threads of its own, so that a sink that hangs delays nothing else.
 
-Logs are read on the event loop's shared threads. If a few hung sinks filled those, no log would be read.
+`asyncio.to_thread` and host name look-ups run on the event loop's default executor, and so does the reading of logs. A
+few hung sinks could fill it. A plug-in can't be told to use another, so this module replaces the loop's default
+executor with one that sends each sink's work to that sink's pool. Every other task's work runs as it did before.
 """
 
 import asyncio
@@ -12,6 +14,7 @@ from typing import Any, TypeVar
 T = TypeVar("T")
 
 _THREADS = 4
+# The pool of the sink whose task is running. The tasks that a sink starts inherit it.
 _task_executor: ContextVar[ThreadPoolExecutor] = ContextVar("task_executor")
 
 
@@ -25,7 +28,7 @@ class _PerTaskExecutor(ThreadPoolExecutor):
 
 
 def use_own_threads() -> None:
-    """Gives the current task its own threads for `asyncio.to_thread` and name look-ups, in a plug-in's code too."""
-    # A pool that is let go finishes its work, and then its threads end.
+    """Gives the current task a pool of its own, and makes `_PerTaskExecutor` the whole loop's default executor."""
+    # Each sink replaces the default executor anew. The previous one finishes its work, and then its threads end.
     asyncio.get_running_loop().set_default_executor(_PerTaskExecutor())
     _task_executor.set(ThreadPoolExecutor(_THREADS, "sink"))

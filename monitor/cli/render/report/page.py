@@ -6,7 +6,7 @@ from importlib import resources
 
 from monitor.cli.render.formatting import format_rough_duration, pluralize
 from monitor.cli.render.report import plots
-from monitor.cli.render.report.sections import Command, Section, dag_results, percent, period, sections
+from monitor.cli.render.report.sections import CommandNote, Section, dag_statuses, format_share, period, sections
 from monitor.cli.render.streams import as_string
 from monitor.model.report import Report
 from monitor.rules.advice.report.incidents import EVICTIONS
@@ -38,20 +38,21 @@ def page(title: str, report: Report) -> str:
     """Returns the HTML of a report that was made with its plots."""
     assert report.plots
     covered = f"{period(report)}, in {report.began_at.astimezone().tzname()}." if report.began_at else None
-    drawn = plots.draw(report.timeline, report.plots)
+    drawn = plots.draw_plots(report.timeline, report.plots)
     return _PAGE.format(
         title=_text(title),
         style=resources.files("monitor.cli.render").joinpath("report.css").read_text(),
-        period=" ".join(map(_text, filter(None, [covered, *dag_results(report)]))),
+        period=" ".join(map(_text, filter(None, [covered, *dag_statuses(report)]))),
         outcomes=_outcomes(report),
         plots="\n".join(_plot(name, svg, is_wide=not index) for index, (name, svg) in enumerate(drawn.items())),
         sections="\n".join(map(_section, sorted(sections(report), key=lambda each: each.title == "Hosts"))),
     )
 
 
-def _text(words: str | None) -> str:
-    words = as_string(words)
-    return html.escape(words if len(words) <= _LONGEST_TEXT else f"{words[:_LONGEST_TEXT]}…")
+def _text(text: str | None) -> str:
+    """Returns other people's text as HTML, cut if it is long."""
+    text = as_string(text)
+    return html.escape(text if len(text) <= _LONGEST_TEXT else f"{text[:_LONGEST_TEXT]}…")
 
 
 def _outcomes(report: Report) -> str:
@@ -64,7 +65,7 @@ def _outcomes(report: Report) -> str:
         f"lost to {pluralize(sum(loss.attempts for loss in evictions), 'eviction')}": (
             format_rough_duration(sum(loss.seconds for loss in evictions)) if is_measured else None
         ),
-        "of requested memory used": percent(report.resources.memory_bytes.share),
+        "of requested memory used": format_share(report.resources.memory_bytes.share),
     }
     tiles = "".join(f"<li><b>{value or 'unknown'}</b>{name}</li>" for name, value in figures.items())
     bar = key = ""
@@ -82,14 +83,14 @@ def _plot(title: str, svg: str | None, is_wide: bool) -> str:
 
 
 def _section(section: Section) -> str:
-    kept = [index for index in range(len(section.headings)) if any(row[index] for row in section.rows)]
+    columns = [index for index in range(len(section.headings)) if any(row[index] for row in section.rows)]
     # On a page there is room for the cause to come first.
-    kept.sort(key=lambda index: section.headings[index] != "CAUSE")
+    columns.sort(key=lambda index: section.headings[index] != "CAUSE")
+    css_classes = ["figure" if heading in section.numeric_headings else heading for heading in section.headings]
 
     def line(cells: Sequence[str | None], tag: str) -> str:
-        kinds = ("figure" if section.headings[index] in section.figures else section.headings[index] for index in kept)
-        pairs = zip(kinds, kept, strict=True)
-        return "<tr>" + "".join(f'<{tag} class="{kind}">{_text(cells[at])}</{tag}>' for kind, at in pairs) + "</tr>"
+        tags = (f'<{tag} class="{css_classes[index]}">{_text(cells[index])}</{tag}>' for index in columns)
+        return f"<tr>{''.join(tags)}</tr>"
 
     rows = "\n".join(line(row, "td") for row in section.rows)
     table = f"<table><thead>{line(section.headings, 'th')}</thead><tbody>{rows}</tbody></table>"
@@ -99,7 +100,7 @@ def _section(section: Section) -> str:
     return f'<section class="{"wide" if is_wide else ""}"><h2>{_text(section.title)}</h2>{table}{notes}</section>'
 
 
-def _note(note: str | Command) -> str:
-    if isinstance(note, Command):
+def _note(note: str | CommandNote) -> str:
+    if isinstance(note, CommandNote):
         return f'<p class="note"><code>{html.escape(as_string(note.text))}</code></p>'
     return f'<p class="note">{_text(note)}</p>'

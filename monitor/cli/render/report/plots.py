@@ -52,7 +52,7 @@ _STYLE: Any = {
 }
 
 
-def draw(timeline: Timeline, data: PlotData) -> dict[str, str | None]:
+def draw_plots(timeline: Timeline, data: PlotData) -> dict[str, str | None]:
     """Returns each plot's SVG by its title, or None where there is nothing to draw."""
     # The user's own matplotlibrc could ask for TeX, or for a black background.
     with matplotlib.rc_context(matplotlib.rcParamsDefault | _STYLE):
@@ -74,8 +74,7 @@ def _statuses(timeline: Timeline) -> str | None:
     counts = [[*timeline.counts[status], timeline.counts[status][-1]] for status in shown]
     axes.stackplot(times, counts, labels=shown, colors=[PALETTE[each] for each in shown], step="post", linewidth=0)
     seconds = (times[-1] - times[0]).total_seconds()
-    spelling = "%H:%M:%S" if seconds < 600 else "%H:%M" if seconds < 86400 else "%b %d\n%H:%M"
-    axes.xaxis.set_major_formatter(dates.DateFormatter(spelling))  # type: ignore[no-untyped-call]
+    axes.xaxis.set_major_formatter(dates.DateFormatter(_time_format(seconds)))  # type: ignore[no-untyped-call]
     axes.margins(x=0)
     _count_jobs(axes.yaxis)
     return _svg(axes)
@@ -136,6 +135,13 @@ def _memory(bars: Sequence[MemoryBar]) -> str | None:
 
 def _axes(width: float, height: float) -> Any:
     return Figure((width, height), layout="constrained").subplots()
+
+
+def _time_format(seconds: float) -> str:
+    """Returns the `strftime` format for the labels of a time axis that spans this long."""
+    if seconds < 600:
+        return "%H:%M:%S"
+    return "%H:%M" if seconds < 86400 else "%b %d\n%H:%M"
 
 
 def _count_jobs(axis: Any) -> None:

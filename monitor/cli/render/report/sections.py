@@ -1,7 +1,7 @@
-"""What a report says, in words that the terminal and the page share."""
+"""Turns a report into tables and notes of plain text, which both the terminal and the HTML page then lay out."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence, Sized
 from typing import NamedTuple
 
 from monitor.cli.render.dag_results import dag_lines
@@ -10,16 +10,18 @@ from monitor.model.records import Request
 from monitor.model.report import CauseSummary, Distribution, Report, Resources, ResourceUse
 from monitor.rules.advice import sizing
 
-# Of causes, hosts and batches. JSON has them all.
-ROWS = 10
+# How many causes, hosts, batches, programs or DAGs are shown. The JSON report has them all.
+_MAX_ROWS = 10
 _HOSTS_NAMED = 3
 _UNKNOWN = "unknown"
+# What the table of lost time calls each cause of a lost attempt.
 _LOSSES = {"evicted": "evictions", "interrupted": "interruptions", "held": "holds", "retried": "retries"}
 
-Formatter = Callable[[float], str | None]
+# Writes an amount of one resource, such as a number of bytes, as text.
+_Formatter = Callable[[float], str | None]
 
 
-class Command(NamedTuple):
+class CommandNote(NamedTuple):
     """A note that is a command to copy, and so is never wrapped or cut."""
 
     text: str
@@ -31,9 +33,9 @@ class Section(NamedTuple):
     title: str
     headings: Sequence[str]
     rows: Sequence[Sequence[str | None]]
-    # The headings of the columns that hold figures.
-    figures: Sequence[str]
-    notes: Sequence[str | Command] = ()
+    # The headings of the columns that hold numbers, and so are aligned to the right.
+    numeric_headings: Sequence[str]
+    notes: Sequence[str | CommandNote] = ()
 
 
 def period(report: Report) -> str | None:
@@ -44,14 +46,15 @@ def period(report: Report) -> str | None:
     return f"{format_time(report.began_at)} to {format_time(report.changed_at)} ({length})"
 
 
-def dag_results(report: Report) -> list[str]:
-    """Returns a sentence on the result of each DAG."""
-    return [f"DAG {name} is {status}." for name, status in list(report.dags.items())[:ROWS]] + _more(report.dags, "DAG")
+def dag_statuses(report: Report) -> list[str]:
+    """Returns a sentence for each DAG that gives its status."""
+    shown = list(report.dags.items())[:_MAX_ROWS]
+    return [f"DAG {name} is {status}." for name, status in shown] + _more(report.dags, "DAG")
 
 
 def sections(report: Report) -> Iterator[Section]:
     """Yields the report's tables in the order that they are shown."""
-    for result in report.dag_results[:ROWS]:
+    for result in report.dag_results[:_MAX_ROWS]:
         if lines := dag_lines(result):
             yield Section(f"Nodes of DAG {result.dag}", [], [], [], lines)
     by_title = {
@@ -74,24 +77,23 @@ def sections(report: Report) -> Iterator[Section]:
     yield _requests(report)
 
 
-def _more(items: Sequence[object] | dict[str, str], noun: str) -> list[str]:
-    return [f"And {pluralize(len(items) - ROWS, f'more {noun}')}; --json has them all."] if len(items) > ROWS else []
+def _more(items: Sized, noun: str) -> list[str]:
+    """Returns a note on how many of the items are not shown, or no note if all are."""
+    left_out = len(items) - _MAX_ROWS
+    return [f"And {pluralize(left_out, f'more {noun}')}; --json has them all."] if left_out > 0 else []
 
 
 def _causes_section(title: str, causes: Sequence[CauseSummary]) -> Section:
-    def hosts(cause: CauseSummary) -> str:
-        named = [f"{host} ({count:,})" for host, count in list(cause.hosts.items())[:_HOSTS_NAMED]]
-        return ", ".join(named) + (f", {len(cause.hosts) - len(named):,} more" if len(cause.hosts) > len(named) else "")
-
-    shown, is_hold = causes[:ROWS], title == "Holds"
-    again = any(each.count > each.jobs for each in shown)
+    shown = causes[:_MAX_ROWS]
+    # A column whose cells are all None is left out. TIMES tells something only if a job met one cause twice.
+    has_repeats = any(each.count > each.jobs for each in shown)
     rows = [
         [
             f"{each.jobs:,}",
-            f"{each.count:,}" if again else None,
-            f"{each.current:,}" if is_hold else None,
+            f"{each.count:,}" if has_repeats else None,
+            f"{each.current:,}" if title == "Holds" else None,
             each.example,
-            hosts(each),
+            _commonest_hosts(each),
             each.cause,
         ]
         for each in shown
@@ -100,30 +102,38 @@ def _causes_section(title: str, causes: Sequence[CauseSummary]) -> Section:
     return Section(title, headings, rows, headings[:3], [*_advice(shown), *_more(causes, "cause")])
 
 
-def _advice(causes: Sequence[CauseSummary]) -> Iterator[str | Command]:
-    """Yields the advice for each cause, with its command. Advice that several causes share is given once."""
+def _commonest_hosts(cause: CauseSummary) -> str:
+    """Returns the hosts where a cause was met most, such as "n1 (40), n2 (7), n3 (2), 5 more"."""
+    parts = [f"{host} ({count:,})" for host, count in list(cause.hosts.items())[:_HOSTS_NAMED]]
+    if len(cause.hosts) > _HOSTS_NAMED:
+        parts.append(f"{len(cause.hosts) - _HOSTS_NAMED:,} more")
+    return ", ".join(parts)
+
+
+def _advice(causes: Sequence[CauseSummary]) -> Iterator[str | CommandNote]:
+    """Yields the advice that several causes share, once, and then each other cause's own advice with its command."""
     # Where the line of stderr is shown, there is no need to say where to find it.
-    advised = [each for each in causes if each.advice and not each.stderr_line]
-    sharing = Counter(each.advice for each in advised if not each.advice_command)
-    for advice, count in sharing.items():
-        if advice and count > 1:
-            yield advice
-    for each in advised:
-        if each.advice_command or sharing[each.advice] == 1:
-            yield f"{each.cause}: {each.advice}" if len(causes) > 1 else str(each.advice)
+    advised = [(each, each.advice) for each in causes if each.advice and not each.stderr_line]
+    # Advice with a command is never shared, as the command names the jobs of one cause.
+    uses = Counter(advice for each, advice in advised if not each.advice_command)
+    shared = [advice for advice, count in uses.items() if count > 1]
+    yield from shared
+    for each, advice in advised:
+        if each.advice_command or advice not in shared:
+            yield f"{each.cause}: {advice}" if len(causes) > 1 else advice
         if each.advice_command:
-            yield Command(each.advice_command)
+            yield CommandNote(each.advice_command)
 
 
 def _commands(report: Report) -> Section:
-    rows = [[f"{each.jobs:,}", format_command(each.command)] for each in report.commands[:ROWS]]
+    rows = [[f"{each.jobs:,}", format_command(each.command)] for each in report.commands[:_MAX_ROWS]]
     return Section("Programs", ["JOBS", "SUCH AS"], rows, ["JOBS"], _more(report.commands, "program"))
 
 
 def _hosts(report: Report) -> Section:
     rows = [
         [each.host, *(f"{count:,}" for count in (each.attempts, each.completed, each.failed, each.held, each.evicted))]
-        for each in report.hosts[:ROWS]
+        for each in report.hosts[:_MAX_ROWS]
     ]
     headings = ["HOST", "ATTEMPTS", "COMPLETED", "FAILED", "HELD", "EVICTED"]
     return Section("Hosts", headings, rows, headings[1:], _more(report.hosts, "host"))
@@ -149,9 +159,11 @@ def _times(report: Report) -> Section:
 def _losses(report: Report) -> Section:
     rows, notes = [], []
     for loss in report.lost:
-        is_measured = loss.unmeasured < loss.attempts
-        share = f"{loss.seconds / report.slot_seconds:.1%}" if report.slot_seconds and is_measured else None
-        lost = f"{'over ' if loss.unmeasured else ''}{format_rough_duration(loss.seconds)}" if is_measured else _UNKNOWN
+        lost, share = _UNKNOWN, None
+        if loss.unmeasured < loss.attempts:
+            length = format_rough_duration(loss.seconds)
+            lost = f"over {length}" if loss.unmeasured else length
+            share = f"{loss.seconds / report.slot_seconds:.1%}" if report.slot_seconds else None
         rows.append([_LOSSES.get(loss.cause, loss.cause), f"{loss.attempts:,}", lost, share])
     if not rows:
         notes.append("No job is known to have been evicted or cut short.")
@@ -159,44 +171,49 @@ def _losses(report: Report) -> Section:
     return Section("Time lost", headings, rows, headings[1:], notes)
 
 
-def percent(share: float | None) -> str | None:
-    return None if share is None else "<1%" if 0 < share < 0.01 else f"{share:.0%}"
+def format_share(share: float | None) -> str | None:
+    """Returns a fraction as a whole percentage. One that is small but not zero is "<1%"."""
+    if share is None:
+        return None
+    return "<1%" if 0 < share < 0.01 else f"{share:.0%}"
 
 
-def _number(figure: float) -> str:
-    return f"{round(figure, 2):g}"
+def _number(amount: float) -> str:
+    return f"{round(amount, 2):g}"
 
 
-def _bytes(figure: float) -> str | None:
-    return format_size(round(figure))
+def _bytes(amount: float) -> str | None:
+    return format_size(round(amount))
+
+
+def _resource_row(name: str, use: ResourceUse, format_amount: _Formatter) -> list[str | None]:
+    requested: str | None = _UNKNOWN
+    if use.requested:
+        least, most = format_amount(use.requested.min), format_amount(use.requested.max)
+        requested = least if least == most else f"{least} to {most}"
+    used = [format_amount(each) for each in (use.used.p50, use.used.p90, use.used.max)] if use.used else [_UNKNOWN] * 3
+    jobs_over = f"{use.over:,}" if use.over or use.share is not None else "-"
+    return [name, requested, *used, format_share(use.share) or _UNKNOWN, jobs_over]
 
 
 def _resources(resources: Resources) -> Section:
-    def row(name: str, use: ResourceUse, words: Formatter) -> list[str | None]:
-        used, asked = use.used, use.requested
-        requested = (
-            " to ".join(dict.fromkeys(words(each) or "" for each in (asked.min, asked.max))) if asked else _UNKNOWN
-        )
-        figures = [words(each) for each in (used.p50, used.p90, used.max)] if used else [_UNKNOWN] * 3
-        share = percent(use.share) or _UNKNOWN
-        return [name, requested, *figures, share, f"{use.over:,}" if use.over or use.share is not None else "-"]
-
-    rows = [row("cpus", resources.cpus, _number), row("memory", resources.memory_bytes, _bytes)]
-    rows.append(row("disk", resources.disk_bytes, _bytes))
+    rows = [
+        _resource_row("cpus", resources.cpus, _number),
+        _resource_row("memory", resources.memory_bytes, _bytes),
+        _resource_row("disk", resources.disk_bytes, _bytes),
+    ]
     if resources.gpus.requested:
-        rows.append(row("gpus", resources.gpus, _number))
+        rows.append(_resource_row("gpus", resources.gpus, _number))
     if resources.wall_seconds.requested:
-        rows.append(row("time", resources.wall_seconds, format_rough_duration))
+        rows.append(_resource_row("time", resources.wall_seconds, format_rough_duration))
     headings = ["RESOURCE", "REQUESTED", "MEDIAN", "P90", "MAX", "USED", "JOBS OVER"]
     return Section("Use against the request", headings, rows, headings[1:])
 
 
 def _requests(report: Report) -> Section:
-    batches, several = report.batches[:ROWS], len(report.batches) > 1
-    rows = [
-        [each.name or ("(no batch)" if several else None), f"{each.total:,}", _flags(each.resources) or _UNKNOWN]
-        for each in batches
-    ]
+    batches = report.batches[:_MAX_ROWS]
+    unnamed = "(no batch)" if len(batches) > 1 else None
+    rows = [[each.name or unnamed, f"{each.total:,}", _flags(each.resources) or _UNKNOWN] for each in batches]
     notes = _more(report.batches, "batch name")
     if any(each.resources.cpus.suggested_for or each.resources.memory_bytes.suggested_for for each in batches):
         notes.append("--cpus is for each task, and --memory for each node.")

@@ -1,7 +1,7 @@
 """The report in a terminal."""
 
 from monitor.cli.render.formatting import format_counts
-from monitor.cli.render.report.sections import Command, dag_results, period, sections
+from monitor.cli.render.report.sections import CommandNote, dag_statuses, period, sections
 from monitor.cli.render.streams import safe_text, write
 from monitor.cli.render.tables import write_table, write_with_note
 from monitor.model.report import Report
@@ -10,15 +10,17 @@ from monitor.model.report import Report
 def write_report(report: Report) -> None:
     """Writes a report's counts, and then each of its tables with its notes."""
     write(safe_text(format_counts(report.counts), "bold"))
-    for line in filter(None, [period(report), *dag_results(report)]):
+    for line in filter(None, [period(report), *dag_statuses(report)]):
         write(line)
     for section in sections(report):
         write("")
         write(safe_text(section.title, "bold cyan"))
         if section.rows:
-            write_table(section.headings, section.rows, may_cut=["HOST", "HOSTS", "BATCH"], right=section.figures)
+            write_table(
+                section.headings, section.rows, may_cut=["HOST", "HOSTS", "BATCH"], right=section.numeric_headings
+            )
         for note in section.notes:
-            if isinstance(note, Command):
+            if isinstance(note, CommandNote):
                 write(safe_text(f"  {note.text}", "bold"))
             else:
                 write_with_note(safe_text(""), safe_text(note))

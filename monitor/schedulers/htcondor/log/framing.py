@@ -134,14 +134,6 @@ def may_hold_boundary(body: str) -> bool:
     )
 
 
-def is_one_text_event(data: bytes) -> bool:
-    """Returns whether `data` opens exactly one event, and that in text.
-
-    That shows an unfinished file to be a user log. The start of an XML or JSON event could be any other document's.
-    """
-    return [boundary.lastgroup for boundary in _BOUNDARY.finditer(data)] == ["text"]
-
-
 def _begin(boundary: re.Match[bytes]) -> int:
     return boundary.start("code") if boundary.lastgroup == "text" else boundary.start()
 
