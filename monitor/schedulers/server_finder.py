@@ -12,6 +12,9 @@ class ServerFinder(Protocol):
     async def default(self) -> str | None:
         """Returns the full name of the server that the config names, or else of the login's default, if it has one."""
 
+    async def default_in_settings(self) -> str | None:
+        """Returns the default's name as the config or the login's settings spell it, without asking any server."""
+
     async def locate(self, server: Server) -> None:
         """Fills in how a server with a name is reached from this host, and its addresses and zone if it tells."""
 

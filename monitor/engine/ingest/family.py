@@ -86,6 +86,11 @@ class Family:
         if finder is None:
             return parent
         with contextlib.suppress(SourceError):
+            # A workflow can submit thousands of times, so no server is asked while the settings name one we have.
+            name = await finder.default_in_settings()
+            known = self._with_server(name) if name else None
+            if known and (known.scheduler.server.is_default or self._follows_every_server):
+                return known
             if member := await self._follow_default(finder):
                 return member
         if not self._follows_every_server:

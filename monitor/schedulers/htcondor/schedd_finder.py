@@ -45,6 +45,13 @@ class ScheddFinder:
         # Some sites' condor_q asks several schedds, and then none is the default.
         return names.pop() if len(names) == 1 else None
 
+    async def default_in_settings(self) -> str | None:
+        schedd = Schedd(self._tools)
+        if schedd.configured_name:
+            return schedd.configured_name
+        local = await schedd.local()
+        return local.schedd_host or local.name or None
+
     async def locate(self, server: Server) -> None:
         schedd = Schedd(self._tools, server)
         await schedd.locate()
