@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from shlex import quote
 from typing import NamedTuple
 
-from monitor.hosts.local_scripts import run_here
+from monitor.hosts.shell import Shell
 from monitor.hosts.ssh_settings import SshSettings
 from monitor.model.errors import SourceError
 
@@ -45,10 +45,10 @@ class Credentials(NamedTuple):
         return is_new_ticket or not (set(self.agent_keys) <= set(before.agent_keys) and self.files <= before.files)
 
 
-async def read_ticket() -> Ticket:
-    """Returns the user's ticket. Its state is empty if that can't be told."""
+async def read_ticket(shell: Shell | None = None) -> Ticket:
+    """Returns the user's ticket on this machine, or on the shell's host. Its state is empty if that can't be told."""
     with contextlib.suppress(SourceError):
-        return Ticket(*(await _lines(_TICKET))[:3])
+        return Ticket(*(await _lines(_TICKET, shell))[:3])
     return Ticket()
 
 
@@ -82,6 +82,6 @@ def _files(hosts: Sequence[SshSettings]) -> Iterator[str]:
                 yield f"{settings.get('user')} {path} {changed}"
 
 
-async def _lines(script: str) -> list[str]:
-    result = await run_here(script, doing="the check of tickets and keys", timeout=_CHECK_SECONDS)
+async def _lines(script: str, shell: Shell | None = None) -> list[str]:
+    result = await (shell or Shell()).run(script, doing="the check of tickets and keys", timeout=_CHECK_SECONDS)
     return result.output.decode(errors="replace").splitlines()

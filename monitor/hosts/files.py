@@ -71,6 +71,15 @@ class FileSearch(NamedTuple):
     depth: int | None = 1
 
 
+class Listing(NamedTuple):
+    """What some searches found."""
+
+    # The regular files, with their inodes.
+    files: dict[str, int]
+    # The folders on the way that the login may not list or enter.
+    closed: set[str]
+
+
 class Files(Protocol):
     """The files of one host."""
 
@@ -180,42 +189,66 @@ class ShellFiles:
 
 async def find(shell: Shell, searches: Iterable[FileSearch]) -> dict[str, int]:
     """Returns the regular files that the searches find, with their inodes."""
+    return (await list_files(shell, searches)).files
+
+
+async def list_files(shell: Shell, searches: Iterable[FileSearch]) -> Listing:
+    """Returns the files that the searches find, and the folders that they could not look in."""
+    listing = Listing({}, set())
+    if not (searches := list(searches)):
+        return listing
     if shell.is_local:
-        searches = list(searches)
-        if not searches:
-            return {}
-        return await asyncio.to_thread(lambda: {path: inode for each in searches for path, inode in _walk(each)})
+        await asyncio.to_thread(_walk_all, searches, listing)
+        return listing
     commands = [
         f"find {'-H' if depth is None else '-L'} {quote(folder.rstrip('/') + '/')} "
-        f"{'' if depth is None else f'-maxdepth {depth}'} -name {quote(name)} "
-        "\\( -type f -o -xtype f \\) -printf '%i %p\\0' 2>/dev/null"
+        f"{'' if depth is None else f'-maxdepth {depth}'} "
+        "-type d \\( ! -readable -o ! -executable \\) -printf 'closed %p\\0' -prune -o "
+        f"-name {quote(name)} \\( -type f -o -xtype f \\) -printf '%i %p\\0' 2>/dev/null"
         for folder, name, depth in searches
     ]
-    if not commands:
-        return {}
     result = await shell.run("\n".join(commands), doing="the search for logs", timeout=300)
     # 1 means that some of the folders are absent or closed.
     if result.code in (0, 1):
-        rows = (os.fsdecode(row).partition(" ") for row in result.output.split(b"\0")[:-1])
         with contextlib.suppress(ValueError):
-            return {path: int(inode) for inode, _, path in rows}
+            for inode, _, path in (os.fsdecode(row).partition(" ") for row in result.output.split(b"\0")[:-1]):
+                if inode == "closed":
+                    listing.closed.add(path.rstrip("/"))
+                else:
+                    listing.files[path] = int(inode)
+            return listing
     raise SourceError(f"Can't search for logs (exit {result.code}). The host needs GNU find.")
 
 
-def _walk(search: FileSearch) -> Iterator[tuple[str, int]]:
+def _walk_all(searches: Iterable[FileSearch], listing: Listing) -> None:
     """Does on this machine what `find` does on another. That of macOS can't print inodes."""
-    # To find, a backslash is an escape.
-    fits = re.compile(fnmatch.translate(search.name.replace("\\\\", "\\"))).match
-    folders = [(search.folder.rstrip("/") + "/", 1)]
-    while folders:
-        folder, level = folders.pop()
-        with contextlib.suppress(OSError), os.scandir(folder) as entries:
-            for entry in entries:
+    for search in searches:
+        # To find, a backslash is an escape.
+        fits = re.compile(fnmatch.translate(search.name.replace("\\\\", "\\"))).match
+        folders = [(search.folder.rstrip("/") + "/", 1)]
+        while folders:
+            folder, level = folders.pop()
+            for entry in _entries(folder, listing.closed):
                 try:
                     if entry.is_dir(follow_symlinks=search.depth is not None):
                         if search.depth is None or level < search.depth:
                             folders.append((entry.path, level + 1))
                     elif fits(entry.name) and entry.is_file():
-                        yield entry.path, entry.stat().st_ino
+                        listing.files[entry.path] = entry.stat().st_ino
                 except OSError:
                     continue
+
+
+def _entries(folder: str, closed: set[str]) -> Iterator[os.DirEntry[str]]:
+    """Yields what a folder holds, or else adds it to `closed` if that is why it can't."""
+    try:
+        # A folder that may be listed but not entered gives names that lead nowhere.
+        os.stat(f"{folder}/.")
+        with os.scandir(folder) as entries:
+            yield from entries
+    except PermissionError:
+        # The folder that a search begins in may lie behind the one that is closed.
+        if os.path.exists(folder.rstrip("/")):
+            closed.add(folder.rstrip("/"))
+    except OSError:
+        pass

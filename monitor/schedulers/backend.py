@@ -1,7 +1,7 @@
 """The `Backend` record: all that the rest of jobtrail knows about one kind of scheduler."""
 
 import re
-from collections.abc import Awaitable, Callable, Collection, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Sequence
 from datetime import tzinfo
 from typing import NamedTuple, Protocol
 
@@ -9,6 +9,7 @@ from msgspec import Struct
 
 from monitor.hosts.files import Files
 from monitor.hosts.host import Host
+from monitor.model.checks import CheckResult, SiteUse
 from monitor.model.control import JobDescription, SubmitOption
 from monitor.model.dags import DagFiles
 from monitor.model.observations import ParseResult, ParseState
@@ -66,6 +67,8 @@ class Backend(Struct, frozen=True, kw_only=True):
     log_zone: Callable[[Host], Awaitable[tzinfo]] | None = None
     # Reads what the files of an ended DAG say. It takes the DAG's own job, and the nodes that are known to have failed.
     read_dag: Callable[[Files, Job, Collection[str]], Awaitable[DagFiles]] | None = None
+    # Says what the site needs of a source's settings, for `config check --connect`. It must change nothing.
+    check_site: Callable[[SchedulerTools, SiteUse], AsyncIterator[CheckResult]] | None = None
 
     def __post_init__(self) -> None:
         if not all(isinstance(spelling, re.Pattern) for spelling in self.id_spellings):

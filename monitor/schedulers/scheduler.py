@@ -1,11 +1,12 @@
 """One source's scheduler: a back end's parts, set up for one host."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import AsyncIterator, Mapping, Sequence
 from datetime import UTC, timedelta, timezone, tzinfo
 
 from monitor.hosts.host import Host
 from monitor.hosts.programs import SchedulerPrograms
 from monitor.hosts.shell import Shell
+from monitor.model.checks import CheckResult, SiteUse
 from monitor.model.observations import ParseResult, ParseState
 from monitor.model.servers import Server
 from monitor.schedulers.backend import Backend, LogFormat
@@ -41,6 +42,12 @@ class Scheduler:
     def server_finder(self, shell: Shell) -> ServerFinder | None:
         """Makes a finder that runs its commands in this shell, if the scheduler's sites can have several servers."""
         return self.backend.server_finder(self._tools(shell)) if self.backend.server_finder else None
+
+    async def check_site(self, use: SiteUse) -> AsyncIterator[CheckResult]:
+        """Yields what the site needs of the settings of a source that uses it in this way."""
+        if self.backend.check_site:
+            async for result in self.backend.check_site(self._tools(self._host.for_scheduler), use):
+                yield result
 
     async def log_zone(self) -> tzinfo:
         """Returns the time zone that the scheduler's logs are written in on this host."""

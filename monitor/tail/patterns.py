@@ -8,7 +8,7 @@ from functools import cache, lru_cache
 from pathlib import PurePosixPath
 from typing import NamedTuple
 
-from monitor.hosts.files import FileSearch, find
+from monitor.hosts.files import FileSearch, list_files
 from monitor.hosts.host import Host
 from monitor.model.positions import LogPattern
 
@@ -39,6 +39,8 @@ class PatternMatches:
         self.named = named
         # The folders and globs that hold nothing yet.
         self.empty: list[str] = []
+        # The folders that could hold matches, but are closed to the login.
+        self.closed: list[str] = []
         # The patterns and the listing, to tell whether the next search found anything new.
         self.made_from: object = None
         # By folder, so that many folders with many logs don't cost their product.
@@ -60,6 +62,15 @@ class PatternMatches:
             for glob in self._globs.get("/".join(names[:depth]), ())
             if _fits(glob.parts, names[depth:])
         ]
+
+    def reaches_into(self, folder: str) -> bool:
+        """Returns whether a file somewhere below this folder could be found."""
+        names = tuple(folder.split("/"))
+        return any(
+            _may_fit_below(glob.parts, names[depth:])
+            for depth in range(1, len(names) + 1)
+            for glob in self._globs.get("/".join(names[:depth]), ())
+        )
 
 
 async def expand(
@@ -85,17 +96,20 @@ async def expand(
             globs.append(_split(text))
         else:
             named.add(text)
-    listing = await find(host.for_searches, {glob.search() for glob in globs})
+    listing = await list_files(host.for_searches, {glob.search() for glob in globs})
     if last and last.made_from == (added, globs, listing):
         return last
     matches, found = PatternMatches(named, globs), defaultdict(list)
     matches.made_from = added, globs, listing
-    for path in listing:
+    for path in listing.files:
         for text in matches.covers(path):
             found[text].append(path)
     for text, since in added.items():
         matches.paths |= dict.fromkeys([text] if text in named else found[text], since)
     matches.empty = [glob.text for glob in globs if not found[glob.text]]
+    # Every ext4 file system has such a folder at its top, for root alone.
+    closed = (folder for folder in listing.closed if not folder.endswith("/lost+found"))
+    matches.closed = sorted(filter(matches.reaches_into, closed))
     return matches
 
 
@@ -126,5 +140,16 @@ def _fits(parts: tuple[str, ...], names: tuple[str, ...]) -> bool:
         return not parts and not names
     if parts[0] == "**":
         return len(parts) == 1 or _fits(parts[1:], names) or _fits(parts, names[1:])
+    return _fits_name(parts[0], names[0]) and _fits(parts[1:], names[1:])
+
+
+def _may_fit_below(parts: tuple[str, ...], names: tuple[str, ...]) -> bool:
+    """Returns whether the names along a folder's path match the first parts of a glob, and leave some over."""
+    if not parts or not names or parts[0] == "**":
+        return bool(parts)
+    return _fits_name(parts[0], names[0]) and _may_fit_below(parts[1:], names[1:])
+
+
+def _fits_name(part: str, name: str) -> bool:
     # A folder's name can have brackets of its own.
-    return (names[0] == parts[0] or fnmatch.fnmatchcase(names[0], parts[0])) and _fits(parts[1:], names[1:])
+    return name == part or fnmatch.fnmatchcase(name, part)

@@ -67,7 +67,7 @@ class LogReader:
         self._host, self._scheduler, self._zone = host, scheduler, zone
         self._tracker, self._health_monitor, self.follower = tracker, health_monitor, follower
         self.patterns = {pattern.text: pattern for pattern in patterns}
-        self.closed_folders = ClosedFolders(host.for_searches)
+        self._closed_folders = ClosedFolders(host.for_searches)
         self.facts: HostFacts | None = None
         self.search_problem: str | None = None
         self._stat_schedule = StatSchedule(follower.logs, tracker.logs_in_use)
@@ -86,6 +86,11 @@ class LogReader:
     def skew(self) -> float:
         """How far the scheduler's clock, which dates the events, is ahead of ours."""
         return (self.facts.skew if self.facts else 0) + self._scheduler.server.clock_offset
+
+    @property
+    def closed_folders(self) -> list[str]:
+        """The folders that hold logs, or may, and are closed to the login."""
+        return sorted({*self._closed_folders.paths, *(self._matches.closed if self._matches else ())})
 
     async def run(self, host_is_back: Callable[[], None]) -> None:
         """Reads until cancelled. Calls `host_is_back` when a host that was down answers again."""
@@ -110,7 +115,7 @@ class LogReader:
                     self._stat_schedule.is_outdated = True
                     self._wake(new)
             self._matches, self.search_problem = matches, None
-            await self.closed_folders.check(matches.folders, map(posixpath.dirname, self.follower.absent()))
+            await self._closed_folders.check(matches.folders, map(posixpath.dirname, self.follower.absent()))
 
     async def exclude(self, texts: Collection[str]) -> dict[str, list[str]]:
         """Stops following what these files, folders and globs select, and returns the logs or patterns of each.

@@ -217,7 +217,7 @@ class Source:
         reader, follower = self._reader, self._reader.follower
         problems = {"(search)": f"unreadable: {reader.search_problem}"} if reader.search_problem else {}
         problems |= {"(polls)": printable(self._poll_warning)} if self._poll_warning else {}
-        problems |= dict.fromkeys(reader.closed_folders.paths, "unreadable: the folder is closed to this login")
+        problems |= dict.fromkeys(reader.closed_folders, "unreadable: the folder is closed to this login")
         if reader.facts:
             of_logs = self.tracker.log_problems() | follower.problems()
             problems |= {path: text for path, text in of_logs.items() if path not in problems}

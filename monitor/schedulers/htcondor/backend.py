@@ -11,6 +11,7 @@ from monitor.schedulers.htcondor.log_zone import fetch_log_zone
 from monitor.schedulers.htcondor.poll.poller import CondorPoller
 from monitor.schedulers.htcondor.problems import PROBLEMS
 from monitor.schedulers.htcondor.schedd_finder import ScheddFinder
+from monitor.schedulers.htcondor.site_check import check_site
 
 # One parser takes the text, XML and JSON forms, since a file can mix them.
 USER_LOG = LogFormat("htcondor-user-log", lambda first_line: first_line[:3].isdigit(), parser.parse)
@@ -32,4 +33,5 @@ BACKEND = Backend(
     log_formats=(USER_LOG,),
     log_zone=fetch_log_zone,
     read_dag=read_dag,
+    check_site=check_site,
 )

@@ -7,6 +7,7 @@ from monitor.schedulers.slurm.controller import SlurmController
 from monitor.schedulers.slurm.poller import SlurmPoller
 from monitor.schedulers.slurm.problems import PROBLEMS
 from monitor.schedulers.slurm.sbatch import SUBMIT_OPTIONS
+from monitor.schedulers.slurm.site_check import check_site
 
 BACKEND = Backend(
     program="squeue",
@@ -15,6 +16,7 @@ BACKEND = Backend(
     controller=SlurmController,
     problems=PROBLEMS,
     source_keys=("cluster",),
+    check_site=check_site,
     submit_options=SUBMIT_OPTIONS,
     # A job, a task of an array, or a component of a heterogeneous job.
     id_spellings=(re.compile(r"\d{1,18}([_+]\d{1,18})?", re.ASCII),),

@@ -87,6 +87,14 @@ def plan_script(
     return SubmitPlan(description=f"{call}\n", script=_guard(own + options, cluster) + call, command=command)
 
 
+def trial_script(description: FullDescription, cluster: str | None) -> str:
+    """Returns a script that asks Slurm whether it would take a job with the description's defaults, and makes none."""
+    options = _default_options(description)
+    return _guard(options, cluster) + join(
+        ["sbatch", "--test-only", *options, *_cluster_option(cluster), "--wrap=true"]
+    )
+
+
 def _guard(options: list[str], cluster: str | None) -> str:
     """Returns the shell lines that make sure that sbatch replies at once, with an id of the cluster that is polled."""
     if {"--wait", "-W"}.intersection(options):

@@ -1,40 +1,30 @@
-"""Tries a source for real, for `config check --connect`, with the daemon's own parts. It stores and changes nothing."""
+"""Tries one source: its login, clock, time zone and logs here, and its scheduler and site through the other checks."""
 
 import contextlib
 import re
-import time
 from collections.abc import AsyncIterator, Collection, Iterator
 from datetime import UTC, datetime, tzinfo
-from typing import Literal, NamedTuple
 
+from monitor.cli.checks.login import check_login
+from monitor.cli.checks.scheduler import SchedulerCheck
+from monitor.cli.render.formatting import pluralize
 from monitor.engine.ingest.source_config import SourceConfig
 from monitor.hosts.files import ByteRange, Unreadable
 from monitor.hosts.host import Host, LoginInfo, fetch_login_info
+from monitor.model.checks import CheckResult, Verdict, first_few
 from monitor.model.errors import SourceError
 from monitor.model.observations import ParseState
-from monitor.model.polls import PollRequest
 from monitor.model.positions import LogPattern
 from monitor.tail.patterns import expand
 
 # The newest logs are opened, and this much of each is read.
 _LOGS_TRIED = 500
 _BYTES_TRIED = 16 * 1024
-_PATHS_NAMED = 3
 _SKEW_SECONDS = 5
-
-Verdict = Literal["ok", "warning", "failed", "skipped"]
-
-
-class CheckResult(NamedTuple):
-    """How one step of the check went, with a sentence for the user."""
-
-    step: str
-    verdict: Verdict
-    text: str
 
 
 class SourceCheck:
-    """Checks one source's login, scheduler, clock, time zone and logs."""
+    """Checks one source's login, scheduler, clock, time zone, logs and site."""
 
     def __init__(self, config: SourceConfig, host: Host) -> None:
         self._config, self._host = config, host
@@ -44,49 +34,44 @@ class SourceCheck:
 
     async def results(self) -> AsyncIterator[CheckResult]:
         """Runs the steps in order, yields the result of each as it comes, and closes the host."""
-        has_logs = bool(self._config.backend.log_formats)
         async with contextlib.AsyncExitStack() as stack:
             stack.push_async_callback(self._host.close)
             try:
-                await fetch_login_info(self._host.for_files)
-                # Again, as the time that logging in took would count against the host's clock.
-                login = await fetch_login_info(self._host.for_files)
+                async for result in self._results():
+                    yield result
             except SourceError as error:
-                yield CheckResult("login", "failed", str(error))
-                for step in ("scheduler", "clock", "zone", "logs") if has_logs else ("scheduler", "clock"):
-                    yield CheckResult(step, "skipped", "It needs the login.")
-                return
-            yield CheckResult("login", "ok", f"{login.user} on {self._config.ssh or 'this machine'}")
-            yield await self._try_scheduler()
-            yield _clock(login)
-            if not has_logs:
-                return
+                yield CheckResult("host", "failed", f"The check was cut short. {error}")
+
+    async def _results(self) -> AsyncIterator[CheckResult]:
+        has_logs = bool(self._config.backend.log_formats)
+        try:
+            await fetch_login_info(self._host.for_files)
+            # Again, as the time that logging in took would count against the host's clock.
+            login = await fetch_login_info(self._host.for_files)
+        except SourceError as error:
+            yield CheckResult("login", "failed", str(error))
+            for step in ("scheduler", "clock", "zone", "logs") if has_logs else ("scheduler", "clock"):
+                yield CheckResult(step, "skipped", "It needs the login.")
+            async for result in check_login(self._config, self._host, None, ""):
+                yield result
+            return
+        yield CheckResult("login", "ok", f"{login.user} on {self._config.ssh or 'this machine'}")
+        scheduler = SchedulerCheck(self._config, self._host, login)
+        async for result in scheduler.poll():
+            yield result
+        self._named_by_jobs = scheduler.logs
+        yield _clock(login)
+        if has_logs:
             yield await self._try_zone()
             try:
-                async for result in self._try_logs(login):
+                async for result in self._try_logs(login, scheduler.server_zone):
                     yield result
             except SourceError as error:
                 yield CheckResult("logs", "failed", str(error))
-
-    async def _try_scheduler(self) -> CheckResult:
-        if not self._config.poll_seconds:
-            return CheckResult("scheduler", "skipped", 'poll_interval is "off".')
-        began = time.monotonic()
-        try:
-            snapshot = await self._scheduler.poller.poll(PollRequest())
-        except SourceError as error:
-            problem = str(error).rstrip(".")
-            return CheckResult(
-                "scheduler", "failed", f"{problem}. Check that its commands work when you log in by hand."
-            )
-        self._named_by_jobs = snapshot.logs.keys()
-        if snapshot.lacking:
-            return CheckResult("scheduler", "failed", snapshot.lacking)
-        whose = "everyone" if snapshot.owners is None else ", ".join(sorted(snapshot.owners))
-        jobs, took = _count(len({ad.job for ad in snapshot.ads}), "job"), time.monotonic() - began
-        return CheckResult(
-            "scheduler", "ok", f"{self._config.scheduler} answered in {took:.1f} s, with {jobs} of {whose}"
-        )
+        async for result in check_login(self._config, self._host, login, scheduler.error):
+            yield result
+        async for result in scheduler.site_results():
+            yield result
 
     async def _try_zone(self) -> CheckResult:
         try:
@@ -96,8 +81,8 @@ class SourceCheck:
         origin = "from the config" if self._config.zone else "from the host"
         return CheckResult("zone", "ok", f"{datetime.now(self._zone):%Z (UTC%z)}, {origin}")
 
-    async def _try_logs(self, login: LoginInfo) -> AsyncIterator[CheckResult]:
-        files = self._host.files
+    async def _try_logs(self, login: LoginInfo, server_zone: tzinfo | None) -> AsyncIterator[CheckResult]:
+        files, zone = self._host.files, self._config.zone or server_zone or self._zone
         matches = await expand([LogPattern(text, 0) for text in self._config.logs], self._host, login.home)
         stats = await files.stat({*matches.paths, *self._named_by_jobs})
         absent = sorted(matches.named - stats.keys()) + matches.empty
@@ -107,6 +92,9 @@ class SourceCheck:
         problems = _LogProblems(login.user)
         for path, folder in folders.items():
             problems.add("awaited" if folder in entered else "closed", path)
+        for folder in matches.closed:
+            if f"{folder}/." not in folders.values() or f"{folder}/." in entered:
+                problems.add("unsearchable", folder)
         for path in sorted(set(self._named_by_jobs) - stats.keys()):
             problems.add("lost", path)
 
@@ -120,14 +108,14 @@ class SourceCheck:
                 continue
             good += 1
             state = ParseState()
-            self._scheduler.parse(data, state, self._zone, stats[path].modified)
+            self._scheduler.parse(data, state, zone, stats[path].modified)
             if state.is_no_log and path in matches.named:
                 problems.add("foreign", path)
             if state.contradicting_offset is not None:
                 problems.add("zone", f"{path} (UTC{state.contradicting_offset / 3600:+g})")
         if good:
             rest = f", of the newest {len(tried)} among {len(logs)}" if len(logs) > len(tried) else ""
-            yield CheckResult("logs", "ok", f"{_count(good, 'file')} readable{rest}")
+            yield CheckResult("logs", "ok", f"{pluralize(good, 'file')} readable{rest}")
         elif not problems.paths:
             yield CheckResult("logs", "ok", "none to follow yet")
         for result in problems.results():
@@ -136,6 +124,7 @@ class SourceCheck:
 
 _ADVICE: dict[str, tuple[Verdict, str]] = {
     "closed": ("failed", "The folder of {paths} does not exist, or is closed to {user}. Mend `logs`, or its mode."),
+    "unsearchable": ("failed", "{user} can't search {paths} for logs. Open it to that user, or narrow `logs`."),
     "unreadable": ("failed", "{user} can't read {paths}. Give it read access, or log in as the owner."),
     "foreign": ("failed", "No job events in {paths}. Name the file that the submit file gives as `log`."),
     "zone": ("failed", "The times in {paths} are in another zone. Set `timezone` in the config."),
@@ -160,10 +149,7 @@ class _LogProblems:
     def results(self) -> Iterator[CheckResult]:
         for kind, paths in self.paths.items():
             verdict, advice = _ADVICE[kind]
-            more = f" and {len(paths) - _PATHS_NAMED} more" if len(paths) > _PATHS_NAMED else ""
-            yield CheckResult(
-                "logs", verdict, advice.format(paths=", ".join(paths[:_PATHS_NAMED]) + more, user=self._user)
-            )
+            yield CheckResult("logs", verdict, advice.format(paths=first_few(paths), user=self._user))
 
 
 def _clock(login: LoginInfo) -> CheckResult:
@@ -177,7 +163,3 @@ def _clock(login: LoginInfo) -> CheckResult:
 def _folder(pattern: str) -> str:
     """Returns the last folder in a glob before any wildcard."""
     return re.split(r"[*?[]", pattern)[0].rpartition("/")[0]
-
-
-def _count(number: int, noun: str) -> str:
-    return f"1 {noun}" if number == 1 else f"{number} {noun}s"

@@ -1,19 +1,11 @@
-"""`config check --connect`."""
+"""`config check --connect`: the login, the poll, the clock, the zone and the logs."""
 
 import re
 
-from tests.support.daemon import jobtrail
+from tests.support.config_check import check, said
 from tests.support.logs import CORPUS, append, whole_life
 from tests.support.pool import free_port
 from tests.support.sources import pool_login, source
-
-
-async def check(folder, text, **options):
-    """The exit code, and each line as (verdict, step, text)."""
-    (folder / "c.toml").write_text(text)
-    result = await jobtrail("config", "check", "--connect", folder / "c.toml", **options)
-    assert not result.stderr
-    return result.code, re.findall(r"(?m)^  (ok|warning|failed|skipped) +(\w+) +(.*)", result.stdout)
 
 
 def verdicts(lines):
@@ -39,14 +31,14 @@ async def test_logs_that_the_login_cannot_read_are_told_from_those_yet_to_come(p
 
     code, lines = await check(folder, source(poll_interval="off", logs=[f"{here}/{name}" for name in names], **login))
 
-    said = {
+    told = {
         text.split()[0] + " " + text.split()[1]: (verdict, text.replace(f"{here}/", "")) for verdict, _, text in lines
     }
     assert code == 1
-    assert said["bob can't"][0] == "failed" and "secret.log (Permission denied)" in said["bob can't"][1]
-    assert said["No job"][0] == "failed" and "text.log" in said["No job"][1]
-    assert said["The folder"][0] == "failed" and "shut/a.log, shut, absent/*.log" in said["The folder"][1]
-    assert said["No log"][0] == "warning" and "later.log, *.none" in said["No log"][1]
+    assert told["bob can't"][0] == "failed" and "secret.log (Permission denied)" in told["bob can't"][1]
+    assert told["No job"][0] == "failed" and "text.log" in told["No job"][1]
+    assert told["The folder"][0] == "failed" and "shut/a.log, shut, absent/*.log" in told["The folder"][1]
+    assert told["No log"][0] == "warning" and "later.log, *.none" in told["No log"][1]
 
 
 async def test_each_failed_login_says_its_cure_and_the_other_sources_are_still_tried(pool, folder, log):
@@ -63,13 +55,13 @@ async def test_each_failed_login_says_its_cure_and_the_other_sources_are_still_t
 
 async def test_a_scheduler_that_fails_is_quoted_and_the_logs_are_still_tried(schedd, folder, log, monkeypatch):
     append(log, whole_life())
-    schedd.script("condor_history", "echo 'no history file' >&2; exit 1")
+    schedd.script("condor_q", "echo 'no queue here' >&2; exit 1")
     monkeypatch.setenv("PATH", schedd.env["PATH"])
 
     code, lines = await check(folder, source(logs=[log]))
 
-    assert code == 1 and verdicts(lines) == ["login ok", "scheduler failed", "clock ok", "zone ok", "logs ok"]
-    assert "condor_history failed: no history file" in lines[1][2]
+    assert code == 1 and verdicts(lines)[:5] == ["login ok", "scheduler failed", "clock ok", "zone ok", "logs ok"]
+    assert "condor_q failed: no queue here" in lines[1][2]
 
 
 async def test_a_scheduler_without_logs_has_no_steps_for_them(folder):
@@ -77,7 +69,7 @@ async def test_a_scheduler_without_logs_has_no_steps_for_them(folder):
 
     _, lines = await check(folder, text)
 
-    assert [step for _, step, _ in lines] == ["login", "scheduler", "clock"] * 2
+    assert said(lines, "clock") and not said(lines, "zone") + said(lines, "logs")
 
 
 async def test_a_clock_that_is_off_is_a_warning(schedd, folder, monkeypatch):
@@ -95,4 +87,4 @@ async def test_a_log_that_contradicts_the_zone_fails(folder):
     wrong, lines = await check(folder, source(poll_interval="off", logs=logs))
     right, _ = await check(folder, source(poll_interval="off", logs=logs, timezone="America/Chicago"))
 
-    assert (wrong, right) == (1, 0) and "(UTC-6)" in lines[-1][2] and "`timezone`" in lines[-1][2]
+    assert (wrong, right) == (1, 0) and "(UTC-6)" in said(lines, "logs") and "`timezone`" in said(lines, "logs")
