@@ -24,7 +24,7 @@ class SiteUse(NamedTuple):
     owners: frozenset[str] | None
     user: str
     poll_seconds: float
-    # What its submits get by default. None if it may not submit.
+    # What its submits get by default. None if submits are not to be checked.
     submit_defaults: JobDescription | None
 
 

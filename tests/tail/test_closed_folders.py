@@ -54,7 +54,9 @@ async def test_on_this_machine_only_the_closed_folders_that_could_hold_a_match_c
     await closed_for_each_pattern(host, str(folder))
     with not_as_root():
         found = await closed_for_each_pattern(host, str(folder))
-        await known.check([f"{folder}/runs/unlisted"], [f"{folder}/runs/{name}" for name in ("shut/deep", "open", "no")])
+        await known.check(
+            [f"{folder}/runs/unlisted"], [f"{folder}/runs/{name}" for name in ("shut/deep", "open", "no")]
+        )
     await run_command("chmod", "-R", "u+rwx", folder)
     assert found == CLOSED
     assert known.paths == [f"{folder}/runs/shut", f"{folder}/runs/unlisted"]

@@ -1,5 +1,6 @@
 """Polls a source's scheduler as the daemon would, and checks the source's settings against its site."""
 
+import contextlib
 import time
 from collections.abc import AsyncIterator
 from datetime import tzinfo
@@ -79,7 +80,8 @@ class SchedulerCheck:
             yield CheckResult("polls", "warning", text)
         if result := await self._other_servers():
             yield result
-        use = SiteUse(watched_owners(config.owners, user), user, config.poll_seconds, defaults)
+        # A scheduler that fails would refuse any defaults.
+        use = SiteUse(watched_owners(config.owners, user), user, config.poll_seconds, None if self.error else defaults)
         # The first of a site's servers stands for all, but for its history.
         found = await self._ask_site(next(iter(self._answers), self._first), use)
         for result in found:
@@ -117,6 +119,8 @@ class SchedulerCheck:
         text = f"{self._config.scheduler} answered in {took:.1f} s, with {jobs} of {whose}"
         if server.name:
             text += f", on the {'' if server.is_local else 'remote '}{scheduler.backend.server_key} {server.name}"
+        if offset := round(server.clock_offset):
+            text += f", whose clock differs by {offset:+} s, which is allowed for"
         return CheckResult("scheduler", "ok", text)
 
     def _failure(self, error: SourceError) -> CheckResult:
@@ -128,8 +132,13 @@ class SchedulerCheck:
     async def _other_servers(self) -> CheckResult | None:
         """Names the servers that have the owners' jobs and would not be followed."""
         key = self._config.backend.server_key or ""
-        if self._finder is None or self._config.server == EVERY_SERVER:
+        if self._finder is None:
             return None
+        if self._config.server == EVERY_SERVER:
+            with contextlib.suppress(SourceError):
+                if self.error or await self._finder.default():
+                    return None
+            return CheckResult(key, "ok", f"this login has no default {key}, so `submit` needs --source to name one")
         try:
             listed = await self._finder.listed()
             others = listed.keys() - {scheduler.server.name for scheduler in self._answers}
@@ -138,6 +147,9 @@ class SchedulerCheck:
             text = f"The site's other {key}s could not be asked for your jobs. {error}"
             return CheckResult(key, "skipped", text) if self._answers else None
         every = f'{key} = "*", or give --{key} "*"'
+        if len(listed) > 1 and [scheduler.server.name for scheduler in self._answers] == [None]:
+            text = f"This login has no one default {key}, and the site has {first_few(sorted(listed), _SERVERS_NAMED)}."
+            return CheckResult(key, "warning", f"{text} To tell their jobs apart, set {every}.")
         if used:
             text = f"You have jobs on {first_few(sorted(used), _SERVERS_NAMED)}. "
             if self._answers and not self._config.server:

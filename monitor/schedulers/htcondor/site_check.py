@@ -52,7 +52,7 @@ async def _try_defaults(schedd: Schedd, defaults: JobDescription, user: str) -> 
     except UsageError as error:
         return CheckResult("submit", "failed", f"{error} Change that {_IN_DEFAULTS}.")
     text = "\n".join(["executable = /bin/true", *lines.defaults, *lines.flags, "queue"])
-    script = f"printf '%s\\n' {quote(text)} | condor_submit -disable -dry-run /dev/null"
+    script = f"printf '%s\\n' {quote(text)} | condor_submit -disable -dry-run /dev/null -"
     result = await schedd.tools.run(script, "condor_submit -dry-run", _ASK_SECONDS)
     said = " ".join(result.errors.split())[:300].rstrip(".")
     if result.code:

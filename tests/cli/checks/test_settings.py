@@ -67,7 +67,9 @@ async def test_the_flags_of_run_need_no_file_and_nothing_is_left_behind(folder, 
 
 async def test_flags_add_to_a_file_and_a_short_poll_interval_is_a_warning(folder):
     (folder / "c.toml").write_text(source(ssh="ap", poll_interval="1m"))
-    result = await jobtrail("config", "check", folder / "c.toml", "b.log", "--ssh=ap", "--schedd=*", "--poll-interval=2")
+    result = await jobtrail(
+        "config", "check", folder / "c.toml", "b.log", "--ssh=ap", "--schedd=*", "--poll-interval=2"
+    )
     assert result.code == 0
     assert [line.split() for line in result.stdout.splitlines()[4:6]] == [["schedd", "*"], ["log", "b.log"]]
     assert "poll_interval is 2 s, which is too short" in result.stdout

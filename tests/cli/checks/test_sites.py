@@ -36,13 +36,13 @@ async def test_htcondor_tries_the_submit_defaults_and_the_owners_and_makes_no_jo
         + f"[sources.s{n}.submit]\n{table}\n"
         for n, table in enumerate(tables)
     )
-    before = await pool.run("ls -A; condor_q -af ClusterId")
+    before = await pool.run("ls -A")
     code, lines = await check(folder, text)
-    good, bad, typo, closed = said(lines, "submit").splitlines()[:4]
+    good, bad, typo, closed = (line for line in said(lines, "submit").splitlines() if "time limit" not in line)
     assert code == 1 and good.startswith("ok") and bad.startswith("failed: condor_submit refuses")
     assert typo.startswith("warning") and "requst_cpus" in typo and closed.startswith("failed: alice can't write in")
     assert said(lines, "owners").count("no user Bob.") == 3
-    assert await pool.run("ls -A; condor_q -af ClusterId") == before
+    assert await pool.run("ls -A; condor_q -af ClusterId -constraint 'JobtrailKey == \"check\"'") == before
 
 
 async def test_the_transport_a_jump_host_and_a_control_master_are_explained(pool, folder):
@@ -98,12 +98,24 @@ async def test_slurm_whose_accounting_limits_its_range_or_is_closed(cluster, fol
 async def test_a_schedd_that_takes_only_spooled_jobs_and_shows_no_history(folder, monkeypatch):
     site = RecordedSite(folder / "site", "spool.example.org")
     site.script("condor_history", "echo 'Remote history is disabled' >&2; exit 1")
-    site.script("condor_config_val", 'case "$*" in *-dump*) echo; echo "SUBMIT_REQUIREMENT_A_REASON = Use -spool";; esac')
+    site.script(
+        "condor_config_val", 'case "$*" in *-dump*) echo; echo "SUBMIT_REQUIREMENT_A_REASON = Use -spool";; esac'
+    )
     monkeypatch.setenv("PATH", site.env["PATH"])
     code, lines = await check_flags()
     assert code == 0 and "on the remote schedd spool.example.org" in said(lines, "scheduler")
     assert said(lines, "history").startswith("warning: condor_history failed: Remote history is disabled")
     assert "speaks of spooling" in said(lines, "spool")
+
+
+async def test_a_condor_q_that_asks_several_schedds_needs_them_told_apart(folder, monkeypatch):
+    site = RecordedSite(folder / "site", "a.example.org", "b.example.org")
+    site.script("condor_q", 'case "$*" in *-totals) printf -- "-- Schedd: %s.example.org : <1>\\n" a b ;; esac')
+    monkeypatch.setenv("PATH", site.env["PATH"])
+    _, lines = await check_flags()
+    assert "no one default schedd, and the site has a.example.org, b.example.org" in said(lines, "schedd")
+    _, lines = await check_flags("--schedd=*")
+    assert "`submit` needs --source" in said(lines, "schedd")
 
 
 async def test_a_ticket_that_has_expired_here_or_is_missing_on_the_host(schedd, ssh_server, folder, monkeypatch):

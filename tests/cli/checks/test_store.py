@@ -64,7 +64,9 @@ def test_a_file_system_without_room_for_the_write_ahead_log(folder):
 
 def test_a_file_system_that_cannot_share_memory(folder, monkeypatch):
     connect = sqlite3.connect
-    monkeypatch.setattr(sqlite3, "connect", lambda path, **more: connect(f"file:{path}?vfs=unix-none", uri=True, **more))
+    monkeypatch.setattr(
+        sqlite3, "connect", lambda path, **more: connect(f"file:{path}?vfs=unix-none", uri=True, **more)
+    )
     assert "can't use its write-ahead log" in file_system.why_unfit_for_store(folder)
 
 

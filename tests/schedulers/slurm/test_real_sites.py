@@ -3,27 +3,8 @@
 import asyncio
 import shlex
 
+from tests.support.cluster import LIMIT_RANGE, SECOND_CLUSTER
 from tests.support.daemon import eventually, jobtrail
-
-SECOND_CLUSTER = """
-install -d -o slurm /var/lib/slurm/second
-sed -e '/^NodeName=n2/d; s/n\\[1-2\\]/n1/; s/=testbed/=second/; s/17001/17003/; s,slurm/slurmctld$,slurm/second,' \
-    -e 's,slurmd/%n,second-%n,; s/\\.pid/2.pid/; s/\\.log/2.log/; $a SlurmctldPort=16817' \
-    /etc/slurm/slurm.conf >/run/second.conf
-slurmctld -f /run/second.conf
-slurmd -f /run/second.conf -N n1
-for try in $(seq 200); do [ "$(sinfo -M second -h -p main -o %T)" = idle ] && exit; sleep .3; done; exit 1
-"""
-# Dates the jobs ten minutes back, makes the controller forget them, and lets a query cover five minutes.
-LIMIT_RANGE = """
-scontrol shutdown slurmctld; kill $(cat /run/slurmdbd.pid); while pgrep -x 'slurm(ctld|dbd)'; do sleep .1; done
-for time in submit eligible start end; do
-    mariadb slurm_acct_db -e "UPDATE testbed_job_table SET time_$time = time_$time - 600"
-done
-echo MaxQueryTimeRange=00:05:00 >>/etc/slurm/slurmdbd.conf
-rm /var/lib/slurm/slurmctld/job_state*
-slurmdbd; until sacct; do sleep .2; done; slurmctld -i
-"""
 
 
 async def submit(daemon, *words):
