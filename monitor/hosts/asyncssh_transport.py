@@ -17,7 +17,7 @@ from monitor.hosts.openssh_transport import CONNECT_SECONDS, UNTRUSTED_KEY
 from monitor.hosts.process import READ_BYTES
 from monitor.hosts.session import LoginFailed
 from monitor.hosts.ssh_settings import SshSettings
-from monitor.hosts.transport_choice import NeedsOpenSsh, private_key_files
+from monitor.hosts.transport_choice import NO_SHARED_ALGORITHM, NeedsOpenSsh, private_key_files
 
 Options = dict[str, Any]
 
@@ -111,6 +111,8 @@ async def start_shell(options: Options) -> "_ChannelPipe":
         raise LoginFailed(f"Permission denied ({'gssapi' if client.offered_kerberos else ''})") from None
     except asyncssh.HostKeyNotVerifiable:
         raise LoginFailed(UNTRUSTED_KEY) from None
+    except asyncssh.KeyExchangeFailed as error:
+        raise LoginFailed(f"{NO_SHARED_ALGORITHM}: {_describe(error)}") from None
     except Exception as error:
         # asyncssh has no one error for a config, key or known_hosts file that it can't take.
         is_network = isinstance(error, asyncssh.Error | OSError) and not getattr(error, "filename", None)

@@ -24,7 +24,7 @@ _NEWER_OPTIONS = {"remotecommand": "none", "sessiontype": "default", "stdinnull"
 
 async def start_shell(settings: SshSettings) -> ProcessPipe:
     """Runs `sh -s` in a new login."""
-    return await _start(settings, "-oControlPath=none")
+    return await _start(settings, *(["-S", "none"] if settings.get("controlpath") else []))
 
 
 async def start_shell_in_master(settings: SshSettings) -> ProcessPipe:

@@ -12,6 +12,7 @@ import asyncio
 import binascii
 import contextlib
 import itertools
+import math
 import os
 import re
 import secrets
@@ -110,6 +111,8 @@ class Session:
         self._answered = asyncio.Event()
         self._silent_seconds = 0
         self.is_open = True
+        # By the monotonic clock: when the host was given up for its silence.
+        self.given_up_at = -math.inf
         self._reading = asyncio.create_task(self._read())
         self._pinging: asyncio.Task[None] | None = None
 
@@ -210,6 +213,7 @@ class Session:
             self._silent_seconds += 1
             if self._silent_seconds == PING_SECONDS:
                 self._ping()
+        self.given_up_at = time.monotonic()
         self._end("The host stopped answering")
 
     async def _read(self) -> None:

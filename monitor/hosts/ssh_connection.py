@@ -24,6 +24,9 @@ TICKET_SECONDS = 5
 # While a scheduler keeps failing, the pause between new logins doubles from the first of these to the second.
 RENEWAL_SECONDS = (10, 300)
 _OUTAGE_FORGOTTEN_SECONDS = 1800
+# Finding a host silent takes long. Whoever asks just after that is told so, rather than made to wait as long again.
+_SLOW_FAILURE_SECONDS = 5
+_TOLD_AGAIN_SECONDS = 1
 
 
 class SshConnection:
@@ -37,6 +40,7 @@ class SshConnection:
         self._renewal_backoff, self._next_renewal = Backoff(*RENEWAL_SECONDS), -math.inf
         self._tasks: set[asyncio.Task[Any]] = set()
         self._is_closed = False
+        self._slow_failure, self._slow_failure_at = "", -math.inf
         # Why the last try to replace a working session failed.
         self.renewal_problem: str | None = None
         # Set, and then replaced, whenever what has been failing may work again.
@@ -48,6 +52,10 @@ class SshConnection:
             return self._session
         if self._is_closed:
             raise HostLost("The connection was closed.")
+        if self._session and time.monotonic() < self._session.given_up_at + _TOLD_AGAIN_SECONDS:
+            raise HostLost("The host stopped answering.")
+        if time.monotonic() < self._slow_failure_at + _TOLD_AGAIN_SECONDS:
+            raise HostLost(self._slow_failure)
         if not self._opening:
             self._start(self._watch_for_interruptions())
             self._start(self._watch_ticket())
@@ -82,9 +90,12 @@ class SshConnection:
         async def log_in() -> Session | HostLost:
             if self._session and not self._session.is_open:
                 await self._session.close()
+            began = time.monotonic()
             try:
                 self._session, self.renewal_problem = await self.login.open(is_renewal), None
             except HostLost as error:
+                if time.monotonic() - began > _SLOW_FAILURE_SECONDS:
+                    self._slow_failure, self._slow_failure_at = str(error), time.monotonic()
                 return error
             return self._session
 

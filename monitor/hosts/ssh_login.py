@@ -15,7 +15,7 @@ from monitor.hosts.destination import Destination
 from monitor.hosts.scripts import HostLost
 from monitor.hosts.session import LoginFailed, Pipe, Session
 from monitor.hosts.ssh_settings import SshSettings, has_ssh, read_defaults, read_jump_hosts, read_settings
-from monitor.hosts.transport_choice import NeedsOpenSsh
+from monitor.hosts.transport_choice import NO_SHARED_ALGORITHM, NeedsOpenSsh
 from monitor.model.errors import SourceError
 
 # pam_faillock counts failures over 15 minutes and fail2ban over 10, so neither ever sees two of ours.
@@ -38,7 +38,8 @@ class SshLogin:
         self._destination, self._ssh_config, self._transport = destination, ssh_config, transport
         self._ssh_command = shlex.join(destination.ssh_command(ssh_config))
         # As they were at the last try. The settings are empty on a machine without ssh.
-        self._settings, self.credentials = SshSettings(), Credentials()
+        self._settings, self.credentials = SshSettings(destination.ssh_command(ssh_config)[1:]), Credentials()
+        self._host_needs_openssh = False
         self._refused_until, self._refusal = 0.0, ""
         # How the last login was made, for people.
         self.method = ""
@@ -61,8 +62,13 @@ class SshLogin:
 
     async def _look_again(self) -> None:
         """Reads the settings and the credentials before every try, so that what comes during one counts as new."""
-        if has_ssh():
-            self._settings = await read_settings(self._destination, self._ssh_config)
+        try:
+            if has_ssh():
+                self._settings = await read_settings(self._destination, self._ssh_config)
+        except HostLost:
+            # An ssh that the user has chosen may be one without -G. If its config is bad, the login will say so.
+            if self._transport != "openssh":
+                raise
         hosts = [self._settings, *await read_jump_hosts(self._settings)]
         before, self.credentials = self.credentials, await gather_credentials(hosts) or self.credentials
         if self.credentials.has_more_than(before):
@@ -108,12 +114,19 @@ class SshLogin:
         try:
             return await _begin(await self._choose_transport(), _LOGIN_SECONDS)
         except LoginFailed as failure:
-            raise HostLost(self._explain(str(failure))) from None
+            said = str(failure)
+        # No setting can tell this beforehand. It ends a connection before any login is tried, so it is no refusal.
+        if NO_SHARED_ALGORITHM in said and self.method == "asyncssh" and self._transport is None and has_ssh():
+            self._host_needs_openssh = True
+            return await self._log_in()
+        raise HostLost(self._explain(said))
 
     async def _choose_transport(self) -> Callable[[], Awaitable[Pipe]]:
         """Returns the function that starts a shell. If that is refused, the other transport is not tried."""
         if self._transport == "openssh":
             self.method = 'ssh, because of transport = "openssh"'
+        elif self._host_needs_openssh:
+            self.method = f"ssh, because {NO_SHARED_ALGORITHM}"
         else:
             try:
                 return await self._prepare_asyncssh()
@@ -123,12 +136,11 @@ class SshLogin:
 
     async def _prepare_asyncssh(self) -> Callable[[], Awaitable[Pipe]]:
         settings, host_keys = self._settings, None
-        is_our_choice = bool(settings.values) and self._transport is None
-        if settings.values:
-            defaults = await read_defaults(self._destination)
-            transport_choice.check_safety(settings, defaults)
+        is_our_choice = has_ssh() and self._transport is None
+        if has_ssh():
+            transport_choice.check_safety(settings)
             if is_our_choice:
-                transport_choice.check_settings(settings, defaults, self.credentials)
+                transport_choice.check_settings(settings, await read_defaults(self._destination), self.credentials)
             host_keys = await transport_choice.known_host_keys(settings)
         # asyncssh is slow to import and large, and a daemon on the access point has no use for it.
         from monitor.hosts import asyncssh_transport

@@ -38,10 +38,16 @@ class SshSettings:
         return self.get(keyword) in ("yes", "true")
 
     def expand(self, text: str) -> str:
-        """Fills in the usual %-tokens, which `ssh -G` leaves in commands and in the paths of keys."""
+        """Fills in ~ and the usual %-tokens, which `ssh -G` leaves in commands and in the paths of keys."""
         tokens = {"h": "hostname", "n": "host", "p": "port", "r": "user"}
-        values = {token: self.get(keyword) for token, keyword in tokens.items()} | {"d": os.path.expanduser("~")}
-        return re.sub("%(.)", lambda found: values.get(found[1], found[0]), text)
+        values = {token: self.get(keyword) for token, keyword in tokens.items()} | {"d": "~"}
+        return expand_home(re.sub("%(.)", lambda found: values.get(found[1], found[0]), text))
+
+
+def expand_home(path: str) -> str:
+    """Returns the file that a path with ~ means: that in $HOME if there is one, or else that in the account's home."""
+    in_home = os.path.expanduser(path)
+    return f"{_account_home()}{path[1:]}" if path.startswith("~/") and not os.path.exists(in_home) else in_home
 
 
 def has_ssh() -> bool:
@@ -106,11 +112,15 @@ def _jump_arguments(settings: SshSettings) -> list[str]:
     return [os.path.expanduser(os.path.expandvars(word)) for word in words[1:]]
 
 
-def _moved_ssh_folder() -> Path | None:
+def _account_home() -> Path:
     try:
-        is_moved = Path(pwd.getpwuid(os.getuid()).pw_dir).resolve() != Path.home().resolve()
+        return Path(pwd.getpwuid(os.getuid()).pw_dir)
     except KeyError:
-        return None
+        return Path.home()
+
+
+def _moved_ssh_folder() -> Path | None:
+    is_moved = _account_home().resolve() != Path.home().resolve()
     return Path.home() / ".ssh" if is_moved and os.access(Path.home() / ".ssh", os.R_OK | os.X_OK) else None
 
 

@@ -9,7 +9,7 @@ from shlex import join
 
 from monitor.hosts.credentials import Credentials
 from monitor.hosts.local_scripts import run_here
-from monitor.hosts.ssh_settings import SshSettings
+from monitor.hosts.ssh_settings import SshSettings, expand_home
 
 # These are passed on to asyncssh.
 _PASSED_ON = {
@@ -30,23 +30,33 @@ _WITHOUT_EFFECT = {
 # These are passed on as long as they only take algorithms away.
 ALGORITHM_LISTS = ("kexalgorithms", "ciphers", "macs", "hostkeyalgorithms")
 # With any of these, asyncssh could reach the host through a password prompt, or trust a key that ssh would not.
-_UNSAFE = ("proxyjump", "proxycommand", "revokedhostkeys", "knownhostscommand", "requiredrsasize", "verifyhostkeydns")
+# Each has its harmless values, where an empty one means that it is not set.
+_UNSAFE = {
+    "proxyjump": ("",),
+    "proxycommand": ("",),
+    "revokedhostkeys": ("",),
+    "knownhostscommand": ("",),
+    "checkhostip": ("no",),
+    "verifyhostkeydns": ("false", "no"),
+    "requiredrsasize": ("", "1024"),
+}
 _PLAIN_KEY_TYPES = ("ssh-ed25519", "ssh-rsa", "ecdsa-sha2-nistp256", "ecdsa-sha2-nistp384", "ecdsa-sha2-nistp521")
 # In base64. ssh refuses an RSA key of under 1,024 bits.
 _SHORTEST_RSA_KEY = 204
+NO_SHARED_ALGORITHM = "asyncssh and the host could not agree on their algorithms"
 
 
 class NeedsOpenSsh(Exception):
     """asyncssh might not do what `ssh` does. The text completes "because"."""
 
 
-def check_safety(settings: SshSettings, defaults: SshSettings) -> None:
+def check_safety(settings: SshSettings) -> None:
     """Raises NeedsOpenSsh if there is a jump host, or a rule about host keys that asyncssh lacks."""
-    for keyword in _UNSAFE:
-        if settings.get(keyword) != defaults.get(keyword):
+    if not settings.get("hostname"):
+        raise NeedsOpenSsh("`ssh -G` gives no settings")
+    for keyword, harmless in _UNSAFE.items():
+        if settings.get(keyword) not in harmless:
             raise NeedsOpenSsh(f"ssh_config sets {keyword}")
-    if settings.is_on("checkhostip"):
-        raise NeedsOpenSsh("ssh_config sets checkhostip")
 
 
 def check_settings(settings: SshSettings, defaults: SshSettings, credentials: Credentials) -> None:
@@ -109,7 +119,7 @@ def _plain_path(text: str) -> str:
     # A path with a space in it can't be told from two in a list, so the second half does not begin as a path does.
     if "%" in text or "$" in text or not text.startswith(("/", "~/")):
         raise NeedsOpenSsh(f"ssh_config names the file {text}")
-    return os.path.expanduser(text)
+    return expand_home(text)
 
 
 def _public_key(private_key_file: str) -> str | None:

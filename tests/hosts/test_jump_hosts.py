@@ -47,6 +47,7 @@ async def is_refused_each_time(host):
         (f"ProxyCommand ssh {JUMP}", "asyncssh"),
         (f"ProxyCommand {{ssh}} -q {JUMP}\nControlPath {{dir}}/master\nControlPersist 1h", "openssh"),
         ("ProxyCommand {dir}/by_name %h %p", None),
+        (f"ProxyCommand env A=b {{ssh}} {JUMP}", None),
     ],
 )
 async def test_it_gets_no_password_and_no_second_try(connect, ssh_server, gate, way, transport):

@@ -77,10 +77,28 @@ async def test_settings_for_a_login_by_hand_are_not_in_the_way(box, ssh_server):
     assert await home_on(box) == str(ssh_server.home)
 
 
-async def test_a_config_that_ssh_rejects_is_quoted(box, ssh_server):
+async def test_a_config_that_ssh_rejects_is_quoted(connect, ssh_server):
     prepend(ssh_server.ssh_config, "Nonsense yes")
     with pytest.raises(HostLost, match=r"ssh can't use its settings: .*Bad configuration option: nonsense"):
-        await home_on(box)
+        await home_on(connect("box", ssh_server.ssh_config))
+
+
+@pytest.mark.parametrize(("setting", "client"), [("", "AsyncSSH"), ("PreferredAuthentications publickey", "OpenSSH")])
+async def test_a_refusal_brings_no_try_with_the_other_transport(connect, ssh_server, setting, client):
+    prepend(ssh_server.ssh_config, setting)
+    new_key().write_private_key(ssh_server.folder / "key")
+    with pytest.raises(HostLost, match="was refused"):
+        await home_on(connect("box", ssh_server.ssh_config))
+    [connection] = ssh_server.connections
+    assert client in connection.get_extra_info("client_version")
+
+
+async def test_a_host_whose_algorithms_asyncssh_lacks_is_left_to_ssh(connect, ssh_server, monkeypatch):
+    monkeypatch.setattr("monitor.hosts.asyncssh_transport.get_kex_algs", lambda: [b"ecdh-sha2-nistp256"])
+    await ssh_server.stop()
+    await ssh_server.start(kex_algs=["curve25519-sha256"])
+    assert await home_on(connect("box", ssh_server.ssh_config)) == str(ssh_server.home)
+    assert (len(ssh_server.connections), ssh_server.logins_tried) == (2, 1)
 
 
 async def test_a_machine_without_ssh_still_logs_in(connect, ssh_server, folder, monkeypatch):

@@ -45,8 +45,9 @@ async def broken(pool, fault, cure):
 async def test_a_schedd_outage_changes_no_job_and_stops_no_log(pool, daemon, folder, waiting_job, fault, cure):
     home = await pool.workdir(HOST)
     await daemon.start_with(source(**pool_login(pool, folder, "bash"), logs=[f"{home}/other.log"]))
-    before = await daemon.reaches(waiting_job, "idle")
     await is_up(daemon)
+    await daemon.client.refresh()
+    before = await daemon.reaches(waiting_job, "idle")
     async with broken(pool, fault, cure):
         await is_down(daemon, saying="condor_q failed")
         (pool.root / home[1:] / "other.log").write_bytes(logs.whole_life("999999.0"))

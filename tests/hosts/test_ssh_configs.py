@@ -8,7 +8,8 @@ import pytest
 
 from monitor.hosts.host import fetch_login_info
 from monitor.hosts.shell import HostLost
-from tests.support.daemon import run_command
+from tests.support.daemon import JOBTRAIL, run_command
+from tests.support.sources import source
 from tests.support.ssh_agent import new_key, running_agent
 
 KEY, KNOWN = "IdentityFile {dir}/key", "UserKnownHostsFile {dir}/known"
@@ -109,6 +110,15 @@ async def test_a_config_that_ssh_logs_in_with_serves_us(connect, files, folder, 
         assert (await fetch_login_info(host.for_files)).user == "alice"
         assert (await by_hand(config)).stdout == "alice\n"
     assert transport in (None, host.connection.login.method.partition(",")[0])
+
+
+async def test_the_systems_ssh_config_is_read(files, folder):
+    config = files.config([KEY, KNOWN])
+    (folder / "jobtrail.toml").write_text(source(ssh="ap"))
+    with_config = f'mount --bind {config} /etc/ssh/ssh_config && exec "$@"'
+    command = JOBTRAIL, "config", "check", "--connect", folder / "jobtrail.toml"
+    finished = await run_command("unshare", "--mount", "sh", "-c", with_config, "sh", *command)
+    assert "alice on ap" in finished.stdout, finished
 
 
 @pytest.mark.parametrize("lines", DISTRUSTED.values(), ids=DISTRUSTED)

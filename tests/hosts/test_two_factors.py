@@ -108,7 +108,12 @@ async def test_a_master_whose_network_has_gone_is_passed_by_and_left_running(poo
         relay.forget_connections()
         with pytest.raises(HostLost, match="stopped answering"):
             await fetch_login_info(host.for_files)
-        assert (await fetch_login_info(host.for_files)).user == "alice"
+
+        async def logs_in():
+            with contextlib.suppress(HostLost):
+                return await fetch_login_info(host.for_files)
+
+        assert (await eventually(logs_in)).user == "alice"
         assert (await run_command("ssh", "-F", login["ssh_config"], "-O", "check", "ap")).code == 0
 
 

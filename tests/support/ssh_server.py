@@ -32,7 +32,7 @@ class SshServer:
         self._listener = None
         self._processes = set()
 
-    async def start(self):
+    async def start(self, **options):
         server = self
 
         class Callbacks(asyncssh.SSHServer):
@@ -69,6 +69,7 @@ class SshServer:
             process_factory=self._run,
             reuse_address=True,
             config=None,
+            **options,
         )
         if not self.port:
             self.port = self._listener.get_port()
