@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import os
 import sys
 import tomllib
 import zipfile
@@ -43,6 +44,11 @@ def test_the_wheel_has_every_file_of_the_package_and_no_other(wheel):
 
     assert found.keys() == {str(path.relative_to(TOP)) for path in wanted} >= {"monitor/py.typed"}
     assert found["monitor/cli/install/files/jobtrail.service"] == (TOP / "systemd/jobtrail.service").read_bytes()
+
+
+def test_the_scripts_that_keep_ssh_from_trying_passwords_can_be_run(installed_script, venv):
+    scripts = list(venv.glob("lib/*/site-packages/monitor/hosts/batch_mode/*"))
+    assert len(scripts) == 3 and all(os.access(script, os.X_OK) for script in scripts)
 
 
 async def test_its_commands_work_from_another_folder(installed_script, daemon, log, folder):

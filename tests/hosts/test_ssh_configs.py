@@ -80,8 +80,8 @@ def files(pool, folder, monkeypatch):
     for file, text in texts.items():
         (folder / file).write_text(text)
     (folder / "jump").chmod(0o755)
-    for source, copy in [("key", "key"), ("key", "key_127.0.0.1"), ("key.pub", "key.pub")]:
-        shutil.copy(pool.folder / source, folder / copy)
+    for original, copy in [("key", "key"), ("key", "key_127.0.0.1"), ("key.pub", "key.pub")]:
+        shutil.copy(pool.folder / original, folder / copy)
     for variable in ("SSH_AUTH_SOCK", "MY_AGENT"):
         monkeypatch.setenv(variable, str(folder / "agent"))
 
