@@ -1,8 +1,10 @@
 """`backup` and `restore`."""
 
 import asyncio
+import contextlib
 import os
 import shutil
+import sqlite3
 
 import pytest
 
@@ -52,7 +54,11 @@ async def test_a_backup_taken_during_writes_restores_after_a_crash_and_catches_u
 async def test_a_restored_store_never_gives_an_id_out_again(embedded, backup, log, folder, how):
     if "another" in how:
         backup.unlink()
-        sql(embedded.state_dir / "jobtrail.db", f"VACUUM INTO '{backup}'")
+        with (
+            contextlib.closing(sqlite3.connect(embedded.state_dir / "jobtrail.db")) as store,
+            contextlib.closing(sqlite3.connect(backup)) as copy,
+        ):
+            store.backup(copy)
     # Three times, other events take the numbers after the backup's last.
     for cluster in (2, 3, 4):
         log.write_bytes(lives(1) + lives(1, cluster))

@@ -1,4 +1,8 @@
-"""Holds, releases, suspends, resumes and removes Slurm jobs, with scontrol and scancel."""
+"""Holds, releases, suspends, resumes and removes Slurm jobs, with scontrol and scancel.
+
+The tasks of an array (12_0, 12_1) share their first number, and so do the components of a heterogeneous job (12+0,
+12+1). Such a set is called a cluster here, as elsewhere in jobtrail. Its plain number stands for all of it.
+"""
 
 import re
 from collections import defaultdict
@@ -20,9 +24,15 @@ from monitor.schedulers.slurm.tools import SlurmTools, slurm_error
 REQUEST_FIELDS = frozenset({"memory_bytes", "disk_bytes", "cpus", "wall_seconds"})
 # Keeps a list of ids under the system's limit on one argument.
 _IDS_PER_COMMAND = 5000
-# Without --ctld, which older versions lack, it signals a task over and over for 95 s if its array has a pending range.
+# The start of the command that sends a job a signal. It adds --ctld if this version of scancel has that flag. Without
+# it, scancel signals a task over and over for 95 s if other tasks of its array are still pending.
 _SIGNAL = "scancel $(scancel --help | grep -om1 -e --ctld) --full --signal="
+# The two ways in which an error names its job: "scancel: error: Kill job error on job id 12: Invalid job id specified",
+# and "Job has already finished for job 12_3".
+_ID_THEN_REASON = re.compile(r"(?:^|job id )(?P<job>\d\S*): (?P<why>.+)")
+_REASON_THEN_ID = re.compile(r"(?P<why>.+) for job (?P<job>\d\S*)")
 
+# The jobs that squeue lists, by their ids.
 Queue = Mapping[str, SlurmRecord]
 
 
@@ -34,7 +44,7 @@ async def act_on_jobs(slurm: SlurmTools, bulk: BulkAction) -> dict[str, ActionRe
         return (await slurm.queue(users)).values()
 
     async def carry_out(jobs: list[str], queue: Queue) -> dict[str, str]:
-        refusals = _refuse_lone_parts(bulk, jobs, queue)
+        refusals = _refuse_lone_components(bulk, jobs, queue)
         jobs = [job for job in jobs if job not in refusals]
         if not jobs:
             return refusals
@@ -51,15 +61,18 @@ async def act_on_jobs(slurm: SlurmTools, bulk: BulkAction) -> dict[str, ActionRe
     return await act_and_verify(bulk, list_queue, carry_out)
 
 
-def _refuse_lone_parts(bulk: BulkAction, jobs: list[str], queue: Queue) -> dict[str, str]:
-    """Refuses a started part of a heterogeneous job that is selected alone, as a signal for one reaches them all."""
+def _refuse_lone_components(bulk: BulkAction, jobs: list[str], queue: Queue) -> dict[str, str]:
+    """Returns a refusal for each running component of a heterogeneous job that is selected without the others.
+
+    Slurm would carry out the action on all of them. Only a removal can be of one component.
+    """
     if bulk.action is Action.REMOVE:
         return {}
-    partly_selected = _partly_selected({job.job for job in bulk.jobs}, queue)
+    with_others = _clusters_with_other_jobs({job.job for job in bulk.jobs}, queue)
     return {
-        job: f"Slurm can do that only to all of {split_id(job)[0]}"
+        job: f"Slurm can do that only to all of {_cluster_of(job)}"
         for job in jobs
-        if "+" in job and queue[job].nodes and split_id(job)[0] in partly_selected
+        if _is_component(job) and _has_started(queue[job]) and _cluster_of(job) in with_others
     }
 
 
@@ -93,8 +106,9 @@ def _commands(action: Action, jobs: list[str], queue: Queue) -> list[str]:
     def command(record: SlurmRecord) -> str:
         match action:
             case Action.HOLD:
-                # A plain hold would leave it running. One by `uhold` is the owner's to release, whoever made it.
-                return "scontrol requeuehold" if record.nodes else "scontrol uhold"
+                # `hold` would leave a started job running. Unlike `hold`, `uhold` lets the owner release the job even
+                # if an operator held it.
+                return "scontrol requeuehold" if _has_started(record) else "scontrol uhold"
             case Action.RESUME if record.state == "STOPPED":
                 return f"{_SIGNAL}CONT"
             case Action.REMOVE:
@@ -102,48 +116,71 @@ def _commands(action: Action, jobs: list[str], queue: Queue) -> list[str]:
         return f"scontrol {action}"
 
     groups = defaultdict(list)
-    # Waiting jobs first, or they would start on the nodes that the others leave.
-    for job in sorted(jobs, key=lambda job: bool(queue[job].nodes)):
+    # Waiting jobs come first, or they would start on the nodes that the running ones give up.
+    for job in sorted(jobs, key=lambda job: _has_started(queue[job])):
         groups[command(queue[job])].append(job)
     return [line for words, group in groups.items() for line in _with_ids(words, group, queue)]
 
 
 def _with_ids(command: str, jobs: list[str], queue: Queue) -> list[str]:
-    """Returns the command once for each list of ids that the jobs take up."""
+    """Returns the shell lines that run the command on these jobs. It is one line unless there are very many."""
     return [f"{command} {join(ids)}" for ids in _id_lists(jobs, queue)]
 
 
-def _partly_selected(jobs: set[str], queue: Queue) -> set[ClusterId]:
-    """Returns the first number of each array or heterogeneous job that has an unended job besides these."""
-    return {split_id(job)[0] for job, record in queue.items() if job not in jobs and not record.is_over}
+def _clusters_with_other_jobs(jobs: set[str], queue: Queue) -> set[ClusterId]:
+    """Returns the clusters that have a job which has not ended and is not one of these."""
+    return {_cluster_of(job) for job, record in queue.items() if job not in jobs and not record.is_over}
 
 
 def _id_lists(jobs: list[str], queue: Queue) -> Iterator[list[str]]:
-    """Yields the jobs' ids in as few words as can be, since Slurm takes each word in turn.
+    """Yields the jobs' ids, a list for each command, in as few words as can be, as each word costs Slurm a request.
 
-    An array or a heterogeneous job of which all that is left is selected goes by its first number.
+    A cluster is written as its plain number where that means only these jobs. Other tasks are written as 12_[1,4].
     """
-    partly_selected = _partly_selected(set(jobs), queue)
+    must_list = _clusters_with_other_jobs(set(jobs), queue)
     # An array's plain number would also requeue its tasks that have ended.
-    partly_selected |= {split_id(job)[0] for job, record in queue.items() if record.is_over and "_" in job}
+    must_list |= {_cluster_of(job) for job, record in queue.items() if record.is_over and _is_task(job)}
     for start in range(0, len(jobs), _IDS_PER_COMMAND):
-        words, tasks = {}, defaultdict(list)
+        words, tasks = [], defaultdict(list)
         for job in jobs[start : start + _IDS_PER_COMMAND]:
-            group, index = split_id(job)
-            if group not in partly_selected:
-                words[str(group)] = True
-            elif "_" in job:
-                tasks[group].append(str(index))
+            cluster, index = split_id(job)
+            if cluster not in must_list:
+                words.append(str(cluster))
+            elif _is_task(job):
+                tasks[cluster].append(str(index))
             else:
-                words[job] = True
-        yield [*words, *(f"{array}_[{','.join(indexes)}]" for array, indexes in tasks.items())]
+                words.append(job)
+        words += [f"{array}_[{','.join(indexes)}]" for array, indexes in tasks.items()]
+        yield list(dict.fromkeys(words))
 
 
 def _read_refusals(errors: str, jobs: list[str]) -> dict[str, str]:
-    """Returns what stderr says against each job. A line about one task of an array stands for the others too."""
+    """Returns the reason that stderr gives for each job. A job with no line of its own gets one of its cluster's."""
     reasons = {}
     for line in errors.splitlines():
-        id_first = re.search(r"(?:^|job id )(?P<job>\d\S*): (?P<why>.+)", line)
-        if match := id_first or re.fullmatch(r"(?P<why>.+) for job (?P<job>\d\S*)", line):
-            reasons[match["job"]] = reasons[re.split("[_+]", match["job"])[0]] = match["why"]
-    return {job: reason for job in jobs if (reason := reasons.get(job) or reasons.get(str(split_id(job)[0])))}
+        match = _ID_THEN_REASON.search(line) or _REASON_THEN_ID.fullmatch(line)
+        if match:
+            # The id can be a range of tasks, such as 12_[1-4].
+            cluster = re.split("[_+]", match["job"])[0]
+            reasons[cluster] = match["why"]
+            reasons[match["job"]] = match["why"]
+    found = {job: reasons.get(job) or reasons.get(str(_cluster_of(job))) for job in jobs}
+    return {job: reason for job, reason in found.items() if reason}
+
+
+def _cluster_of(job: str) -> ClusterId:
+    return split_id(job)[0]
+
+
+def _is_task(job: str) -> bool:
+    """Returns whether the id is of an array's task, such as 12_3."""
+    return "_" in job
+
+
+def _is_component(job: str) -> bool:
+    """Returns whether the id is of a component of a heterogeneous job, such as 12+1."""
+    return "+" in job
+
+
+def _has_started(record: SlurmRecord) -> bool:
+    return bool(record.nodes)
