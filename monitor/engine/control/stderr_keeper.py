@@ -53,7 +53,7 @@ class StderrKeeper:
         # Failures whose path or owner a poll has yet to give, and those that could not be read.
         self._unlocated: list[Failure] = []
         self._unread: list[Failure] = []
-        self._polls_seen = 0
+        self._polls_seen, self._may_ask_at = 0, 0.0
         self._backoff, self._retry_at = Backoff(), 0.0
         self._failing_since: float | None = None
 
@@ -100,6 +100,7 @@ class StderrKeeper:
                 located[failure] = job
             elif not (job.owner and job.workdir) and self._awaits_poll(failure, polled_at):
                 self._unlocated.append(failure)
+                self._ask_for_poll()
         if not located:
             return
         try:
@@ -110,6 +111,12 @@ class StderrKeeper:
             self._backoff.reset()
             self._failing_since = None
             await self._store.save(tails)
+
+    def _ask_for_poll(self) -> None:
+        """Brings the next poll forward, but only once in a poll interval, however many jobs fail."""
+        if time.monotonic() >= self._may_ask_at:
+            self._may_ask_at = time.monotonic() + (self._source.config.poll_seconds or 0)
+            self._source.schedule.request()
 
     def _awaits_poll(self, failure: Failure, polled_at: float) -> bool:
         """Returns whether a poll may yet describe a job that only its log has told of."""

@@ -10,7 +10,7 @@ from monitor.store.stderr_tails import StderrStore
 from tests.support.api import sql
 from tests.support.daemon import eventually, jobtrail
 from tests.support.failing_jobs import KEY_ERROR
-from tests.support.logs import append, now, whole_life
+from tests.support.logs import START, append, now, whole_life
 
 
 async def test_what_a_job_wrote_outlasts_the_next_run_and_a_restart(failures):
@@ -68,6 +68,18 @@ async def test_a_failure_in_a_log_waits_for_the_ad_with_its_path_even_over_a_res
     failures.add("1.0", KEY_ERROR, ended=int(job.ended_at.timestamp()), QDate=int(job.submitted_at.timestamp()))
     failures.publish()
     await failures.daemon.start()
+    assert await failures.kept("1.0") == [KEY_ERROR]
+
+
+async def test_a_failure_that_no_poll_has_seen_brings_one_poll_forward(failures, log):
+    await failures.poll()
+    at = now() + 2
+    failures.add("1.0", KEY_ERROR, ended=START + at + 2, QDate=START + at)
+    failures.publish()
+
+    append(log, whole_life(at=at, code=1))
+
+    await failures.daemon.reaches("1.0", "failed")
     assert await failures.kept("1.0") == [KEY_ERROR]
 
 
