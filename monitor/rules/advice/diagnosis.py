@@ -5,7 +5,7 @@ from functools import lru_cache
 from monitor.model.evidence import Hold, ScriptEnd
 from monitor.model.problems import Diagnosis, ProblemKind
 from monitor.model.status import FINAL, NEVER_SATISFIED, Cause, JobStatus
-from monitor.rules.advice.limits import RESOURCES, limit_passed, over_limit
+from monitor.rules.advice.limits import RESOURCES, limit_passed, over_limit, was_well_within
 from monitor.rules.advice.phrases import generalize, one_line, remedy_sentence, shorten
 from monitor.rules.advice.problem_table import ProblemTable, Reading
 from monitor.rules.jobs.tracked import TrackedJob
@@ -103,8 +103,9 @@ def _of_failed_starts(job: TrackedJob) -> Diagnosis | None:
 
 def _of_reading(job: TrackedJob, reason: str, reading: Reading) -> Diagnosis:
     """Returns the diagnosis for what the scheduler's table says. Where that leaves it open, the job's use decides."""
-    if reading.suspects and (passed := limit_passed(job, reading.suspects)):
-        return over_limit(job, reading._replace(kind=passed))
+    is_open = reading.kind is ProblemKind.OTHER or (reading.suspects and was_well_within(job, reading))
+    if is_open and (passed := limit_passed(job, reading.suspects)):
+        return over_limit(job, Reading(passed, can_release=reading.can_release))
     if reading.kind in RESOURCES and not reading.remedy:
         return over_limit(job, reading)
     # A job can be held for how it exited, in place of leaving the queue.

@@ -29,12 +29,21 @@ RESOURCES = {ProblemKind.OUT_OF_MEMORY: MEMORY, ProblemKind.OUT_OF_DISK: DISK, P
 _LEAST_DISK_REQUEST = 1024**2
 # A scheduler counts a run from a little before the job executes, and measures memory only now and then.
 _NEARLY = 0.9
+_WELL_WITHIN = 0.5
 
 
 def limit_passed(job: TrackedJob, suspects: Iterable[ProblemKind]) -> ProblemKind | None:
     """Returns which of these limits the job's last attempt went over, if that is exactly one."""
     passed = [kind for kind in suspects if _has_passed(job, RESOURCES[kind])]
     return passed[0] if len(passed) == 1 else None
+
+
+def was_well_within(job: TrackedJob, reading: Reading) -> bool:
+    """Returns whether the job's own figures show that it was nowhere near the limit that a reason's wording blames."""
+    resource = RESOURCES[reading.kind]
+    limit, used = _requested(job, resource), _last_used(job, resource)
+    # A reason that has figures is a measurement too, and a later one.
+    return bool(limit and used and used < _WELL_WITHIN * limit and not (reading.limit or reading.used))
 
 
 def over_limit(job: TrackedJob, reading: Reading) -> Diagnosis:

@@ -25,7 +25,7 @@ class Reading(NamedTuple):
     # Whether that limit is the job's request, so that a larger request raises it. A policy can have a limit of its
     # own. None leaves it to the job's figures.
     limit_is_request: bool | None = True
-    # For the kind `other`: the limits that may have stopped the job. Its use decides among them.
+    # The limits that may have stopped the job, where no code says. Its use decides among them.
     suspects: tuple[ProblemKind, ...] = ()
 
 

@@ -63,7 +63,7 @@ _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400}
 
 _OVER = re.compile(
     r"exceed|excessive|\bover\b|(?<!no )\bmore\b|too (?:much|long|high)|(?:longer|higher|greater) than|\bout.of.memory"
-    r"|>|limit (?:was )?reached|failed to complete in",
+    r"|>|limit (?:was )?reached|failed to complete in|due to \w+ usage",
     re.I,
 )
 _RESOURCE_WORDS = {
@@ -85,6 +85,7 @@ _USE_TESTS = {
         (_TIME, "RemoteWallClockTime|Job(?:Current)?Start(?:Executing)?Date"),
     ]
 }
+_COMPARISON = re.compile(r"[<>=]|\b(?:is|isnt|true)\b", re.I)
 _REQUESTS = {
     _MEMORY: re.compile("RequestMemory|MemoryProvisioned", re.I),
     _DISK: re.compile("RequestDisk|DiskProvisioned", re.I),
@@ -158,7 +159,8 @@ def _read_policy(text: str, code: int | None, subcode: int | None) -> Reading:
     named = tuple(kind for kind, pattern in _RESOURCE_WORDS.items() if pattern.search(words))
     if len(named) == 1 and (code == _OUT_OF_RESOURCES or _OVER.search(words)):
         # Sites hold memory and disk to the request, but some have one time limit for every job.
-        return _over_limit(named[0], text)._replace(limit_is_request=None if named[0] is _TIME else True)
+        is_request = None if named[0] is _TIME else True
+        return _over_limit(named[0], text)._replace(limit_is_request=is_request, suspects=tuple(_RESOURCE_WORDS))
     return Reading(ProblemKind.OTHER, text, suspects=named if named or not code else tuple(_RESOURCE_WORDS))
 
 
@@ -171,7 +173,9 @@ def _read_expression(policy: str, expression: str, subcode: int | None) -> Readi
         return Reading(kind, limit_is_request=bool(_REQUESTS[kind].search(expression)))
     if policy == "OnExitHold":
         return Reading(ProblemKind.EXIT_CODE, summary)
-    suspects = tuple(kind for kind in tested if _REQUESTS[kind].search(expression))
+    # An expression that compares nothing only names others, which could test anything.
+    is_opaque = not _COMPARISON.search(expression)
+    suspects = tuple(kind for kind in _REQUESTS if is_opaque or (kind in tested and _REQUESTS[kind].search(expression)))
     return Reading(ProblemKind.OTHER, summary, suspects=suspects)
 
 

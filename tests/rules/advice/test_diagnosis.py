@@ -116,6 +116,24 @@ def test_use_against_limits_decides_what_a_policy_leaves_open(reason, use, kind)
     assert held_for(reason, 26, **request | use).problem.kind == kind
 
 
+@pytest.mark.parametrize(
+    ("reason", "subcode", "memory", "kind"),
+    [
+        ("Job exceeded its memory limit", 0, 100 * MB, "out_of_disk"),
+        ("Job exceeded its memory limit", 0, 2000 * MB, "out_of_memory"),
+        ("Job exceeded its memory limit", 0, None, "out_of_memory"),
+        ("Job exceeded its memory limit", 102, 100 * MB, "out_of_memory"),
+        ("Held by SYSTEM_PERIODIC_HOLD due to memory usage 2500000.", 0, None, "out_of_memory"),
+        ("Job failed to complete in 72 hrs", 0, 100 * MB, "out_of_time"),
+        (POLICY("SiteLimits"), 0, 100 * MB, "out_of_disk"),
+        (POLICY("NumJobStarts > 3"), 0, 100 * MB, "other"),
+    ],
+)
+def test_use_overrules_a_wording_that_the_figures_contradict(reason, subcode, memory, kind):
+    over_disk = {"requested_disk_bytes": GB, "disk_bytes": 3 * GB, "requested_memory_bytes": 2 * GB}
+    assert held_for(reason, 26, subcode, memory_bytes=memory, **over_disk).problem.kind == kind
+
+
 def test_only_the_last_attempt_is_held_against_the_request():
     attempts = TrackedAttempt(0, ended_at=3000), TrackedAttempt(4000, ended_at=5000)
 
