@@ -8,21 +8,26 @@ import zlib
 from collections.abc import Callable, Collection, Iterator, Sequence
 from datetime import datetime, tzinfo
 from pathlib import Path
+from typing import BinaryIO
 
 from monitor.model.errors import UsageError
 from monitor.model.ids import id_order
 from monitor.model.observations import Factory, LogOrigin, Observation, ParseState
 from monitor.model.records import Event, Job
 from monitor.model.text import valid_utf8
+from monitor.rules.advice.commands import FILE_SOURCE, with_bare_command
 from monitor.rules.jobs.public_records import to_event, to_job
 from monitor.rules.jobs.source_jobs import SourceJobs
 from monitor.schedulers import registry
+from monitor.schedulers.backend import LogFormat
 from monitor.schedulers.scheduler import parse_log
 from monitor.tail.read_plan import CHUNK_BYTES
 
 # What ends an event in a user log.
 _TERMINATOR = b"\n...\n"
 _IDS_NAMED = 10
+# Enough for some whole events.
+_END_BYTES = 16_384
 
 
 def read_logs(
@@ -49,6 +54,8 @@ def _read_log(
     with path.open("rb") as raw:
         modified = os.fstat(raw.fileno()).st_mtime
         file = gzip.GzipFile(fileobj=raw) if path.suffix.lower() == ".gz" else raw
+        guessed_end = _guessed_end(raw, formats, zone, modified) if file is raw else None
+        modified = guessed_end or modified
         while chunk := file.read(CHUNK_BYTES):
             unparsed, start = unparsed + chunk, state.offset
             parsed = parse_log(formats, unparsed, state, zone, modified)
@@ -72,9 +79,22 @@ def _read_log(
         warn(f"{path} ends in the middle of an event, which was left out.")
     if state.contradicting_offset is not None:
         warn(f"{path} seems to be in UTC{state.contradicting_offset / 3600:+g}. Name its zone with --timezone.")
-    if state.is_year_guessed:
+    if state.is_year_guessed or guessed_end:
         year = datetime.fromtimestamp(state.last_time, zone).year
         warn(f"The dates in {path} have no year. That it ends in {year} is a guess from the file's own date.")
+
+
+def _guessed_end(file: BinaryIO, formats: Sequence[LogFormat], zone: tzinfo, modified: float) -> float | None:
+    """Returns the time of the last event in a log of several chunks, if its year must be guessed.
+
+    The first chunk must be given a year in which the last one fits too.
+    """
+    size = os.fstat(file.fileno()).st_size
+    if size <= CHUNK_BYTES:
+        return None
+    state, end = ParseState(), os.pread(file.fileno(), _END_BYTES, size - _END_BYTES)
+    parse_log(formats, end.partition(_TERMINATOR)[2], state, zone, modified)
+    return state.last_time if state.is_year_guessed else None
 
 
 def warn_of_ids_without_status(ids: Collection[str], warn: Callable[[str], None]) -> None:
@@ -92,7 +112,7 @@ class LogReplay:
         self._zone = zone
         self._warn = warn
         self._advance = advance
-        self._source_jobs = SourceJobs("local", problems=registry.load_backend(registry.DEFAULT_SCHEDULER).problems)
+        self._source_jobs = SourceJobs(FILE_SOURCE, problems=registry.load_backend(registry.DEFAULT_SCHEDULER).problems)
         self._seq = itertools.count(1)
 
     def events(self, paths: Sequence[Path]) -> Iterator[Event]:
@@ -108,10 +128,10 @@ class LogReplay:
     def jobs(self) -> list[Job]:
         """Returns the jobs as they stand after `events`."""
         known = self._source_jobs.jobs
-        return [to_job(tracked) for job in sorted(known, key=id_order) for tracked in known[job]]
+        return [with_bare_command(to_job(tracked)) for job in sorted(known, key=id_order) for tracked in known[job]]
 
     def _take_events(self) -> Iterator[Event]:
         for event in map(to_event, self._source_jobs.take_changes().transitions):
             event.seq = next(self._seq)
             event.id = f"replay:{event.seq}"
-            yield event
+            yield with_bare_command(event)

@@ -23,11 +23,11 @@ from monitor.hosts.host import Host
 from monitor.model.errors import NoMatch, UsageError
 from monitor.model.locations import STORE_NAME
 from monitor.model.selector import Selector
+from monitor.rules.advice.commands import FILE_SOURCE
 from monitor.schedulers import registry
 from monitor.store import queries
 from monitor.store.database import Database
 
-_SOURCE = "local"
 _RECHECK_SECONDS = 0.2
 
 
@@ -35,10 +35,10 @@ _RECHECK_SECONDS = 0.2
 async def following(selector: Selector) -> AsyncIterator[Scope]:
     """Follows the selector's logs as the daemon would, through any rotation, for as long as the block runs."""
     async with _scratch_store() as db:
-        source = await Source.load(_SOURCE, SourceConfig(logs=list(selector.logs), poll_interval="off"), Host(), db)
+        source = await Source.load(FILE_SOURCE, SourceConfig(logs=list(selector.logs), poll_interval="off"), Host(), db)
         async with asyncio.TaskGroup() as tasks:
             reading = tasks.create_task(source.run())
-            yield Scope(db, {_SOURCE: source}, selector, is_own_user=True)
+            yield Scope(db, {FILE_SOURCE: source}, selector, is_own_user=True, is_standalone=True)
             async with db.between_commits():
                 reading.cancel()
 
@@ -47,7 +47,7 @@ async def require_readable(scope: Scope, logs: Sequence[str]) -> None:
     """Returns when the logs have been read to their end. Raises UsageError if one of them can't be."""
     await scope.refresh()
     _require_room(scope.db)
-    for found in scope.all_sources[_SOURCE].health().problems:
+    for found in scope.all_sources[FILE_SOURCE].health().problems:
         if found.path in logs and found.problem.startswith(("not a", "unreadable")):
             raise UsageError(f"{found.path} is {found.problem}. Give the file that `log =` names in the submit file.")
 
@@ -76,7 +76,7 @@ async def reading_once(paths: Sequence[Path], timezone: str | None, selector: Se
     zone, total_bytes = logfiles.zone(timezone), sum(map(logfiles.size, files))
     backend = registry.load_backend(registry.DEFAULT_SCHEDULER)
     async with _scratch_store() as db:
-        tracker = await Tracker.load(db, _SOURCE, backend.problems)
+        tracker = await Tracker.load(db, FILE_SOURCE, backend.problems)
         ends: dict[str | None, float] = {}
         with render.progress_bar() as bar:
             task = bar.add_task("Reading", total=total_bytes)
@@ -89,7 +89,8 @@ async def reading_once(paths: Sequence[Path], timezone: str | None, selector: Se
                 await tracker.settle_evictions(float("inf"), set)
                 await tracker.flush()
         warn_of_ids_without_status(tracker.ids_without_status(), render.warn)
-        scope = Scope(db, {}, replace(selector, logs=()), is_own_user=True, log_files=LogFiles(backend, ends))
+        log_files = LogFiles(backend, ends)
+        scope = Scope(db, {}, replace(selector, logs=()), is_own_user=True, is_standalone=True, log_files=log_files)
         if not (await queries.jobs(db, scope.selector, None, 1)).jobs:
             where, asked = paths[0] if len(paths) == 1 else "these logs", str(selector)
             raise NoMatch(f"No job in {where} matches {asked}." if asked else f"There are no jobs in {where}.")

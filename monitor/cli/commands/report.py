@@ -113,7 +113,8 @@ async def _read_files(
     async with standalone.reading_once(files, timezone, selector) as scope:
         if not as_csv:
             return await make_report(scope, with_plots)
-        await _write_csv(read_jobs(scope.db, await reported_selector(scope)), scope.present_for)
+        jobs = read_jobs(scope.db, await reported_selector(scope))
+        await _write_csv((scope.as_shown(job) async for job in jobs), scope.present_for)
     return None
 
 

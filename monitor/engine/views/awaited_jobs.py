@@ -7,6 +7,7 @@ from collections.abc import AsyncIterator, Collection, Mapping
 from datetime import UTC, datetime
 from typing import NamedTuple
 
+from monitor.engine.views.leftovers import Leftovers
 from monitor.engine.views.scope import Scope, read_jobs, read_transitions, submission_key, without_status_and_time
 from monitor.model.ids import id_order
 from monitor.model.records import Event, Job
@@ -62,6 +63,7 @@ class AwaitedJobs:
         self._first_in: dict[AwaitedState, Job] = {}
         self._examples: defaultdict[AwaitedState, list[Job]] = defaultdict(list)
         self._unlisted: list[str] = []
+        self.leftovers = Leftovers()
         # For each source, when its newest job was submitted. It is infinite if no poll has seen one of the jobs.
         self.last_submitted: dict[str, float] = {}
 
@@ -163,6 +165,7 @@ class AwaitedJobs:
             # A retry or a POST script has a say in the result of jobs that were listed before it.
             self._listing += 1
             await self._read_listing(selector, is_closed)
+        await self._drop_leftovers()
         self._reached_unlisted.clear()
         self._counts = +self._counts
         dags = {state.dag for state in self._counts if state.dag}
@@ -173,6 +176,8 @@ class AwaitedJobs:
         self._first_in, self._examples = {}, defaultdict(list)
         self._awaited_dags, self._dag_job_keys = set(), []
         self.last_submitted, self._has_node_changed = {}, False
+        self.leftovers = Leftovers()
+        is_for_batches = selector.batches and not (selector.ids or selector.dags or self.is_chosen_once)
         may_be_reused = bool(selector.ids and self._entries)
         added, listed = [], 0
         async for job in read_jobs(self.scope.db, selector):
@@ -187,6 +192,8 @@ class AwaitedJobs:
             state = self._state_of(job, had_reached)
             self._set(key, state, self._listing)
             self._note_record(job, state)
+            if is_for_batches:
+                self.leftovers.add(job)
             if is_dag_job(job):
                 self._awaited_dags.add(f"{job.source}/{job.log}")
                 self._dag_job_keys.append(key)
@@ -200,6 +207,16 @@ class AwaitedJobs:
             if self._changes:
                 del self._changes[key]
         return bool(reused)
+
+    async def _drop_leftovers(self) -> None:
+        """Leaves out the jobs that an earlier batch left behind, until the next listing judges them anew."""
+        await self.leftovers.find(self.scope)
+        for key in self.leftovers.keys:
+            if entry := self._entries.pop(key, None):
+                self._counts[entry.state] -= 1
+            if self._changes:
+                self._changes.pop(key, None)
+        self._dag_job_keys = [key for key in self._dag_job_keys if key in self._entries]
 
     def _state_of(self, job: Job, had_reached: bool) -> AwaitedState:
         has_reached = self._nodes.succeeded(job) if self._goal.until is None else None
@@ -236,6 +253,7 @@ class AwaitedJobs:
             if has_reached and self._goal.until:
                 self._reached_unlisted.add(key)
         elif not self.is_chosen_once:
+            self.needs_listing |= self.leftovers.has_suspects
             self._set(key, AwaitedState(event.to, has_reached, counts_as_held=counts_as_held(event)), self._listing)
 
     def _set(self, key: str, state: AwaitedState, listing: int) -> None:

@@ -12,6 +12,7 @@ from monitor.model.records import Job
 from monitor.model.report import Report
 from monitor.model.selector import Selector
 from monitor.model.status import JobStatus
+from monitor.rules.advice.commands import without_source
 from monitor.rules.advice.report.builder import ReportBuilder
 from monitor.store import queries
 
@@ -44,10 +45,14 @@ async def make_report(scope: Scope, with_plots: bool = False) -> Report:
         await finder.add_problem(job, builder.problems)
         if is_dag:
             dags = sorted([*dags, job], key=lambda dag: dag.status is JobStatus.COMPLETED)[:MAX_DAG_RESULTS]
-    await check_selectors(db, builder.problems.holds)
+    # Only a daemon's store can show that a selector means no other jobs.
+    if not scope.is_standalone:
+        await check_selectors(db, builder.problems.holds)
     unmade = (await queries.summary(db, selector)).counts.get(JobStatus.UNMATERIALIZED, 0)
     # The last step goes through every transition once more, so the event loop must not wait for it.
     report = await asyncio.to_thread(builder.report, unmade, with_plots)
+    for cause in report.holds if scope.is_standalone else ():
+        cause.advice_command = cause.advice_command and without_source(cause.advice_command)
     results = (finder.dag_results.of_dag(dag, builder.name_of(dag)) for dag in dags)
     report.dag_results = await asyncio.gather(*results)
     return report

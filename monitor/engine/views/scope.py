@@ -13,6 +13,7 @@ from monitor.hosts.files import Files, LocalFiles
 from monitor.model.errors import NoDaemon
 from monitor.model.records import Event, Job
 from monitor.model.selector import Selector
+from monitor.rules.advice.commands import with_bare_command
 from monitor.schedulers.backend import Backend
 from monitor.store import queries
 from monitor.store.database import Database
@@ -41,11 +42,14 @@ class Scope:
         typed: Selector,
         *,
         is_own_user: bool = False,
+        is_standalone: bool = False,
         log_files: LogFiles | None = None,
     ) -> None:
         self.db = db
         # Whether the client may see what jobs ran and wrote to stderr.
         self.is_own_user = is_own_user
+        # Whether the store is a command's own. A daemon may then have other jobs too, and another name for the source.
+        self.is_standalone = is_standalone
         self.all_sources = sources
         self._log_files = log_files
         # The selector as the user gave it.
@@ -66,7 +70,9 @@ class Scope:
         return selectors.sources_involved(self.selector, self.all_sources)
 
     def as_shown(self, job: Job) -> Job:
-        """Returns a job's record without its command, unless the client may see that."""
+        """Returns a job's record as the client is to see it, which for another user is without its command."""
+        if self.is_standalone:
+            return with_bare_command(job)
         return job if self.is_own_user or job.command is None else replace(job, command=None)
 
     def present_for(self, job: Job) -> float:

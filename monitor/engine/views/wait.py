@@ -100,7 +100,7 @@ class Wait:
         """After `run`, sends the records of all the awaited jobs, or of those that ended a wait for any."""
         page = []
         async for job in self._records():
-            page.append(job)
+            page.append(self._scope.as_shown(job))
             if len(page) == _RECORDS_PER_UPDATE:
                 await self._send(WaitUpdate(jobs=page))
                 page = []
@@ -174,7 +174,10 @@ class Wait:
             self._select(tied)
 
     def _select(self, typed: Selector) -> None:
-        self._jobs.scope = Scope(self._scope.db, self._scope.all_sources, typed, is_own_user=self._scope.is_own_user)
+        old = self._scope
+        self._jobs.scope = Scope(
+            old.db, old.all_sources, typed, is_own_user=old.is_own_user, is_standalone=old.is_standalone
+        )
 
     async def _read_unmade(self) -> UnmadeJobs:
         db, selector = self._scope.db, self._scope.selector
@@ -330,6 +333,8 @@ class Wait:
         is_for_every_end = not (self._goal.any or self._goal.until)
         if outcome and outcome.success and is_for_every_end and counts.keys() - {JobStatus.COMPLETED}:
             await self._warn({"nodes": "The DAG succeeded, though some of its nodes' tries did not."})
+        if outcome and (left_out := self._jobs.leftovers.warning()):
+            await self._warn({"leftovers": left_out})
         if outcome and not outcome.success and not total:
             await self._warn({"factory": "A job factory was removed before it had made all of its jobs."})
         return WaitResult(

@@ -3,13 +3,20 @@
 import shlex
 from collections.abc import Sequence
 from functools import lru_cache
+from typing import TypeVar
+
+from msgspec.structs import replace
 
 from monitor.model.problems import Diagnosis
-from monitor.model.records import Problem, Request
+from monitor.model.records import Event, Job, Problem, Request
 from monitor.rules.advice import sizing
 
 # An action on more jobs than this asks first, and is refused where there is no terminal to ask on.
 MAX_UNCONFIRMED_JOBS = 10
+# The source of the jobs in a log file that is read with no daemon.
+FILE_SOURCE = "local"
+
+_Record = TypeVar("_Record", Job, Event)
 
 
 def job_name(source: str, job: str) -> str:
@@ -21,6 +28,19 @@ def release_command(selector: Sequence[str], request: Request | None, jobs: int 
     """Returns the shell command that releases the jobs that the selector's words mean, with this request."""
     confirmation = " --yes" if jobs > MAX_UNCONFIRMED_JOBS else ""
     return f"jobtrail release {' '.join(map(shlex.quote, selector))}{_flags(request)}{confirmation}"
+
+
+def without_source(command: str) -> str:
+    """Returns a command for some jobs of a log file with bare ids, as a daemon can have any name for their source."""
+    return command.replace(f" {FILE_SOURCE}/", " ")
+
+
+def with_bare_command(record: _Record) -> _Record:
+    """Returns a job or an event of a log file, with its problem's command as `without_source` gives it."""
+    problem = record.problem
+    if not (problem and problem.advice_command):
+        return record
+    return replace(record, problem=replace(problem, advice_command=without_source(problem.advice_command)))
 
 
 def to_problem(diagnosis: Diagnosis, source: str, job: str) -> Problem:

@@ -12,8 +12,10 @@ from monitor.model.status import JobStatus
 from monitor.rules.advice.commands import job_name, release_command
 from monitor.rules.advice.phrases import remedy_sentence
 
-# The most characters that the ids in one command may take.
-MAX_IDS_LENGTH = 1000
+# With more characters of ids than this, a command has a selector in their place if there is an exact one.
+SHORT_IDS_LENGTH = 1000
+# Linux passes at most 128 KiB in one argument, such as the command after `sh -c`.
+MAX_IDS_LENGTH = 100_000
 
 # For jobs whose own advice differs, as each names its own file.
 _SHARED_ADVICE: dict[str, str] = {
@@ -28,9 +30,10 @@ def heading_of(record: Job | Event) -> str:
 
 
 class ProblemGroup:
-    """Collects jobs, or their events, that have the same heading. Its size does not grow with their number."""
+    """Collects jobs, or their events, that have the same heading. Its size is bounded."""
 
-    def __init__(self, records: Iterable[Job | Event] = ()) -> None:
+    def __init__(self, records: Iterable[Job | Event] = (), *, ids_length: int = MAX_IDS_LENGTH) -> None:
+        """`ids_length` is the most characters that the ids in its command may take."""
         # How many of the jobs the command is for.
         self.to_release = 0
         self._first: Problem | None = None
@@ -38,8 +41,8 @@ class ProblemGroup:
         # The problem whose advice holds for them all.
         self._leading: Problem | None = None
         self._has_one_advice = True
-        self._ids = _ShortList()
-        self._clusters = _ShortList()
+        self._ids = _ShortList(ids_length)
+        self._clusters = _ShortList(SHORT_IDS_LENGTH)
         for record in records:
             self.add(record)
 
@@ -71,12 +74,17 @@ class ProblemGroup:
             self._ids.extend(record.source, jobs or [record.job])
             self._clusters.extend(record.source, clusters or [id_parts(record.job)[0]])
 
+    @property
+    def has_many_ids(self) -> bool:
+        """Whether the jobs to release are so many that a selector would read better than their ids."""
+        return self._ids.length > SHORT_IDS_LENGTH
+
     def selector_to_check(self) -> Selector | None:
-        """Returns a selector for jobs that are too many to name, or None if they are not, or if none is short enough.
+        """Returns a selector for the jobs to release if they are many, and if their clusters are not.
 
         It means all the jobs to release, and perhaps others. So it is exact if it means `to_release` jobs.
         """
-        if not (self._leading and self._ids.is_too_long) or self._clusters.is_too_long:
+        if not (self._leading and self.has_many_ids) or self._clusters.is_too_long:
             return None
         clusters = tuple(IdPattern.of(*name.split("/", 1)) for name in self._clusters.names)
         return Selector(ids=clusters, statuses=(JobStatus.HELD,), problems=(ProblemKind(self._leading.kind),))
@@ -84,8 +92,8 @@ class ProblemGroup:
     def problem(self, *, selector_is_exact: bool = False) -> Problem | None:
         """Returns the problem of the jobs together, or None if none was added that has one.
 
-        Its figure is enough for each of them. Its command names them by id. If they are too many for that, there is a
-        command only if the caller has found `selector_to_check` to be exact.
+        Its figure is enough for each of them. Its command has `selector_to_check` if the caller has found that to be
+        exact, and otherwise their ids. If those are too many, there is no command.
         """
         first, leading = self._first, self._leading
         if first is None:
@@ -107,10 +115,10 @@ class ProblemGroup:
     def _command(self, leading: Problem, selector_is_exact: bool) -> str | None:
         if not self.to_release:
             return None
-        if not self._ids.is_too_long:
-            words = list(self._ids.names)
-        elif selector_is_exact and not self._clusters.is_too_long:
+        if selector_is_exact and self.selector_to_check():
             words = [*self._clusters.names, "--status", JobStatus.HELD, "--problem", leading.kind]
+        elif not self._ids.is_too_long:
+            words = list(self._ids.names)
         else:
             return None
         return release_command(words, leading.next_request, self.to_release)
@@ -119,13 +127,14 @@ class ProblemGroup:
 class _ShortList:
     """Keeps different names in their order, until they are too long for one command."""
 
-    def __init__(self) -> None:
+    def __init__(self, max_length: int) -> None:
         self.names: dict[str, None] = {}
-        self._length = 0
+        self.length = 0
+        self._max_length = max_length
 
     @property
     def is_too_long(self) -> bool:
-        return self._length > MAX_IDS_LENGTH
+        return self.length > self._max_length
 
     def extend(self, source: str, ids: Iterable[ClusterId]) -> None:
         for id in ids:
@@ -133,7 +142,7 @@ class _ShortList:
                 return
             if (name := job_name(source, str(id))) not in self.names:
                 self.names[name] = None
-                self._length += len(name) + 1
+                self.length += len(name) + 1
 
 
 def _rank(problem: Problem) -> tuple[bool, float]:

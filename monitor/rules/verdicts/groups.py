@@ -97,6 +97,12 @@ def batch_key(owner: str | None, batch: str | None) -> GroupKey:
     return BATCH, f"{owner or ''}/{batch}"
 
 
+def batch_cutoff(submitted_at: float, *, is_polled: bool) -> float:
+    """Returns the cutoff for `is_left_behind` that one job of a batch gives."""
+    # The poll that saw this job would have seen any older one that was still in the queue.
+    return submitted_at if is_polled else submitted_at - _LEFT_BEHIND_SECONDS
+
+
 def is_left_behind(job: TrackedJob, cutoff: float) -> bool:
     """Returns whether only a log knows of the job, and has been silent about it since before a batch's `cutoff`."""
     return not job.first_polled_at and job.last_evidence_at < cutoff
@@ -153,9 +159,7 @@ class GroupPass:
                 batch = self._parent(batch_key(last.owner, last.batch))
                 batch.add(totals)
                 batch.owner, batch.batch, batch.parts = last.owner, last.batch, [*batch.parts, kind][:2]
-                # The poll that saw this cluster would have seen any older job that was still in the queue.
-                silence = 0 if last.first_polled_at else _LEFT_BEHIND_SECONDS
-                batch.cutoff = max(batch.cutoff, last.first_seen_at - silence)
+                batch.cutoff = max(batch.cutoff, batch_cutoff(last.first_seen_at, is_polled=bool(last.first_polled_at)))
 
     def batches_after_busy_clusters(self) -> Iterator[tuple[GroupKey, float, list[ClusterId]]]:
         """Yields each batch whose busy clusters may all be of an earlier batch, with its cutoff and those clusters."""

@@ -37,7 +37,8 @@ async def test_every_view_gives_a_job_the_same_problem_and_figure(embedded, log)
 
     [listed], [waited] = [job async for job in client.jobs()], await client.wait(1, fail_on_hold=True)
     [replayed] = (await jobtrail("replay", log, "--json")).records
-    assert listed.problem == waited.problem == problem and replayed["problem"] == to_builtins(problem)
+    assert listed.problem == waited.problem == problem
+    assert replayed["problem"] == to_builtins(problem) | {"advice_command": "jobtrail release 1.0 --memory 2G"}
     report, board = await client.report(), await client.board()
     expected = problem.kind, problem.summary, problem.advice, problem.advice_command
     for cause in report.holds[0], board.problems["held"][0]:
@@ -77,13 +78,27 @@ async def test_the_reports_command_means_all_the_jobs_held_for_that_cause_and_no
     assert [job["job"] for job in (await embedded.cli("jobs", *selector, "--json")).records] == wanted
 
 
-async def test_jobs_of_too_many_clusters_to_name_get_a_command_only_if_a_selector_means_just_them(embedded, log):
+async def test_jobs_of_many_clusters_are_named_by_a_selector_only_if_it_means_just_them(embedded, log):
     append(log, *(submit(f"{cluster}.0") + over_memory(f"{cluster}.0") for cluster in range(1, 151)))
     client = (await embedded.follow(log)).client
     everything, all_but_one = await client.report(), await client.report(*range(2, 151))
 
     command = "jobtrail release --source local --status held --problem out_of_memory --memory 2G --yes"
-    assert (everything.holds[0].advice_command, all_but_one.holds[0].advice_command) == (command, None)
+    assert everything.holds[0].advice_command == command
+    assert all_but_one.holds[0].advice_command.split()[2:-3] == [f"local/{n}.0" for n in range(2, 151)]
+
+
+async def test_a_command_from_a_log_file_has_bare_ids_as_the_daemon_may_know_other_names_and_jobs(log):
+    ids = [f"1.{proc}" for proc in range(150)]
+    append(log, *(submit(job) + over_memory(job) for job in ids))
+
+    assert (await report_of(log))["holds"][0]["advice_command"] == f"jobtrail release {' '.join(ids)} --memory 2G --yes"
+    for words in [
+        ("report", log, "1.7", "--csv"),
+        ("replay", log, "--events", "--json"),
+        ("wait", "1.7", "--log", log, "--fail-on-hold", "--json"),
+    ]:
+        assert "jobtrail release 1.7 --memory 2G" in (await jobtrail(*words)).stdout, words
 
 
 async def test_views_select_by_problem_and_a_wait_follows_its_jobs_when_they_are_well_again(embedded, log):

@@ -5,7 +5,7 @@ import re
 
 import pytest
 
-from tests.support.logs import CASES, append, held, post_script, submit, terminated
+from tests.support.logs import CASES, append, held, now, post_script, sample, submit, terminated
 from tests.support.recorded_schedd import ad
 from tests.support.waits import waiting
 
@@ -34,6 +34,25 @@ async def test_a_node_is_judged_by_its_last_try_and_its_post_script(events, name
 
     assert finished.code == (1 if named else 0)
     assert re.findall(r"\b\d\.\d\b", finished.stdout + finished.stderr) == named
+
+
+def of_batch(job, at):
+    return submit(job, at, notes='[ JobBatchName = "scan" ]')
+
+
+async def test_a_wait_for_a_batch_leaves_out_what_an_earlier_batch_left_behind(embedded, log):
+    append(log, of_batch("1.0", 0), of_batch("2.0", 0), sample("2.0", now() - 3600))
+    await embedded.follow(log)
+    wait = await waiting(embedded, "--batch", "scan")
+
+    append(log, of_batch("3.0", now()), terminated("3.0", now()))
+    await embedded.reaches("3.0", "completed")
+    assert (await embedded.cli("wait", "--batch", "scan", "--timeout", "0.1")).code == 124
+    append(log, terminated("2.0", now()))
+
+    finished = await asyncio.wait_for(wait, 30)
+    assert (finished.code, finished.stdout) == (0, "2 jobs: 2 completed\n")
+    assert "Did not wait for 1.0, of an earlier batch" in finished.stderr
 
 
 async def test_a_hold_while_input_is_spooled_fails_no_wait_but_a_later_one_does(embedded, log):

@@ -1,6 +1,6 @@
 """Jobs with one problem get one piece of advice, and a command that reaches just them."""
 
-from monitor.rules.advice.groups import MAX_IDS_LENGTH, ProblemGroup
+from monitor.rules.advice.groups import SHORT_IDS_LENGTH, ProblemGroup
 from tests.support.problems import GB, NO_INPUT, OVER_MEMORY, diagnosed, held_for
 
 
@@ -44,21 +44,22 @@ def test_no_figure_is_given_for_ended_jobs_of_which_one_has_none():
     assert ProblemGroup([known, diagnosed("failed", step_out_of_memory=True)]).problem().next_request is None
 
 
-def test_too_many_jobs_to_name_get_a_command_only_by_a_selector_that_is_exact():
-    group = ProblemGroup(over(f"{7 + n % 2}.{n}") for n in range(500))
+def test_many_jobs_are_named_by_a_selector_only_if_it_is_exact():
+    ids = [f"{7 + n % 2}.{n}" for n in range(500)]
+    group = ProblemGroup(map(over, ids))
 
-    assert group.problem().advice_command is None
+    assert group.problem().advice_command == f"jobtrail release ap/{' ap/'.join(ids)} --memory 4G --yes"
     words = "ap/7 ap/8 --status held --problem out_of_memory"
     assert (str(group.selector_to_check()), group.to_release) == (words, 500)
     assert group.problem(selector_is_exact=True).advice_command == f"jobtrail release {words} --memory 4G --yes"
 
 
 def test_no_command_is_longer_than_its_bound():
-    group = ProblemGroup()
+    group = ProblemGroup(ids_length=SHORT_IDS_LENGTH)
     for cluster in range(200):
         group.add(over(f"{cluster}.0"))
         command = group.problem(selector_is_exact=True).advice_command
-        assert command is None or len(command) < MAX_IDS_LENGTH + 100
+        assert command is None or len(command) < SHORT_IDS_LENGTH + 100
 
     assert (command, group.selector_to_check()) == (None, None)
 

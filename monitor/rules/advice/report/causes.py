@@ -84,9 +84,9 @@ class CauseTotal:
             self.current += 1
 
     def selectors_to_check(self) -> list[Selector]:
-        """Returns selectors for held jobs that are too many to name. Each means all of them, and perhaps others."""
+        """Returns selectors for the jobs to release, if they are many. Each means all of them, and perhaps others."""
         problem = self.group.problem()
-        if not (problem and self.group.to_release) or problem.advice_command:
+        if not (problem and self.group.has_many_ids):
             return []
         by_labels = Selector.parse(self._label_pairs(problem))
         return [*filter(None, [self.group.selector_to_check()]), by_labels]
@@ -97,7 +97,7 @@ class CauseTotal:
         problem = self.group.problem(selector_is_exact=bool(exact and exact.ids))
         assert problem
         cause, command = problem.summary, problem.advice_command
-        if exact and not command:
+        if exact and not exact.ids:
             words = [word for key, value in self._label_pairs(problem) for word in (f"--{key}", value)]
             command = release_command(words, problem.next_request, self.group.to_release)
         if self.line:

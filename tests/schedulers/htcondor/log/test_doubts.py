@@ -6,6 +6,7 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
+from monitor.cli import log_replay
 from monitor.cli.log_replay import LogReplay
 from tests.support import log_formats
 from tests.support.logs import CASES, START, append, sample, submit
@@ -59,6 +60,20 @@ def test_a_log_that_is_read_in_parts_goes_on_in_the_year_that_it_began_in():
     times = [seen.time for seen in read(log, range(len(log)), modified=day("2020-03-04")).evidence]
 
     assert times == list(map(day, ["2020-03-01", "2020-03-09", "2020-03-10"]))
+
+
+def test_a_fresh_copy_of_a_large_log_is_not_split_at_todays_date(log, monkeypatch):
+    monkeypatch.setattr(log_replay, "CHUNK_BYTES", 200)
+    monkeypatch.setattr(log_replay, "_END_BYTES", 200)
+    today = datetime.now(UTC)
+    days = [f"{today + timedelta(days=n):%m/%d}" for n in (-9, -8, -7, -6, 6, 7, 8, 9)]
+    log.write_bytes(log_on(*(each for each in days if each != "02/29")))
+    warnings = []
+
+    times = [seen.time for _, chunk in log_replay.read_logs([log], UTC, warnings.append, int) for seen in chunk]
+
+    assert times == sorted(times) and times[-1] < today.timestamp()
+    assert len(warnings) == 1 and "is a guess" in warnings[0]
 
 
 def test_a_termination_shows_the_zone_without_an_exit_code_and_in_json(folder):
