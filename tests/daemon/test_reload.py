@@ -159,3 +159,13 @@ async def test_the_hangup_of_its_terminal_still_stops_it(daemon, log):
     os.close(terminal)
 
     assert await asyncio.wait_for(daemon.process.wait(), 30) == 0
+
+
+async def test_a_reload_that_changes_a_sources_scheduler_is_refused(daemon, folder, schedd):
+    await start(daemon, folder, source(poll_interval="1h"))
+    await is_up(daemon)
+
+    said = await reload(daemon, folder, source(poll_interval="1h", scheduler="slurm"))
+
+    assert "was not reloaded" in said and "as htcondor" in said
+    assert (await daemon.source()).status == "up"
