@@ -112,6 +112,20 @@ async def test_a_shared_log_that_loses_its_start_puts_no_job_in_the_wrong_source
     assert await statuses(embedded) == dict.fromkeys(["cern/1.0", "cern.bigbird11/7.0", "cern/9.0"], "completed")
 
 
+async def test_a_submit_can_name_a_child_to_be_and_tracked_logs_reach_it(embedded, site, log, folder):
+    await embedded.start_with(source("lpc", "1h", schedd="*"))
+    child = "lpc.bigbird10"
+    planned = await embedded.client.submit("true", workdir=str(folder), source=child, dry_run=True)
+    assert planned.source == child
+    append(log, submit("7.0", now(), address(TEN)))
+
+    await embedded.client.track(log)
+    assert (await statuses(embedded)).keys() == {f"{child}/7.0"}
+    await embedded.client.untrack(log)
+
+    assert await embedded.client.followed(log) == []
+
+
 async def test_two_configured_sources_share_out_one_log(embedded, site, log):
     append(log, submit("1.0", now(), address(TEN)), submit("7.0", now(), address(ELEVEN)), execute("7.0", now()))
 
