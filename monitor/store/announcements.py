@@ -30,7 +30,7 @@ from monitor.store.readers import Purpose
 from monitor.store.records import job_of_row, read_jobs
 from monitor.store.writes import BulkInsert, Write
 
-PAGE = 1000
+CLUSTERS_PER_PAGE = 1000
 _EVENTS_AT_ONCE = 20_000
 _JOBS_AT_ONCE = 100
 _ACTIVE = sql_list(ACTIVE)
@@ -130,7 +130,7 @@ class AnnouncementStore:
             "key, hex(record), (SELECT unmade IS NOT 0 FROM factories WHERE source = t.source AND cluster = t.key)",
             # SQLite sorts a blob after every number and word.
             f"""(SELECT * FROM group_totals WHERE source = ? AND kind = '{CLUSTER}' AND key < coalesce(?, x'')
-                 AND +key NOT IN {EACH} ORDER BY key DESC LIMIT {PAGE}) t""",
+                 AND +key NOT IN {EACH} ORDER BY key DESC LIMIT {CLUSTERS_PER_PAGE}) t""",
             [self._source, below, json_list(busy)],
         )
         totals = {cluster: self._db.decode(bytes.fromhex(record), GroupTotals) for cluster, record, _ in rows}

@@ -12,7 +12,7 @@ from monitor.store.records import read_jobs
 from monitor.store.source_store import SourceStore
 from monitor.store.writes import Write
 
-BATCH = 5000
+ROWS_PER_BATCH = 5000
 _DELETE_UNUSED_LOG_SETS: list[Write] = [
     (f"DELETE FROM {table} WHERE NOT EXISTS (SELECT 1 FROM log_counts l WHERE l.log_set = {table}.{id})", [()])
     for table, id in [("log_sets", "id"), ("log_set_members", "log_set")]
@@ -27,7 +27,7 @@ async def prune_events(db: Database, stored_before: float, delivered: int) -> No
             """WITH oldest AS (SELECT seq, stored_at FROM events WHERE seq <= ?1 ORDER BY seq LIMIT ?2)
                SELECT max(seq) FROM oldest
                WHERE seq < coalesce((SELECT min(seq) FROM oldest WHERE stored_at >= ?3), ?1 + 1)""",
-            [delivered, BATCH, stored_before],
+            [delivered, ROWS_PER_BATCH, stored_before],
         )
         if last is None:
             break
@@ -57,7 +57,7 @@ async def prune_jobs(
     """
     old = f"""SELECT j.id FROM categories c CROSS JOIN jobs j INDEXED BY jobs_by_category ON j.category = c.id
         WHERE c.status IN {sql_list(FINAL)} AND c.source = ? AND c.first_stored_at < ? AND j.stored_at < ?
-        AND j.id NOT IN {EACH} AND NOT EXISTS (SELECT 1 FROM events WHERE job = j.id) LIMIT {BATCH}"""
+        AND j.id NOT IN {EACH} AND NOT EXISTS (SELECT 1 FROM events WHERE job = j.id) LIMIT {ROWS_PER_BATCH}"""
     parameters = [source, stored_before, stored_before, json_list(spare)]
     jobs = await read_jobs(db, f"({old}) old CROSS JOIN jobs j ON j.id = old.id", "1", parameters, Purpose.BACKGROUND)
     if not jobs:
@@ -65,7 +65,7 @@ async def prune_jobs(
     # One event dated in the future must not silence every job until then.
     latest_evidence = min(max(job.last_evidence_at for job in jobs), stored_before + skew + 1)
     state.pruned_until = max(state.pruned_until, latest_evidence)
-    counts, rows, more = CountChanges(), [(json_list(job.row for job in jobs),)], len(jobs) == BATCH
+    counts, rows, more = CountChanges(), [(json_list(job.row for job in jobs),)], len(jobs) == ROWS_PER_BATCH
     for job in jobs:
         assert job.counted_in
         counts[job.counted_in].jobs -= 1

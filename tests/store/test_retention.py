@@ -160,7 +160,7 @@ async def test_the_ended_jobs_of_a_source_that_left_the_config_are_pruned_too(em
 
 
 async def test_pruning_takes_as_many_batches_as_it_needs_and_frees_every_table(embedded, log, monkeypatch):
-    monkeypatch.setattr("monitor.store.retention.BATCH", 7)
+    monkeypatch.setattr("monitor.store.retention.ROWS_PER_BATCH", 7)
     append(log, lives(100))
     await embedded.start_with(BRIEF + logs_only(log))
 

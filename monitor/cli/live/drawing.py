@@ -69,7 +69,7 @@ class Canvas(NamedTuple):
     has_colour: bool = False
 
 
-def draw(board: Board, canvas: Canvas, warnings: Sequence[str] = ()) -> list[Text]:
+def draw_board(board: Board, canvas: Canvas, warnings: Sequence[str] = ()) -> list[Text]:
     """Returns the warnings, the totals, the table and the commonest causes, with as much as fits."""
     head = [safe_text(line, "bold white on red") for each in warnings for line in _banner(each, canvas.width)]
     head.append(_headline(board.counts))

@@ -15,7 +15,7 @@ from rich.console import Console
 from rich.text import Text
 
 from monitor.cli import render
-from monitor.cli.live.drawing import Canvas, draw
+from monitor.cli.live.drawing import Canvas, draw_board
 from monitor.cli.render.formatting import format_rough_duration, format_time
 from monitor.cli.render.streams import terminal
 from monitor.model.board import Board
@@ -49,7 +49,7 @@ def write_board(board: Board, as_json: bool) -> None:
     else:
         console = terminal()
         canvas = Canvas(console.width, None, _has_colour(console)) if console else Canvas()
-        for line in draw(board, canvas, board.warnings):
+        for line in draw_board(board, canvas, board.warnings):
             render.write(line)
     sys.stdout.flush()
 
@@ -96,7 +96,7 @@ async def fill_terminal(console: Console, latest: LatestBoard, title: str) -> No
                     async with asyncio.timeout(_TICK_SECONDS):
                         await latest.changed.wait()
     finally:
-        for line in draw(latest.board, _canvas(console), latest.board.warnings):
+        for line in draw_board(latest.board, _canvas(console), latest.board.warnings):
             render.write(line)
 
 
@@ -116,7 +116,7 @@ def _paint(console: Console, latest: LatestBoard, title: str) -> None:
     warnings = latest.board.warnings
     if silence > _SILENT_SECONDS:
         warnings = [f"The daemon has not answered for {format_rough_duration(silence)}. This is what it last said."]
-    lines = draw(latest.board, canvas, warnings)
+    lines = draw_board(latest.board, canvas, warnings)
     footer = render.safe_text(f"{time.strftime('%H:%M:%S')}  q quits  {title}", "dim")
     footer.truncate(console.width - 1, overflow="ellipsis")
     lines += [Text()] * (console.height - 1 - len(lines)) + [footer]

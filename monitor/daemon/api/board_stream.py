@@ -17,7 +17,7 @@ from monitor.model.board import Board
 from monitor.model.privacy import json_without_private
 from monitor.model.selector import Selector
 
-MAX_SUBSCRIBERS = 500
+MAX_BOARD_SUBSCRIBERS = 500
 MAX_BOARDS = 50
 # A board that has not changed is sent again this often, to show that the daemon is still at work.
 _RESEND_SECONDS = 5
@@ -91,8 +91,10 @@ class BoardSubscriptions:
         return response
 
     def _find_or_start(self, scope: Scope, by: str | None, is_since_relative: bool) -> _SharedBoard:
-        if sum(len(board.subscribers) for board in self._boards) >= MAX_SUBSCRIBERS:
-            raise web.HTTPTooManyRequests(text=f"Boards already have {MAX_SUBSCRIBERS} subscribers. Close one first.")
+        if sum(len(board.subscribers) for board in self._boards) >= MAX_BOARD_SUBSCRIBERS:
+            raise web.HTTPTooManyRequests(
+                text=f"Boards already have {MAX_BOARD_SUBSCRIBERS} subscribers. Close one first."
+            )
         slack = timedelta(0)
         if is_since_relative and scope.typed.since:
             slack = min((datetime.now(UTC) - scope.typed.since) * _SINCE_SLACK, _LONGEST_SLACK)

@@ -9,7 +9,7 @@ from aiohttp import web
 
 from monitor.daemon.api.json_responses import json_response
 from monitor.daemon.api.peers import require_own_user
-from monitor.daemon.api.request_parsing import read_body, read_selector
+from monitor.daemon.api.request_parsing import read_json_body, read_selector
 from monitor.engine.control import act, job_output
 from monitor.engine.control.select_jobs import one_job
 from monitor.engine.control.submit import Submitter
@@ -42,7 +42,7 @@ class ControlRoutes:
 
     async def submit(self, request: web.Request) -> web.Response:
         require_own_user(request)
-        body = await read_body(request, SubmitRequest, '{"command": ["sleep", "5"]}')
+        body = await read_json_body(request, SubmitRequest, '{"command": ["sleep", "5"]}')
         if self._db.error and not body.dry_run:
             raise web.HTTPServiceUnavailable(text=self._db.error)
         return json_response(await self._run_to_its_end(self._submitter.submit(body)))
@@ -50,7 +50,7 @@ class ControlRoutes:
     async def act(self, request: web.Request) -> web.Response:
         require_own_user(request)
         action, selector = Action(request.path.rpartition("/")[2]), read_selector(request)
-        body = await read_body(request, ActionRequest, '{"dry_run": true}')
+        body = await read_json_body(request, ActionRequest, '{"dry_run": true}')
         return json_response(await self._run_to_its_end(act.act(self._db, self._sources, action, selector, body)))
 
     async def why(self, request: web.Request) -> web.Response:

@@ -43,13 +43,13 @@ async def errors_as_problem_json(request: web.Request, handler: Handler) -> web.
     except web.HTTPException as error:
         return _problem_response(_problem(error.status, error.text or error.reason))
     except Exception as error:
-        problem = problem_for(error, request.path)
+        problem = error_body(error, request.path)
         if request.writer.output_size:
             raise
         return _problem_response(problem)
 
 
-def problem_for(error: Exception, route: str) -> ErrorBody:
+def error_body(error: Exception, route: str) -> ErrorBody:
     """Returns what to tell a client of an error. One that is not meant for people is a bug, and is logged."""
     for kind, status in _STATUSES.items():
         if isinstance(error, kind):

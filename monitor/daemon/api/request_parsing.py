@@ -27,7 +27,7 @@ def read_flag(request: web.Request, key: str, default: bool = False) -> bool:
     return text not in ("false", "0")
 
 
-async def read_body(request: web.Request, kind: type[T], example: str) -> T:
+async def read_json_body(request: web.Request, kind: type[T], example: str) -> T:
     """Returns the JSON body as a record of this kind. `example` is shown to a client that sends anything else."""
     try:
         return json.decode(await request.read() or b"{}", type=kind)

@@ -13,7 +13,7 @@ from monitor.daemon.api.control_routes import ControlRoutes
 from monitor.daemon.api.event_stream import EventSubscriptions, parse_cursor
 from monitor.daemon.api.json_responses import errors_as_problem_json, json_response
 from monitor.daemon.api.peers import hide_private_from_others, is_own_user, require_own_user
-from monitor.daemon.api.request_parsing import read_body, read_selector
+from monitor.daemon.api.request_parsing import read_json_body, read_selector
 from monitor.daemon.api.server_sent_events import wants_stream
 from monitor.daemon.api.sink_routes import SinkRoutes
 from monitor.daemon.api.view_routes import ViewRoutes, allow_large_checkpoints
@@ -37,7 +37,7 @@ from monitor.store.database import Database
 
 MAX_REQUEST_BYTES = 1024 * 1024
 # How many records a page has by default, and at most.
-PAGE = 1000
+_USUAL_PAGE_SIZE = 1000
 MAX_PAGE = 10_000
 
 
@@ -164,7 +164,7 @@ class Routes:
 
     async def _log_patterns(self, request: web.Request) -> tuple[Source, list[str]]:
         require_own_user(request)
-        body = await read_body(request, _TrackRequest, '{"paths": ["/runs/job.log"]}')
+        body = await read_json_body(request, _TrackRequest, '{"paths": ["/runs/job.log"]}')
         source = choose_source(self._sources, body.source, "these logs belong to")
         patterns = [source.config.log_pattern(path, Path(body.cwd or "").absolute()) for path in body.paths]
         if self._db.error:
@@ -173,7 +173,7 @@ class Routes:
 
 
 def _limit(request: web.Request) -> int:
-    text = request.query.get("limit", str(PAGE))
+    text = request.query.get("limit", str(_USUAL_PAGE_SIZE))
     if not (text.isascii() and text.isdecimal() and len(text) < 10 and int(text) > 0):
         raise UsageError(f'limit must be a whole number above zero, not "{text[:40]}".')
     return min(int(text), MAX_PAGE)

@@ -3,7 +3,7 @@
 from aiohttp import web
 from msgspec import json
 
-from monitor.daemon.api.json_responses import problem_for
+from monitor.daemon.api.json_responses import error_body
 from monitor.model.text import printable_json
 
 # A stream with nothing to say sends something this often, so that a client can tell it from a daemon that hangs.
@@ -28,4 +28,4 @@ def data_frame(document: object) -> bytes:
 
 def error_frame(error: Exception, route: str) -> bytes:
     """Returns the last event of a stream that fails when it is too late for an error status."""
-    return b"event: error\n" + data_frame(problem_for(error, route))
+    return b"event: error\n" + data_frame(error_body(error, route))

@@ -7,7 +7,7 @@ from msgspec import Struct, field
 
 from monitor.daemon.api.json_responses import json_response
 from monitor.daemon.api.peers import require_own_user
-from monitor.daemon.api.request_parsing import read_body
+from monitor.daemon.api.request_parsing import read_json_body
 from monitor.model.errors import NoMatch
 from monitor.model.text import suggest
 from monitor.sinks.delivery.loop import Delivery
@@ -38,7 +38,7 @@ class SinkRoutes:
 
     async def _rejected_events(self, request: web.Request) -> tuple[Delivery, list[int]]:
         require_own_user(request)
-        name, body = request.match_info["name"], await read_body(request, _RejectedEvents, '{"seqs": [17]}')
+        name, body = request.match_info["name"], await read_json_body(request, _RejectedEvents, '{"seqs": [17]}')
         if name not in self._deliveries:
             choices = suggest(name, self._deliveries) if self._deliveries else "The daemon has none."
             raise NoMatch(f'There is no sink "{name[:80]}". {choices}')

@@ -11,7 +11,7 @@ from monitor.daemon.api import server_sent_events as sse
 from monitor.daemon.api.board_stream import BoardSubscriptions
 from monitor.daemon.api.json_responses import json_response
 from monitor.daemon.api.peers import for_client, is_own_user
-from monitor.daemon.api.request_parsing import read_body, read_flag, read_selector
+from monitor.daemon.api.request_parsing import read_flag, read_json_body, read_selector
 from monitor.engine.control.stderr_keeper import wait_until_kept
 from monitor.engine.ingest.source import Source
 from monitor.engine.selectors import move_ids_to_children
@@ -93,7 +93,7 @@ class ViewRoutes:
 
         wait = Wait(scope, goal, send, sends_checkpoints=is_stream)
         if request.method == "POST":
-            await wait.resume(await read_body(request, WaitCheckpoint, "the checkpoint that a wait has sent"))
+            await wait.resume(await read_json_body(request, WaitCheckpoint, "the checkpoint that a wait has sent"))
 
         async def run() -> WaitResult:
             result = await wait.run(seconds, may_force_poll=may_force_poll)

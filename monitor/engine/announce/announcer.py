@@ -13,7 +13,7 @@ from monitor.model.times import to_datetime
 from monitor.rules.advice.commands import to_problem
 from monitor.rules.verdicts.alerts import Alert, due_alerts
 from monitor.rules.verdicts.groups import CLUSTER, EndedCluster, Freshness, GroupPass, is_left_behind
-from monitor.store.announcements import PAGE, AnnouncementStore
+from monitor.store.announcements import CLUSTERS_PER_PAGE, AnnouncementStore
 from monitor.store.database import Database
 from monitor.store.source_store import SourceStore
 
@@ -65,12 +65,12 @@ class Announcer:
             clusters = await self._store.ended_clusters([each.id for each in busy], below)
             for cluster in clusters:
                 group_pass.close(cluster)
-            if len(clusters) < PAGE:
+            if len(clusters) < CLUSTERS_PER_PAGE:
                 # In the commit of their last cluster, so that a digest can make one line of both.
                 await self._stop_waiting_for_leftovers(group_pass)
                 group_pass.close_parents()
             await self._save(group_pass, clusters)
-            if len(clusters) < PAGE:
+            if len(clusters) < CLUSTERS_PER_PAGE:
                 return group_pass.needs_read
             below = clusters[-1].id
 

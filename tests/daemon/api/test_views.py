@@ -132,7 +132,7 @@ async def test_past_a_limit_the_commands_show_the_daemons_own_message(embedded, 
     append(log, lives(1))
     await embedded.follow(log)
     monkeypatch.setattr(view_routes, "MAX_WAITS", 0)
-    monkeypatch.setattr(board_stream, "MAX_SUBSCRIBERS", 0)
+    monkeypatch.setattr(board_stream, "MAX_BOARD_SUBSCRIBERS", 0)
 
     waited = await embedded.cli("wait", "1", "--timeout", "0.3")
 

@@ -6,7 +6,7 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from monitor.cli.live.drawing import Canvas, draw
+from monitor.cli.live.drawing import Canvas, draw_board
 from monitor.engine.views.board_rows import make_row
 from monitor.model.board import Board, BoardRow
 from monitor.model.responses import SummaryGroup
@@ -140,5 +140,5 @@ def test_it_fits_any_terminal(height):
     rows = [BoardRow(name="宽字符" * n, total=100_011, counts=counts, changed_at=NOW) for n in range(1, 30)]
     board = Board(counts=counts, rows=rows, holds={f"cause {n} " * 20: 1 for n in range(9)})
     for width in range(1, 160, 3):
-        lines = draw(board, Canvas(width, height, True), ["down " * 50])
+        lines = draw_board(board, Canvas(width, height, True), ["down " * 50])
         assert len(lines) <= height and max(line.cell_len for line in lines) <= width
