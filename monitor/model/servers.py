@@ -15,7 +15,8 @@ class Server(Struct, kw_only=True):
 
     # None until a server has answered. After that the source keeps it, whatever becomes the default.
     name: str | None = None
-    # Whether it is the one that the config names, or else the login's default. With EVERY_SERVER none is.
+    # Whether jobs that are submitted to the source go to this server. That is the one that the config names, or else
+    # the login's default. With EVERY_SERVER it is true of none.
     is_default: bool = True
     # Whether it runs where the scheduler's programs do, and they reach it without its name.
     is_local: bool = False

@@ -22,10 +22,10 @@ from monitor.store.source_store import SourceStore
 if TYPE_CHECKING:
     from monitor.engine.ingest.source import Source
 
-# The longest that a log waits for a first word of the site's servers, and a poll for a new child's first poll.
+# The longest that a log waits for the first list of the site's servers, and a poll for a new child's first poll.
 _WAIT_SECONDS = 30
 # A source that names no server seldom shares a log, and a hung scheduler must not keep its logs from being read.
-_FIRST_LOOK_SECONDS = 2
+_SHORT_WAIT_SECONDS = 2
 _RECHECK_SECONDS = 0.05
 _JOBS_SAMPLED = 100
 
@@ -41,7 +41,9 @@ class Family:
         start_child: Callable[[str, str], Awaitable[None]],
     ) -> None:
         self.name, self._sources, self._db, self._start_child = name, sources, db, start_child
-        self._adding, self._has_looked, self._made_at = asyncio.Lock(), asyncio.Event(), time.monotonic()
+        self._adding, self._made_at = asyncio.Lock(), time.monotonic()
+        # Set once the site has first been asked for its servers, whether or not it answered.
+        self._has_asked_site = asyncio.Event()
         self._new_children: set[str] = set()
         # The site's servers with their addresses, as last listed, and those whose history has been searched.
         self._listed: dict[str, list[str]] = {}
@@ -67,13 +69,16 @@ class Family:
         if finder := parent.scheduler.server_finder(parent.host.for_scheduler):
             self._asked_about.clear()
             try:
-                await (self._follow_used if self._follows_every_server else self._follow_default)(finder)
+                if self._follows_every_server:
+                    await self._follow_used(finder)
+                else:
+                    await self._follow_default(finder)
             except SourceError:
                 # A default that is down must not keep the parent from polling a server of its own.
                 if self._follows_every_server or (parent.scheduler.server.name is None and len(self.members) == 1):
                     raise
             finally:
-                self._has_looked.set()
+                self._has_asked_site.set()
             deadline = time.monotonic() + _WAIT_SECONDS
             while any(map(self._is_starting, self._new_children)) and time.monotonic() < deadline:
                 await asyncio.sleep(_RECHECK_SECONDS)
@@ -117,7 +122,7 @@ class Family:
         """
         config, own = member.config, member.scheduler.server
         if config.poll_seconds and member is self.parent and not own.addresses:
-            await self._wait_for_first_look()
+            await self._wait_until_site_is_asked()
         if not own.addresses and own.is_default and member is self.parent:
             return set()
         if config.poll_seconds and (unknown := set(addresses) - self._followed_addresses() - self._asked_about):
@@ -155,11 +160,11 @@ class Family:
     def _followed_addresses(self) -> set[str]:
         return {address for source in self._sources.values() for address in source.scheduler.server.addresses}
 
-    async def _wait_for_first_look(self) -> None:
-        longest = _WAIT_SECONDS if self.parent.config.server else _FIRST_LOOK_SECONDS
-        if not self._has_looked.is_set() and (left := self._made_at + longest - time.monotonic()) > 0:
+    async def _wait_until_site_is_asked(self) -> None:
+        longest = _WAIT_SECONDS if self.parent.config.server else _SHORT_WAIT_SECONDS
+        if not self._has_asked_site.is_set() and (left := self._made_at + longest - time.monotonic()) > 0:
             with contextlib.suppress(TimeoutError):
-                await asyncio.wait_for(self._has_looked.wait(), left)
+                await asyncio.wait_for(self._has_asked_site.wait(), left)
 
     async def _ask_about(self, addresses: set[str], shell: Shell) -> None:
         """Finds out whether these are the addresses of a new default, of a server that has moved, or of another."""
@@ -168,11 +173,13 @@ class Family:
                 with contextlib.suppress(SourceError):
                     await self._follow_default(finder)
             await self._list(finder)
-            for server, listed in self._listed.items() if self._follows_every_server else ():
-                if addresses.intersection(listed):
-                    await self._member_for(server, finder)
+            if self._follows_every_server:
+                for server, listed in self._listed.items():
+                    if addresses.intersection(listed):
+                        await self._member_for(server, finder)
 
     async def _list(self, finder: ServerFinder) -> None:
+        """Lists the site's servers anew, and gives each member its server's present addresses."""
         self._listed = await finder.listed()
         for server in (member.scheduler.server for member in self.members):
             server.add_addresses(self._listed.get(server.name or "", []))
@@ -184,13 +191,16 @@ class Family:
         is_for_a_child = self._follows_every_server or default in self.parent.tracker.state.children.values()
         await self._keep_first_server(finder, None if is_for_a_child else default)
         member = await self._member_for(default, finder)
-        for each in [] if self._follows_every_server else self.members:
+        if self._follows_every_server:
+            return member
+        for each in self.members:
             if each.scheduler.server.is_default != (each is member):
                 each.scheduler.server.is_default = each is member
                 await self._locate_and_save(each, finder)
         return member
 
     async def _follow_used(self, finder: ServerFinder) -> None:
+        """Starts a child for each server of the site that has the watched owners' jobs."""
         for member in self.members:
             member.scheduler.server.is_default = False
         await self._keep_first_server(finder, None)
@@ -252,13 +262,17 @@ class Family:
 
     def _child_name(self, server: str) -> str:
         """Returns the name that a server's child has had, or else the shortest that is free."""
+        if member := self._with_server(server):
+            return member.name
         children = self.parent.tracker.state.children
+        for name, its_server in children.items():
+            if its_server == server and name not in self._sources:
+                return name
+        # For ap7.example.org the endings are ap7, ap7-example-org, ap7-example-org-2, and so on.
         short, whole = re.sub(r"[^\w-]", "-", re.split("[.@]", server)[0]), re.sub(r"[^\w-]", "-", server)
         endings = itertools.chain([short, whole], (f"{whole}-{number}" for number in itertools.count(2)))
-        free = (name for end in endings if (name := f"{self.name}.{end}") not in {*children, *self._sources})
-        had = (name for name in children if children[name] == server and name not in self._sources)
-        member = self._with_server(server)
-        return member.name if member else next(itertools.chain(had, free))
+        names = (f"{self.name}.{ending}" for ending in endings)
+        return next(name for name in names if name not in children and name not in self._sources)
 
     async def _locate_and_save(self, member: "Source", finder: ServerFinder) -> None:
         if member.scheduler.server.name:

@@ -24,11 +24,13 @@ IDENTITY_ATTRIBUTES = "ClusterId,ProcId,QDate,JobMaterializeDigestFile"
 _SUBMIT_SECONDS = 3600
 # Old schedds end a scan of their history after this many records, whatever is asked for.
 _USUAL_REMOTE_SCAN = 10_000
-# Prints the fields of `LocalSchedd`. HTCondor's -name takes a host's name only if it is full and can be looked up.
+# How many of the oldest scanned records must be from before a time, for the scan to count as having reached it.
+_OLDEST_RECORDS = 100
+# Prints four lines for `LocalSchedd`. HTCondor's -name takes a name with an @, or a full host name that resolves.
 _LOCAL_SCHEDD = r"""address=$(head -n 1 "$(condor_config_val SCHEDD_ADDRESS_FILE)")
 name=$(sed -n 's/^Name = "\(.*\)"$/\1/p' "$(condor_config_val SCHEDD_DAEMON_AD_FILE)")
-case $name in *@*) lookup=yes ;; *.*) lookup=$(getent hosts "$name" | head -n 1) ;; *) lookup= ;; esac
-printf '%s\n' "$address" "$name" "$lookup" "$(condor_config_val SCHEDD_HOST)"
+case $name in *@*) usable=yes ;; *.*) usable=$(getent hosts "$name" | head -n 1) ;; *) usable= ;; esac
+printf '%s\n' "$address" "$name" "$usable" "$(condor_config_val SCHEDD_HOST)"
 """
 NO_SUCH_SCHEDD = re.compile(r"Collector has no record|Can't find address for|unknown host")
 _USABLE_NAME = re.compile(r"\w[!-~]{0,254}", re.ASCII)
@@ -39,9 +41,9 @@ class LocalSchedd(NamedTuple):
 
     address: str
     name: str
-    # Not empty if -name takes that name.
-    lookup: str
-    # The schedd that the login's settings choose in its place.
+    # Whether HTCondor's programs can find it when they are given that name with -name.
+    is_found_by_name: bool
+    # The setting SCHEDD_HOST, which makes another schedd the login's default.
     schedd_host: str
 
 
@@ -124,44 +126,42 @@ class Schedd:
             found = await self.queue(constraint, attributes)
         return next((ad for ad in found if is_same_job(job, ad)), None)
 
-    async def history_reaches(self, time: float) -> bool:
+    async def history_goes_back_to(self, time: float) -> bool:
         """Returns whether `history` looks through every record since this time, so that finding none is proof."""
         scanned = await self.history(constraints.ALL_JOBS, "EnteredCurrentStatus")
+        if len(scanned) < _USUAL_REMOTE_SCAN:
+            # No limit has cut the scan short, so it saw the whole history.
+            return True
         # History is not quite in time order, so one old record proves nothing.
-        oldest = [timestamp(ad, "EnteredCurrentStatus") or 0 for ad in scanned[-100:]]
-        return len(scanned) < _USUAL_REMOTE_SCAN or max(oldest) < time
+        return all((timestamp(ad, "EnteredCurrentStatus") or 0) < time for ad in scanned[-_OLDEST_RECORDS:])
 
-    async def local(self) -> LocalSchedd:
+    async def read_local_schedd(self) -> LocalSchedd:
         """Returns what the host's files say of its own schedd, which may not be this one. It asks no daemon."""
         result = await self.tools.run(_LOCAL_SCHEDD, "condor_config_val")
-        return LocalSchedd(*[*result.output.decode(errors="replace").split("\n"), "", "", ""][:4])
+        # A script that failed may have printed fewer lines.
+        address, name, usable, schedd_host, *_ = result.output.decode(errors="replace").split("\n") + [""] * 3
+        return LocalSchedd(address, name, bool(usable), schedd_host)
 
     async def locate(self) -> str | None:
         """Works out how the schedd is reached from this login, and returns its address as logs give it, if known.
 
         That can change, as a login's name often stands for several hosts.
         """
-        local = await self.local()
+        local = await self.read_local_schedd()
         server, local_address = self.server, schedd_identity(local.address)
         name = server.name or self.configured_name
         if name is None:
             return local_address
-        is_logins_default = server.is_default and not {"schedd", "pool"} & self.tools.options.keys()
-        if local.name:
-            server.is_local = local.name == name and (is_logins_default or not local.lookup)
-        else:
-            # Its files are gone while it is down, and out of sight where the programs run in a container.
-            may_be_here = server.is_local or bool(local_address) or not re.search("[.@]", name)
-            server.is_local = may_be_here and is_logins_default and not local.schedd_host
+        server.is_local = self._is_reached_without_name(name, local)
         if local_address and (server.is_local or local.name == name):
             server.add_addresses([local_address])
         elif not server.addresses:
             # It may be the collector that is down, or the schedd. The poll's own error says which.
             with contextlib.suppress(SourceError):
-                server.add_addresses((await self.listed()).get(name, []))
+                server.add_addresses((await self.list_schedds()).get(name, []))
         return next(iter(server.addresses), None)
 
-    async def listed(self) -> dict[str, list[str]]:
+    async def list_schedds(self) -> dict[str, list[str]]:
         """Returns the name of each schedd that the collector knows, with its addresses."""
         found = await self.ask_collector("-schedd", "Name,MyAddress")
         addresses = {text(ad, "Name") or "": _addresses(text(ad, "MyAddress") or "") for ad in found}
@@ -173,6 +173,18 @@ class Schedd:
         """Returns the ads of one kind from the collector, which is the daemon that lists a pool's other daemons."""
         arguments = [*self._pool(), *options, kind, "-constraint", constraint, "-json", "-attributes", attributes]
         return parse_ads(_STATUS, await self.tools.check_output(join([_STATUS, *arguments]), _STATUS))
+
+    def _is_reached_without_name(self, name: str, local: LocalSchedd) -> bool:
+        """Returns whether the schedd of this name runs on this host, and its commands should leave out -name."""
+        options = self.tools.options
+        # `Server.is_default` is also true of a schedd that the config names. This one the login chose by itself.
+        is_chosen_by_login = self.server.is_default and "schedd" not in options and "pool" not in options
+        if local.name:
+            return local.name == name and (is_chosen_by_login or not local.is_found_by_name)
+        # The local schedd's files are gone while it is down, and out of sight where the programs run in a container.
+        # A name with no dot and no @ could not be given to -name anyway.
+        may_be_here = self.server.is_local or bool(schedd_identity(local.address)) or not re.search("[.@]", name)
+        return may_be_here and is_chosen_by_login and not local.schedd_host
 
     def _pool(self) -> list[str]:
         return ["-pool", pool] if (pool := self.tools.options.get("pool")) else []

@@ -49,7 +49,7 @@ class ScheddFinder:
         schedd = Schedd(self._tools)
         if schedd.configured_name:
             return schedd.configured_name
-        local = await schedd.local()
+        local = await schedd.read_local_schedd()
         return local.schedd_host or local.name or None
 
     async def locate(self, server: Server) -> None:
@@ -58,13 +58,13 @@ class ScheddFinder:
         await note_schedd_zone(schedd)
 
     async def listed(self) -> dict[str, list[str]]:
-        return await Schedd(self._tools).listed()
+        return await Schedd(self._tools).list_schedds()
 
     async def in_use(self, names: Collection[str], owners: Sequence[str], in_history: Collection[str]) -> set[str]:
         """Asks the collector, which also knows of jobs that came and went, and then the schedds, which know sooner."""
         watched = watched_owners(owners, (await fetch_login_info(self._tools.shell)).user)
         found = set(names) & await self._with_submitters(watched)
-        local, owned, scripts = await Schedd(self._tools).local(), constraints.owned_by(watched), []
+        local, owned, scripts = await Schedd(self._tools).read_local_schedd(), constraints.owned_by(watched), []
         for name in sorted(set(names) - found):
             schedd = Schedd(self._tools, Server(name=name, is_local=name == local.name))
             first = "-limit", "1", "-af", "GlobalJobId"

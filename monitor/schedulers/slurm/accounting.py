@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from datetime import UTC, datetime
+from typing import NamedTuple
 
 from msgspec import field
 
@@ -32,6 +33,14 @@ _NEVER_ANSWERED_SECONDS = 20
 _ENDED_STATES = "--state=BF,CA,CD,DL,F,NF,OOM,PR,RV,TO"
 
 
+class _WaitingPart(NamedTuple):
+    """A part of a heterogeneous job that has not started."""
+
+    job: str
+    submitted: int
+    last_queued_at: int
+
+
 class AccountingCursor(HistoryCursor, omit_defaults=True):
     """A history cursor that also remembers what accounting has answered, and the parts of heterogeneous jobs."""
 
@@ -39,19 +48,20 @@ class AccountingCursor(HistoryCursor, omit_defaults=True):
     first_asked_at: int = 0
     # A span of time, later than `since`, whose jobs have been read already.
     read_span: tuple[int, int] | None = None
-    # Accounting knows a part that never started only by its plain number.
-    # For each such number: the part's id, when it was submitted, and when it was last in the queue.
-    parts: dict[str, tuple[str, int, int]] = field(default_factory=dict)
+    # By their plain numbers, which is all that accounting knows of a part that never started.
+    parts: dict[str, _WaitingPart] = field(default_factory=dict)
 
     def note_parts(self, queue: Iterable[SlurmRecord], now: int) -> None:
         """Remembers the parts that wait in the queue, and forgets those that have started or are long gone."""
-        self.parts = {number: part for number, part in self.parts.items() if part[2] + FIRST_POLL_SECONDS > self.since}
+        self.parts = {
+            number: part for number, part in self.parts.items() if part.last_queued_at + FIRST_POLL_SECONDS > self.since
+        }
         for record in queue:
             if "+" in record.job and record.number:
                 if record.started:
                     self.parts.pop(record.number, None)
                 else:
-                    self.parts[record.number] = record.job, record.submitted, now
+                    self.parts[record.number] = _WaitingPart(record.job, record.submitted, now)
 
 
 class Accounting:
@@ -97,7 +107,7 @@ class Accounting:
         # All of an array is asked for, as a task can have left it without a record.
         ids = list(dict.fromkeys([str(split_id(job)[0]) for job in sorted(unexplained)] + partial))[:MAX_IDS_ASKED]
         if ids:
-            ids += [number for number, part in cursor.parts.items() if part[0] in unexplained]
+            ids += [number for number, part in cursor.parts.items() if part.job in unexplained]
             history |= _group(await self._slurm.accounting("--allusers", f"--jobs={','.join(ids)}"), cursor)
 
         if unread_until <= cursor.since:
@@ -140,8 +150,9 @@ class Accounting:
         users = f"--user={','.join(query.users)}" if query.users else "--allusers"
         is_newest = end == query.until
         while True:
-            # The newest window reaches to the moment that sacct runs, which is a little later than `end`.
-            start = max(query.cursor.since, end - self._window_seconds * (9 if is_newest else 10) // 10)
+            # The newest window reaches to the moment that sacct runs, which is later than `end`, so it is made shorter.
+            width = self._window_seconds * 9 // 10 if is_newest else self._window_seconds
+            start = max(query.cursor.since, end - width)
             span = f"--starttime={sacct_time(start)}", f"--endtime={'now' if is_newest else sacct_time(end)}"
             narrower = next((seconds for seconds in _WINDOW_SECONDS if seconds < end - start), None)
             try:
@@ -160,8 +171,8 @@ class Accounting:
 def _group(records: list[SlurmRecord], cursor: AccountingCursor) -> History[SlurmRecord]:
     for record in records:
         part = cursor.parts.get(record.job)
-        if part and part[1] == record.submitted:
-            record.job = part[0]
+        if part and part.submitted == record.submitted:
+            record.job = part.job
     # Of records with one submit time, a task's own replaces its range's, and an end replaces what came before.
     return group_runs(sorted(records, key=lambda record: (record.number is not None, record.is_over)))
 

@@ -86,7 +86,8 @@ async def find(schedd: Schedd, context: SubmitContext) -> SubmitResult | None:
             raise OnlyQueueSearched(str(error)) from None
         history = []
     if not (factories or queue or history):
-        if time.time() > context.time + _SURELY_IN_HISTORY_SECONDS and not await schedd.history_reaches(context.time):
+        is_old = time.time() > context.time + _SURELY_IN_HISTORY_SECONDS
+        if is_old and not await schedd.history_goes_back_to(context.time):
             raise OnlyQueueSearched("too many jobs have ended since")
         return None
     files = b""
