@@ -37,7 +37,7 @@ async def check_site(tools: SchedulerTools, use: SiteUse) -> AsyncIterator[Check
     if result := await _cluster(slurm, settings.get("ClusterName"), clusters_variable):
         yield result
     yield await _accounting(slurm, settings.get("MinJobAge", ""), use.poll_seconds)
-    if "jobs" in settings.get("PrivateData", "") and use.owners != {use.user}:
+    if "jobs" in settings.get("PrivateData", "") and use.owners != frozenset([use.user]):
         text = f"The site hides other users' jobs (PrivateData). Unless {use.user} is an operator, take `owners` out."
         yield CheckResult("owners", "warning", text)
     if use.submit_defaults and use.submit_defaults.given_flags():
