@@ -6,6 +6,7 @@ from importlib.util import find_spec
 
 import pytest
 
+from tests.support.config_check import check, said
 from tests.support.daemon import eventually, run_command
 from tests.support.pool import free_port
 from tests.support.programs import need
@@ -128,3 +129,21 @@ async def test_a_ticket_that_expires_inside_the_session_is_named_and_kinit_cures
     for name in ("chosen", "openssh"):
         assert [event.to for event in await daemon.events(f"{name}/{job}")][-3:] == ["idle", "running", "completed"]
         assert await outages(daemon, name) == ["source.down", "source.up"]
+
+
+async def test_config_check_finds_a_ticket_that_is_absent_not_passed_on_or_expired(folder, login):
+    config = login["ssh_config"]
+    config.write_text(f"GSSAPIDelegateCredentials yes\n{config.read_text()}")
+
+    async def about_the_ticket():
+        return said((await check(folder, source(poll_interval="off", **login)))[1], "ticket")
+
+    assert "This machine has no Kerberos ticket" in await about_the_ticket()
+    await kinit("-F", "kerberos")
+    assert "The login on ap has no Kerberos ticket. Run `kinit -f`" in await about_the_ticket()
+    await kinit("-f", "kerberos")
+    assert await about_the_ticket() == "ok: the login has a valid Kerberos ticket"
+    await kinit("-l", "1s", "kerberos")
+    expired = time.time() + 3
+    await eventually(lambda: time.time() > expired)
+    assert "has expired. Run `kinit`" in await about_the_ticket()
