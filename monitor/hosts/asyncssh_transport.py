@@ -19,17 +19,20 @@ from monitor.hosts.session import LoginFailed
 from monitor.hosts.ssh_settings import SshSettings
 from monitor.hosts.transport_choice import NO_SHARED_ALGORITHM, NeedsOpenSsh, private_key_files
 
+# Keyword arguments of `asyncssh.connect`.
 Options = dict[str, Any]
 
-_ALWAYS: Options = {
+# Every login gets these, whatever ssh_config says: it never prompts, and forwards nothing to the host.
+_UNATTENDED_OPTIONS: Options = {
     "connect_timeout": CONNECT_SECONDS,
     "password_auth": False,
     "kbdint_auth": False,
     "agent_forwarding": False,
     "x11_forwarding": False,
-    # ssh knows no X.509 authorities.
+    # asyncssh would also trust host certificates from X.509 authorities, which OpenSSH does not.
     "x509_trusted_certs": None,
 }
+_ZLIB = "zlib@openssh.com"
 
 
 def login_options(settings: SshSettings, credentials: Credentials) -> Options:
@@ -55,22 +58,21 @@ def login_options(settings: SshSettings, credentials: Credentials) -> Options:
         "kex_algs": _shared_algorithms(settings, "kexalgorithms", get_kex_algs()),
         "encryption_algs": _shared_algorithms(settings, "ciphers", get_encryption_algs()),
         "mac_algs": _shared_algorithms(settings, "macs", get_mac_algs()),
-        "compression_algs": ["zlib@openssh.com", "none"]
-        if settings.is_on("compression")
-        else ["none", "zlib@openssh.com"],
+        "compression_algs": [_ZLIB, "none"] if settings.is_on("compression") else ["none", _ZLIB],
         "send_env": settings.get_all("sendenv"),
         "env": settings.get_all("setenv"),
     }
 
 
-def host_key_options(settings: SshSettings, known: list[str]) -> Options:
+def host_key_options(settings: SshSettings, trusted_keys: list[str]) -> Options:
     """Returns the arguments by which only these keys are trusted, whatever else asyncssh would find."""
     try:
-        keys = [asyncssh.import_public_key(text) for text in known]
+        keys = [asyncssh.import_public_key(text) for text in trusted_keys]
     except ValueError:
         raise NeedsOpenSsh("known_hosts has a key that can't be read") from None
     signatures = [algorithm for key in keys for algorithm in key.sig_algorithms]
     return {
+        # The three lists are trusted keys, trusted authorities and revoked keys.
         "known_hosts": (keys, [], []),
         "server_host_key_algs": _shared_algorithms(settings, "hostkeyalgorithms", signatures),
     }
@@ -82,10 +84,13 @@ def options_from_config_file(destination: Destination, ssh_config: str | None) -
     Left alone, it would fail on an absent key or known_hosts file, and skip the system's files.
     """
     paths = [ssh_config] if ssh_config else _existing(["~/.ssh/config", "/etc/ssh/ssh_config"])
+    # To asyncssh, an empty tuple means that a value is not given.
     user, port = destination.user or (), destination.port or ()
+    # `load` takes these only by position. The last four arguments are the login that `Host` and `Match` lines test.
+    previous, is_reload, is_canonical, is_final = None, False, False, False
     try:
         config: Any = SSHClientConfig.load(
-            None, paths, False, False, False, getpass.getuser(), user, destination.host, port
+            previous, paths, is_reload, is_canonical, is_final, getpass.getuser(), user, destination.host, port
         )
     except (OSError, ValueError) as error:
         raise LoginFailed(_unusable(error)) from None
@@ -106,7 +111,7 @@ async def start_shell(options: Options) -> "_ChannelPipe":
     """Logs in and runs `sh -s`, or raises LoginFailed."""
     client = _Client()
     try:
-        connection = await asyncssh.connect(client_factory=lambda: client, **_ALWAYS, **options)
+        connection = await asyncssh.connect(client_factory=lambda: client, **_UNATTENDED_OPTIONS, **options)
     except asyncssh.PermissionDenied:
         raise LoginFailed(f"Permission denied ({'gssapi' if client.offered_kerberos else ''})") from None
     except asyncssh.HostKeyNotVerifiable:
@@ -129,6 +134,7 @@ async def start_shell(options: Options) -> "_ChannelPipe":
 
 
 def _shared_algorithms(settings: SshSettings, keyword: str, ours: list[bytes]) -> list[str]:
+    """Returns the algorithms of an ssh_config keyword that asyncssh also has. Raises NeedsOpenSsh if there are none."""
     if shared := [name for name in settings.get(keyword).split(",") if name.encode() in ours]:
         return shared
     raise NeedsOpenSsh(f"ssh_config sets {keyword}")
