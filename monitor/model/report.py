@@ -68,6 +68,8 @@ class CauseSummary(Struct, kw_only=True):
     # Only for the daemon's own user: the line of stderr that the jobs share, and the command of the example.
     stderr_line: str | None = None
     command: list[str] | None = None
+    # The example's name in its DAG.
+    node: str | None = None
 
 
 class CommandSummary(Struct, kw_only=True):

@@ -18,6 +18,7 @@ from monitor.cli.render.tables import Cell, write_table, write_with_note
 from monitor.model.records import ALERT, GROUP_FINISHED, TRANSITION, Event, Job
 from monitor.model.responses import Health, SinkHealth, SourceHealth
 from monitor.model.run_times import running_seconds
+from monitor.rules.verdicts.nodes import is_dag_job
 
 # The most jobs that are listed in a terminal. A pipe gets them all.
 TABLE_ROWS = 500
@@ -58,6 +59,9 @@ def write_jobs(jobs: Sequence[Job], counts: Mapping[str, int], now: float | None
 
 def _command(job: Job) -> str | None:
     """Returns a job's command. A terminal gets it without the program's folder, and cut if it is long."""
+    # Nobody typed the long command of a DAG's own job.
+    if is_dag_job(job):
+        return None
     if not (job.command and terminal()):
         return format_command(job.command)
     text = format_command([os.path.basename(job.command[0]), *job.command[1:]]) or ""

@@ -7,6 +7,7 @@ from collections.abc import AsyncIterator, Collection, Mapping
 from datetime import UTC, datetime
 from typing import NamedTuple
 
+from monitor.engine.views.dags import pattern_of
 from monitor.engine.views.leftovers import Leftovers
 from monitor.engine.views.scope import Scope, read_jobs, read_transitions, submission_key, without_status_and_time
 from monitor.model.ids import id_order
@@ -16,6 +17,7 @@ from monitor.model.status import FINAL, JobStatus
 from monitor.rules.verdicts.holds import counts_as_held
 from monitor.rules.verdicts.nodes import NodeResults, dag_of, is_dag_job
 from monitor.rules.verdicts.outcome import AwaitedState, Outcome, UnmadeJobs, WaitGoal, judge
+from monitor.store import queries
 
 # How many of the jobs that made a wait fail are named in its result.
 JOBS_NAMED = 20
@@ -64,6 +66,8 @@ class AwaitedJobs:
         self._examples: defaultdict[AwaitedState, list[Job]] = defaultdict(list)
         self._unlisted: list[str] = []
         self.leftovers = Leftovers()
+        # The DAGs that have an ended node for which no POST script has reported.
+        self._dags_of_open_nodes: set[str] = set()
         # For each source, when its newest job was submitted. It is infinite if no poll has seen one of the jobs.
         self.last_submitted: dict[str, float] = {}
 
@@ -94,6 +98,14 @@ class AwaitedJobs:
     def running_dags(self) -> list[str]:
         """Returns "source/id" of each awaited job that runs a DAG and is running."""
         return [_name(key) for key in self._dag_job_keys if self._entries[key].state.status is JobStatus.RUNNING]
+
+    async def undecided_dag(self) -> str | None:
+        """Returns the id of a running DAG that is not awaited, and whose POST script may yet judge an awaited node."""
+        if dags := self._dags_of_open_nodes - self._awaited_dags:
+            running = Selector(ids=tuple(map(pattern_of, dags)), statuses=(JobStatus.RUNNING,))
+            for _, job in (await queries.jobs(self.scope.db, running, None, 1)).jobs:
+                return job.job
+        return None
 
     async def statuses_of(self, names: Collection[str]) -> dict[str, JobStatus]:
         """Returns the status of each of these "source/id" that is awaited."""
@@ -176,7 +188,7 @@ class AwaitedJobs:
         self._first_in, self._examples = {}, defaultdict(list)
         self._awaited_dags, self._dag_job_keys = set(), []
         self.last_submitted, self._has_node_changed = {}, False
-        self.leftovers = Leftovers()
+        self.leftovers, self._dags_of_open_nodes = Leftovers(), set()
         is_for_batches = selector.batches and not (selector.ids or selector.dags or self.is_chosen_once)
         may_be_reused = bool(selector.ids and self._entries)
         added, listed = [], 0
@@ -270,6 +282,8 @@ class AwaitedJobs:
     def _note_record(self, job: Job, state: AwaitedState) -> None:
         """Keeps the few records that the wait's result may have to name."""
         self.source_names.add(job.source)
+        if job.dag and job.status in FINAL and not job.post_script:
+            self._dags_of_open_nodes.add(f"{job.source}/{job.dag}")
         # A job that only its log has told of has no owner.
         submitted = job.submitted_at.timestamp() if job.owner and job.submitted_at else math.inf
         self.last_submitted[job.source] = max(submitted, self.last_submitted.get(job.source, 0))

@@ -333,6 +333,9 @@ class Wait:
         is_for_every_end = not (self._goal.any or self._goal.until)
         if outcome and outcome.success and is_for_every_end and counts.keys() - {JobStatus.COMPLETED}:
             await self._warn({"nodes": "The DAG succeeded, though some of its nodes' tries did not."})
+        if outcome and is_for_every_end and (dag := await self._jobs.undecided_dag()):
+            undecided = f"DAG {dag} is still running, so a POST script or a retry may yet change a node's result."
+            await self._warn({"dag": undecided}, "Wait for the DAG to be sure.")
         if outcome and (left_out := self._jobs.leftovers.warning()):
             await self._warn({"leftovers": left_out})
         if outcome and not outcome.success and not total:

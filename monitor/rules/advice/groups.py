@@ -32,8 +32,7 @@ def heading_of(record: Job | Event) -> str:
 class ProblemGroup:
     """Collects jobs, or their events, that have the same heading. Its size is bounded."""
 
-    def __init__(self, records: Iterable[Job | Event] = (), *, ids_length: int = MAX_IDS_LENGTH) -> None:
-        """`ids_length` is the most characters that the ids in its command may take."""
+    def __init__(self, records: Iterable[Job | Event] = ()) -> None:
         # How many of the jobs the command is for.
         self.to_release = 0
         self._first: Problem | None = None
@@ -41,7 +40,7 @@ class ProblemGroup:
         # The problem whose advice holds for them all.
         self._leading: Problem | None = None
         self._has_one_advice = True
-        self._ids = _ShortList(ids_length)
+        self._ids = _ShortList(MAX_IDS_LENGTH)
         self._clusters = _ShortList(SHORT_IDS_LENGTH)
         for record in records:
             self.add(record)

@@ -21,6 +21,8 @@ _NOISE = re.compile(
     | \s*File\ ".*",\ line\ \d | \S+\(.*\)\ ?\[0x[0-9a-f]+\]$ | \[\S+:\d+\]\ (?:\[\ ?\d+\]|\*\*\*|Signal\ code|Failing)
     | Traceback\ \(most | (?i:stack\ ?(?:back)?trace|backtrace) | Error\ termination | Extension\ modules:
     | (?:Current\ t|T)hread\ 0x
+    # Julia's frames, and the line that it ends with.
+    | \s+\[\d+\]\ \S | \s+@\ \S | in\ expression\ starting\ at\ \S
     # What R, Node.js, `time` and programs of all kinds print as they leave.
     | Execution\ halted | Calls:\  | Node\.js\ v\d | logout$ | (?i:try)\ .*--help
     | (?:real|user|sys)\s+\d | \d[\d.]*user\ \d | \d+inputs\+\d

@@ -22,8 +22,12 @@ def read_command(line: str, job_name: str) -> tuple[str, ...] | None:
     if not words or basename(words[0]) != "sbatch":
         return words or None
     index = 1
-    while index < len(words) and words[index].partition("=")[0] != "--wrap":
+    while index < len(words):
         word = words[index]
+        if word.partition("=")[0] == "--wrap":
+            # The shell text was one word. Where it ends is not known, but it is usually the last.
+            start = index + (word == "--wrap")
+            return (*words[:start], " ".join(words[start:]))
         if word.startswith("-"):
             index += 2 if _takes_next_word(word) else 1
             if word.startswith(("-J", "--job-name")):

@@ -10,7 +10,7 @@ from monitor.model.ids import ClusterId, id_parts
 from monitor.model.records import ALERT, GROUP_FINISHED, SOURCE_DOWN, SOURCE_UP, Event
 from monitor.model.status import JobStatus
 from monitor.rules.advice.commands import MAX_UNCONFIRMED_JOBS, job_name
-from monitor.rules.advice.groups import SHORT_IDS_LENGTH, ProblemGroup, heading_of
+from monitor.rules.advice.groups import ProblemGroup, heading_of
 from monitor.rules.advice.stderr_lines import fold
 from monitor.rules.verdicts.holds import is_passing_hold
 
@@ -31,8 +31,7 @@ class CauseCount:
     first_event: Event
     # When the first of the jobs entered the status.
     earliest: datetime
-    # A chat would cut a long command short.
-    group: ProblemGroup = field(default_factory=lambda: ProblemGroup(ids_length=SHORT_IDS_LENGTH))
+    group: ProblemGroup = field(default_factory=ProblemGroup)
     count: int = 0
     # How many of the jobs were held, and are not now.
     released: int = 0

@@ -31,7 +31,7 @@ async def add_commands(db: Database, digest: Digest) -> None:
     causes.sort(key=lambda cause: -cause[1].group.to_release)
     for key, counted in causes[:_MAX_COMMANDS]:
         problem, count = counted.group.problem(), counted.group.to_release
-        if not problem or problem.advice_command:
+        if not (problem and counted.group.has_many_ids):
             continue
         # Each candidate means all the jobs, so one that means as many jobs means no other.
         for selector in _candidates(key, counted, ProblemKind(problem.kind)):

@@ -62,7 +62,7 @@ def body(digest: Digest, limit: int) -> str:
         if key:
             whose = f" of {_cut(key.owner, _MAX_NAME)}" if len(owners) > 1 and key.owner else ""
             whose += f" on {key.source}" if len(sources) > 1 else ""
-            paragraph = [printable(line) for line in _paragraph(key, batch, whose)]
+            paragraph = [printable(line) for line in _paragraph(key, batch, whose, limit)]
         room -= _length(paragraph)
         if room < 0 and is_first and len(paragraph[0]) < limit / 2:
             # A first line with only some of its notes says more than a bare count.
@@ -111,10 +111,10 @@ def _batch_name(key: BatchKey, batch: BatchDigest) -> str:
     return _cut(f"cluster {clusters.pop()}", _MAX_NAME) if len(clusters) == 1 else "jobs in no batch"
 
 
-def _paragraph(key: BatchKey, batch: BatchDigest, whose: str) -> Iterator[str]:
+def _paragraph(key: BatchKey, batch: BatchDigest, whose: str, limit: int) -> Iterator[str]:
     """Yields the lines about one batch: its counts, a note for each main cause, and the groups that finished.
 
-    `whose` names the owner and the source, where the message is about more than one.
+    `whose` names the owner and the source, where the message is about more than one. `limit` is that of `body`.
     """
     heading = _batch_name(key, batch) + whose
     ranked = sorted(batch.causes.items(), key=lambda item: (item[0][1] is None, -item[1].count))
@@ -126,7 +126,7 @@ def _paragraph(key: BatchKey, batch: BatchDigest, whose: str) -> Iterator[str]:
         yield f"{heading}: {_counts_by_cause(shown, others)}"
     for state, counted in shown:
         about = f"{_in_words(state).capitalize()}{_in_brackets(counted)}: " if len(ranked) > 1 else ""
-        for note in filter(None, _notes(state, counted)):
+        for note in filter(None, _notes(state, counted, limit)):
             yield f"→ {about}{note}"
     for kind, groups in _widest_groups(batch):
         yield _finished_line(kind, groups, heading if key.name else None, whose)
@@ -154,7 +154,7 @@ def _in_brackets(counted: CauseCount) -> str:
     return f" ({_cut(problem.summary, _MAX_SENTENCE)})" if problem else ""
 
 
-def _notes(state: str, counted: CauseCount) -> Iterator[str]:
+def _notes(state: str, counted: CauseCount, limit: int) -> Iterator[str]:
     """Yields what there is to add about the jobs of one cause: what to do, what they ran, and what they wrote."""
     first = counted.first_event
     if first.type == ALERT:
@@ -164,7 +164,7 @@ def _notes(state: str, counted: CauseCount) -> Iterator[str]:
         yield "" if state == SPOOLING else "No longer held."
     else:
         released = f"{counted.released:,} no longer held. " if counted.released and state != SPOOLING else ""
-        yield f"{released}{_advice(counted)}".rstrip()
+        yield f"{released}{_advice(counted, limit)}".rstrip()
     for line, count in counted.stderr_lines.most_common(_STDERR_LINES_SHOWN):
         # For one job, the line is better as it was written.
         yield f"{count:,} × {first.stderr_line if counted.count == 1 else line}"  # noqa: RUF001
@@ -175,13 +175,15 @@ def _notes(state: str, counted: CauseCount) -> Iterator[str]:
         yield f"{first.job} had: {_cut(pairs, _MAX_SENTENCE)}"
 
 
-def _advice(counted: CauseCount) -> str:
+def _advice(counted: CauseCount, limit: int) -> str:
     """Returns the advice for the jobs of one cause, and last in it a command, which is never cut short."""
     problem = counted.group.problem()
     if not (problem and problem.advice):
         return ""
     advice = _cut(problem.advice, _MAX_SENTENCE)
-    if command := problem.advice_command or counted.selector_command:
+    command = counted.selector_command or problem.advice_command
+    # A list of ids must leave room for the rest of the message.
+    if command and (len(command) <= limit / 2 or counted.group.to_release <= len(counted.example_ids)):
         return f"{advice} Run: {command}"
     if counted.example_ids:
         command = release_command(counted.example_ids, problem.next_request)

@@ -158,6 +158,7 @@ async def test_a_failed_post_script_is_told_of_though_the_job_completed(embedded
     assert (await embedded.client.board()).failures == {"POST script failed with exit 2": 1}
     assert "POST script failed with exit 2" in (await embedded.cli("wait", "1")).stdout
     assert (await embedded.cli("outcome", "1.0")).stdout == "failed\n"
+    assert "1.0 (node fit)" in (await embedded.cli("report")).stdout
 
 
 async def test_a_hold_for_spooling_is_no_trouble_in_any_view(embedded, log):

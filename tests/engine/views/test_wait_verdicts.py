@@ -5,7 +5,7 @@ import re
 
 import pytest
 
-from tests.support.logs import CASES, append, held, now, post_script, sample, submit, terminated
+from tests.support.logs import CASES, append, execute, held, now, post_script, sample, submit, terminated
 from tests.support.recorded_schedd import ad
 from tests.support.waits import waiting
 
@@ -34,6 +34,18 @@ async def test_a_node_is_judged_by_its_last_try_and_its_post_script(events, name
 
     assert finished.code == (1 if named else 0)
     assert re.findall(r"\b\d\.\d\b", finished.stdout + finished.stderr) == named
+
+
+async def test_a_wait_for_a_node_warns_until_its_result_is_sure(embedded, folder):
+    dag_log, nodes_log = folder / "a.dag.dagman.log", folder / "a.dag.nodes.log"
+    append(dag_log, submit("1.0"), execute("1.0", at=0))
+    append(nodes_log, tried("2.0", 0), tried("3.0", 0, "plot"), post_script("3.0", code=2))
+    await embedded.follow(dag_log, nodes_log)
+
+    unsure, sure = await embedded.cli("wait", "2.0"), await embedded.cli("wait", "3.0")
+
+    assert unsure.code == 0 and "DAG 1.0 is still running" in unsure.stderr
+    assert (sure.code, sure.stderr) == (1, "")
 
 
 def of_batch(job, at):

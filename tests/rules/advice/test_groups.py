@@ -1,5 +1,6 @@
 """Jobs with one problem get one piece of advice, and a command that reaches just them."""
 
+from monitor.rules.advice import groups
 from monitor.rules.advice.groups import SHORT_IDS_LENGTH, ProblemGroup
 from tests.support.problems import GB, NO_INPUT, OVER_MEMORY, diagnosed, held_for
 
@@ -54,8 +55,9 @@ def test_many_jobs_are_named_by_a_selector_only_if_it_is_exact():
     assert group.problem(selector_is_exact=True).advice_command == f"jobtrail release {words} --memory 4G --yes"
 
 
-def test_no_command_is_longer_than_its_bound():
-    group = ProblemGroup(ids_length=SHORT_IDS_LENGTH)
+def test_no_command_is_longer_than_its_bound(monkeypatch):
+    monkeypatch.setattr(groups, "MAX_IDS_LENGTH", SHORT_IDS_LENGTH)
+    group = ProblemGroup()
     for cluster in range(200):
         group.add(over(f"{cluster}.0"))
         command = group.problem(selector_is_exact=True).advice_command

@@ -27,6 +27,10 @@ EXAMPLES = {
     ),
     "python, long message": (f"{TRACEBACK}RuntimeError: no device\nSet X=1 to debug.\n", "RuntimeError: no device"),
     "python, cut": ('.py", line 3, in f\n  File "a.py", line 9, in g\n    g()\nStopIteration\n', "StopIteration"),
+    "julia": (
+        "ERROR: LoadError: no x\nStacktrace:\n [1] top-level scope\n   @ ~/a.jl:1\nin expression starting at /a.jl:1\n",
+        "ERROR: LoadError: no x",
+    ),
     "python, syntax": ('  File "a.py", line 1\n    def\n       ^\nSyntaxError: invalid\n', "SyntaxError: invalid"),
     "python, then a warning": (
         f"{TRACEBACK}{KEY_ERROR}\n/lib/tracker.py:9: UserWarning: 1 leaked semaphore\n  warnings.warn(text)\n",

@@ -1,5 +1,7 @@
 """A job's command, its layout over nodes, and what its steps and its dependency say about it."""
 
+import shlex
+
 import pytest
 
 from monitor.model.evidence import Hold
@@ -29,13 +31,14 @@ def observed(squeue=None, sacct=()):
         ("sbatch -J my run.v2 ./fit a", "my run.v2", "./fit a"),
         ("sbatch --job-name=my run.v2 --exclusive fit.sh", "my run.v2", "fit.sh"),
         ("sbatch --comment=two words fit.sh", "fit.sh", None),
-        ("sbatch --wrap ./fit.sh a.dat --mem=1G", "wrap", None),
+        ("sbatch -c2 --wrap ./fit.sh $X > a.dat", "wrap", "sbatch -c2 --wrap './fit.sh $X > a.dat'"),
+        ("sbatch --wrap=exit 3", "wrap", "sbatch '--wrap=exit 3'"),
         ("sbatch --mem=1G", "sbatch", None),
         ("srun -n2 ./fit", "fit", None),
     ],
 )
 def test_the_command_is_the_script_with_its_arguments_or_else_the_whole_line(line, name, command):
-    assert read_command(line, name) == tuple((command or line).split())
+    assert read_command(line, name) == tuple(shlex.split(command or line))
 
 
 def test_accounting_adds_the_arguments_only_to_the_script_that_the_queue_names():

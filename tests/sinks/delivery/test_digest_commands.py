@@ -16,8 +16,8 @@ REASON = OVER_MEMORY.format(n=1)
 
 @pytest.fixture(autouse=True)
 def _few_ids(monkeypatch):
-    """A command has room for four ids, so that a dozen jobs are too many to name."""
-    monkeypatch.setattr(groups, "MAX_IDS_LENGTH", 45)
+    """A selector is preferred to more than four ids."""
+    monkeypatch.setattr(groups, "SHORT_IDS_LENGTH", 45)
 
 
 async def reached_by(daemon, text):
@@ -57,13 +57,15 @@ async def test_it_leaves_out_the_jobs_that_were_held_before_the_digest(embedded,
     assert await reached_by(embedded, mailbox.texts[0]) == meant
 
 
-async def test_where_no_selector_is_exact_it_says_that_it_is_for_some(embedded, log, mailbox):
-    meant = [f"1.{n}" for n in range(12)]
-    events = [holds(job, REASON) for job in [*meant, "1.50"]]
+@pytest.mark.parametrize(("count", "named"), [(212, 212), (300, 10)])
+async def test_where_no_selector_is_exact_it_names_all_that_fit_or_says_so(embedded, log, mailbox, count, named):
+    meant = [f"1.{n}" for n in range(count)]
+    events = [holds(job, REASON) for job in [*meant, "1.500"]]
 
     await send_as_digest(embedded, log, events, "notify", url=mailbox.url, id=meant)
 
-    assert "For 10 of them, run: " in mailbox.texts[0] and await reached_by(embedded, mailbox.texts[0]) == meant[:10]
+    assert await reached_by(embedded, mailbox.texts[0]) == meant[:named]
+    assert ("For 10 of them, run: " in mailbox.texts[0]) == (named == 10)
 
 
 @pytest.fixture

@@ -82,7 +82,8 @@ def test_a_command_is_never_cut_short():
     digest = Digest.of(over_memory(f"1.{n}") for n in range(100))
 
     assert body(digest, 6000).endswith("ap/1.98 ap/1.99 --memory 2G --yes")
-    assert body(digest, 500) == "cluster 1: 100 held (over memory limit of 1 GB)"
+    assert body(digest, 500).endswith("ap/1.8 ap/1.9 --memory 2G") and "For 10 of them" in body(digest, 500)
+    assert body(digest, 150) == "cluster 1: 100 held (over memory limit of 1 GB)"
 
 
 def test_failures_are_counted_by_their_folded_line_of_stderr():

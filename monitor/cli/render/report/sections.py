@@ -92,7 +92,7 @@ def _causes_section(title: str, causes: Sequence[CauseSummary]) -> Section:
             f"{each.jobs:,}",
             f"{each.count:,}" if has_repeats else None,
             f"{each.current:,}" if title == "Holds" else None,
-            each.example,
+            f"{each.example} (node {each.node})" if each.node else each.example,
             _commonest_hosts(each),
             each.cause,
         ]

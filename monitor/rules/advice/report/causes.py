@@ -115,6 +115,7 @@ class CauseTotal:
             next_request=problem.next_request,
             stderr_line=self.line.text if self.line else None,
             command=self.example.command,
+            node=self.example.node,
         )
 
     def _label_pairs(self, problem: Problem) -> list[tuple[str, str]]:
