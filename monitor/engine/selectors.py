@@ -148,7 +148,7 @@ def _candidates(selector: Selector, backends: Mapping[str, Backend]) -> dict[str
 def _with_sources(pattern: IdPattern, candidates: Mapping[str, Backend]) -> list[IdPattern]:
     if pattern.source or not pattern.spelling:
         return [pattern]
-    names = [name for name, backend in candidates.items() if backend.spells(pattern.spelling)]
+    names = [name for name, backend in candidates.items() if backend.recognises_id(pattern.spelling)]
     # Where no source spells it so, its numbers still say which job is meant.
     if len(names) in (0, len(candidates)):
         return [pattern]

@@ -42,7 +42,8 @@ class Snapshot(Struct, kw_only=True):
     history_cursor: str | None = ""
     # Whatever the poller wants back in the next request.
     memo: object = None
-    # Why a part of the answer is lacking. Then a job's absence means nothing, and the source is down for this reason.
-    lacking: str | None = None
+    # Why the history could not be read, if only the queue answered. A job that has no ad may then have ended unseen,
+    # so none becomes `missing`, and the source is down for this reason.
+    history_error: str | None = None
     # What polls can't see at this site, for `jobtrail status`. The source stays up, and absences count.
     warning: str | None = None

@@ -31,41 +31,48 @@ class Poller(Protocol):
 class LogFormat(NamedTuple):
     """One kind of file that a scheduler appends its jobs' events to."""
 
-    # It is stored with each file's position, so it never changes.
+    # The format's name. The store keeps it with each file's position, so it must never change.
     name: str
     # Says from a file's first line whether the file is in this format.
     recognises: Callable[[bytes], bool]
-    # Takes the bytes from `ParseState.offset` on, the state to advance, the zone, and the file's modification time.
+    # Turns new bytes of a file into observations. It takes the bytes from `ParseState.offset` on, that state, which it
+    # advances, the time zone that the file is written in, and the file's modification time.
     parse: Callable[[bytes, ParseState, tzinfo, float], ParseResult]
 
 
 class Backend(Struct, frozen=True, kw_only=True):
     """One kind of scheduler. An entry point in the group `jobtrail.schedulers` names such a record."""
 
-    # One of the scheduler's programs, by which they are all found, and what to tell a user whose PATH lacks it.
+    # One of the scheduler's programs, such as condor_q. The others are expected in the folder where it is found.
     program: str
+    # What to tell a user when that program can't be found.
     not_found_advice: str
     # Makes a source's poller from its tools and its `owners` key. It is usually a subclass of `QueuePoller`.
     poller: Callable[[SchedulerTools, Sequence[str]], Poller]
-    # Every way that users write the id of a job or of a cluster. `model.ids.id_parts` splits such an id.
+    # A pattern for each way that users write the id of a job or of a cluster, such as 12 and 12.3. They decide which
+    # source an id is meant for. `model.ids.id_parts` splits an id into its cluster and its index.
     id_spellings: tuple[re.Pattern[str], ...]
-    # Makes a controller. The default reads output, and refuses to submit or to act.
+    # Makes the controller, which submits jobs and acts on them. The default one reads a job's output,
+    # and refuses to submit or to act.
     controller: Callable[[SchedulerTools], Controller] = Controller
-    # The keys of `[sources.NAME]` that are this scheduler's own. Each names something, such as a cluster, in one word.
-    # The values that are given arrive in `SchedulerTools.options`.
+    # The keys of `[sources.NAME]` that only this scheduler has, such as `cluster`. Each takes one word as its value.
+    # The values that a config gives arrive in `SchedulerTools.options`.
     source_keys: tuple[str, ...] = ()
-    # For a scheduler whose sites have many servers: the one of those keys that names a server, and what finds them.
+    # Some sites have many servers, each with its own queue. This is the one of `source_keys` that names a server.
     server_key: str | None = None
+    # Makes the object that lists such a site's servers.
     server_finder: Callable[[SchedulerTools], ServerFinder] | None = None
     # The flags of `jobtrail submit` that are this scheduler's own. Their values arrive in `JobDescription.options`.
     submit_options: tuple[SubmitOption, ...] = ()
-    # What the scheduler's codes and reasons mean. Without it, only exits and use against limits give a job a problem.
+    # Says what problem each of the scheduler's codes and reasons stands for. Without it, a job's problem is worked out
+    # only from how the job exited, and from its use against its request.
     problems: ProblemTable = ProblemTable()
-    # A file that none of these recognises is read as the first.
+    # The kinds of log that the scheduler writes. A file that none of them recognises is read as the first kind.
     log_formats: tuple[LogFormat, ...] = ()
     # Asks a host for the zone that the logs there are written in. Without it they are in UTC.
     log_zone: Callable[[Host], Awaitable[tzinfo]] | None = None
-    # Reads what the files of an ended DAG say. It takes the DAG's own job, and the nodes that are known to have failed.
+    # Reads an ended DAG's files, to tell which nodes failed or never ran. It takes the host's files, the DAG's own
+    # job, and the names of the nodes that are known to have failed.
     read_dag: Callable[[Files, Job, Collection[str]], Awaitable[DagFiles]] | None = None
     # Says what the site needs of a source's settings, for `config check --connect`. It must change nothing.
     check_site: Callable[[SchedulerTools, SiteUse], AsyncIterator[CheckResult]] | None = None
@@ -73,8 +80,8 @@ class Backend(Struct, frozen=True, kw_only=True):
     def __post_init__(self) -> None:
         if not all(isinstance(spelling, re.Pattern) for spelling in self.id_spellings):
             raise TypeError("id_spellings must be compiled regular expressions")
-        if unwritten := getattr(self.poller, "__abstractmethods__", None):
-            raise TypeError(f"the poller lacks {' and '.join(sorted(unwritten))}")
+        if missing_methods := getattr(self.poller, "__abstractmethods__", None):
+            raise TypeError(f"the poller lacks {' and '.join(sorted(missing_methods))}")
         if len({log_format.name for log_format in self.log_formats}) < len(self.log_formats):
             raise ValueError("two log formats have the same name")
         for option in self.submit_options:
@@ -83,6 +90,6 @@ class Backend(Struct, frozen=True, kw_only=True):
             if option.type not in (str, int, bool):
                 raise TypeError(f"the submit option {option.name!r} must be a str, an int or a bool")
 
-    def spells(self, job: str) -> bool:
-        """Returns whether this scheduler writes an id in that way."""
-        return any(spelling.fullmatch(job) for spelling in self.id_spellings)
+    def recognises_id(self, text: str) -> bool:
+        """Returns whether this text has the form of one of the scheduler's ids."""
+        return any(spelling.fullmatch(text) for spelling in self.id_spellings)

@@ -95,7 +95,7 @@ class QueuePoller(ABC, Generic[RecordT]):
         return []
 
     async def poll(self, request: PollRequest) -> Snapshot:
-        """Returns what the scheduler says now. If only the history is down, the snapshot says that it is lacking."""
+        """Returns what the scheduler says now. If only the history is down, the snapshot has a `history_error`."""
         login = await fetch_login_info(self.tools.shell)
         now, owners = int(login.now), watched_owners(self._owners, login.user)
         known = {job.job: job for job in request.active}
@@ -112,11 +112,12 @@ class QueuePoller(ABC, Generic[RecordT]):
         read_until, previous_poll = cursor.since, cursor.polled_at
         query = HistoryQuery(users=users, cursor=cursor, until=now, absent=absent, queue=queue)
         try:
-            (records, lacking), warning = await self._read_history(query, now), None
+            records, history_error = await self._read_history(query, now)
+            warning = None
         except NoHistory as error:
             # If it is opened to us later, the last day of it is read, as by a first poll.
             cursor.since = max(cursor.since, now - FIRST_POLL_SECONDS)
-            records, lacking, warning = [], None, str(error) or None
+            records, history_error, warning = [], None, str(error) or None
         listings = Listings(
             now=now,
             previous_poll=previous_poll,
@@ -135,7 +136,7 @@ class QueuePoller(ABC, Generic[RecordT]):
             unchanged=unchanged,
             owners=owners,
             history_cursor=json.encode(cursor).decode(),
-            lacking=lacking,
+            history_error=history_error,
             warning=warning,
         )
 

@@ -42,7 +42,7 @@ def working_backends() -> Iterator[tuple[str, Backend]]:
 
 def is_job_id(text: str) -> bool:
     """Returns whether any installed back end writes an id in that way."""
-    return any(backend.spells(text) for _, backend in working_backends())
+    return any(backend.recognises_id(text) for _, backend in working_backends())
 
 
 def scheduler_of_cursor(history_cursor: str | None) -> str:

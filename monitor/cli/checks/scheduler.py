@@ -87,10 +87,12 @@ class SchedulerCheck:
         for result in found:
             yield result
         for scheduler, snapshot in self._answers.items():
-            if (problem := snapshot.lacking or snapshot.warning) and all(each.step != "history" for each in found):
+            if (problem := snapshot.history_error or snapshot.warning) and all(
+                each.step != "history" for each in found
+            ):
                 text = f"{scheduler.server.name}: {problem}" if len(self._answers) > 1 else problem
                 advice = "Ask the site's administrators whether its history can be opened to you."
-                yield CheckResult("history", "failed" if snapshot.lacking else "warning", f"{text} {advice}")
+                yield CheckResult("history", "failed" if snapshot.history_error else "warning", f"{text} {advice}")
 
     async def _schedulers(self) -> list[Scheduler]:
         if self._finder is None:

@@ -298,7 +298,7 @@ class Source:
         await self._reader.read_to_end()
 
     async def _poll(self) -> SourceError | None:
-        """Polls once and applies the snapshot after the logs. Returns the error if a part of it is lacking."""
+        """Polls once and applies the snapshot after the logs. Returns the error if only the history is down."""
         began = time.monotonic()
         try:
             if self.family and not self.parent:
@@ -317,7 +317,7 @@ class Source:
         # Files are dated by the host's clock, and not by the scheduler's.
         await self._reader.drop_quiet(snapshot.time - self.scheduler.server.clock_offset - _QUIET_LOG_SECONDS)
         self._last_poll = to_datetime(int(time.time()))
-        if snapshot.lacking:
-            return SourceError(snapshot.lacking)
+        if snapshot.history_error:
+            return SourceError(snapshot.history_error)
         self.polled_at = snapshot.time
         return None

@@ -72,7 +72,7 @@ class PollReconciler:
                 yield
         self._finish_listing(snapshot, present)
         yield
-        if snapshot.lacking:
+        if snapshot.history_error:
             self._absent_once = {job: cursor for job, cursor in self._absent_once.items() if job not in present}
         else:
             if not self._cursors or self._cursors[-1][1] != request.history_cursor:

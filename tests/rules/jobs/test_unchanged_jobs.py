@@ -28,7 +28,7 @@ def test_an_unchanged_ad_still_corrects_a_log():
 def test_a_poll_that_lacks_a_part_applies_its_ads_and_counts_no_absence():
     story = Story().poll(10, ad("1.0"), ad("2.0"))
     for at in (20, 30, 40):
-        poll(story, at, ad("2.0", status=5, entered=15), lacking="accounting is down")
+        poll(story, at, ad("2.0", status=5, entered=15), history_error="accounting is down")
     assert (story.statuses("1.0"), story.statuses("2.0")) == (["idle"], ["idle", "held"])
 
 

@@ -145,7 +145,7 @@ async def test_without_accounting_a_job_that_leaves_unseen_is_missing(slurm):
     await slurm.poll([RUNNING, queued("12_[1-2]")], OFF)
     for _ in range(2):
         snapshot = await slurm.poll([queued("12_[1]")], OFF)
-    assert snapshot.lacking is None
+    assert snapshot.history_error is None
     assert (slurm.statuses("7"), slurm.statuses("12_2")) == (["running", "missing"], ["idle", "missing"])
 
 
@@ -153,7 +153,7 @@ async def test_nothing_is_lost_while_accounting_is_down_or_catching_up(slurm):
     await slurm.poll([RUNNING])
     for _ in range(3):
         snapshot = await slurm.poll([], DOWN, later=1000)
-    assert "slurmdbd" in snapshot.lacking
+    assert "slurmdbd" in snapshot.history_error
     slurm.restart()
     for _ in range(3):
         await slurm.poll([], [])
@@ -203,7 +203,7 @@ async def test_a_long_absence_is_read_in_steps_that_the_site_allows(slurm):
     slurm.now += 4 * 86400
     for _ in range(9):
         snapshot = await slurm.poll([], rows, widest=100_000, later=130)
-    assert snapshot.lacking is None
+    assert snapshot.history_error is None
     assert sorted(event.job for event in slurm.events) == ["1", "2", "3", "4"]
 
 

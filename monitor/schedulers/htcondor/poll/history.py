@@ -48,7 +48,7 @@ class HistoryAnswer(Struct, kw_only=True):
     # From further back, for the clusters that the request searches for.
     searched: list[Ad] = field(default_factory=list)
     cursor: str | None
-    lacking: str | None = None
+    history_error: str | None = None
     warning: str | None = None
 
 
@@ -82,7 +82,7 @@ class HistoryReader:
             if _UNREADABLE in self._error:
                 # What damaged this answer may have damaged the queue's too.
                 raise SourceError(self._error)
-            return HistoryAnswer(cursor=request.history_cursor, lacking=self._error)
+            return HistoryAnswer(cursor=request.history_cursor, history_error=self._error)
         return HistoryAnswer(cursor=request.history_cursor, warning=f"{self._error.rstrip('.')}. {_WITHOUT_HISTORY}")
 
     async def _read(self, fetch: Fetch, request: PollRequest, wanted: str) -> HistoryAnswer:

@@ -137,7 +137,7 @@ class CondorPoller:
             owners=owners,
             scheduler_address=address,
             history_cursor=history.cursor,
-            lacking=history.lacking,
+            history_error=history.history_error,
             warning=history.warning,
         )
 

@@ -53,8 +53,8 @@ async def test_a_history_that_has_worked_is_down_for_a_while_before_polls_go_on_
     monkeypatch.setattr(history, "OUTAGE_SECONDS", 0)
     without = await poller.poll(PollRequest(history_cursor=CURSOR))
 
-    assert (down.lacking, down.warning) == ("condor_history failed: Failed to connect", None)
-    assert without.lacking is None and "Failed to connect" in without.warning
+    assert (down.history_error, down.warning) == ("condor_history failed: Failed to connect", None)
+    assert without.history_error is None and "Failed to connect" in without.warning
     for snapshot in (down, without):
         assert ([each.job for each in snapshot.ads], snapshot.history_cursor) == (["1.0"], CURSOR)
 
