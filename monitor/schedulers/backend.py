@@ -43,7 +43,7 @@ class LogFormat(NamedTuple):
 class Backend(Struct, frozen=True, kw_only=True):
     """One kind of scheduler. An entry point in the group `jobtrail.schedulers` names such a record."""
 
-    # One of the scheduler's programs, such as condor_q. The others are expected in the folder where it is found.
+    # One of the scheduler's programs, such as condor_q. A PATH that has it is taken to have them all.
     program: str
     # What to tell a user when that program can't be found.
     not_found_advice: str
