@@ -62,6 +62,8 @@ class Backend(Struct, frozen=True, kw_only=True):
     server_key: str | None = None
     # Makes the object that lists such a site's servers.
     server_finder: Callable[[SchedulerTools], ServerFinder] | None = None
+    # The environment variables by which a login chooses its default server.
+    server_variables: tuple[str, ...] = ()
     # The flags of `jobtrail submit` that are this scheduler's own. Their values arrive in `JobDescription.options`.
     submit_options: tuple[SubmitOption, ...] = ()
     # Says what problem each of the scheduler's codes and reasons stands for. Without it, a job's problem is worked out
