@@ -162,7 +162,7 @@ def _losses(report: Report) -> Section:
         lost, share = _UNKNOWN, None
         if loss.unmeasured < loss.attempts:
             length = format_rough_duration(loss.seconds)
-            lost = f"over {length}" if loss.unmeasured else length
+            lost = f"{'over ' if loss.unmeasured else ''}{length}"
             share = f"{loss.seconds / report.slot_seconds:.1%}" if report.slot_seconds else None
         rows.append([_LOSSES.get(loss.cause, loss.cause), f"{loss.attempts:,}", lost, share])
     if not rows:
