@@ -59,7 +59,7 @@ def _seconds(_ctx: click.Context, _: click.Parameter, text: str | None) -> int |
     return None if text is None else round(parse_duration(text))
 
 
-async def act(
+async def run_action(
     method: Callable[..., Awaitable[ActionReport]],
     done: str,
     selection: Selection,

@@ -27,7 +27,7 @@ from monitor.store.database import Database
 from monitor.store.event_rows import EventRows
 from monitor.store.job_rows import JOB_COLUMNS, JOB_JOINS
 from monitor.store.readers import Purpose
-from monitor.store.records import job_of_row, read_jobs
+from monitor.store.records import job_of_row, read_tracked_jobs
 from monitor.store.writes import BulkInsert, Write
 
 CLUSTERS_PER_PAGE = 1000
@@ -79,7 +79,7 @@ class AnnouncementStore:
         """Yields the jobs of these clusters. It reads a few at a time, for a caller that may need only the first."""
         for cluster in clusters:
             after = -1
-            while jobs := await read_jobs(
+            while jobs := await read_tracked_jobs(
                 self._db,
                 "jobs j",
                 f"""j.id IN (SELECT id FROM jobs INDEXED BY jobs_by_id WHERE cluster = ? AND proc > ? AND source = ?
@@ -137,7 +137,7 @@ class AnnouncementStore:
         last_rows = [json_list(each.row for each in totals.values())]
         last = {
             job.row: job
-            for job in await read_jobs(self._db, "jobs j", f"j.id IN {EACH}", last_rows, Purpose.BACKGROUND)
+            for job in await read_tracked_jobs(self._db, "jobs j", f"j.id IN {EACH}", last_rows, Purpose.BACKGROUND)
         }
         missing = await self._missing_rows(totals)
         clusters = [

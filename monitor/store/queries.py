@@ -18,7 +18,7 @@ from monitor.store.database import Database
 from monitor.store.event_rows import EVENT_COLUMNS, EVENT_TABLES
 from monitor.store.job_rows import JOB_COLUMNS, JOB_JOINS
 from monitor.store.readers import Purpose
-from monitor.store.records import event_of_row, job_of_row, read_jobs
+from monitor.store.records import event_of_row, job_of_row, read_tracked_jobs
 from monitor.store.summaries import count_problems, running_since, summary
 
 __all__ = [
@@ -73,7 +73,7 @@ async def jobs(db: Database, selector: Selector, cursor: str | None, limit: int)
         parameters += [*where.parameters, limit + 1]
     # Only keys are sorted. The records are fetched for those that make the page.
     page = f"({' UNION ALL '.join(selects)}) page CROSS JOIN jobs j ON j.id = page.id"
-    found = await read_jobs(db, page, "1", parameters, Purpose.CLIENT)
+    found = await read_tracked_jobs(db, page, "1", parameters, Purpose.CLIENT)
     records = []
     for count, job in enumerate(found[:limit], 1):
         records.append((job.row or 0, to_job(job)))

@@ -16,7 +16,7 @@ from monitor.store.readers import Purpose
 _AT_ONCE = 250
 
 
-async def read_jobs(
+async def read_tracked_jobs(
     db: Database, tables: str, condition: str, parameters: Sequence[Any], purpose: Purpose
 ) -> list[TrackedJob]:
     """Returns the jobs `j` of these tables that meet the condition, in the order of their ids and then their rows."""

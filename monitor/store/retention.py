@@ -8,7 +8,7 @@ from monitor.store.conditions import EACH, json_list, sql_list
 from monitor.store.database import Database
 from monitor.store.job_counts import CountChanges
 from monitor.store.readers import Purpose
-from monitor.store.records import read_jobs
+from monitor.store.records import read_tracked_jobs
 from monitor.store.source_store import SourceStore
 from monitor.store.writes import Write
 
@@ -59,7 +59,9 @@ async def prune_jobs(
         WHERE c.status IN {sql_list(FINAL)} AND c.source = ? AND c.first_stored_at < ? AND j.stored_at < ?
         AND j.id NOT IN {EACH} AND NOT EXISTS (SELECT 1 FROM events WHERE job = j.id) LIMIT {ROWS_PER_BATCH}"""
     parameters = [source, stored_before, stored_before, json_list(spare)]
-    jobs = await read_jobs(db, f"({old}) old CROSS JOIN jobs j ON j.id = old.id", "1", parameters, Purpose.BACKGROUND)
+    jobs = await read_tracked_jobs(
+        db, f"({old}) old CROSS JOIN jobs j ON j.id = old.id", "1", parameters, Purpose.BACKGROUND
+    )
     if not jobs:
         return False
     # One event dated in the future must not silence every job until then.

@@ -18,7 +18,7 @@ from monitor.store.database import Database
 from monitor.store.event_rows import EVENT_COLUMNS, EVENT_TABLES
 from monitor.store.job_rows import decode_diagnosis
 from monitor.store.readers import Purpose
-from monitor.store.records import event_of_row, read_jobs
+from monitor.store.records import event_of_row, read_tracked_jobs
 
 # One query passes over no more events than this, so that sinks take turns on the connections.
 SPAN = 20_000
@@ -200,7 +200,8 @@ async def jobs_of(db: Database, events: Iterable[StoredEvent]) -> dict[int | Non
     """Returns the jobs of these events as they are now, by their rows."""
     rows = json_list({each.job_row for each in events})
     return {
-        job.row: to_job(job) for job in await read_jobs(db, "jobs j", f"j.id IN {EACH}", [rows], Purpose.BACKGROUND)
+        job.row: to_job(job)
+        for job in await read_tracked_jobs(db, "jobs j", f"j.id IN {EACH}", [rows], Purpose.BACKGROUND)
     }
 
 

@@ -21,7 +21,7 @@ from monitor.store.database import Database
 from monitor.store.event_rows import EventRows
 from monitor.store.job_rows import JobRows
 from monitor.store.readers import Purpose
-from monitor.store.records import read_jobs
+from monitor.store.records import read_tracked_jobs
 from monitor.store.writes import BulkInsert, Write
 
 T = TypeVar("T")
@@ -92,7 +92,7 @@ class SourceStore:
         possible = list({order[1:] for order in map(id_order, ids) if order <= self._highest_id})
         found = []
         for start in range(0, len(possible), _IDS_PER_QUERY):
-            found += await read_jobs(
+            found += await read_tracked_jobs(
                 self._db,
                 """json_each(?1) w CROSS JOIN jobs j INDEXED BY jobs_by_id
                    ON j.cluster = json_extract(w.value, '$[0]') AND j.proc = json_extract(w.value, '$[1]')""",

@@ -19,7 +19,7 @@ from monitor.store import conditions
 from monitor.store.conditions import EACH, json_list
 from monitor.store.database import Database
 from monitor.store.readers import Purpose
-from monitor.store.records import read_jobs
+from monitor.store.records import read_tracked_jobs
 
 _PAGE = 5000
 _RECHECK_SECONDS = 0.05
@@ -136,7 +136,7 @@ class StderrStore:
     async def jobs(self, failures: Iterable[Failure]) -> dict[int | None, Job]:
         """Returns the jobs of these failures by their rows."""
         rows = [json_list(failure.job_row for failure in failures)]
-        found = await read_jobs(self._db, "jobs j", f"j.id IN {EACH}", rows, Purpose.BACKGROUND)
+        found = await read_tracked_jobs(self._db, "jobs j", f"j.id IN {EACH}", rows, Purpose.BACKGROUND)
         return {job.row: to_job(job) for job in found}
 
     async def save(self, tails: Iterable[KeptTail]) -> None:

@@ -4,7 +4,7 @@ from typing import Any
 
 import click
 
-from monitor.cli.action_commands import act, action_options, reason_option
+from monitor.cli.action_commands import action_options, reason_option, run_action
 from monitor.client import Client
 
 
@@ -13,4 +13,4 @@ from monitor.client import Client
 @action_options
 async def hold(client: Client, **options: Any) -> None:
     """Hold jobs: stop them, and keep them in the queue until they are released."""
-    await act(client.hold, "held", **options)
+    await run_action(client.hold, "held", **options)

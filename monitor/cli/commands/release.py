@@ -4,7 +4,7 @@ from typing import Any
 
 import click
 
-from monitor.cli.action_commands import act, action_options, request_options
+from monitor.cli.action_commands import action_options, request_options, run_action
 from monitor.client import Client
 
 
@@ -13,4 +13,4 @@ from monitor.client import Client
 @action_options
 async def release(client: Client, **options: Any) -> None:
     """Release held jobs. Any request that is given is set first."""
-    await act(client.release, "released", **options)
+    await run_action(client.release, "released", **options)

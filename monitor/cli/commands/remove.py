@@ -4,7 +4,7 @@ from typing import Any
 
 import click
 
-from monitor.cli.action_commands import act, action_options, reason_option
+from monitor.cli.action_commands import action_options, reason_option, run_action
 from monitor.client import Client
 
 
@@ -14,4 +14,4 @@ from monitor.client import Client
 @action_options
 async def remove(client: Client, **options: Any) -> None:
     """Remove jobs from the queue."""
-    await act(client.remove, "removed", **options)
+    await run_action(client.remove, "removed", **options)

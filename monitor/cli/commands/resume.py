@@ -4,7 +4,7 @@ from typing import Any
 
 import click
 
-from monitor.cli.action_commands import act, action_options
+from monitor.cli.action_commands import action_options, run_action
 from monitor.client import Client
 
 
@@ -12,4 +12,4 @@ from monitor.client import Client
 @action_options
 async def resume(client: Client, **options: Any) -> None:
     """Let suspended jobs go on."""
-    await act(client.resume, "resumed", **options)
+    await run_action(client.resume, "resumed", **options)

@@ -4,7 +4,7 @@ from typing import Any
 
 import click
 
-from monitor.cli.action_commands import act, action_options
+from monitor.cli.action_commands import action_options, run_action
 from monitor.client import Client
 
 
@@ -12,4 +12,4 @@ from monitor.client import Client
 @action_options
 async def suspend(client: Client, **options: Any) -> None:
     """Freeze running jobs where they are. They keep their slots."""
-    await act(client.suspend, "suspended", **options)
+    await run_action(client.suspend, "suspended", **options)

@@ -23,7 +23,7 @@ LATE_SECONDS = 600
 # A submit's jobs are all made within this long of its start.
 LONGEST_SECONDS = submit_once.SUBMIT_SECONDS + LATE_SECONDS
 # How long one request goes on searching for the jobs, and how long if its connection was lost and is not yet back.
-SEARCH_SECONDS = 15
+JOB_SEARCH_SECONDS = 15
 _RECONNECT_SECONDS = 120
 # The exit code of `timeout`, in which a site may wrap the program. Codes above 128 are those of signals.
 _TIMED_OUT = 124
@@ -102,7 +102,7 @@ class SubmitAttempt:
         backoff, began, key = Backoff(1, 5), time.monotonic(), self._intent.context.key
         again = f"Give the same command with --key {key} to find out. That never submits twice."
         while True:
-            seconds, advice = SEARCH_SECONDS, again
+            seconds, advice = JOB_SEARCH_SECONDS, again
             try:
                 found = await self._search_once()
                 if found or is_absence_final:
@@ -116,7 +116,7 @@ class SubmitAttempt:
                 doubt = f"the queue has no job from it now, and ended jobs can't be searched: {error}"
                 advice += " If you are sure that there is no job, submit with another key."
             except SourceError as error:
-                doubt, seconds = str(error), max(SEARCH_SECONDS, reconnect_seconds)
+                doubt, seconds = str(error), max(JOB_SEARCH_SECONDS, reconnect_seconds)
             if time.monotonic() - began >= seconds:
                 raise SourceError(
                     f"{problem} Whether any job was submitted is not known: {doubt.rstrip('.')}. {advice}"

@@ -15,8 +15,8 @@ from monitor.hosts.files import ByteRange, Files
 from monitor.model.dags import DagFiles
 from monitor.model.records import Job
 from monitor.model.status import JobStatus
+from monitor.rules.jobs.dags import DAG_JOB_LOG
 
-_OWN_LOG = ".dagman.log"
 # The default of DAGMAN_MAX_RESCUE_NUM.
 _RESCUE_NUMBERS = range(1, 101)
 _HEADER_BYTES = 8192
@@ -34,9 +34,9 @@ _DONE = re.compile(r"^DONE (\S+)", re.M)
 
 async def read_dag(files: Files, job: Job, known_failed: Collection[str]) -> DagFiles:
     """Returns what the files beside the log of this ended DAGMan job say. A rescue file overrules `known_failed`."""
-    if not (job.log and job.log.endswith(_OWN_LOG)):
+    if not (job.log and job.log.endswith(DAG_JOB_LOG)):
         return DagFiles()
-    dag_file = job.log.removesuffix(_OWN_LOG)
+    dag_file = job.log.removesuffix(DAG_JOB_LOG)
     rescue_file = await _find_rescue_file(files, dag_file, job)
     [rescue] = await _read_texts(files, [rescue_file], MAX_BYTES) if rescue_file else [None]
     listed = _FAILED.search(rescue or "")

@@ -57,7 +57,7 @@ class Site:
 
 @pytest.fixture
 async def site(slurm, embedded, folder, monkeypatch):
-    monkeypatch.setattr(submit_attempt, "SEARCH_SECONDS", 0)
+    monkeypatch.setattr(submit_attempt, "JOB_SEARCH_SECONDS", 0)
     site = Site(embedded, folder)
     (folder / "now").write_text(f"{slurm.now}\n")
     site.answer()
