@@ -159,7 +159,8 @@ def _times(report: Report) -> Section:
 def _losses(report: Report) -> Section:
     rows, notes = [], []
     for loss in report.lost:
-        lost, share = _UNKNOWN, None
+        lost: str | None = _UNKNOWN
+        share = None
         if loss.unmeasured < loss.attempts:
             length = format_rough_duration(loss.seconds)
             lost = f"{'over ' if loss.unmeasured else ''}{length}"
