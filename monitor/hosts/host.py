@@ -30,11 +30,15 @@ class Host:
     def __init__(self, connection: SshConnection | None = None) -> None:
         self.connection = connection
         self.is_local = connection is None
-        self._shells = [Shell(connection.session if connection else None) for _ in range(5)]
+        self._shells = [self.new_shell() for _ in range(5)]
         self.for_files, self.for_searches, self.for_scheduler, self.for_control, self.for_output = self._shells
         self.files: Files = LocalFiles() if self.is_local else ShellFiles(self.for_files)
         self._failures_in_a_row = 0
         self._recovered_since_pause = self._next_recovery()
+
+    def new_shell(self) -> Shell:
+        """Returns a shell whose scripts wait for no other's."""
+        return Shell(self.connection.session if self.connection else None)
 
     async def note_result(self, failure: SourceError | None) -> SourceError | None:
         """Takes the result of a poll, where None means that it worked, and returns it with what may be its cause.

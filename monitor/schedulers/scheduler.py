@@ -32,7 +32,7 @@ class Scheduler:
     ) -> None:
         self.server = server or Server()
         self.backend, self._host, self._options = backend, host, options
-        self._programs = SchedulerPrograms(backend.program, setup, backend.not_found_advice)
+        self._programs = SchedulerPrograms(backend.program, setup, backend.not_found_advice, backend.server_variables)
         self.poller = backend.poller(self._tools(host.for_scheduler), owners)
 
     def controller(self, shell: Shell) -> Controller:

@@ -5,7 +5,7 @@ import json
 from tests.support.recorded_schedd import RecordedSchedd
 
 # Sets $schedd from -name or from the default, and ends the program as the real ones do if there is no such schedd.
-_CHOOSE = """schedd=$(cat default)
+_CHOOSE = """schedd=${_condor_SCHEDD_HOST:-$(cat default)}
 for word; do [ "$last" = -name ] && schedd=$word; last=$word; done
 [ -e "$schedd.queue.json" ] || { echo "Error: Collector has no record of schedd/submitter" >&2; exit 1; }"""
 _TOOLS = {

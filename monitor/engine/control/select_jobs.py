@@ -45,12 +45,12 @@ async def select_jobs(
     typed, names = selector, [*selector.sources, *(each.source for each in selector.ids + selector.dags if each.source)]
     involved = selectors.sources_involved(selectors.resolve(typed, sources), sources)
     is_open_ended = selector != Selector(ids=selector.ids, sources=selector.sources)
-    if as_of is None and is_open_ended:
-        # Only a poll gives a job from elsewhere its batch, and some jobs their status.
-        await refresh(involved, _FRESHEN_SECONDS)
+    # Only a poll gives a job from elsewhere its batch, and shows that another of a site's servers has the same id.
+    needs_poll = is_open_ended or (any(each.parent for each in involved) and not all(each.source for each in typed.ids))
+    is_fresh = as_of is None and needs_poll and await refresh(involved, _FRESHEN_SECONDS)
     # An id is taken for a child's only when its parent has been asked whether it has that id itself.
     means_a_child = as_of is None and await selectors.move_ids_to_children(db, sources, typed) != typed
-    if means_a_child or await _first_unknown(db, sources, typed):
+    if not is_fresh and (means_a_child or await _first_unknown(db, sources, typed)):
         await refresh(involved, _DISCOVER_SECONDS)
     for name in names:
         choose_source(sources, name, "")

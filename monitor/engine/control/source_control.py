@@ -45,8 +45,10 @@ def choose_source(sources: Mapping[str, Source], name: str | None, purpose: str)
     return sources[name or configured[0]]
 
 
-async def refresh(sources: Collection[Source], timeout: float) -> None:
-    """Polls the sources as soon as their schedules allow, and gives them this long to answer."""
+async def refresh(sources: Collection[Source], timeout: float) -> bool:
+    """Polls the sources as soon as their schedules allow. Returns whether they answered within this long of that."""
     with contextlib.suppress(TimeoutError):
         async with asyncio.timeout(timeout + max((each.schedule.seconds_until_allowed for each in sources), default=0)):
             await asyncio.gather(*(source.refresh() for source in sources))
+            return True
+    return False

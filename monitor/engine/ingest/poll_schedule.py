@@ -13,7 +13,7 @@ _SLOW_FACTOR = 2
 # While a scheduler fails, the pause doubles up to this many intervals. A client can cut it to this many gaps.
 _FAILING_INTERVALS = 4
 _FAILING_GAPS = 3
-# Neither slowness nor failure stretches a pause beyond this, or beyond the interval if that is longer.
+# Neither slowness nor failure stretches a pause beyond this, or beyond two intervals if that is longer.
 _LONGEST_PAUSE_SECONDS = 300
 
 
@@ -25,13 +25,16 @@ class PollSchedule:
         self._requested, self._host_is_back = asyncio.Event(), asyncio.Event()
         self._failures_in_a_row = 0
         self._answer_seconds = 0.0
-        self._next_allowed_at = 0.0
+        # None while a poll is under way.
+        self._next_allowed_at: float | None = 0.0
         # Whether a request would begin a poll at once: none is under way, and the pause after the last is over.
         self.is_open_to_requests = False
 
     @property
     def seconds_until_allowed(self) -> float:
-        """How long a poll that is requested now must wait before it begins."""
+        """How long a poll that is requested now must wait before it begins, beside the rest of one under way."""
+        if self._next_allowed_at is None:
+            return self.pauses()[1]
         return max(0, self._next_allowed_at - time.monotonic())
 
     def request(self) -> None:
@@ -45,7 +48,7 @@ class PollSchedule:
 
     def take_request(self) -> bool:
         """Returns whether the poll that begins now was asked for. A later request is for the poll after it."""
-        is_requested = self._requested.is_set()
+        is_requested, self._next_allowed_at = self._requested.is_set(), None
         self._requested.clear()
         self._host_is_back.clear()
         return is_requested
@@ -59,7 +62,7 @@ class PollSchedule:
         """Returns the pause before the next poll: if the host comes back, if a client asks, and if nobody does."""
         if self._interval is None:
             return 0, 0, None
-        gap, longest = min(SHORTEST_GAP_SECONDS, self._interval), max(_LONGEST_PAUSE_SECONDS, self._interval)
+        gap, longest = min(SHORTEST_GAP_SECONDS, self._interval), max(_LONGEST_PAUSE_SECONDS, 2 * self._interval)
         if_asked = max(gap, min(_SLOW_FACTOR * self._answer_seconds, longest))
         if not self._failures_in_a_row:
             return gap, if_asked, max(if_asked, self._interval)

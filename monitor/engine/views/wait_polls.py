@@ -43,11 +43,13 @@ class WaitPolls:
             return False
         summary = await queries.summary(scope.db, without_status_and_time(scope.selector))
         looks_over = group_verdict(summary.counts, jobs_to_come=summary.open_factories > 0) is not None
-        if summary.is_empty or (looks_over and not scope.typed.ids):
+        may_be_reused = scope.typed.ids and summary.counts.keys() & FINAL and not is_resumed
+        # Each of a site's servers counts its own ids, so there an old job often has the id of a new one.
+        has_children = any(source.parent for source in polled) and len(polled) > 1
+        if summary.is_empty or (looks_over and not scope.typed.ids) or (may_be_reused and has_children):
             await scope.refresh(may_force_poll=may_force_poll)
             return True
-        # An ended job's id may just have been given to a new one. That is too rare to wait out the gap for.
-        may_be_reused = scope.typed.ids and summary.counts.keys() & FINAL and not is_resumed
+        # On one server, a new job with an ended job's id is too rare to wait out the gap for.
         if may_be_reused and may_force_poll and all(source.can_poll_now for source in polled):
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(_PRECAUTION_SECONDS):

@@ -27,6 +27,7 @@ BACKEND = Backend(
     source_keys=("schedd", "pool"),
     server_key="schedd",
     server_finder=ScheddFinder,
+    server_variables=("_condor_SCHEDD_HOST", "_condor_CREDD_HOST"),
     submit_options=SUBMIT_OPTIONS,
     id_spellings=(re.compile(r"\d{1,18}(\.\d{1,18})?", re.ASCII),),
     problems=PROBLEMS,

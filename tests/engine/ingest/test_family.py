@@ -5,7 +5,9 @@ import time
 
 import pytest
 
+from monitor.hosts import programs
 from monitor.model.errors import UsageError
+from monitor.model.pacing import Pace
 from tests.support.api import take
 from tests.support.logs import append, execute, now, submit, terminated
 from tests.support.recorded_schedd import ad
@@ -50,6 +52,37 @@ async def test_a_new_default_is_a_child_that_its_parents_name_selects(embedded, 
     assert await statuses(embedded, "cern/1") == {"cern/1.0": "idle"}
     assert await statuses(embedded, "cern/7") == {"cern.bigbird11/7.0": "held"}
     assert (await statuses(embedded, source="cern.bigbird11")).keys() == {"cern.bigbird11/1.0", "cern.bigbird11/7.0"}
+
+
+@pytest.mark.parametrize("file", [".profile", "site.sh"])
+async def test_a_default_that_a_variable_chooses_is_followed_with_no_restart(embedded, site, folder, monkeypatch, file):
+    monkeypatch.setattr(programs, "RECHECKS", Pace(0, shortest=0.5))
+    monkeypatch.setenv("SHELL", "/bin/sh")
+    setup = {"setup": f"PATH={site.env['PATH']}; . ~/site.sh"} if file == "site.sh" else {}
+    (folder / file).touch()
+    site.has(TEN, [ad("1.0")])
+    site.has(ELEVEN, [ad("7.0")])
+    await embedded.start_with(source("cern", "1h", **setup))
+
+    (folder / file).write_text(f"export _condor_SCHEDD_HOST={ELEVEN}\n")
+
+    async with asyncio.timeout(60):
+        while len(await statuses(embedded)) < 2:
+            await embedded.client.refresh()
+    assert await statuses(embedded) == {"cern/1.0": "idle", "cern.bigbird11/7.0": "idle"}
+
+
+async def test_an_id_that_a_second_schedd_has_just_given_out_is_not_taken_for_the_older_job(embedded, site):
+    site.has(TEN, [ad("1.0")], history=[ad("2.0", 4, ExitCode=0)])
+    site.has(ELEVEN, [ad("7.0")])
+    await embedded.start_with(source("lpc", "1h", schedd="*"))
+
+    site.has(ELEVEN, [ad("7.0"), ad("1.0")])
+    with pytest.raises(UsageError, match="lpc.bigbird11/1.0"):
+        await embedded.client.remove("1.0", dry_run=True)
+    site.has(ELEVEN, [ad("7.0"), ad("1.0"), ad("2.0")])
+    with pytest.raises(UsageError, match="lpc.bigbird11/2.0"):
+        await embedded.client.wait("2.0")
 
 
 async def test_a_retired_schedd_is_an_outage_only_while_it_has_jobs(embedded, site):

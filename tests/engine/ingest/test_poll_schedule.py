@@ -33,7 +33,14 @@ def test_a_slow_scheduler_is_asked_less_often(real_gap):
 def test_a_failing_scheduler_is_asked_less_often_until_it_answers(real_gap):
     assert [pauses(30, *["failed"] * count)[0] for count in (1, 2, 3, 2000)] == [10, 20, 30, 30]
     assert 96 <= pauses(30, *["failed"] * 9)[1] <= 120
+    assert 480 <= pauses(300, *["failed"] * 9)[1] <= 600
     assert pauses(30, *["failed"] * 9, 0.1) == (10, 30)
+
+
+def test_a_request_during_a_poll_is_told_to_allow_for_the_gap_after_it(real_gap):
+    schedule = PollSchedule(300)
+    schedule.take_request()
+    assert schedule.seconds_until_allowed == 10
 
 
 @pytest.fixture
