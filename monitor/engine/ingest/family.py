@@ -128,7 +128,7 @@ class Family:
         if config.poll_seconds and (unknown := set(addresses) - self._followed_addresses() - self._asked_about):
             self._asked_about |= unknown
             with contextlib.suppress(SourceError):
-                await self._ask_about(unknown, member.host.for_output)
+                await self._ask_about(unknown, member.host.new_shell())
         others = set(addresses).difference(own.addresses)
         if member is not self.parent or config.server not in (None, EVERY_SERVER):
             return others
