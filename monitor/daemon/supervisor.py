@@ -129,6 +129,8 @@ class Supervisor:
             await Source.load(name, config, self._connections.host(config), self.db),
             self._parents.get(name, name),
         )
+        if earlier := self.sources.get(name):
+            source.schedule.continue_from(earlier.schedule)
         source.family = self._families.setdefault(parent, Family(parent, self.sources, self.db, self._start_child))
         if source.tracker.state.scheduler != config.scheduler:
             source.tracker.state.scheduler = config.scheduler

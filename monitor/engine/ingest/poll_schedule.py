@@ -1,6 +1,7 @@
 """Spaces out the polls of one source, so that no number of clients can overload a shared scheduler."""
 
 import asyncio
+import math
 import random
 import time
 
@@ -23,7 +24,7 @@ class PollSchedule:
     def __init__(self, interval: float | None) -> None:
         self._interval = interval
         self._requested, self._host_is_back = asyncio.Event(), asyncio.Event()
-        self._failures_in_a_row = 0
+        self._failures_in_a_row = self._partial_in_a_row = 0
         self._answer_seconds = 0.0
         # None while a poll is under way.
         self._next_allowed_at: float | None = 0.0
@@ -36,6 +37,10 @@ class PollSchedule:
         if self._next_allowed_at is None:
             return self.pauses()[1]
         return max(0, self._next_allowed_at - time.monotonic())
+
+    def continue_from(self, earlier: "PollSchedule") -> None:
+        """Puts the first poll a gap after the last one of the source that this one replaces at a reload."""
+        self._next_allowed_at = time.monotonic() + min(earlier.seconds_until_allowed, self.pauses()[0])
 
     def request(self) -> None:
         """Asks for the next poll to begin as soon as that is allowed."""
@@ -53,8 +58,9 @@ class PollSchedule:
         self._host_is_back.clear()
         return is_requested
 
-    def record(self, answer_seconds: float, has_failed: bool) -> None:
-        """Takes how long the scheduler took over the latest poll, and whether that failed."""
+    def record(self, answer_seconds: float, has_failed: bool, is_partial: bool = False) -> None:
+        """Takes how long the scheduler took over the latest poll, and whether all of that failed, or a part."""
+        self._partial_in_a_row = self._partial_in_a_row + 1 if is_partial else 0
         self._answer_seconds = answer_seconds
         self._failures_in_a_row = self._failures_in_a_row + 1 if has_failed else 0
 
@@ -64,9 +70,11 @@ class PollSchedule:
             return 0, 0, None
         gap, longest = min(SHORTEST_GAP_SECONDS, self._interval), max(_LONGEST_PAUSE_SECONDS, 2 * self._interval)
         if_asked = max(gap, min(_SLOW_FACTOR * self._answer_seconds, longest))
+        doubled = gap * 2.0 ** min((self._failures_in_a_row or self._partial_in_a_row) - 1, 30)
         if not self._failures_in_a_row:
-            return gap, if_asked, max(if_asked, self._interval)
-        doubled = gap * 2.0 ** min(self._failures_in_a_row - 1, 30)
+            # A source whose history fails is down, and must not stay so for all of a long interval. Its queue still
+            # counts, so it is polled no less often either.
+            return gap, if_asked, max(if_asked, min(self._interval, doubled if self._partial_in_a_row else math.inf))
         if_asked = max(if_asked, min(doubled, _FAILING_GAPS * gap))
         # The random part keeps the daemons of many users from returning to a scheduler all at once.
         unasked = min(doubled, _FAILING_INTERVALS * self._interval, longest) * random.uniform(0.8, 1)

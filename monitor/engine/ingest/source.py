@@ -261,6 +261,7 @@ class Source:
 
     async def _keep_polling(self) -> None:
         unanswered: list[asyncio.Event] = []
+        await asyncio.sleep(self.schedule.seconds_until_allowed)
         while True:
             is_requested, began = self.schedule.take_request(), time.monotonic()
             unanswered.append(self._next_round_done)
@@ -308,7 +309,7 @@ class Source:
         except SourceError:
             self.schedule.record(time.monotonic() - began, has_failed=True)
             raise
-        self.schedule.record(time.monotonic() - began, has_failed=False)
+        self.schedule.record(time.monotonic() - began, has_failed=False, is_partial=bool(snapshot.history_error))
         self._poll_warning = snapshot.warning
         self.tracker.expect(snapshot)
         backfill_before = await self._reader.follow_named(snapshot.logs)

@@ -37,6 +37,22 @@ def test_a_failing_scheduler_is_asked_less_often_until_it_answers(real_gap):
     assert pauses(30, *["failed"] * 9, 0.1) == (10, 30)
 
 
+def test_a_history_that_fails_is_tried_again_soon_and_then_at_the_usual_interval(real_gap):
+    schedule, unasked = PollSchedule(60), []
+    for _ in range(5):
+        schedule.record(0.1, has_failed=False, is_partial=True)
+        unasked.append(schedule.pauses()[2])
+    assert unasked == [10, 20, 40, 60, 60]
+
+
+def test_a_reload_keeps_the_gap_unless_the_new_interval_is_shorter(real_gap):
+    polling, same, shorter = PollSchedule(300), PollSchedule(300), PollSchedule(2)
+    polling.take_request()
+    same.continue_from(polling)
+    shorter.continue_from(polling)
+    assert shorter.seconds_until_allowed <= 2 < same.seconds_until_allowed <= 10
+
+
 def test_a_request_during_a_poll_is_told_to_allow_for_the_gap_after_it(real_gap):
     schedule = PollSchedule(300)
     schedule.take_request()
