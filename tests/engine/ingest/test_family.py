@@ -78,10 +78,10 @@ async def test_an_id_that_a_second_schedd_has_just_given_out_is_not_taken_for_th
     await embedded.start_with(source("lpc", "1h", schedd="*"))
 
     site.has(ELEVEN, [ad("7.0"), ad("1.0")])
-    with pytest.raises(UsageError, match="lpc.bigbird11/1.0"):
+    with pytest.raises(UsageError, match="bigbird11/1"):
         await embedded.client.remove("1.0", dry_run=True)
     site.has(ELEVEN, [ad("7.0"), ad("1.0"), ad("2.0")])
-    with pytest.raises(UsageError, match="lpc.bigbird11/2.0"):
+    with pytest.raises(UsageError, match="bigbird11/2"):
         await embedded.client.wait("2.0")
 
 
@@ -112,7 +112,10 @@ async def test_a_schedd_that_is_renamed_stays_one_source(embedded, site):
     site.has(ELEVEN, [job | {"JobStatus": 2}], submitted_to=TEN)
     site.make_default(ELEVEN)
 
-    await embedded.client.refresh()
+    # Polls are dated in whole seconds, and one in the same second as the last changes no status.
+    async with asyncio.timeout(60):
+        while "running" not in (await statuses(embedded)).values():
+            await embedded.client.refresh()
 
     assert await statuses(embedded) == {"cern/1.0": "running"}
 

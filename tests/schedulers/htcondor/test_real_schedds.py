@@ -75,6 +75,20 @@ async def test_a_source_keeps_its_first_schedd_when_the_default_changes(two_sche
     assert await outages(daemon, "site") == await outages(daemon, "site.second") == []
 
 
+async def test_a_default_that_the_login_profile_sets_is_followed_with_no_restart(two_schedds, daemon):
+    site = two_schedds
+    await site.start()
+    job = await site.submit(site.second, "0 0", NEVER)
+    await site.pool.run(f"echo 'export _condor_SCHEDD_HOST={site.second}' >>.profile")
+    try:
+        await daemon.reaches(f"site.second/{job}.0", "idle", 120)
+        new = await succeeds(daemon, "submit", "--workdir", site.workdir, "--", "./work.sh", "0", "0")
+    finally:
+        await site.pool.run("sed -i /_condor_SCHEDD_HOST/d .profile")
+    assert new.startswith("site.second/")
+    await succeeds(daemon, "wait", new.strip(), "--timeout", "120")
+
+
 async def test_a_store_that_names_no_schedd_keeps_the_one_that_its_jobs_are_from(two_schedds, daemon):
     site = two_schedds
     await site.configure_login(f"SCHEDD_HOST = {site.second}")
