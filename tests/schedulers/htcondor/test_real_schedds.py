@@ -81,7 +81,7 @@ async def test_a_default_that_the_login_profile_sets_is_followed_with_no_restart
     job = await site.submit(site.second, "0 0", NEVER)
     await site.pool.run(f"echo 'export _condor_SCHEDD_HOST={site.second}' >>.profile")
     try:
-        await daemon.reaches(f"site.second/{job}.0", "idle", 120)
+        assert await eventually(site.statuses, 60) == {f"site.second/{job}.0": "idle"}
         new = await succeeds(daemon, "submit", "--workdir", site.workdir, "--", "./work.sh", "0", "0")
     finally:
         await site.pool.run("sed -i /_condor_SCHEDD_HOST/d .profile")
