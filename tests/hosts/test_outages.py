@@ -42,8 +42,12 @@ async def broken(pool, fault, cure):
     ],
     ids=["down", "hung", "crashed and restarted"],
 )
-async def test_a_schedd_outage_changes_no_job_and_stops_no_log(pool, daemon, folder, waiting_job, fault, cure):
-    home = await pool.workdir(HOST)
+async def test_a_schedd_outage_changes_no_job_and_stops_no_log(
+    pool, embedded, folder, waiting_job, monkeypatch, fault, cure
+):
+    # A poll of a hung schedd fails after 40 s, and the pause for so slow an answer would be twice that.
+    monkeypatch.setattr("monitor.engine.ingest.poll_schedule._SLOW_FACTOR", 0)
+    daemon, home = embedded, await pool.workdir(HOST)
     await daemon.start_with(source(**pool_login(pool, folder, "bash"), logs=[f"{home}/other.log"]))
     await is_up(daemon)
     await daemon.client.refresh()
@@ -124,7 +128,8 @@ async def test_many_sources_with_one_login_take_one_session(pool, daemon, folder
 
 
 async def test_being_thrown_out_for_too_many_keys_counts_as_a_refusal(pool, connect, folder, relay, transport):
-    keys = [folder / f"key{number}" for number in range(8)]
+    # A server allows 6 tries. OpenSSH 10.6 lets some more keys be offered before it begins to count.
+    keys = [folder / f"key{number}" for number in range(20)]
     for key in keys:
         key.touch(0o600)
         asyncssh.generate_private_key("ssh-ed25519").write_private_key(key)

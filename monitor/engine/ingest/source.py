@@ -33,6 +33,9 @@ from monitor.tail.follower import LogFollower
 
 _QUIET_LOG_SECONDS = 600
 _PROBLEMS_SHOWN = 100
+# A poll that fails after this long gets no second try. It has waited out our own deadline for a command, or more than
+# one of the timeouts of a scheduler's programs, which are up to 20 s.
+_TIMED_OUT_SECONDS = 30
 
 
 class Source:
@@ -274,10 +277,11 @@ class Source:
                     failure = error
                 self.counters.count_poll(time.monotonic() - began, has_failed=failure is not None)
                 failure = await self.host.note_result(failure)
+            has_timed_out = time.monotonic() - began >= _TIMED_OUT_SECONDS
             if is_requested:
                 with contextlib.suppress(SourceError):
                     await self._search_and_read()
-            if failure and self.is_up and len(unanswered) == 1:
+            if failure and not has_timed_out and self.is_up and len(unanswered) == 1:
                 # A busy scheduler fails a command now and then. Only a second failure in a row is an outage, and
                 # until then those who asked for this poll go on waiting.
                 structlog.get_logger().info("a poll failed once", source=self.name, reason=printable(str(failure)))

@@ -37,7 +37,7 @@ async def on_access_point(pool):
     def run(script):
         # The plugin gives its cancel command two seconds, which is too little to compile it from a read-only folder.
         variables = f"PATH={BIN}:$PATH JOBTRAIL_SOCKET={folder}/s/sock PYTHONPYCACHEPREFIX={folder}/bytecode"
-        return pool.run(f"cd {folder}; export {variables}; {script}")
+        return pool.run(f"cd {folder}; export PYTHONPATH={TOP} {variables}; {script}")
 
     with python_in(pool):
         daemon = await run("jobtrail run --state-dir s --socket s/sock --poll-interval 1h >daemon.out 2>&1 & echo $!")

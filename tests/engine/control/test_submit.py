@@ -61,13 +61,30 @@ async def test_jobs_are_known_at_once_and_cost_no_query(pool_user):
 
 
 async def test_a_submit_file_keeps_its_own_log_and_its_queue_statements(pool_user):
-    queues = "queue x in (a, b)\nlog = own.log\nqueue x matching *.sh\nexecutable = /bin/true\nqueue x from (\nc\n)\n"
-    await pool_user.write("job.sub", f"{SUBMIT_FILE}output = $(x).$(y).out\n{queues}".replace("\n", "\r\n"))
-    done = await pool_user.try_submit("job.sub", "y=why", "--batch", "files")
-    assert "UserLog" not in done.stderr
-    jobs = list((await pool_user.daemon.jobs(*done.stdout.split(), batch="files")).values())
-    assert [job.stdout.rpartition("/")[2] for job in jobs] == [f"{x}.why.out" for x in ("a", "b", "work.sh", "c")]
-    assert [job.log.rpartition("/")[2] for job in jobs] == ["job.log", "job.log", "own.log", "own.log"]
+    async def submit(lines):
+        await pool_user.write("job.sub", f"{SUBMIT_FILE}output = $(x).$(y).out\n{lines}".replace("\n", "\r\n"))
+        return await pool_user.try_submit("job.sub", "y=why", "--batch", "files")
+
+    async def files_of(done):
+        assert done.code == 0 and "UserLog" not in done.stderr, done
+        jobs = (await pool_user.daemon.jobs(*done.stdout.split(), batch="files")).values()
+        return [(job.stdout.rpartition("/")[2], job.log.rpartition("/")[2]) for job in jobs]
+
+    queues = {
+        "queue x in (a, b)\n": [("a.why.out", "job.log"), ("b.why.out", "job.log")],
+        "log = own.log\nqueue x matching *.sh\n": [("work.sh.why.out", "own.log")],
+        "log = own.log\nexecutable = /bin/true\nqueue x from (\nc\n)\n": [("c.why.out", "own.log")],
+    }
+    for lines, files in queues.items():
+        assert await files_of(await submit(lines)) == files
+
+    done = await submit("".join(queues))
+    if await pool_user.run("condor_submit -dry-run /dev/null y=why job.sub >/dev/null 2>&1 && echo taken || true"):
+        assert await files_of(done) == [each for files in queues.values() for each in files]
+    else:
+        # HTCondor 25.14 takes only one queue statement in a file.
+        assert (done.code, done.stdout) == (2, "") and "Extra data found after queue statement" in done.stderr
+        assert len(await pool_user.daemon.jobs(batch="files")) == len(await pool_user.queue("alice")) == 4
 
 
 async def test_a_file_is_submitted_from_its_own_folder(pool_user):

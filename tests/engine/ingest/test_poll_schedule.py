@@ -91,6 +91,15 @@ async def test_one_failed_poll_is_no_outage_and_answers_nobody(recorded, embedde
     assert await outages(embedded, "ap") == []
 
 
+async def test_a_poll_that_times_out_is_an_outage_at_once(recorded, embedded, monkeypatch):
+    await embedded.client.refresh()
+    monkeypatch.setattr("monitor.engine.ingest.source._TIMED_OUT_SECONDS", 0.05)
+    once = recorded.folder / "failed once"
+    recorded.script("condor_q", f"mkdir '{once}' 2>/dev/null || exit 0; sleep 0.05; echo timed out >&2; exit 1")
+    await embedded.client.refresh()
+    assert (await outages(embedded, "ap"))[:1] == ["source.down"]
+
+
 async def test_two_failed_polls_in_a_row_are_an_outage(recorded, embedded):
     recorded.script("condor_q", "echo the schedd is busy >&2; exit 1")
     [health] = (await embedded.client.refresh()).sources

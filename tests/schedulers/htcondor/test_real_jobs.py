@@ -59,6 +59,12 @@ class Scenarios:
     async def submit(self, *arguments, **options):
         return await self.pool.submit(*arguments, folder=await self.folder(), **options)
 
+    async def submit_until_told(self, *lines, count=1):
+        """Submits jobs that run until a file exists. Returns their cluster, and the command that makes the file."""
+        folder = await self.folder()
+        await self.pool.run(f"printf '#!/bin/sh\\nuntil [ -e $1 ]; do sleep .3; done\\n' >{folder}/work.sh")
+        return await self.pool.submit(f"{folder}/done", *lines, count=count, folder=folder), f"touch {folder}/done"
+
     async def when(self, cluster, status, command):
         await self.daemon.reaches(f"{cluster}.0", status, timeout=120)
         await self.pool.run(f"{command} {cluster}")
@@ -90,17 +96,21 @@ class Scenarios:
         await self.ends(cluster, 1, [*RAN, "removed"])
 
     async def held_and_released(self):
-        cluster = await self.submit("10 0")
+        cluster, finish = await self.submit_until_told()
         await self.executing(cluster)
         await self.when(cluster, "running", "condor_hold")
         await self.when(cluster, "held", "condor_release")
+        await self.daemon.reaches(f"{cluster}.0", "running", timeout=120)
+        await self.pool.run(finish)
         await self.ends(cluster, 0, [*RAN, "held", *RAN, "completed"], starts=2)
 
     async def suspended_and_continued(self):
-        cluster = await self.submit("20 0")
+        cluster, finish = await self.submit_until_told()
         await self.executing(cluster)
         await self.when(cluster, "running", "condor_suspend")
         await self.when(cluster, "suspended", "condor_continue")
+        await self.daemon.reaches(f"{cluster}.0", "running", timeout=120)
+        await self.pool.run(finish)
         await self.ends(cluster, 0, [*RAN, "suspended", "running", "completed"], starts=1)
 
     async def submitted_on_hold(self):
@@ -139,11 +149,13 @@ class Scenarios:
             assert await self.daemon.statuses(job.job) == [*RAN, job.status]
 
     async def factory(self):
-        cluster = await self.submit("2 0", "max_materialize = 1", count=3)
+        cluster, finish = await self.submit_until_told("max_materialize = 1", count=3)
+        await self.executing(cluster)
         await self.daemon.client.refresh()
         summary = await self.daemon.client.summary(cluster)
         assert (summary.total, summary.open_factories) == (3, 1)
-        assert summary.counts["unmaterialized"] in (1, 2)
+        assert summary.counts["unmaterialized"] == 2
+        await self.pool.run(finish)
         assert len(await self.ends(cluster, 0, [*RAN, "completed"])) == 3
         assert (await self.daemon.client.summary(cluster)).counts == {"completed": 3}
 
@@ -302,9 +314,10 @@ async def test_a_log_that_two_owners_share_speaks_only_for_the_one_who_is_watche
 @pytest.mark.parametrize("log", ["job.log", None])
 async def test_a_factory_that_is_removed_part_way_fails_the_wait(pool, daemon, log):
     await daemon.start(*pool.ssh_arguments, "--poll-interval", "1s")
-    cluster = await pool.submit("0 0", "max_materialize = 1", "hold = true", count=5, log=log)
+    # HTCondor 25.14 runs a factory's jobs even if they are submitted on hold.
+    cluster = await pool.submit("0 0", "max_materialize = 1", "requirements = false", count=5, log=log)
     await eventually(lambda: pool.run(f"condor_q {cluster} -af ProcId"))
-    await pool.run(f"condor_qedit {cluster} JobMaterializePaused 1; condor_release {cluster}.0")
+    await pool.run(f"condor_qedit {cluster} JobMaterializePaused 1; condor_qedit {cluster}.0 Requirements true")
     assert (await daemon.cli("wait", f"{cluster}.0", "--timeout", "90")).code == 0
     assert (await daemon.cli("wait", cluster, "--timeout", "0")).code == 124
     await pool.run(f"condor_rm {cluster}")

@@ -106,7 +106,9 @@ async def post_script(case):
     await case.pool.run(f"cd {case.folder}; condor_submit_dag a.dag")
 
     async def node():
-        return list(await case.daemon.jobs(problem="script_failed"))
+        # The pool's history can hold the DAGs of earlier tests.
+        failed = await case.daemon.jobs(problem="script_failed")
+        return [name for name, job in failed.items() if job.workdir == case.folder]
 
     [job] = await eventually(node, 180, 0.3)
     assert (await has_problem(case.daemon, job, "script_failed")).summary == "POST script failed with exit 2"

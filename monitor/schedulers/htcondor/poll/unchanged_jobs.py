@@ -23,9 +23,11 @@ _LAG_SECONDS = 5
 # What people change with condor_qedit. A request can be an expression, so it is compared as it is written.
 _REQUESTS = ("RequestCpus", "RequestGPUs", "RequestMemory", "RequestDisk")
 _LABELS = ("JobBatchName", "AcctGroup")
-# The arguments of strcat() that give a job's fingerprint in the schedd.
+_WRITTEN_REQUESTS = ',"|",'.join(f"unparse({name})" for name in _REQUESTS)
+# The arguments of strcat() that give a job's fingerprint in the schedd. The requests lose their white space, because
+# unparse() spreads a list over several lines and JSON does not. HTCondor 25's default RequestDisk holds a list.
 _FINGERPRINT = ',"|",'.join(
-    ["JobStatus", *(f"unparse({name})" for name in _REQUESTS), *(f'{name}?:""' for name in _LABELS)]
+    ["JobStatus", f'replaceall("[[:space:]]+",strcat({_WRITTEN_REQUESTS}),"")', *(f'{name}?:""' for name in _LABELS)]
 )
 # A constraint lists up to this many fingerprints, each shared by at least this many jobs.
 _MAX_FINGERPRINTS = 32
@@ -126,7 +128,9 @@ def _fingerprint(ad: Ad) -> str | None:
 
 @lru_cache(maxsize=1024)
 def _join_values(values: tuple[int | str, ...]) -> str | None:
-    fingerprint = "|".join(str(value).removeprefix("/Expr(").removesuffix(")/") for value in values)
+    written = [str(value).removeprefix("/Expr(").removesuffix(")/") for value in values]
+    requests, labels = written[: -len(_LABELS)], written[-len(_LABELS) :]
+    fingerprint = "|".join([*(request.replace(" ", "") for request in requests), *labels])
     return (
         fingerprint
         if fingerprint.isprintable() and len(fingerprint) < 1000 and not set(fingerprint) & set('"\\\ufffd')

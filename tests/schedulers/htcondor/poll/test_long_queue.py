@@ -61,7 +61,8 @@ async def watcher(pool, monkeypatch):
 
 
 async def test_the_next_poll_tells_each_kind_of_change(pool, watcher):
-    cluster = await pool.submit("0 0", "requirements = false", "batch_name = é scan", count=JOBS, log=None)
+    lines = "requirements = false", "batch_name = é scan", "request_disk = max({1024, DiskUsage * 1.25})"
+    cluster = await pool.submit("0 0", *lines, count=JOBS, log=None)
     for change in [
         f"condor_hold {cluster}.1",
         f"condor_rm {cluster}.2",
