@@ -94,7 +94,9 @@ class JobDescription(RequestFields, kw_only=True):
         """Returns the names of the fields and options that are set, apart from those that every scheduler takes."""
         blank = JobDescription()
         optional = [name for name in blank.__struct_fields__ if name not in _NEVER_REFUSED]
-        return [name for name in optional if getattr(self, name) != getattr(blank, name)] + list(self.options)
+        # An option that is turned off asks nothing of a scheduler that lacks it.
+        options = [name for name, value in self.options.items() if value is not False]
+        return [name for name in optional if getattr(self, name) != getattr(blank, name)] + options
 
 
 class FullDescription(JobDescription, kw_only=True):

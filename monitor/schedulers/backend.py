@@ -69,6 +69,8 @@ class Backend(Struct, frozen=True, kw_only=True):
     # Says what problem each of the scheduler's codes and reasons stands for. Without it, a job's problem is worked out
     # only from how the job exited, and from its use against its request.
     problems: ProblemTable = ProblemTable()
+    # Matches the lines that the scheduler adds to a job's stderr. They say why it failed only if the program does not.
+    stderr_lines: re.Pattern[str] | None = None
     # The kinds of log that the scheduler writes. A file that none of them recognises is read as the first kind.
     log_formats: tuple[LogFormat, ...] = ()
     # Asks a host for the zone that the logs there are written in. Without it they are in UTC.

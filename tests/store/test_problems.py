@@ -36,6 +36,8 @@ async def test_jobs_events_sinks_metrics_and_replay_agree(embedded, log, folder)
     async with request(embedded, "/metrics") as response:
         assert 'jobtrail_problems{kind="out_of_memory",source="local"} 2.0' in await response.text()
     served = [job["problem"] for job in (await embedded.cli("jobs", "--json")).records]
+    # A log file belongs to no source, so its command names none.
+    served[0]["advice_command"] = "jobtrail release 1.0 --memory 4G"
     assert [job["problem"] for job in (await jobtrail("replay", log, "--json")).records] == served
 
 

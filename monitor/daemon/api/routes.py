@@ -128,7 +128,7 @@ class Routes:
         if source := self._sources.get(job.source):
             await wait_until_kept(self._db, [source], Selector(ids=(IdPattern.of(job.source, job.job),)))
         if (tail := await stderr_tails.tail_of(self._db, job)) is not None:
-            line = telling_line(tail)
+            line = telling_line(tail, source.scheduler.backend.stderr_lines if source else None)
             job.stderr_lines, job.stderr_line = visible_lines(tail), line.text if line else None
 
     async def events(self, request: web.Request) -> web.StreamResponse:

@@ -144,7 +144,8 @@ class StderrKeeper:
         contents, tails = dict(zip(distinct, await files.read(distinct), strict=True)), []
         for failure, byte_range in ranges.items():
             if isinstance(data := contents[byte_range], bytes):
-                tails.append(KeptTail(failure.job_row, data, telling_line(data)))
+                line = telling_line(data, self._source.scheduler.backend.stderr_lines)
+                tails.append(KeptTail(failure.job_row, data, line))
                 await let_other_tasks_run()
         return tails
 

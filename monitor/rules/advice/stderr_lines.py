@@ -1,6 +1,7 @@
 """Finds the line of a job's stderr that says why it failed, and folds it so that like failures can be counted."""
 
 import re
+from collections.abc import Callable
 from typing import NamedTuple
 
 _LONGEST_LINE = 300
@@ -31,11 +32,10 @@ _NOISE = re.compile(
     | \++\ \S | (?=.*\d%).*(?:[=\#█]{3}|\bETA\b)
     """
 )
-# What a shell, a wrapper, a launcher or a scheduler adds after a program has died.
+# What a shell, a wrapper or a launcher adds after a program has died.
 _AFTERMATH = re.compile(
     r"""(?x)
-    (?:\[[\dT:.-]+\]\ (?:slurmstepd\S*:\ )?error:\ (?:\*\*\*|Detected) | (?:\[[\dT:.-]+\]\ )?(?:slurmstepd\S*|srun):)
-    | (?:mpirun|mpiexec|prterun)\ (?:detected|noticed|has\ exited) | Primary\ job\ +terminated
+    (?:mpirun|mpiexec|prterun)\ (?:detected|noticed|has\ exited) | Primary\ job\ +terminated
     | a\ non-zero\ exit\ code\.\ Per | the\ job\ to\ be\ terminated\.\ The\ first | \s*Process\ name:\ \[\[
     | g?make(?:\[\d+\])?:\ \*\*\* | ERROR\ conda\.cli\.main_run | Command\ terminated\ by\ signal
     | (?:\S+:\ (?:line\ \d+:\ +)?\d+\ )?(?:Aborted|Killed|Terminated)(?:\ \(core\ dumped\))?(?:$|\ \ |\ [./])
@@ -94,11 +94,18 @@ def visible_lines(stderr: bytes) -> list[str]:
     return lines
 
 
-def telling_line(stderr: bytes) -> TellingLine | None:
-    """Returns the last line that says why a program failed, or None if no line says anything."""
+def telling_line(stderr: bytes, scheduler_lines: re.Pattern[str] | None = None) -> TellingLine | None:
+    """Returns the last line that says why a program failed, or None if no line says anything.
+
+    `scheduler_lines` matches the lines that the job's scheduler adds to its stderr.
+    """
+
+    def is_aftermath(line: str) -> bool:
+        return bool(_AFTERMATH.match(line) or (scheduler_lines and scheduler_lines.match(line)))
+
     lines = [_CONTROL.sub("", line[: 2 * _LONGEST_LINE]) for line in visible_lines(stderr)[-_MOST_LINES:]]
     lines = [_PROGRESS_BAR.sub("", _TASK_LABEL.sub("", line)) for line in lines]
-    if found := _choose(lines):
+    if found := _choose(lines, is_aftermath):
         text = " ".join(found.split())[:_LONGEST_LINE]
         return TellingLine(text, fold(text))
     return None
@@ -109,11 +116,11 @@ def fold(line: str) -> str:
     return _NUMBER.sub("N", _URL_OR_PATH.sub("PATH", _TIME_STAMP.sub("", line) or line))
 
 
-def _choose(lines: list[str]) -> str | None:
+def _choose(lines: list[str], is_aftermath: Callable[[str], bool]) -> str | None:
     """Returns the program's last message. What others said of its end comes second, and a warning last."""
     aftermath = warning = None
-    for first, *rest in reversed(_messages(lines)):
-        if _AFTERMATH.match(first):
+    for first, *rest in reversed(_messages(lines, is_aftermath)):
+        if is_aftermath(first):
             # Of several, the earliest is the nearest to the cause, unless a later one knows of a kill.
             if not (aftermath and _KILL.search(aftermath)):
                 aftermath = _signal_alone(first)
@@ -126,7 +133,7 @@ def _choose(lines: list[str]) -> str | None:
     return aftermath or warning
 
 
-def _messages(lines: list[str]) -> list[list[str]]:
+def _messages(lines: list[str], is_aftermath: Callable[[str], bool]) -> list[list[str]]:
     """Drops the noise, and joins each line that only goes on with an error or a warning to the one that began it."""
     messages: list[list[str]] = []
     is_in_traceback = is_after_traceback = False
@@ -139,7 +146,7 @@ def _messages(lines: list[str]) -> list[list[str]]:
             # The first line after Python's frames names the exception, whose message can have many lines.
             is_after_traceback, is_in_traceback = is_in_traceback, False
             messages.append([line])
-        elif _continues(messages[-1], line, is_after_traceback):
+        elif _continues(messages[-1], line, is_after_traceback, is_aftermath(line)):
             messages[-1].append(line)
         else:
             is_after_traceback = False
@@ -147,12 +154,12 @@ def _messages(lines: list[str]) -> list[list[str]]:
     return messages
 
 
-def _continues(message: list[str], line: str, is_python_exception: bool) -> bool:
+def _continues(message: list[str], line: str, is_python_exception: bool, is_aftermath: bool) -> bool:
     """Returns whether the line belongs to the message before it."""
     first = message[0]
     if line[0].isspace():
         return bool(_ERROR.match(first) or _WARNING.match(first) or is_python_exception)
-    if _ERROR.match(line) or _AFTERMATH.match(line):
+    if _ERROR.match(line) or is_aftermath:
         return False
     if first.endswith(("Warning message:", "Warning messages:")):
         return len(message) == 1 or first.endswith("s:")

@@ -201,7 +201,7 @@ async def test_methods_take_the_list_of_ids_that_submit_returns_and_refuse_unkno
     assert (await client.job(["3"])).job == "3.0"
     with pytest.raises(ValueError, match="empty"):
         await client.remove([], source="local")
-    with pytest.raises(TypeError, match="memory"):
+    with pytest.raises(ValueError, match="memory"):
         await client.release(3, memory=5)
     with pytest.raises(TypeError, match="memory"):
         await client.submit("true", memory=5)

@@ -5,6 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from monitor.rules.advice.stderr_lines import fold, telling_line, visible_lines
+from monitor.schedulers.slurm.backend import BACKEND as SLURM
 
 TRACEBACK = """\
 Traceback (most recent call last):
@@ -99,7 +100,7 @@ EXAMPLES = {
 
 @pytest.mark.parametrize(("stderr", "expected"), EXAMPLES.values(), ids=EXAMPLES)
 def test_the_telling_line(stderr, expected):
-    assert telling_line(stderr.encode()).text == expected
+    assert telling_line(stderr.encode(), SLURM.stderr_lines).text == expected
 
 
 @pytest.mark.parametrize("stderr", ["", " \n\n", "-----\n", f"\r{BAR}", "+ exit 1\n"])
