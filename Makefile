@@ -15,11 +15,11 @@ demo: .venv/installed
 
 # Needs neither root nor the network.
 test: .venv/installed-test
-	$(BIN)/pytest -m 'not real' --numprocesses $(WORKERS) --dist worksteal
+	$(BIN)/pytest -m 'not real and not slow' --numprocesses $(WORKERS) --dist worksteal
 
-# The other tests: real HTCondor, Slurm, systemd and packages. Without root, most of them skip.
+# The other tests: real HTCondor, Slurm, systemd and packages, and a dozen slow ones. Without root, most of them skip.
 test-real: .venv/installed-test
-	$(BIN)/pytest -m real --numprocesses $(REAL_WORKERS) --dist loadgroup
+	$(BIN)/pytest -m 'real or slow' --numprocesses $(REAL_WORKERS) --dist loadgroup
 
 # Needs root, for the HTCondor testbed. CI=1 makes it fail, not skip, without that.
 chaos: .venv/installed-test

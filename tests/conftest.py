@@ -9,11 +9,10 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
-from monitor.engine.ingest import poll_schedule
 from tests.support.daemon import Daemon
-from tests.support.fork_server import POLL_GAP_SECONDS
 from tests.support.pool import running_pool
 from tests.support.recorded_schedd import RecordedSchedd
+from tests.support.short_pauses import SHORT_PAUSES
 from tests.support.ssh_server import SshServer
 
 pytest_plugins = [
@@ -63,8 +62,9 @@ def _own_environment(folder, monkeypatch):
 
 
 @pytest.fixture(autouse=True)
-def _short_poll_gap(monkeypatch):
-    monkeypatch.setattr(poll_schedule, "SHORTEST_GAP_SECONDS", POLL_GAP_SECONDS)
+def _short_pauses(monkeypatch):
+    for setting in SHORT_PAUSES:
+        monkeypatch.setattr(*setting)
 
 
 @pytest.fixture

@@ -55,6 +55,7 @@ async def test_it_says_when_there_is_nothing_to_draw(log):
     assert (await page_of(log)).read_text().count("Too little is known") == 3
 
 
+@pytest.mark.slow
 async def test_its_size_does_not_grow_with_jobs_hosts_or_causes(log):
     jobs = (ran(f"1.{n}", n, 1 + n**2 % 9973, f"node{n}", code=n % 200, memory=1 + n % 2000) for n in range(5000))
     append(log, *jobs)

@@ -102,5 +102,6 @@ async def test_a_file_that_is_no_user_log_is_refused_in_one_line(folder, name, c
     assert_refused(await jobtrail("replay", name, cwd=folder), words)
 
 
+@pytest.mark.slow
 async def test_an_endless_device_is_refused():
     assert_refused(await jobtrail("replay", "/dev/zero"), "not an HTCondor user log")

@@ -35,6 +35,7 @@ async def test_the_limit_on_open_files_is_raised_but_not_far(daemon, log, hard, 
     assert resource.prlimit(daemon.process.pid, resource.RLIMIT_NOFILE) == (raised_to, hard)
 
 
+@pytest.mark.slow
 async def test_more_silent_connections_than_open_files_stop_no_client_scrape_stream_or_log(daemon, folder):
     port = free_port()
     daemon.prefix = under_limit(128, 128)

@@ -79,6 +79,7 @@ async def test_after_kills_at_any_moment_each_transition_is_stored_once_and_arch
     assert (await daemon.client.summary()).counts == {"completed": 2000}
 
 
+@pytest.mark.slow
 async def test_a_kill_while_the_store_is_first_made_does_not_spoil_it(daemon, log):
     append(log, whole_life())
     for name in ("jobtrail.db", "jobtrail.db-wal"):
@@ -95,6 +96,7 @@ async def test_a_kill_while_the_store_is_first_made_does_not_spoil_it(daemon, lo
     assert await daemon.statuses("1.0") == ["idle", "running", "completed"]
 
 
+@pytest.mark.slow
 async def test_sigterm_in_a_big_catch_up_ends_it_cleanly_and_the_rest_is_read_later(daemon, log, folder):
     append(log, lives(20_000))
     await daemon.start_with(logs_only(log) + jsonl_sink(folder / "events.jsonl"))

@@ -88,6 +88,7 @@ async def test_a_hung_poll_delays_no_log_and_ends_with_the_daemon(daemon, schedd
     await eventually(lambda: not command.exists() or not command.read_bytes())
 
 
+@pytest.mark.slow
 async def test_an_endless_answer_is_refused_in_bounded_memory(daemon, schedd):
     schedd.answer(queue=[ad("1.0")])
     await daemon.start_with(source())

@@ -29,7 +29,7 @@ def test_the_back_end_is_short():
 
 async def test_jobs_wait_watch_report_and_remove_work_on_it(toy, daemon):
     toy.set_jobs({"123[4].srv": "R", "123[5].srv": "Q", "123[10].srv": "R", "124.srv": "Q"})
-    await daemon.start_with(TOY_SOURCE)
+    await daemon.start_with(source("lab", "0.5s", scheduler="toy"))
     await daemon.client.refresh()
     listed = await daemon.cli("jobs", "123[].srv", "--json")
     assert {job["job"]: job["status"] for job in listed.records} == {

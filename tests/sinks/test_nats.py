@@ -4,6 +4,8 @@ import json
 import os
 import signal
 
+import pytest
+
 from tests.support.api import http, lives, logs_only, sql
 from tests.support.daemon import Daemon, run_command
 from tests.support.logs import append
@@ -25,6 +27,7 @@ async def test_each_event_goes_to_the_subject_of_its_source_and_status(embedded,
     assert [(each.headers["Nats-Msg-Id"], json.loads(each.data)) for each in messages] == [(e["id"], e) for e in events]
 
 
+@pytest.mark.slow
 async def test_two_daemons_a_broker_restart_and_a_kill_leave_each_event_in_the_stream_once(daemon, folder, broker):
     await broker.start()
     (folder / "b").mkdir()

@@ -7,6 +7,7 @@ from fnmatch import fnmatch
 from pathlib import Path
 from unittest import mock
 
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -127,6 +128,7 @@ async def play(steps, selectors):
                 await check(db, selector, stored)
 
 
+@pytest.mark.slow
 @given(st.lists(STEP, min_size=12, max_size=25), st.lists(SELECTORS, min_size=3, max_size=5), st.sampled_from([2, 99]))
 def test_pages_and_summaries_of_any_selector(steps, selectors, most_seeks):
     with mock.patch.object(query_plans, "MOST_SEEKS", most_seeks):

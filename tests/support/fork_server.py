@@ -12,20 +12,19 @@ import io
 import os
 import pickle
 import pkgutil
+import runpy
 import signal
 import socket
 import sys
 import tempfile
 import time
+from pathlib import Path
 
 import apprise
 
 import monitor
-from monitor.engine.ingest import poll_schedule
 
 MAX_REQUEST_BYTES = 1 << 20
-# Tests would otherwise spend most of their time waiting for the next poll that is allowed.
-POLL_GAP_SECONDS = 0.25
 # The first runs the command. The others import matplotlib, which few commands need and which slows every fork.
 NOT_PRELOADED = ("monitor.__main__", "monitor.cli.render.report.page", "monitor.cli.render.report.plots")
 
@@ -38,7 +37,8 @@ def preload():
         importlib.import_module(name)
     # Apprise would import its hundred plug-ins when it is first used.
     apprise.Apprise().add("json://localhost")
-    poll_schedule.SHORTEST_GAP_SECONDS = POLL_GAP_SECONDS
+    for setting in runpy.run_path(Path(__file__).with_name("short_pauses.py"))["SHORT_PAUSES"]:
+        setattr(*setting)
     # A collection in a child would otherwise touch, and so copy, every page of this process.
     gc.freeze()
 

@@ -95,6 +95,7 @@ def memory_of(process):
     return int(re.search(r"RssAnon:\s*(\d+)", Path(f"/proc/{process.pid}/status").read_text())[1]) * 1024
 
 
+@pytest.mark.slow
 async def test_subscribers_that_stop_reading_cost_bounded_memory_delay_nobody_and_lose_nothing(daemon, log):
     jobs = [f"1.{proc}" for proc in range(8000)]
     append(log, *(submit(job) + held(job, reason="r" * 1000) for job in jobs))

@@ -100,6 +100,7 @@ async def test_subscribers_to_one_board_share_it_even_with_a_relative_since(embe
     assert len(followed) == 2
 
 
+@pytest.mark.slow
 async def test_a_board_subscriber_that_stops_reading_holds_up_nobody(embedded, log):
     # Each frame is larger than the socket's buffers.
     append(log, *(submit(f"{cluster}.0") for cluster in range(1, 3001)))

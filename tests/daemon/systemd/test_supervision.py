@@ -74,6 +74,7 @@ async def test_the_watchdog_is_fed_through_what_a_restart_would_not_mend(daemon,
         await notifications.fed_again()
 
 
+@pytest.mark.slow
 async def test_the_watchdog_starves_when_a_tracker_is_stuck_though_the_socket_answers(daemon, log, notifications):
     daemon.prefix = after_running(
         "import asyncio\nfrom monitor.store.database import Database\nbegin = Database.begin_commit\n"

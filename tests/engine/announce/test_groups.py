@@ -2,6 +2,8 @@
 
 import time
 
+import pytest
+
 from tests.support.api import lives, logs_only, sql
 from tests.support.daemon import eventually
 from tests.support.logs import (
@@ -65,6 +67,7 @@ async def test_a_cluster_is_announced_once_when_its_last_job_ends(daemon, log):
     assert not any(each.backfill for each in await daemon.announced())
 
 
+@pytest.mark.slow
 async def test_an_old_log_makes_one_backfill_event_however_its_jobs_follow_each_other(embedded, log):
     append(log, lives(8000))
     await embedded.follow(log, more=GROUPS_ONLY)

@@ -51,6 +51,7 @@ async def test_caught_up_means_stored_even_after_another_caller_has_hung_up(fold
         assert await counts(db) == {"idle": MANY}
 
 
+@pytest.mark.slow
 async def test_a_submit_that_took_long_makes_each_job_once(folder):
     log, began = folder / "job.log", int(time.time()) - 60
     logs.append(log, *(logs.submit(f"1.{proc}", logs.now()) for proc in range(MANY)))
