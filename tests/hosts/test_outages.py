@@ -45,7 +45,8 @@ async def broken(pool, fault, cure):
 async def test_a_schedd_outage_changes_no_job_and_stops_no_log(
     pool, embedded, folder, waiting_job, monkeypatch, fault, cure
 ):
-    # A poll of a hung schedd fails after 40 s, and the pause for so slow an answer would be twice that.
+    # condor_q waits 20 s for a hung schedd, whatever Q_QUERY_TIMEOUT says. Two tries would take minutes.
+    monkeypatch.setattr("monitor.engine.ingest.source._TIMED_OUT_SECONDS", 15)
     monkeypatch.setattr("monitor.engine.ingest.poll_schedule._SLOW_FACTOR", 0)
     daemon, home = embedded, await pool.workdir(HOST)
     await daemon.start_with(source(**pool_login(pool, folder, "bash"), logs=[f"{home}/other.log"]))

@@ -33,9 +33,9 @@ from monitor.tail.follower import LogFollower
 
 _QUIET_LOG_SECONDS = 600
 _PROBLEMS_SHOWN = 100
-# A poll that fails after this long gets no second try. It has waited out our own deadline for a command, or more than
-# one of the timeouts of a scheduler's programs, which are up to 20 s.
-_TIMED_OUT_SECONDS = 30
+# A poll that fails after this long, as at our own deadline for a command, gets no second try. A scheduler's programs
+# give up sooner, and one such failure is no outage.
+_TIMED_OUT_SECONDS = 100
 
 
 class Source:
