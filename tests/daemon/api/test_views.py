@@ -173,6 +173,8 @@ async def test_while_the_store_is_stalled_a_wait_answers_from_it_or_says_why_not
         await asyncio.Future()
 
     monkeypatch.setattr(Source, "refresh", stall)
+    # The disk is not really full, so any commit in the background would end the stall.
+    monkeypatch.setattr("monitor.store.database.Database._end_stall", lambda db: None)
     for words, code in ("1", 0), ("2 --timeout 0.1", 124), ("9 --timeout 0.1", 124):
         finished = await embedded.cli("wait", *words.split())
         assert (finished.code, "the disk is full" in finished.stderr) == (code, True)
