@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 # Children inherit the limit, and some programs close every possible descriptor as they start. So it stays modest.
 WANTED_OPEN_FILES = 4096
-# For the store, the shells and the sinks of a small config.
-_ALWAYS_KEPT = 48
+# Descriptors that connections never get: enough for a small config's store, sinks and shells (which run its scripts).
+_RESERVED_FILES = 48
 
 
 class ConnectionLimits(NamedTuple):
@@ -25,5 +25,5 @@ def raise_open_file_limit() -> None:
 def connection_limits() -> ConnectionLimits:
     """Returns limits that together take about two thirds of the files that this process can spare."""
     soft, _ = resource.getrlimit(resource.RLIMIT_NOFILE)
-    spare = min(soft, WANTED_OPEN_FILES) - _ALWAYS_KEPT
+    spare = min(soft, WANTED_OPEN_FILES) - _RESERVED_FILES
     return ConnectionLimits(on_socket=max(8, spare * 3 // 5), on_metrics_port=max(2, spare // 16))

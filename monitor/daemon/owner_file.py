@@ -1,7 +1,8 @@
-"""Keeps a state folder or a socket to one host, where several hosts share a home.
+"""Lets only one host at a time use a state folder or a socket, where several hosts share a home folder.
 
 `flock` is local to a node on GPFS, and on some Lustre and NFS mounts. Making a file with O_EXCL works across nodes
-on all of them. No host can be sure that another's daemon has died, so only a person's command moves a store.
+on all of them. No host can be sure that another's daemon has died, so a file that another host left behind is
+removed only when a person runs `jobtrail service take-over`.
 """
 
 import contextlib
@@ -64,7 +65,11 @@ class OwnerFile:
             )
 
     def acquire(self) -> None:
-        """Makes the file, or keeps the one that a killed daemon left on this host. Hold the instance lock."""
+        """Makes the file, or keeps the one that a killed daemon left on this host.
+
+        Raises UsageError if another host has it. The caller must hold `lock_instance`, which keeps out the other
+        processes of this host.
+        """
         while not self._held_as:
             try:
                 self._create()
@@ -73,13 +78,13 @@ class OwnerFile:
             except OSError as error:
                 kind = NoRoom if error.errno in _NO_ROOM else UsageError
                 raise kind(f"Can't write {self._path}: {error.strerror}.") from None
-            # It is absent if another host's daemon has stopped just now.
+            # The file is absent if another host's daemon has stopped just now. The loop then tries again.
             host = self._host()
             if host and locations.is_same_host(host, socket.gethostname()):
                 self._held_as = host
 
     def release(self) -> None:
-        """Lets any host go next. Call this only once the store is closed, or the socket is removed."""
+        """Removes the file if we still hold it. Call this only once the store is closed, or the socket is removed."""
         with contextlib.suppress(OSError):
             if self._held_as and locations.owner_host(self._path) == self._held_as:
                 self._path.unlink()
@@ -124,7 +129,8 @@ class OwnerFile:
                 file.flush()
                 os.fsync(descriptor)
         except OSError:
-            # The daemon must start on a full disk, and a link's target needs no block. Making one is exclusive too.
+            # The daemon must start on a full disk. A symbolic link holds the name without taking a disk block, and
+            # making one fails if the path exists, as O_EXCL does.
             self._path.unlink()
             self._path.symlink_to(socket.gethostname())
 
@@ -132,7 +138,8 @@ class OwnerFile:
 def take_over_files(files: list[OwnerFile], gone_host: str) -> bool:
     """Removes the owner files that a host which has gone left behind. Returns whether there were any.
 
-    Raises UsageError if one names a third host, or if its daemon shows a sign of life. Hold the instance lock.
+    Raises UsageError if one names a third host, or if its daemon touches it while this waits.
+    The caller must hold `lock_instance`.
     """
     held = {file: touch for file in files if (touch := file.last_touch_elsewhere())}
     if not held:

@@ -16,14 +16,14 @@ def printable(text: str) -> str:
 
 
 def printable_json(document: bytes) -> bytes:
-    """Returns an equal line of JSON, with JSON's escapes for the characters that `printable` would escape."""
+    """Returns one line of JSON with its value unchanged, and \\uXXXX for each character that `printable` escapes."""
     if document.isascii() and b"\x7f" not in document:
         return document
     return _UNSAFE.sub(lambda match: f"\\u{ord(match[0]):04x}", document.decode(errors="replace")).encode()
 
 
 def valid_utf8(path: str) -> str:
-    """Returns a file name with U+FFFD for each byte that is not UTF-8, so that it can be put in JSON."""
+    """Returns a file name or other text with U+FFFD for each byte that is not UTF-8, so that it can be put in JSON."""
     return path.encode(errors="surrogateescape").decode(errors="replace")
 
 

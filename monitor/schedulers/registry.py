@@ -46,5 +46,8 @@ def is_job_id(text: str) -> bool:
 
 
 def scheduler_of_cursor(history_cursor: str | None) -> str:
-    """Returns the scheduler of a source that was stored before stores named it, when there were only these two."""
+    """Infers a source's scheduler from its history cursor, for an old store that does not record the scheduler.
+
+    Only HTCondor and Slurm were supported then, and only Slurm's cursor was a JSON object.
+    """
     return "slurm" if (history_cursor or "").startswith("{") else DEFAULT_SCHEDULER

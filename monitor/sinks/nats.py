@@ -36,8 +36,9 @@ _HEADER_BYTES = 256
 class NatsSink:
     """Publishes each event to SUBJECT.SOURCE.STATUS, and makes a stream for those subjects if there is none."""
 
+    # The default of the config key `backfill`: whether it gets events from before the daemon began to watch.
     wants_backfill = True
-    # Each is acknowledged before the next is sent, or a refusal would let later ones overtake it.
+    # The most events that one call of `send` is given.
     max_events = 200
 
     def __init__(
@@ -66,16 +67,21 @@ class NatsSink:
         password = read_line("password_file", password_file) if password_file else None
         token = read_line("token_file", token_file) if token_file else None
         self._login: dict[str, Any] = {"user": user, "password": password, "token": token}
+        # The delivery loop hides these strings in error messages.
         self.secrets = [password or "", token or "", *(secret for each in self._urls for secret in url_secrets(each))]
         self._client: Client | None = None
 
     async def send(self, events: Sequence[Event]) -> str:
-        """Publishes the events in order. After a failure, the next call makes a new connection."""
+        """Publishes the events in order, and returns where the last was stored, for `jobtrail sink test` to print.
+
+        Raises Rejected for an event that is too large. After any other failure, the next call makes a new connection.
+        """
         try:
             if not (self._client and self._client.is_connected):
                 await self.close()
                 self._client = Client()
                 await self._connect(self._client)
+            # Each is acknowledged before the next is sent, or a refusal would let later ones overtake it.
             answers = [await self._publish(self._client, event) for event in events]
         except Rejected:
             raise
@@ -87,7 +93,7 @@ class NatsSink:
     async def close(self) -> None:
         """Closes the connection, if there is one."""
         client, self._client = self._client, None
-        # One that never connected fails to close.
+        # Closing a client that never connected raises.
         with contextlib.suppress(Exception):
             if client:
                 await client.close()
@@ -126,7 +132,7 @@ class NatsSink:
             try:
                 ack = await jetstream.publish(subject, payload, headers=headers)
             except NoStreamResponseError:
-                # Asked only now, so that an account which may do no more than publish never needs to.
+                # The stream is made only once a publish finds none, so an account that may only publish still works.
                 await self._make_stream(jetstream)
                 ack = await jetstream.publish(subject, payload, headers=headers)
         except APIError as error:
@@ -147,5 +153,6 @@ class NatsSink:
             ) from None
 
     def _subject_of(self, event: Event) -> str:
+        """Returns SUBJECT.SOURCE.STATUS. An event with no new status has the last word of its type in that place."""
         source = re.sub(r"[^\w-]", "_", event.source)
         return f"{self._subject}.{source}.{event.to or event.type.rpartition('.')[2]}"

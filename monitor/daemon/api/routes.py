@@ -85,6 +85,7 @@ class Routes:
         return app
 
     async def health(self, request: web.Request) -> web.Response:
+        """Answers with the state of the store, the sources and the sinks."""
         return json_response(
             Health(
                 version=self._version,
@@ -98,14 +99,17 @@ class Routes:
         )
 
     async def summary(self, request: web.Request) -> web.Response:
+        """Counts the selected jobs by status, and also for each group if `by` names a grouping."""
         selector = selectors.resolve(await self._selector(request, "by"), self._sources)
         return json_response(await queries.summary(self._db, selector, request.query.get("by")))
 
     async def jobs(self, request: web.Request) -> web.Response:
+        """Answers with one page of the selected jobs."""
         selector = selectors.resolve(await self._selector(request, "cursor", "limit"), self._sources)
         return await self._job_page(request, selector)
 
     async def reported_jobs(self, request: web.Request) -> web.Response:
+        """Answers as `jobs` does, but selects as a report does: a DAG's id also means its nodes."""
         scope = Scope(self._db, self._sources, await self._selector(request, "cursor", "limit"))
         return await self._job_page(request, await reported_selector(scope))
 
@@ -114,17 +118,20 @@ class Routes:
         return json_response({"jobs": [job for _, job in page.jobs], "next": page.next})
 
     async def job(self, request: web.Request) -> web.Response:
+        """Answers with one job's details. The daemon's own user also gets the end of a failed job's stderr."""
         name = f"{request.match_info['source']}/{request.match_info['job']}"
-        found = await queries.job_details(self._db, IdPattern.parse(name, is_job_id), 2)
+        # Two are enough to tell one job from several.
+        found = await queries.job_details(self._db, IdPattern.parse(name, is_job_id), limit=2)
         if not found:
             raise NoMatch(f"There is no job {name}. /v1/jobs lists them all.")
         if len(found) > 1:
             raise UsageError(f"{name} is a cluster of several jobs. Name one of them.")
         if found[0].status is JobStatus.FAILED and is_own_user(request):
-            await self._add_kept_stderr(found[0])
+            await self._add_stored_stderr(found[0])
         return json_response(found[0])
 
-    async def _add_kept_stderr(self, job: JobDetails) -> None:
+    async def _add_stored_stderr(self, job: JobDetails) -> None:
+        """Fills in the job's stderr fields from the store. Waits a moment if its stderr has yet to be copied there."""
         if source := self._sources.get(job.source):
             await wait_until_kept(self._db, [source], Selector(ids=(IdPattern.of(job.source, job.job),)))
         if (tail := await stderr_tails.tail_of(self._db, job)) is not None:
@@ -132,9 +139,10 @@ class Routes:
             job.stderr_lines, job.stderr_line = visible_lines(tail), line.text if line else None
 
     async def events(self, request: web.Request) -> web.StreamResponse:
-        typed = await self._selector(request, "after", "limit")
-        # A source can gain a child while a subscriber listens.
-        selector = partial(selectors.resolve_for_events, typed, self._sources)
+        """Answers with the selected events after a cursor, as one page or as server-sent events."""
+        unresolved = await self._selector(request, "after", "limit")
+        # Resolved anew at each use, as a source can gain a child source while a subscriber listens.
+        selector = partial(selectors.resolve_for_events, unresolved, self._sources)
         after = parse_cursor(self._db, request.headers.get("Last-Event-ID") or request.query.get("after") or "0")
         if wants_stream(request):
             return await self._subscriptions.serve(request, selector, after)
@@ -142,24 +150,33 @@ class Routes:
         return json_response({"events": page.events, "next": page.next})
 
     async def logs(self, request: web.Request) -> web.Response:
+        """Answers with those of the query's log paths that some source follows."""
         asked, sources = read_selector(request).logs, self._sources.values()
         return json_response({"paths": [path for path in asked if any(source.follows(path) for source in sources)]})
 
     async def refresh(self, request: web.Request) -> web.Response:
+        """Has the selected sources read their logs, and poll when their schedules allow. Then answers as `health`."""
         await Scope(self._db, self._sources, read_selector(request)).refresh()
         return await self.health(request)
 
     async def track(self, request: web.Request) -> web.Response:
+        """Has a source follow the logs that the body gives, as paths or patterns."""
         source, patterns = await self._log_patterns(request)
         await track_logs(source, patterns)
         return json_response({"source": source.name, "paths": patterns})
 
     async def untrack(self, request: web.Request) -> web.Response:
+        """Has a source stop following the logs that the body gives. Answers with the paths of those logs."""
         source, patterns = await self._log_patterns(request)
         stopped = await untrack_logs(source, patterns)
         return json_response({"source": source.name, "paths": list(map(valid_utf8, stopped))})
 
     async def _selector(self, request: web.Request, *other_keys: str) -> Selector:
+        """Returns the query's selector. `other_keys` are the query keys that the route takes besides.
+
+        A source can have a child source for each of several servers. An id that names the parent, for a job that
+        only a child has, is rewritten to name that child.
+        """
         return await selectors.move_ids_to_children(self._db, self._sources, read_selector(request, *other_keys))
 
     async def _log_patterns(self, request: web.Request) -> tuple[Source, list[str]]:

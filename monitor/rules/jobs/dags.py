@@ -1,6 +1,8 @@
 """Tells from the names of logs which DAG a node belongs to, so that no poll is needed for that.
 
-A DAG is run by a job of its own. That job's log and the log that all the nodes share differ only in their endings.
+A DAG is run by a job of its own, the DAGMan job. That job's log and the log that all the nodes share differ only in
+their endings. A "run" is one such job: a DAG that is submitted again has several. To "place" a node is to set its
+`dag` to the id of the run that submitted it.
 """
 
 from collections.abc import Iterable
@@ -29,7 +31,7 @@ def nodes_log(dag_job_log: str) -> str:
 class _Dag(Struct):
     # Its own jobs, oldest first. It has several if it has been submitted again.
     runs: list[TrackedJob] = field(default_factory=list)
-    # Whether a node has been met that is of none of those.
+    # Whether a node has been read that fits none of those runs. Its run may turn up later.
     has_unplaced_nodes: bool = False
 
 
@@ -40,7 +42,11 @@ class DagRuns:
         self._by_log: dict[str, _Dag] = {}
 
     def logs_needed(self, paths: Iterable[str]) -> set[str]:
-        """Returns the logs whose stored jobs the rules must have before they apply the next events of these logs."""
+        """Returns the logs whose jobs must be loaded from the store before new events of `paths` are applied.
+
+        A nodes log needs the runs of its DAG, unless that DAG is known. The log of a DAG's own job needs the nodes,
+        if some are still unplaced.
+        """
         needed = set()
         for path in paths:
             if path.endswith(NODES_LOG) and dag_job_log(path) not in self._by_log:
@@ -50,7 +56,7 @@ class DagRuns:
         return needed
 
     def add(self, log: str, dag_job: TrackedJob) -> None:
-        """Remembers that this job, whose log that is, runs a DAG."""
+        """Remembers `dag_job` as a run of the DAG whose own job writes to `log`."""
         dag = self._dag(log)
         others = [run for run in dag.runs if (run.id, run.submission) != (dag_job.id, dag_job.submission)]
         dag.runs = sorted([*others, dag_job], key=lambda run: run.first_seen_at)[-_RUNS_KEPT:]
@@ -68,7 +74,7 @@ class DagRuns:
             dag.has_unplaced_nodes = True
 
     def place_earlier_nodes(self, log: str, jobs: Iterable[TrackedJob]) -> list[TrackedJob]:
-        """Places the nodes among these jobs that were read before this log of their DAG's own job. Returns those."""
+        """Places the nodes among `jobs` that were read before their run was, in `log`. Returns those that it placed."""
         dag, shared_log = self._dag(log), nodes_log(log)
         if not dag.has_unplaced_nodes:
             return []
@@ -79,6 +85,8 @@ class DagRuns:
         return [node for node in nodes if node.dag]
 
     def _dag(self, log: str) -> _Dag:
+        """Returns the DAG whose own job has this log, adding it if it is new. Forgets the least recently used."""
+        # Taking it out and putting it back moves it to the end, so the dict is in order of use.
         dag = self._by_log[log] = self._by_log.pop(log, _Dag())
         if len(self._by_log) > _DAGS_KEPT:
             del self._by_log[next(iter(self._by_log))]

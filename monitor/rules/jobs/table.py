@@ -1,20 +1,25 @@
-"""Every way that a job's status can change. The diagram in docs/statuses.md is drawn from this table."""
+"""Lists every way that a job's status can change.
+
+`machine.py` applies log events by this table, and the diagram in docs/statuses.md is drawn from it.
+"""
 
 from msgspec import Struct
 
 from monitor.model.status import FINAL, Cause, JobStatus
 
-# Before Python 3.12 an enum's attribute takes ten times as long to read as a plain name, which a long log shows.
+# Aliases for speed in long logs: before Python 3.12 an enum's attribute takes ten times as long to read as a name.
 IDLE, RUNNING, HELD, SUSPENDED = JobStatus.IDLE, JobStatus.RUNNING, JobStatus.HELD, JobStatus.SUSPENDED
 REMOVED, MISSING, UNMATERIALIZED = JobStatus.REMOVED, JobStatus.MISSING, JobStatus.UNMATERIALIZED
 SUBMITTED, STARTED, RELEASED = Cause.SUBMITTED, Cause.STARTED, Cause.RELEASED
 OBSERVED, VANISHED = Cause.OBSERVED, Cause.VANISHED
 
+# A slot is the part of a host that the scheduler gives a job to run in.
 ON_A_SLOT = frozenset({RUNNING, SUSPENDED})
 WAITING = frozenset({IDLE, JobStatus.BLOCKED, JobStatus.PREPARING})
 ACTIVE = WAITING | ON_A_SLOT | {HELD}
 
-# Seconds of log time in which a hold or removal explains an eviction, so that the job was never idle.
+# Seconds, by the log's timestamps. A hold or removal this soon after an eviction is taken to be its reason, and the
+# job goes straight to that status without being idle in between.
 EVICTION_GRACE = 2
 
 
@@ -23,13 +28,14 @@ class Rule(Struct, frozen=True):
 
     # A rule also applies to a job that is seen for the first time, and to one that was missing.
     leaves: frozenset[JobStatus]
-    # Where there are several, the evidence says which.
+    # Where there are several, the log event or the poll says which.
     enters: tuple[JobStatus, ...]
     # Whether the change is held back for `EVICTION_GRACE`.
     waits_for_grace: bool = False
 
 
 RULES = {
+    # No status leads here: it is how a new job begins.
     Cause.SUBMITTED: Rule(frozenset(), (IDLE,)),
     # From held too: the release of a spooled job is not logged.
     Cause.STARTED: Rule(ACTIVE, (RUNNING,)),

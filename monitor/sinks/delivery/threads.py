@@ -13,13 +13,13 @@ from typing import Any, TypeVar
 
 T = TypeVar("T")
 
-_THREADS = 4
+_THREADS_PER_POOL = 4
 # The pool of the sink whose task is running. The tasks that a sink starts inherit it.
 _task_executor: ContextVar[ThreadPoolExecutor] = ContextVar("task_executor")
 
 
 class _PerTaskExecutor(ThreadPoolExecutor):
-    """The event loop's default executor. It passes work on to the calling task's own, if that task has one."""
+    """The event loop's default executor. It passes work on to the calling task's pool, if that task has one."""
 
     def submit(self, work: Callable[..., T], /, *args: Any, **keywords: Any) -> Future[T]:
         if own := _task_executor.get(None):
@@ -28,7 +28,10 @@ class _PerTaskExecutor(ThreadPoolExecutor):
 
 
 def use_own_threads() -> None:
-    """Gives the current task a pool of its own, and makes `_PerTaskExecutor` the whole loop's default executor."""
+    """Gives the current task a pool of its own, and makes `_PerTaskExecutor` the whole loop's default executor.
+
+    Call it first in each task that runs a sink's code: its delivery loop, and any task that serves a client's request.
+    """
     # Each sink replaces the default executor anew. The previous one finishes its work, and then its threads end.
     asyncio.get_running_loop().set_default_executor(_PerTaskExecutor())
-    _task_executor.set(ThreadPoolExecutor(_THREADS, "sink"))
+    _task_executor.set(ThreadPoolExecutor(_THREADS_PER_POOL, "sink"))

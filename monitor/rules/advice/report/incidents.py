@@ -11,27 +11,33 @@ from monitor.rules.advice.phrases import generalize, one_line, shorten
 from monitor.rules.advice.report.causes import Incident, last_host
 from monitor.rules.advice.report.transitions import Change
 
+# The cause that lost time is listed under when nothing says why an attempt ended.
 UNKNOWN = "unknown"
+# The causes that count as an eviction in a host's totals.
 EVICTIONS = (Cause.EVICTED, Cause.INTERRUPTED)
 
 
 def holds_of(job: Job, transitions: Iterable[tuple[float, Change]]) -> list[Incident]:
-    """Returns every hold of a job, also those since released. It leaves out a hold that passes by itself."""
+    """Returns every hold of a job, also those since released.
+
+    It leaves out a hold that has no `Problem`: one that ends by itself, such as the hold while input is spooled.
+    """
     holds: list[tuple[Problem | None, str | None]] = []
     for time, change in transitions:
         if change.status is JobStatus.HELD:
             begun = [attempt for attempt in job.attempts if attempt.started_at.timestamp() <= time]
+            # A hold has a host only if it took the job off one: that of the last attempt begun by then.
             holds.append((change.problem, begun[-1].host if begun and change.was_on_a_slot else None))
     current = []
     if job.status is JobStatus.HELD:
-        # The job's record may know more of its present hold than the event did.
+        # The last hold is the present one. Keep its host, but take the problem from the job, which may know more.
         _, host = holds.pop() if holds else (None, None)
         current = [Incident(job.problem, host)] if job.problem else []
     return [Incident(problem, host, is_current=False) for problem, host in holds if problem] + current
 
 
 def failed_starts_of(job: Job) -> list[Incident]:
-    """Returns the starts of a job that failed. Its record has the reasons and the hosts of only the latest."""
+    """Returns an incident for each of a job's failed starts. Only the latest few have a reason and a host."""
     reasons = [(one_line(start.reason or "no reason given"), start.host) for start in job.failed_starts]
     reasons += [("earlier starts, whose reasons were not kept", None)] * (job.failed_start_count - len(reasons))
     kind = ProblemKind.CANNOT_START
@@ -81,6 +87,7 @@ class LostTimeTotals:
         for attempt in job.attempts:
             # A hold that is released at once is logged only as the release.
             cause = Cause.HELD if attempt.cause == Cause.RELEASED else attempt.cause
+            # An attempt that is under way, or that lasted until the job ended or went missing, is not counted as lost.
             if cause in (None, Cause.TERMINATED, Cause.REMOVED, Cause.VANISHED):
                 continue
             if cause == Cause.OBSERVED:
