@@ -33,7 +33,7 @@ async def test_the_example_in_the_manual_is_installed_checked_and_run(daemon, lo
     assert [path.name for path in (folder / "marks").iterdir()] == ["local-48.7.failed"]
     assert_refused(refused, 2, "[sinks.out]: mode must be from 0o000 to 0o777.")
     code = (EXAMPLE / "jobtrail_markers.py").read_text()
-    assert code in (TOP / "docs" / "notifications.md").read_text() and len(code.splitlines()) <= 20
+    assert code in (TOP / "docs" / "sinks.md").read_text() and len(code.splitlines()) <= 20
 
 
 @pytest.fixture

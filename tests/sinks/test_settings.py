@@ -72,7 +72,7 @@ def test_a_sink_can_name_a_child_source_that_is_not_in_the_file(load):
 
 
 def test_every_recipe_and_url_in_the_manual_is_valid(folder):
-    manual = (TOP / "docs" / "notifications.md").read_text()
+    manual = "".join((TOP / "docs" / page).read_text() for page in ("notifications.md", "sinks.md"))
     urls = re.findall(r"(?m)^\|[^|`]+\| `(\w+://.+)` \|$", manual)
     (folder / "chat.urls").write_text("\r\n".join(["# Everyone", *urls]))
     for name in ("hook.secret", "hook.token", "nats.password"):
