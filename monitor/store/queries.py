@@ -36,9 +36,9 @@ __all__ = [
     "summary",
 ]
 
-_PAGE = 1000
-# About a millisecond's work.
-_RECORDS_AT_ONCE = 200
+# Each of these is a few milliseconds' work.
+_PAGE = 500
+_EVENTS_AT_ONCE = 600
 # One query passes over no more events than this, so that clients take turns on the connections.
 _EVENTS_PER_QUERY = 50_000
 # A reader that is no further behind than this is keeping up, and is served on the connection for streams.
@@ -74,11 +74,7 @@ async def jobs(db: Database, selector: Selector, cursor: str | None, limit: int)
     # Only keys are sorted. The records are fetched for those that make the page.
     page = f"({' UNION ALL '.join(selects)}) page CROSS JOIN jobs j ON j.id = page.id"
     found = await read_tracked_jobs(db, page, "1", parameters, Purpose.CLIENT)
-    records = []
-    for count, job in enumerate(found[:limit], 1):
-        records.append((job.row or 0, to_job(job)))
-        if count % _RECORDS_AT_ONCE == 0:
-            await let_other_tasks_run()
+    records = [(job.row or 0, to_job(job)) for job in found[:limit]]
     if len(found) <= limit:
         return JobPage(records, None)
     cluster, proc = split_id(found[limit - 1].id)
@@ -178,7 +174,7 @@ async def _decode(db: Database, rows: list[Any]) -> list[Event]:
     for count, row in enumerate(sorted(rows), 1):
         if event := event_of_row(db, row):
             found.append(event)
-        if count % (2 * _RECORDS_AT_ONCE) == 0:
+        if count % _EVENTS_AT_ONCE == 0:
             await let_other_tasks_run()
     return found
 

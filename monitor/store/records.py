@@ -12,8 +12,8 @@ from monitor.store.event_rows import decode_event
 from monitor.store.job_rows import JOB_COLUMNS, JOB_JOINS, decode_job
 from monitor.store.readers import Purpose
 
-# About a millisecond's work.
-_AT_ONCE = 250
+# A few milliseconds' work. A client's page is read without a pause, as each costs it a share of any catch-up.
+_AT_ONCE = 600
 
 
 async def read_tracked_jobs(

@@ -28,6 +28,7 @@ async def measure(bench):
             "events?batch=absent": "/v1/events?batch=absent",
             "summary?by=cluster": "/v1/summary?by=cluster",
             "jobs?limit=10000": "/v1/jobs?limit=10000",
+            "events?limit=10000": "/v1/events?limit=10000",
             "report": "/v1/report",
         }
         for cluster, (name, path) in enumerate(heavy.items(), 2 * jobs):

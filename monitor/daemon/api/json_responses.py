@@ -1,6 +1,8 @@
 """Writes answers as JSON, and errors as problem+json."""
 
+from collections.abc import Awaitable, Callable, Sequence
 from http import HTTPStatus
+from typing import TypeVar
 
 import structlog
 from aiohttp import web
@@ -11,6 +13,10 @@ from monitor.model.errors import CursorGone, Forbidden, NoDaemon, NoMatch, Sourc
 from monitor.model.responses import NO_SUCH_ROUTE, ErrorBody
 from monitor.model.text import printable_json, valid_utf8
 
+Cursor = TypeVar("Cursor")
+
+# Reading and encoding this many records keeps the daemon from other work for a few milliseconds.
+_RECORDS_AT_ONCE = 500
 # The first that fits is taken, so a subclass comes before its base.
 _STATUSES: dict[type[Exception], int] = {
     StoreDamaged: 500,
@@ -26,6 +32,24 @@ _STATUSES: dict[type[Exception], int] = {
 def json_response(document: object, status: int = 200, content_type: str = "application/json") -> web.Response:
     """Returns a response whose body is the document as one line of JSON, which is safe to print in a terminal."""
     return web.Response(body=printable_json(json.encode(document)) + b"\n", status=status, content_type=content_type)
+
+
+async def page_response(
+    key: str, read: Callable[[Cursor, int], Awaitable[tuple[Sequence[object], Cursor]]], cursor: Cursor, limit: int
+) -> web.Response:
+    """Returns a response with up to `limit` records under `key`, and with the cursor after them under "next".
+
+    `read` gives up to so many records after a cursor, and the next cursor. A long page is read in several parts.
+    """
+    parts = []
+    for start in range(0, limit, _RECORDS_AT_ONCE):
+        records, cursor = await read(cursor, min(_RECORDS_AT_ONCE, limit - start))
+        if records:
+            parts.append(printable_json(json.encode(records))[1:-1])
+        if cursor is None or len(records) < _RECORDS_AT_ONCE:
+            break
+    body = b'{"%b":[%b],"next":%b}\n' % (key.encode(), b",".join(parts), printable_json(json.encode(cursor)))
+    return web.Response(body=body, content_type="application/json")
 
 
 @web.middleware

@@ -11,7 +11,7 @@ from msgspec import Struct
 
 from monitor.daemon.api.control_routes import ControlRoutes
 from monitor.daemon.api.event_stream import EventSubscriptions, parse_cursor
-from monitor.daemon.api.json_responses import errors_as_problem_json, json_response
+from monitor.daemon.api.json_responses import errors_as_problem_json, json_response, page_response
 from monitor.daemon.api.peers import hide_private_from_others, is_own_user, require_own_user
 from monitor.daemon.api.request_parsing import read_json_body, read_selector
 from monitor.daemon.api.server_sent_events import wants_stream
@@ -25,6 +25,7 @@ from monitor.engine.ingest.source import Source
 from monitor.engine.views.report import reported_selector
 from monitor.engine.views.scope import Scope
 from monitor.model.errors import NoMatch, UsageError
+from monitor.model.records import Job
 from monitor.model.responses import Health, JobDetails
 from monitor.model.selector import IdPattern, Selector
 from monitor.model.status import JobStatus
@@ -114,8 +115,11 @@ class Routes:
         return await self._job_page(request, await reported_selector(scope))
 
     async def _job_page(self, request: web.Request, selector: Selector) -> web.Response:
-        page = await queries.jobs(self._db, selector, request.query.get("cursor"), _limit(request))
-        return json_response({"jobs": [job for _, job in page.jobs], "next": page.next})
+        async def read(cursor: str | None, limit: int) -> tuple[list[Job], str | None]:
+            page = await queries.jobs(self._db, selector, cursor, limit)
+            return [job for _, job in page.jobs], page.next
+
+        return await page_response("jobs", read, request.query.get("cursor"), _limit(request))
 
     async def job(self, request: web.Request) -> web.Response:
         """Answers with one job's details. The daemon's own user also gets the end of a failed job's stderr."""
@@ -146,8 +150,7 @@ class Routes:
         after = parse_cursor(self._db, request.headers.get("Last-Event-ID") or request.query.get("after") or "0")
         if wants_stream(request):
             return await self._subscriptions.serve(request, selector, after)
-        page = await queries.events(self._db, selector(), after, _limit(request))
-        return json_response({"events": page.events, "next": page.next})
+        return await page_response("events", partial(queries.events, self._db, selector()), after, _limit(request))
 
     async def logs(self, request: web.Request) -> web.Response:
         """Answers with those of the query's log paths that some source follows."""

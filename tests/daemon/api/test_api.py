@@ -175,6 +175,22 @@ async def test_a_page_is_never_larger_than_the_limit_on_pages(embedded, log):
     assert len((await http(embedded, "/v1/events?limit=999999")).body["events"]) == 10_000
 
 
+@pytest.mark.parametrize("limit", [499, 500, 501, 1000, 1001, 1500])
+async def test_a_long_page_is_full_and_its_cursor_leads_to_the_rest(embedded, log, limit):
+    append(log, lives(1000))
+    await embedded.follow(log)
+
+    jobs = (await http(embedded, f"/v1/jobs?limit={limit}")).body
+    rest = (await http(embedded, f"/v1/jobs?cursor={jobs['next']}")).body["jobs"] if jobs["next"] else []
+    events = (await http(embedded, f"/v1/events?status=running&limit={limit}")).body
+    later = (await http(embedded, f"/v1/events?status=running&after={events['next']}")).body["events"]
+
+    assert len(jobs["jobs"]) == len(events["events"]) == min(limit, 1000)
+    assert (jobs["next"] is None) == (limit >= 1000)
+    assert [job["job"] for job in jobs["jobs"] + rest] == [f"1.{n}" for n in range(1000)]
+    assert [event["job"] for event in events["events"] + later] == [f"1.{n}" for n in range(1000)]
+
+
 PROBLEMS = [
     ("GET", "/v1/jobs?id=abc", None, 400, "not a job id"),
     ("GET", "/v1/jobs?id=" + "9" * 30, None, 400, "not a job id"),
