@@ -67,11 +67,15 @@ def made_again(submissions: list[TrackedJob], seen: Observation, factory: Factor
 
     A scheduler that dies while a factory makes jobs logs their submission a second time when it is back.
     """
-    if not (seen.cause is Cause.SUBMITTED and factory and factory.open):
-        return None
     job = submissions[-1]
-    only_submitted = set(job.applied.codes) == {seen.code} and job.status not in FINAL
-    return job if only_submitted and factory.time <= job.last_evidence_at < seen.time else None
+    only_submitted = set(job.applied.codes) == {seen.code} and job.applied.second < seen.time
+    if not (seen.cause is Cause.SUBMITTED and factory and only_submitted):
+        return None
+    if job.ended_at:
+        # A poll gave its end before the log was read this far.
+        return job if seen.time < job.ended_at else None
+    # A factory that a poll showed before its log did has the time of that poll.
+    return job if factory.open and factory.time <= max(job.last_evidence_at, job.first_polled_at) else None
 
 
 def demote_unconfirmed(submissions: list[TrackedJob], polled: TrackedJob) -> list[TrackedJob]:
@@ -121,6 +125,9 @@ def _may_be(job: TrackedJob, ad: Observation, scheduler_address: str | None) -> 
     """Returns whether an ad that does not have the job's global id can still be about it."""
     labels = ad.labels or {}
     if job.global_id and ad.global_id:
+        if ad.submitted == job.first_seen_at:
+            # A factory's job that is made again after a crash gets a new global id, and keeps its submit time.
+            return True
         # An id is not used again while its job lives. Accounting can date a job anew when it is resized.
         return bool(job.ended_at and job.first_seen_at < (ad.submitted or 0) < job.ended_at)
     if job.first_polled_at and job.log is None and _is_of_later_job(job, ad):

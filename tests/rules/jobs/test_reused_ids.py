@@ -1,6 +1,8 @@
+from itertools import combinations, product
+
 import pytest
 
-from tests.support.logs import event, execute, submit, terminated, whole_life
+from tests.support.logs import START, event, execute, submit, terminated, whole_life
 from tests.support.story import Story, ad
 
 OLD_END = ad(status=4, entered=2, ExitCode=1)
@@ -69,6 +71,31 @@ def test_a_factorys_job_that_is_made_again_after_a_schedd_crash_is_one_job():
     events = opened(0), submit(), whole_life(at=2), event(36, "Cluster removed", "1.-1", at=9)
     story = Story().log(*events).log(*events, file="copy.log")
     assert (story.submissions(), story.statuses()) == (["completed"], ["idle", "running", "completed"])
+
+
+@pytest.mark.parametrize("dates_its_making", [False, True])
+@pytest.mark.parametrize("polled", list(product([False, True], repeat=3)), ids=str)
+def test_a_job_that_is_made_again_under_a_new_global_id_is_one_job_in_any_order_of_log_and_polls(
+    polled, dates_its_making
+):
+    def made(at, **more):
+        dated = {"JobMaterializeDate": START + at} if dates_its_making else {}
+        return ad(GlobalJobId=f"ap#1.0#{START + at}", **dated, **more)
+
+    factories = [ad(JobMaterializeNextProcId=1, TotalSubmitProcs=1)]
+    polls = [
+        lambda story: story.poll(1, made(0), factories=factories),
+        lambda story: story.poll(25, made(20), factories=factories),
+        lambda story: story.poll(50, history=[made(20, status=4, entered=40, ExitCode=0)]),
+    ]
+    polls = [poll for poll, happens in zip(polls, polled, strict=True) if happens]
+    steps = len(polls) + 3
+    for turns_of_log in combinations(range(steps), 3):
+        story, next_polls = Story(), iter(polls)
+        log = iter([opened(0) + submit(), submit(at=20), execute(at=30) + terminated(at=40)])
+        for turn in range(steps):
+            story = story.log(next(log)) if turn in turns_of_log else next(next_polls)(story)
+        assert story.submissions() == ["completed"], turns_of_log
 
 
 def test_a_new_factory_with_the_same_id_makes_new_jobs():
