@@ -64,6 +64,25 @@ async def test_a_schedd_outage_changes_no_job_and_stops_no_log(
     assert await outages(daemon, "ap") == ["source.down", "source.up"]
 
 
+async def test_a_factorys_job_that_a_crashed_schedd_makes_again_stays_one_job(pool, embedded, folder):
+    await embedded.start_with(source(**pool_login(pool, folder, "bash")))
+    await is_up(embedded)
+    job = await pool.submit("0 0", "requirements = false", "max_materialize = 1", count=2, host=HOST) + ".0"
+
+    def global_id():
+        return pool.run(f"condor_q {job} -af GlobalJobId 2>/dev/null || true", HOST)
+
+    first = await eventually(global_id)
+    await embedded.client.refresh()
+    await pool.as_root("pkill -KILL -x condor_schedd")
+    assert await eventually(global_id, 120) != first
+    await is_up(embedded)
+    await embedded.client.refresh()
+    await pool.run(f"condor_rm {job.removesuffix('.0')}", HOST)
+    await embedded.reaches(job, "removed")
+    assert await embedded.statuses(job) == ["idle", "removed"]
+
+
 @pytest.mark.parametrize("fault", ["cut", "freeze"])
 async def test_a_broken_connection_is_one_outage_and_loses_nothing(pool, daemon, folder, relay, waiting_job, fault):
     login = pool_login(pool, folder, "bash", port=relay.port)
