@@ -64,23 +64,35 @@ async def test_a_schedd_outage_changes_no_job_and_stops_no_log(
     assert await outages(daemon, "ap") == ["source.down", "source.up"]
 
 
+async def crash_after_a_factory_has_made_a_job(pool, daemon):
+    """Returns the job, which has since been removed, and whether the schedd lost it and made it again."""
+    cluster = await pool.submit("0 0", "requirements = false", "max_materialize = 1", count=2, host=HOST)
+
+    def global_id():
+        return pool.run(f"condor_q {cluster}.0 -af GlobalJobId 2>/dev/null || true", HOST)
+
+    first = await eventually(global_id)
+    await daemon.client.refresh()
+    await pool.as_root("pkill -KILL -x condor_schedd")
+    second = await eventually(global_id, 120)
+    await is_up(daemon)
+    await daemon.client.refresh()
+    await pool.run(f"condor_rm {cluster}", HOST)
+    return f"{cluster}.0", first != second
+
+
 async def test_a_factorys_job_that_a_crashed_schedd_makes_again_stays_one_job(pool, embedded, folder):
     await embedded.start_with(source(**pool_login(pool, folder, "bash")))
     await is_up(embedded)
-    job = await pool.submit("0 0", "requirements = false", "max_materialize = 1", count=2, host=HOST) + ".0"
-
-    def global_id():
-        return pool.run(f"condor_q {job} -af GlobalJobId 2>/dev/null || true", HOST)
-
-    first = await eventually(global_id)
-    await embedded.client.refresh()
-    await pool.as_root("pkill -KILL -x condor_schedd")
-    assert await eventually(global_id, 120) != first
-    await is_up(embedded)
-    await embedded.client.refresh()
-    await pool.run(f"condor_rm {job.removesuffix('.0')}", HOST)
+    # On a busy machine the schedd may have saved the job before it is killed.
+    for _ in range(4):
+        job, was_made_again = await crash_after_a_factory_has_made_a_job(pool, embedded)
+        if was_made_again:
+            break
+    assert was_made_again
     await embedded.reaches(job, "removed")
-    assert await embedded.statuses(job) == ["idle", "removed"]
+    # A query by id would give only the latest submission's events.
+    assert [event.to for event in await embedded.events() if event.job == job] == ["idle", "removed"]
 
 
 @pytest.mark.parametrize("fault", ["cut", "freeze"])
