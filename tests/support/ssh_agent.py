@@ -5,7 +5,6 @@ import contextlib
 
 import asyncssh
 
-from tests.support.daemon import eventually
 from tests.support.programs import need
 
 
@@ -13,9 +12,10 @@ from tests.support.programs import need
 async def running_agent(socket, keys=()):
     """Runs an agent at this path that holds these keys, in this order."""
     need("ssh-agent", "ssh-add")
-    process = await asyncio.create_subprocess_exec("ssh-agent", "-D", "-a", socket)
+    process = await asyncio.create_subprocess_exec("ssh-agent", "-D", "-a", socket, stdout=asyncio.subprocess.PIPE)
     try:
-        await eventually(socket.exists)
+        # The socket exists a moment before it takes connections. The agent prints its variables after both.
+        await process.stdout.readline()
         async with asyncssh.connect_agent(str(socket)) as agent:
             for key in keys:
                 await agent.add_keys([key])
