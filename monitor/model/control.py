@@ -16,6 +16,7 @@ from monitor.model.ids import ClusterId
 from monitor.model.observations import Factory, Observation
 from monitor.model.records import Job, Request
 from monitor.model.status import FINAL, JobStatus
+from monitor.model.tables import Table
 
 OutputStream = Literal["stdout", "stderr"]
 
@@ -39,13 +40,13 @@ APPLIES_TO = {
     Action.RESUME: frozenset({JobStatus.SUSPENDED}),
     Action.REMOVE: UNENDED,
 }
-_NEVER_REFUSED = ("command", "file", "arguments", "workdir", "options")
+_NEVER_REFUSED = ("command", "file", "arguments", "workdir", "options", "sent")
 _LARGEST = 2**60
 
 
 def flag_name(name: str) -> str:
     """Returns the command-line flag for a field of `JobDescription` or for a back end's submit option."""
-    return "--" + ("time" if name == "wall_seconds" else name.removesuffix("_bytes").replace("_", "-"))
+    return "--" + ("time" if name == "wall_seconds" else re.sub("_(bytes|seconds)$", "", name).replace("_", "-"))
 
 
 OptionValue = str | int | bool
@@ -85,6 +86,20 @@ class JobDescription(RequestFields, kw_only=True):
     image: str | None = None
     batch: str | None = None
     count: int | None = None
+    # The id of a table that the daemon has been sent. Under `each` its rows fill placeholders, and under `commands`
+    # each row is a line of shell, so that there is no `command` or `file`.
+    each: str | None = None
+    commands: str | None = None
+    # How many of the jobs may run at once.
+    max_running: int | None = None
+    # The ids, without their source, of the jobs and clusters that must succeed first.
+    after_ok: list[str] = field(default_factory=list)
+    stdout: str | None = None
+    stderr: str | None = None
+    # The time between two samples of each job's use.
+    sample_seconds: int | None = None
+    # The names in the work folder of the files and folders that were sent for these jobs.
+    sent: list[str] = field(default_factory=list)
     # Lines in the scheduler's own language, which are passed on as they are.
     extra: list[str] = field(default_factory=list)
     # The values of the back end's own submit options, by their names. One that was not given is absent.
@@ -108,6 +123,8 @@ class FullDescription(JobDescription, kw_only=True):
     given: JobDescription
     # Only those that no flag overrides.
     defaults: JobDescription
+    # The table that `each` or `commands` names.
+    table: Table | None = None
 
 
 def with_defaults(given: JobDescription, defaults: JobDescription) -> FullDescription:
@@ -178,6 +195,8 @@ class SubmitPlan(Struct, kw_only=True):
     script: str
     # What the jobs run, unless only the scheduler can tell. It may know no more than a script that wraps this.
     command: tuple[str, ...] = ()
+    # The files that the script finds in the context's folder, by their names. They may be large, and need not be text.
+    files: dict[str, bytes] = field(default_factory=dict)
 
 
 class SubmitFailure(StrEnum):
@@ -201,6 +220,8 @@ class SubmitResult(Struct, kw_only=True):
     logs: list[str] = field(default_factory=list)
     # What `remove --clean` may delete besides the jobs' output in the context's folder: only what was not there before.
     files: list[str] = field(default_factory=list)
+    # Where a table was split, the row that the job with the index 0 has in each of `clusters`. Empty means 0 for all.
+    first_rows: list[int] = field(default_factory=list)
 
 
 class BulkAction(Struct, kw_only=True):

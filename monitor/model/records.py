@@ -78,14 +78,6 @@ class Attempt(Struct, kw_only=True, gc=False):
     disk_bytes: int | None = None
 
 
-class Sample(Struct, gc=False):
-    """How much memory and disk a job was using at one moment."""
-
-    time: datetime
-    memory_bytes: int | None
-    disk_bytes: int | None
-
-
 class Job(Struct, kw_only=True, gc=False):
     """One submission of a job id. What is not known is None."""
 

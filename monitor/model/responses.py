@@ -4,7 +4,8 @@ from datetime import datetime
 
 from msgspec import UNSET, Struct, UnsetType, field
 
-from monitor.model.records import Event, Job, Sample
+from monitor.model.records import Event, Job
+from monitor.model.samples import Sample
 
 # How the answer to an unknown route begins, in every release.
 NO_SUCH_ROUTE = "There is no such route."

@@ -20,7 +20,8 @@ from msgspec import DecodeError, Struct, convert, json
 
 from monitor.model.errors import UsageError
 from monitor.model.observations import Factory, Observation
-from monitor.model.records import Event, Job, Sample
+from monitor.model.records import Event, Job
+from monitor.model.samples import Sample
 from monitor.model.status import Cause, JobStatus
 from monitor.rules.advice.problem_table import ProblemTable
 from monitor.rules.jobs.tracked import PendingEviction, SeenEvents, TrackedAttempt, TrackedJob

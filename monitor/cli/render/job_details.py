@@ -18,9 +18,10 @@ from monitor.cli.render.streams import coloured, safe_text, write
 from monitor.cli.render.tables import Cell, write_table, write_with_note
 from monitor.model.dags import DagResult
 from monitor.model.problems import ProblemKind
-from monitor.model.records import Attempt, Layout, Problem, Sample
+from monitor.model.records import Attempt, Layout, Problem
 from monitor.model.responses import JobDetails
 from monitor.model.run_times import running_seconds, slot_seconds
+from monitor.model.samples import Sample
 from monitor.model.status import Cause, JobStatus
 
 # `--json` has them all.

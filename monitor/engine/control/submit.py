@@ -58,7 +58,7 @@ class Submitter:
             if request.dry_run:
                 return Submitted(source=source.name, ids=[], description=plan.description)
             intent = SubmitIntent(source=source.name, context=context, command=plan.command, began_at=began_at)
-            result, warnings = await SubmitAttempt(self._db, control, intent).run(plan.script)
+            result, warnings = await SubmitAttempt(self._db, control, intent).run(plan)
             return self._answer(await self._store(source, intent, result), plan.description, warnings)
 
     async def _earlier_answer(self, key: str) -> Submitted | None:
@@ -106,7 +106,8 @@ def _checked_description(control: SourceControl, request: SubmitRequest) -> Full
     """Returns the request's job description, with defaults. Raises UsageError for what the source can't take."""
     fields = control.controller.submit_fields
     control.require_command("submit", fields is not None)
-    if bool(request.file) == bool(request.command and request.command[0]) or (request.arguments and not request.file):
+    works = request.file, request.command and request.command[0], request.commands
+    if sum(map(bool, works)) != 1 or (request.arguments and not request.file):
         raise UsageError("Give either a file to submit, or a command to run.")
     check_values(request)
     given, declared = request.description(), control.source.scheduler.backend.submit_options

@@ -11,7 +11,7 @@ from monitor.engine.control import submit_once
 from monitor.engine.control.source_control import SourceControl
 from monitor.hosts.shell import ScriptResult
 from monitor.model.backoff import Backoff
-from monitor.model.control import SubmitFailure, SubmitResult
+from monitor.model.control import SubmitFailure, SubmitPlan, SubmitResult
 from monitor.model.errors import SourceError, UsageError
 from monitor.schedulers.controller import OnlyQueueSearched
 from monitor.store import submit_records
@@ -35,12 +35,12 @@ class SubmitAttempt:
     def __init__(self, db: Database, control: SourceControl, intent: SubmitIntent) -> None:
         self._db, self._control, self._intent = db, control, intent
 
-    async def run(self, script: str) -> tuple[SubmitResult, str]:
+    async def run(self, plan: SubmitPlan) -> tuple[SubmitResult, str]:
         """Runs a plan's script, and returns its jobs and the scheduler's warnings."""
         await submit_records.save_intent(self._db, self._intent)
         context, controller = self._intent.context, self._control.controller
         try:
-            claiming = submit_once.claim_and_run(context, script)
+            claiming = submit_once.claim_and_run(context, plan)
             run = await controller.tools.run(claiming, "the submission", submit_once.SUBMIT_SECONDS)
         except SourceError as error:
             return await self._find_after(str(error), _RECONNECT_SECONDS)

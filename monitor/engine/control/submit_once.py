@@ -5,9 +5,10 @@ its host and process there, or the search after a lost reply, which so keeps a s
 """
 
 import os
+from base64 import b64encode
 from shlex import quote
 
-from monitor.model.control import SubmitContext
+from monitor.model.control import SubmitContext, SubmitPlan
 
 SUBMIT_SECONDS = 600
 # Exit codes of our own: another try holds the key, and the request's folder can't be made.
@@ -20,17 +21,21 @@ def claim_path(folder: str) -> str:
     return f"{folder}/.claim"
 
 
-def claim_and_run(context: SubmitContext, script: str) -> str:
-    """Returns a script that claims the key, and runs the given script in the work folder only if it got it.
+def claim_and_run(context: SubmitContext, plan: SubmitPlan) -> str:
+    """Returns a script that claims the key and, only if it got it, writes the plan's files and runs its script.
 
     If another try has the key, it prints when that one took it.
     """
     claim = quote(claim_path(context.folder))
+    writes = "".join(
+        f"base64 -d >{quote(f'{context.folder}/{name}')} <<. || exit {NO_FOLDER}\n{b64encode(data).decode()}\n.\n"
+        for name, data in plan.files.items()
+    )
     return (
         f"cd {quote(context.workdir)} && mkdir -p {quote(context.folder)} || exit {NO_FOLDER}\n"
         f'ln -sT "$(uname -n) $$" {claim} ||\n'
         f"{{ [ -h {claim} ] && stat -c %Y {claim} && exit {KEY_TAKEN}; exit {NO_FOLDER}; }}\n"
-        f"{script}"
+        f"{writes}{plan.script}"
     )
 
 

@@ -1,6 +1,7 @@
 """Makes the public `Job` and `Event` records from the forms that the state machine works on."""
 
-from monitor.model.records import Attempt, Event, Job, Layout, Request, Sample, Usage
+from monitor.model.records import Attempt, Event, Job, Layout, Request, Usage
+from monitor.model.samples import Sample
 from monitor.model.times import to_datetime
 from monitor.rules.advice.commands import to_problem
 from monitor.rules.jobs.tracked import TrackedAttempt, TrackedJob, Transition
@@ -59,6 +60,7 @@ def to_job(job: TrackedJob) -> Job:
             memory_per_node_bytes=job.requested_memory_per_node_bytes,
         ),
         command=None if job.command is None else list(job.command),
+        params=job.params,
         success_exit_code=job.success_exit_code,
         hold_before_removal=job.hold_before_removal,
         failed_starts=list(job.failed_starts),

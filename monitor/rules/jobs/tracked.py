@@ -147,6 +147,8 @@ class TrackedJob(Struct, array_like=True, eq=False, gc=False):
     # lost a slot or was held.
     evicted_cpu_seconds: int = 0
     starts_at_last_stop: int = 0
+    # Its row of the table that it was submitted from.
+    params: dict[str, str] | None = None
 
     @classmethod
     def new(cls, source: str, id: str, submission: str, first_seen_at: float) -> "TrackedJob":
