@@ -19,6 +19,7 @@ from monitor.model.control import (
 )
 from monitor.model.errors import SourceError
 from monitor.model.records import Job
+from monitor.model.samples import Sample
 from monitor.schedulers.tools import SchedulerTools
 
 # How programs say that they gave up on an answer. A word that is part of a path does not count.
@@ -78,6 +79,10 @@ class Controller:
         """Says why a waiting job has not started. By default that is the reason from the last poll."""
         because = f": {job.reason.rstrip('.')}" if job.reason else ", and its scheduler does not say why"
         return Analysis(summary=f"It is {job.status}{because}.")
+
+    async def sample_now(self, job: Job) -> Sample | None:
+        """Asks the scheduler what a running job is using. None means that it has no figures, which is the default."""
+        return None
 
     def known_output(self, job: Job, stream: OutputStream) -> str | None:
         """Returns the path of a job's stdout or stderr as of the last poll. It runs no command."""
