@@ -5,14 +5,21 @@ import pytest
 SLURM_FIXTURES = {"cluster", "cluster_without_accounting"}
 # Every testbed needs `pool`, and every installed package needs `wheel`, whose build downloads setuptools.
 REAL_FIXTURES = {"pool", "wheel"}
+TESTBED_FIXTURES = {"htcondor": ("pool",), "slurm": ("pool", "cluster")}
 # The first test to use a testbed also builds it.
 REAL_TIMEOUT_SECONDS = 1200
+
+
+def fixtures_of(test):
+    """Returns the names of a test's fixtures, with that of the testbed which its `site` asks for only when it runs."""
+    parameters = test.callspec.params if hasattr(test, "callspec") else {}
+    return {*test.fixturenames, *TESTBED_FIXTURES.get(parameters.get("scheduler"), ())}
 
 
 def is_real(test):
     """Says whether a test is marked `real` or `needs_root`, or uses a real fixture, even through another one."""
     needs_root = any(mark.kwargs.get("reason", "").startswith("needs root") for mark in test.iter_markers("skipif"))
-    return needs_root or bool(test.get_closest_marker("real") or REAL_FIXTURES.intersection(test.fixturenames))
+    return needs_root or bool(test.get_closest_marker("real") or REAL_FIXTURES & fixtures_of(test))
 
 
 # It must run before `-m` selects tests, and before pytest-xdist reads their groups.
@@ -23,5 +30,5 @@ def pytest_collection_modifyitems(config, items):
         if config.getoption("timeout") is None:
             test.add_marker(pytest.mark.timeout(REAL_TIMEOUT_SECONDS))
         # Slurm is then installed in only one worker's testbed, and a file's fixtures are set up only once.
-        group = "slurm" if SLURM_FIXTURES.intersection(test.fixturenames) else test.module.__name__
+        group = "slurm" if SLURM_FIXTURES & fixtures_of(test) else test.module.__name__
         test.add_marker(pytest.mark.xdist_group(group))
