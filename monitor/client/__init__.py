@@ -7,7 +7,7 @@ from typing import Any, Self, Unpack
 
 from msgspec import Raw, Struct
 
-from monitor.client import control, streams
+from monitor.client import control, streams, table_files
 from monitor.client.connection import DaemonConnection
 from monitor.client.decoding import read_event, read_job, read_job_details
 from monitor.client.query import Filters, Ids, query_pairs
@@ -174,9 +174,18 @@ class Client:
         pairs = query_pairs(ids, {**filters, "plots": plots})
         return await self._connection.ask(Report, "GET", "/v1/report", pairs, patient=True)
 
-    async def submit(self, *words: str, file: str | None = None, **options: Any) -> Submitted:
+    async def submit(
+        self,
+        *words: str,
+        file: str | None = None,
+        each: str | os.PathLike[str] | Iterable[Mapping[str, object]] | None = None,
+        commands: str | os.PathLike[str] | Iterable[str] | None = None,
+        **options: Any,
+    ) -> Submitted:
         """Runs these words as a command, or submits a `file` on the access point. It never submits twice.
 
+        `each` makes a job of each row of a table: a file on this machine, or a mapping for each row. `commands` makes a
+        job of each line of shell, in a file or a list.
         The `options` are the fields of `SubmitRequest`, such as `memory_bytes`, `batch` and `dry_run`.
         """
         request = SubmitRequest(file=file, **options)
@@ -184,6 +193,10 @@ class Client:
         # From here on, no answer could mean that it was done.
         if (problem := (await self.health()).store_error) and not request.dry_run:
             raise NoDaemon(problem)
+        if each is not None:
+            request.each = await control.send_table(self._connection, table_files.read_table(each))
+        if commands is not None:
+            request.commands = await control.send_table(self._connection, table_files.read_commands(commands))
         return await control.submit(self._connection, request)
 
     async def hold(

@@ -7,11 +7,14 @@ import time
 from collections.abc import AsyncGenerator, Awaitable, Callable
 from typing import TypeVar
 
+from msgspec import Raw
+
 from monitor.client.connection import DaemonConnection
 from monitor.model.backoff import Backoff
-from monitor.model.control_messages import OutputChunk, SubmitRequest, Submitted
+from monitor.model.control_messages import OutputChunk, StoredTable, SubmitRequest, Submitted
 from monitor.model.errors import DaemonRefused, NoDaemon, SourceDown
 from monitor.model.pacing import Pace
+from monitor.model.tables import Table
 from monitor.model.text import valid_utf8
 
 T = TypeVar("T")
@@ -35,6 +38,15 @@ async def retry_while_restarting(ask: Callable[[], Awaitable[T]], seconds: float
             if time.monotonic() >= deadline:
                 raise
         await asyncio.sleep(backoff.delay())
+
+
+async def send_table(connection: DaemonConnection, table: Table) -> str:
+    """Has the daemon store a table, and returns its id."""
+    body = Raw(table.to_json_lines())
+    stored = await retry_while_restarting(
+        lambda: connection.ask(StoredTable, "POST", "/v1/tables", body=body, patient=True), RESTART_SECONDS
+    )
+    return stored.id
 
 
 async def submit(connection: DaemonConnection, request: SubmitRequest) -> Submitted:

@@ -63,6 +63,14 @@ class Submitted(Struct, kw_only=True):
     warnings: str = ""
 
 
+class StoredTable(Struct, kw_only=True):
+    """The socket's answer to a table that it was sent."""
+
+    # What `each` or `commands` takes in a request to submit.
+    id: str
+    rows: int
+
+
 class JobActionResult(Struct, kw_only=True):
     """What an action did, or in a dry run would do, to one job."""
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 from msgspec import Struct, field, json
 
-from monitor.model.control import SubmitContext
+from monitor.model.control import JobDescription, SubmitContext
 from monitor.model.ids import ClusterId
 from monitor.model.observations import Factory
 from monitor.model.records import Job
@@ -28,6 +28,8 @@ class SubmitIntent(Struct, kw_only=True):
     # By the daemon's clock: when it was begun, and when its script was first seen to be over.
     began_at: float
     over_at: float | None = None
+    # All that was asked for, with the source's defaults filled in. An intent from an earlier release lacks it.
+    request: JobDescription | None = None
 
 
 class SubmitRecord(Struct, kw_only=True):
@@ -39,6 +41,11 @@ class SubmitRecord(Struct, kw_only=True):
     files: list[str]
     # By the scheduler's clock. A job that was submitted later has only the same id.
     done_by: float
+    # A record from an earlier release lacks the rest. The first two are its intent's, and the others its result's.
+    request: JobDescription | None = None
+    command: tuple[str, ...] = ()
+    first_rows: list[int] = field(default_factory=list)
+    logs: list[str] = field(default_factory=list)
 
 
 async def save_intent(db: Database, intent: SubmitIntent) -> None:

@@ -8,7 +8,7 @@ from typing import Any
 import click
 
 from monitor.cli import complete, render
-from monitor.cli.action_commands import request_options
+from monitor.cli.action_commands import read_seconds, request_options
 from monitor.cli.options import json_option, with_client
 from monitor.client import Client
 from monitor.model.control import SubmitOption, flag_name
@@ -17,6 +17,9 @@ from monitor.model.errors import UsageError
 # Keys of click's `Context.meta`.
 _BACKEND_FLAGS = "jobtrail.submit.backend_flags"
 _BACKEND_VALUES = "jobtrail.submit.backend_values"
+_EACH_HELP = "A job for each row of this CSV file, with the row's values in place of {column}. - is stdin."
+_AFTER_OK_HELP = "Start only when this job or cluster has succeeded; commas separate several."
+_SAMPLE_HELP = "Record what each job uses this often, such as 10s."
 
 
 class _SubmitCommand(click.Command):
@@ -87,6 +90,13 @@ def _keep_backend_value(ctx: click.Context, flag: click.Parameter, value: str | 
 @click.option("--image", metavar="IMAGE", help="The container image.")
 @click.option("--batch", "--batch-name", metavar="NAME", help="The batch name.")
 @click.option("--count", type=int, metavar="N", help="How many jobs.")
+@click.option("--each", metavar="TABLE", shell_complete=complete.files, help=_EACH_HELP)
+@click.option("--commands", metavar="FILE", shell_complete=complete.files, help="A job for each line of shell in FILE.")
+@click.option("--max-running", type=int, metavar="N", help="Run at most this many of the jobs at once.")
+@click.option("--after-ok", metavar="ID", multiple=True, shell_complete=complete.ids, help=_AFTER_OK_HELP)
+@click.option("--stdout", metavar="PATH", help="The file for a job's output.")
+@click.option("--stderr", metavar="PATH", help="The file for a job's errors.")
+@click.option("--sample", "sample_seconds", metavar="DURATION", callback=read_seconds, help=_SAMPLE_HELP)
 @click.option("--extra", metavar="LINE", multiple=True, help="A line in the scheduler's own language.")
 @click.option("--key", metavar="KEY", help="Submit only if nothing has been submitted with this key.")
 @click.option("--dry-run", is_flag=True, help="Print what would be submitted.")
@@ -99,13 +109,14 @@ async def submit(
     command: list[str],
     env: tuple[str, ...],
     extra: tuple[str, ...],
+    after_ok: tuple[str, ...],
     wait: bool,
     as_json: bool,
     **fields: Any,
 ) -> None:
     """Submit a submit file, a DAG, a batch script or a command, and print the id. Paths are the access point's."""
     file, *words_after = (*words, *command) if words else (None, *command)
-    fields |= {"env": dict(map(_variable, env)), "extra": list(extra)}
+    fields |= {"env": dict(map(_variable, env)), "extra": list(extra), "after_ok": list(after_ok)}
     try:
         submitted = await client.submit(*map(str, words_after), file=file, **fields)
     except UnicodeEncodeError as error:

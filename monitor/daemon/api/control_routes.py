@@ -15,10 +15,11 @@ from monitor.engine.control.select_jobs import one_job
 from monitor.engine.control.submit import Submitter
 from monitor.engine.ingest.source import Source
 from monitor.model.control import Action, OutputStream
-from monitor.model.control_messages import ActionRequest, SubmitRequest
+from monitor.model.control_messages import ActionRequest, StoredTable, SubmitRequest
 from monitor.model.errors import UsageError
 from monitor.model.records import Job
-from monitor.store import stderr_tails
+from monitor.model.tables import Table
+from monitor.store import param_tables, stderr_tails
 from monitor.store.database import Database
 
 T = TypeVar("T")
@@ -35,6 +36,7 @@ class ControlRoutes:
     def routes(self) -> list[web.RouteDef]:
         return [
             web.post("/v1/submit", self.submit),
+            web.post("/v1/tables", self.store_table),
             *(web.post(f"/v1/{action}", self.act) for action in Action),
             web.get("/v1/jobs/{source}/{job}/why", self.why),
             web.get("/v1/jobs/{source}/{job}/{stream:stdout|stderr}", self.output),
@@ -46,6 +48,14 @@ class ControlRoutes:
         if self._db.error and not body.dry_run:
             raise web.HTTPServiceUnavailable(text=self._db.error)
         return json_response(await self._run_to_its_end(self._submitter.submit(body)))
+
+    async def store_table(self, request: web.Request) -> web.Response:
+        require_own_user(request)
+        if self._db.error:
+            raise web.HTTPServiceUnavailable(text=self._db.error)
+        table = await asyncio.to_thread(Table.from_json_lines, await request.read())
+        id = await self._run_to_its_end(param_tables.save(self._db, table))
+        return json_response(StoredTable(id=id, rows=table.row_count))
 
     async def act(self, request: web.Request) -> web.Response:
         require_own_user(request)

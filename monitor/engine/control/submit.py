@@ -18,6 +18,7 @@ from monitor.engine.control.submit_context import make_context
 from monitor.engine.ingest.source import Source
 from monitor.model.control import (
     FullDescription,
+    JobDescription,
     OptionValue,
     SubmitOption,
     SubmitResult,
@@ -27,7 +28,7 @@ from monitor.model.control import (
 )
 from monitor.model.control_messages import SubmitRequest, Submitted
 from monitor.model.errors import SourceError, UsageError
-from monitor.store import submit_records
+from monitor.store import param_tables, submit_records
 from monitor.store.database import Database
 from monitor.store.submit_records import SubmitIntent, SubmitRecord
 
@@ -53,11 +54,19 @@ class Submitter:
             source = await choose_submit_source(self._sources, request.source)
             control = SourceControl(source, source.host.for_control)
             description, began_at = _checked_description(control, request), time.time()
+            if table_id := description.each or description.commands:
+                description.table = await param_tables.load(self._db, table_id)
             context, description = await make_context(control, description, request.cwd, key)
             plan = await control.controller.plan_submit(description, context)
             if request.dry_run:
                 return Submitted(source=source.name, ids=[], description=plan.description)
-            intent = SubmitIntent(source=source.name, context=context, command=plan.command, began_at=began_at)
+            intent = SubmitIntent(
+                source=source.name,
+                context=context,
+                command=plan.command,
+                began_at=began_at,
+                request=_as_stored(description),
+            )
             result, warnings = await SubmitAttempt(self._db, control, intent).run(plan)
             return self._answer(await self._store(source, intent, result), plan.description, warnings)
 
@@ -85,6 +94,10 @@ class Submitter:
             clusters=result.clusters,
             files=result.files,
             done_by=context.time + min(time.time() - intent.began_at, LONGEST_SECONDS) + 1,
+            request=intent.request,
+            command=intent.command,
+            first_rows=result.first_rows,
+            logs=result.logs,
         )
         for ad in result.ads:
             ad.command = intent.command or ad.command
@@ -121,6 +134,10 @@ def _checked_description(control: SourceControl, request: SubmitRequest) -> Full
     if misplaced := sorted(description.options.keys() - names):
         raise UsageError(f'"{misplaced[0]}" is a key of the request itself, and not one of its `options`.')
     return description
+
+
+def _as_stored(description: FullDescription) -> JobDescription:
+    return JobDescription(**{name: getattr(description, name) for name in JobDescription.__struct_fields__})
 
 
 def _typed(option: SubmitOption, value: OptionValue) -> OptionValue:

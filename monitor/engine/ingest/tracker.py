@@ -7,6 +7,7 @@ from collections.abc import Callable, Mapping
 from typing import Self
 
 import structlog
+from msgspec import msgpack
 
 from monitor.engine.ingest.job_cache import JobCache
 from monitor.model.observations import Factory, LogOrigin, Observation
@@ -147,6 +148,23 @@ class Tracker:
         async with self._lock:
             await self._load_jobs_of(snapshot)
             self._polls.apply_listed(snapshot, backfill_before=0)
+            await self._job_cache.save()
+
+    async def amend(self, ids: set[str], change: Callable[[TrackedJob], object]) -> None:
+        """Calls `change` on every submission of these ids, ended or not, and commits those that it changed.
+
+        It is for details that come from neither a log nor a poll. `change` must leave the status alone.
+        """
+        async with self._lock:
+            await self._job_cache.load(ids)
+            changes = self._source_jobs.changes
+            for job in [job for id in ids for job in self._source_jobs.jobs.get(id, ())]:
+                before = msgpack.encode(job)
+                change(job)
+                if msgpack.encode(job) != before:
+                    changes.jobs[job] = None
+                    if job.problem:
+                        self._source_jobs.update_problem(job, len(changes.transitions))
             await self._job_cache.save()
 
     async def heartbeat(self) -> None:
