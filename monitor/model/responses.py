@@ -129,7 +129,10 @@ class JobDetails(Job, kw_only=True):
     """A job with its events."""
 
     events: list[Event]
+    # Few enough to draw. They are from its journal if that has some, and otherwise from the scheduler.
     samples: list[Sample] = field(default_factory=list)
+    # A sentence that says why a sampled job has no samples of its own, or what they lack.
+    samples_note: str | None = None
     # The last 4 KiB of its stderr as they were when it failed, and the line of them that says why.
     # None if they were not kept, and for every client but the daemon's own user.
     stderr_lines: list[str] | None = None

@@ -57,6 +57,8 @@ class Sample(Struct, gc=False):
     gpus: list[GpuSample] = field(default_factory=list)
     processes: list[ProcessSample] = field(default_factory=list)
     machine: MachineSample | None = None
+    # The most that was resident at any moment of the attempt so far, between samples too, where the kernel says.
+    peak_memory_bytes: int | None = None
 
 
 class Samples(Struct, kw_only=True):

@@ -13,6 +13,7 @@ from monitor.store.source_store import SourceStore
 from monitor.store.writes import Write
 
 ROWS_PER_BATCH = 5000
+_TABLES_BY_JOB = ("announced", "stderr_tails", "samples", "journals")
 _DELETE_UNUSED_LOG_SETS: list[Write] = [
     (f"DELETE FROM {table} WHERE NOT EXISTS (SELECT 1 FROM log_counts l WHERE l.log_set = {table}.{id})", [()])
     for table, id in [("log_sets", "id"), ("log_set_members", "log_set")]
@@ -74,8 +75,7 @@ async def prune_jobs(
     await db.commit(
         [
             (f"DELETE FROM jobs WHERE id IN {EACH}", rows),
-            (f"DELETE FROM announced WHERE job IN {EACH}", rows),
-            (f"DELETE FROM stderr_tails WHERE job IN {EACH}", rows),
+            *((f"DELETE FROM {table} WHERE job IN {EACH}", rows) for table in _TABLES_BY_JOB),
             *counts.writes({}, stored_before),
             *([] if more else _DELETE_UNUSED_LOG_SETS),
             ("DELETE FROM factories WHERE source = ? AND NOT open AND since <= ?", [(source, state.pruned_until)]),

@@ -27,13 +27,14 @@ from monitor.engine.views.scope import Scope
 from monitor.model.errors import NoMatch, UsageError
 from monitor.model.records import Job
 from monitor.model.responses import Health, JobDetails
+from monitor.model.samples import Samples
 from monitor.model.selector import IdPattern, Selector
 from monitor.model.status import JobStatus
 from monitor.model.text import valid_utf8
 from monitor.rules.advice.stderr_lines import telling_line, visible_lines
 from monitor.schedulers.registry import is_job_id
 from monitor.sinks.delivery.loop import Delivery
-from monitor.store import queries, stderr_tails
+from monitor.store import queries, samples, stderr_tails
 from monitor.store.database import Database
 
 MAX_REQUEST_BYTES = 1024 * 1024
@@ -72,6 +73,7 @@ class Routes:
                 web.get("/v1/summary", self.summary),
                 web.get("/v1/jobs", self.jobs),
                 web.get("/v1/jobs/{source}/{job}", self.job),
+                web.get("/v1/jobs/{source}/{job}/samples", self.samples),
                 web.get("/v1/report/jobs", self.reported_jobs),
                 web.get("/v1/events", self.events, allow_head=False),
                 web.get("/v1/logs", self.logs),
@@ -123,6 +125,18 @@ class Routes:
 
     async def job(self, request: web.Request) -> web.Response:
         """Answers with one job's details. The daemon's own user also gets the end of a failed job's stderr."""
+        job = await self._job_details(request)
+        job.samples = await samples.series(self._db, job, samples.SAMPLES_TO_DRAW) or job.samples
+        if job.status is JobStatus.FAILED and is_own_user(request):
+            await self._add_stored_stderr(job)
+        return json_response(job)
+
+    async def samples(self, request: web.Request) -> web.Response:
+        """Answers with all the samples of one job that are kept."""
+        job = await self._job_details(request)
+        return json_response(Samples(samples=await samples.series(self._db, job) or job.samples))
+
+    async def _job_details(self, request: web.Request) -> JobDetails:
         name = f"{request.match_info['source']}/{request.match_info['job']}"
         # Two are enough to tell one job from several.
         found = await queries.job_details(self._db, IdPattern.parse(name, is_job_id), limit=2)
@@ -130,9 +144,7 @@ class Routes:
             raise NoMatch(f"There is no job {name}. /v1/jobs lists them all.")
         if len(found) > 1:
             raise UsageError(f"{name} is a cluster of several jobs. Name one of them.")
-        if found[0].status is JobStatus.FAILED and is_own_user(request):
-            await self._add_stored_stderr(found[0])
-        return json_response(found[0])
+        return found[0]
 
     async def _add_stored_stderr(self, job: JobDetails) -> None:
         """Fills in the job's stderr fields from the store. Waits a moment if its stderr has yet to be copied there."""
