@@ -2,7 +2,7 @@
 
 from typing import Dict, List, Tuple
 
-from .processes import PAGE_BYTES, Process, read_again, read_numbers
+from .processes import PAGE_BYTES, Process, read_again, read_numbers, read_text
 
 # The share of the figure that may be wrong, where that saves the kernel a walk through every page.
 _TOLERANCE = 0.02
@@ -22,6 +22,12 @@ def memory_bytes(processes: List[Process]) -> int:
     shared_once = sum(min(share, process.resident_bytes) for share, process in zip(shares, present) if process)
     # Shares leave out the part of a library that falls to other people's processes.
     return max(largest, shared_once)
+
+
+def peak_bytes(process: Process) -> int:
+    """Returns the most that the process has held since it began its program, which shows a spike between samples."""
+    kilobytes = read_text(f"/proc/{process.pid}/status").partition("\nVmHWM:")[2].split(maxsplit=1)
+    return int(kilobytes[0]) * 1024 if kilobytes else 0
 
 
 class MemoryMeter:

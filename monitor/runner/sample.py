@@ -15,10 +15,8 @@ from .cgroups import find_cgroup
 from .journal import Journal, now
 from .processes import Process, ProcessTree, read_again, read_numbers, read_process
 from .programs import Program
-from .sampler import Sampler
+from .sampler import Sampler, pause_seconds
 
-# So that a job that is shorter than the interval has a sample too.
-_FIRST_SAMPLE_SECONDS = 1.0
 _END_CHECK_SECONDS = 1.0
 
 
@@ -47,8 +45,10 @@ def main(arguments: List[str]) -> int:
 
 def _detach() -> None:
     """Returns in a process that is not the job's child, holds none of its files, and ignores its signals."""
-    for number in set(signal.Signals) - {signal.SIGKILL, signal.SIGSTOP, signal.SIGCHLD}:
-        signal.signal(number, signal.SIG_IGN)
+    for number in set(range(1, signal.NSIG)) - {signal.SIGCHLD}:
+        # Some can't be ignored.
+        with contextlib.suppress(OSError):
+            signal.signal(number, signal.SIG_IGN)
     if os.fork():
         os._exit(0)
     os.setsid()
@@ -60,7 +60,8 @@ def _detach() -> None:
 
 
 def _sample_until_end(job: Process, sampler: Sampler, journal: Journal, every: float) -> None:
-    due = time.monotonic() + min(every, _FIRST_SAMPLE_SECONDS)
+    began = time.monotonic()
+    due = began + pause_seconds(0, every)
     while True:
         time.sleep(max(0, min(due - time.monotonic(), _END_CHECK_SECONDS)))
         present = read_again(job)
@@ -70,4 +71,5 @@ def _sample_until_end(job: Process, sampler: Sampler, journal: Journal, every: f
         if time.monotonic() >= due:
             journal.append(sampler.take())
             # The samples that were missed while the job was suspended are not made up for.
-            due = max(due + every, time.monotonic() + every / 2)
+            pause = pause_seconds(due - began, every)
+            due = max(due + pause, time.monotonic() + pause / 2)

@@ -9,7 +9,7 @@ from .counters import Counters
 from .gpus import Gpus
 from .journal import Line, now
 from .machine import Machine
-from .memory import MemoryMeter
+from .memory import MemoryMeter, peak_bytes
 from .processes import PAGE_BYTES, Process, ProcessTree, read_processes, read_text, with_descendants
 
 # A sample names this many processes for their CPU, and as many for their memory.
@@ -17,6 +17,11 @@ _HEAVIEST = 3
 # CPU time comes in ticks of 10 ms, so a rate over less than this says little.
 _SHORTEST_RATE_SECONDS = 0.05
 _MPI_LAUNCHERS = {"mpirun", "mpiexec", "mpiexec.hydra", "orterun", "prterun"}
+
+
+def pause_seconds(age: float, every: float) -> float:
+    """Returns the time to a job's next sample. It doubles from a second up to `every`, so that short jobs have some."""
+    return min(every, max(1.0, age))
 
 
 class Sampler:
@@ -38,6 +43,7 @@ class Sampler:
         self._last_time = time.monotonic()
         self._cpu_seconds = 0.0
         self._cgroup_cpu_before = 0.0
+        self._peak_bytes = 0
 
     def start_counting(self) -> None:
         """Leaves out of the samples all that has been used so far."""
@@ -67,6 +73,8 @@ class Sampler:
         # A job that has just ended holds nothing, which says nothing of what it needed.
         if any(member.resident_bytes for member in members):
             line["memory_bytes"] = self._memory_bytes(members)
+            self._peak_bytes = max(self._peak_bytes, line["memory_bytes"], *map(peak_bytes, members))
+            line["peak_memory_bytes"] = self._peak_bytes
             line["virtual_bytes"] = sum(member.virtual_bytes for member in members)
             line["processes"] = _heaviest(spent, max(seconds, _SHORTEST_RATE_SECONDS))
         # This lasts, because the totals go on lacking what was missed.

@@ -28,6 +28,7 @@ def sampling_lines(runner: str, journal: str, every: float, *, partial: bool = F
     return f"""\
 (
   set +eu
+  trap '' XFSZ
   limit=
   timeout -s KILL {_START_SECONDS} true && limit='timeout -s KILL {_START_SECONDS}'
   reason='the node has no working Python 3.6 or later'
