@@ -72,6 +72,34 @@ class CauseSummary(Struct, kw_only=True):
     node: str | None = None
 
 
+class ParamCondition(Struct, frozen=True):
+    """What a job's value in one column of its table must be, such as mass, = and 900."""
+
+    column: str
+    # "=" compares text. ">=" and "<=" compare numbers.
+    operator: str
+    value: str
+
+
+class ParamFailures(Struct, kw_only=True):
+    """The jobs whose parameters meet some conditions, among which far more have failed than among the others."""
+
+    conditions: list[ParamCondition]
+    # Those that have a result: they succeeded, or they failed, are held or were removed for a problem.
+    jobs: int = 0
+    # Those with a problem, and how many of these are held.
+    failed: int = 0
+    held: int = 0
+    causes: dict[str, int] = field(default_factory=dict)
+    # If only one cause goes with the conditions, `failed` and `other_failed` count only that one.
+    only_cause: str | None = None
+    # Those that have yet to end, or that a person held or removed.
+    without_result: int = 0
+    # The jobs with these columns and a result that meet the conditions of none of the report's entries.
+    other_jobs: int = 0
+    other_failed: int = 0
+
+
 class CommandSummary(Struct, kw_only=True):
     """The jobs that ran one program."""
 
@@ -166,5 +194,7 @@ class Report(Struct, kw_only=True):
     commands: list[CommandSummary] = field(default_factory=list)
     # For up to 20 DAGs. Those that succeeded come last.
     dag_results: list[DagResult] = field(default_factory=list)
+    # Empty for all but the daemon's own user.
+    param_failures: list[ParamFailures] = field(default_factory=list)
     # Only when it is asked for.
     plots: PlotData | UnsetType = UNSET

@@ -1,6 +1,5 @@
 """Writes all that is known of one job, for `jobtrail show`."""
 
-import shlex
 import time
 from collections.abc import Sequence
 
@@ -14,6 +13,7 @@ from monitor.cli.render.formatting import (
     pluralize,
     status_detail,
 )
+from monitor.cli.render.params import format_params
 from monitor.cli.render.streams import coloured, safe_text, write
 from monitor.cli.render.tables import Cell, write_table, write_with_note
 from monitor.model.dags import DagResult
@@ -101,7 +101,7 @@ def _facts(job: JobDetails) -> dict[str, object]:
     script = job.post_script
     return {
         "command": format_command(job.command),
-        "params": job.params and shlex.join(f"{name}={value}" for name, value in job.params.items()),
+        "params": format_params(job.params),
         "owner": job.owner,
         "account": job.account,
         "queue": job.queue,

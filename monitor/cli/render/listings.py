@@ -13,6 +13,7 @@ from monitor.cli.render.formatting import (
     problem_and_detail,
     status_detail,
 )
+from monitor.cli.render.params import brief_params, format_params
 from monitor.cli.render.streams import COLOURS, safe_text, terminal, write
 from monitor.cli.render.tables import Cell, write_table, write_with_note
 from monitor.model.records import ALERT, GROUP_FINISHED, TRANSITION, Event, Job
@@ -36,6 +37,7 @@ def write_jobs(jobs: Sequence[Job], counts: Mapping[str, int], now: float | None
     shown = jobs[:TABLE_ROWS] if terminal() else jobs
     has_many_sources = len({job.source for job in jobs}) > 1
     has_many_owners = len({job.owner for job in shown} - {None}) > 1
+    params = brief_params(shown) if terminal() else [format_params(job.params) for job in shown]
     rows: list[list[Cell]] = [
         [
             f"{job.source}/{job.job}" if has_many_sources else job.job,
@@ -45,12 +47,13 @@ def write_jobs(jobs: Sequence[Job], counts: Mapping[str, int], now: float | None
             job.batch,
             job.node,
             _command(job),
+            its_params,
             _detail(job, now),
         ]
-        for job in shown
+        for job, its_params in zip(shown, params, strict=True)
     ]
     if rows:
-        names = ["OWNER", "BATCH", "NODE", "COMMAND"]
+        names = ["OWNER", "BATCH", "NODE", "COMMAND", "PARAMS"]
         write_table(["JOB", "STATUS", "SINCE", *names, "DETAIL"], rows, may_cut=names)
     write(format_counts(counts))
     if len(shown) < len(jobs):
@@ -64,7 +67,9 @@ def _command(job: Job) -> str | None:
         return None
     if not (job.command and terminal()):
         return format_command(job.command)
-    text = format_command([os.path.basename(job.command[0]), *job.command[1:]]) or ""
+    # The parameters say how the jobs of a table differ, in less room than their arguments.
+    arguments = [] if job.params else job.command[1:]
+    text = format_command([os.path.basename(job.command[0]), *arguments]) or ""
     return text if len(text) <= _WIDEST_COMMAND else f"{text[: _WIDEST_COMMAND - 1]}…"
 
 

@@ -38,6 +38,10 @@ class CauseFinder(NamedTuple):
         """Returns whether this is a DAG's own job."""
         return is_dag_job(job) or f"{job.source}/{job.job}" in self.dags
 
+    def line_of(self, job: Job) -> TellingLine | None:
+        """Returns the line of its stderr that says why a job failed, if that was kept."""
+        return self.lines.get(submission_key(job))
+
     async def add_problem(self, job: Job, totals: ProblemTotals) -> None:
         """Adds the problem of a job that is not held, unless its DAG makes it none."""
         if job.problem is None:
@@ -45,7 +49,7 @@ class CauseFinder(NamedTuple):
         # A DAG's exit code only follows from what its nodes did.
         is_dag_exit = job.problem.kind == ProblemKind.EXIT_CODE and self.is_dag(job)
         if not (is_dag_exit or await self.dag_results.is_recovered(job)):
-            totals.add_unless_held(job, self.lines.get(submission_key(job)))
+            totals.add_unless_held(job, self.line_of(job))
 
 
 def with_problems(selector: Selector) -> Selector:

@@ -9,12 +9,14 @@ from monitor.engine.views.dags import DagTree
 from monitor.engine.views.scope import Scope, read_jobs, read_transitions, without_status_and_time
 from monitor.model.errors import NoMatch
 from monitor.model.records import Job
-from monitor.model.report import Report
+from monitor.model.report import ParamFailures, Report
 from monitor.model.selector import Selector
 from monitor.model.status import JobStatus
 from monitor.rules.advice.commands import without_source
 from monitor.rules.advice.report.builder import ReportBuilder
+from monitor.rules.advice.report.param_failures import OutcomeSample, SuspectTotals, outcome_of
 from monitor.store import queries
+from monitor.store.database import Database
 
 # Each of these takes a pass over its jobs, and some reads on its host.
 MAX_DAG_RESULTS = 20
@@ -39,10 +41,13 @@ async def make_report(scope: Scope, with_plots: bool = False) -> Report:
     async for event in read_transitions(db, with_events, 0, db.last_seq):
         builder.add_transition(event)
     dags: list[Job] = []
+    outcomes = OutcomeSample()
     async for job in read_jobs(db, selector):
         job, is_dag = scope.as_shown(job), finder.is_dag(job)
         builder.add_job(job, scope.present_for(job), is_dag)
         await finder.add_problem(job, builder.problems)
+        if job.params:
+            outcomes.add(outcome_of(job, finder.line_of(job)))
         if is_dag:
             dags = sorted([*dags, job], key=lambda dag: dag.status is JobStatus.COMPLETED)[:MAX_DAG_RESULTS]
     # Only a daemon's store can show that a selector means no other jobs.
@@ -55,4 +60,19 @@ async def make_report(scope: Scope, with_plots: bool = False) -> Report:
         cause.advice_command = cause.advice_command and without_source(cause.advice_command)
     results = (finder.dag_results.of_dag(dag, builder.name_of(dag)) for dag in dags)
     report.dag_results = await asyncio.gather(*results)
+    report.param_failures = await _param_failures(db, selector, finder, outcomes)
     return report
+
+
+async def _param_failures(
+    db: Database, selector: Selector, finder: CauseFinder, outcomes: OutcomeSample
+) -> list[ParamFailures]:
+    """Returns the values that failures go with. If the sample shows any, a second pass over the jobs counts them."""
+    suspects = await asyncio.to_thread(outcomes.suspects)
+    if not suspects:
+        return []
+    totals = SuspectTotals(suspects)
+    async for job in read_jobs(db, selector):
+        if job.params:
+            totals.add(outcome_of(job, finder.line_of(job)))
+    return totals.findings()

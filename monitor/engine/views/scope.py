@@ -70,10 +70,10 @@ class Scope:
         return selectors.sources_involved(self.selector, self.all_sources)
 
     def as_shown(self, job: Job) -> Job:
-        """Returns a job's record as the client is to see it, which for another user is without its command."""
+        """Returns a job's record as the client is to see it, which for another user has no command or params."""
         if self.is_standalone:
             return with_bare_command(job)
-        return job if self.is_own_user or job.command is None else replace(job, command=None)
+        return job if self.is_own_user else replace(job, command=None, params=None)
 
     def present_for(self, job: Job) -> float:
         """Returns the time up to which a running job is counted: now by its host's clock, or the end of its log."""

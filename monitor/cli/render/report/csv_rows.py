@@ -1,11 +1,13 @@
 """The report's jobs as CSV, a row for each."""
 
 import csv
+import re
 import sys
+import tempfile
 from collections.abc import AsyncIterator, Callable
-from datetime import datetime
 from operator import attrgetter
 
+from monitor.cli.render.csv_cells import CsvDialect, csv_cell
 from monitor.cli.render.formatting import format_command
 from monitor.cli.render.streams import as_string
 from monitor.model import run_times
@@ -15,6 +17,7 @@ from monitor.rules.advice.groups import heading_of
 from monitor.rules.advice.report.causes import last_host
 from monitor.rules.advice.report.incidents import EVICTIONS
 
+_SIGNED_NUMBER = re.compile(r"[+-]([0-9]+[.,]?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]+)?")
 _FIELDS = (
     "source",
     "job",
@@ -59,21 +62,27 @@ async def write_csv(jobs: AsyncIterator[Job], present_for: Callable[[Job], float
     `present_for` gives the time up to which a running job is counted.
     """
     columns = _COLUMNS | {"running_seconds": lambda job: run_times.running_seconds(job, present_for(job))}
-    # In quotes, so that a spreadsheet that splits at semicolons finds no formula after one.
-    writer = csv.writer(sys.stdout, quoting=csv.QUOTE_NONNUMERIC, lineterminator="\n")
+    param_names: dict[str, None] = {}
     count = 0
-    async for job in jobs:
-        if not count:
-            print(",".join(columns))
-        writer.writerow([_cell(read(job)) for read in columns.values()])
-        count += 1
+    # The last job may bring a new parameter, so the rows wait in a file, each after its number of parameters.
+    with tempfile.TemporaryFile("w+", encoding="utf-8") as waiting:
+        writer = csv.writer(waiting, CsvDialect)
+        async for job in jobs:
+            params = job.params or {}
+            param_names |= dict.fromkeys(params)
+            cells = [csv_cell(read(job)) for read in columns.values()]
+            writer.writerow([len(param_names), *cells, *(_param_cell(params.get(name)) for name in param_names)])
+            count += 1
+        if count:
+            print(",".join(columns), end="," if param_names else "")
+            csv.writer(sys.stdout, CsvDialect).writerow(as_string(f"param_{name}") for name in param_names)
+        waiting.seek(0)
+        for line in waiting:
+            written, _, row = line.removesuffix("\n").partition(",")
+            print(row + ',""' * (len(param_names) - int(written)))
     return count
 
 
-def _cell(value: object) -> object:
-    if isinstance(value, str):
-        text = as_string(value)
-        return f"'{text}" if text.lstrip().startswith(tuple("=+-@\uff1d\uff0b\uff0d\uff20")) else text
-    if isinstance(value, datetime):
-        return value.isoformat().replace("+00:00", "Z")
-    return int(value) if isinstance(value, float) and value.is_integer() else value
+def _param_cell(value: str | None) -> object:
+    """A plain number is no formula, so -3 needs no mark in front."""
+    return value if value and _SIGNED_NUMBER.fullmatch(value) else csv_cell(value)

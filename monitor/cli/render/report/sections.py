@@ -6,8 +6,10 @@ from typing import NamedTuple
 
 from monitor.cli.render.dag_results import dag_lines
 from monitor.cli.render.formatting import format_command, format_rough_duration, format_size, format_time, pluralize
+from monitor.cli.render.params import describe_failures
 from monitor.model.records import Request
 from monitor.model.report import CauseSummary, Distribution, Report, Resources, ResourceUse
+from monitor.model.status import JobStatus
 from monitor.rules.advice import sizing
 
 # How many causes, hosts, batches, programs or DAGs are shown. The JSON report has them all.
@@ -67,6 +69,10 @@ def sections(report: Report) -> Iterator[Section]:
     for title, causes in by_title.items():
         if causes:
             yield _causes_section(title, causes)
+    if found := report.param_failures:
+        has_more_to_come = JobStatus.UNMATERIALIZED in report.counts
+        notes = [describe_failures(each, has_more_to_come) for each in found[:_MAX_ROWS]]
+        yield Section("Failures by parameter", [], [], [], [*notes, *_more(found, "value")])
     if report.commands:
         yield _commands(report)
     if report.hosts:

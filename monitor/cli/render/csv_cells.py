@@ -1,0 +1,23 @@
+"""Writes values as CSV that is safe to open in a spreadsheet."""
+
+import csv
+from datetime import datetime
+
+from monitor.cli.render.streams import as_string
+
+
+class CsvDialect(csv.excel):
+    """Puts all text in quotes, so that a spreadsheet that splits at semicolons finds no formula after one."""
+
+    quoting = csv.QUOTE_NONNUMERIC
+    lineterminator = "\n"
+
+
+def csv_cell(value: object) -> object:
+    """Returns a value as it is to be written. Text that would be taken for a formula gets a ' in front."""
+    if isinstance(value, str):
+        text = as_string(value)
+        return f"'{text}" if text.lstrip().startswith(tuple("=+-@\uff1d\uff0b\uff0d\uff20")) else text
+    if isinstance(value, datetime):
+        return value.isoformat().replace("+00:00", "Z")
+    return int(value) if isinstance(value, float) and value.is_integer() else value
