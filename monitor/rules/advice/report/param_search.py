@@ -49,9 +49,6 @@ class _Split(NamedTuple):
     log_chance: float
     is_exact: bool
 
-    def is_convincing(self, trusts_exact: bool) -> bool:
-        return self.log_chance <= math.log(_MAX_CHANCE_IF_EXACT if self.is_exact and trusts_exact else _MAX_CHANCE)
-
 
 def meets(params: Mapping[str, str], conditions: Conditions) -> bool:
     """Returns whether a job's parameters meet all of the conditions."""
@@ -80,19 +77,29 @@ class Search(NamedTuple):
     success_weight: float = 1
     # How many searches share the allowance for chance, as when each cause has its own.
     searches: int = 1
+    # Whether the rows are what an earlier search left. Among those it takes more to convince.
+    is_follow_up: bool = False
 
     def find(self, rows: Sequence[Row]) -> list[Conditions]:
         """Returns the conditions that failures go with, the most convincing first."""
         found: list[Conditions] = []
         for _ in range(_MAX_ROUNDS):
-            more = self._next(rows, trusts_exact=not found and self.searches == 1)
+            more = self._replace(is_follow_up=bool(found) or self.searches > 1)._next(rows)
             if not more:
                 break
             found += more
             rows = [row for row in rows if not any(meets(row.params, each) for each in more)]
         return found
 
-    def _next(self, rows: Sequence[Row], trusts_exact: bool) -> list[Conditions]:
+    @property
+    def _least_failed(self) -> int:
+        return 3 if self.is_follow_up else 2
+
+    def _is_convincing(self, split: _Split) -> bool:
+        is_lenient = split.is_exact and not self.is_follow_up
+        return split.log_chance <= math.log(_MAX_CHANCE_IF_EXACT if is_lenient else _MAX_CHANCE)
+
+    def _next(self, rows: Sequence[Row]) -> list[Conditions]:
         first = self._best_split(rows)
         if first is None:
             return []
@@ -101,14 +108,14 @@ class Search(NamedTuple):
             inside = [row for row in rows if meets(row.params, (condition,))]
             second = self._best_split(inside, without=condition.column)
             kept = _KEPT_BY_SECOND * sum(row.has_failed for row in inside)
-            if second and second.is_convincing(trusts_exact=True) and second.failed >= kept:
+            if second and self._is_convincing(second) and second.failed >= kept:
                 found += [(condition, each) for each in second.conditions]
                 if len(first.conditions) == 1:
                     # Two columns together can convince where the first alone does not.
                     first = first._replace(log_chance=first.log_chance + second.log_chance, is_exact=False)
             else:
                 found.append((condition,))
-        return found if first.is_convincing(trusts_exact) else []
+        return found if self._is_convincing(first) else []
 
     def _best_split(self, rows: Sequence[Row], without: str | None = None) -> _Split | None:
         columns = {name: values for name, values in _tallies(rows).items() if name != without}
@@ -119,7 +126,7 @@ class Search(NamedTuple):
     def _splits(self, column: str, values: Mapping[str, _Tally]) -> Iterator[_Split]:
         """Yields the best split by the values that fail most, by the highest numbers, and by the lowest."""
         whole = _Tally(*map(sum, zip(*values.values(), strict=True)))
-        repeated = [value for value, tally in values.items() if tally.failed > 1]
+        repeated = [value for value, tally in values.items() if tally.failed >= self._least_failed]
         by_rate = sorted(repeated, key=lambda value: (-values[value].failed / values[value].jobs, -values[value].jobs))
         numbers = {number: value for value in values if (number := _number(value)) is not None}
         rising = [numbers[number] for number in sorted(numbers)]
@@ -145,7 +152,7 @@ class Search(NamedTuple):
         failed_outside = whole.failed - inside.failed
         succeeded, succeeded_outside = inside.jobs - inside.failed, whole.jobs - inside.jobs - failed_outside
         return (
-            inside.failed > 1
+            inside.failed >= self._least_failed
             and inside.failed * succeeded_outside > _LEAST_ODDS_RATIO * failed_outside * succeeded
             and failed_outside <= _MAX_ODDS_ELSEWHERE * succeeded_outside * self.success_weight
         )

@@ -53,10 +53,13 @@ class ResourceTotals:
         self._memory = _LimitTotals(ProblemKind.OUT_OF_MEMORY, "node")
         self._disk = _LimitTotals(ProblemKind.OUT_OF_DISK, None)
         self._time = _LimitTotals(ProblemKind.OUT_OF_TIME, None)
+        # The fields of `Usage` of which some job may have used more than was seen.
+        self._partial: set[str] = set()
 
     def add(self, job: Job, earlier_problems: Sequence[Problem]) -> None:
         """Takes in one job, with the problems of the holds that it has since left."""
         usage, request, layout, ran = job.usage, job.request, job.layout, run_seconds(job)
+        self._partial.update(job.partial_usage)
         succeeded = job.status is JobStatus.COMPLETED
         # Cores are asked for by the task, and a job on several nodes has several tasks, known or not.
         has_known_tasks = bool(layout.tasks) or (layout.nodes or 1) == 1
@@ -73,10 +76,10 @@ class ResourceTotals:
         # A job that was stopped at one limit has not shown what it needs of anything.
         may_lower = not (self._memory.has_run_out or self._disk.has_run_out or self._time.has_run_out)
         return Resources(
-            cpus=self._cpus.use(may_lower),
-            memory_bytes=self._memory.use(may_lower),
+            cpus=self._cpus.use(may_lower and "cpu_seconds" not in self._partial),
+            memory_bytes=self._memory.use(may_lower and "memory_bytes" not in self._partial),
             disk_bytes=self._disk.use(may_lower),
-            gpus=self._gpus.use(may_lower),
+            gpus=self._gpus.use(may_lower and "average_gpus" not in self._partial),
             wall_seconds=self._time.use(may_lower),
         )
 
