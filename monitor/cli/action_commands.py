@@ -46,7 +46,7 @@ def request_options(command: Command) -> Command:
         if field.endswith("_bytes"):
             value = {"metavar": "SIZE", "callback": _size}
         elif field.endswith("_seconds"):
-            value = {"metavar": "DURATION", "callback": read_seconds}
+            value = {"metavar": "DURATION", "callback": _seconds}
         click.option(flag_name(field), field, help=_REQUEST_HELP[field], **value)(command)
     return command
 
@@ -55,8 +55,7 @@ def _size(_ctx: click.Context, _: click.Parameter, text: str | None) -> int | No
     return None if text is None else parse_size(text)
 
 
-def read_seconds(_ctx: click.Context, _: click.Parameter, text: str | None) -> int | None:
-    """Reads the value of a flag that takes a duration."""
+def _seconds(_ctx: click.Context, _: click.Parameter, text: str | None) -> int | None:
     return None if text is None else round(parse_duration(text))
 
 

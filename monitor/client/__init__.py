@@ -7,10 +7,11 @@ from typing import Any, Self, Unpack
 
 from msgspec import Raw, Struct
 
-from monitor.client import control, streams, table_files
+from monitor.client import control, streams
 from monitor.client.connection import DaemonConnection
 from monitor.client.decoding import read_event, read_job, read_job_details
 from monitor.client.query import Filters, Ids, query_pairs
+from monitor.client.table_files import Commands, Rows
 from monitor.model.board import Board
 from monitor.model.control import Action, Analysis, OutputStream
 from monitor.model.control_messages import ActionReport, ActionRequest, OutputChunk, SubmitRequest, Submitted
@@ -18,6 +19,7 @@ from monitor.model.errors import NoDaemon, NoMatch, UsageError
 from monitor.model.records import Event, Job
 from monitor.model.report import Report
 from monitor.model.responses import Health, JobDetails, Resent, Summary
+from monitor.model.samples import Samples
 from monitor.model.selector import ambiguous_id
 from monitor.model.text import valid_utf8
 from monitor.model.waits import WaitUpdate
@@ -178,8 +180,8 @@ class Client:
         self,
         *words: str,
         file: str | None = None,
-        each: str | os.PathLike[str] | Iterable[Mapping[str, object]] | None = None,
-        commands: str | os.PathLike[str] | Iterable[str] | None = None,
+        each: Rows | None = None,
+        commands: Commands | None = None,
         **options: Any,
     ) -> Submitted:
         """Runs these words as a command, or submits a `file` on the access point. It never submits twice.
@@ -191,13 +193,12 @@ class Client:
         request = SubmitRequest(file=file, **options)
         request.command, request.arguments = ([], list(words)) if file else (list(words), [])
         # From here on, no answer could mean that it was done.
-        if (problem := (await self.health()).store_error) and not request.dry_run:
+        if (problem := (await self.health()).store_error) and (each or commands or not request.dry_run):
             raise NoDaemon(problem)
-        if each is not None:
-            request.each = await control.send_table(self._connection, table_files.read_table(each))
-        if commands is not None:
-            request.commands = await control.send_table(self._connection, table_files.read_commands(commands))
-        return await control.submit(self._connection, request)
+        warning = await control.send_tables(self._connection, request, each, commands)
+        submitted = await control.submit(self._connection, request)
+        submitted.warnings = f"{warning} {submitted.warnings}".strip()
+        return submitted
 
     async def hold(
         self,
@@ -271,6 +272,11 @@ class Client:
     async def why(self, id: Ids) -> Analysis:
         """Returns why the job is not running, by the scheduler's own analysis."""
         return await self._connection.ask(Analysis, "GET", f"{await self._route(id, may_poll=True)}/why", patient=True)
+
+    async def samples(self, id: Ids) -> Samples:
+        """Returns the series of what the job has used."""
+        route = f"{await self._route(id, may_poll=True)}/samples"
+        return await self._connection.ask(Samples, "GET", route, patient=True)
 
     async def output(
         self, id: Ids, stream: OutputStream = "stdout", *, follow: bool = False

@@ -10,10 +10,12 @@ from typing import TypeVar
 from msgspec import Raw
 
 from monitor.client.connection import DaemonConnection
+from monitor.client.table_files import Commands, Rows, read_commands, read_table
 from monitor.model.backoff import Backoff
 from monitor.model.control_messages import OutputChunk, StoredTable, SubmitRequest, Submitted
 from monitor.model.errors import DaemonRefused, NoDaemon, SourceDown
 from monitor.model.pacing import Pace
+from monitor.model.row_jobs import placeholders, templates_of
 from monitor.model.tables import Table
 from monitor.model.text import valid_utf8
 
@@ -40,8 +42,20 @@ async def retry_while_restarting(ask: Callable[[], Awaitable[T]], seconds: float
         await asyncio.sleep(backoff.delay())
 
 
-async def send_table(connection: DaemonConnection, table: Table) -> str:
-    """Has the daemon store a table, and returns its id."""
+async def send_tables(
+    connection: DaemonConnection, request: SubmitRequest, each: Rows | None, commands: Commands | None
+) -> str:
+    """Reads a submission's table, has the daemon store it, and puts its id in the request. Returns any warning."""
+    warning = ""
+    if each is not None:
+        table, warning = read_table(each, {name for text in templates_of(request) for name in placeholders(text)})
+        request.each = await _send_table(connection, table)
+    if commands is not None:
+        request.commands = await _send_table(connection, read_commands(commands))
+    return warning
+
+
+async def _send_table(connection: DaemonConnection, table: Table) -> str:
     body = Raw(table.to_json_lines())
     stored = await retry_while_restarting(
         lambda: connection.ask(StoredTable, "POST", "/v1/tables", body=body, patient=True), RESTART_SECONDS

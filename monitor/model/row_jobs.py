@@ -4,9 +4,11 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
-from monitor.model.control import FullDescription
+from monitor.model.control import FullDescription, JobDescription
 
 INDEX_VARIABLE = "JOBTRAIL_INDEX"
+# What runs a row of `--commands`.
+LINE_SHELL = ("/bin/sh", "-c")
 _PLACEHOLDER = re.compile(r"\{\{|\}\}|\{([^{}]+)\}")
 
 
@@ -26,11 +28,11 @@ def row_jobs(description: FullDescription, words: Sequence[str]) -> Iterator[Row
     assert table
     if description.commands:
         for (line,) in table.rows():
-            yield RowJob(["/bin/sh", "-c", line], description.env, description.stdout, description.stderr)
+            yield RowJob([*LINE_SHELL, line], description.env, description.stdout, description.stderr)
         return
-    command = [_template(word, table.columns) for word in words]
-    env = {name: _template(value, table.columns) for name, value in description.given.env.items()}
-    stdout, stderr = (_template(path or "", table.columns) for path in (description.stdout, description.stderr))
+    command = [template(word, table.columns) for word in words]
+    env = {name: template(value, table.columns) for name, value in description.given.env.items()}
+    stdout, stderr = (template(path or "", table.columns) for path in (description.stdout, description.stderr))
     for row in table.rows():
         yield RowJob(
             [fill(*row) for fill in command],
@@ -40,11 +42,43 @@ def row_jobs(description: FullDescription, words: Sequence[str]) -> Iterator[Row
         )
 
 
-def _template(text: str, columns: Sequence[str]) -> Callable[..., str]:
+def templates_of(description: JobDescription) -> list[str]:
+    """Returns the texts of a description in which `--each` fills placeholders."""
+    paths = filter(None, [description.stdout, description.stderr])
+    return [*description.command, *description.arguments, *description.env.values(), *paths]
+
+
+def placeholders(text: str) -> list[str]:
+    """Returns the name in each placeholder of a text. That of `${name}` has the `$` in front."""
+    return [_name(match) for match in _PLACEHOLDER.finditer(text) if match[1]]
+
+
+def column_index(placeholder: str, columns: Sequence[str]) -> int | None:
+    """Returns the column that a placeholder means: that with its name, or the only one that differs just in case.
+
+    `${HOME}` is most likely meant for a shell, so it never means a column named `home`.
+    """
+    for name in (placeholder, placeholder.removeprefix("$")):
+        if name in columns:
+            return columns.index(name)
+    alike = [index for index, column in enumerate(columns) if column.casefold() == placeholder.casefold()]
+    return alike[0] if len(alike) == 1 else None
+
+
+def template(text: str, columns: Sequence[str]) -> Callable[..., str]:
     """Returns a function that takes a row's values, and gives the text with them in place."""
     parts, end = [], 0
     for match in _PLACEHOLDER.finditer(text):
-        parts.append(text[end : match.start()].replace("{", "{{").replace("}", "}}"))
-        parts.append(f"{{{columns.index(match[1])}}}" if match[1] else match[0])
+        parts.append(_doubled_braces(text[end : match.start()]))
+        index = column_index(_name(match), columns) if match[1] else None
+        parts.append(f"{{{index}}}" if index is not None else _doubled_braces(match[0]) if match[1] else match[0])
         end = match.end()
-    return "".join([*parts, text[end:].replace("{", "{{").replace("}", "}}")]).format
+    return "".join([*parts, _doubled_braces(text[end:])]).format
+
+
+def _name(match: re.Match[str]) -> str:
+    return f"${match[1]}" if match.string.endswith("$", 0, match.start()) else match[1]
+
+
+def _doubled_braces(text: str) -> str:
+    return text.replace("{", "{{").replace("}", "}}")

@@ -8,18 +8,19 @@ from typing import Any
 import click
 
 from monitor.cli import complete, render
-from monitor.cli.action_commands import read_seconds, request_options
+from monitor.cli.action_commands import request_options
 from monitor.cli.options import json_option, with_client
 from monitor.client import Client
 from monitor.model.control import SubmitOption, flag_name
 from monitor.model.errors import UsageError
+from monitor.model.times import parse_duration
 
 # Keys of click's `Context.meta`.
 _BACKEND_FLAGS = "jobtrail.submit.backend_flags"
 _BACKEND_VALUES = "jobtrail.submit.backend_values"
 _EACH_HELP = "A job for each row of this CSV file, with the row's values in place of {column}. - is stdin."
 _AFTER_OK_HELP = "Start only when this job or cluster has succeeded; commas separate several."
-_SAMPLE_HELP = "Record what each job uses this often, such as 10s."
+_SAMPLE_HELP = "Record what each job uses this often, such as 10s. `off` undoes a default."
 
 
 class _SubmitCommand(click.Command):
@@ -77,6 +78,14 @@ def _keep_backend_value(ctx: click.Context, flag: click.Parameter, value: str | 
         ctx.meta[_BACKEND_VALUES][flag.name] = value
 
 
+def _sample_seconds(_ctx: click.Context, _: click.Parameter, text: str | None) -> int | None:
+    if text is None or text == "off":
+        return None if text is None else 0
+    if (seconds := parse_duration(text)) < 1:
+        raise UsageError(f'--sample takes 1s or more, or off, and not "{text[:40]}".')
+    return round(seconds)
+
+
 @click.command(cls=_SubmitCommand, epilog="Example: jobtrail submit --memory 2G --count 10 -- ./fit.sh 'run one'")
 @click.argument("words", nargs=-1, metavar="FILE [WORD]... | -- COMMAND [ARGUMENT]...", shell_complete=complete.files)
 @click.option(
@@ -96,7 +105,7 @@ def _keep_backend_value(ctx: click.Context, flag: click.Parameter, value: str | 
 @click.option("--after-ok", metavar="ID", multiple=True, shell_complete=complete.ids, help=_AFTER_OK_HELP)
 @click.option("--stdout", metavar="PATH", help="The file for a job's output.")
 @click.option("--stderr", metavar="PATH", help="The file for a job's errors.")
-@click.option("--sample", "sample_seconds", metavar="DURATION", callback=read_seconds, help=_SAMPLE_HELP)
+@click.option("--sample", "sample_seconds", metavar="DURATION", callback=_sample_seconds, help=_SAMPLE_HELP)
 @click.option("--extra", metavar="LINE", multiple=True, help="A line in the scheduler's own language.")
 @click.option("--key", metavar="KEY", help="Submit only if nothing has been submitted with this key.")
 @click.option("--dry-run", is_flag=True, help="Print what would be submitted.")

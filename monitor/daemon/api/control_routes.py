@@ -30,7 +30,7 @@ class ControlRoutes:
 
     def __init__(self, db: Database, sources: Mapping[str, Source], tasks: asyncio.TaskGroup) -> None:
         self._db, self._sources, self._tasks = db, sources, tasks
-        self._submitter = Submitter(db, sources)
+        self._submitter = Submitter(db, sources, tasks)
         self._output_locations = job_output.OutputLocations()
 
     def routes(self) -> list[web.RouteDef]:

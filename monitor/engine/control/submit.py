@@ -39,7 +39,7 @@ _TYPE_NAMES = {str: "text", int: "a whole number", bool: "true or false"}
 class Submitter:
     """Submits the daemon's requests. Requests with the same key wait for each other, and only the first submits."""
 
-    def __init__(self, db: Database, sources: Mapping[str, Source]) -> None:
+    def __init__(self, db: Database, sources: Mapping[str, Source], tasks: asyncio.TaskGroup) -> None:
         self._db, self._sources = db, sources
         self._key_locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
 
@@ -53,7 +53,7 @@ class Submitter:
                 return earlier
             source = await choose_submit_source(self._sources, request.source)
             control = SourceControl(source, source.host.for_control)
-            description, began_at = _checked_description(control, request), time.time()
+            description, began_at = checked_description(control, request), time.time()
             if table_id := description.each or description.commands:
                 description.table = await param_tables.load(self._db, table_id)
             context, description = await make_context(control, description, request.cwd, key)
@@ -115,7 +115,7 @@ class Submitter:
         return Submitted(source=record.source, ids=ids, description=description, warnings=warnings)
 
 
-def _checked_description(control: SourceControl, request: SubmitRequest) -> FullDescription:
+def checked_description(control: SourceControl, request: SubmitRequest) -> FullDescription:
     """Returns the request's job description, with defaults. Raises UsageError for what the source can't take."""
     fields = control.controller.submit_fields
     control.require_command("submit", fields is not None)

@@ -1,7 +1,7 @@
 """Keeps in memory only the jobs of a source that evidence is likely to be about."""
 
 import asyncio
-from collections.abc import Mapping, Set
+from collections.abc import Mapping, Sequence, Set
 
 from msgspec import json
 
@@ -9,6 +9,7 @@ from monitor.model.positions import LogPosition, SourceState
 from monitor.rules.jobs.source_jobs import SourceJobs
 from monitor.store.database import Database
 from monitor.store.source_store import SourceStore
+from monitor.store.writes import Write
 
 # This many unended jobs stay in memory, until a poll needs them all. Each takes about 1 kB.
 MOST_JOBS_HELD = 10_000
@@ -57,12 +58,12 @@ class JobCache:
         # They are encoded now, because their logs are read on before the save.
         self._unsaved_positions |= {path: json.encode(position) for path, position in positions.items()}
 
-    async def save(self, state: SourceState | None = None) -> None:
-        """Commits all changes, with the source's state if that is given."""
-        await self.begin_saving(state)
+    async def save(self, state: SourceState | None = None, other_writes: Sequence[Write] = ()) -> None:
+        """Commits all changes, with the source's state if that is given, and with any other writes."""
+        await self.begin_saving(state, other_writes)
         await self._finish_saving()
 
-    async def begin_saving(self, state: SourceState | None = None) -> None:
+    async def begin_saving(self, state: SourceState | None = None, other_writes: Sequence[Write] = ()) -> None:
         """Does what `save` does, but returns as soon as the commit is under way."""
         changes, ids, positions = self._source_jobs.take_changes(), self._unsaved_ids, self._unsaved_positions
         self._unsaved_ids, self._unsaved_positions = set(), {}
@@ -71,7 +72,7 @@ class JobCache:
         if not self._keeps_all_unended and len(self._source_jobs.jobs) > MOST_JOBS_HELD:
             self._source_jobs.forget_oldest(MOST_JOBS_HELD, spare={job.id for job in changes.jobs})
             self._lacks_some_unended = True
-        self._saving, self._saving_ids = await self._db.begin_commit(writes, events), ids
+        self._saving, self._saving_ids = await self._db.begin_commit([*writes, *other_writes], events), ids
 
     async def _load_absent(self, ids: set[str]) -> None:
         self._source_jobs.add_stored(await self._store.submissions_of(ids.difference(self._source_jobs.jobs)))

@@ -3,7 +3,7 @@
 import asyncio
 import itertools
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Self
 
 import structlog
@@ -25,6 +25,7 @@ from monitor.rules.jobs.tracked import TrackedJob
 from monitor.store import retention
 from monitor.store.database import Database
 from monitor.store.source_store import SourceStore
+from monitor.store.writes import Write
 
 # About two milliseconds' work.
 _EVENTS_AT_ONCE = 1000
@@ -150,10 +151,11 @@ class Tracker:
             self._polls.apply_listed(snapshot, backfill_before=0)
             await self._job_cache.save()
 
-    async def amend(self, ids: set[str], change: Callable[[TrackedJob], object]) -> None:
+    async def amend(self, ids: set[str], change: Callable[[TrackedJob], object], writes: Sequence[Write] = ()) -> None:
         """Calls `change` on every submission of these ids, ended or not, and commits those that it changed.
 
         It is for details that come from neither a log nor a poll. `change` must leave the status alone.
+        The `writes` are part of the same transaction.
         """
         async with self._lock:
             await self._job_cache.load(ids)
@@ -165,7 +167,7 @@ class Tracker:
                     changes.jobs[job] = None
                     if job.problem:
                         self._source_jobs.update_problem(job, len(changes.transitions))
-            await self._job_cache.save()
+            await self._job_cache.save(other_writes=writes)
 
     async def heartbeat(self) -> None:
         """Returns when the call that is under way, if any, has ended. That shows that the tracker is not stuck."""
