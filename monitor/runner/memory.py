@@ -1,11 +1,14 @@
 """Measures the resident memory of a set of processes, with the pages that they share counted once."""
 
-from typing import Dict, List, Tuple
+import time
+from typing import Dict, List, NamedTuple, Tuple
 
 from .processes import PAGE_BYTES, Process, read_again, read_numbers, read_text
 
 # The share of the figure that may be wrong, where that saves the kernel a walk through every page.
-_TOLERANCE = 0.02
+_TOLERANCE = 0.05
+# The mean CPU time that a reading may spend on such walks, unless what is shared has changed.
+_SECONDS_PER_READING = 0.004
 
 
 def memory_bytes(processes: List[Process]) -> int:
@@ -30,31 +33,51 @@ def peak_bytes(process: Process) -> int:
     return int(kilobytes[0]) * 1024 if kilobytes else 0
 
 
+def anonymous_bytes(pid: int) -> int:
+    """Returns what is resident of the process's heap and stacks, as against its files and shared memory."""
+    pages = read_text(f"/proc/{pid}/statm").split()
+    return (int(pages[1]) - int(pages[2])) * PAGE_BYTES if pages else 0
+
+
+class _Resident(NamedTuple):
+    anonymous: int
+    mapped: int
+
+
 class MemoryMeter:
-    """Gives `memory_bytes` of one job again and again, and measures anew only when the figure may have moved."""
+    """Gives `memory_bytes` of one job again and again, at a small cost.
+
+    What a process adds to its heap is its own, so it is added to the last measure. The job is measured anew when what
+    its processes share may have changed. Shared pages that were copied by a write show only in a new measure, so one
+    is also made as often as its cost allows.
+    """
 
     def __init__(self) -> None:
-        self._measured: Dict[Tuple[int, int], Process] = {}
+        self._measured: Dict[Tuple[int, int], _Resident] = {}
         self._bytes = 0
+        self._unpaid_seconds = 0.0
 
     def read(self, processes: List[Process]) -> int:
         """Returns what the processes hold."""
-        present = {process.identity: process for process in processes}
-        if self._possible_change(present) > _TOLERANCE * self._bytes:
-            self._measured, self._bytes = present, memory_bytes(processes)
-        return self._bytes
-
-    def _possible_change(self, present: Dict[Tuple[int, int], Process]) -> int:
-        change = sum(process.resident_bytes for key, process in self._measured.items() if key not in present)
-        for key, process in present.items():
+        present = {}
+        for process in processes:
+            anonymous = anonymous_bytes(process.pid)
+            present[process.identity] = _Resident(anonymous, max(0, process.resident_bytes - anonymous))
+        grown = 0
+        unsure = sum(sum(each) for key, each in self._measured.items() if key not in present)
+        for key, now in present.items():
             before = self._measured.get(key)
-            if before:
-                # Writing to a shared page copies it, which shows only as a fault.
-                copied = (process.page_faults - before.page_faults) * PAGE_BYTES
-                change += max(copied, abs(process.resident_bytes - before.resident_bytes))
-            else:
-                change += process.resident_bytes
-        return change
+            grown += now.anonymous - before.anonymous if before else 0
+            unsure += abs(now.mapped - before.mapped) if before else sum(now)
+            # What was freed may have been shared, and so still be held by another.
+            unsure += max(0, before.anonymous - now.anonymous) if before else 0
+        self._unpaid_seconds -= _SECONDS_PER_READING
+        if self._unpaid_seconds > 0 and unsure <= _TOLERANCE * self._bytes:
+            return self._bytes + grown
+        began = time.process_time()
+        self._measured, self._bytes = present, memory_bytes(processes)
+        self._unpaid_seconds = time.process_time() - began
+        return self._bytes
 
 
 def _is_vforked(child: Process, parent: Process) -> bool:

@@ -9,8 +9,8 @@ from .counters import Counters
 from .gpus import Gpus
 from .journal import Line, now
 from .machine import Machine
-from .memory import MemoryMeter, peak_bytes
-from .processes import PAGE_BYTES, Process, ProcessTree, read_processes, read_text, with_descendants
+from .memory import MemoryMeter, anonymous_bytes, peak_bytes
+from .processes import Process, ProcessTree, read_processes, with_descendants
 
 # A sample names this many processes for their CPU, and as many for their memory.
 _HEAVIEST = 3
@@ -103,9 +103,8 @@ class Sampler:
         in_cgroup = self._cgroup.memory_bytes() if self._cgroup else None
         if in_cgroup is None:
             return self._memory.read(members)
-        resident, of_files = map(int, read_text("/proc/self/statm").split()[1:3])
         # A library is charged to the cgroup that first read it, which may be another.
-        return max(in_cgroup - (resident - of_files) * PAGE_BYTES, *(member.resident_bytes for member in members))
+        return max(in_cgroup - anonymous_bytes(os.getpid()), *(member.resident_bytes for member in members))
 
     def _works_elsewhere(self, members: List[Process]) -> bool:
         """Returns whether the job has a daemon or another machine start processes for it."""
