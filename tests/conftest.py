@@ -23,6 +23,7 @@ pytest_plugins = [
     "tests.support.pool_user",
     "tests.support.real_marker",
     "tests.support.receiver_fixtures",
+    "tests.support.runner",
     "tests.support.sites",
     "tests.support.slurm_fixtures",
     "tests.support.terminal",

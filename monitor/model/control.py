@@ -40,7 +40,7 @@ APPLIES_TO = {
     Action.RESUME: frozenset({JobStatus.SUSPENDED}),
     Action.REMOVE: UNENDED,
 }
-_NEVER_REFUSED = ("command", "file", "arguments", "workdir", "options", "sent")
+_NEVER_REFUSED = ("command", "file", "arguments", "workdir", "options", "sent", "unsent_head")
 _LARGEST = 2**60
 
 
@@ -100,6 +100,8 @@ class JobDescription(RequestFields, kw_only=True):
     sample_seconds: int | None = None
     # The names in the work folder of the files and folders that were sent for these jobs.
     sent: list[str] = field(default_factory=list)
+    # Only in a dry run, which sends nothing: the start of the file or program to submit, if it would have been sent.
+    unsent_head: bytes | None = None
     # Lines in the scheduler's own language, which are passed on as they are.
     extra: list[str] = field(default_factory=list)
     # The values of the back end's own submit options, by their names. One that was not given is absent.
@@ -268,3 +270,5 @@ class OutputLocation(NamedTuple):
     peek: str | None = None
     # If the file may be out of the login's reach: sentences that say where it is and how to fetch it.
     how_to_fetch: str | None = None
+    # With `peek`: a script that prints the same, and then what the job adds, for as long as the job runs.
+    follow: str | None = None
