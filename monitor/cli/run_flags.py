@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 _OPTIONS = (
     click.option("--ssh", metavar="HOST", help="The access point. With this, the paths are on it."),
     click.option("--ssh-config", type=PATH, metavar="FILE", help="Instead of ~/.ssh/config."),
-    click.option("--scheduler", metavar="NAME", help="htcondor or slurm. Default: htcondor."),
+    click.option("--scheduler", metavar="NAME", help="htcondor, slurm, or local for none. Default: htcondor."),
     click.option("--schedd", metavar="NAME", help='The schedd to follow, or "*" for each that has your jobs.'),
     click.option("--pool", metavar="HOST", help="The collector that knows that schedd. Default: the login's own."),
     click.option("--poll-interval", metavar="DURATION", help='How often to ask the scheduler, or "off". Default: 30s.'),
@@ -64,7 +64,7 @@ class RunFlags(NamedTuple):
 
     def _add_source(self, config: "Config", file: Path | None) -> None:
         """Adds the logs and options to the source that the flags describe: the file's with that login, or a new one."""
-        from monitor.engine.ingest.source_config import SourceConfig, source_name
+        from monitor.engine.ingest.source_config import SourceConfig
 
         ssh, options = self.ssh, _given(schedd=self.schedd, pool=self.pool)
         wanted = SourceConfig(ssh=ssh, options=options, **_given(scheduler=self.scheduler))
@@ -76,7 +76,7 @@ class RunFlags(NamedTuple):
         fitting = [name for name, source in config.sources.items() if fits(source)]
         # Of several sources with one login, the flags mean the one that already has their options.
         exact = [name for name in fitting if options.items() <= config.sources[name].options.items()]
-        name = next(iter(exact + fitting), source_name(ssh))
+        name = next(iter(exact + fitting), _source_name(ssh, wanted.scheduler))
         source = config.sources.setdefault(name, wanted)
         if not fits(source):
             other = "login" if source.ssh != ssh else "scheduler"
@@ -96,6 +96,16 @@ def with_run_flags(command: Command) -> Command:
     for option in reversed(_OPTIONS):
         option(gather)
     return gather
+
+
+def _source_name(ssh: str | None, scheduler: str) -> str:
+    """Returns the name of a new source that the flags describe."""
+    from monitor.hosts.destination import Destination
+
+    if ssh:
+        return Destination.parse(ssh).host.replace(":", "_")
+    # A store has one scheduler for each name, and may already have this machine's HTCondor or Slurm as `local`.
+    return "localhost" if scheduler == "local" else "local"
 
 
 def _given(**flags: Any) -> dict[str, Any]:

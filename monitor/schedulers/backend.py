@@ -58,6 +58,8 @@ class Backend(Struct, frozen=True, kw_only=True):
     # The keys of `[sources.NAME]` that only this scheduler has, such as `cluster`. Each takes one word as its value.
     # The values that a config gives arrive in `SchedulerTools.options`.
     source_keys: tuple[str, ...] = ()
+    # Those of them that take a whole number above zero instead. It arrives as its digits.
+    number_keys: tuple[str, ...] = ()
     # Some sites have many servers, each with its own queue. This is the one of `source_keys` that names a server.
     server_key: str | None = None
     # Makes the object that lists such a site's servers.

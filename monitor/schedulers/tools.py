@@ -17,7 +17,7 @@ class SchedulerTools:
         self, programs: SchedulerPrograms, shell: Shell, options: Mapping[str, str] = {}, server: Server | None = None
     ) -> None:
         self.programs, self.shell = programs, shell
-        # The source's values for the back end's own `source_keys`, and its `time_attribute`, if they are given.
+        # The source's values for the back end's own `source_keys`, its `time_attribute` and `read_only`, if given.
         self.options = options
         self.server = server or Server()
 

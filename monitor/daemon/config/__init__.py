@@ -103,10 +103,14 @@ def _source(name: str, table: dict[str, Any], folder: Path) -> SourceConfig:
     """Converts a source's table, in which its back end's own keys stand beside those that every source has."""
     where, common = f"[sources.{name}]", set(SourceConfig.__struct_fields__) - {"options"}
     options = {key: value for key, value in table.items() if key not in common}
-    if options:
-        check_keys(where, table, common.union(*(backend.source_keys for _, backend in registry.working_backends())))
+    backends = [backend for _, backend in registry.working_backends()] if options else []
+    check_keys(where, table, common.union(*(backend.source_keys for backend in backends)))
     for key, value in options.items():
-        if not isinstance(value, str):
+        if any(key in backend.number_keys for backend in backends):
+            if type(value) is not int or not 0 < value < 2**31:
+                raise UsageError(f"{where} {key}: Expected a whole number above zero, without quotes.")
+            options[key] = str(value)
+        elif not isinstance(value, str):
             raise UsageError(f"{where} {key}: Expected text in quotes.")
     fields = {key: table[key] for key in table.keys() & common}
     source = convert(where, fields | {"options": options}, SourceConfig, folder)

@@ -98,6 +98,7 @@ class SourceConfig(Struct, kw_only=True):
         """Sets up the source's back end on this host, for the server that the source has had so far."""
         time_attribute = self.submit_defaults.time_attribute
         options = self.options | ({"time_attribute": time_attribute} if time_attribute else {})
+        options |= {"read_only": "true"} if self.read_only else {}
         return Scheduler(self.backend, host, self.owners, self.setup, options, server)
 
     def log_pattern(self, text: str, folder: Path) -> str:
@@ -126,8 +127,3 @@ class SourceConfig(Struct, kw_only=True):
     def _require_logs(self) -> None:
         if not self.backend.log_formats:
             raise UsageError(f"{self.scheduler} writes no job logs, so there are none to follow. Leave them out.")
-
-
-def source_name(ssh: str | None) -> str:
-    """Returns the name of a source that the flags of `jobtrail run` describe: its SSH host, or `local`."""
-    return Destination.parse(ssh).host.replace(":", "_") if ssh else "local"

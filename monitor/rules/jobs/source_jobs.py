@@ -20,7 +20,7 @@ from monitor.rules.jobs.tracked import PendingEviction, TrackedJob, Transition
 EvictedJob = tuple[TrackedJob, PendingEviction]
 
 # In any other status a job has a problem only after a failed start or a POST script, or on the word of an ad.
-_TROUBLED = frozenset({JobStatus.HELD, JobStatus.FAILED, JobStatus.REMOVED})
+_TROUBLED = frozenset({JobStatus.HELD, JobStatus.FAILED, JobStatus.REMOVED, JobStatus.BLOCKED})
 NO_PROBLEM_TABLE = ProblemTable()
 _MAX_IDS_WITHOUT_STATUS = 1000
 

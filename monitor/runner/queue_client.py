@@ -1,0 +1,118 @@
+"""The commands by which the daemon uses the local queue. Each reads JSON from stdin, and prints JSON."""
+
+import json
+import os
+import shutil
+import sys
+import time
+from typing import Any, Callable, Dict, List
+
+from .detach import CannotDetach, way_out
+from .queue_cluster_files import MAX_UNENDED, RECORDS, ROWS, SPEC, ClusterFiles
+from .queue_folder import QueueFolder, Refusal, numbers_in, replace_file, sync_folder, write_json
+from .queue_listing import describe_cluster, list_for_poll
+from .queue_requests import ask, turn_to_ask
+
+# Variables that are about one login, one systemd unit or one job, and would mislead a job that outlives it.
+_PASSING_PREFIXES = ("SSH_", "LISTEN_", "WATCHDOG_", "JOBTRAIL_", "XDG_SESSION_", "SYSTEMD_", "MEMORY_PRESSURE_")
+_PASSING = {"NOTIFY_SOCKET", "INVOCATION_ID", "JOURNAL_STREAM", "CREDENTIALS_DIRECTORY", "OLDPWD", "SHLVL", "_"}
+
+
+def submit(folder: QueueFolder, given: Dict[str, Any]) -> Any:
+    """Queues the jobs of `spec`. For a table, `rows` is the file with a line for each. Returns their cluster."""
+    spec = given["spec"]
+    source_cpus = _source_cpus(given)
+    if spec["request"]["cpus"] > source_cpus:
+        raise Refusal("A job asks for {} CPUs, but this source has {}.".format(spec["request"]["cpus"], source_cpus))
+    umask = os.umask(0o077)
+    spec.update(source_cpus=source_cpus, umask=umask, host=os.uname().nodename, token=os.urandom(8).hex())
+    spec["env"] = {**_inherited_variables(given["withheld"]), **spec["env"]}
+    folder.create()
+    with turn_to_ask(folder):
+        # A runner that is alive has all of its modules loaded, and goes on as it was.
+        with open(sys.argv[0], "rb") as file:
+            replace_file(folder.runner_file, file.read())
+        shutil.rmtree(folder.incoming, ignore_errors=True)
+        os.mkdir(folder.incoming)
+        with open(os.path.join(folder.incoming, ROWS), "wb") as rows:
+            if given["rows"]:
+                with open(given["rows"].encode(), "rb") as sent:
+                    shutil.copyfileobj(sent, rows)
+                rows.flush()
+                os.fsync(rows.fileno())
+        open(os.path.join(folder.incoming, RECORDS), "wb").close()
+        write_json(os.path.join(folder.incoming, SPEC), dict(spec, time=int(time.time())))
+        sync_folder(folder.path)
+        warning = None if folder.has_runner() else way_out()[1]
+        number = ask(folder, "submit")["cluster"]
+    if warning:
+        print(warning, file=sys.stderr)
+    return _submitted(folder, ClusterFiles.load(folder, number))
+
+
+def find(folder: QueueFolder, given: Dict[str, Any]) -> Any:
+    """Returns the cluster of the submit whose files are in the given `folder`, or None if it can't have made one."""
+    with turn_to_ask(folder):
+        for number in reversed(numbers_in(folder.clusters)):
+            files = ClusterFiles.load(folder, number)
+            if files and files.spec["folder"] == given["folder"] and files.spec["time"] >= given["since"]:
+                if folder.has_lost_runner():
+                    ask(folder, "ping")
+                return _submitted(folder, files)
+    return None
+
+
+def act(folder: QueueFolder, given: Dict[str, Any]) -> Any:
+    """Has the runner carry out an action, and returns the result for each target."""
+    with turn_to_ask(folder):
+        return ask(folder, "act", **dict(given, source_cpus=_source_cpus(given)))["results"]
+
+
+def poll(folder: QueueFolder, given: Dict[str, Any]) -> Any:
+    """Lists the queue. With `may_restart` it first replaces a runner that was lost, which settles that one's jobs."""
+    problem = None
+    if folder.has_lost_runner() and folder.active_numbers():
+        problem = "The runner was killed, or the machine has restarted. The jobs wait for the next submit or action."
+        if given["may_restart"]:
+            try:
+                with turn_to_ask(folder):
+                    ask(folder, "ping")
+                problem = None
+            except (CannotDetach, OSError) as error:
+                problem = f"The runner is gone, and another can't be started. {error}"
+    return dict(list_for_poll(folder, given["known"], given["after"], given["since"]), problem=problem)
+
+
+def _submitted(folder: QueueFolder, files: Any) -> Dict[str, Any]:
+    return describe_cluster(files, files.records(0, MAX_UNENDED), folder.active_numbers())
+
+
+def _source_cpus(given: Dict[str, Any]) -> int:
+    return int(given["cpus"] or len(os.sched_getaffinity(0)))
+
+
+def _inherited_variables(withheld: List[str]) -> Dict[str, str]:
+    """Returns those of our own variables that the jobs get."""
+    ours = {_text(name): _text(value) for name, value in os.environb.items()}
+    unwanted = _PASSING.union(withheld)
+    return {name: value for name, value in ours.items() if not (name in unwanted or name.startswith(_PASSING_PREFIXES))}
+
+
+def _text(data: bytes) -> str:
+    return data.decode(errors="surrogateescape")
+
+
+_COMMANDS: Dict[str, Callable[[QueueFolder, Dict[str, Any]], Any]] = {
+    command.__name__: command for command in (submit, find, act, poll)
+}
+
+
+def main(arguments: List[str]) -> int:
+    """Runs the command that the first argument names, on the queue in the folder that the second does."""
+    try:
+        answer = _COMMANDS[arguments[0]](QueueFolder(arguments[1]), json.load(sys.stdin.buffer))
+    except (Refusal, CannotDetach, OSError) as error:
+        print(error, file=sys.stderr)
+        return 1
+    sys.stdout.write(json.dumps(answer, separators=(",", ":")))
+    return 0
