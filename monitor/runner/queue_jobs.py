@@ -101,7 +101,7 @@ class QueueJobs:
             cluster.change(job, "ended", FAILED if job.exit_code or job.signal else COMPLETED, None, **attempt)
 
     def lose_attempt(self, cluster: Cluster, job: JobRecord) -> None:
-        """Ends a job of which nobody can say how it ended. It may have done any part of its work, so it is not rerun."""
+        """Fails a job whose end nobody saw. It may have done any part of its work, so it is not run again."""
         self._count(cluster, job, -1)
         if job.stopping_as:
             self._finish_stopping(cluster, job)

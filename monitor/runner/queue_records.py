@@ -29,7 +29,7 @@ class JobRecord:
     """Where one job stands. A number that is not known is 0."""
 
     # In the order of `_LAYOUT`, but for the index, which is the record's place in its file.
-    __slots__ = (  # noqa: RUF023
+    __slots__ = (
         *("status", "stopping_as", "exit_code", "signal"),
         *("starts", "submitted", "started", "since"),
         *REQUEST_FIELDS,

@@ -14,7 +14,7 @@ if sys.version_info < (3, 6, 1):
     sys.exit("The runner needs Python 3.6 or later, and python3 is " + sys.version.split()[0] + ".")
 print(sys.version.split()[0], len(os.sched_getaffinity(0)))"""
 _WRITABLE = """above=$queue; until [ -e "$above" ]; do above=$(dirname "$above"); done
-[ -d "$above" -a -w "$above" ] && printf %s "$queue" || { echo "$above is no folder that can be written." >&2; exit 1; }"""
+[ -d "$above" -a -w "$above" ] && printf %s "$queue" || { echo "$above is no writable folder." >&2; exit 1; }"""
 _TRY_WAY_OUT = """
 try:
     print(way_out()[1] or "")
