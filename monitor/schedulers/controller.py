@@ -1,7 +1,7 @@
 """The base class of a back end's controller, which submits jobs, acts on them and finds their output."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import ClassVar
 
 from monitor.model.control import (
@@ -18,6 +18,7 @@ from monitor.model.control import (
     SubmitResult,
 )
 from monitor.model.errors import SourceError
+from monitor.model.files import JobOutputs
 from monitor.model.records import Job
 from monitor.model.samples import Sample
 from monitor.schedulers.tools import SchedulerTools
@@ -92,3 +93,11 @@ class Controller:
     async def locate_output(self, job: Job, stream: OutputStream) -> OutputLocation:
         """Says where a job's stdout or stderr is. By default that is the path from the last poll."""
         return OutputLocation(self.known_output(job, stream))
+
+    async def list_outputs(self, jobs: Sequence[Job], may_change: bool) -> list[JobOutputs]:
+        """Says where the files of each of these ended jobs are. By default they are its stdout and stderr.
+
+        Only with `may_change` may it have the scheduler move them to where the login can read them.
+        """
+        known = self.known_output
+        return [JobOutputs.of(job.workdir, known(job, "stdout"), known(job, "stderr")) for job in jobs]

@@ -4,11 +4,12 @@ import contextlib
 import posixpath
 import shlex
 from collections.abc import Iterator, Sequence
-from shlex import join, quote
+from shlex import quote
 from typing import NamedTuple
 
 from monitor.model.control import JobDescription, SubmitContext
 from monitor.model.errors import UsageError
+from monitor.schedulers.row_scripts import shell_word
 from monitor.schedulers.tools import SchedulerTools
 
 _HEAD_BYTES = 65536
@@ -43,12 +44,26 @@ async def script_or_command(
     raise UsageError(f"There is no file {word} in {context.workdir}, and no such program on the PATH.")
 
 
-def command_script(command: Sequence[str], env: dict[str, str], setup_lines: Sequence[str] = ()) -> str:
-    """Returns the text of a batch script that runs the setup lines, sets the variables and runs the command."""
+def command_script(
+    command: Sequence[str],
+    env: dict[str, str],
+    setup_lines: Sequence[str] = (),
+    first_lines: Sequence[str] = (),
+    last_lines: Sequence[str] = (),
+) -> str:
+    """Returns the text of a batch script that runs the user's setup lines, sets the variables and runs the command.
+
+    `first_lines` come before all of that, and `last_lines` just before the command.
+    """
     # Setup lines are apt to load modules, and bash is what sites write those for.
     interpreter = "#!/bin/bash -l" if setup_lines else "#!/bin/sh"
-    exports = [f"export {variable}={quote(value)}" for variable, value in env.items()]
-    return "\n".join([interpreter, *setup_lines, *exports, f"exec {join(command)}", ""])
+    return "\n".join([interpreter, *first_lines, *setup_lines, *exec_lines(command, env, last_lines), ""])
+
+
+def exec_lines(command: Sequence[str], env: dict[str, str], last_lines: Sequence[str]) -> list[str]:
+    """Returns the shell lines that set the variables, run `last_lines` and become the command."""
+    exports = [f"export {variable}={shell_word(value)}" for variable, value in env.items()]
+    return [*exports, *last_lines, " ".join(["exec", *map(shell_word, command)])]
 
 
 def script_path(context: SubmitContext) -> str:

@@ -1,6 +1,5 @@
 """A source's `submit` table: what it may hold, and how it yields to flags and to a user's own file."""
 
-import shlex
 import tomllib
 
 import pytest
@@ -65,8 +64,7 @@ def test_flags_win_and_variables_and_lines_add_up():
 )
 def test_a_batch_script_s_own_options_beat_defaults(table, directives, flags, options):
     script = BatchScript("./job.sh", f"#!/bin/sh\n#SBATCH {directives}\n")
-    plan = sbatch.plan_script(script, filled(SLURM, table, **flags), CONTEXT, None)
-    assert shlex.split(plan.description)[2:-2] == options.split()
+    assert sbatch.script_options(script, filled(SLURM, table, **flags)) == options.split()
 
 
 @pytest.mark.parametrize(

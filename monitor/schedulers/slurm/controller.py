@@ -1,5 +1,6 @@
 """Slurm's controller, which submits with sbatch and acts with scontrol and scancel."""
 
+import asyncio
 import contextlib
 import re
 from collections.abc import Mapping
@@ -18,15 +19,27 @@ from monitor.model.control import (
     SubmitResult,
 )
 from monitor.model.errors import SourceError
+from monitor.model.ids import ClusterId
 from monitor.model.records import Job
+from monitor.model.samples import Sample
 from monitor.schedulers import scripts
 from monitor.schedulers.controller import Controller, OnlyQueueSearched
 from monitor.schedulers.queue_poller import NoHistory
-from monitor.schedulers.slurm import filenames, pending_reasons, sbatch, values
+from monitor.schedulers.slurm import (
+    dependencies,
+    filenames,
+    limits,
+    pending_reasons,
+    sbatch,
+    split_arrays,
+    sstat,
+    values,
+)
 from monitor.schedulers.slurm.accounting import sacct_time
 from monitor.schedulers.slurm.actions import REQUEST_FIELDS, act_on_jobs
 from monitor.schedulers.slurm.observations import observe_job
 from monitor.schedulers.slurm.records import ToolRow
+from monitor.schedulers.slurm.submission import OTHER_FILES, Submission
 from monitor.schedulers.slurm.tools import SlurmTools
 from monitor.schedulers.tools import SchedulerTools
 
@@ -52,44 +65,57 @@ class SlurmController(Controller):
 
     async def plan_submit(self, description: FullDescription, context: SubmitContext) -> SubmitPlan:
         work = await scripts.script_or_command(self.tools, description, context)
-        cluster = await self._slurm.cluster()
-        if isinstance(work, scripts.BatchScript):
-            return sbatch.plan_script(work, description, context, cluster)
-        return sbatch.plan_command(work, description, context, cluster)
+        submission = Submission(work, description, context, await self._slurm.cluster())
+        size = submission.count
+        if size > 1:
+            size = await limits.array_size(self._slurm, size, submission.all_options, context.user)
+        waits = await dependencies.after_ok(self._slurm, description.after_ok)
+        return await asyncio.to_thread(submission.plan, size, waits)
 
     def judge_failure(self, errors: str) -> SubmitFailure:
-        if _UNSENT.search(errors.strip().rpartition("\n")[2]):
-            return SubmitFailure.UNSENT
+        if _UNSENT.search(errors.strip().removesuffix(split_arrays.HELD_NOTE).strip().rpartition("\n")[2]):
+            return SubmitFailure.UNCLEAR if split_arrays.HELD_NOTE in errors else SubmitFailure.UNSENT
         return SubmitFailure.UNCLEAR if _UNCLEAR.search(errors) else super().judge_failure(errors)
 
     async def read_submitted(self, context: SubmitContext, output: bytes) -> SubmitResult:
+        if arrays := split_arrays.arrays_in(output.decode(errors="replace")):
+            return await self._result_for(arrays, context)
         # A site's wrapper or filter may print more than the id.
         if not (ids := re.findall(rb"^(\d+)(?:;\S+)?$", output, re.MULTILINE)):
             raise SourceError("sbatch printed no job id.")
-        return await self._result_for(int(ids[-1]), context)
+        return await self._result_for({0: int(ids[-1])}, context)
 
     async def find_submitted(self, context: SubmitContext) -> SubmitResult | None:
+        numbers = await split_arrays.finish(self.tools, context, self.judge_failure)
+        if numbers is None:
+            numbers = await self._search(context)
+        return await self._result_for(numbers, context) if numbers else None
+
+    async def _search(self, context: SubmitContext) -> dict[int, int]:
+        """Returns the number of each job or array that has the context's key, by its first row."""
         user = f"--user={context.user}"
         rows = await self._slurm.squeue(["JobArrayID", "State", "NodeList", "Command", "Comment"], user)
         rows = [row | {"JobID": row["JobArrayID"]} for row in rows]
-        number = _number_with_key(rows, context, "Command", "Comment")
-        if number is None:
-            since = f"--starttime={sacct_time(int(context.time) - 60)}"
-            try:
-                rows = await self._slurm.sacct(["JobID", "State", "NodeList", "SubmitLine"], "-X", user, since)
-            except (NoHistory, SourceError) as error:
-                raise OnlyQueueSearched(str(error)) from None
-            number = _number_with_key(rows, context, "SubmitLine")
-        return None if number is None else await self._result_for(number, context)
+        if numbers := _numbers_with_key(rows, context, "Command", "Comment"):
+            return numbers
+        since = f"--starttime={sacct_time(int(context.time) - 60)}"
+        try:
+            rows = await self._slurm.sacct(["JobID", "State", "NodeList", "SubmitLine"], "-X", user, since)
+        except (NoHistory, SourceError) as error:
+            raise OnlyQueueSearched(str(error)) from None
+        return _numbers_with_key(rows, context, "SubmitLine")
 
-    async def _result_for(self, number: int, context: SubmitContext) -> SubmitResult:
-        """Returns the result of a submit that made the job or array with this number."""
-        result = SubmitResult(clusters=[number], ads=[], files=[scripts.script_path(context)])
+    async def _result_for(self, numbers: dict[int, int], context: SubmitContext) -> SubmitResult:
+        """Returns the result of a submit that made the job or the arrays with these numbers, by their first rows."""
+        first_rows = sorted(numbers)
+        clusters: list[ClusterId] = [numbers[first] for first in first_rows]
+        files = [scripts.script_path(context), *(f"{context.folder}/{name}" for name in OTHER_FILES)]
+        result = SubmitResult(clusters=clusters, ads=[], files=files, first_rows=first_rows)
         # The jobs exist whether or not they can be listed now, and a poll will find them.
         with contextlib.suppress(SourceError):
-            queue = await self._slurm.queue(f"--jobs={number}")
+            queue = await self._slurm.queue(f"--jobs={','.join(map(str, clusters))}")
             ads = (observe_job(record, [], "queue", int(context.time)) for record in queue.values())
-            result.ads = [ad for ad in ads if ad]
+            result.ads = await asyncio.to_thread(list, filter(None, ads))
         return result
 
     async def act(self, bulk: BulkAction) -> Mapping[str, ActionResult]:
@@ -98,25 +124,32 @@ class SlurmController(Controller):
     async def explain_wait(self, job: Job) -> Analysis:
         return await pending_reasons.explain(self._slurm, job)
 
+    async def sample_now(self, job: Job) -> Sample | None:
+        return await sstat.sample_now(self._slurm, job)
+
+    def known_output(self, job: Job, stream: OutputStream) -> str | None:
+        is_default = stream == "stdout" and job.stdout is None and job.ended_at
+        return filenames.default_path(job) if is_default else super().known_output(job, stream)
+
     async def locate_output(self, job: Job, stream: OutputStream) -> OutputLocation:
-        path = getattr(job, stream)
+        path = self.known_output(job, stream)
         if path is None and job.ended_at is None:
             # The name can depend on what is settled only when the job starts.
             record = (await self._slurm.queue(f"--jobs={job.job.partition('+')[0]}")).get(job.job)
             path = filenames.outputs(record).get(stream) if record and record.is_of(job) else None
-        if path is None and job.ended_at and stream == "stdout":
-            path = filenames.default_path(job)
         return OutputLocation(path)
 
 
-def _number_with_key(rows: list[ToolRow], context: SubmitContext, *fields: str) -> int | None:
-    """Returns the number of the first job that has the context's key, and not just a longer one, in these fields."""
+def _numbers_with_key(rows: list[ToolRow], context: SubmitContext, *fields: str) -> dict[int, int]:
+    """Returns, for each first row, the first job that has the context's key, and not just a longer one, in a field."""
     key = re.compile(rf"/{context.key}/job\.sh|jobtrail:{context.key}(?![A-Za-z0-9-])")
-    numbers = [
-        int(re.split("[_+]", row["JobID"])[0])
-        for row in rows
-        if any(key.search(row[field]) for field in fields)
-        # When sbatch refuses a job that no node fits, Slurm keeps a failed record of it.
-        and (row["State"] != "FAILED" or values.nodes(row["NodeList"]))
-    ]
-    return min(numbers, default=None)
+    found = []
+    for row in rows:
+        text = " ".join(row[field] for field in fields)
+        first = split_arrays.first_row_in(text, context)
+        # Slurm keeps a failed record of a job that no node fits. We cancel the arrays before one that it refuses.
+        unrun_ends = "FAILED" if first is None else ("FAILED", "CANCELLED")
+        was_refused = row["State"].startswith(unrun_ends) and not values.nodes(row["NodeList"])
+        if (first is not None or key.search(text)) and not was_refused:
+            found.append((first or 0, int(re.split("[_+]", row["JobID"])[0])))
+    return dict(sorted(found, reverse=True))

@@ -1,14 +1,14 @@
-"""Turns a job description into a call of sbatch."""
+"""Turns a job description's flags into options of sbatch."""
 
 import itertools
-import posixpath
 from shlex import join, quote
 
-from monitor.model.control import FullDescription, JobDescription, SubmitContext, SubmitOption, SubmitPlan
+from monitor.model.control import FullDescription, JobDescription, SubmitOption
 from monitor.model.errors import UsageError
 from monitor.schedulers import scripts
 from monitor.schedulers.scripts import BatchScript, in_units
 from monitor.schedulers.slurm import sbatch_options
+from monitor.schedulers.slurm.tools import LOCAL_CLUSTER
 
 MIB = 1024 * 1024
 # The flags of `jobtrail submit` that only Slurm has.
@@ -20,13 +20,12 @@ SUBMIT_OPTIONS = (
     SubmitOption("exclusive", bool, "Share the nodes with no other job."),
     SubmitOption("tasks_per_node", int, "Tasks on each node.", "N"),
 )
-# The fields of a description that sbatch has an option for.
+# The fields of a description that can be submitted.
 FIELDS = frozenset(
     {"memory_bytes", "disk_bytes", "cpus", "gpus", "wall_seconds", "nodes", "account", "batch", "count", "env", "extra"}
+    | {"each", "commands", "max_running", "after_ok", "stdout", "stderr", "sample_seconds"}
 )
-_DIRECTIVE = "#SBATCH"
-_LAUNCHERS = ("srun", "mpirun", "mpiexec")
-_LOCAL_CLUSTER = '"$(scontrol show config | sed -n "s/^ClusterName *= //p")"'
+DIRECTIVE = "#SBATCH"
 # sbatch hands its variables on to the job, whose srun would obey those of an allocation that the daemon was started in.
 # The few that are kept say how to reach Slurm, or are the site's own choices.
 _LEAVE_ALLOCATION = r"""if [ "${SLURM_JOB_ID:=$SLURM_JOBID}" ]; then
@@ -38,64 +37,36 @@ fi
 """
 
 
-def plan_command(
-    command: list[str], description: FullDescription, context: SubmitContext, cluster: str | None
-) -> SubmitPlan:
-    """Plans to submit a command in a script of our own, whose path has the key in it and is shown by squeue."""
-    extra_options, _ = scripts.split_extra(description.given, _DIRECTIVE)
-    _, setup_lines = scripts.split_extra(description, _DIRECTIVE)
-    # Relative, as sbatch has no way to write a folder with a backslash in a pattern.
-    folder = posixpath.relpath(context.folder, context.workdir).replace("%", "%%")
-    stem = f"{folder}/{'%A_%a' if description.count else '%j'}"
-    program = posixpath.basename(command[0])
-    names = [f"--output={stem}.out", f"--error={stem}.err"]
-    if not description.batch:
-        names.append(f"--job-name={program}")
-    has_tasks = (description.nodes or 1) > 1 or "tasks_per_node" in description.options
-    launched = ["srun", *command] if has_tasks and program not in _LAUNCHERS else command
-    text, path = scripts.command_script(launched, description.env, setup_lines), scripts.script_path(context)
-    flags = [*_options(description.given), *extra_options]
-    options = [*sbatch_options.not_set_by(flags, _default_options(description)), *flags]
-    call = join(["sbatch", "--parsable", *names, *options, *_cluster_option(cluster), path])
-    script = f"{_guard(options, cluster)}{scripts.write_file_command(path, text)} && {call}"
-    return SubmitPlan(description=f"{text}\n# {call}\n", script=script, command=tuple(command))
+def own_options(script: BatchScript) -> list[str]:
+    """Returns the words of a script's own options."""
+    # The directives after a `hetjob` line are of another part of the job.
+    first_part = itertools.takewhile(lambda words: words != ["hetjob"], scripts.directives(script.head, DIRECTIVE))
+    return list(itertools.chain.from_iterable(first_part))
 
 
-def plan_script(
-    script: BatchScript, description: FullDescription, context: SubmitContext, cluster: str | None
-) -> SubmitPlan:
-    """Plans to submit a user's script, with the key in the job's comment.
+def command_options(description: FullDescription) -> list[str]:
+    """Returns the options for a command. Flags override the source's defaults."""
+    flags = [*_options(description.given), *scripts.split_extra(description.given, DIRECTIVE)[0]]
+    return [*sbatch_options.not_set_by(flags, _default_options(description)), *flags]
 
-    Flags override the script's own options, and those override the source's defaults.
-    """
-    extra_options, setup_lines = scripts.split_extra(description.given, _DIRECTIVE)
+
+def script_options(script: BatchScript, description: FullDescription) -> list[str]:
+    """Returns the options for a user's script. Flags override its own, and those override the source's defaults."""
+    extra_options, setup_lines = scripts.split_extra(description.given, DIRECTIVE)
     if setup_lines:
         raise UsageError(f'With a batch script, --extra takes options of sbatch, and "{setup_lines[0][:80]}" is none.')
-    # The directives after a `hetjob` line are of another part of the job.
-    first_part = itertools.takewhile(lambda words: words != ["hetjob"], scripts.directives(script.head, _DIRECTIVE))
-    own = list(itertools.chain.from_iterable(first_part))
     flags = [*_options(description.given), *(["--export=ALL"] if description.given.env else []), *extra_options]
     defaults = [*(["--export=ALL"] if description.defaults.env else []), *_default_options(description)]
-    options = [*sbatch_options.not_set_by(own + flags, defaults), *flags]
-    comment = " ".join([*sbatch_options.values(own + options, "--comment")[-1:], f"jobtrail:{context.key}"])
-    ours = [*_cluster_option(cluster), f"--comment={comment}"]
-    words = join(["--parsable", *options, *ours, script.path, *description.arguments])
-    variables = join(f"{variable}={value}" for variable, value in description.env.items())
-    # PATH may be one of the variables.
-    call = f'env {variables} "$(command -v sbatch)" {words}' if variables else f"sbatch {words}"
-    command = (posixpath.normpath(posixpath.join(context.workdir, script.path)), *description.arguments)
-    return SubmitPlan(description=f"{call}\n", script=_guard(own + options, cluster) + call, command=command)
+    return [*sbatch_options.not_set_by(own_options(script) + flags, defaults), *flags]
 
 
 def trial_script(description: FullDescription, cluster: str | None) -> str:
     """Returns a script that asks Slurm whether it would take a job with the description's defaults, and makes none."""
     options = _default_options(description)
-    return _guard(options, cluster) + join(
-        ["sbatch", "--test-only", *options, *_cluster_option(cluster), "--wrap=true"]
-    )
+    return guard(options, cluster) + join(["sbatch", "--test-only", *options, *cluster_option(cluster), "--wrap=true"])
 
 
-def _guard(options: list[str], cluster: str | None) -> str:
+def guard(options: list[str], cluster: str | None) -> str:
     """Returns the shell lines that make sure that sbatch replies at once, with an id of the cluster that is polled."""
     if {"--wait", "-W"}.intersection(options):
         raise UsageError(
@@ -107,17 +78,18 @@ def _guard(options: list[str], cluster: str | None) -> str:
             f"It is for the cluster {name}, which is not this source's. "
             "Submit it to a source whose `cluster` key names the one cluster that it should run on"
         )
-        ours = quote(cluster) if cluster else _LOCAL_CLUSTER
+        ours = quote(cluster) if cluster else LOCAL_CLUSTER
         script += f"[ {quote(name)} = {ours} ] || {{ printf '%s\\n' {problem} >&2; exit 1; }}\n"
     return script
 
 
-def _cluster_option(cluster: str | None) -> list[str]:
+def cluster_option(cluster: str | None) -> list[str]:
+    """Returns the option that chooses the source's cluster, if it names one."""
     return [f"--clusters={cluster}"] if cluster else []
 
 
 def _default_options(description: FullDescription) -> list[str]:
-    return [*_options(description.defaults), *scripts.split_extra(description.defaults, _DIRECTIVE)[0]]
+    return [*_options(description.defaults), *scripts.split_extra(description.defaults, DIRECTIVE)[0]]
 
 
 def _options(description: JobDescription) -> list[str]:

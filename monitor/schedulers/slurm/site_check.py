@@ -8,13 +8,12 @@ from monitor.model.checks import CheckResult, SiteUse, first_few
 from monitor.model.control import JobDescription, with_defaults
 from monitor.model.errors import SourceError, UsageError
 from monitor.schedulers.queue_poller import NoHistory
-from monitor.schedulers.slurm import sbatch
+from monitor.schedulers.slurm import limits, sbatch
 from monitor.schedulers.slurm.tools import AccountingDown, RangeTooWide, SlurmTools, slurm_error
 from monitor.schedulers.tools import SchedulerTools
 
 _ASK_SECONDS = 20
 _CLUSTERS_NAMED = 10
-_SETTING = re.compile(r"^(\w+) += (.*)$", re.MULTILINE)
 # Each as sacct takes it after "now-". A first poll asks about one day.
 _SPANS = ("24hours", "5hours", "50minutes", "4minutes", "50seconds")
 _IN_DEFAULTS = "in the source's `submit` table"
@@ -32,8 +31,7 @@ async def check_site(tools: SchedulerTools, use: SiteUse) -> AsyncIterator[Check
             f"The login has the variables of the allocation {allocation} (SLURM_JOB_ID). New jobs don't get them, but "
             "a daemon that is started in an allocation ends with it. Start it on a login node.",
         )
-    config = await slurm.run("scontrol show config", "scontrol", _ASK_SECONDS)
-    settings = dict(_SETTING.findall(config.output.decode(errors="replace")))
+    settings = await limits.read_settings(slurm, _ASK_SECONDS)
     if result := await _cluster(slurm, settings.get("ClusterName"), clusters_variable):
         yield result
     yield await _accounting(slurm, settings.get("MinJobAge", ""), use.poll_seconds)

@@ -12,6 +12,8 @@ from monitor.schedulers.slurm import records
 from monitor.schedulers.slurm.records import SlurmRecord, ToolRow
 from monitor.schedulers.tools import USUAL_TIMEOUT, SchedulerTools, error_text
 
+# A word of shell for the name of the login node's own cluster.
+LOCAL_CLUSTER = '"$(unset SLURM_CLUSTERS; scontrol show config | sed -n "s/^ClusterName *= //p")"'
 # Leaves SLURM_CLUSTERS set only if it names one cluster, as a source is one cluster and ids repeat between them.
 _ONE_CLUSTER = 'case $SLURM_CLUSTERS in "" | *,* | [Aa][Ll][Ll]) unset SLURM_CLUSTERS ;; esac\n'
 # Most of these variables filter, silently.

@@ -1,0 +1,51 @@
+"""Turns the ids of `--after-ok` into a dependency that sbatch takes."""
+
+from collections.abc import Iterable, Sequence
+
+from monitor.model.errors import UsageError
+from monitor.model.ids import split_id
+from monitor.model.status import JobStatus
+from monitor.schedulers.queue_poller import NoHistory
+from monitor.schedulers.slurm.records import SlurmRecord
+from monitor.schedulers.slurm.tools import SlurmTools
+
+
+async def after_ok(slurm: SlurmTools, ids: Sequence[str]) -> list[str]:
+    """Returns the dependency on those of the jobs and arrays that the controller still has, if there are any.
+
+    For an id that it has forgotten, sbatch fails, or in older versions lets the job run whatever became of the other.
+    So accounting has to show that such a one succeeded, or this raises UsageError.
+    """
+    if not ids:
+        return []
+    queue, words, forgotten = (await slurm.queue(_selection(ids))).values(), [], []
+    for id in ids:
+        records = _named_by(id, queue)
+        # To sbatch, 20+1 means a minute after the job 20.
+        parts = [record.number or id for record in records if "+" in record.job]
+        words += parts or [id] * bool(records)
+        forgotten += [id] * (not records)
+    if forgotten:
+        await _check_succeeded(slurm, forgotten)
+    return [":".join(["afterok", *words])] if words else []
+
+
+async def _check_succeeded(slurm: SlurmTools, ids: Sequence[str]) -> None:
+    try:
+        runs = sorted(await slurm.accounting("--allocations", _selection(ids)), key=lambda run: run.submitted)
+    except NoHistory:
+        runs = []
+    latest = {run.job: run for run in runs}.values()
+    for id in ids:
+        if not (records := _named_by(id, latest)):
+            raise UsageError(f"--after-ok names {id}, but Slurm no longer knows whether that succeeded.")
+        if bad := next((record for record in records if record.status is not JobStatus.COMPLETED), None):
+            raise UsageError(f"--after-ok names {id}, but {bad.job} is {bad.state}, so these jobs could never start.")
+
+
+def _selection(ids: Iterable[str]) -> str:
+    return f"--jobs={','.join(sorted({str(split_id(id)[0]) for id in ids}))}"
+
+
+def _named_by(id: str, records: Iterable[SlurmRecord]) -> list[SlurmRecord]:
+    return [record for record in records if record.job == id or record.job.startswith((f"{id}_", f"{id}+"))]

@@ -1,0 +1,193 @@
+"""Plans one request's calls of sbatch, with the script that its jobs run and the files that go with it."""
+
+import posixpath
+from shlex import join, quote
+
+from monitor.model.control import FullDescription, SubmitContext, SubmitPlan, flag_name
+from monitor.model.errors import UsageError
+from monitor.model.row_jobs import INDEX_VARIABLE
+from monitor.schedulers import row_scripts, scripts
+from monitor.schedulers.row_scripts import ROWS_NAME, has_marks
+from monitor.schedulers.runner_file import RUNNER_NAME, runner_file
+from monitor.schedulers.scripts import BatchScript
+from monitor.schedulers.slurm import job_script, sbatch, sbatch_options, split_arrays
+from monitor.schedulers.slurm.job_script import is_moved
+
+# What a request's folder can have besides the job's script and its output.
+OTHER_FILES = (ROWS_NAME, RUNNER_NAME, job_script.COPY_NAME, *split_arrays.FILE_NAMES)
+_LAUNCHERS = ("srun", "mpirun", "mpiexec")
+_ARRAYS_SHOWN = 3
+
+
+class Submission:
+    """A command or a user's batch script, with all that is asked for it.
+
+    A command runs in a script of ours, whose path has the key in it and is shown by squeue. A user's script has the key
+    in its job's comment. It goes to sbatch as it is, unless its jobs need lines of ours to run first.
+    """
+
+    def __init__(
+        self, work: BatchScript | list[str], description: FullDescription, context: SubmitContext, cluster: str | None
+    ) -> None:
+        self._description, self._context, self._cluster = description, context, cluster
+        if isinstance(work, BatchScript):
+            self._script: BatchScript | None = work
+            self._own, self._options = sbatch.own_options(work), sbatch.script_options(work, description)
+            self._command = (posixpath.normpath(posixpath.join(context.workdir, work.path)), *description.arguments)
+            self._job = row_scripts.marked_job(description, description.arguments)
+        else:
+            self._script, self._own, self._options = None, [], sbatch.command_options(description)
+            self._command, self._job = tuple(work), row_scripts.marked_job(description, work)
+        self._guard = sbatch.guard(self.all_options, cluster)
+        # How many jobs are ours to number. It is 0 for a single job, and for an array that the user spelled out.
+        self.count = self._job_count()
+
+    @property
+    def all_options(self) -> list[str]:
+        """The script's own options, followed by those that override them."""
+        return self._own + self._options
+
+    def plan(self, array_size: int, dependencies: list[str]) -> SubmitPlan:
+        """Returns the plan for arrays of at most this size, whose jobs also have these dependencies."""
+        description, context, is_split = self._description, self._context, self.count > array_size
+        is_wrapped = self._script is None or self._needs_wrapping(self._script, is_split)
+        text, writing = self._job_script(is_split) if is_wrapped else ("", "true")
+        # A job that has no script of ours can get its index only from sbatch.
+        index = f"unset {INDEX_VARIABLE}" if is_wrapped or self._array else f"export {INDEX_VARIABLE}=0"
+        start, files = f"{self._guard}{index}\n", {}
+        if is_split:
+            waits = self._all_dependencies(dependencies, is_chained=bool(description.max_running))
+            submits = split_arrays.submit_lines(self.count, array_size, description.max_running, waits)
+            call = self._split_call()
+            stays_held = bool({"--hold", "-H"}.intersection(self.all_options))
+            whole = start + split_arrays.script(context, call, submits, self._cluster, stays_held=stays_held)
+            files[split_arrays.SCRIPT_NAME] = whole.encode(errors="surrogateescape")
+            script = f"{writing} && {split_arrays.run_command(context)}"
+            heading = f"{len(submits):,} arrays of up to {array_size:,} tasks, each with its first row and options:"
+            shown = [call, heading, *submits[:_ARRAYS_SHOWN], *["..."] * (len(submits) > _ARRAYS_SHOWN)]
+        else:
+            call = self._single_call(dependencies, is_wrapped)
+            script, shown = f"{start}{writing} && {call}", [call]
+        if description.table:
+            files[ROWS_NAME] = row_scripts.rows_file(description.table, self._job)
+        if description.sample_seconds:
+            files[RUNNER_NAME] = runner_file()
+        summary = f"{text}\n" + "".join(f"# {line}\n" for line in shown) if is_wrapped else f"{call}\n"
+        return SubmitPlan(description=summary, script=script, command=self._command, files=files)
+
+    def _value(self, setting: str) -> str:
+        """Returns the value that counts for one of sbatch's settings, or empty text."""
+        return next(reversed(sbatch_options.values(self.all_options, setting)), "")
+
+    @property
+    def _array(self) -> str:
+        """The tasks as `--array` takes them, or empty text for a single job."""
+        return f"0-{self.count - 1}" if self.count else self._value("--array")
+
+    def _job_count(self) -> int:
+        description = self._description
+        if description.table:
+            if sbatch_options.values(scripts.split_extra(description.given, sbatch.DIRECTIVE)[0], "--array"):
+                raise UsageError("A table makes an array of its own, so --extra can't have --array.")
+            return description.table.row_count
+        count = description.count or 0
+        return count if self._value("--array") == f"0-{count - 1}" else 0
+
+    def _needs_wrapping(self, script: BatchScript, is_split: bool) -> bool:
+        """Returns whether a script of ours should start the user's. Raises UsageError if one must, and can't."""
+        reasons = {
+            "--each": self._description.table,
+            flag_name("sample_seconds"): self._description.sample_seconds,
+            "a --count above the size of one array": is_split,
+            "a backslash in --stdout or --stderr": is_moved(self._job.stdout) or is_moved(self._job.stderr),
+        }
+        need, problem = next(filter(reasons.get, reasons), None), job_script.why_not_wrapped(script)
+        if need and problem:
+            raise UsageError(f"{posixpath.normpath(script.path)} can't be submitted with {need}, as {problem}.")
+        if need:
+            return True
+        lacks_index = self._array or "ALL" not in (self._value("--export") or "ALL").upper().split(",")
+        # Such a job may not see the request's folder.
+        runs_elsewhere = self._value("--chdir") or self._value("--container")
+        return bool(lacks_index and not problem and not runs_elsewhere)
+
+    def _job_script(self, is_split: bool) -> tuple[str, str]:
+        """Returns our lines of the job's script, and the shell command that writes that script."""
+        description, context, job = self._description, self._context, self._job
+        first = job_script.first_lines(job, context, is_split=is_split)
+        if self._script:
+            env = {name: value for name, value in job.env.items() if has_marks(value)}
+            command = [*job_script.interpreter_words(self._script, context), *job.command]
+            last = job_script.sampling_lines(description, context, partial=False)
+            text = "\n".join([*first, *scripts.exec_lines(command, env, last), ""])
+            return text, job_script.wrap_command(self._script, text, context)
+        has_tasks = (description.nodes or 1) > 1 or "tasks_per_node" in description.options
+        # A line of shell says for itself what it launches.
+        needs_srun = has_tasks and not description.commands and posixpath.basename(job.command[0]) not in _LAUNCHERS
+        last = job_script.sampling_lines(description, context, partial=has_tasks)
+        setup_lines = scripts.split_extra(description, sbatch.DIRECTIVE)[1]
+        text = scripts.command_script(["srun"] * needs_srun + job.command, job.env, setup_lines, first, last)
+        return text, scripts.write_file_command(scripts.script_path(context), text)
+
+    def _single_call(self, dependencies: list[str], is_wrapped: bool) -> str:
+        ours, limit = [], self._description.max_running
+        if self.count or (self._array and limit):
+            ours.append(f"--array={self._array.partition('%')[0]}{f'%{limit}' if limit else ''}")
+        if dependencies:
+            ours.append(f"--dependency={','.join(self._all_dependencies(dependencies, is_chained=False))}")
+        if self._script:
+            ours.append(f"--comment={self._comment(f'jobtrail:{self._context.key}')}")
+        operands = [self._script.path, *self._job.command] if self._script and not is_wrapped else [self._script_path]
+        return f"{self._sbatch(ours, is_wrapped)} {join(operands)}"
+
+    def _split_call(self) -> str:
+        comment = quote(f"--comment={self._comment(split_arrays.tag(self._context))}")
+        call = self._sbatch(["--hold"], True, replaced=("--array", "--dependency", "--comment"))
+        return f'{call} {comment}"$first" "$@" {quote(self._script_path)}'
+
+    @property
+    def _script_path(self) -> str:
+        return scripts.script_path(self._context)
+
+    def _sbatch(self, ours: list[str], is_wrapped: bool, replaced: tuple[str, ...] = ()) -> str:
+        """Returns sbatch with its options, of which `ours` override the user's."""
+        names, outputs = self._output_options()
+        if is_wrapped:
+            program = posixpath.basename(self._command[0]) if self._command else "commands"
+            names.append(f"--job-name={program}")
+        ours = [*outputs, *sbatch.cluster_option(self._cluster), *ours]
+        theirs = sbatch_options.not_set_by([*ours, *replaced], self._options)
+        words = join(["--parsable", *sbatch_options.not_set_by(self.all_options + ours, names), *theirs, *ours])
+        plain = [f"{name}={value}" for name, value in self._job.env.items() if self._script and not has_marks(value)]
+        # PATH may be one of the variables.
+        return f'env {join(plain)} "$(command -v sbatch)" {words}' if plain else f"sbatch {words}"
+
+    def _output_options(self) -> tuple[list[str], list[str]]:
+        """Returns the options that name a command's output by default, and those for --stdout and --stderr."""
+        context, job = self._context, self._job
+        # Relative if it can be, as sbatch has no way to write a folder with a backslash in a pattern.
+        start = context.workdir if self._value("--chdir") else ""
+        folder = posixpath.join(start, posixpath.relpath(context.folder, context.workdir))
+        stem = f"{folder.replace('%', '%%')}/{'%A_%a' if self._array else '%j'}"
+        defaults, given = [], []
+        for option, path, suffix in (("--output", job.stdout, "out"), ("--error", job.stderr, "err")):
+            if path and is_moved(path):
+                given.append(f"{option}={stem}.{'out' if path == job.stdout else 'err'}")
+            elif path:
+                # sbatch takes the name "none" for /dev/null.
+                name = posixpath.join(start or ("." if path.lower() == "none" else ""), path)
+                given.append(f"{option}={name.replace('%', '%%')}")
+            elif not self._script:
+                defaults.append(f"{option}={stem}.{suffix}")
+        return defaults, given
+
+    def _comment(self, word: str) -> str:
+        return " ".join(filter(None, [self._value("--comment"), word]))
+
+    def _all_dependencies(self, ours: list[str], *, is_chained: bool) -> list[str]:
+        """Returns the user's own dependency and ours, all of which have to be met."""
+        own = self._value("--dependency")
+        if "?" in own and (ours or is_chained):
+            flag = "--after-ok" if ours else "--max-running over several arrays"
+            raise UsageError(f'{flag} needs a dependency, and Slurm can\'t join that to one with "?", as {own[:80]}.')
+        return [own, *ours] if own else ours
