@@ -53,6 +53,9 @@ class Observation(Struct, kw_only=True, gc=False):
     # Only a log gives these two. The first is the host of a slot that was lost, perhaps before the job executed there.
     lost_host: str | None = None
     post_script: ScriptEnd | None = None
+    # Only a poll gives this, for a running job whose `usage` was measured on its node: when the program began to
+    # execute, and when it was measured.
+    usage_period: tuple[float, float] | None = None
     # Only a poll gives the rest. They mean what the fields of `Job` do.
     command: tuple[str, ...] | None = None
     layout: Layout | None = None

@@ -125,6 +125,8 @@ class Job(Struct, kw_only=True, gc=False):
     post_script: ScriptEnd | None = None
     # Whether one of the job's steps was killed for its use of memory, however the job itself ended.
     step_out_of_memory: bool = False
+    # How many samples its journal has given, including those that have since been thinned out.
+    sample_count: int = 0
     # The fields of `usage` that come from samples which may have missed some use, so that the truth may be higher.
     partial_usage: list[str] = field(default_factory=list)
     # None for a job that is well.

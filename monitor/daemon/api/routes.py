@@ -22,6 +22,7 @@ from monitor.engine.control.family_control import track_logs, untrack_logs
 from monitor.engine.control.source_control import choose_source
 from monitor.engine.control.stderr_keeper import wait_until_kept
 from monitor.engine.ingest.source import Source
+from monitor.engine.views.job_samples import ask_scheduler, may_be_sampled, read_journal, read_journals
 from monitor.engine.views.report import reported_selector
 from monitor.engine.views.scope import Scope
 from monitor.model.errors import NoMatch, UsageError
@@ -114,6 +115,8 @@ class Routes:
     async def reported_jobs(self, request: web.Request) -> web.Response:
         """Answers as `jobs` does, but selects as a report does: a DAG's id also means its nodes."""
         scope = Scope(self._db, self._sources, await self._selector(request, "cursor", "limit"))
+        if "cursor" not in request.query:
+            await read_journals(scope.sources())
         return await self._job_page(request, await reported_selector(scope))
 
     async def _job_page(self, request: web.Request, selector: Selector) -> web.Response:
@@ -125,16 +128,30 @@ class Routes:
 
     async def job(self, request: web.Request) -> web.Response:
         """Answers with one job's details. The daemon's own user also gets the end of a failed job's stderr."""
-        job = await self._job_details(request)
+        job = await self._job_with_latest_samples(request)
         job.samples = await samples.series(self._db, job, samples.SAMPLES_TO_DRAW) or job.samples
         if job.status is JobStatus.FAILED and is_own_user(request):
             await self._add_stored_stderr(job)
         return json_response(job)
 
     async def samples(self, request: web.Request) -> web.Response:
-        """Answers with all the samples of one job that are kept."""
+        """Answers with a job's samples. If it has none of its own, the daemon's own user has its scheduler asked."""
+        job = await self._job_with_latest_samples(request)
+        own = await samples.series(self._db, job)
+        answer = Samples(samples=own or job.samples, note=job.samples_note)
+        if not own and is_own_user(request) and (asked := await ask_scheduler(self._sources.get(job.source), job)):
+            answer.samples += asked.samples
+            answer.note = " ".join(filter(None, [answer.note, asked.note]))
+        return json_response(answer)
+
+    async def _job_with_latest_samples(self, request: web.Request) -> JobDetails:
+        """Returns the details of the job that the request names, after reading its journal if it is sampled."""
         job = await self._job_details(request)
-        return json_response(Samples(samples=await samples.series(self._db, job) or job.samples))
+        if (source := self._sources.get(job.source)) and may_be_sampled(source, job):
+            note = await read_journal(self._db, source, job)
+            job = await self._job_details(request)
+            job.samples_note = note
+        return job
 
     async def _job_details(self, request: web.Request) -> JobDetails:
         name = f"{request.match_info['source']}/{request.match_info['job']}"

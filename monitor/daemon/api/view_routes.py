@@ -16,6 +16,7 @@ from monitor.engine.control.stderr_keeper import wait_until_kept
 from monitor.engine.ingest.source import Source
 from monitor.engine.selectors import move_ids_to_children
 from monitor.engine.views.board import BoardView
+from monitor.engine.views.job_samples import read_journals
 from monitor.engine.views.report import make_report
 from monitor.engine.views.scope import Scope
 from monitor.engine.views.wait import Wait
@@ -73,6 +74,7 @@ class ViewRoutes:
 
     async def report(self, request: web.Request) -> web.Response:
         scope, with_plots = await self._scope(request, "plots"), read_flag(request, "plots")
+        await read_journals(scope.sources())
         async with self._reporting:
             return json_response(await make_report(scope, with_plots))
 

@@ -24,6 +24,8 @@ class AlertsConfig(Struct, kw_only=True):
     near_memory_limit: str | float = "90%"
     near_disk_limit: str | float = "90%"
     near_time_limit: str | float = "90%"
+    no_cpu_use: str | float = "30m"
+    no_gpu_use: str | float = "30m"
     dependency_never_satisfied: str = "on"
     groups: list[str] = field(default_factory=lambda: list(KINDS))
 
@@ -41,6 +43,8 @@ class AlertsConfig(Struct, kw_only=True):
             disk=self._threshold("near_disk_limit", _parse_share),
             time=self._threshold("near_time_limit", _parse_share),
             dependency=check_choice("dependency_never_satisfied", self.dependency_never_satisfied, _SWITCH) == "on",
+            no_cpu_seconds=self._threshold("no_cpu_use", _parse_idle_time),
+            no_gpu_seconds=self._threshold("no_gpu_use", _parse_idle_time),
         )
 
     def _threshold(self, key: str, parse: Callable[[str], float]) -> float:
@@ -49,6 +53,13 @@ class AlertsConfig(Struct, kw_only=True):
             return math.inf if text == "off" else parse(text)
         except UsageError as error:
             raise UsageError(f'{key}: {error} To switch it off, write "off".') from None
+
+
+def _parse_idle_time(text: str) -> float:
+    # In no time at all, every job uses nothing.
+    if not (seconds := parse_duration(text)):
+        raise UsageError('The time must be above zero, such as "30m".')
+    return seconds
 
 
 def _parse_count(text: str) -> float:

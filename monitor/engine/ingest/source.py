@@ -13,6 +13,7 @@ import structlog
 
 from monitor.engine.ingest.family import Family
 from monitor.engine.ingest.health import HealthMonitor
+from monitor.engine.ingest.journal_reader import JournalReader
 from monitor.engine.ingest.log_reader import ROUND_SECONDS, LogReader
 from monitor.engine.ingest.poll_schedule import PollSchedule
 from monitor.engine.ingest.shared_logs import drop_foreign_events
@@ -51,12 +52,12 @@ class Source:
         host: Host,
         scheduler: Scheduler,
         tracker: Tracker,
-        store: SourceStore,
+        db: Database,
         positions: dict[str, LogPosition],
         patterns: Iterable[LogPattern],
     ) -> None:
         self.name, self.config = name, config
-        self.host, self.scheduler, self.tracker, self._store = host, scheduler, tracker, store
+        self.host, self.scheduler, self.tracker, self._store = host, scheduler, tracker, SourceStore(db, name)
         self._health_monitor = HealthMonitor(name, tracker, is_polled=bool(config.poll_seconds))
         self.counters = self._health_monitor.counters
         follower = LogFollower(name, host, positions)
@@ -70,6 +71,7 @@ class Source:
             patterns,
             partial(drop_foreign_events, self),
         )
+        self.journals = JournalReader(name, host, tracker, db, lambda: time.time() + self.skew)
         self._tasks, self._started = asyncio.TaskGroup(), asyncio.Event()
         self.schedule, self._next_round_done = PollSchedule(config.poll_seconds), asyncio.Event()
         self._last_poll: datetime | None = None
@@ -90,7 +92,9 @@ class Source:
             if (not old.excluded) if old.text in patterns else (old.tracked or old.excluded):
                 patterns[old.text] = old
         await store.save_patterns(patterns.values())
-        return cls(name, config, host, scheduler, tracker, store, await store.positions(), patterns.values())
+        source = cls(name, config, host, scheduler, tracker, db, await store.positions(), patterns.values())
+        await source.journals.load()
+        return source
 
     @property
     def skew(self) -> float:
@@ -125,6 +129,7 @@ class Source:
                 self._tasks.create_task(self._reader.run(host_is_back=self.schedule.note_host_is_back))
                 self._tasks.create_task(self._keep_polling())
                 self._tasks.create_task(self._poll_after_recoveries())
+                self._tasks.create_task(self._follow_journals())
         finally:
             await self.host.close()
 
@@ -193,6 +198,23 @@ class Source:
     async def read_logs(self) -> None:
         """Returns when a search and a read to the end, both begun after this call, have been tried."""
         await self._run_shielded(self._search_and_read)
+
+    async def read_journals(self) -> None:
+        """Returns when the journals that are followed have been read to their end, if the host can be reached."""
+        if not self._health_monitor.is_host_down:
+            await self._run_shielded(self.journals.read_all)
+
+    async def read_journal(self, row: int) -> str | None:
+        """Reads the journal of the job in this row of the store to its end. Returns why it can't, if so."""
+        error = self._health_monitor.reason
+
+        async def read() -> None:
+            nonlocal error
+            error = await self.journals.read_one(row)
+
+        if not self._health_monitor.is_host_down:
+            await self._run_shielded(read)
+        return error
 
     async def next_poll(self) -> None:
         """Waits as `refresh` does, but for the next poll that is due anyway. With polls off, it returns at once."""
@@ -297,6 +319,12 @@ class Source:
         while True:
             await self.host.wait_for_recovery()
             self.schedule.note_host_is_back()
+
+    async def _follow_journals(self) -> None:
+        await self.journals.wait_until_needed()
+        # Samples are dated by the jobs' starts and ends, which may have come while the daemon was down.
+        await self.wait_until_read()
+        await self.journals.run()
 
     async def _search_and_read(self) -> None:
         await self._reader.search()

@@ -42,6 +42,8 @@ def was_well_within(job: TrackedJob, reading: Reading) -> bool:
     """Returns whether the job's own figures show that it was nowhere near the limit that a reason's wording blames."""
     resource = RESOURCES[reading.kind]
     limit, used = _requested(job, resource), _last_used(job, resource)
+    if resource.field in job.partial_usage:
+        return False
     # A reason that has figures is a measurement too, and a later one.
     return bool(limit and used and used < _WELL_WITHIN * limit and not (reading.limit or reading.used))
 

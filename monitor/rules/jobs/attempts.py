@@ -80,6 +80,15 @@ def end_attempt(job: TrackedJob, left: Observation, cause: Cause | None) -> None
         _add_peaks(attempt, left.usage)
 
 
+def nearest_attempt(job: TrackedJob, time: float) -> TrackedAttempt | None:
+    """Returns the attempt that was under way at this time, or else the one that comes nearest to it."""
+
+    def distance(attempt: TrackedAttempt) -> float:
+        return max(attempt.started_at - time, time - (attempt.ended_at or time), 0)
+
+    return min(reversed(job.attempts), key=distance, default=None)
+
+
 def _least_missed(samples: tuple[UsageSample, ...]) -> int:
     """Returns the index of the sample whose loss leaves the shortest gap, sparing both ends and the peak."""
     peak = max(samples, key=lambda sample: sample[1] or 0)

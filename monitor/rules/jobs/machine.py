@@ -5,6 +5,7 @@ from monitor.model.status import FINAL, NEVER_SATISFIED, Cause, JobStatus
 from monitor.rules.jobs.attempts import add_sample, add_unseen_attempt, update_attempt
 from monitor.rules.jobs.dedupe import record_if_new
 from monitor.rules.jobs.details import add_details, add_poll_details, add_status_details
+from monitor.rules.jobs.idleness import add_reported_use
 from monitor.rules.jobs.setbacks import add_cpu_total, add_lost_slot
 from monitor.rules.jobs.table import (
     EVICTION_GRACE,
@@ -125,6 +126,7 @@ def apply_ad(
         update_attempt(job, ad)
         if ad.usage is not None:
             add_sample(job, ad.usage, polled_at)
+            add_reported_use(job, ad, polled_at)
     if ad.activity or not job.files:
         job.activity = ad.activity
     if job.status in WAITING and not job.files:

@@ -60,13 +60,15 @@ def to_job(job: TrackedJob) -> Job:
             memory_per_node_bytes=job.requested_memory_per_node_bytes,
         ),
         command=None if job.command is None else list(job.command),
-        params=job.params,
+        params=job.params or None,
         success_exit_code=job.success_exit_code,
         hold_before_removal=job.hold_before_removal,
         failed_starts=list(job.failed_starts),
         failed_start_count=job.failed_start_count,
         post_script=job.post_script,
         step_out_of_memory=job.step_out_of_memory,
+        sample_count=job.sampled.count if job.sampled else 0,
+        partial_usage=job.partial_usage,
         problem=to_problem(job.problem, job.source, job.id) if job.problem else None,
     )
 

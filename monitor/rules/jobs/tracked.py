@@ -47,6 +47,28 @@ class TrackedAttempt(Struct, array_like=True, gc=False):
     disk_bytes: int | None = None
 
 
+class SampledUse(Struct, array_like=True, frozen=True, gc=False):
+    """What a job's own samples add up to. The figures mean what those of the public `Usage` do."""
+
+    # How many samples there have been, and the time of the latest.
+    count: int
+    until: float
+    memory_bytes: int | None
+    cpu_seconds: int | None
+    average_gpus: float | None
+    # The names of the figures that may be too low, as the samples are partial or few.
+    lower_bounds: tuple[str, ...]
+
+
+class IdleSpan(Struct, array_like=True, frozen=True, gc=False):
+    """A time throughout which a job was measured not to use its CPU, or its GPUs. It ends at the latest measurement."""
+
+    since: float
+    until: float
+    # When it was last seen to use them, or 0.
+    busy_at: float
+
+
 class TrackedJob(Struct, array_like=True, eq=False, gc=False):
     """One submission of a job id: what the public `Job` says of it, and what the rules must remember besides."""
 
@@ -149,6 +171,19 @@ class TrackedJob(Struct, array_like=True, eq=False, gc=False):
     starts_at_last_stop: int = 0
     # Its row of the table that it was submitted from.
     params: dict[str, str] | None = None
+    # The labels that its row gives, such as "stdout". A poll may name only a link to that file.
+    labels_from_row: tuple[str, ...] = ()
+    sampled: SampledUse | None = None
+    idle_cpu: IdleSpan | None = None
+    idle_gpus: IdleSpan | None = None
+    # When the scheduler last measured the running job, and the CPU seconds that it had then.
+    reported_cpu: tuple[float, int] | None = None
+
+    @property
+    def partial_usage(self) -> list[str]:
+        """The names of the figures of its use that only its samples give, and that may be too low."""
+        names = self.sampled.lower_bounds if self.sampled else ()
+        return [name for name in names if getattr(self, name) == getattr(self.sampled, name) is not None]
 
     @classmethod
     def new(cls, source: str, id: str, submission: str, first_seen_at: float) -> "TrackedJob":

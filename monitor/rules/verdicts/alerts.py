@@ -1,5 +1,6 @@
 """Finds the alerts that an unended job deserves, each with a sentence that says what to do."""
 
+import math
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -15,6 +16,8 @@ HELD_TOO_LONG = "held_too_long"
 IDLE_TOO_LONG = "idle_too_long"
 RESTART_LOOP = "restart_loop"
 DEPENDENCY_NEVER_SATISFIED = "dependency_never_satisfied"
+# HTCondor's figures can be 20 minutes old. Older ones no longer say what a job is doing.
+_FRESH_SECONDS = 25 * 60
 
 
 class AlertThresholds(NamedTuple):
@@ -29,6 +32,9 @@ class AlertThresholds(NamedTuple):
     time: float
     # This one has no limit to pass, and is only on or off.
     dependency: bool
+    # How long a running job may use no CPU, and none of its GPUs.
+    no_cpu_seconds: float = math.inf
+    no_gpu_seconds: float = math.inf
 
 
 class Alert(NamedTuple):
@@ -59,7 +65,10 @@ def due_alerts(tracked: TrackedJob, limits: AlertThresholds, now: float) -> Iter
         reason = f"Started {job.starts} times without ending. See how each attempt went with: jobtrail show {name}"
         yield Alert(RESTART_LOOP, 0, since, reason)
     if job.status is JobStatus.RUNNING:
-        yield from _near_limits(job, tracked.samples[-1][0] if tracked.samples else since, limits, now)
+        reported_at = tracked.samples[-1][0] if tracked.samples else since
+        yield from _near_limits(job, max(reported_at, tracked.sampled.until if tracked.sampled else 0), limits, now)
+        if not job.activity:
+            yield from _doing_nothing(tracked, limits, now)
 
 
 def _problem_in_words(job: Job) -> str:
@@ -90,6 +99,21 @@ def _near_limits(job: Job, sampled_at: float, limits: AlertThresholds, now: floa
             f"Ask for {_raised('wall_seconds', allowed, None)} if it is stopped for that, and next time."
         )
         yield Alert("near_time_limit", int(_attempt_began_at(job)), due, reason)
+
+
+def _doing_nothing(job: TrackedJob, limits: AlertThresholds, now: float) -> Iterator[Alert]:
+    name = job_name(job.source, job.id)
+    # A suspension moves `since`. A run that began between two polls moves only the attempt.
+    attempt_began_at = job.attempts[-1].started_at if job.attempts else job.since
+    for device, span, seconds, cause in [
+        ("CPU", job.idle_cpu, limits.no_cpu_seconds, "It may be stuck, or waiting for something"),
+        ("GPU", job.idle_gpus, limits.no_gpu_seconds, "Its program may not have found the GPU, or may need none"),
+    ]:
+        if not span or now > span.until + _FRESH_SECONDS:
+            continue
+        if span.until >= (due := max(span.since, job.since, attempt_began_at) + seconds):
+            reason = f"Has used almost no {device} for over {_duration(seconds)}. {cause}. See: jobtrail show {name}"
+            yield Alert(f"no_{device.lower()}_use", int(max(span.busy_at, attempt_began_at)), due, reason)
 
 
 def _attempt_began_at(job: Job) -> float:

@@ -23,6 +23,7 @@ ATTRIBUTES = (
     "Iwd,UserLog,SUBMIT_UserLog,DAGManNodesLog,Out,Err,"
     "RemoteWallClockTime,RemoteUserCpu,RemoteSysCpu,CumulativeRemoteUserCpu,CumulativeRemoteSysCpu,"
     "MemoryUsage,ResidentSetSize,DiskUsage,GPUsAverageUsage,BytesSent,BytesRecvd,"
+    "JobCurrentStartExecutingDate,StatsLifetimeStarter,"
     "RequestCpus,RequestGPUs,RequestMemory,RequestDisk,MemoryProvisioned,DiskProvisioned,"
     "AllowedExecuteDuration,AllowedJobDuration,MaxRuntime,JobFlavour,RequestRuntime,JOB_EXPECTED_MAX_LIFETIME,"
     "TotalSubmitProcs,JobMaterializeNextProcId"
@@ -30,6 +31,8 @@ ATTRIBUTES = (
 _NAMES = frozenset(ATTRIBUTES.split(","))
 _SPELLINGS = {name.lower(): name for name in _NAMES}
 _PARALLEL_UNIVERSE = 11
+# Vanilla, which containers also have, and Java.
+_MEASURED_UNIVERSES = (5, 10)
 # Holds that follow an exit: by the job's policy, by the system's, and for output that could not be sent.
 _HELD_AFTER_EXIT = (3, 12, 26)
 # The limits on a run, in seconds: HTCondor's own two, and those of CERN, DESY and Fermilab.
@@ -93,6 +96,7 @@ def observe(ad: Ad, via: str, polled_at: float, time_attribute: str | None = Non
         cause=Cause.OBSERVED,
         host=host_name(text(ad, "RemoteHost") or text(ad, "LastRemoteHost")),
         usage=_usage(ad),
+        usage_period=_usage_period(ad),
         request=_request(ad, time_attribute),
         labels=_labels(ad),
         submitted=timestamp(ad, "QDate"),
@@ -215,6 +219,19 @@ def _usage(ad: Ad) -> Usage | None:
         received_bytes=number(ad, "BytesRecvd"),
         average_gpus=fraction(ad, "GPUsAverageUsage"),
     )
+
+
+def _usage_period(ad: Ad) -> tuple[float, float] | None:
+    """Returns when a job's program began and when its use was last measured, if the ad has all of that use.
+
+    The queue gets the starter's figures only every few minutes, and only the age that comes with them dates them.
+    """
+    age = number(ad, "StatsLifetimeStarter")
+    # DAGMan, a local job and a grid job are not measured on a node, and a parallel job only on one of its nodes.
+    if not age or number(ad, "JobUniverse") not in _MEASURED_UNIVERSES or ad.get("WantParallelScheduling") is True:
+        return None
+    began_at = timestamp(ad, "JobCurrentStartExecutingDate")
+    return (began_at, began_at + age) if began_at and number(ad, "RemoteUserCpu") is not None else None
 
 
 def _labels(ad: Ad) -> dict[str, str]:

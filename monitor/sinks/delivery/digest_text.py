@@ -29,7 +29,12 @@ _MAX_ALERT = 1000
 _CAUSES_SHOWN = 5
 _STDERR_LINES_SHOWN = 3
 _PROBLEM_STATUSES = (JobStatus.HELD, JobStatus.FAILED, JobStatus.MISSING)
-_ALERT_WORDS = {"restart_loop": "restarting in a loop", "dependency_never_satisfied": "waiting for what can't happen"}
+_ALERT_WORDS = {
+    "restart_loop": "restarting in a loop",
+    "dependency_never_satisfied": "waiting for what can't happen",
+    "no_cpu_use": "using no CPU",
+    "no_gpu_use": "using no GPU",
+}
 
 
 def title(digest: Digest, names: re.Pattern[str] | None = None) -> str:
