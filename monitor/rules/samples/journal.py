@@ -40,6 +40,8 @@ class SampledAttempt(Struct, kw_only=True):
     samples: int = 0
     has_partial: bool = False
     peak_memory_bytes: int = 0
+    # Whether that includes what the kernel saw between the samples.
+    has_kernel_peak: bool = False
     cpu_seconds: float | None = None
     # For how long its GPUs were measured, and the time that they were all at work in that.
     gpu_measured_seconds: float = 0
@@ -174,6 +176,7 @@ class JournalParser:
     def _take(self, attempt: SampledAttempt, sample: Sample) -> bool:
         """Adds a sample to its attempt's totals and dates it. Returns False for one that was taken before."""
         attempt.has_partial |= sample.partial
+        attempt.has_kernel_peak |= bool(sample.peak_memory_bytes)
         peaks = attempt.peak_memory_bytes, sample.memory_bytes or 0, sample.peak_memory_bytes or 0
         attempt.peak_memory_bytes = max(peaks)
         if sample.cpu_seconds is not None:

@@ -59,11 +59,15 @@ def _lower_bounds(job: TrackedJob, journal: JournalState, last: SampledAttempt) 
     is_cut_short = journal.unsampled_reason or journal.newer_format or unseen_seconds > last.every + CLOCK_SLACK_SECONDS
     if is_cut_short or any(each.has_partial for each in journal.attempts):
         return "memory_bytes", "average_gpus", "cpu_seconds"
-    is_sparse = last.samples < _ENOUGH_SAMPLES or last.every > _LONGEST_INTERVAL
-    names = ("memory_bytes", "average_gpus") if is_sparse else ()
-    # CPU time is a count, so only what was used after the last sample is missed.
     lacks_its_end = unseen_seconds > _NEGLIGIBLE_SHARE * (last.last_time - last.began_at)
-    return (*names, "cpu_seconds") if lacks_its_end else names
+    are_few, are_far_apart = last.samples < _ENOUGH_SAMPLES, last.every > _LONGEST_INTERVAL
+    may_be_low = {
+        "memory_bytes": are_far_apart or (are_few and (lacks_its_end or not last.has_kernel_peak)),
+        "average_gpus": are_few,
+        # It is a count, so only what was used after the last sample is missed.
+        "cpu_seconds": lacks_its_end,
+    }
+    return tuple(name for name, is_so in may_be_low.items() if is_so)
 
 
 def _with_sample(span: IdleSpan | None, sample: Sample, busy: float | None, gap: float) -> IdleSpan | None:

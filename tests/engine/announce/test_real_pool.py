@@ -69,3 +69,23 @@ async def test_a_real_ad_gives_the_command_the_success_code_and_the_limits_for_a
 
     assert (ended.exit_code, ended.command[1:]) == (3, ["20", "3", "a b", "it's"])
     assert {each.alert for each in await daemon.announced(job)} == {"near_memory_limit", "near_time_limit"}
+
+
+async def test_htcondors_own_figures_tell_a_job_that_does_nothing_from_one_that_works(pool, daemon):
+    alerts = '[alerts]\ngroups = []\nno_cpu_use = "10s"\n'
+    await daemon.start_with(
+        f'[sources.ap]\nssh = "ap"\nssh_config = "{pool.ssh_config}"\npoll_interval = "1s"\n{alerts}'
+    )
+    folder = await pool.workdir()
+    await pool.run(f"cd {folder}; printf '#!/bin/sh\\nwhile :; do :; done\\n' >spin.sh; chmod +x spin.sh")
+    working = await pool.submit("0", "executable = spin.sh", folder=folder)
+    unmeasured = await pool.submit("600 0", "universe = local")
+    await daemon.reaches(f"{working}.0", "running", timeout=180)
+    sleeping = await pool.submit("600 0")
+    try:
+        await eventually(lambda: daemon.announced(f"{sleeping}.0"), timeout=180, pause=0.5)
+
+        found = await daemon.announced(working, unmeasured, sleeping)
+        assert [(each.job, each.alert) for each in found] == [(f"{sleeping}.0", "no_cpu_use")]
+    finally:
+        await pool.run(f"condor_rm {working} {unmeasured} {sleeping}")

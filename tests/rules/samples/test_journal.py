@@ -174,10 +174,12 @@ def test_samples_never_lower_a_figure_from_the_scheduler():
         (series(10, 200, cpu_seconds=5, partial=True), 200, ["memory_bytes", "cpu_seconds"]),
         (series(10, 200, cpu_seconds=5), 2000, ["memory_bytes", "cpu_seconds"]),
         (series(10, 30, cpu_seconds=5), 30, ["memory_bytes"]),
+        (series(10, 30, peak_memory_bytes=200 * MB), 30, []),
+        (series(10, 30, peak_memory_bytes=200 * MB), 39, ["memory_bytes"]),
         (series(10, 100, cpu_seconds=5), 109, ["cpu_seconds"]),
         ([header(START + 1, every=600), *series(600, 9000, 600, cpu_seconds=5)], 9000, ["memory_bytes"]),
     ],
-    ids=["partial", "cut short", "few", "no last sample", "far apart"],
+    ids=["partial", "cut short", "few", "few with peaks", "few with no end", "no last sample", "far apart"],
 )
 def test_a_figure_that_samples_may_understate_is_marked(lines, ended_at, expected):
     job = SampledJob()
