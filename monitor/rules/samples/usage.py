@@ -59,7 +59,7 @@ def _lower_bounds(job: TrackedJob, journal: JournalState, last: SampledAttempt) 
     is_cut_short = journal.unsampled_reason or journal.newer_format or unseen_seconds > last.every + CLOCK_SLACK_SECONDS
     if is_cut_short or any(each.has_partial for each in journal.attempts):
         return "memory_bytes", "average_gpus", "cpu_seconds"
-    lacks_its_end = unseen_seconds > _NEGLIGIBLE_SHARE * (last.last_time - last.began_at)
+    lacks_its_end = unseen_seconds > _NEGLIGIBLE_SHARE * (last.sampled_until - last.began_at - last.clock_shift)
     are_few, are_far_apart = last.samples < _ENOUGH_SAMPLES, last.every > _LONGEST_INTERVAL
     may_be_low = {
         "memory_bytes": are_far_apart or (are_few and (lacks_its_end or not last.has_kernel_peak)),
