@@ -31,7 +31,7 @@ def add_details(job: TrackedJob, seen: Observation) -> None:
     if seen.labels is not None:
         for name, value in seen.labels.items():
             # A poll gives the label as it is now, and a log as it once was.
-            if seen.via != "log" or getattr(job, name) is None:
+            if (seen.via != "log" and name not in job.labels_from_row) or getattr(job, name) is None:
                 setattr(job, name, value)
     if seen.host and seen.host not in job.hosts and len(job.hosts) < MAX_HOSTS:
         job.hosts += (seen.host,)
@@ -47,8 +47,9 @@ def add_details(job: TrackedJob, seen: Observation) -> None:
 
 def add_poll_details(job: TrackedJob, ad: Observation) -> None:
     """Adds what only an ad gives."""
-    if ad.command:
-        command = _shortened(ad.command)
+    # A job of a table has its command from its row.
+    if ad.command and job.params is None:
+        command = shortened_command(ad.command)
         if job.command is None or _corrects(command, job.command):
             job.command = command
     if ad.layout is not None:
@@ -75,7 +76,8 @@ def add_status_details(job: TrackedJob, seen: Observation, *, overrule: bool) ->
         job.hold_before_removal = seen.hold_before_removal
 
 
-def _shortened(command: tuple[str, ...]) -> tuple[str, ...]:
+def shortened_command(command: tuple[str, ...]) -> tuple[str, ...]:
+    """Returns as much of a command as is kept. One that is cut ends in an ellipsis."""
     room = MAX_COMMAND_LENGTH
     for index, word in enumerate(command):
         if len(word) > room:
