@@ -153,12 +153,35 @@ class MemoryBar(Struct, kw_only=True):
     used_bytes: int
 
 
+class UsePoint(Struct, array_like=True):
+    """What a job was using so many seconds after its last attempt began."""
+
+    seconds: float
+    cpu_cores: float | None
+    memory_bytes: int | None
+    busy_gpus: float | None
+
+
+class JobSeries(Struct, kw_only=True):
+    """One sampled job's use over its last attempt that has samples."""
+
+    job: str
+    status: str
+    request: Request
+    # Whether one of its samples may have missed a part of the job.
+    partial: bool
+    points: list[UsePoint]
+
+
 class PlotData(Struct, kw_only=True):
     """What the plots of a report's page need besides its timeline. Its size does not grow with the number of jobs."""
 
     # For "completed" and "failed": pairs of a run time, to three significant digits, and how many jobs had it.
     run_seconds: dict[str, list[tuple[float, int]]]
     memory: list[MemoryBar]
+    # How many jobs have samples, and the series of a few of them.
+    sampled_jobs: int = 0
+    series: list[JobSeries] = field(default_factory=list)
 
 
 class Report(Struct, kw_only=True):

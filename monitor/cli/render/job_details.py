@@ -14,6 +14,7 @@ from monitor.cli.render.formatting import (
     status_detail,
 )
 from monitor.cli.render.params import format_params
+from monitor.cli.render.sample_drawing import write_samples
 from monitor.cli.render.streams import coloured, safe_text, write
 from monitor.cli.render.tables import Cell, write_table, write_with_note
 from monitor.model.dags import DagResult
@@ -21,13 +22,7 @@ from monitor.model.problems import ProblemKind
 from monitor.model.records import Attempt, Layout, Problem
 from monitor.model.responses import JobDetails
 from monitor.model.run_times import running_seconds, slot_seconds
-from monitor.model.samples import Sample
 from monitor.model.status import Cause, JobStatus
-
-# `--json` has them all.
-_SAMPLES_SHOWN = 12
-# In characters.
-_BAR_WIDTH = 20
 
 
 def write_job_details(job: JobDetails, dag_result: DagResult | None) -> None:
@@ -57,9 +52,7 @@ def write_job_details(job: JobDetails, dag_result: DagResult | None) -> None:
         _write_attempts(job)
     if job.failed_starts:
         _write_failed_starts(job)
-    if job.samples:
-        write("")
-        _write_samples(job.samples, job.request.memory_bytes)
+    write_samples(job)
 
 
 def write_excerpt(heading: str, lines: Sequence[str]) -> None:
@@ -199,19 +192,3 @@ def _write_failed_starts(job: JobDetails) -> None:
     write(safe_text(f"{pluralize(job.failed_start_count, 'failed start')}{latest}:", "bold"))
     rows = [[format_time(each.time), each.host or "unknown", each.reason] for each in job.failed_starts]
     write_table(["TIME", "HOST", "REASON"], rows, may_cut=["HOST"])
-
-
-def _write_samples(samples: Sequence[Sample], requested: int | None) -> None:
-    """Writes some evenly spread samples, always with the first, the last and the one with the most memory."""
-    peak = max(range(len(samples)), key=lambda index: samples[index].memory_bytes or 0)
-    spread = {round(step * (len(samples) - 1) / (_SAMPLES_SHOWN - 1)) for step in range(_SAMPLES_SHOWN)}
-    full_bar_bytes = max(requested or 0, samples[peak].memory_bytes or 0)
-    rows: list[list[Cell]] = []
-    for sample in (samples[index] for index in sorted(spread | {peak})):
-        bar = None
-        if sample.memory_bytes and requested:
-            filled = "#" * round(_BAR_WIDTH * sample.memory_bytes / full_bar_bytes)
-            style = "red" if sample.memory_bytes > requested else "cyan"
-            bar = safe_text(f"{sample.memory_bytes / requested:>4.0%} ") + safe_text(filled, style)
-        rows.append([format_time(sample.time), format_size(sample.memory_bytes), format_size(sample.disk_bytes), bar])
-    write_table(["SAMPLE", "MEMORY", "DISK", "MEMORY / REQUEST"], rows, right=["MEMORY", "DISK"])

@@ -42,7 +42,7 @@ def write_jobs(jobs: Sequence[Job], counts: Mapping[str, int], now: float | None
         [
             f"{job.source}/{job.job}" if has_many_sources else job.job,
             job.status,
-            _fit_time(format_time(job.since)),
+            fit_time(format_time(job.since)),
             job.owner if has_many_owners else None,
             job.batch,
             job.node,
@@ -81,7 +81,7 @@ def _detail(job: Job, now: float | None) -> str:
 def write_event(event: Event) -> None:
     """Writes one event as a line, in columns that line up with those of other events."""
     what = f"{event.source}/{event.job}" if event.job else event.source
-    start = f"{event.seq:>5}  {_fit_time(format_time(event.time))}  {what:<12} "
+    start = f"{event.seq:>5}  {fit_time(format_time(event.time))}  {what:<12} "
     if event.type == TRANSITION:
         highlighted = f"-> {event.to}"
         style = COLOURS.get(event.to or "", "")
@@ -108,7 +108,7 @@ def _style_and_note(event: Event) -> tuple[str, str]:
     return COLOURS.get(event.type.rpartition(".")[2], ""), status_detail(event)
 
 
-def _fit_time(text: str | None) -> str | None:
+def fit_time(text: str | None) -> str | None:
     """Returns a formatted time without its year if the terminal is narrow, and otherwise whole."""
     console = terminal()
     return text[5:] if text and console and console.width < _WIDE_TERMINAL else text
@@ -169,10 +169,10 @@ def _sink_state(sink: SinkHealth) -> Cell:
     """Returns what a sink is doing, with the numbers of events that it has rejected or dropped."""
     losses = [f"{count:,} {what}" for what, count in (("rejected", sink.kept), ("dropped", sink.dropped)) if count]
     if sink.failing_since or (sink.last_error and not sink.rejections):
-        since = f" since {_fit_time(format_time(sink.failing_since))}" if sink.failing_since else ""
+        since = f" since {fit_time(format_time(sink.failing_since))}" if sink.failing_since else ""
         return safe_text(", ".join([*losses, f"failing{since}: {sink.last_error}"]), "red")
     if sink.digest_due:
-        state = f"digest at {_fit_time(format_time(sink.digest_due))}"
+        state = f"digest at {fit_time(format_time(sink.digest_due))}"
     else:
         state = "sending" if sink.lag else "up to date"
     return safe_text(", ".join([state, *losses]), "yellow" if losses else "")

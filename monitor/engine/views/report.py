@@ -15,7 +15,8 @@ from monitor.model.status import JobStatus
 from monitor.rules.advice.commands import without_source
 from monitor.rules.advice.report.builder import ReportBuilder
 from monitor.rules.advice.report.param_failures import OutcomeSample, SuspectTotals, outcome_of
-from monitor.store import queries
+from monitor.rules.advice.report.sampled_jobs import SampledJobs, job_series
+from monitor.store import queries, samples
 from monitor.store.database import Database
 
 # Each of these takes a pass over its jobs, and some reads on its host.
@@ -41,11 +42,12 @@ async def make_report(scope: Scope, with_plots: bool = False) -> Report:
     async for event in read_transitions(db, with_events, 0, db.last_seq):
         builder.add_transition(event)
     dags: list[Job] = []
-    outcomes = OutcomeSample()
+    outcomes, sampled = OutcomeSample(), SampledJobs()
     async for job in read_jobs(db, selector):
         job, is_dag = scope.as_shown(job), finder.is_dag(job)
         builder.add_job(job, scope.present_for(job), is_dag)
         await finder.add_problem(job, builder.problems)
+        sampled.add(job)
         if job.params:
             outcomes.add(outcome_of(job, finder.line_of(job)))
         if is_dag:
@@ -61,6 +63,11 @@ async def make_report(scope: Scope, with_plots: bool = False) -> Report:
     results = (finder.dag_results.of_dag(dag, builder.name_of(dag)) for dag in dags)
     report.dag_results = await asyncio.gather(*results)
     report.param_failures = await _param_failures(db, selector, finder, outcomes)
+    if report.plots:
+        report.plots.sampled_jobs = sampled.count
+        for job in sampled.chosen():
+            if series := await samples.series(db, job, samples.SAMPLES_TO_DRAW):
+                report.plots.series.append(job_series(builder.name_of(job), job, series))
     return report
 
 

@@ -49,3 +49,19 @@ def test_where_a_job_ran_out_the_figure_suffices_for_every_job_or_there_is_none(
     assert resources_of(stopped).memory_bytes.suggested == figure
     if figure:
         assert suggested >= max([figure, *(size or 0 for pair in others for size in pair)])
+
+
+def test_partial_samples_can_raise_a_request_but_never_lower_one():
+    large = Request(cpus=8, gpus=4, memory_bytes=8 * GB)
+
+    def suggested(partial_usage, used=GB, request=large):
+        usage = Usage(wall_seconds=100, cpu_seconds=100, memory_bytes=used, average_gpus=1)
+        found = resources_of(job(request=request, usage=usage, partial_usage=partial_usage))
+        return found.cpus.suggested, found.gpus.suggested, found.memory_bytes.suggested
+
+    everything = ["cpu_seconds", "average_gpus", "memory_bytes"]
+    assert suggested([]) == (1, 1, 2 * GB)
+    assert suggested(["memory_bytes"]) == (1, 1, 8 * GB)
+    assert suggested(everything) == (8, 4, 8 * GB)
+    assert suggested(everything, used=8 * GB) == (8, 4, 10 * GB)
+    assert suggested(everything, request=Request()) == (None, None, None)

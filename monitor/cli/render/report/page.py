@@ -8,7 +8,7 @@ from monitor.cli.render.formatting import format_rough_duration, pluralize
 from monitor.cli.render.report import plots
 from monitor.cli.render.report.sections import CommandNote, Section, dag_statuses, format_share, period, sections
 from monitor.cli.render.streams import as_string
-from monitor.model.report import Report
+from monitor.model.report import PlotData, Report
 from monitor.rules.advice.report.incidents import EVICTIONS
 
 _LONGEST_TEXT = 400
@@ -27,6 +27,7 @@ _PAGE = """<!doctype html>
 <main>
 <section class="wide">{outcomes}</section>
 {plots}
+{series}
 {sections}
 </main>
 </body>
@@ -45,6 +46,7 @@ def page(title: str, report: Report) -> str:
         period=" ".join(map(_text, filter(None, [covered, *dag_statuses(report)]))),
         outcomes=_outcomes(report),
         plots="\n".join(_plot(name, svg, is_wide=not index) for index, (name, svg) in enumerate(drawn.items())),
+        series=_series(report.plots),
         sections="\n".join(map(_section, sorted(sections(report), key=lambda each: each.title == "Hosts"))),
     )
 
@@ -80,6 +82,28 @@ def _outcomes(report: Report) -> str:
 def _plot(title: str, svg: str | None, is_wide: bool) -> str:
     body = f'<div role="img" aria-label="{title}">{svg}</div>' if svg else "<p>Too little is known to draw this.</p>"
     return f'<section class="{"wide" if is_wide else ""}"><h2>{title}</h2>{body}</section>'
+
+
+def _series(data: PlotData) -> str:
+    """Returns the plots of the sampled jobs, under one key to their colours."""
+    drawn = plots.draw_series(data.series)
+    if not drawn:
+        return ""
+    key = "".join(
+        f'<li><i style="background:{colour}"></i><b>{_text(each.job)}</b> {_text(each.status)}</li>'
+        for each, colour in zip(data.series, plots.LINE_COLOURS, strict=False)
+    )
+    body = "".join(f'<h3>{name}</h3><div role="img" aria-label="{name}">{svg}</div>' for name, svg in drawn.items())
+    notes = ["Time is counted from the start of each job's latest attempt with samples."]
+    if data.sampled_jobs > len(data.series):
+        notes.append(
+            f"These are {len(data.series)} of {data.sampled_jobs:,} sampled jobs: those that used the most memory, "
+            "both among the jobs with a problem and among the rest."
+        )
+    if any(each.partial for each in data.series):
+        notes.append("A dashed line has partial samples, so the true use may be higher.")
+    note = _note(" ".join(notes))
+    return f'<section class="wide"><h2>Use over time</h2><ul class="key">{key}</ul>{body}{note}</section>'
 
 
 def _section(section: Section) -> str:

@@ -11,7 +11,7 @@ from matplotlib import dates, ticker
 from matplotlib.figure import Figure
 
 from monitor.cli.render.formatting import format_rough_duration
-from monitor.model.report import MemoryBar, PlotData, Timeline
+from monitor.model.report import JobSeries, MemoryBar, PlotData, Timeline
 
 # From the bottom of the stack.
 PALETTE = {
@@ -28,6 +28,8 @@ PALETTE = {
 }
 OTHER = "#e4e8ee"
 _INK = "#475163"
+# One for each sampled job that is drawn. People with any common colour blindness can tell them apart.
+LINE_COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e6b800", "#56b4e9")
 _BINS = 32
 _TIME_STEPS = (1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 900, 1800, 3600, 7200, 10800, 21600, 43200, 86400, 604800)
 _STYLE: Any = {
@@ -61,6 +63,45 @@ def draw_plots(timeline: Timeline, data: PlotData) -> dict[str, str | None]:
             "Run times": _run_times(data.run_seconds),
             "Memory against the request": _memory(data.memory),
         }
+
+
+def draw_series(series: Sequence[JobSeries]) -> dict[str, str]:
+    """Returns the SVG of a plot for each figure that the jobs' samples have, by its title."""
+    figures = {
+        "Busy cores": ("cpu_cores", "cpus"),
+        "Memory": ("memory_bytes", "memory_bytes"),
+        "Busy GPUs": ("busy_gpus", "gpus"),
+    }
+    with matplotlib.rc_context(matplotlib.rcParamsDefault | _STYLE):
+        return {title: svg for title, fields in figures.items() if (svg := _use_over_time(series, *fields))}
+
+
+def _use_over_time(series: Sequence[JobSeries], figure: str, request_field: str) -> str | None:
+    values = [numpy.array([getattr(point, figure) for point in job.points], float) for job in series]
+    drawn = [each for each in zip(series, values, LINE_COLOURS, strict=False) if numpy.isfinite(each[1]).any()]
+    if not drawn:
+        return None
+    axes = _axes(10.6, 2.2)
+    for job, used, colour in drawn:
+        # A line needs two points.
+        marker = "o" if numpy.isfinite(used).sum() < 3 else ""
+        seconds = [point.seconds for point in job.points]
+        axes.plot(seconds, used, "--" if job.partial else "-", color=colour, marker=marker, markersize=4, clip_on=False)
+    requests = {getattr(job.request, request_field) for job, _, _ in drawn} - {None, 0}
+    for index, requested in enumerate(sorted(requests)):
+        axes.axhline(requested, color="#1d2533", linewidth=1, linestyle=":", label=None if index else "request")
+    top = max(1, *requests, *(numpy.nanmax(used) for _, used, _ in drawn))
+    axes.set_ylim(0, top * 1.06)
+    if figure == "memory_bytes":
+        _count_bytes(axes.yaxis, int(top))
+    longest = max(1, *(point.seconds for job in series for point in job.points))
+    ticks = _time_ticks(longest, longest)
+    axes.set_xticks(ticks, list(map(format_rough_duration, ticks)))
+    axes.set_xlim(0, longest)
+    # The plots stand above each other, so their time axes must line up.
+    axes.figure.set_layout_engine("none")
+    axes.set_position((0.075, 0.13, 0.9, 0.75))
+    return _svg(axes)
 
 
 def _statuses(timeline: Timeline) -> str | None:
@@ -98,8 +139,7 @@ def _run_times(run_seconds: Mapping[str, Sequence[tuple[float, int]]]) -> str | 
     else:
         width = numpy.ceil(longest / _BINS)
         edges = numpy.arange(0, longest + width, width)
-        step = next((step for step in _TIME_STEPS if longest / step <= 6), longest // 6)
-        ticks = list(numpy.arange(0, edges[-1] + 1, step))
+        ticks = _time_ticks(longest, edges[-1])
     figures = [numpy.maximum(each, edges[0]) for each in times.values()]
     colours = [PALETTE[status] for status in times]
     axes.hist(figures, edges, stacked=True, color=colours, label=list(times), edgecolor="white", linewidth=0.6)
@@ -124,9 +164,7 @@ def _memory(bars: Sequence[MemoryBar]) -> str | None:
         axes.stairs(requested, edges, baseline=None, color="#1d2533", linewidth=1.5, label="request")
     top = int(numpy.fmax(used, requested).max())
     axes.set_ylim(0, top * 1.06)
-    axes.yaxis.set_major_locator(ticker.MultipleLocator(1 << max(top.bit_length() - 3, 0)))
-    unit, name = (2**30, "GiB") if top > 2**31 else (2**20, "MiB")
-    axes.yaxis.set_major_formatter(lambda count, _: f"{count / unit:,g} {name}" if count else "0")
+    _count_bytes(axes.yaxis, top)
     axes.margins(x=0)
     _count_jobs(axes.xaxis)
     axes.set_xlabel("jobs, by request and then by use")
@@ -144,6 +182,18 @@ def _time_format(seconds: float) -> str:
     return "%H:%M" if seconds < 86400 else "%b %d\n%H:%M"
 
 
+def _time_ticks(longest: float, end: float) -> list[Any]:
+    """Returns about six round numbers of seconds for an axis that ends at `end`."""
+    step = next((step for step in _TIME_STEPS if longest / step <= 6), longest // 6)
+    return list(numpy.arange(0, end + 1, step))
+
+
+def _count_bytes(axis: Any, top: int) -> None:
+    axis.set_major_locator(ticker.MultipleLocator(1 << max(top.bit_length() - 3, 0)))
+    unit, name = (2**30, "GiB") if top > 2**31 else (2**20, "MiB")
+    axis.set_major_formatter(lambda count, _: f"{count / unit:,g} {name}" if count else "0")
+
+
 def _count_jobs(axis: Any) -> None:
     axis.set_major_locator(ticker.MaxNLocator(5, integer=True))
     axis.set_major_formatter("{x:,.0f}")
@@ -151,7 +201,8 @@ def _count_jobs(axis: Any) -> None:
 
 
 def _svg(axes: Any) -> str:
-    axes.legend(loc="lower left", bbox_to_anchor=(0, 1), ncols=10, borderaxespad=0.2, columnspacing=1.2)
+    if axes.get_legend_handles_labels()[0]:
+        axes.legend(loc="lower left", bbox_to_anchor=(0, 1), ncols=10, borderaxespad=0.2, columnspacing=1.2)
     drawn = io.StringIO()
     axes.figure.savefig(drawn, format="svg", metadata=dict.fromkeys(("Creator", "Date", "Format", "Type")))
     # In a page it needs no namespaces or size, and the ids of its groups would clash with the other plots'.
