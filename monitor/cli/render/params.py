@@ -58,9 +58,8 @@ def describe_failures(found: ParamFailures, has_more_to_come: bool) -> str:
         text += (
             f" that have a result ({found.without_result:,} more {'has' if found.without_result == 1 else 'have'} none)"
         )
-    if found.other_jobs:
-        others_failed = f"{found.other_failed:,}" if found.other_failed else "none"
-        text += f", against {others_failed} of {pluralize(found.other_jobs, 'other job')}"
+    others_failed = f"{found.other_failed:,}" if found.other_failed else "none"
+    text += f", against {others_failed} of {pluralize(found.other_jobs, 'other job')}"
     return f"{text}." if found.only_cause else f"{text}. {_causes(found.causes)}"
 
 

@@ -9,9 +9,10 @@ import pytest
 
 from monitor.cli.render.params import describe_failures
 from monitor.model.records import Job, Problem
+from monitor.model.report import ParamCondition
 from monitor.model.status import JobStatus
 from monitor.rules.advice.report import param_failures
-from monitor.rules.advice.report.param_failures import OutcomeSample, SuspectTotals, outcome_of
+from monitor.rules.advice.report.param_failures import OutcomeSample, Suspect, SuspectTotals, outcome_of
 
 NOON = datetime(2026, 1, 10, 12, tzinfo=UTC)
 ENDS = {
@@ -144,6 +145,20 @@ def test_failures_at_random_are_hardly_ever_blamed_on_a_value():
         rate = chance.choice([0.03, 0.1, 0.3, 0.6, 0.9])
         blamed += bool(said(rows, lambda rate=rate, **_: chance.random() < rate and chance.choice(["exit", "memory"])))
     assert blamed <= 10
+
+
+@pytest.mark.slow
+def test_stray_failures_hardly_ever_add_a_value_to_the_true_one():
+    chance, rows = random.Random(1), grid(mass=range(12), seed=range(15))
+    found = [claims(rows, lambda mass, seed: mass == 9 or chance.random() < 0.15) for _ in range(500)]
+    assert sum(each != ["all 15 with mass=9"] for each in found) <= 10
+
+
+def test_what_only_the_sample_shows_is_dropped():
+    totals = SuspectTotals([Suspect((ParamCondition("mass", "=", "900"),), None)])
+    for row in SCAN:
+        totals.add(outcome(row, row["seed"] < (6 if row["mass"] == 900 else 5)))
+    assert totals.findings() == []
 
 
 def test_counts_are_of_all_jobs_though_a_sample_is_searched(monkeypatch):

@@ -8,7 +8,7 @@ from monitor.cli.render.dag_results import dag_lines
 from monitor.cli.render.formatting import format_command, format_rough_duration, format_size, format_time, pluralize
 from monitor.cli.render.params import describe_failures
 from monitor.model.records import Request
-from monitor.model.report import CauseSummary, Distribution, Report, Resources, ResourceUse
+from monitor.model.report import CauseSummary, Distribution, ParamFailures, Report, Resources, ResourceUse
 from monitor.model.status import JobStatus
 from monitor.rules.advice import sizing
 
@@ -70,9 +70,7 @@ def sections(report: Report) -> Iterator[Section]:
         if causes:
             yield _causes_section(title, causes)
     if found := report.param_failures:
-        has_more_to_come = JobStatus.UNMATERIALIZED in report.counts
-        notes = [describe_failures(each, has_more_to_come) for each in found[:_MAX_ROWS]]
-        yield Section("Failures by parameter", [], [], [], [*notes, *_more(found, "value")])
+        yield _param_failures(found, has_more_to_come=JobStatus.UNMATERIALIZED in report.counts)
     if report.commands:
         yield _commands(report)
     if report.hosts:
@@ -129,6 +127,13 @@ def _advice(causes: Sequence[CauseSummary]) -> Iterator[str | CommandNote]:
             yield f"{each.cause}: {advice}" if len(causes) > 1 else advice
         if each.advice_command:
             yield CommandNote(each.advice_command)
+
+
+def _param_failures(found: Sequence[ParamFailures], has_more_to_come: bool) -> Section:
+    notes = [describe_failures(each, has_more_to_come) for each in found[:_MAX_ROWS]]
+    if len(found) > _MAX_ROWS:
+        notes.append("More values go with failures. --csv has each job's values beside its outcome.")
+    return Section("Failures by parameter", [], [], [], notes)
 
 
 def _commands(report: Report) -> Section:

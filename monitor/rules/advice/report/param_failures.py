@@ -3,6 +3,7 @@
 import random
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from functools import lru_cache
 from itertools import islice
 from typing import NamedTuple
 
@@ -10,7 +11,7 @@ from monitor.model.problems import ProblemKind
 from monitor.model.records import Job
 from monitor.model.report import ParamFailures
 from monitor.model.status import JobStatus
-from monitor.rules.advice.report.param_search import Conditions, Row, Search, meets
+from monitor.rules.advice.report.param_search import Conditions, Row, Search, Tally, meets, stands_out
 from monitor.rules.advice.stderr_lines import TellingLine
 
 # So many failures are searched, and so many successes, by their first columns and without their long values.
@@ -103,28 +104,47 @@ class SuspectTotals:
     """Counts, over all jobs, those that meet each suspect's conditions and those that meet nobody's."""
 
     def __init__(self, suspects: Sequence[Suspect]) -> None:
-        self._totals = {each: ParamFailures(conditions=list(each.conditions)) for each in suspects}
+        self._suspects = suspects
+        self._columns = list({each.column: None for suspect in suspects for each in suspect.conditions})
+        # Jobs repeat their values, so few need to be held against every suspect.
+        self._judge = lru_cache(maxsize=4096)(self._judged)
+        self._counts: Counter[tuple[tuple[bool | None, ...], bool, str | None, bool]] = Counter()
 
     def add(self, outcome: Outcome) -> None:
         """Takes in one job."""
-        has_result = outcome.has_succeeded or outcome.cause is not None
-        met = [suspect for suspect in self._totals if meets(outcome.params, suspect.conditions)]
-        for suspect, total in self._totals.items():
-            cause = outcome.cause if suspect.cause in (None, outcome.cause) else None
-            if suspect in met:
-                total.jobs += has_result
-                total.without_result += not has_result
-                if cause:
-                    total.failed += 1
-                    total.held += outcome.is_held
-                    total.causes[cause] = total.causes.get(cause, 0) + 1
-            elif not met and has_result and all(each.column in outcome.params for each in suspect.conditions):
-                total.other_jobs += 1
-                total.other_failed += cause is not None
+        verdicts = self._judge(*map(outcome.params.get, self._columns))
+        self._counts[verdicts, outcome.has_succeeded, outcome.cause, outcome.is_held] += 1
+
+    def _judged(self, *values: str | None) -> tuple[bool | None, ...]:
+        """Returns whether these values meet each suspect's conditions, or None where they lack one of its columns."""
+        params = {name: value for name, value in zip(self._columns, values, strict=True) if value is not None}
+        return tuple(
+            meets(params, conditions) if all(each.column in params for each in conditions) else None
+            for conditions, _ in self._suspects
+        )
 
     def findings(self) -> list[ParamFailures]:
-        """Returns the counts of each suspect, with its commonest cause first."""
-        for suspect, total in self._totals.items():
-            total.only_cause = suspect.cause
-            total.causes = dict(Counter(total.causes).most_common())
-        return [total for total in self._totals.values() if total.failed]
+        """Returns the counts of each suspect that they bear out."""
+        return [
+            each
+            for each in map(self._total, range(len(self._suspects)))
+            if stands_out(Tally(each.jobs, each.failed), Tally(each.other_jobs, each.other_failed))
+        ]
+
+    def _total(self, index: int) -> ParamFailures:
+        conditions, only_cause = self._suspects[index]
+        total, causes = ParamFailures(conditions=list(conditions), only_cause=only_cause), Counter[str]()
+        for (verdicts, has_succeeded, cause, is_held), jobs in self._counts.items():
+            has_failed = cause is not None and only_cause in (None, cause)
+            if not (has_succeeded or cause):
+                total.without_result += jobs if verdicts[index] else 0
+            elif verdicts[index]:
+                total.jobs += jobs
+                if cause and has_failed:
+                    causes[cause] += jobs
+                    total.held += jobs if is_held else 0
+            elif verdicts[index] is not None and not any(verdicts):
+                total.other_jobs += jobs
+                total.other_failed += jobs if has_failed else 0
+        total.failed, total.causes = causes.total(), dict(causes.most_common())
+        return total

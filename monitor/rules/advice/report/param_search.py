@@ -23,6 +23,8 @@ _MAX_ODDS_ELSEWHERE = 3
 _KEPT_BY_SECOND = 0.75
 # A range of more values than this is given by its bound.
 _VALUES_NAMED = 3
+# A further value joins a split only if that makes it so many times less likely to be chance.
+_GAIN_PER_VALUE = 100
 _MAX_ROUNDS = 5
 
 # What a job must all meet.
@@ -36,18 +38,37 @@ class Row(NamedTuple):
     has_failed: bool
 
 
-class _Tally(NamedTuple):
+class Tally(NamedTuple):
+    """Some jobs that have a result, and how many of them failed."""
+
     jobs: int
     failed: int
 
+    @property
+    def succeeded(self) -> int:
+        """How many of them did not fail."""
+        return self.jobs - self.failed
+
 
 class _Split(NamedTuple):
-    """The jobs that meet any one of some conditions on one column, against the rest that have that column."""
+    """The jobs with one of the first `taken` values of `order` in a column, against the rest that have that column."""
 
-    conditions: Sequence[ParamCondition]
+    column: str
+    operator: str
+    order: Sequence[str]
+    taken: int
     failed: int
     log_chance: float
+    # The split with the lowest is the best.
+    rank: float
     is_exact: bool
+
+    @property
+    def conditions(self) -> list[ParamCondition]:
+        """Each of the jobs meets one of these."""
+        if self.operator != "=" and self.taken > _VALUES_NAMED:
+            return [ParamCondition(self.column, self.operator, self.order[self.taken - 1])]
+        return [ParamCondition(self.column, "=", value) for value in self.order[: self.taken]]
 
 
 def meets(params: Mapping[str, str], conditions: Conditions) -> bool:
@@ -119,58 +140,61 @@ class Search(NamedTuple):
 
     def _best_split(self, rows: Sequence[Row], without: str | None = None) -> _Split | None:
         columns = {name: values for name, values in _tallies(rows).items() if name != without}
-        splits = (split for name, values in columns.items() for split in self._splits(name, values))
-        best = min(splits, key=lambda split: split.log_chance, default=None)
+        splits = (
+            split
+            for name, values in columns.items()
+            for operator, order in self._orders(values).items()
+            for split in self._splits(name, values, operator, order)
+        )
+        best = min(splits, key=lambda split: split.rank, default=None)
         return best and best._replace(log_chance=best.log_chance + math.log(len(columns) * self.searches))
 
-    def _splits(self, column: str, values: Mapping[str, _Tally]) -> Iterator[_Split]:
-        """Yields the best split by the values that fail most, by the highest numbers, and by the lowest."""
-        whole = _Tally(*map(sum, zip(*values.values(), strict=True)))
+    def _orders(self, values: Mapping[str, Tally]) -> dict[str, list[str]]:
+        """Returns a column's values from those that fail most, from the highest number, and from the lowest."""
         repeated = [value for value, tally in values.items() if tally.failed >= self._least_failed]
         by_rate = sorted(repeated, key=lambda value: (-values[value].failed / values[value].jobs, -values[value].jobs))
         numbers = {number: value for value in values if (number := _number(value)) is not None}
         rising = [numbers[number] for number in sorted(numbers)]
-        for operator, order in ("=", by_rate), (">=", rising[::-1]), ("<=", rising):
-            best: tuple[float, int, _Tally] | None = None
-            inside = _Tally(0, 0)
-            for count, value in enumerate(order, 1):
-                inside = _Tally(inside.jobs + values[value].jobs, inside.failed + values[value].failed)
-                if not (values[value].failed and self._stands_out(inside, whole)):
-                    continue
-                choices = _log_choose(len(values), count) + math.log(count)
-                log_chance = _log_tail(inside, whole) + (choices if operator == "=" else math.log(2 * len(order)))
-                if best is None or log_chance < best[0]:
-                    best = log_chance, count, inside
-            if best:
-                log_chance, count, inside = best
-                conditions = [ParamCondition(column, "=", value) for value in order[:count] if values[value].failed]
-                if operator != "=" and count > _VALUES_NAMED:
-                    conditions = [ParamCondition(column, operator, order[count - 1])]
-                yield _Split(conditions, inside.failed, log_chance, inside.jobs == inside.failed == whole.failed)
+        return {"=": by_rate, ">=": rising[::-1], "<=": rising}
 
-    def _stands_out(self, inside: _Tally, whole: _Tally) -> bool:
-        failed_outside = whole.failed - inside.failed
-        succeeded, succeeded_outside = inside.jobs - inside.failed, whole.jobs - inside.jobs - failed_outside
-        return (
-            inside.failed >= self._least_failed
-            and inside.failed * succeeded_outside > _LEAST_ODDS_RATIO * failed_outside * succeeded
-            and failed_outside <= _MAX_ODDS_ELSEWHERE * succeeded_outside * self.success_weight
-        )
+    def _splits(self, column: str, values: Mapping[str, Tally], operator: str, order: list[str]) -> Iterator[_Split]:
+        """Yields the splits by the first value of an order, by the first two, and so on."""
+        whole, inside = Tally(*map(sum, zip(*values.values(), strict=True))), Tally(0, 0)
+        for count, value in enumerate(order, 1):
+            inside = Tally(inside.jobs + values[value].jobs, inside.failed + values[value].failed)
+            outside = Tally(whole.jobs - inside.jobs, whole.failed - inside.failed)
+            is_everywhere = outside.failed > _MAX_ODDS_ELSEWHERE * outside.succeeded * self.success_weight
+            if inside.failed < self._least_failed or is_everywhere or not stands_out(inside, outside):
+                continue
+            is_exact = not (inside.succeeded or outside.failed)
+            if operator == "=":
+                choices, named = _log_choose(len(values), count) + math.log(count), count
+            else:
+                choices, named = math.log(2 * len(order)), min(count, _VALUES_NAMED)
+            log_chance = _log_tail(inside, whole) + choices
+            rank = log_chance + (0 if is_exact else (named - 1) * math.log(_GAIN_PER_VALUE))
+            if values[value].failed:
+                yield _Split(column, operator, order, count, inside.failed, log_chance, rank, is_exact)
 
 
-def _tallies(rows: Sequence[Row]) -> dict[str, dict[str, _Tally]]:
+def stands_out(inside: Tally, outside: Tally) -> bool:
+    """Returns whether some jobs fail so much more often than others that it is worth knowing."""
+    return inside.failed * outside.succeeded > _LEAST_ODDS_RATIO * outside.failed * inside.succeeded
+
+
+def _tallies(rows: Sequence[Row]) -> dict[str, dict[str, Tally]]:
     """Counts jobs and failures by column and value, for the columns whose values both differ and repeat."""
     jobs = Counter(item for row in rows for item in row.params.items())
     failed = Counter(item for row in rows if row.has_failed for item in row.params.items())
-    columns: defaultdict[str, dict[str, _Tally]] = defaultdict(dict)
+    columns: defaultdict[str, dict[str, Tally]] = defaultdict(dict)
     for (name, value), count in jobs.items():
-        columns[name][value] = _Tally(count, failed[name, value])
+        columns[name][value] = Tally(count, failed[name, value])
     return {name: values for name, values in columns.items() if 1 < len(values) < sum(n for n, _ in values.values())}
 
 
-def _log_tail(inside: _Tally, whole: _Tally) -> float:
+def _log_tail(inside: Tally, whole: Tally) -> float:
     """Returns the log of a close upper bound on the chance that jobs drawn at random have at least so many failures."""
-    succeeded, all_succeeded = inside.jobs - inside.failed, whole.jobs - whole.failed
+    succeeded, all_succeeded = inside.succeeded, whole.succeeded
     exactly = _log_choose(whole.failed, inside.failed) + _log_choose(all_succeeded, succeeded)
     # Each further term of the tail is at most this share of the one before.
     ratio = succeeded * (whole.failed - inside.failed) / ((inside.failed + 1) * (all_succeeded - succeeded + 1))
