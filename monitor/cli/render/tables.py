@@ -18,6 +18,8 @@ Cell: TypeAlias = "Text | str | None"
 GAP = "  "
 # Free text with less room than this goes under its row.
 _NARROWEST_TEXT = 30
+# Columns are cut to keep free text as short as "exit 127" in its row.
+_SHORT_TEXT = 8
 
 
 def write_table(
@@ -76,7 +78,8 @@ def _write_to_terminal(
     *fixed_columns, notes = texts
     widths = [max(cell.cell_len for cell in column) for column in fixed_columns]
     if cuttable := [index for index in range(len(widths)) if headings[index] in may_cut]:
-        excess = sum(widths) + len(GAP) * (len(widths) - 1) - terminal_width
+        short_note = max((note.cell_len for note in notes if note.cell_len <= _SHORT_TEXT), default=0)
+        excess = sum(widths) + len(GAP) * (len(widths) - (not short_note)) + short_note - terminal_width
         for _ in range(excess):
             widest = max(cuttable, key=lambda index: widths[index])
             widths[widest] = max(widths[widest] - 1, len(headings[widest]))
