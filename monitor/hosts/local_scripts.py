@@ -2,16 +2,23 @@
 
 import asyncio
 import os
-from collections.abc import Mapping
-from shlex import quote
+from collections.abc import AsyncGenerator, Mapping
 
-from monitor.hosts.process import kill_group
-from monitor.hosts.scripts import MAX_OUTPUT_BYTES, HostLost, ScriptResult, TooMuchOutput, TooSlow
+from monitor.hosts.process import READ_BYTES, kill_group
+from monitor.hosts.scripts import (
+    MAX_OUTPUT_BYTES,
+    HostLost,
+    ScriptFailed,
+    ScriptResult,
+    TooMuchOutput,
+    TooSlow,
+    invocation,
+)
 
 # We hold its stdin open. If we are killed, `read` returns, and the script's process group is killed too.
 _FRAME = (
-    "exec 3<&0 4>&2 2>/dev/null; {{ read -r _; kill -s KILL 0; }} <&3 >/dev/null 4>&- & "
-    "printf %s {body} | (exec /bin/sh 2>&4 3<&- 4>&-); code=$?; kill -s KILL $!; wait; exit $code\n"
+    "{before}exec 3<&0 4>&2 2>/dev/null; {{ read -r _; kill -s KILL 0; }} <&3 >/dev/null 4>&- & "
+    "printf %s {stdin} | (exec /bin/sh {arguments} 2>&4 3<&- 4>&-); code=$?; kill -s KILL $!; wait; exit $code\n"
 )
 _EXIT_SECONDS = 1
 
@@ -23,6 +30,7 @@ async def run_here(
     timeout: float = 60,
     limit: int = MAX_OUTPUT_BYTES,
     variables: Mapping[str, str] | None = None,
+    data: bytes | None = None,
 ) -> ScriptResult:
     """Runs a script with these variables added, and returns its result. Nothing that it started outlives it."""
     child = _Child(limit)
@@ -36,7 +44,7 @@ async def run_here(
     try:
         stdin = transport.get_pipe_transport(0)
         assert isinstance(stdin, asyncio.WriteTransport)
-        stdin.write(os.fsencode(_FRAME.format(body=quote(f"{{ {script}\n}} </dev/null"))))
+        stdin.write(os.fsencode(_FRAME.format(**invocation(script, data)._asdict())))
         async with asyncio.timeout(timeout):
             await child.is_over.wait()
         if child.size > limit:
@@ -55,6 +63,33 @@ async def run_here(
             await asyncio.wait([child.exited], timeout=_EXIT_SECONDS)
         finally:
             transport.close()
+
+
+async def stream_here(script: str, doing: str) -> AsyncGenerator[bytes, None]:
+    """Yields a script's stdout as it comes, and then raises ScriptFailed unless it exits 0."""
+    pipe = asyncio.subprocess.PIPE
+    try:
+        process = await asyncio.create_subprocess_exec(
+            "/bin/sh", "-s", stdin=pipe, stdout=pipe, stderr=pipe, start_new_session=True, limit=READ_BYTES
+        )
+    except OSError as error:
+        raise HostLost(f"Can't run sh: {error.strerror}.") from None
+    assert process.stdin and process.stdout and process.stderr
+    errors = asyncio.create_task(process.stderr.read())
+    try:
+        process.stdin.write(os.fsencode(_FRAME.format(**invocation(script)._asdict())))
+        while piece := await process.stdout.read(READ_BYTES):
+            yield piece
+        if code := await process.wait():
+            raise ScriptFailed(doing, code, (await errors).decode(errors="replace"))
+    finally:
+        errors.cancel()
+        if process.returncode is None:
+            kill_group(process.pid)
+            # Its pipes close only when they have been read to their end.
+            await process.stdout.read()
+            await process.wait()
+        process.stdin.close()
 
 
 class _Child(asyncio.SubprocessProtocol):

@@ -5,6 +5,7 @@ background, so none waits for another. They share one stdout, where each line be
 
     TAG=PID    the script has begun, in this process group
     TAG:TEXT   a piece of its output
+    TAG!TEXT   the exit code and stderr of a script whose output is streamed
     TAG.       it has ended
 """
 
@@ -17,11 +18,18 @@ import os
 import re
 import secrets
 import time
-from collections.abc import Callable
-from shlex import quote
+from collections.abc import AsyncGenerator, Callable
 from typing import Protocol, Self
 
-from monitor.hosts.scripts import HostLost, ScriptResult, TooMuchOutput, TooSlow
+from monitor.hosts.scripts import (
+    MAX_OUTPUT_BYTES,
+    HostLost,
+    ScriptFailed,
+    ScriptResult,
+    TooMuchOutput,
+    TooSlow,
+    invocation,
+)
 from monitor.model.errors import SourceError
 
 # A host that has sent nothing for so long is asked for a sign of life, and then given up. SSH's own keepalives would
@@ -34,6 +42,9 @@ _SLOWEST_BYTES_PER_SECOND = 50_000
 _GRACE_SECONDS = 10
 _KILLED = 137
 _LAST_WORDS_BYTES = 4096
+# A streamed script is stopped while this much of its output waits for its reader. What is on the way still arrives.
+_UNREAD_BYTES = 4 * 1024 * 1024
+_STREAM_SECONDS = 7 * 86400
 
 # The inner `sh` takes our commands, and `timeout 0` gives it a process group. When it ends, as it does with the
 # connection, the outer one signals that group.
@@ -44,14 +55,19 @@ _BEGIN = (
 # Arguments have a size limit and a here-document can make a file, so the script goes through a pipe. `timeout` gives it
 # a process group, which is killed at the deadline, at the script's end, or at the signal that we have gone.
 _START = (
-    "{{ {{ errors=$(trap : TERM; printf %s {body} | timeout -s KILL {timeout} sh 2>&1 >&3 3>&- 4>&- & "
+    "{before}{{ {{ errors=$(trap : TERM; "
+    "printf %s {stdin} | timeout -s KILL {timeout} sh {arguments} 2>&1 >&3 3>&- 4>&- & "
     "echo {tag}=$! >&4; wait $!; code=$?; kill -s KILL -- -$! $!; wait; exit $code); {ending} }} 3>&1 | "
-    "{into_lines} | LC_ALL=C grep -aH --line-buffered --label={tag} ''; echo {tag}.; }} & job{number}=$!\n"
+    "{into_lines} | LC_ALL=C grep -aH --line-buffered --label={tag} ''; echo {tag}.; }} & job{number}=$!; "
+    "unset script_input\n"
 )
 # A write of up to 4,096 bytes to a pipe is never mixed with another.
 _ANY_BYTES = "base64 -w 4000"
 _LINES_AS_THEY_COME = "stdbuf -oL fold -bw 4000"
-_TAG_END = re.compile(rb"(\d+)([=:.])")
+# `base64` waits for a full block, or for the end of its input. `grep` fails when there is none left.
+_BYTES_AS_THEY_COME = f"while dd bs=1M count=1 status=none | {_ANY_BYTES} | grep ''; do :; done"
+_STREAM_ENDING = 'echo "{tag}!$? $(printf %s "$errors" | head -c 2000 | base64 -w 0)" >&4;'
+_TAG_END = re.compile(rb"(\d+)([=:!.])")
 
 
 class Pipe(Protocol):
@@ -77,6 +93,9 @@ class _Script:
         self.output = bytearray()
         self.group: int | None = None
         self.bytes_on_the_way = 0
+        self.on_output: Callable[[], None] = lambda: None
+        # Of a streamed script: its exit code and stderr.
+        self.ending = b""
         # Done once nobody waits for more of the script. Its result is the error to raise, if there is one.
         self.outcome: asyncio.Future[SourceError | None] = asyncio.Future()
 
@@ -96,6 +115,7 @@ class _Script:
             self.end(_garbled(self.doing))
         if len(self.output) > self.limit:
             self.end(TooMuchOutput(self.doing, self.limit))
+        self.on_output()
 
 
 class Session:
@@ -131,11 +151,12 @@ class Session:
         session._pinging = asyncio.create_task(session._keep_pinging())
         return session
 
-    async def run(self, text: str, doing: str, timeout: float, limit: int) -> ScriptResult:
+    async def run(self, text: str, doing: str, timeout: float, limit: int, data: bytes | None = None) -> ScriptResult:
         """Runs a script and returns its result, or raises SourceError if it did not run to its end."""
         script, mark, began = _Script(doing, limit), secrets.token_hex(16), time.monotonic()
         try:
-            await self._follow(script, text, timeout, _ANY_BYTES, f'printf \'{mark}%s %s{mark}\' "$?" "$errors";')
+            ending = f'printf \'{mark}%s %s{mark}\' "$?" "$errors";'
+            await self._follow(script, text, timeout, _ANY_BYTES, ending, data)
             result = _unframe(script.output, mark.encode(), doing)
         finally:
             # An error's traceback would keep it alive until the next try has filled another.
@@ -143,6 +164,41 @@ class Session:
         if result.code == _KILLED and time.monotonic() - began >= timeout:
             raise TooSlow(doing, timeout)
         return result
+
+    async def stream(self, text: str, doing: str, is_live: bool) -> AsyncGenerator[bytes, None]:
+        """Yields a script's stdout as it comes, and then raises ScriptFailed unless it exits 0."""
+        script, changed, is_stopped = _Script(doing, MAX_OUTPUT_BYTES), asyncio.Event(), False
+
+        def on_output() -> None:
+            nonlocal is_stopped
+            changed.set()
+            # To stop reading the pipe would hold up every other script.
+            if len(script.output) > _UNREAD_BYTES and script.group and not is_stopped:
+                is_stopped = True
+                self._signal(script, b"STOP")
+
+        script.on_output, into_lines = on_output, _BYTES_AS_THEY_COME if is_live else _ANY_BYTES
+        running = asyncio.create_task(self._follow(script, text, _STREAM_SECONDS, into_lines, _STREAM_ENDING))
+        running.add_done_callback(lambda _: changed.set())
+        try:
+            while script.output or not running.done():
+                await changed.wait()
+                changed.clear()
+                piece, script.output = bytes(script.output), bytearray()
+                if is_stopped and not running.done():
+                    is_stopped = False
+                    self._signal(script, b"CONT")
+                if piece:
+                    yield piece
+            running.result()
+        finally:
+            running.cancel()
+            await asyncio.gather(running, return_exceptions=True)
+        code, _, errors = script.ending.partition(b" ")
+        if not code.isdigit():
+            raise _garbled(doing)
+        if int(code):
+            raise ScriptFailed(doing, int(code), binascii.a2b_base64(errors).decode(errors="replace"))
 
     async def listen(self, text: str, on_lines: Callable[[list[bytes]], None], seconds: float) -> None:
         """Runs a script for at most `seconds`, and calls `on_lines` with its lines as it prints them."""
@@ -173,17 +229,18 @@ class Session:
         await asyncio.wait([self._reading])
         await self._pipe.close()
 
-    async def _follow(self, script: _Script, text: str, timeout: float, into_lines: str, ending: str) -> None:
+    async def _follow(
+        self, script: _Script, text: str, timeout: float, into_lines: str, ending: str, data: bytes | None = None
+    ) -> None:
         """Starts a script, and returns when it has ended. Kills it if we stop waiting before that."""
         if not self.is_open:
             raise HostLost(f"The connection ended before {script.doing}.")
         number = next(self._numbers)
         lines = [f"wait $job{ended}; unset job{ended}\n" for ended in self._to_wait_for]
         self._to_wait_for.clear()
-        body, tag = quote(f"{{ {text}\n}} </dev/null"), f"{self._token}{number}"
-        lines.append(
-            _START.format(body=body, timeout=timeout, tag=tag, number=number, ending=ending, into_lines=into_lines)
-        )
+        tag = f"{self._token}{number}"
+        parts = invocation(text, data)._asdict() | {"ending": ending.format(tag=tag), "into_lines": into_lines}
+        lines.append(_START.format(timeout=timeout, tag=tag, number=number, **parts))
         command = os.fsencode("".join(lines))
         self._scripts[number], script.bytes_on_the_way = script, len(command)
         self._pipe.write(command)
@@ -192,13 +249,13 @@ class Session:
         finally:
             script.end(TooSlow(script.doing, timeout))
             if number in self._scripts:
-                self._kill(script)
+                self._signal(script, b"KILL")
         if error := script.outcome.result():
             raise error
 
-    def _kill(self, script: _Script) -> None:
+    def _signal(self, script: _Script, name: bytes) -> None:
         if script.group and self.is_open:
-            self._pipe.write(b"kill -s KILL -- -%d %d\n" % (script.group, script.group))
+            self._pipe.write(b"kill -s %b -- -%d %d\n" % (name, script.group, script.group))
 
     def _ping(self) -> None:
         self._pipe.write(f"echo {self._token}0.\n".encode())
@@ -241,13 +298,15 @@ class Session:
             return
         if kind == b":":
             script.take(text)
+        elif kind == b"!":
+            script.ending = text
         elif kind == b".":
             self._to_wait_for.append(number)
             self._scripts.pop(number).end()
         elif text.isdigit():
             script.group, script.bytes_on_the_way = int(text), 0
             if script.outcome.done():
-                self._kill(script)
+                self._signal(script, b"KILL")
 
     def _end(self, why: str) -> None:
         """Fails every script that is under way. The pipe is left for `close`."""
