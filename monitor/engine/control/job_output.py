@@ -1,10 +1,12 @@
 """Reads a job's output a chunk at a time, and says why a job is not running."""
 
 import time
+from collections.abc import Hashable
 from enum import IntEnum
 from shlex import quote
 from typing import NamedTuple
 
+from monitor.engine.control.peeks import OpenPeeks, Peek
 from monitor.engine.control.source_control import SourceControl
 from monitor.engine.ingest.source import Source
 from monitor.hosts.programs import first_line
@@ -16,8 +18,6 @@ from monitor.model.records import Job
 from monitor.model.status import FINAL, JobStatus
 
 CHUNK_BYTES = 4 * 1024 * 1024
-# A peek, which reads from the machine that runs the job, starts from the first byte each time, so its steps are larger.
-_PEEK_BYTES = 16 * 1024 * 1024
 _PEEK_SECONDS = 30
 _LOCATION_SECONDS = 10
 _NEAR_END_BYTES = 64 * 1024
@@ -47,6 +47,7 @@ class OutputLocations:
 
     def __init__(self) -> None:
         self._known: dict[tuple[object, ...], tuple[float, OutputLocation]] = {}
+        self.peeks = OpenPeeks()
 
     async def get(self, control: SourceControl, job: Job, stream: OutputStream) -> OutputLocation:
         """Returns where the output is, and asks the controller only if the job has changed or the answer is old."""
@@ -99,6 +100,9 @@ async def read_chunk(
     control = SourceControl(source, source.host.for_output)
     # Decided before the read, so that the last chunk has all that the job wrote.
     chunk = OutputChunk(submission=job.submission, live=job.status not in FINAL and job.status is not JobStatus.MISSING)
+    reader = job.source, job.job, job.submission, job.status, job.starts, stream, follow
+    if peek := locations.peeks.take(reader, offset):
+        return await _read_peek(locations.peeks, reader, peek, chunk)
     location = await locations.get(control, job, stream)
     if kept and not await _ends_with(control.shell, location.path, kept):
         chunk.offset = min(offset, len(kept)) if offset >= 0 else max(len(kept) + offset, 0)
@@ -110,14 +114,16 @@ async def read_chunk(
             # Its name can depend on how it starts.
             return chunk
         raise NoMatch(f"{job.job} keeps no {stream}, or its scheduler no longer says where.")
-    if location.peek:
+    if location.peek and offset < 0:
         try:
-            chunk.data = await _peek(control, location.peek, offset)
+            chunk.data = await _peek_at_end(control, location.peek, min(-offset, CHUNK_BYTES))
         except SourceError:
             if not follow:
                 raise
-        chunk.offset, chunk.more = offset if offset >= 0 else None, len(chunk.data) == _PEEK_BYTES
         return chunk
+    if location.peek:
+        script = (location.follow if follow else None) or location.peek
+        return await _read_peek(locations.peeks, reader, Peek(control, script, offset, follow, CHUNK_BYTES), chunk)
     part, name = await _read_file(control.shell, location.path, offset), f"The {stream} of {job.job}, {location.path},"
     if isinstance(part, _FilePart):
         chunk.offset, chunk.data, chunk.more = part.offset, part.data, len(part.data) == CHUNK_BYTES
@@ -161,13 +167,22 @@ async def _read_file(shell: Shell, path: str, offset: int) -> _FilePart | _Unrea
     return _FilePart(data, *map(int, numbers.split()))
 
 
-async def _peek(control: SourceControl, script: str, offset: int) -> bytes:
-    """Reads from the machine that runs the job, with a script that prints the whole output."""
-    cut = f"tail -c +{offset + 1} | head -c {_PEEK_BYTES}" if offset >= 0 else f"tail -c {min(-offset, CHUNK_BYTES)}"
+async def _read_peek(peeks: OpenPeeks, reader: Hashable, peek: Peek, chunk: OutputChunk) -> OutputChunk:
+    """Fills the chunk from a peek, and keeps that open for the reader's next request."""
+    chunk.offset = peek.offset
+    try:
+        chunk.data = await peek.read()
+    finally:
+        peeks.keep(reader, peek)
+    chunk.more = len(chunk.data) == CHUNK_BYTES
+    return chunk
+
+
+async def _peek_at_end(control: SourceControl, script: str, size: int) -> bytes:
+    """Reads the last bytes from the machine that runs the job, with a script that prints the whole output."""
     result = await control.controller.tools.run(
-        f"{{ {script} || echo It failed. >&2; }} | {cut}", "the job's machine", _PEEK_SECONDS
+        f"{{ {script} || echo It failed. >&2; }} | tail -c {size}", "the job's machine", _PEEK_SECONDS
     )
-    # With a whole chunk in hand, it was we who stopped it.
-    if result.errors.endswith("It failed.") and len(result.output) < _PEEK_BYTES:
+    if result.errors.endswith("It failed."):
         raise SourceError(f"Can't read it on the job's machine. {first_line(result.errors)}")
     return result.output
