@@ -7,7 +7,7 @@ from typing import Any, Self, Unpack
 
 from msgspec import Raw, Struct
 
-from monitor.client import control, streams
+from monitor.client import control, fetching, sending, streams
 from monitor.client.connection import DaemonConnection
 from monitor.client.decoding import read_event, read_job, read_job_details
 from monitor.client.query import Filters, Ids, query_pairs
@@ -16,6 +16,7 @@ from monitor.model.board import Board
 from monitor.model.control import Action, Analysis, OutputStream
 from monitor.model.control_messages import ActionReport, ActionRequest, OutputChunk, SubmitRequest, Submitted
 from monitor.model.errors import NoDaemon, NoMatch, UsageError
+from monitor.model.files import Fetched, OnProgress
 from monitor.model.records import Event, Job
 from monitor.model.report import Report
 from monitor.model.responses import Health, JobDetails, Resent, Summary
@@ -182,12 +183,15 @@ class Client:
         file: str | None = None,
         each: Rows | None = None,
         commands: Commands | None = None,
+        send: sending.Paths = (),
+        on_progress: OnProgress | None = None,
         **options: Any,
     ) -> Submitted:
         """Runs these words as a command, or submits a `file` on the access point. It never submits twice.
 
         `each` makes a job of each row of a table: a file on this machine, or a mapping for each row. `commands` makes a
-        job of each line of shell, in a file or a list.
+        job of each line of shell, in a file or a list. `send` names files and folders on this machine, which are
+        first copied to the work folder. `on_progress` is told how far that has come.
         The `options` are the fields of `SubmitRequest`, such as `memory_bytes`, `batch` and `dry_run`.
         """
         request = SubmitRequest(file=file, **options)
@@ -196,7 +200,9 @@ class Client:
         if (problem := (await self.health()).store_error) and (each or commands or not request.dry_run):
             raise NoDaemon(problem)
         warning = await control.send_tables(self._connection, request, each, commands)
+        unsent = await sending.send(self._connection, request, send, on_progress)
         submitted = await control.submit(self._connection, request)
+        submitted.description = unsent + submitted.description
         submitted.warnings = f"{warning} {submitted.warnings}".strip()
         return submitted
 
@@ -285,6 +291,20 @@ class Client:
         async for chunk in self._output_chunks(id, stream, follow):
             if chunk.data:
                 yield chunk.data
+
+    async def fetch(
+        self,
+        *ids: Ids,
+        to: str | os.PathLike[str],
+        files: str | Iterable[str] = (),
+        on_progress: OnProgress | None = None,
+        **filters: Unpack[Filters],
+    ) -> Fetched:
+        """Copies the outputs of ended jobs into the folder `to`. `files` are globs for more, in each job's folder.
+
+        What it could not bring is in the answer's `notes`, and makes its `success` false.
+        """
+        return await fetching.fetch(self._connection, query_pairs(ids, {**filters, "file": files}), to, on_progress)
 
     async def last_lines(self, id: Ids, stream: OutputStream = "stderr", lines: int = 10) -> list[str]:
         """Returns the last lines of the job's output, from its last 16 KiB."""

@@ -74,13 +74,13 @@ class DaemonConnection:
 
     @contextlib.asynccontextmanager
     async def stream(
-        self, path: str, pairs: Query, body: object = None
+        self, path: str, pairs: Query, body: object = None, *, patient: bool = False
     ) -> AsyncIterator[AsyncIterator[ServerSentEvent]]:
         """Opens a stream of server-sent events, by POST if there is a body, and gives the events as they come."""
         method, content = ("POST", json.encode(body)) if body else ("GET", b"")
         request = _request(method, path, pairs, "text/event-stream", content)
         async with (
-            self._exchange(request, _SILENCE_SECONDS) as pieces,
+            self._exchange(request, None if patient else _SILENCE_SECONDS) as pieces,
             contextlib.aclosing(self._parse_events(pieces)) as frames,
         ):
             yield frames

@@ -52,6 +52,8 @@ class JobOutputs(NamedTuple):
     problem: str | None = None
     # A sentence, if the job may have made more files than these.
     doubt: str | None = None
+    # Whether the files were copied there after the job's end, so that their times say nothing.
+    is_copy: bool = False
 
     @classmethod
     def of(cls, folder: str | None, *paths: str | None) -> Self:

@@ -10,6 +10,7 @@ import click
 from monitor.cli import complete, render
 from monitor.cli.action_commands import request_options
 from monitor.cli.options import json_option, with_client
+from monitor.cli.transfer_progress import sending_progress
 from monitor.client import Client
 from monitor.model.control import SubmitOption, flag_name
 from monitor.model.errors import UsageError
@@ -20,6 +21,7 @@ _BACKEND_FLAGS = "jobtrail.submit.backend_flags"
 _BACKEND_VALUES = "jobtrail.submit.backend_values"
 _EACH_HELP = "A job for each row of this CSV file, with the row's values in place of {column}. - is stdin."
 _AFTER_OK_HELP = "Start only when this job or cluster has succeeded; commas separate several."
+_SEND_HELP = "First copy this file or folder from here to the work folder."
 _SAMPLE_HELP = "Record what each job uses this often, such as 10s. `off` undoes a default."
 
 
@@ -106,6 +108,7 @@ def _sample_seconds(_ctx: click.Context, _: click.Parameter, text: str | None) -
 @click.option("--stdout", metavar="PATH", help="The file for a job's output.")
 @click.option("--stderr", metavar="PATH", help="The file for a job's errors.")
 @click.option("--sample", "sample_seconds", metavar="DURATION", callback=_sample_seconds, help=_SAMPLE_HELP)
+@click.option("--send", metavar="PATH", multiple=True, shell_complete=complete.files, help=_SEND_HELP)
 @click.option("--extra", metavar="LINE", multiple=True, help="A line in the scheduler's own language.")
 @click.option("--key", metavar="KEY", help="Submit only if nothing has been submitted with this key.")
 @click.option("--dry-run", is_flag=True, help="Print what would be submitted.")
@@ -127,7 +130,8 @@ async def submit(
     file, *words_after = (*words, *command) if words else (None, *command)
     fields |= {"env": dict(map(_variable, env)), "extra": list(extra), "after_ok": list(after_ok)}
     try:
-        submitted = await client.submit(*map(str, words_after), file=file, **fields)
+        with sending_progress() as show:
+            submitted = await client.submit(*map(str, words_after), file=file, on_progress=show, **fields)
     except UnicodeEncodeError as error:
         raise UsageError(f"{error.object[:80]!r} is not UTF-8, which all that is submitted must be.") from None
     if submitted.warnings:

@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 
 from aiohttp import web
 
+from monitor.daemon.api.file_routes import FileRoutes
 from monitor.daemon.api.json_responses import json_response
 from monitor.daemon.api.peers import require_own_user
 from monitor.daemon.api.request_parsing import read_json_body, read_selector
@@ -40,6 +41,7 @@ class ControlRoutes:
             *(web.post(f"/v1/{action}", self.act) for action in Action),
             web.get("/v1/jobs/{source}/{job}/why", self.why),
             web.get("/v1/jobs/{source}/{job}/{stream:stdout|stderr}", self.output),
+            *FileRoutes(self._db, self._sources).routes(),
         ]
 
     async def submit(self, request: web.Request) -> web.Response:

@@ -22,6 +22,9 @@ async def make_context(
     is_local = control.source.host.is_local
     start = (cwd if is_local else None) or "~"
     lines = [f"cd {_quote_path(path)} || exit" for path in (start, description.workdir) if path]
+    if description.sent and (description.workdir or "").startswith("/"):
+        # A dry run has not made the folder that the files would be sent to.
+        lines = [f"folder={quote(description.workdir or '')}", 'cd "$folder" || PWD=$folder']
     lines.append("given=$PWD")
     if description.file and not (is_local or description.workdir):
         # Over SSH the user is in no folder, and a submit file's own paths are most often relative to itself.
