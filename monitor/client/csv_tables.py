@@ -108,16 +108,15 @@ def _sample(rows: Iterator[_Row]) -> list[_Row]:
 def _possible_headers(sample: Sequence[_Row], separator: str, placeholders: Collection[str]) -> Iterator[_Header]:
     """Yields the first row, and each later one that has only titles above it."""
     for index, row in enumerate(sample[:_HEADER_ROWS]):
-        matches, above = _matches(row, placeholders), sample[:index]
+        matches, above, rest = _matches(row, placeholders), sample[:index], sample[index:]
         if matches:
             is_possible = all(_may_be_title(each, row) for each in above)
         else:
-            is_possible = not above or (row.filled > 1 and all(each.filled == 1 for each in above))
-        if is_possible:
-            rest = sample[index:]
-            evenness = sum(len(each.values) == len(row.values) for each in rest) / len(rest)
-            looks_like_names = bool(matches) or not _has_number(row)
-            rank = matches, looks_like_names, row.filled > 1, len(row.values) > 1, evenness, len(row.values), -index
+            is_possible = row.filled > 1 and not _has_number(row) and all(each.filled == 1 for each in above)
+        if is_possible or not above:
+            width = max(number for number, name in enumerate(row.values, 1) if name)
+            fitting = sum(len(each.values) >= width and not any(each.values[width:]) for each in rest) / len(rest)
+            rank = matches, row.filled > 1, len(row.values) > 1, fitting, -index, row.filled
             yield _Header(rank, separator, row, bool(above))
 
 

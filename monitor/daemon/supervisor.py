@@ -15,7 +15,7 @@ from monitor.engine.ingest.stored_scheduler import has_jobs, refuse_other_schedu
 from monitor.engine.selectors import resolve_for_sink
 from monitor.sinks.delivery.loop import Delivery
 from monitor.sinks.delivery.sink_config import SinkConfig
-from monitor.store import retention
+from monitor.store import retention, submit_records
 from monitor.store.database import Database
 from monitor.store.source_store import SourceStore
 
@@ -64,6 +64,7 @@ class Supervisor:
             for source in self.sources.values():
                 await source.prune(before)
             await retention.prune_dropped_sources(db, self.sources, before)
+            await submit_records.prune(db)
 
     async def _change(self, config: Config, parents: dict[str, str]) -> list[str]:
         old, new = _wanted(self.config, self._parents), _wanted(config, parents)

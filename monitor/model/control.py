@@ -107,6 +107,11 @@ class JobDescription(RequestFields, kw_only=True):
     # The values of the back end's own submit options, by their names. One that was not given is absent.
     options: dict[str, OptionValue] = field(default_factory=dict)
 
+    @property
+    def table_id(self) -> str | None:
+        """The id of its table, of either kind."""
+        return self.each or self.commands
+
     def given_flags(self) -> list[str]:
         """Returns the names of the fields and options that are set, apart from those that every scheduler takes."""
         blank = JobDescription()

@@ -76,6 +76,8 @@ def _check_columns(columns: Sequence[str]) -> None:
         raise UsageError(f"A table needs from 1 to {MAX_COLUMNS:,} columns, and this one has {len(columns):,}.")
     if not all(columns):
         raise UsageError(f"Column {columns.index('') + 1} of the table has no name.")
+    if "\0" in "".join(columns):
+        raise UsageError("The name of a column has a NUL character.")
     [(name, count)] = Counter(columns).most_common(1)
     if count > 1:
         raise UsageError(f'The table has {count} columns named "{name[:80]}". Give each a name of its own.')

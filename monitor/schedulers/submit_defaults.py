@@ -27,6 +27,10 @@ _FIELD_TYPES: dict[str, Any] = {
     "image": str,
     "batch": str,
     "count": int,
+    "max_running": int,
+    "stdout": str,
+    "stderr": str,
+    "sample_seconds": int | str,
     "extra": list[str],
 }
 _TYPE_NAMES = {
@@ -37,7 +41,7 @@ _TYPE_NAMES = {
     list[str]: 'a list of lines, such as ["a", "b"]',
     _FIELD_TYPES["env"]: 'a table such as {NAME = "value"}',
 }
-_FOR_ONE_CALL = ("source", "key", "dry_run", "wait", "json")
+_FOR_ONE_CALL = ("source", "key", "dry_run", "wait", "json", "each", "commands", "after_ok", "send")
 _TIME_ATTRIBUTE = "time_attribute"
 
 

@@ -10,6 +10,7 @@ from io import BytesIO
 
 from msgspec import json
 
+from monitor.model.errors import UsageError
 from monitor.model.tables import Table
 from monitor.store.conditions import EACH, json_list
 from monitor.store.database import Database
@@ -17,8 +18,6 @@ from monitor.store.readers import Purpose
 from monitor.store.writes import BulkInsert
 
 _ROWS_PER_PAGE = 256
-# A table that no submit has used is kept for this long after it was last sent.
-UNUSED_SECONDS = 3600
 
 
 async def save(db: Database, table: Table) -> str:
@@ -26,37 +25,40 @@ async def save(db: Database, table: Table) -> str:
     id, pages = await asyncio.to_thread(_id_and_pages, table)
     await db.commit(
         [
-            ("INSERT OR REPLACE INTO param_tables VALUES (?, ?, ?)", [(id, time.time(), json.encode(table.columns))]),
+            (
+                "INSERT INTO param_tables VALUES (?1, ?2, ?3) ON CONFLICT (id) DO UPDATE SET stored_at = ?2",
+                [(id, time.time(), json.encode(table.columns))],
+            ),
             BulkInsert.of_rows("INSERT OR IGNORE INTO param_pages VALUES {}", pages),
         ]
     )
     return id
 
 
-async def load(db: Database, id: str) -> Table | None:
-    """Returns a whole table, or None if there is none with this id."""
+async def load(db: Database, id: str) -> Table:
+    """Returns a whole table. Raises UsageError if there is none with this id."""
     pages = await db.rows("SELECT lines FROM param_pages WHERE table_id = ? ORDER BY first_row", [id])
-    columns = await columns_of(db, id)
+    columns = await _columns_of(db, id)
     if not columns:
-        return None
+        raise UsageError(f'The daemon has no table "{id[:80]}". Send it to /v1/tables, and give the id in the answer.')
     return Table(columns, await asyncio.to_thread(b"".join, (zlib.decompress(page) for (page,) in pages)))
 
 
-async def columns_of(db: Database, id: str) -> tuple[str, ...]:
+async def _columns_of(db: Database, id: str) -> tuple[str, ...]:
     """Returns the names of a table's columns. There are none if the table is not stored."""
     rows = await db.rows("SELECT columns FROM param_tables WHERE id = ?", [id], Purpose.INGEST)
     return db.decode(rows[0][0], tuple[str, ...]) if rows else ()
 
 
-async def rows_at(db: Database, id: str, numbers: Collection[int]) -> dict[int, list[str]]:
-    """Returns the values of those of these rows, counted from 0, that the table has."""
+async def rows_at(db: Database, id: str, numbers: Collection[int]) -> tuple[tuple[str, ...], dict[int, list[str]]]:
+    """Returns a table's columns, and the values of those of these rows, counted from 0, that the table has."""
     query = f"SELECT first_row, lines FROM param_pages WHERE table_id = ? AND first_row IN {EACH}"
     first_rows = {number - number % _ROWS_PER_PAGE for number in numbers}
     found = {}
     for first_row, page in await db.rows(query, [id, json_list(first_rows)], Purpose.INGEST):
         lines = enumerate(BytesIO(zlib.decompress(page)), first_row)
         found |= {number: db.decode(line, list[str]) for number, line in lines if number in numbers}
-    return found
+    return await _columns_of(db, id), found
 
 
 def _id_and_pages(table: Table) -> tuple[str, list[tuple[str, int, bytes]]]:

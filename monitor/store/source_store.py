@@ -82,6 +82,16 @@ class SourceStore:
         )
         return {name for (name,) in rows}
 
+    async def ids_in_clusters(self, clusters: Collection[ClusterId]) -> list[str]:
+        """Returns the ids of the jobs in these clusters."""
+        rows = await self._db.many_rows(
+            "name",
+            f"jobs INDEXED BY jobs_by_id WHERE cluster IN {EACH} AND source = ?",
+            [json_list(clusters), self._source],
+            Purpose.INGEST,
+        )
+        return [name for (name,) in rows]
+
     async def submissions_of(self, ids: Collection[str]) -> list[TrackedJob]:
         """Returns every stored submission of these ids."""
         if self._highest_id is None:

@@ -16,7 +16,11 @@ from monitor.store.readers import Purpose
 
 # A key is remembered for this long, and then for as long as its jobs are.
 _KEPT_SECONDS = 30 * 86400
-_DELETE_INTENT = "DELETE FROM submit_intents WHERE key = ?"
+# A table that no submit has used is kept for this long after it was last sent.
+UNUSED_TABLE_SECONDS = 3600
+# A submit's jobs are all made within this long of its start, and a scheduler may date them this much earlier or later.
+LONGEST_SECONDS = 1200
+CLOCK_SLACK_SECONDS = 5
 
 
 class SubmitIntent(Struct, kw_only=True):
@@ -30,6 +34,8 @@ class SubmitIntent(Struct, kw_only=True):
     over_at: float | None = None
     # All that was asked for, with the source's defaults filled in. An intent from an earlier release lacks it.
     request: JobDescription | None = None
+    # The paths of the plan's files.
+    files: list[str] = field(default_factory=list)
 
 
 class SubmitRecord(Struct, kw_only=True):
@@ -47,17 +53,20 @@ class SubmitRecord(Struct, kw_only=True):
     first_rows: list[int] = field(default_factory=list)
     logs: list[str] = field(default_factory=list)
 
+    @property
+    def table_id(self) -> str | None:
+        """The id of the table that it was submitted from, if there is one."""
+        return self.request.table_id if self.request else None
+
 
 async def save_intent(db: Database, intent: SubmitIntent) -> None:
-    """Stores the intent, and deletes those that are too old to be asked about."""
-    now = time.time()
+    """Stores the intent, which keeps its table from being pruned."""
+    key, table_id = intent.context.key, intent.request and intent.request.table_id
     await db.commit(
         [
-            (
-                "INSERT OR REPLACE INTO submit_intents VALUES (?, ?, ?)",
-                [(intent.context.key, now, json.encode(intent))],
-            ),
-            ("DELETE FROM submit_intents WHERE stored_at < ?", [(now - _KEPT_SECONDS,)]),
+            ("INSERT OR REPLACE INTO submit_intents VALUES (?, ?, ?)", [(key, time.time(), json.encode(intent))]),
+            ("DELETE FROM param_table_uses WHERE key = ?", [(key,)]),
+            ("INSERT INTO param_table_uses VALUES (?, ?)", [(key, table_id)] if table_id else []),
         ]
     )
 
@@ -69,24 +78,65 @@ async def intent_with_key(db: Database, key: str) -> SubmitIntent | None:
 
 
 async def delete_intent(db: Database, key: str) -> None:
-    """Frees the key of a submit that is known to have made no job."""
-    await db.commit([(_DELETE_INTENT, [(key,)])])
+    """Deletes the intent of a submit whose jobs are stored, or frees the key of one that is known to have made none."""
+    await db.commit([("DELETE FROM submit_intents WHERE key = ?", [(key,)])])
 
 
 async def save(db: Database, made: SubmitRecord) -> None:
-    """Stores the record in place of its intent, and deletes old ones whose jobs have been pruned."""
+    """Stores the record. Its intent stays until `delete_intent`."""
     now, record = time.time(), json.encode(made)
     rows = [(made.source, cluster, made.context.key, now, record) for cluster in made.clusters]
-    forget = """DELETE FROM submit_records WHERE stored_at < ? AND NOT EXISTS (
-                    SELECT 1 FROM jobs j WHERE j.cluster = submit_records.cluster
-                    AND j.source = submit_records.source)"""
-    await db.commit(
-        [
-            ("INSERT OR REPLACE INTO submit_records VALUES (?, ?, ?, ?, ?)", rows),
-            (_DELETE_INTENT, [(made.context.key,)]),
-            (forget, [(now - _KEPT_SECONDS,)]),
-        ]
+    await db.commit([("INSERT OR REPLACE INTO submit_records VALUES (?, ?, ?, ?, ?)", rows)])
+
+
+async def prune(db: Database) -> None:
+    """Deletes the old intents, the old records whose jobs have been pruned, and the tables that neither needs."""
+    now = time.time()
+    deletions = [
+        ("submit_intents WHERE stored_at < ?", [now - _KEPT_SECONDS]),
+        (
+            """submit_records WHERE stored_at < ? AND NOT EXISTS (
+                   SELECT 1 FROM jobs j WHERE j.cluster = submit_records.cluster AND j.source = submit_records.source)
+               AND (source, cluster) NOT IN (SELECT source, cluster FROM factories WHERE open)""",
+            [now - _KEPT_SECONDS],
+        ),
+        (
+            """param_table_uses WHERE key NOT IN (SELECT key FROM submit_intents)
+               AND key NOT IN (SELECT key FROM submit_records)""",
+            [],
+        ),
+        (
+            "param_tables WHERE stored_at < ? AND id NOT IN (SELECT table_id FROM param_table_uses)",
+            [now - UNUSED_TABLE_SECONDS],
+        ),
+    ]
+    for rows, parameters in deletions:
+        # An idle daemon should not write to the disk.
+        if await db.rows(f"SELECT 1 FROM {rows} LIMIT 1", parameters):
+            await db.commit([(f"DELETE FROM {rows}", [parameters])])
+
+
+async def table_intents(db: Database) -> list[SubmitIntent]:
+    """Returns the submits of tables whose jobs, if they made any, may still lack their rows."""
+    rows = await db.rows("SELECT record FROM submit_intents CROSS JOIN param_table_uses USING (key)")
+    return [db.decode(record, SubmitIntent) for (record,) in rows]
+
+
+async def table_clusters(db: Database, source: str) -> set[ClusterId]:
+    """Returns the clusters of a source that were submitted from a table."""
+    rows = await db.many_rows(
+        "cluster", "param_table_uses CROSS JOIN submit_records r USING (key) WHERE +r.source = ?", [source]
     )
+    return {cluster for (cluster,) in rows}
+
+
+async def may_have_events(db: Database, intent: SubmitIntent, after: int, end: int) -> bool:
+    """Returns whether any event in a range of `seq` is of a job that appeared as this submit's jobs would have."""
+    query = """SELECT 1 FROM events e CROSS JOIN jobs j ON j.id = e.job
+        WHERE e.seq > ? AND e.seq <= ? AND j.source = ? AND j.first_seen_at BETWEEN ? AND ? LIMIT 1"""
+    began = intent.context.time
+    times = began - CLOCK_SLACK_SECONDS, began + LONGEST_SECONDS
+    return bool(await db.rows(query, [after, end, intent.source, *times]))
 
 
 async def with_key(db: Database, key: str) -> SubmitRecord | None:

@@ -7,7 +7,6 @@ from collections import defaultdict
 from collections.abc import Collection, Sequence
 from shlex import join
 
-from monitor.engine.control import submit_once
 from monitor.engine.control.source_control import SourceControl, refresh
 from monitor.model.control import UNENDED
 from monitor.model.errors import SourceError
@@ -17,12 +16,11 @@ from monitor.model.selector import IdPattern, Selector
 from monitor.model.status import FINAL
 from monitor.store import submit_records
 from monitor.store.database import Database
-from monitor.store.submit_records import SubmitRecord
+from monitor.store.submit_records import CLOCK_SLACK_SECONDS, SubmitRecord
 
 # A poll calls a job removed at once, and its log only when it has stopped writing. So the log gets the first chance.
 _LOG_SECONDS = 15
 _POLL_SECONDS = 15
-_CLOCK_SLACK_SECONDS = 5
 
 
 async def clean(
@@ -76,7 +74,7 @@ def _is_from(job: Job, record: SubmitRecord) -> bool:
     writes_there = any(os.path.dirname(path or "") == record.context.folder for path in (job.log, job.stdout))
     if writes_there or job.log in record.files:
         return True
-    earliest, latest = record.context.time - _CLOCK_SLACK_SECONDS, record.done_by + _CLOCK_SLACK_SECONDS
+    earliest, latest = record.context.time - CLOCK_SLACK_SECONDS, record.done_by + CLOCK_SLACK_SECONDS
     return bool(job.submitted_at and earliest <= job.submitted_at.timestamp() <= latest)
 
 
@@ -117,10 +115,11 @@ async def _delete(control: SourceControl, files: list[str], folders: list[str], 
     present = [name.decode(errors="replace") for name in found.split(b"\0")[:-1]]
     if dry_run:
         return present, ""
-    to_delete = present + [submit_once.claim_path(folder) for folder in folders]
     emptied = folders + sorted({os.path.dirname(folder) for folder in folders})
     result = await control.shell.run(
-        f"printf '%s\\0' {join(to_delete)} | xargs -0r rm -f --\n"
+        f"printf '%s\\0' {join(present)} | xargs -0r rm -f --\n"
+        # The links are the key's claim, and any that lead to output in a file which the user named.
+        f'for folder in {join(folders)}; do find "$folder" -maxdepth 1 -type l -delete 2>/dev/null; done\n'
         f"printf '%s\\0' {join(emptied)} | xargs -0r rmdir -- 2>/dev/null\n{script}",
         doing="rm",
         timeout=600,

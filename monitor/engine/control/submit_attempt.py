@@ -7,7 +7,7 @@ import time
 
 from msgspec.structs import replace
 
-from monitor.engine.control import submit_once
+from monitor.engine.control import submit_files, submit_once
 from monitor.engine.control.source_control import SourceControl
 from monitor.hosts.shell import ScriptResult
 from monitor.model.backoff import Backoff
@@ -20,8 +20,6 @@ from monitor.store.submit_records import SubmitIntent
 
 # A busy scheduler can act on a request for this long after its sender has given up.
 LATE_SECONDS = 600
-# A submit's jobs are all made within this long of its start.
-LONGEST_SECONDS = submit_once.SUBMIT_SECONDS + LATE_SECONDS
 # How long one request goes on searching for the jobs, and how long if its connection was lost and is not yet back.
 JOB_SEARCH_SECONDS = 15
 _RECONNECT_SECONDS = 120
@@ -35,10 +33,18 @@ class SubmitAttempt:
     def __init__(self, db: Database, control: SourceControl, intent: SubmitIntent) -> None:
         self._db, self._control, self._intent = db, control, intent
 
+    @property
+    def is_too_late_for_jobs(self) -> bool:
+        """Whether the script has been over for so long that no job can appear any more."""
+        over_at = self._intent.over_at
+        return over_at is not None and time.time() >= over_at + LATE_SECONDS
+
     async def run(self, plan: SubmitPlan) -> tuple[SubmitResult, str]:
         """Runs a plan's script, and returns its jobs and the scheduler's warnings."""
-        await submit_records.save_intent(self._db, self._intent)
         context, controller = self._intent.context, self._control.controller
+        if plan.files:
+            await submit_files.send(self._control.shell, context, plan.files)
+        await submit_records.save_intent(self._db, self._intent)
         try:
             claiming = submit_once.claim_and_run(context, plan)
             run = await controller.tools.run(claiming, "the submission", submit_once.SUBMIT_SECONDS)
@@ -55,8 +61,7 @@ class SubmitAttempt:
 
     async def resume(self) -> SubmitResult | None:
         """Returns the jobs of a try whose outcome was not known. If none can appear any more, it frees the key."""
-        over_at = self._intent.over_at
-        is_late = over_at is not None and time.time() >= over_at + LATE_SECONDS
+        is_late = self.is_too_late_for_jobs
         found = await self._search("An earlier try with this key got no clear answer.", is_absence_final=is_late)
         if not found:
             await self._free_key()
@@ -65,8 +70,11 @@ class SubmitAttempt:
     async def _after_failure(self, run: ScriptResult) -> tuple[SubmitResult, str]:
         """Handles a script that exited with an error, which can have made jobs all the same."""
         context, problem = self._intent.context, _as_sentence(run)
-        if run.code == submit_once.NO_FOLDER:
-            await submit_records.delete_intent(self._db, context.key)
+        if run.code in (submit_once.NO_FOLDER, submit_once.NOT_UNPACKED):
+            if run.code == submit_once.NOT_UNPACKED:
+                await self._free_key()
+            else:
+                await submit_records.delete_intent(self._db, context.key)
             raise UsageError(
                 f"Can't make a folder for its files in {context.workdir}. {problem} Give another with --workdir."
             )
@@ -104,7 +112,7 @@ class SubmitAttempt:
         while True:
             seconds, advice = JOB_SEARCH_SECONDS, again
             try:
-                found = await self._search_once()
+                found = await self.search_once()
                 if found or is_absence_final:
                     return found
                 minutes = math.ceil(((self._intent.over_at or 0) + LATE_SECONDS - time.time()) / 60)
@@ -123,7 +131,7 @@ class SubmitAttempt:
                 )
             await asyncio.sleep(backoff.delay())
 
-    async def _search_once(self) -> SubmitResult | None:
+    async def search_once(self) -> SubmitResult | None:
         """Makes sure that the submit script is over, and asks the scheduler for its jobs."""
         intent, control = self._intent, self._control
         if intent.over_at is None:

@@ -5,13 +5,14 @@ its host and process there, or the search after a lost reply, which so keeps a s
 """
 
 import os
-from base64 import b64encode
 from shlex import quote
 
+from monitor.engine.control import submit_files
 from monitor.model.control import SubmitContext, SubmitPlan
 
 SUBMIT_SECONDS = 600
-# Exit codes of our own: another try holds the key, and the request's folder can't be made.
+# Exit codes of our own: the files can't be unpacked, another try holds the key, and the request's folder can't be made.
+NOT_UNPACKED = 96
 KEY_TAKEN = 97
 NO_FOLDER = 98
 
@@ -22,20 +23,18 @@ def claim_path(folder: str) -> str:
 
 
 def claim_and_run(context: SubmitContext, plan: SubmitPlan) -> str:
-    """Returns a script that claims the key and, only if it got it, writes the plan's files and runs its script.
+    """Returns a script that claims the key and, only if it got it, unpacks the plan's files and runs its script.
 
     If another try has the key, it prints when that one took it.
     """
     claim = quote(claim_path(context.folder))
-    writes = "".join(
-        f"base64 -d >{quote(f'{context.folder}/{name}')} <<. || exit {NO_FOLDER}\n{b64encode(data).decode()}\n.\n"
-        for name, data in plan.files.items()
-    )
+    unpack = f"{submit_files.unpack_command(context)} || exit {NOT_UNPACKED}\n" if plan.files else ""
     return (
         f"cd {quote(context.workdir)} && mkdir -p {quote(context.folder)} || exit {NO_FOLDER}\n"
         f'ln -sT "$(uname -n) $$" {claim} ||\n'
-        f"{{ [ -h {claim} ] && stat -c %Y {claim} && exit {KEY_TAKEN}; exit {NO_FOLDER}; }}\n"
-        f"{writes}{plan.script}"
+        f"{{ rm -f {quote(submit_files.archive_path(context))}\n"
+        f"[ -h {claim} ] && stat -c %Y {claim} && exit {KEY_TAKEN}; exit {NO_FOLDER}; }}\n"
+        f"{unpack}{plan.script}"
     )
 
 

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence, Set
 
 from msgspec import json
 
+from monitor.engine.ingest.table_jobs import TableJobs
 from monitor.model.positions import LogPosition, SourceState
 from monitor.rules.jobs.source_jobs import SourceJobs
 from monitor.store.database import Database
@@ -18,8 +19,9 @@ MOST_JOBS_HELD = 10_000
 class JobCache:
     """Loads a source's jobs on demand, saves their changes, and drops them once they are saved. Not re-entrant."""
 
-    def __init__(self, db: Database, source_jobs: SourceJobs) -> None:
+    def __init__(self, db: Database, source_jobs: SourceJobs, table_jobs: TableJobs) -> None:
         self._db, self._source_jobs, self._store = db, source_jobs, SourceStore(db, source_jobs.source)
+        self._table_jobs = table_jobs
         self._keeps_all_unended = False
         self._lacks_some_unended = False
         # The ids and the log positions that the unsaved changes are about.
@@ -67,6 +69,7 @@ class JobCache:
         """Does what `save` does, but returns as soon as the commit is under way."""
         changes, ids, positions = self._source_jobs.take_changes(), self._unsaved_ids, self._unsaved_positions
         self._unsaved_ids, self._unsaved_positions = set(), {}
+        await self._table_jobs.fill_in(changes.jobs)
         writes, events = await self._store.encode(changes, positions, state)
         await self._finish_saving(spare=ids)
         if not self._keeps_all_unended and len(self._source_jobs.jobs) > MOST_JOBS_HELD:

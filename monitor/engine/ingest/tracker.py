@@ -3,13 +3,15 @@
 import asyncio
 import itertools
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Self
 
 import structlog
 from msgspec import msgpack
 
 from monitor.engine.ingest.job_cache import JobCache
+from monitor.engine.ingest.table_jobs import TableJobs
+from monitor.model.ids import ClusterId
 from monitor.model.observations import Factory, LogOrigin, Observation
 from monitor.model.pacing import let_other_tasks_run
 from monitor.model.polls import PollRequest, Snapshot
@@ -47,7 +49,10 @@ class Tracker:
         self._store = SourceStore(db, source_jobs.source)
         self._polls = PollReconciler(source_jobs)
         self._lock = asyncio.Lock()
-        self._job_cache = JobCache(db, source_jobs)
+        self._table_jobs = TableJobs(db, source_jobs)
+        self._job_cache = JobCache(db, source_jobs, self._table_jobs)
+        # The clusters of tables that were just submitted. Some of their jobs may have been stored without a row.
+        self._new_table_clusters: set[ClusterId] = set()
         self._unsaved_events = 0
         # When we first saw each pending eviction, by our monotonic clock. The key is its job and its time in the log.
         self._eviction_seen_at: dict[tuple[TrackedJob, float], float] = {}
@@ -69,6 +74,7 @@ class Tracker:
             await db.commit_or_queue([store.state_write(state)])
         tracker = cls(db, SourceJobs(source, await store.factories(), state.pruned_until, problems), state)
         await tracker._job_cache.load_unended()
+        await tracker._table_jobs.load_clusters()
         return tracker
 
     async def read(self, evidence: LogEvidence, positions: Mapping[str, LogPosition], *, more: bool = False) -> None:
@@ -144,12 +150,18 @@ class Tracker:
             await self._job_cache.save(self.state if has_moved else None)
             self._ended_but_queued = {job.row for job in self._polls.queued if job.row and job.ended_at}
 
+    def expect_table(self, clusters: Collection[ClusterId]) -> None:
+        """Takes the clusters of a table's submit, after its record is stored. Call `adopt` next."""
+        self._table_jobs.clusters.update(clusters)
+        self._new_table_clusters.update(clusters)
+
     async def adopt(self, snapshot: Snapshot) -> None:
         """Applies and commits a listing of some jobs, such as those just submitted. It says nothing of the others."""
         async with self._lock:
             await self._load_jobs_of(snapshot)
             self._polls.apply_listed(snapshot, backfill_before=0)
             await self._job_cache.save()
+            await self._give_rows_to_stored_jobs()
 
     async def amend(self, ids: set[str], change: Callable[[TrackedJob], object], writes: Sequence[Write] = ()) -> None:
         """Calls `change` on every submission of these ids, ended or not, and commits those that it changed.
@@ -224,6 +236,17 @@ class Tracker:
                     self._future_dates[path] = wrong, problem
                     logger = structlog.get_logger().bind(source=self._source_jobs.source)
                     logger.warning("a log is ahead of the clock", file=path, found=problem)
+
+    async def _give_rows_to_stored_jobs(self) -> None:
+        """Fills in the jobs of new tables that a poll or a log showed before their submit was recorded."""
+        clusters, self._new_table_clusters = self._new_table_clusters, set()
+        ids = await self._store.ids_in_clusters(clusters) if clusters else []
+        for start in range(0, len(ids), _JOBS_PER_COMMIT):
+            some = set(ids[start : start + _JOBS_PER_COMMIT])
+            await self._job_cache.load(some)
+            filled = await self._table_jobs.fill_in(job for id in some for job in self._source_jobs.jobs.get(id, ()))
+            self._source_jobs.changes.jobs |= dict.fromkeys(filled)
+            await self._job_cache.save()
 
     async def _load_jobs_of(self, snapshot: Snapshot) -> None:
         self._source_jobs.stop_expecting(snapshot.ads)

@@ -128,8 +128,9 @@ class EventFeed:
                 await asyncio.wait_for(asyncio.gather(*map(next_poll, sources)), seconds)
 
     async def _wait_for_private_parts(self, after: int, end: int, next_poll: NextPoll | None) -> None:
-        """Waits for the poll that gives new jobs their commands, and for the stderr of failed ones to be read."""
+        """Waits for the poll that gives new jobs their commands, for their rows, and for the stderr of failed ones."""
         await self._wait_for_first_polls(after, end, next_poll, _MAX_DELAY_SECONDS)
+        await private.wait_for_table_rows(self._db, after, end, _MAX_DELAY_SECONDS)
         if private.STDERR in self._config.include:
             # A query that takes too long raises this, and the events then go without.
             with contextlib.suppress(UsageError):

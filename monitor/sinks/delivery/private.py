@@ -1,5 +1,7 @@
 """Gives a sink what a job ran and what it wrote to stderr only if its key `include` asks for that."""
 
+import asyncio
+import time
 from collections.abc import Collection, Sequence
 
 from msgspec.structs import replace
@@ -7,11 +9,26 @@ from msgspec.structs import replace
 from monitor.model.privacy import reason_without_command
 from monitor.model.records import Event
 from monitor.model.status import JobStatus
-from monitor.store import sink_events
+from monitor.store import sink_events, submit_records
 from monitor.store.database import Database
 from monitor.store.sink_events import StoredEvent
 
 COMMAND, PARAMS, STDERR = PRIVATE_PARTS = ("command", "params", "stderr")
+_RECHECK_SECONDS = 0.1
+
+
+async def wait_for_table_rows(db: Database, after: int, end: int, seconds: float) -> None:
+    """Waits while the events in a range may be of a table's jobs that were seen before their submit was recorded.
+
+    It waits for as long as the submit runs, and for up to `seconds` if it is over but gave no clear answer.
+    """
+    began = time.monotonic()
+    for first in await submit_records.table_intents(db):
+        if await submit_records.may_have_events(db, first, after, end):
+            while intent := await submit_records.intent_with_key(db, first.context.key):
+                if time.monotonic() - began > (seconds if intent.over_at else submit_records.LONGEST_SECONDS):
+                    break
+                await asyncio.sleep(_RECHECK_SECONDS)
 
 
 async def fill_in(db: Database, rows: Sequence[StoredEvent], include: Collection[str]) -> None:

@@ -1,0 +1,79 @@
+"""Works out from the store which of the jobs that `--after-ok` names have yet to succeed."""
+
+import re
+from collections.abc import Sequence
+
+from monitor.engine.control.source_control import refresh
+from monitor.engine.ingest.source import Source
+from monitor.model.errors import NoMatch, SourceError, UsageError
+from monitor.model.responses import Summary
+from monitor.model.selector import IdPattern, Selector
+from monitor.model.status import JobStatus
+from monitor.schedulers.registry import is_job_id
+from monitor.store import queries
+from monitor.store.database import Database
+
+MAX_IDS = 2000
+_POLL_SECONDS = 60
+_ONE_SOURCE = "A job can wait only for others on its own source."
+
+
+async def unfinished_ids(db: Database, source: Source, typed: Sequence[str]) -> list[str]:
+    """Returns those of these jobs and clusters that have not ended, spelled as their scheduler spells them.
+
+    Raises UsageError for one that can't succeed any more or is another source's, and NoMatch for an unknown one.
+    """
+    patterns = list(dict.fromkeys(pattern for text in typed for pattern in _patterns(text, source)))
+    if len(patterns) > MAX_IDS:
+        raise UsageError(f"--after-ok takes up to {MAX_IDS:,} ids. Name a cluster in place of its jobs.")
+    summaries = [await queries.summary(db, Selector(ids=(pattern,))) for pattern in patterns]
+    if any(summary.is_empty for summary in summaries):
+        # It may have been submitted just now, by other means.
+        await refresh([source], _POLL_SECONDS)
+        summaries = [await queries.summary(db, Selector(ids=(pattern,))) for pattern in patterns]
+    unfinished = []
+    for pattern, summary in zip(patterns, summaries, strict=True):
+        if summary.is_empty:
+            raise await _unknown(db, source, pattern)
+        if not _has_succeeded(pattern, summary):
+            unfinished.append(await _spelling(db, pattern))
+    return list(dict.fromkeys(unfinished))
+
+
+def _patterns(text: str, source: Source) -> list[IdPattern]:
+    """Reads one value of the flag. It may be the several lines that an earlier `submit` printed."""
+    if not (words := re.findall(r"[^\s,]+", text)):
+        raise UsageError("--after-ok was given no id. Did the submit that should have printed it fail?")
+    patterns = [IdPattern.parse(word, is_job_id) for word in words]
+    for pattern in patterns:
+        if pattern.source not in (None, source.name, source.parent):
+            raise UsageError(f"{pattern} is not on {source.name}. {_ONE_SOURCE}")
+    return [pattern._replace(source=source.name) for pattern in patterns]
+
+
+async def _unknown(db: Database, source: Source, pattern: IdPattern) -> Exception:
+    if source.is_down:
+        return SourceError(f"No known job matches {pattern}, and {source.name} is down: {source.health().reason}")
+    [holders] = await queries.sources_holding(db, [pattern._replace(source=None)])
+    if others := sorted(holders - {source.name}):
+        return UsageError(f"{pattern.spelling} is on {others[0]}, and not on {source.name}. {_ONE_SOURCE}")
+    return NoMatch(f"No job matches --after-ok {pattern.spelling}. Nothing was submitted.")
+
+
+def _has_succeeded(pattern: IdPattern, summary: Summary) -> bool:
+    """Returns whether all of the id's jobs have completed. Raises UsageError if one never will."""
+    failed, removed = (summary.counts.get(status, 0) for status in (JobStatus.FAILED, JobStatus.REMOVED))
+    if failed or removed or summary.abandoned_factories:
+        which = "A job of " if summary.total > 1 else ""
+        raise UsageError(
+            f"{which}{pattern.spelling} {'has failed' if failed else 'was removed'}, so jobs that wait for it "
+            "would never start. Nothing was submitted."
+        )
+    return summary.counts.get(JobStatus.COMPLETED) == summary.total and not summary.open_factories
+
+
+async def _spelling(db: Database, pattern: IdPattern) -> str:
+    if pattern.proc is None:
+        return str(pattern.cluster)
+    page = await queries.jobs(db, Selector(ids=(pattern,)), None, 1)
+    return page.jobs[0][1].job if page.jobs else pattern.spelling

@@ -1,0 +1,131 @@
+"""Stores what each submit made, and finds that out later for one that got no clear answer."""
+
+import asyncio
+import contextlib
+import time
+from collections.abc import Mapping
+from weakref import WeakValueDictionary
+
+import structlog
+
+from monitor.engine.control.source_control import SourceControl, refresh
+from monitor.engine.control.submit_attempt import SubmitAttempt
+from monitor.engine.ingest.source import Source
+from monitor.model.backoff import Backoff
+from monitor.model.control import SubmitResult
+from monitor.model.errors import NoDaemon, SourceError, UsageError
+from monitor.schedulers.controller import OnlyQueueSearched
+from monitor.store import submit_records
+from monitor.store.database import Database
+from monitor.store.submit_records import LONGEST_SECONDS, SubmitIntent, SubmitRecord
+
+_POLL_SECONDS = 30
+
+
+class SubmitOutcomes:
+    """Knows what came of each key. Whoever calls `of_key` or `store` must hold that key's `lock`."""
+
+    def __init__(self, db: Database, sources: Mapping[str, Source], tasks: asyncio.TaskGroup) -> None:
+        self._db, self._sources, self._tasks = db, sources, tasks
+        self._locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
+        # The keys that are being searched for in the background.
+        self._searched: set[str] = set()
+        tasks.create_task(self._search_for_stored_intents())
+
+    def lock(self, key: str) -> asyncio.Lock:
+        """Returns the lock by which the requests with this key wait for each other."""
+        return self._locks.setdefault(key, asyncio.Lock())
+
+    async def of_key(self, key: str) -> SubmitRecord | None:
+        """Returns what an earlier request with this key made, or None if it is known to have made nothing."""
+        record, intent = await self._record_and_intent(key)
+        if record or not intent:
+            return record
+        if not (source := self._sources.get(intent.source)):
+            raise SourceError(
+                f"Whether any job was submitted with the key {key} is not known: "
+                f"it went to the source {intent.source}, which is not followed now."
+            )
+        result = await self._attempt(source, intent).resume()
+        return await self.store(source, intent, result) if result else None
+
+    async def store(self, source: Source, intent: SubmitIntent, result: SubmitResult) -> SubmitRecord:
+        """Stores the record of a submit, and the jobs that it made."""
+        context = intent.context
+        structlog.get_logger().info("submitted", source=source.name, clusters=result.clusters[:10], key=context.key)
+        record = SubmitRecord(
+            source=source.name,
+            context=context,
+            clusters=result.clusters,
+            files=list(dict.fromkeys(result.files + intent.files)),
+            done_by=context.time + min(time.time() - intent.began_at, LONGEST_SECONDS) + 1,
+            request=intent.request,
+            command=intent.command,
+            first_rows=result.first_rows,
+            logs=result.logs,
+        )
+        if not record.table_id:
+            for ad in result.ads:
+                ad.command = intent.command or ad.command
+        await submit_records.save(self._db, record)
+        await self._adopt(source, record, result)
+        return record
+
+    def search_in_background(self, intent: SubmitIntent) -> None:
+        """Goes on searching for a table's jobs, which would lack their rows if no client ever asked again."""
+        if intent.request and intent.request.table_id and intent.context.key not in self._searched:
+            self._searched.add(intent.context.key)
+            self._tasks.create_task(self._keep_searching(intent.source, intent.context.key))
+
+    async def _adopt(self, source: Source, record: SubmitRecord, result: SubmitResult) -> None:
+        """Stores a submit's jobs. Its intent is deleted only after that, so that a restart can finish the work."""
+        if record.table_id:
+            source.tracker.expect_table(record.clusters)
+        if record.request and record.request.sample_seconds:
+            source.journals.follow(record.clusters)
+        # The jobs exist, so nothing that goes wrong from here on may pass for a failure to submit.
+        with contextlib.suppress(SourceError):
+            await source.adopt(result.ads, result.factories, result.logs, record.context.user, record.context.time)
+        await submit_records.delete_intent(self._db, record.context.key)
+        if not (result.ads or result.factories):
+            await refresh([source], _POLL_SECONDS)
+
+    async def _record_and_intent(self, key: str) -> tuple[SubmitRecord | None, SubmitIntent | None]:
+        """Returns what is stored of a key. If the daemon stopped while it stored the jobs, it first finishes that."""
+        record = await submit_records.with_key(self._db, key)
+        intent = await submit_records.intent_with_key(self._db, key)
+        if record and intent and (source := self._sources.get(record.source)):
+            await self._adopt(source, record, SubmitResult(clusters=record.clusters, ads=[], logs=record.logs))
+        return record, intent
+
+    def _attempt(self, source: Source, intent: SubmitIntent) -> SubmitAttempt:
+        return SubmitAttempt(self._db, SourceControl(source, source.host.for_control), intent)
+
+    async def _search_for_stored_intents(self) -> None:
+        for intent in await submit_records.table_intents(self._db):
+            self.search_in_background(intent)
+
+    async def _keep_searching(self, source_name: str, key: str) -> None:
+        backoff = Backoff(1, 20)
+        while (source := self._sources.get(source_name)) and not source.config.read_only:
+            with contextlib.suppress(SourceError, NoDaemon, UsageError):
+                async with self.lock(key):
+                    if await self._is_settled(source, key):
+                        break
+            await asyncio.sleep(backoff.delay())
+            if source.is_down:
+                await source.next_poll()
+        self._searched.discard(key)
+
+    async def _is_settled(self, source: Source, key: str) -> bool:
+        """Searches once, and stores any jobs. Returns whether there is no use in searching again."""
+        record, intent = await self._record_and_intent(key)
+        if record or not intent:
+            return True
+        attempt = self._attempt(source, intent)
+        is_late = attempt.is_too_late_for_jobs
+        with contextlib.suppress(OnlyQueueSearched):
+            if result := await attempt.search_once():
+                await self.store(source, intent, result)
+                return True
+        return is_late
