@@ -8,6 +8,9 @@ from tests.support.daemon import eventually, jobtrail
 
 # Prints its arguments and its T_ variables, each ended by a NUL.
 ECHO = "#!/bin/sh\nprintf '%s\\0' \"$@\"; env -0 | grep -z ^T_ | sort -z\n"
+# A line of config that hides the homes from jobs, and the flags that then make HTCondor transfer their files.
+NO_HOMES = "MOUNT_UNDER_SCRATCH = /home"
+TRANSFER = ("--extra", "should_transfer_files = YES")
 
 
 class PoolUser:
@@ -80,3 +83,20 @@ async def pool_user(pool, daemon):
         return not await pool.run("condor_rm alice >/dev/null 2>&1 || true; condor_q -af ClusterId")
 
     await eventually(is_empty, 60, 0.3)
+
+
+@pytest.fixture
+async def configure_pool(pool):
+    """A function that adds lines to the pool's config for one test. A job's starter reads them when it begins."""
+    path = pool.root / "etc/condor/config.d/70-test.conf"
+
+    async def reconfigure():
+        await pool.as_root("condor_reconfig -schedd")
+
+    async def configure(*lines):
+        path.write_text("".join(f"{line}\n" for line in lines))
+        await reconfigure()
+
+    yield configure
+    path.unlink(missing_ok=True)
+    await reconfigure()

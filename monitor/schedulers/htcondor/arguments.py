@@ -6,6 +6,8 @@ from typing import Any
 
 from monitor.schedulers.htcondor.classads import text, unescape
 
+# The program of a job that we sample. Its arguments are two words of its own, and then the job's real command.
+WRAPPER = ".jobtrail-sample"
 # The older syntax, in the attribute Args, has no quoting. `-n 5` is two words.
 _PLAIN_WORD = re.compile(r"[^ \t\r\n]+")
 # The newer syntax, in Arguments, has parts in single quotes, where a doubled quote stands for one: `'it''s here'`.
@@ -21,10 +23,15 @@ _CHARACTERS_READ = 10_000
 
 
 def read_command(ad: Mapping[str, Any]) -> tuple[str, ...] | None:
-    """Returns the program and its arguments, or None if the ad names no program.
+    """Returns the program and its arguments, without our wrapper, or None if the ad names no program.
 
     Arguments that are an expression which can't be read are given as one word, an ellipsis.
     """
+    words = _read_words(ad)
+    return words[3:] or None if words and words[0].rpartition("/")[2] == WRAPPER else words
+
+
+def _read_words(ad: Mapping[str, Any]) -> tuple[str, ...] | None:
     program = text(ad, "Cmd")
     if program is None:
         return None

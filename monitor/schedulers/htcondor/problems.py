@@ -12,6 +12,7 @@ from monitor.rules.advice.problem_table import ProblemTable, Reading
 _MEMORY, _DISK, _TIME = ProblemKind.OUT_OF_MEMORY, ProblemKind.OUT_OF_DISK, ProblemKind.OUT_OF_TIME
 
 _BY_USER, _SUBMITTED_ON_HOLD = 1, 15
+_JOB_POLICY, _NOT_EXECUTED = 3, 6
 _OUTPUT_TRANSFER, _INPUT_TRANSFER = 12, 13
 _OUT_OF_RESOURCES = 34
 _OVER_ALLOWED_DURATION = (46, 47)
@@ -26,7 +27,10 @@ _NO_IMAGE = ProblemKind.CANNOT_START, "Check that the container image exists and
 # The kind and the remedy for each code that says all by itself.
 _CODES: dict[int | None, tuple[ProblemKind, str | None]] = {
     4: (ProblemKind.CANNOT_START, "Renew the job's credential"),
-    6: (ProblemKind.CANNOT_START, "Check that the executable exists, can be run, and has Unix line endings"),
+    _NOT_EXECUTED: (
+        ProblemKind.CANNOT_START,
+        "Check that the executable exists, can be run, and has Unix line endings",
+    ),
     7: _NO_STDOUT,
     8: _NO_STDIN,
     9: _NO_STDOUT,
@@ -105,6 +109,9 @@ def _read_text(text: str, code: int | None, subcode: int | None) -> Reading:
         plain = _PLAINLY_BY_HAND.fullmatch(text)
         phrase = plain and f"by {plain[1]}"
         return Reading(ProblemKind.BY_USER, phrase or text, phrase)
+    if code == _JOB_POLICY and text.startswith("Failed to execute "):
+        # A sampled job's own policy makes this hold, in the place of HTCondor.
+        code = _NOT_EXECUTED
     if code in _CODES:
         kind, remedy = _CODES[code]
         return Reading(kind, text, remedy=remedy)

@@ -1,6 +1,7 @@
 """Gets any text through HTCondor's submit language unchanged.
 
-condor_submit expands `$(x)` and `$ENV(x)`, and the schedd later expands `$$(x)` in every attribute of the job.
+condor_submit expands `$(x)` and `$ENV(x)`, and the schedd later expands `$$(x)` in every attribute of the job. Where we
+want a macro ourselves, the text names it between two NULs, which no user's text can have.
 """
 
 import re
@@ -8,7 +9,16 @@ from collections.abc import Iterable
 
 from monitor.model.errors import UsageError
 
-_BEYOND_A_LINE = re.compile(r"[\x00-\x1f\x7f]|\$\$|\$\(DOLLAR", re.IGNORECASE)
+MACRO = re.compile(r"\0(\w+)\0")
+# How the name of a macro begins if its values come from `escaped_value`.
+ESCAPED_PREFIX = "Escaped"
+_BEYOND_A_LINE = re.compile(r"[\x01-\x1f\x7f]|\$\$|\$\(DOLLAR", re.IGNORECASE)
+_ESCAPED = re.compile(r'[\x01-\x1f\x7f$"\\]')
+
+
+def macro(name: str) -> str:
+    """Returns the text that `literal` and `words_line` write as `$(name)`."""
+    return f"\0{name}\0"
 
 
 def literal(text: str, what: str) -> str:
@@ -18,23 +28,37 @@ def literal(text: str, what: str) -> str:
             f"HTCondor can't take {text[:80]!r} as {what}. It must have no control character, $$ or $(DOLLAR), "
             "no space at either end, and no backslash at its end."
         )
-    return _without_macros(text)
+    return _with_only_our_macros(text)
 
 
 def words_line(command: str, attribute: str, words: Iterable[str]) -> str:
     """Returns the line that sets `arguments` or `environment` to exactly these words."""
     text = " ".join(map(_word, words))
-    if _BEYOND_A_LINE.search(text):
+    if _BEYOND_A_LINE.search(text) or f"\0{ESCAPED_PREFIX}" in text:
         # A submit file's strings have no escapes, but those that the job's own eval() reads do.
-        escaped = re.sub(r'[\x00-\x1f\x7f$"\\]', lambda match: f"\\{ord(match[0]):03o}", text)
-        return f'MY.{attribute} = eval("\\"{escaped}\\"")'
-    doubled = _without_macros(text).replace('"', '""')
+        return f'MY.{attribute} = eval("\\"{_with_only_our_macros(_escape(text))}\\"")'
+    doubled = _with_only_our_macros(text).replace('"', '""')
     return f'{command} = "{doubled}"'
+
+
+def plain_value(text: str) -> str:
+    """Returns text with no control character and no `$` as the value of a macro in a `words_line`."""
+    return text.replace("'", "''").replace('"', '""')
+
+
+def escaped_value(text: str) -> str:
+    """Returns any text as the value of a macro in a `words_line`. The macro's name must begin with ESCAPED_PREFIX."""
+    return _escape(text.replace("'", "''"))
 
 
 def _word(word: str) -> str:
     return word if re.fullmatch(r"[\w@%+=:,./-]+", word, re.ASCII) else "'" + word.replace("'", "''") + "'"
 
 
-def _without_macros(text: str) -> str:
-    return text.replace("$", "$(DOLLAR)")
+def _escape(text: str) -> str:
+    return _ESCAPED.sub(lambda match: f"\\{ord(match[0]):03o}", text)
+
+
+def _with_only_our_macros(text: str) -> str:
+    text = text.replace("$", "$(DOLLAR)")
+    return MACRO.sub(r"$(\1)", text) if "\0" in text else text

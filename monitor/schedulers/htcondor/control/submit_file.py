@@ -1,11 +1,12 @@
 """Writes a job description as the lines of an HTCondor submit file."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from pathlib import PurePosixPath
 
 from msgspec.structs import replace
 
-from monitor.model.control import FullDescription, JobDescription, SubmitContext, SubmitOption
+from monitor.model.control import FullDescription, JobDescription, OutputStream, SubmitContext, SubmitOption
 from monitor.model.errors import UsageError
 from monitor.schedulers.htcondor.classads import KIB, MIB
 from monitor.schedulers.htcondor.constraints import KEY_ATTRIBUTE
@@ -26,25 +27,27 @@ SITE_TIME_LIMITS = {
     "RequestRuntime": "RequestRuntime",
     "JOB_EXPECTED_MAX_LIFETIME": "JOB_EXPECTED_MAX_LIFETIME",
 }
-# The fields of a description that a submit file has a line for.
+# The fields of a description that a submit file has a line for, and `after_ok`, whose refusal says what to do instead.
 FIELDS = frozenset(
     {"memory_bytes", "disk_bytes", "cpus", "gpus", "nodes", "env", "wall_seconds", "account", "image"}
     | {"batch", "count", "extra", "time_attribute"}
+    | {"each", "commands", "max_running", "after_ok", "stdout", "stderr", "sample_seconds"}
 )
 
 
-def command_lines(description: JobDescription, context: SubmitContext, command: list[str], send: bool) -> list[str]:
-    """Returns the start of a submit file that runs a command. `send` says whether its program is sent with the job."""
-    program, *arguments = command
-    stem = f"{literal(context.folder, 'a folder')}/$(Cluster).{'$(Node)' if description.nodes else '$(Process)'}"
+def output_lines(description: JobDescription, context: SubmitContext) -> list[str]:
+    """Returns the lines that put a command's output and log in the context's folder, unless flags name other files."""
     return [
-        f"executable = {literal(program, 'a program')}",
-        *([] if send else ["transfer_executable = false"]),
-        *([words_line("arguments", "Arguments", arguments)] if arguments else []),
-        f"output = {stem}.out",
-        f"error = {stem}.err",
+        *([] if description.stdout else [f"output = {own_output(description, context, 'stdout')}"]),
+        *([] if description.stderr else [f"error = {own_output(description, context, 'stderr')}"]),
         f"log = {own_log(context)}",
     ]
+
+
+def own_output(description: JobDescription, context: SubmitContext, stream: OutputStream) -> str:
+    """Returns the path of the stdout or stderr of a job that names none, as a submit file's value."""
+    stem = f"{literal(context.folder, 'a folder')}/$(Cluster).{'$(Node)' if description.nodes else '$(Process)'}"
+    return f"{stem}.{stream.removeprefix('std')}"
 
 
 def with_path(description: FullDescription) -> FullDescription:
@@ -53,6 +56,28 @@ def with_path(description: FullDescription) -> FullDescription:
         return description
     defaults = replace(description.defaults, env={"PATH": _PATH} | description.defaults.env)
     return replace(description, defaults=defaults)
+
+
+def list_entry(name: str, context: SubmitContext) -> str:
+    """Returns a file of the work folder as an entry of `transfer_input_files`, which has no quoting."""
+    if "," in name:
+        raise UsageError(f"HTCondor can't send {name[:80]!r} with a job, as its name has a comma. Rename it.")
+    # The whole path still holds if the job has an initial folder of its own.
+    return literal(name if "," in context.workdir else str(PurePosixPath(context.workdir, name)), "a file to send")
+
+
+def may_transfer(own: Mapping[str, str]) -> bool:
+    """Returns whether a job with these settings can be sent files. If it can't, it relies on a shared folder."""
+    return own.get("shouldtransferfiles", "").strip('"').lower() not in ("no", "false")
+
+
+def input_lines(entries: list[str], own: Mapping[str, str]) -> list[str]:
+    """Returns the line, if one is needed, that adds these entries to the files that a job is sent."""
+    if not (entries and may_transfer(own)):
+        return []
+    # It has two spellings, and this one wins.
+    earlier = ["$(transfer_input_files:$(TransferInputFiles))"] if "transferinputfiles" in own else []
+    return [f"transfer_input_files = {', '.join([*earlier, *dict.fromkeys(entries)])}"]
 
 
 def own_log(context: SubmitContext) -> str:
@@ -82,6 +107,10 @@ def flag_lines(description: JobDescription, time_attribute: str | None) -> Itera
         "requirements": literal(requirements, "a rule") or None,
         "accounting_group": description.account and literal(description.account, "an account"),
         "container_image": description.image and literal(description.image, "an image"),
+        "output": description.stdout and literal(description.stdout, "the path for --stdout"),
+        "error": description.stderr and literal(description.stderr, "the path for --stderr"),
+        # HTCondor limits only how many of a cluster's jobs exist at once, whether they run or not.
+        "max_materialize": description.max_running,
         # One pair of quotes is taken off.
         "batch_name": description.batch and f'"{literal(description.batch, "a batch name")}"',
     }

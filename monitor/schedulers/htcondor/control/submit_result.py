@@ -10,11 +10,14 @@ from monitor.model.control import SubmitContext, SubmitFailure, SubmitResult
 from monitor.model.errors import SourceError
 from monitor.schedulers.controller import OnlyQueueSearched
 from monitor.schedulers.htcondor import ads, constraints
+from monitor.schedulers.htcondor.arguments import WRAPPER
 from monitor.schedulers.htcondor.classads import number
 from monitor.schedulers.htcondor.schedd import Schedd
 
 # The submit file that is written for a command.
 SUBMIT_FILE = "job.sub"
+# The values of a table's rows, which that file reads.
+ITEMS_FILE = "items"
 _PRINTED = (
     "ClusterId|ProcId|JobStatus|JobUniverse|WantParallelScheduling|MaxHosts|QDate|EnteredCurrentStatus|HoldReason|"
     "HoldReasonCode|AcctGroup|JobBatchName|Iwd|UserLog|Out|Err|RequestCpus|RequestGPUs|RequestMemory|RequestDisk|"
@@ -102,7 +105,7 @@ def _result(
     everything = factories + queue + history
     observed = [ads.observe(ad, "queue", context.time) for ad in queue]
     observed += [ads.observe(ad, "history", context.time) for ad in history]
-    files = [f"{context.folder}/{name}" for name in (SUBMIT_FILE, "job.log", _DAG_FILES)]
+    files = [f"{context.folder}/{name}" for name in (SUBMIT_FILE, ITEMS_FILE, WRAPPER, "job.log", _DAG_FILES)]
     files += [name.decode(errors="replace") for name in dag_files.split(b"\0") if name]
     files += [
         path.replace(NODE_MARK, str(node))
