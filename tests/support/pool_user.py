@@ -8,8 +8,8 @@ from tests.support.daemon import eventually, jobtrail
 
 # Prints its arguments and its T_ variables, each ended by a NUL.
 ECHO = "#!/bin/sh\nprintf '%s\\0' \"$@\"; env -0 | grep -z ^T_ | sort -z\n"
-# A line of config that hides the homes from jobs, and the flags that then make HTCondor transfer their files.
-NO_HOMES = "MOUNT_UNDER_SCRATCH = /home"
+# Jobs then run as nobody, who can't enter a `PoolUser`'s folder once it is private.
+AS_NOBODY = "STARTER_ALLOW_RUNAS_OWNER = false"
 TRANSFER = ("--extra", "should_transfer_files = YES")
 
 
@@ -100,3 +100,10 @@ async def configure_pool(pool):
     yield configure
     path.unlink(missing_ok=True)
     await reconfigure()
+
+
+@pytest.fixture
+async def no_shared_folder(pool_user, configure_pool):
+    """Puts the user's folder out of the jobs' reach. They then need the flags in TRANSFER."""
+    await configure_pool(AS_NOBODY)
+    await pool_user.run("chmod 700 .")

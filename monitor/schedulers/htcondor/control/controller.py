@@ -1,6 +1,6 @@
 """HTCondor's controller, which passes each kind of request to the module that handles it."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from monitor.model.control import (
     Action,
@@ -15,9 +15,17 @@ from monitor.model.control import (
     SubmitPlan,
     SubmitResult,
 )
+from monitor.model.files import JobOutputs
 from monitor.model.records import Job
 from monitor.schedulers.controller import Controller
-from monitor.schedulers.htcondor.control import analysis, output_location, submit_file, submit_result, submit_script
+from monitor.schedulers.htcondor.control import (
+    analysis,
+    output_files,
+    output_location,
+    submit_file,
+    submit_result,
+    submit_script,
+)
 from monitor.schedulers.htcondor.control.actions import REQUEST_ATTRIBUTES, act_on_jobs
 from monitor.schedulers.htcondor.schedd import Schedd
 from monitor.schedulers.tools import SchedulerTools
@@ -57,3 +65,6 @@ class CondorController(Controller):
 
     async def locate_output(self, job: Job, stream: OutputStream) -> OutputLocation:
         return await output_location.locate(self._schedd, job, stream)
+
+    async def list_outputs(self, jobs: Sequence[Job], may_change: bool) -> list[JobOutputs]:
+        return await output_files.list_outputs(self._schedd, jobs, may_change)

@@ -166,5 +166,6 @@ def _submit_command(schedd: Schedd, arguments: list[str]) -> str:
     explain = "s/Late materialization is not allowed by this SCHEDD/&, and --max-running needs it/"
     # sh has no pipefail, so descriptor 4 carries the exit code past the filters. 3 is stdout, and 5 is stderr.
     submit = f"{{ {command} 2>&5 3>&- 4>&- 5>&-; echo $? >&4; }}"
-    filtered = f"{{ {submit} | {submit_result.OUTPUT_FILTER} >&3; }} 5>&1 | LC_ALL=C sed -e {quote(quiet)} -e {quote(explain)} >&2"
+    error_filter = f"LC_ALL=C {join(['sed', '-e', quiet, '-e', explain])} >&2"
+    filtered = f"{{ {submit} | {submit_result.OUTPUT_FILTER} >&3; }} 5>&1 | {error_filter}"
     return f'{{ code=$({{ {filtered}; }} 4>&1); }} 3>&1; exit "${{code:-1}}"'
