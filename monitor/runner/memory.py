@@ -8,7 +8,7 @@ from .processes import PAGE_BYTES, Process, read_again, read_numbers, read_text
 # The share of the figure that may be wrong, where that saves the kernel a walk through every page.
 _TOLERANCE = 0.05
 # The mean CPU time that a reading may spend on such walks, unless what is shared has changed.
-_SECONDS_PER_READING = 0.004
+_SECONDS_PER_READING = 0.002
 
 
 def memory_bytes(processes: List[Process]) -> int:

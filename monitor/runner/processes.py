@@ -1,10 +1,12 @@
 """Reads processes from /proc, and finds those that belong to a job."""
 
 import os
+import re
 from typing import Dict, Iterable, List, NamedTuple, Optional, Set, Tuple
 
 PAGE_BYTES = os.sysconf("SC_PAGE_SIZE")
 TICKS_PER_SECOND = os.sysconf("SC_CLK_TCK")
+_NAMED_NUMBER = re.compile(r"^(\w+):?[ \t]+(\d+)", re.MULTILINE)
 
 
 class Process(NamedTuple):
@@ -34,24 +36,32 @@ class Process(NamedTuple):
 
 def read_text(path: str) -> str:
     """Returns the text of one of the kernel's files, which is empty if the file is gone or not ours to read."""
+    data = b""
     try:
-        with open(path, "rb", buffering=0) as file:
-            return file.read().decode(errors="replace")
+        # A sample reads hundreds of these, and a file object would double the cost.
+        descriptor = os.open(path, os.O_RDONLY)
+        try:
+            while True:
+                more = os.read(descriptor, 8192)
+                if not more:
+                    return data.decode(errors="replace")
+                data += more
+        finally:
+            os.close(descriptor)
     except OSError:
         return ""
 
 
 def read_numbers(path: str) -> Dict[str, int]:
     """Returns the figures in a file of the kernel's whose lines begin with a name and a number."""
-    rows = (line.split() for line in read_text(path).splitlines())
-    return {row[0].rstrip(":"): int(row[1]) for row in rows if len(row) > 1 and row[1].isdigit()}
+    return {name: int(number) for name, number in _NAMED_NUMBER.findall(read_text(path))}
 
 
 def read_process(pid: int) -> Optional[Process]:
     """Returns the process with this pid, or None if there is none."""
     # A name may hold spaces and brackets.
     head, _, tail = read_text(f"/proc/{pid}/stat").rpartition(")")
-    fields = tail.split()
+    fields = tail.split(maxsplit=22)
     if not fields or fields[0] == "X":
         return None
     return Process(

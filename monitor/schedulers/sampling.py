@@ -30,7 +30,7 @@ def sampling_lines(runner: str, journal: str, every: float, *, partial: bool = F
   set +eu
   trap '' XFSZ
   limit=
-  timeout -s KILL {_START_SECONDS} true && limit='timeout -s KILL {_START_SECONDS}'
+  timeout -s KILL 60 true && limit='timeout -s KILL {_START_SECONDS}'
   reason='the node has no working Python 3.6 or later'
   [ -r {runner} ] || reason='the node cannot read the runner that was sent with the job'
   for python in {" ".join(PYTHONS)}; do

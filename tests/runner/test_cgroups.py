@@ -89,7 +89,15 @@ def test_a_cgroup_that_may_not_be_the_jobs_alone_is_not_used(folder, found, path
 
 def test_a_sample_has_the_cgroups_figures_without_the_samplers_own(folder):
     # The shell stands between them, since a child of the sampler's would not be the job's.
-    command = "sh", "-c", '"$@"; true', "-", named_python(folder, "srun"), "-uSc", "import os; print(os.getpid()); input()"
+    command = (
+        "sh",
+        "-c",
+        '"$@"; true',
+        "-",
+        named_python(folder, "srun"),
+        "-uSc",
+        "import os; print(os.getpid()); input()",
+    )
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as shell:
         srun = int(shell.stdout.readline())
         write(folder, {"cpu.stat": "usage_usec 50000000", "cgroup.procs": f"{srun}\n{os.getpid()}"})

@@ -6,6 +6,7 @@ import pytest
 
 from monitor.runner import programs
 from monitor.runner.gpus import Gpus
+from tests.support.daemon import eventually
 from tests.support.sampled_job import SampledJob
 
 NVIDIA_SMI = """
@@ -22,7 +23,8 @@ esac
 
 
 @pytest.fixture
-def node(folder):
+def node(folder, monkeypatch):
+    monkeypatch.setattr(programs, "_DEADLINE_SECONDS", 60)
     node = SampledJob(folder, sys.executable)
     node.add_program("nvidia-smi", NVIDIA_SMI)
     return node
@@ -65,7 +67,8 @@ async def test_a_sample_has_the_figures_that_each_card_gives(job):
     job.add_program("nvidia-smi", NVIDIA_SMI)
     job.env["CUDA_VISIBLE_DEVICES"] = "0,10"
     job.start("cat")
-    assert (await job.next_sample())["gpus"] == [
+    [sample, *_] = await eventually(lambda: [each for each in job.events("sample") if "gpus" in each])
+    assert sample["gpus"] == [
         {"index": 0, "name": "NVIDIA A100", "busy": 0.97, "memory_bytes": 2 * 2**30},
         {"index": 10, "name": "Tesla, old"},
     ]

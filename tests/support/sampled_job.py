@@ -33,6 +33,11 @@ class SampledJob:
         return self
 
     def __exit__(self, *_):
+        # First, so that none writes in the folder while it is being removed.
+        for sampler in self.samplers():
+            with contextlib.suppress(psutil.NoSuchProcess, ProcessLookupError):
+                sampler.kill()
+                os.killpg(sampler.pid, signal.SIGKILL)
         self._started.close()
 
     def start(self, *command, every=0.2, shell="/bin/sh", pass_fds=(), **options):
