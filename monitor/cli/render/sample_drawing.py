@@ -10,7 +10,7 @@ from monitor.cli.render.streams import safe_text, terminal, write
 from monitor.cli.render.tables import Cell, write_table, write_with_note
 from monitor.model.responses import JobDetails
 from monitor.model.samples import Sample
-from monitor.rules.samples.figures import busy_gpus
+from monitor.rules.samples.journal import busy_gpus
 
 _LEVELS = "▁▂▃▄▅▆▇█"
 # In characters: the most that a curve takes, and what the words around it need.

@@ -11,7 +11,7 @@ from monitor.cli.render.listings import fit_time
 from monitor.cli.render.streams import safe_text, write
 from monitor.cli.render.tables import Cell, write_table, write_with_note
 from monitor.model.samples import Sample
-from monitor.rules.samples.figures import busy_gpus, gpu_memory_bytes
+from monitor.rules.samples.journal import busy_gpus
 
 PARTIAL_NOTE = "A partial sample may have missed a part of the job, so the true use may be higher."
 
@@ -43,7 +43,8 @@ def _fields(record: Any) -> dict[str, object]:
 
 def _of_job(sample: Sample) -> list[dict[str, object]]:
     heaviest = max(sample.processes, key=lambda each: (round(each.cpu_cores, 1), each.memory_bytes), default=None)
-    gpus = {"busy_gpus": busy_gpus(sample), "gpu_memory_bytes": gpu_memory_bytes(sample)}
+    on_gpus = [gpu.memory_bytes for gpu in sample.gpus if gpu.memory_bytes is not None]
+    gpus = {"busy_gpus": busy_gpus(sample), "gpu_memory_bytes": sum(on_gpus) if on_gpus else None}
     return [_fields(sample) | gpus | {"heaviest_process": heaviest and heaviest.name}]
 
 

@@ -78,8 +78,10 @@ def _write_to_terminal(
     *fixed_columns, notes = texts
     widths = [max(cell.cell_len for cell in column) for column in fixed_columns]
     if cuttable := [index for index in range(len(widths)) if headings[index] in may_cut]:
-        short_note = max((note.cell_len for note in notes if note.cell_len <= _SHORT_TEXT), default=0)
-        excess = sum(widths) + len(GAP) * (len(widths) - (not short_note)) + short_note - terminal_width
+        excess = sum(widths) + len(GAP) * (len(widths) - 1) - terminal_width
+        short_note = max((len(GAP) + note.cell_len for note in notes if 0 < note.cell_len <= _SHORT_TEXT), default=0)
+        if excess + short_note <= sum(widths[index] - len(headings[index]) for index in cuttable):
+            excess += short_note
         for _ in range(excess):
             widest = max(cuttable, key=lambda index: widths[index])
             widths[widest] = max(widths[widest] - 1, len(headings[widest]))

@@ -44,6 +44,7 @@ async def test_every_format_names_the_value_but_only_to_the_daemons_own_user(sca
 async def test_a_narrow_terminal_shows_the_value_that_tells_jobs_apart(scan, terminal):
     lines = await terminal.run("jobs", "--socket", scan.socket)
     assert max(map(len, lines)) <= 80 and sum("mass=007 " in line for line in lines) == 5
+    assert lines[0].endswith("DETAIL") and lines[1].endswith("…  exit 0")
 
 
 async def test_a_sampled_job_is_drawn_in_a_terminal_and_plotted_on_the_page(embedded, folder, terminal):

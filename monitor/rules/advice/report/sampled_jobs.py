@@ -6,7 +6,7 @@ from itertools import zip_longest
 from monitor.model.records import Job
 from monitor.model.report import JobSeries, UsePoint
 from monitor.model.samples import Sample
-from monitor.rules.samples.figures import busy_gpus
+from monitor.rules.samples.journal import busy_gpus
 
 MAX_SERIES = 6
 
