@@ -16,6 +16,7 @@ _SEPARATORS = ("\0", ",", ";", "\t")
 # Excel's way to name the separator, in a file's first line.
 _SEPARATOR_LINE = re.compile(r'"?sep=(.)"?[,;\t]*\s*', re.IGNORECASE)
 _NUMBER = re.compile(r"[-+]?[.,]?\d[\d.,]*(e[-+]?\d+)?", re.IGNORECASE)
+_TOTAL = re.compile(r"(grand )?totals?:?", re.IGNORECASE)
 _PLAIN_WORD = re.compile(r"[\w./+-]*")
 # The header is looked for in the first rows, and the separator is judged by some more.
 _HEADER_ROWS, _SAMPLE_ROWS = 20, 200
@@ -42,7 +43,7 @@ class _Header(NamedTuple):
 
 
 def read_csv(text: TextIO, placeholders: Collection[str]) -> tuple[Table, str]:
-    """Returns the table, and a warning if lines above its header were left out. `placeholders` help to find that."""
+    """Returns the table, and any warning about how it was read. `placeholders` help to find its header."""
     declared = _SEPARATOR_LINE.fullmatch(text.readline())
     separators, first_line = ([declared[1]], 2) if declared else (_SEPARATORS, 1)
 
@@ -62,7 +63,8 @@ def read_csv(text: TextIO, placeholders: Collection[str]) -> tuple[Table, str]:
         )
     body = itertools.dropwhile(lambda row: row.line <= header.line, rows(separator))
     table = Table.of([name for name in header.values if name], _named_values(header, body))
-    return table, f"Line {header.line} names the table's columns, and the text above it makes no job." * has_title
+    warnings = [f"Line {header.line} names the table's columns, and the text above it makes no job."] * has_title
+    return table, " ".join([*warnings, *_doubts_about_ends(table)])
 
 
 def _rows(lines: Iterable[str], separator: str, line: int) -> Iterator[_Row]:
@@ -131,6 +133,21 @@ def _matches(row: _Row, placeholders: Collection[str]) -> int:
 
 def _has_number(row: _Row) -> bool:
     return any(map(_NUMBER.fullmatch, row.values))
+
+
+def _doubts_about_ends(table: Table) -> Iterator[str]:
+    """Yields a warning if the first row looks like units, or the last like totals. They make jobs all the same."""
+    if (count := table.row_count) < 3:
+        return
+    last_line = table.lines[table.lines.rindex(b"\n", 0, -1) + 1 :]
+    for which, row in [("first", next(table.rows())), ("last", next(Table(table.columns, last_line).rows()))]:
+        for index, value in enumerate(row):
+            others = itertools.islice(table.rows(), which == "first", count - (which == "last"))
+            is_total = which == "last" and index == 0 and _TOTAL.fullmatch(value)
+            if is_total or (not _NUMBER.fullmatch(value) and all(_NUMBER.fullmatch(each[index]) for each in others)):
+                column = table.columns[index][:40]
+                yield f'The {which} row has "{value[:40]}" for {column}, unlike the others. It makes a job too.'
+                break
 
 
 def _named_values(header: _Row, rows: Iterable[_Row]) -> Iterator[list[str]]:

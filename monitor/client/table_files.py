@@ -21,7 +21,7 @@ _WORKBOOKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 
 
 def read_table(rows: Rows, placeholders: Collection[str]) -> tuple[Table, str]:
-    """Returns the table in a CSV file or in some mappings, and a warning if the file has lines above its header."""
+    """Returns the table in a CSV file or in some mappings, and any warning about how the file was read."""
     if isinstance(rows, str | os.PathLike):
         with _opened(rows, 'UTF-8 text, which Excel calls "CSV UTF-8"') as text:
             return read_csv(text, placeholders)

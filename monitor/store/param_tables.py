@@ -54,7 +54,7 @@ async def rows_at(db: Database, id: str, numbers: Collection[int]) -> tuple[tupl
     """Returns a table's columns, and the values of those of these rows, counted from 0, that the table has."""
     query = f"SELECT first_row, lines FROM param_pages WHERE table_id = ? AND first_row IN {EACH}"
     first_rows = {number - number % _ROWS_PER_PAGE for number in numbers}
-    found = {}
+    found: dict[int, list[str]] = {}
     for first_row, page in await db.rows(query, [id, json_list(first_rows)], Purpose.INGEST):
         lines = enumerate(BytesIO(zlib.decompress(page)), first_row)
         found |= {number: db.decode(line, list[str]) for number, line in lines if number in numbers}

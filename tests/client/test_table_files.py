@@ -78,6 +78,19 @@ def test_text_above_the_header_is_never_left_out_silently(saved):
     assert read_table(saved("\nmass,n\n1,2\n"), ["mass"])[1] == ""
 
 
+@pytest.mark.parametrize(
+    ("rows", "warning"),
+    [
+        ("-,GeV\na,1\nb,2\n", 'The first row has "GeV" for mass, unlike the others. It makes a job too.'),
+        ("a,1\nb,2\nTotal,3\n", 'The last row has "Total" for name, unlike the others. It makes a job too.'),
+        ("a,1\nb,auto\nc,auto\n", ""),
+    ],
+)
+def test_a_row_of_units_or_totals_gets_a_warning(saved, rows, warning):
+    table, given = read_table(saved(f"name,mass\n{rows}"), ["mass"])
+    assert (table.row_count, given) == (3, warning)
+
+
 @pytest.mark.parametrize("text", ["mode\nfast\nslow\n", "mode,n\nfast,a\nslow,b\n", "mode\nvery slow\nfast\nslow\n"])
 def test_a_placeholder_that_equals_a_value_does_not_make_that_row_the_header(saved, text):
     assert read_table(saved(text), ["fast"])[0].columns[0] == "mode"
