@@ -7,7 +7,8 @@ from collections.abc import Iterator, Sequence
 from shlex import quote
 from typing import NamedTuple
 
-from monitor.model.control import JobDescription, SubmitContext
+from monitor.hosts.shell import ScriptResult
+from monitor.model.control import FullDescription, JobDescription, SubmitContext
 from monitor.model.errors import UsageError
 from monitor.schedulers.row_scripts import shell_word
 from monitor.schedulers.tools import SchedulerTools
@@ -26,7 +27,7 @@ class BatchScript(NamedTuple):
 
 
 async def script_or_command(
-    tools: SchedulerTools, description: JobDescription, context: SubmitContext
+    tools: SchedulerTools, description: FullDescription, context: SubmitContext
 ) -> BatchScript | list[str]:
     """Returns what a description asks to run: a file that starts with `#!`, or else the words of a command."""
     word = description.file
@@ -34,7 +35,10 @@ async def script_or_command(
         return description.command
     path = posixpath.join(".", word)
     script = _INSPECT_FILE.format(workdir=quote(context.workdir), file=quote(path), word=quote(word), bytes=_HEAD_BYTES)
-    result = await tools.run(script, "the look at the batch script")
+    if description.unsent_head is not None:
+        result = ScriptResult(0, description.unsent_head, "")
+    else:
+        result = await tools.run(script, "the look at the batch script")
     if result.output.removeprefix(b"\xef\xbb\xbf").startswith(b"#!"):
         return BatchScript(path, result.output.decode(errors="replace"))
     if result.code == 0:

@@ -1,5 +1,6 @@
 """The real Slurm cluster of tests/testbed, behind its real OpenSSH server."""
 
+import asyncio
 import contextlib
 import shlex
 import subprocess
@@ -30,6 +31,11 @@ echo MaxQueryTimeRange=00:05:00 >>/etc/slurm/slurmdbd.conf
 rm /var/lib/slurm/slurmctld/job_state*
 slurmdbd; until sacct; do sleep .2; done; slurmctld -i
 """
+_RESTART = """
+echo DebugFlags=NO_CONF_HASH >>/etc/slurm/slurm.conf
+scontrol shutdown slurmctld; while pgrep -x slurmctld; do sleep .1; done
+slurmctld; until [ "$(sinfo -h -p main -o %T)" = idle ]; do sleep .2; done
+"""
 
 
 class Cluster:
@@ -58,6 +64,14 @@ class Cluster:
         """Runs `scontrol`, with retries, as a busy controller may answer "Resource temporarily unavailable"."""
         await self.run(f"for try in 1 2 3 4 5; do scontrol {words} && exit; sleep .5; done; exit 1")
 
+    async def configure(self, *lines):
+        """Adds these lines to slurm.conf, where they override earlier ones, and starts the controller anew."""
+        await self.as_root(f"printf '%s\\n' {shlex.join(lines)} >>/etc/slurm/slurm.conf\n{_RESTART}")
+
+    async def write(self, path, text):
+        """Writes a file as alice, and lets it be executed."""
+        await self.run(f"printf %s {shlex.quote(text)} >{path}; chmod +x {path}")
+
     async def workdir(self):
         return await self.run("mktemp -d ~/XXXXXX")
 
@@ -76,6 +90,13 @@ class Cluster:
     def _output(finished):
         assert finished.code == 0, finished
         return finished.stdout.strip()
+
+
+async def run_cases(cases, *arguments):
+    """Runs these parts of a test side by side, so that they share one cluster, and raises all of their failures."""
+    outcomes = await asyncio.gather(*(case(*arguments) for case in cases), return_exceptions=True)
+    if failures := [outcome for outcome in outcomes if outcome]:
+        raise ExceptionGroup("some cases failed", failures)
 
 
 @contextlib.contextmanager

@@ -154,6 +154,12 @@ class Daemon:
         """Runs a `jobtrail` command against this daemon."""
         return await jobtrail(*arguments, "--socket", self.socket, **options)
 
+    async def submit(self, *words, **options):
+        """Runs `jobtrail submit`, which must succeed, and returns the ids that it prints."""
+        done = await jobtrail("submit", "--socket", self.socket, *words, **options)
+        assert done.code == 0, done
+        return done.stdout.split()
+
     async def jobs(self, *ids, **filters):
         return {job.job: job async for job in self.client.jobs(*ids, **filters)}
 

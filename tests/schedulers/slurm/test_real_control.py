@@ -3,6 +3,7 @@
 import asyncio
 import shlex
 
+from tests.support.cluster import run_cases
 from tests.support.daemon import jobtrail
 
 MIB = 1024 * 1024
@@ -179,9 +180,7 @@ async def test_submit_output_why_and_the_five_actions(cluster, daemon):
         an_array_of_one,
         a_running_heterogeneous_job,
     )
-    outcomes = await asyncio.gather(*(case(cluster, daemon) for case in cases), return_exceptions=True)
-    if failures := [outcome for outcome in outcomes if outcome]:
-        raise ExceptionGroup("some cases failed", failures)
+    await run_cases(cases, cluster, daemon)
 
 
 async def test_a_job_whose_reply_was_lost_is_found_and_not_submitted_again(cluster, daemon):
