@@ -17,11 +17,11 @@ from monitor.schedulers.scripts import in_units
 from monitor.schedulers.slurm.tools import SlurmTools
 from monitor.schedulers.tools import SchedulerTools
 
-SCRIPT_NAME, _RECORD_NAME, _ERRORS_NAME = FILE_NAMES = "submit.sh", "arrays", "sbatch.err"
+SCRIPT_NAME, RECORD_NAME, ERRORS_NAME = "submit.sh", "arrays", "sbatch.err"
 # Ends the script's errors if some arrays were in before one failed.
-HELD_NOTE = "The request is split into arrays, and none of them was let run."
+HELD_NOTE = "This request has several arrays, of which none runs until Slurm has taken all."
 # How long an array whose sbatch gave no clear answer has to show in the queue, before it is submitted anew.
-LATE_ARRAY_SECONDS = 10
+_LATE_ARRAY_SECONDS = 10
 _SCRIPT_SECONDS = 600
 _ARRAY_LINE = re.compile(r"^array (\d+) (\d+)$", re.MULTILINE)
 _SCRIPT = r"""record={record} errors={errors} ids=
@@ -114,7 +114,7 @@ def script(context: SubmitContext, call: str, submits: list[str], cluster: str |
     release = join(["scontrol", *([f"--clusters={cluster}"] if cluster else []), "release"])
     return _SCRIPT.format(
         record=_record_path(context),
-        errors=quote(f"{context.folder}/{_ERRORS_NAME}"),
+        errors=quote(f"{context.folder}/{ERRORS_NAME}"),
         held_note=quote(HELD_NOTE),
         call=call,
         submits="\n".join(submits),
@@ -151,7 +151,7 @@ async def finish(
             if judge(record.errors) is SubmitFailure.REFUSED:
                 await _cancel(slurm, tagged | (waiting.keys() & record.arrays.values()))
                 return {}
-            if time.monotonic() < since + LATE_ARRAY_SECONDS:
+            if time.monotonic() < since + _LATE_ARRAY_SECONDS:
                 await asyncio.sleep(1)
                 continue
         if has_run and not late:
@@ -163,7 +163,7 @@ async def finish(
 
 
 def _record_path(context: SubmitContext) -> str:
-    return quote(f"{context.folder}/{_RECORD_NAME}")
+    return quote(f"{context.folder}/{RECORD_NAME}")
 
 
 async def _read_record(tools: SchedulerTools, context: SubmitContext) -> _Record | None:

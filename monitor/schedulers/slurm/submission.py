@@ -13,8 +13,8 @@ from monitor.schedulers.scripts import BatchScript
 from monitor.schedulers.slurm import job_script, sbatch, sbatch_options, split_arrays
 from monitor.schedulers.slurm.job_script import is_moved
 
-# What a request's folder can have besides the job's script and its output.
-OTHER_FILES = (ROWS_NAME, RUNNER_NAME, job_script.COPY_NAME, *split_arrays.FILE_NAMES)
+# What a plan's script can write in the request's folder, besides the job's script.
+OTHER_FILES = (job_script.COPY_NAME, split_arrays.RECORD_NAME, split_arrays.ERRORS_NAME)
 _LAUNCHERS = ("srun", "mpirun", "mpiexec")
 _ARRAYS_SHOWN = 3
 
