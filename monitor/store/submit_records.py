@@ -116,9 +116,9 @@ async def prune(db: Database) -> None:
             await db.commit([(f"DELETE FROM {rows}", [parameters])])
 
 
-async def table_intents(db: Database) -> list[SubmitIntent]:
-    """Returns the submits of tables whose jobs, if they made any, may still lack their rows."""
-    rows = await db.rows("SELECT record FROM submit_intents CROSS JOIN param_table_uses USING (key)")
+async def intents(db: Database) -> list[SubmitIntent]:
+    """Returns the submits that are under way, or whose outcome is still unknown."""
+    rows = await db.rows("SELECT record FROM submit_intents")
     return [db.decode(record, SubmitIntent) for (record,) in rows]
 
 

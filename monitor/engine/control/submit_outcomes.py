@@ -11,15 +11,17 @@ import structlog
 from monitor.engine.control.source_control import SourceControl, refresh
 from monitor.engine.control.submit_attempt import SubmitAttempt
 from monitor.engine.ingest.source import Source
-from monitor.model.backoff import Backoff
 from monitor.model.control import SubmitResult
 from monitor.model.errors import NoDaemon, SourceError, UsageError
+from monitor.model.pacing import Pace
 from monitor.schedulers.controller import OnlyQueueSearched
 from monitor.store import submit_records
 from monitor.store.database import Database
 from monitor.store.submit_records import LONGEST_SECONDS, SubmitIntent, SubmitRecord
 
 _POLL_SECONDS = 30
+# The longer a search has gone on, the rarer its tries.
+_SEARCH_PACE = Pace(0.25, shortest=2, longest=3600)
 
 
 class SubmitOutcomes:
@@ -64,23 +66,24 @@ class SubmitOutcomes:
             first_rows=result.first_rows,
             logs=result.logs,
         )
-        if not record.table_id:
-            for ad in result.ads:
-                ad.command = intent.command or ad.command
         await submit_records.save(self._db, record)
         await self._adopt(source, record, result)
         return record
 
     def search_in_background(self, intent: SubmitIntent) -> None:
-        """Goes on searching for a table's jobs, which would lack their rows if no client ever asked again."""
-        if intent.request and intent.request.table_id and intent.context.key not in self._searched:
-            self._searched.add(intent.context.key)
-            self._tasks.create_task(self._keep_searching(intent.source, intent.context.key))
+        """Goes on searching for jobs that would lack their rows or their samples if no client ever asked again."""
+        request, key = intent.request, intent.context.key
+        if request and (request.table_id or request.sample_seconds) and key not in self._searched:
+            self._searched.add(key)
+            self._tasks.create_task(self._keep_searching(intent.source, key))
 
     async def _adopt(self, source: Source, record: SubmitRecord, result: SubmitResult) -> None:
         """Stores a submit's jobs. Its intent is deleted only after that, so that a restart can finish the work."""
         if record.table_id:
             source.tracker.expect_table(record.clusters)
+        else:
+            for ad in result.ads:
+                ad.command = record.command or ad.command
         if record.request and record.request.sample_seconds:
             source.journals.follow(record.clusters)
         # The jobs exist, so nothing that goes wrong from here on may pass for a failure to submit.
@@ -95,26 +98,30 @@ class SubmitOutcomes:
         record = await submit_records.with_key(self._db, key)
         intent = await submit_records.intent_with_key(self._db, key)
         if record and intent and (source := self._sources.get(record.source)):
-            await self._adopt(source, record, SubmitResult(clusters=record.clusters, ads=[], logs=record.logs))
+            result = SubmitResult(clusters=record.clusters, ads=[], logs=record.logs)
+            with contextlib.suppress(SourceError):
+                result = await self._attempt(source, intent).search_once() or result
+            await self._adopt(source, record, result)
         return record, intent
 
     def _attempt(self, source: Source, intent: SubmitIntent) -> SubmitAttempt:
         return SubmitAttempt(self._db, SourceControl(source, source.host.for_control), intent)
 
     async def _search_for_stored_intents(self) -> None:
-        for intent in await submit_records.table_intents(self._db):
+        for intent in await submit_records.intents(self._db):
             self.search_in_background(intent)
 
     async def _keep_searching(self, source_name: str, key: str) -> None:
-        backoff = Backoff(1, 20)
+        began = time.monotonic()
         while (source := self._sources.get(source_name)) and not source.config.read_only:
             with contextlib.suppress(SourceError, NoDaemon, UsageError):
                 async with self.lock(key):
                     if await self._is_settled(source, key):
                         break
-            await asyncio.sleep(backoff.delay())
             if source.is_down:
-                await source.next_poll()
+                await asyncio.gather(source.next_poll(), asyncio.sleep(_SEARCH_PACE.shortest))
+            else:
+                await asyncio.sleep(_SEARCH_PACE.pause_after(time.monotonic() - began))
         self._searched.discard(key)
 
     async def _is_settled(self, source: Source, key: str) -> bool:

@@ -23,10 +23,11 @@ async def wait_for_table_rows(db: Database, after: int, end: int, seconds: float
     It waits for as long as the submit runs, and for up to `seconds` if it is over but gave no clear answer.
     """
     began = time.monotonic()
-    for first in await submit_records.table_intents(db):
-        if await submit_records.may_have_events(db, first, after, end):
+    for first in await submit_records.intents(db):
+        if first.request and first.request.table_id and await submit_records.may_have_events(db, first, after, end):
             while intent := await submit_records.intent_with_key(db, first.context.key):
-                if time.monotonic() - began > (seconds if intent.over_at else submit_records.LONGEST_SECONDS):
+                is_running = not intent.over_at and time.time() < intent.began_at + submit_records.LONGEST_SECONDS
+                if not is_running and time.monotonic() - began > seconds:
                     break
                 await asyncio.sleep(_RECHECK_SECONDS)
 
