@@ -14,6 +14,7 @@ from monitor.model.ids import split_id
 from monitor.model.records import Job
 from monitor.model.selector import IdPattern, Selector
 from monitor.model.status import FINAL
+from monitor.schedulers.sampling import journal_path
 from monitor.store import submit_records
 from monitor.store.database import Database
 from monitor.store.submit_records import CLOCK_SLACK_SECONDS, SubmitRecord
@@ -53,6 +54,8 @@ async def clean(
         kept += len(chosen) - len(ended)
         outputs = (path for job in ended for path in (job.stdout, job.stderr) if path)
         files += [path for path in outputs if os.path.dirname(path) == record.context.folder]
+        if record.request and record.request.sample_seconds:
+            files += [journal_path(record.context, job.job) for job in ended]
         if (
             jobs
             and len(ended) == len(jobs)
@@ -62,6 +65,9 @@ async def clean(
             files += record.files
             folders.append(record.context.folder)
     warnings = [f"The files of {kept:,} of these jobs are kept, as they have not ended."] if kept else []
+    if not dry_run and not control.source.journals.clusters.isdisjoint(by_cluster):
+        # The jobs keep their samples.
+        await control.source.read_journals()
     try:
         deleted, errors = await _delete(control, list(dict.fromkeys(files)), folders, dry_run)
     except SourceError as error:

@@ -1,7 +1,6 @@
 """Follows the journals of one source's sampled jobs, and stores their samples. These bypass the state machine."""
 
 import asyncio
-import os
 import time
 from collections import defaultdict
 from collections.abc import Callable, Collection
@@ -9,6 +8,7 @@ from itertools import islice
 
 from msgspec import Struct
 
+from monitor.engine.ingest.table_jobs import is_from
 from monitor.engine.ingest.tracker import Tracker
 from monitor.hosts.files import ByteRange, Files, FileStat, LocalFiles, ShellFiles, Unreadable
 from monitor.hosts.host import Host
@@ -24,6 +24,7 @@ from monitor.schedulers.sampling import journal_path
 from monitor.store import submit_records
 from monitor.store.database import Database
 from monitor.store.journals import JournalStore, JournalUpdate
+from monitor.store.source_store import SourceStore
 
 # One turn takes two commands, and is bounded by these.
 _JOURNALS_PER_TURN = 1000
@@ -173,9 +174,8 @@ class JournalReader:
             ranges, postponed = _plan_reads(journals, updates, stats)
             has_more = await self._read(journals, updates, ranges)
             # With no journal there is nothing to store, but that none is expected any more.
-            await self._save(
-                [updates[row] for row in ranges.keys() | closing - postponed if row in updates], closing - has_more
-            )
+            to_save = (ranges.keys() | closing) - postponed
+            await self._save([update for row, update in updates.items() if row in to_save], closing - has_more)
             due |= postponed
             unfinished |= has_more
             for row, journal in journals.items():
@@ -203,10 +203,12 @@ class JournalReader:
         for record in await submit_records.of_clusters(self._db, self._source, clusters):
             for cluster in record.clusters:
                 records[cluster].append(record)
+        factories = {each.cluster: each for each in await SourceStore(self._db, self._source).factories()}
         journals = {}
         for job in jobs:
+            cluster = split_id(job.id)[0]
             # An id can be reused, by another submit of ours or by anybody else's.
-            made_by = [each for each in records[split_id(job.id)[0]] if _is_from(job, each)]
+            made_by = [each for each in records[cluster] if is_from(job, each, (), factories.get(cluster))]
             submit = max(made_by, key=lambda each: each.context.time, default=None)
             if job.row and submit and submit.request and submit.request.sample_seconds:
                 path, stopped_at = journal_path(submit.context, job.id), None if job.status in ON_A_SLOT else job.since
@@ -247,11 +249,6 @@ class JournalReader:
         if updates:
             ids = {update.job.id for update in updates if update.state.attempts}
             await self._tracker.amend(ids, amend, await self._store.writes(updates, closed))
-
-
-def _is_from(job: TrackedJob, record: submit_records.SubmitRecord) -> bool:
-    writes_there = any(os.path.dirname(path or "") == record.context.folder for path in (job.log, job.stdout))
-    return writes_there or record.context.time - 5 <= job.first_seen_at <= record.done_by + 5
 
 
 def _plan_reads(
