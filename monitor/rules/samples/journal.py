@@ -187,7 +187,7 @@ class JournalParser:
         attempt.last_time, time = node_time, node_time + attempt.clock_shift
         if not (math.floor(attempt.sampled_until) <= time <= self._latest):
             # The node's clock has been set since the attempt began.
-            time = attempt.sampled_until + attempt.every
+            time = min(attempt.sampled_until + attempt.every, self._latest)
         if (busy := busy_gpus(sample)) is not None:
             # The first samples of an attempt are closer together.
             seconds = min(max(time - attempt.sampled_until, 0), attempt.every)

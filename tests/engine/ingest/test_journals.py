@@ -10,7 +10,7 @@ from monitor.model.locations import STORE_NAME
 from monitor.model.privacy import json_without_private
 from monitor.rules.samples.thinning import MOST_KEPT
 from tests.support.api import logs_only, sql
-from tests.support.daemon import eventually
+from tests.support.daemon import eventually, jobtrail
 from tests.support.journals import MB, header, record_sampled_submit, sample_line
 from tests.support.logs import START, append, execute, now, submit, terminated
 
@@ -117,6 +117,8 @@ async def test_long_journals_are_thinned_and_go_with_their_jobs(embedded, log, j
         assert {1, 1234, 4321, 9000} <= {each.time.timestamp() - START for each in series}
     store = embedded.state_dir / STORE_NAME
     assert sql(store, "SELECT count(*) FROM samples")[0][0] <= 2 * MOST_KEPT
+    assert (await jobtrail("backup", journals / "copy.db", "--state-dir", embedded.state_dir)).code == 0
+    assert sql(journals / "copy.db", "SELECT * FROM samples") == sql(store, "SELECT * FROM samples")
 
     await embedded.stop()
     await embedded.follow(log, more='[daemon]\nretention = "1s"\n')

@@ -146,6 +146,12 @@ def test_a_clock_that_is_set_during_the_run_loses_no_sample():
     assert job.times == [10, 20, 30, 40]
 
 
+def test_an_absurd_interval_dates_no_sample_far_in_the_future():
+    job = SampledJob().read(header(START, every=1e9), *series(10, 10), *series(-4000, -1000), now=45)
+
+    assert max(job.times) == 105
+
+
 def test_peaks_and_means_become_the_use():
     job = SampledJob()
     job.story.log(terminated(at=101))
