@@ -6,8 +6,8 @@ import resource
 import signal
 import subprocess
 import time
-from contextlib import ExitStack
-from typing import Any, Dict, List, NamedTuple, Optional
+from contextlib import ExitStack, suppress
+from typing import Any, BinaryIO, Dict, List, NamedTuple, Optional
 
 from .journal import Journal
 from .memory import MemoryMeter, peak_bytes
@@ -176,8 +176,8 @@ def _spawn(spec: CommandSpec) -> "subprocess.Popen[bytes]":
     with ExitStack() as files:
         os.chdir(_bytes(spec.workdir))
         files.callback(os.chdir, "/")
-        stdout = files.enter_context(open(_bytes(spec.stdout), "wb", buffering=0))
-        stderr = stdout if spec.stderr == spec.stdout else files.enter_context(open(_bytes(spec.stderr), "wb", 0))
+        stdout = files.enter_context(_create(spec.stdout))
+        stderr = stdout if spec.stderr == spec.stdout else files.enter_context(_create(spec.stderr))
         env = {_bytes(name): _bytes(value) for name, value in spec.env.items()}
 
         def start(words: List[bytes]) -> "subprocess.Popen[bytes]":
@@ -193,6 +193,13 @@ def _spawn(spec: CommandSpec) -> "subprocess.Popen[bytes]":
                 raise
             # A script with no #! line, which a shell runs, as it does on a cluster.
             return start([b"/bin/sh", b"-c", b'exec "$@"', b"sh", *words])
+
+
+def _create(path: str) -> BinaryIO:
+    """Opens a file for a command's output, and makes its folder if need be."""
+    with suppress(FileExistsError):
+        os.makedirs(os.path.dirname(_bytes(path)))
+    return open(_bytes(path), "wb", buffering=0)
 
 
 def _bytes(text: str) -> bytes:

@@ -5,7 +5,9 @@ import subprocess
 from typing import Dict, List, Optional, Tuple
 
 _KEPT_VARIABLES = ("PATH", "HOME", "LD_LIBRARY_PATH", "LANG", "LC_ALL", "LC_CTYPE", "DBUS_SESSION_BUS_ADDRESS")
-_SCOPE = ["systemd-run", "--user", "--scope", "--quiet", "--description=jobtrail's local jobs", "--"]
+_SCOPE = ["systemd-run", "--user", "--scope", "--quiet", "--description=Local jobs of jobtrail"]
+# From version 253, systemd would otherwise stop the whole scope when the kernel kills one job for its memory.
+_SURVIVE_OOM = "--property=OOMPolicy=continue"
 _LOGIND = ["busctl", "get-property", "org.freedesktop.login1", "/org/freedesktop/login1"]
 _ENABLE_LINGER = "Run `loginctl enable-linger` on that machine"
 
@@ -46,10 +48,11 @@ def way_out() -> Tuple[List[str], Optional[str]]:
         )
     else:
         return [], None
-    has_worked, said = _run([*_SCOPE, "true"])
-    if not has_worked:
-        raise CannotDetach(f"{danger}, but `systemd-run --user --scope` failed: {said.rstrip('.')}. {advice}.")
-    return _SCOPE, None if _lingers() else f"The jobs will be killed when you log out. {_ENABLE_LINGER}."
+    for prefix in ([*_SCOPE, _SURVIVE_OOM, "--"], [*_SCOPE, "--"]):
+        has_worked, said = _run([*prefix, "true"])
+        if has_worked:
+            return prefix, None if _lingers() else f"The jobs will be killed when you log out. {_ENABLE_LINGER}."
+    raise CannotDetach(f"{danger}, but `systemd-run --user --scope` failed: {said.rstrip('.')}. {advice}.")
 
 
 def _own_unit() -> str:

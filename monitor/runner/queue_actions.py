@@ -43,6 +43,7 @@ class QueueAction:
         self._results: Dict[str, Result] = {}
         self._stopping: List[Tuple[str, JobRecord]] = []
         # Each is a job, or a factory by its cluster's number, with a time by which it had been submitted.
+        # The factories come last.
         for name, submitted_by in request["targets"].items():
             number, _, index = name.partition(".")
             cluster = jobs.clusters.get(int(number))
@@ -66,8 +67,8 @@ class QueueAction:
 
     def results(self) -> Dict[str, Result]:
         """Returns what was done to each target. A job can end by itself before the order to stop reaches it."""
-        too_late = [name for name, job in self._stopping if self._status not in (job.status, job.stopping_as)]
-        return {**self._results, **dict.fromkeys(too_late, _HAS_ENDED)}
+        too_late = {name for name, job in self._stopping if self._status not in (job.status, job.stopping_as)}
+        return {name: _HAS_ENDED if name in too_late else result for name, result in self._results.items()}
 
     def _on_job(self, cluster: Cluster, job: JobRecord) -> Result:
         status = job.stopping_as or job.status
@@ -95,8 +96,10 @@ class QueueAction:
         return _DONE
 
     def _on_factory(self, cluster: Cluster) -> Result:
-        if not cluster.has_more_to_make:
-            return "skipped", "it has made all of its jobs"
+        """Acts on the jobs that are yet to be made, and on those that were made since the daemon last heard."""
+        for job in list(cluster.unended.values()):
+            if cluster.files.job_id(job.index) not in self._results:
+                self._on_job(cluster, job)
         if self._action == "remove":
             cluster.change_factory(removed=True)
         elif bool(cluster.factory.get("held")) == (self._action == "hold"):

@@ -5,12 +5,13 @@ import os
 import shutil
 import sys
 import time
-from typing import Any, Callable, Dict, List
+from typing import Any, Callable, Dict, List, Optional
 
 from .detach import CannotDetach, way_out
 from .queue_cluster_files import MAX_UNENDED, RECORDS, ROWS, SPEC, ClusterFiles
-from .queue_folder import QueueFolder, Refusal, numbers_in, replace_file, sync_folder, write_json
+from .queue_folder import QueueFolder, Refusal, numbers_in, replace_file, write_json
 from .queue_listing import describe_cluster, list_for_poll
+from .queue_records import RECORD_BYTES
 from .queue_requests import ask, turn_to_ask
 
 # Variables that are about one login, one systemd unit or one job, and would mislead a job that outlives it.
@@ -29,25 +30,15 @@ def submit(folder: QueueFolder, given: Dict[str, Any]) -> Any:
     spec["env"] = {**_inherited_variables(given["withheld"]), **spec["env"]}
     folder.create()
     with turn_to_ask(folder):
+        warning = None if folder.has_runner() else way_out()[1]
         # A runner that is alive has all of its modules loaded, and goes on as it was.
         with open(sys.argv[0], "rb") as file:
             replace_file(folder.runner_file, file.read())
-        shutil.rmtree(folder.incoming, ignore_errors=True)
-        os.mkdir(folder.incoming)
-        with open(os.path.join(folder.incoming, ROWS), "wb") as rows:
-            if given["rows"]:
-                with open(given["rows"].encode(), "rb") as sent:
-                    shutil.copyfileobj(sent, rows)
-                rows.flush()
-                os.fsync(rows.fileno())
-        open(os.path.join(folder.incoming, RECORDS), "wb").close()
-        write_json(os.path.join(folder.incoming, SPEC), dict(spec, time=int(time.time())))
-        sync_folder(folder.path)
-        warning = None if folder.has_runner() else way_out()[1]
+        _write_incoming(folder, spec, given["rows"])
         number = ask(folder, "submit")["cluster"]
     if warning:
         print(warning, file=sys.stderr)
-    return _submitted(folder, ClusterFiles.load(folder, number))
+    return _submitted(folder, ClusterFiles(folder, number, spec))
 
 
 def find(folder: QueueFolder, given: Dict[str, Any]) -> Any:
@@ -56,7 +47,7 @@ def find(folder: QueueFolder, given: Dict[str, Any]) -> Any:
         for number in reversed(numbers_in(folder.clusters)):
             files = ClusterFiles.load(folder, number)
             if files and files.spec["folder"] == given["folder"] and files.spec["time"] >= given["since"]:
-                if folder.has_lost_runner():
+                if folder.lost_runner():
                     ask(folder, "ping")
                 return _submitted(folder, files)
     return None
@@ -69,21 +60,38 @@ def act(folder: QueueFolder, given: Dict[str, Any]) -> Any:
 
 
 def poll(folder: QueueFolder, given: Dict[str, Any]) -> Any:
-    """Lists the queue. With `may_restart` it first replaces a runner that was lost, which settles that one's jobs."""
-    problem = None
-    if folder.has_lost_runner() and folder.active_numbers():
-        problem = "The runner was killed, or the machine has restarted. The jobs wait for the next submit or action."
-        if given["may_restart"]:
-            try:
-                with turn_to_ask(folder):
-                    ask(folder, "ping")
-                problem = None
-            except (CannotDetach, OSError) as error:
-                problem = f"The runner is gone, and another can't be started. {error}"
-    return dict(list_for_poll(folder, given["known"], given["after"], given["since"]), problem=problem)
+    """Lists the queue. With `may_restart` it first replaces a runner that was lost, so that queued jobs go on."""
+    problem = "The runner was killed, or the machine has restarted. Queued jobs wait until another is started."
+    if given["may_restart"] and folder.lost_runner() and folder.active_numbers():
+        try:
+            with turn_to_ask(folder):
+                ask(folder, "ping")
+        except (CannotDetach, OSError) as error:
+            problem += f" {error}"
+    lost = folder.lost_runner()
+    listing = list_for_poll(folder, given["known"], given["after"], given["since"], is_runner_lost=bool(lost))
+    if lost and folder.lost_runner() != lost:
+        # Another has just been started, and its jobs are not lost.
+        return poll(folder, given)
+    return dict(listing, problem=problem if lost and folder.active_numbers() else None)
 
 
-def _submitted(folder: QueueFolder, files: Any) -> Dict[str, Any]:
+def _write_incoming(folder: QueueFolder, spec: Dict[str, Any], rows_path: Optional[str]) -> None:
+    """Puts on disk the files that the runner is to make a cluster of."""
+    shutil.rmtree(folder.incoming, ignore_errors=True)
+    os.mkdir(folder.incoming)
+    if rows_path:
+        with open(rows_path.encode(), "rb") as sent, open(os.path.join(folder.incoming, ROWS), "wb") as rows:
+            shutil.copyfileobj(sent, rows)
+            rows.flush()
+            os.fsync(rows.fileno())
+    # A disk that has no room for the first jobs refuses the submit.
+    with open(os.path.join(folder.incoming, RECORDS), "wb") as records:
+        records.write(bytes(min(spec["count"], MAX_UNENDED) * RECORD_BYTES))
+    write_json(os.path.join(folder.incoming, SPEC), dict(spec, time=int(time.time())))
+
+
+def _submitted(folder: QueueFolder, files: ClusterFiles) -> Dict[str, Any]:
     return describe_cluster(files, files.records(0, MAX_UNENDED), folder.active_numbers())
 
 
@@ -93,13 +101,11 @@ def _source_cpus(given: Dict[str, Any]) -> int:
 
 def _inherited_variables(withheld: List[str]) -> Dict[str, str]:
     """Returns those of our own variables that the jobs get."""
-    ours = {_text(name): _text(value) for name, value in os.environb.items()}
-    unwanted = _PASSING.union(withheld)
-    return {name: value for name, value in ours.items() if not (name in unwanted or name.startswith(_PASSING_PREFIXES))}
-
-
-def _text(data: bytes) -> str:
-    return data.decode(errors="surrogateescape")
+    # These are as we got them. Python adds to `os.environ`.
+    with open("/proc/self/environ", "rb") as file:
+        pairs = [each.partition("=") for each in file.read().decode(errors="surrogateescape").split("\0")]
+    unwanted = {"", *_PASSING, *withheld}
+    return {name: value for name, _, value in pairs if not (name in unwanted or name.startswith(_PASSING_PREFIXES))}
 
 
 _COMMANDS: Dict[str, Callable[[QueueFolder, Dict[str, Any]], Any]] = {

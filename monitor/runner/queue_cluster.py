@@ -61,10 +61,16 @@ class Cluster:
             heapq.heappop(self._idle)
         return None
 
+    def jobs_due(self) -> int:
+        """Returns how many of the remaining jobs should be made now."""
+        if not self.has_more_to_make or self.factory.get("held"):
+            return 0
+        return max(min(int(self.spec["count"]) - self.made, MAX_UNENDED - len(self.unended)), 0)
+
     def make_jobs(self) -> None:
-        """Makes as many of the remaining jobs as there is room for."""
-        count = min(self.spec["count"] - self.made, MAX_UNENDED - len(self.unended))
-        if count <= 0 or self.factory.get("held") or self.factory.get("removed"):
+        """Makes the jobs that are due."""
+        count = self.jobs_due()
+        if not count:
             return
         # Room for the records is taken first, so that a full disk stops no job that has been made.
         with open(self.files.path(RECORDS), "r+b") as file:

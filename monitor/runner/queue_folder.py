@@ -1,9 +1,12 @@
 """The folder in which the local queue keeps all that it knows, for one user on one machine."""
 
+import contextlib
 import fcntl
 import json
 import os
 from typing import Any, List, Optional
+
+from .processes import read_text
 
 # Of the files in the folder and of the requests. A runner refuses a request of a later format.
 FORMAT = 1
@@ -18,7 +21,7 @@ class QueueFolder:
 
     def __init__(self, path: str) -> None:
         self.path = path
-        # The runner holds a lock on this file. It has the runner's pid in it until the runner leaves in good order.
+        # The runner locks this file, and marks it with its pid and the boot's id until it leaves in good order.
         self.runner_lock = os.path.join(path, "runner.lock")
         self.runner_log = os.path.join(path, "runner.log")
         self.runner_file = os.path.join(path, "runner.pyz")
@@ -36,11 +39,8 @@ class QueueFolder:
         """Makes the folder if need be. It is closed to others, as it holds commands and variables."""
         for path in (self.path, self.clusters, self.active):
             os.makedirs(path, 0o700, exist_ok=True)
-        if not os.path.exists(self.wakeup):
-            try:
-                os.mkfifo(self.wakeup, 0o600)
-            except FileExistsError:
-                return
+        with contextlib.suppress(FileExistsError):
+            os.mkfifo(self.wakeup, 0o600)
 
     def cluster_path(self, number: int) -> str:
         return os.path.join(self.clusters, str(number))
@@ -62,9 +62,10 @@ class QueueFolder:
             return False
         return True
 
-    def has_lost_runner(self) -> bool:
-        """Returns whether the last runner was killed, or went down with the machine, and none has taken its place."""
-        return os.path.exists(self.runner_lock) and not self.has_runner() and os.path.getsize(self.runner_lock) > 0
+    def lost_runner(self) -> str:
+        """Returns the mark of a runner that was killed or went down with the machine, or "" if it has a successor."""
+        mark = read_text(self.runner_lock)
+        return mark if mark and not self.has_runner() and read_text(self.runner_lock) == mark else ""
 
 
 def numbers_in(path: str) -> List[int]:

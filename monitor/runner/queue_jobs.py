@@ -38,6 +38,11 @@ class QueueJobs:
         for cluster, job in self.started():
             self._count(cluster, job, 1)
 
+    @property
+    def owes_jobs(self) -> bool:
+        """Whether some jobs are due to be made, as they still are after `advance` if the disk is full."""
+        return any(cluster.jobs_due() for cluster in self.clusters.values())
+
     def started(self) -> List[QueuedJob]:
         """Returns the jobs that are running or suspended."""
         return [
@@ -73,6 +78,11 @@ class QueueJobs:
             with contextlib.suppress(OSError):
                 cluster.make_jobs()
         starting = list(self._take_turns())
+        self.commit()
+        return starting
+
+    def commit(self) -> None:
+        """Puts all changes on disk, and lets go of the clusters that have ended."""
         for cluster in list(self.clusters.values()):
             if cluster.has_ended:
                 cluster.tell_of_factory(is_open=False)
@@ -80,7 +90,6 @@ class QueueJobs:
             if cluster.has_ended:
                 del self.clusters[cluster.number]
                 os.unlink(os.path.join(self._folder.active, str(cluster.number)))
-        return starting
 
     def end_attempt(self, cluster: Cluster, job: JobRecord, result: Dict[str, Any]) -> None:
         """Takes how a job's command ended, as `command.Command.result` gives it."""

@@ -1,11 +1,12 @@
 """Lists jobs of the local queue for the daemon, from their records. It needs no runner, and writes nothing."""
 
 import os
+import time
 from typing import Any, Container, Dict, Iterable, List
 
 from .queue_cluster_files import JOURNAL, MAX_UNENDED, ClusterFiles
 from .queue_folder import QueueFolder
-from .queue_records import ENDED, STATUS_NAMES, JobRecord
+from .queue_records import ENDED, FAILED, NODE_FAILURE, STARTED, STATUS_NAMES, JobRecord
 
 # The most ended jobs that one poll lists unasked. The journals tell of all.
 _MAX_ENDED = 5000
@@ -15,7 +16,9 @@ _MAX_NEW_CLUSTERS = 10000
 _COMMAND_CHARACTERS = 2001
 
 
-def list_for_poll(folder: QueueFolder, known: Dict[str, List[int]], after: int, since: float) -> Dict[str, Any]:
+def list_for_poll(
+    folder: QueueFolder, known: Dict[str, List[int]], after: int, since: float, is_runner_lost: bool
+) -> Dict[str, Any]:
     """Lists the active clusters, those numbered above `after`, and the jobs that the daemon knows as unended.
 
     `known` has those jobs' indexes by cluster. Of the other ended jobs, it lists only some that ended after `since`.
@@ -37,6 +40,10 @@ def list_for_poll(folder: QueueFolder, known: Dict[str, List[int]], after: int, 
                 jobs.append(job)
                 room -= 1
         clusters.append(describe_cluster(files, jobs, active))
+        for job, listed in zip(jobs, clusters[-1]["jobs"]):
+            # The next runner will record just this.
+            if is_runner_lost and job.status in STARTED and not job.stopping_as:
+                listed.update(status=STATUS_NAMES[FAILED], reason=NODE_FAILURE, time=int(time.time()))
     return {"latest": latest, "clusters": clusters}
 
 

@@ -7,6 +7,7 @@ import time
 from typing import Any, Dict, List, Optional
 
 from .orphans import kill_orphans
+from .processes import read_text
 from .queue_actions import QueueAction
 from .queue_cluster import Cluster
 from .queue_folder import FORMAT, QueueFolder, Refusal, open_locked, read_json, write_json
@@ -26,8 +27,8 @@ class QueueRunner:
 
     def __init__(self, folder: QueueFolder, lock: int) -> None:
         self._folder, self._lock = folder, lock
-        self._boot = _boot_id()
-        self._is_same_boot = os.read(lock, 100).decode(errors="replace").split()[1:] == [self._boot]
+        self._boot = read_text("/proc/sys/kernel/random/boot_id").strip()
+        self._is_same_boot = read_text(folder.runner_lock).split()[1:] == [self._boot]
         self._jobs = QueueJobs(folder)
         self._slots: Slots[JobRecord] = Slots()
         self._cluster_of: Dict[JobRecord, Cluster] = {}
@@ -39,16 +40,16 @@ class QueueRunner:
 
     def run(self) -> None:
         """Serves until it has been idle for a moment."""
+        # Open for writing too, so that it does not read as ended whenever no client has it open.
+        wakeup = os.open(self._folder.wakeup, os.O_RDWR | os.O_NONBLOCK)
         self._end_lost_jobs()
         os.pwrite(self._lock, f"{os.getpid():<10} {self._boot}\n".encode(), 0)
         os.fsync(self._lock)
-        # Open for writing too, so that it does not read as ended whenever no client has it open.
-        wakeup = os.open(self._folder.wakeup, os.O_RDWR | os.O_NONBLOCK)
         busy_at, clean_at = time.monotonic(), 0.0
         # If the folder is deleted, nobody can see or stop the jobs any more, and so they end with the runner.
         while os.fstat(self._lock).st_nlink:
             self._start_jobs()
-            if self._cluster_of or self._request_id:
+            if self._cluster_of or self._request_id or self._jobs.owes_jobs:
                 busy_at = time.monotonic()
             elif time.monotonic() > busy_at + _LINGER_SECONDS:
                 break
@@ -60,8 +61,7 @@ class QueueRunner:
                 os.read(wakeup, 4096)
                 self._take_request()
         self._slots.close()
-        if not any(cluster.has_more_to_make and not cluster.unended for cluster in self._jobs.clusters.values()):
-            os.ftruncate(self._lock, 0)
+        os.ftruncate(self._lock, 0)
 
     def _end_lost_jobs(self) -> None:
         """Ends the jobs that an earlier runner had started, and whatever is left of their processes."""
@@ -71,6 +71,7 @@ class QueueRunner:
             kill_orphans(marks, {(job.pid, job.pid_started) for _, job in lost if self._is_same_boot})
         for cluster, job in lost:
             self._jobs.lose_attempt(cluster, job)
+        self._jobs.commit()
 
     def _start_jobs(self) -> None:
         for cluster, job in self._jobs.advance():
@@ -119,14 +120,6 @@ class QueueRunner:
         self._request_id = self._action = None
         with contextlib.suppress(OSError):
             write_json(self._folder.answer, answer, durable=False)
-
-
-def _boot_id() -> str:
-    try:
-        with open("/proc/sys/kernel/random/boot_id") as file:
-            return file.read().strip()
-    except OSError:
-        return ""
 
 
 def main(arguments: List[str]) -> int:

@@ -5,10 +5,10 @@ from datetime import tzinfo
 from msgspec import MsgspecError, Struct, json
 
 from monitor.model.observations import Damage, Observation, ParseResult, ParseState
-from monitor.model.status import Cause
+from monitor.model.status import FINAL, Cause
 from monitor.runner.journal import VERSION
 from monitor.schedulers.backend import LogFormat
-from monitor.schedulers.local.records import Count, FactoryFields, JobFields
+from monitor.schedulers.local.records import Count, FactoryFields, JobFields, Time
 
 # An event's place here is its code, which jobs are stored with. So a new one goes at the end.
 _CAUSES = {
@@ -32,7 +32,10 @@ class _Kind(Struct, gc=False):
 
     event: str | None = None
     journal: int | None = None
-    time: float = 0
+
+
+class _FactoryEvent(FactoryFields, kw_only=True):
+    time: Time
 
 
 class _JobEvent(JobFields, kw_only=True, gc=False):
@@ -41,7 +44,7 @@ class _JobEvent(JobFields, kw_only=True, gc=False):
 
 
 _decode_kind, _decode_job = json.Decoder(_Kind).decode, json.Decoder(_JobEvent).decode
-_decode_factory = json.Decoder(FactoryFields).decode
+_decode_factory = json.Decoder(_FactoryEvent).decode
 
 
 def parse(data: bytes, state: ParseState, zone: tzinfo, modified: float) -> ParseResult:
@@ -70,7 +73,8 @@ def _read_line(line: bytes, result: ParseResult) -> str | None:
         if kind.event in _CAUSES:
             result.evidence.append(_observation(kind.event, _decode_job(line)))
         elif kind.event == "factory":
-            result.evidence.append(_decode_factory(line).factory(kind.time))
+            fields = _decode_factory(line)
+            result.evidence.append(fields.factory(fields.time))
         elif (kind.journal or 0) > VERSION:
             return f"the header of format {kind.journal}, which is of a later jobtrail"
     except (MsgspecError, ValueError, RecursionError):
@@ -80,6 +84,8 @@ def _read_line(line: bytes, result: ParseResult) -> str | None:
 
 def _observation(event: str, line: _JobEvent) -> Observation:
     seen = line.observation(_CAUSES[event])
+    if (line.status in FINAL) != (seen.cause in (Cause.TERMINATED, Cause.REMOVED)):
+        raise ValueError("The event and the status disagree.")
     seen.code, seen.in_every_log = _CODES[event], True
     seen.host, seen.attempt_cpu_seconds = line.host, line.attempt_cpu_seconds
     if seen.cause is Cause.SUBMITTED:

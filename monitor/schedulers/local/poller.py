@@ -39,8 +39,8 @@ class LocalPoller:
             "known": known,
             "after": int(request.history_cursor or 0),
             "since": request.memo or 0,
-            # `config check` knows of no job, and so changes nothing.
-            "may_restart": bool(known) and "read_only" not in self._tools.options,
+            # The one poll of `config check` has no cursor, and must change nothing.
+            "may_restart": request.history_cursor is not None and "read_only" not in self._tools.options,
         }
         listing = await ask_queue(self._tools, "poll", given, _Listing) or _Listing()
         # Whole seconds, as in the journals. A later fraction would pass for newer than an event of the same second.

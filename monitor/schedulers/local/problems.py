@@ -17,7 +17,7 @@ _READINGS = {
     CANNOT_START: Reading(
         ProblemKind.CANNOT_START,
         heading=CANNOT_START,
-        remedy="Check that the program is there and may be executed, and that its work and output folders exist",
+        remedy="Check that the program is there and may be executed, and that its output can be written",
     ),
     NEVER_SATISFIED: Reading(
         ProblemKind.DEPENDENCY,

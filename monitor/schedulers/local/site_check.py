@@ -24,7 +24,7 @@ except CannotDetach as error:
 
 async def check_site(tools: SchedulerTools, use: SiteUse) -> AsyncIterator[CheckResult]:
     """Yields whether the machine has Python and the source's CPUs, and whether jobs can be kept and left there."""
-    if use.owners != {use.user}:
+    if use.owners != frozenset([use.user]):
         yield CheckResult("owners", "warning", f"This queue has only the jobs of {use.user}. Leave `owners` out.")
     if use.submit_defaults is None:
         return

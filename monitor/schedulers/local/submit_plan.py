@@ -92,7 +92,7 @@ def _rows_file(description: FullDescription, interpreter: Sequence[str], words: 
 
 
 def _is_private(variable: str) -> bool:
-    return variable.isidentifier() and not _SHARED_VARIABLE.fullmatch(variable)
+    return variable.isprintable() and not _SHARED_VARIABLE.fullmatch(variable)
 
 
 def _in_words(
