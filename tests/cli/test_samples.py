@@ -82,6 +82,7 @@ def test_show_says_what_the_samples_lack_or_why_there_are_none(capsys):
     assert capsys.readouterr().out.endswith("\nThe node has no python3.\\x1b[2J\n")
 
 
+@pytest.mark.slow
 async def test_a_job_that_was_not_sampled_has_the_schedulers_samples_or_a_note(embedded, log):
     append(log, submit(), execute(), sample(megabytes=5), submit("2.0"), submit("2.1"))
     await embedded.follow(log)
