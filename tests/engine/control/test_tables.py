@@ -11,6 +11,7 @@ from monitor.engine.control import submit_files
 from monitor.engine.ingest.source import Source
 from monitor.model.errors import NoDaemon
 from monitor.store import submit_records
+from tests.support.api import http
 from tests.support.array_scheduler import installed_array_scheduler
 from tests.support.daemon import eventually, jobtrail
 from tests.support.sink_events import sink, wait_until_delivered
@@ -238,3 +239,26 @@ async def test_after_ok_refuses_what_can_never_succeed(arrays, embedded, id, err
         await embedded.client.submit("true", after_ok=[id])
 
     assert not arrays.queue.read_text()
+
+
+async def test_the_socket_takes_a_table_as_json_lines(arrays, embedded):
+    await embedded.start_with(LAB)
+    long_value = "x" * 100_000
+
+    stored = await http(embedded, "/v1/tables", "POST", data='["a"]\r\n' + f'[ "{long_value}" ]\n\n' * 12)
+
+    assert stored.body["rows"] == 12
+    request = {"command": ["echo", "{a}"], "each": stored.body["id"], "dry_run": True}
+    assert (await http(embedded, "/v1/submit", "POST", json=request)).body["description"].count(long_value) == 12
+    unknown = await http(embedded, "/v1/submit", "POST", json=request | {"each": "runs.csv"})
+    assert unknown.status == 400 and 'no table "runs.csv"' in unknown.body["detail"]
+    for body, message in [
+        ("a,b\n1,2\n", "JSON array of strings"),
+        ('["a"]\n[1]\n', "JSON array of strings"),
+        ('["a"]\n["1", "2"]\n', "Row 1 has 2 values"),
+        ('["a"]\n["\\u0000"]\n', "NUL"),
+        ('["a"]\n', "no rows"),
+        ("", "columns"),
+    ]:
+        refusal = await http(embedded, "/v1/tables", "POST", data=body)
+        assert refusal.status == 400 and message in refusal.body["detail"]
