@@ -22,6 +22,13 @@ class Cap(NamedTuple):
     name: str
     limit: int
     used: int
+    # How far below the limit the count has to stay.
+    margin: int = 0
+
+    @property
+    def room(self) -> int:
+        """How many more jobs it lets in."""
+        return max(self.limit - self.margin - self.used, 0)
 
 
 def query_script(user: str) -> str:

@@ -28,11 +28,12 @@ async def array_size(slurm: SlurmTools, count: int, options: list[str], user: st
     if not size:
         raise UsageError("This cluster takes no job arrays (MaxArraySize is 0), so it can't take these jobs as one.")
     if most := values.whole(settings.get("MaxJobCount", "")):
-        _check(Cap("MaxJobCount of the cluster", most, await _jobs_in_controller(slurm)), count)
+        # Slurm 24.11 refuses the job that would reach it.
+        _check(Cap("MaxJobCount of the cluster", most, await _jobs_in_controller(slurm), margin=1), count)
     if "limits" in settings.get("AccountingStorageEnforce", ""):
         answer = (await slurm.run(job_caps.query_script(user), "scontrol")).output.decode(errors="replace")
         caps = job_caps.read_caps(answer, options, user, settings.get("ClusterName", ""))
-        tightest = min(caps, key=lambda cap: cap.limit - cap.used, default=None)
+        tightest = min(caps, key=lambda cap: cap.room, default=None)
         if tightest and not await _is_exempt(slurm, tightest, size, options):
             _check(tightest, count)
     if count > size * MAX_ARRAYS:
@@ -44,11 +45,10 @@ async def array_size(slurm: SlurmTools, count: int, options: list[str], user: st
 
 
 def _check(cap: Cap, count: int) -> None:
-    if cap.used + count > cap.limit:
-        room = max(cap.limit - cap.used, 0)
+    if count > cap.room:
         raise UsageError(
             f"{count:,} jobs are more than Slurm will queue: {cap.name} is {cap.limit:,}, and with the {cap.used:,} "
-            f"that it counts now there is room for {room:,}. Nothing was submitted. Submit fewer at a time."
+            f"that it counts now there is room for {cap.room:,}. Nothing was submitted. Submit fewer at a time."
         )
 
 
@@ -60,8 +60,7 @@ async def _jobs_in_controller(slurm: SlurmTools) -> int:
 
 async def _is_exempt(slurm: SlurmTools, cap: Cap, size: int, options: list[str]) -> bool:
     """Returns whether Slurm would take an array that is past the cap, as where a site's filter chooses the QOS."""
-    room = max(cap.limit - cap.used, 0)
-    if room >= size:
+    if cap.room >= size:
         return False
-    trial = join(["sbatch", "--test-only", *options, f"--array=0-{room}", "--wrap=true"])
+    trial = join(["sbatch", "--test-only", *options, f"--array=0-{cap.room}", "--wrap=true"])
     return not (await slurm.run(trial, "sbatch --test-only")).code

@@ -19,7 +19,7 @@ from monitor.schedulers.tools import SchedulerTools
 
 SCRIPT_NAME, RECORD_NAME, ERRORS_NAME = "submit.sh", "arrays", "sbatch.err"
 # Ends the script's errors if some arrays were in before one failed.
-HELD_NOTE = "This request has several arrays, of which none runs until Slurm has taken all."
+HELD_NOTE = "(the request has several arrays, of which none runs until Slurm has taken all)"
 # How long an array whose sbatch gave no clear answer has to show in the queue, before it is submitted anew.
 _LATE_ARRAY_SECONDS = 10
 _SCRIPT_SECONDS = 600

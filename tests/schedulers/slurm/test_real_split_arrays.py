@@ -4,7 +4,6 @@ import pytest
 
 from tests.support.daemon import eventually
 
-
 ACCOUNTS = """
 sacctmgr -i add account lab GrpSubmitJobs=30
 sacctmgr -i add account physics parent=lab
@@ -43,7 +42,7 @@ async def test_a_request_past_a_cap_is_refused_before_anything_is_submitted(clus
     await daemon.start_with(cluster.source())
     await cluster.submit("true", "--array=0-2", "--qos=short", "--partition=capped")
     for flags, cap, room in [
-        (["--count=58"], "MaxJobCount of the cluster is 60", 57),
+        (["--count=57"], "MaxJobCount of the cluster is 60", 56),
         (["--count=10"], "MaxSubmitJobs of alice in the account physics is 12", 9),
         (["--count=7", "--extra=--qos=short"], "MaxSubmitJobsPerUser of the QOS short is 9", 6),
         (["--count=4", "--partition=capped"], "MaxSubmitJobsPerAccount of the QOS small is 6", 3),
@@ -90,7 +89,7 @@ async def test_a_fault_in_the_middle_neither_loses_nor_doubles_an_array(cluster,
 
 async def test_if_a_later_array_is_refused_none_runs_and_the_key_is_free(cluster, daemon, faulty):
     await cluster.write(f"{faulty}/fault", f"{FAILED} Job violates accounting/QOS policy >&2; exit 1")
-    with pytest.raises(AssertionError, match="violates accounting.*Nothing was submitted"):
+    with pytest.raises(AssertionError, match=r"violates accounting.*Nothing was submitted"):
         await daemon.submit(*request(faulty, "k"))
     assert set(await tasks(cluster, "k")) == {"CANCELLED"}
     arrays = await daemon.submit(*request(faulty, "k"))
