@@ -89,9 +89,10 @@ def _write(
         raise UsageError("HTCondor can't add getenv to an --env with placeholders and a $ or a control character.")
     inputs = [submit_file.list_entry(name, context) for name in description.sent]
     if is_sampled:
-        files[WRAPPER] = sampled_job.wrapper_file(description, context)
+        sampled_job.check_extra(submit_lines.settings("\n".join(description.extra)))
+        files[WRAPPER] = sampled_job.wrapper_file(description, context, own)
         inputs += [start.input_file] if start.input_file else []
-        lines += [] if description.image else sampled_job.hold_lines(own)
+        lines += sampled_job.hold_lines(own)
         lines += sampled_job.journal_lines(context, own) if submit_file.may_transfer(own) else []
     lines += submit_file.input_lines(inputs, own)
     if data := items.file(for_factory=is_large or bool(description.max_running)):

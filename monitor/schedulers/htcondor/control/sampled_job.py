@@ -22,10 +22,16 @@ _NODE_JOURNAL = ".jobtrail-journal"
 # HTCondor holds a job whose program it can't start. The wrapper has started by then, so it ends itself by one of these
 # signals, which programs don't use, and the job's policy makes the hold.
 _SIGNAL_FOR_ERRNO = {errno.ENOENT: 61, errno.EACCES: 62, errno.ENOEXEC: 63}
+_OBSTACLES = {
+    **dict.fromkeys(["executable", "cmd", "shell"], "the program"),
+    **dict.fromkeys(["arguments", "args"], "the arguments"),
+    "transferexecutable": "transfer_executable",
+    "outputdestination": "output_destination",
+}
 
 _START = """#!/bin/sh
 # Samples a job. Its arguments are the job's id, whether its program was sent, and its command.
-if [ "$0" != {wrapper} ] && [ "$2" = true ]; then
+if [ "$0" != {wrapper} ] && [ "$2" = true ] && [ -f "./${{3##*/}}" ]; then
   # HTCondor has copied the files to the job's folder, and would have made the program executable.
   jobtrail_program=$PWD/${{3##*/}}
   command -p chmod +x "$jobtrail_program" 2>/dev/null
@@ -47,17 +53,21 @@ _CHECK_PROGRAM = """(
 """
 _FIND_CHIRP = """jobtrail_chirp=$(
     for chirp in "$_CONDOR_BIN"/../libexec/condor/condor_chirp "$_CONDOR_BIN"/../libexec/condor_chirp condor_chirp; do
-      "$chirp" put -mode wca /dev/null {journal} >/dev/null || continue
-      # The node's copy will replace the journal, so it must have the earlier attempts too.
-      "$chirp" fetch {journal} {node_journal} >/dev/null
-      printf %s "$chirp"
-      break
+      if "$chirp" put -mode wca /dev/null {journal} >/dev/null; then
+        # The node's copy will replace the journal, so it must have the earlier attempts too.
+        "$chirp" fetch {journal} {node_journal} >/dev/null
+        printf %s "$chirp"
+        break
+      fi
+      "$chirp" stat {journal} >/dev/null && printf unwritable && break
     done </dev/null 2>/dev/null
   )"""
 _SAMPLE = """if [ "${{_CONDOR_PROCNO:-0}}" != 0 ]; then
   : Only the first node of a parallel job is sampled.
 elif [ "$0" = {wrapper} ]; then
-{in_place}elif {find_chirp}; [ "$jobtrail_chirp" ]; then
+{in_place}elif {find_chirp}; [ "$jobtrail_chirp" = unwritable ]; then
+  : HTCondor would hold the job for a journal that it could not put in place.
+elif [ "$jobtrail_chirp" ]; then
 {with_chirp}else
 {without_chirp}fi
 """
@@ -74,6 +84,15 @@ exit
 """
 
 
+def check_extra(extra: Mapping[str, str]) -> None:
+    """Raises UsageError if the settings of the extra lines would undo the wrapper, or send the journal elsewhere."""
+    obstacles = [name for setting, name in _OBSTACLES.items() if setting in extra]
+    if extra.get("universe", "").lower() in ("java", "grid", "vm"):
+        obstacles.append(f"the {extra['universe']} universe")
+    if obstacles:
+        raise UsageError(f"--sample can't be used with an extra line that sets {obstacles[0]}.")
+
+
 def wrapper_path(context: SubmitContext) -> str:
     """Returns the path of the wrapper on the access point."""
     return f"{context.folder}/{WRAPPER}"
@@ -84,7 +103,7 @@ def wrapper_arguments(is_sent: str, command: list[str]) -> list[str]:
     return [_JOB_ID, is_sent, *command]
 
 
-def wrapper_file(description: FullDescription, context: SubmitContext) -> bytes:
+def wrapper_file(description: FullDescription, context: SubmitContext, own: Mapping[str, str]) -> bytes:
     """Returns the wrapper, which is the runner too: sh reads a file from its start, and Python a zip from its end."""
     every, partial = description.sample_seconds or 0, (description.nodes or 1) > 1
     wrapper, node_journal = quote(wrapper_path(context)), f'"$_CONDOR_SCRATCH_DIR"/{_NODE_JOURNAL}'
@@ -93,9 +112,8 @@ def wrapper_file(description: FullDescription, context: SubmitContext) -> bytes:
     missing, denied, unknown_format = _SIGNAL_FOR_ERRNO.values()
     parts = [
         _START.format(wrapper=wrapper),
-        # In an image it is the container's runtime that starts the program, and a failure is only an exit code.
         ""
-        if description.image
+        if _runs_in_image(own)
         else _CHECK_PROGRAM.format(missing=missing, denied=denied, unknown_format=unknown_format),
         _SAMPLE.format(
             wrapper=wrapper,
@@ -111,11 +129,14 @@ def wrapper_file(description: FullDescription, context: SubmitContext) -> bytes:
 
 def hold_lines(own: Mapping[str, str]) -> list[str]:
     """Returns the lines that hold a job whose program can't be started. `own` are the settings that the job has."""
+    if _runs_in_image(own):
+        return []
     signals = ",".join(map(str, _SIGNAL_FOR_ERRNO.values()))
     failed = f"(ExitBySignal =?= true && member(ExitSignal, {{{signals}}}))"
     texts = ",".join(f"\"(errno={number}: '{os.strerror(number)}')\"" for number in _SIGNAL_FOR_ERRNO)
     why = f"{{{texts}}}[ExitSignal - {min(_SIGNAL_FOR_ERRNO.values())}]"
-    reason = f'strcat("Failed to execute the job\'s program: ", {why})'
+    program = """regexps("^[^ ]+ [^ ]+ ('([^']|'')*'|[^ ]+).*", Arguments, "\\1", "s")"""
+    reason = f'strcat("Failed to execute ", {program}, ": ", {why})'
     return [
         f"on_exit_hold = {failed} || ({own.get('onexithold') or 'false'})",
         f"on_exit_hold_reason = {failed} ? {reason} : ({own.get('onexitholdreason') or 'undefined'})",
@@ -124,8 +145,6 @@ def hold_lines(own: Mapping[str, str]) -> list[str]:
 
 def journal_lines(context: SubmitContext, own: Mapping[str, str]) -> list[str]:
     """Returns the lines that bring the journal back with the output of a job that has these settings."""
-    if own.get("outputdestination"):
-        raise UsageError("--sample can't be used with output_destination, where the samples would go too.")
     target = literal(re.sub(r"[;=\\]", r"\\\g<0>", journal_path(context, _JOB_ID)), "a folder")
     remaps = [f"{_NODE_JOURNAL}={target}", own.get("transferoutputremaps", "").strip('"')]
     lines = [f'transfer_output_remaps = "{";".join(filter(None, remaps))}"']
@@ -139,3 +158,8 @@ def journal_lines(context: SubmitContext, own: Mapping[str, str]) -> list[str]:
             f"MY.PostArguments = \"-c 'true >>$(DOLLAR)_CONDOR_SCRATCH_DIR/{_NODE_JOURNAL}; exit 0'\"",
         ]
     return lines
+
+
+def _runs_in_image(own: Mapping[str, str]) -> bool:
+    """Returns whether a container's runtime starts the program, so that a failure to start is only an exit code."""
+    return bool(own.get("containerimage") or own.get("dockerimage"))
