@@ -51,7 +51,7 @@ async def test_a_job_has_the_fields_of_the_contract_and_its_own_route_adds_its_s
     details = (await http(embedded, "/v1/jobs/local/48.0")).body
 
     assert [event["to"] for event in details.pop("events")] == ["idle", "running", "failed"]
-    assert details.pop("samples") == []
+    assert (details.pop("samples"), details.pop("samples_note")) == ([], None)
     assert (details.pop("stderr_lines"), details.pop("stderr_line")) == (None, None)
     assert page == {"jobs": [details], "next": None}
     assert isinstance(details.pop("submission"), str)
@@ -104,6 +104,8 @@ async def test_a_job_has_the_fields_of_the_contract_and_its_own_route_adds_its_s
         "failed_start_count": 0,
         "post_script": None,
         "step_out_of_memory": False,
+        "sample_count": 0,
+        "partial_usage": [],
     }
 
 
