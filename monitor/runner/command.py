@@ -10,7 +10,7 @@ from contextlib import ExitStack, suppress
 from typing import Any, BinaryIO, Dict, List, NamedTuple, Optional
 
 from .journal import Journal
-from .memory import MemoryMeter, peak_bytes
+from .memory import MemoryMeter, memory_bytes, peak_bytes
 from .orphans import own_descendants, signal_all, stop_all
 from .processes import ProcessTree
 from .sampler import Sampler, pause_seconds
@@ -148,7 +148,8 @@ class Command:
         members = [each for each in self._own_tree.members() if each.pid != os.getpid()]
         used = self._meter.read(members)
         self._peak_bytes = max(self._peak_bytes, used, *map(peak_bytes, members))
-        if limit and used > limit:
+        # The meter estimates, and a job is killed only on the exact figure.
+        if limit and used > limit and memory_bytes(members) > limit:
             self.stop(OUT_OF_MEMORY, grace_seconds=0)
         now = time.monotonic()
         # Often at first, so that a short job is measured too, and less often if there is much to measure.

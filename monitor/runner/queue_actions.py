@@ -51,10 +51,8 @@ class QueueAction:
                 self._results[name] = _HAS_ENDED
             elif cluster.spec["time"] > submitted_by:
                 self._results[name] = "skipped", "its id is now another job's"
-            elif self._changes.get("cpus", 0) > request["source_cpus"]:
-                self._results[name] = "failed", "this source has only {} CPUs".format(request["source_cpus"])
             elif self._changes.get("cpus", 0) > cluster.spec["source_cpus"]:
-                self._results[name] = "failed", "it was submitted to {} CPUs".format(cluster.spec["source_cpus"])
+                self._results[name] = "failed", "its source has only {} CPUs".format(cluster.spec["source_cpus"])
             elif index:
                 self._results[name] = self._on_job(cluster, cluster.unended[int(index)])
             else:

@@ -22,7 +22,7 @@ _PASSING = {"NOTIFY_SOCKET", "INVOCATION_ID", "JOURNAL_STREAM", "CREDENTIALS_DIR
 def submit(folder: QueueFolder, given: Dict[str, Any]) -> Any:
     """Queues the jobs of `spec`. For a table, `rows` is the file with a line for each. Returns their cluster."""
     spec = given["spec"]
-    source_cpus = _source_cpus(given)
+    source_cpus = given["cpus"] or len(os.sched_getaffinity(0))
     if spec["request"]["cpus"] > source_cpus:
         raise Refusal("A job asks for {} CPUs, but this source has {}.".format(spec["request"]["cpus"], source_cpus))
     umask = os.umask(0o077)
@@ -56,7 +56,7 @@ def find(folder: QueueFolder, given: Dict[str, Any]) -> Any:
 def act(folder: QueueFolder, given: Dict[str, Any]) -> Any:
     """Has the runner carry out an action, and returns the result for each target."""
     with turn_to_ask(folder):
-        return ask(folder, "act", **dict(given, source_cpus=_source_cpus(given)))["results"]
+        return ask(folder, "act", **given)["results"]
 
 
 def poll(folder: QueueFolder, given: Dict[str, Any]) -> Any:
@@ -93,10 +93,6 @@ def _write_incoming(folder: QueueFolder, spec: Dict[str, Any], rows_path: Option
 
 def _submitted(folder: QueueFolder, files: ClusterFiles) -> Dict[str, Any]:
     return describe_cluster(files, files.records(0, MAX_UNENDED), folder.active_numbers())
-
-
-def _source_cpus(given: Dict[str, Any]) -> int:
-    return int(given["cpus"] or len(os.sched_getaffinity(0)))
 
 
 def _inherited_variables(withheld: List[str]) -> Dict[str, str]:

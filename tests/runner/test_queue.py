@@ -50,7 +50,7 @@ class Queue:
 
     async def act(self, action, *names, **request):
         targets = dict.fromkeys(names, 2**32)
-        return await self.call("act", action=action, targets=targets, reason="", request=request, cpus=2)
+        return await self.call("act", action=action, targets=targets, reason="", request=request)
 
     async def jobs(self, may_restart=True):
         listing = await self.call("poll", known={}, after=0, since=0, may_restart=may_restart)

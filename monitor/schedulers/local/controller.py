@@ -20,7 +20,7 @@ from monitor.model.status import NEVER_SATISFIED, JobStatus
 from monitor.schedulers.actions import LEFT_QUEUE
 from monitor.schedulers.controller import Controller
 from monitor.schedulers.local import submit_plan
-from monitor.schedulers.local.queue_commands import ask_queue, decode_answer, source_cpus
+from monitor.schedulers.local.queue_commands import ask_queue, decode_answer
 from monitor.schedulers.local.records import ListedCluster
 
 _CLOCK_SLACK_SECONDS = 60
@@ -33,6 +33,7 @@ class LocalController(Controller):
     submit_fields = submit_plan.FIELDS
     actions = frozenset(Action)
     action_fields = frozenset({"cpus", "memory_bytes", "disk_bytes", "wall_seconds", "reason"})
+    may_take_jobs_late = False
 
     async def plan_submit(self, description: FullDescription, context: SubmitContext) -> SubmitPlan:
         return await submit_plan.plan_submit(self.tools, description, context)
@@ -56,7 +57,6 @@ class LocalController(Controller):
             "targets": targets,
             "reason": (bulk.reason or "")[:_MAX_REASON],
             "request": {name: value for name, value in asdict(bulk.request).items() if value},
-            "cpus": source_cpus(self.tools),
         }
         return await ask_queue(self.tools, "act", given, dict[str, ActionResult]) or dict.fromkeys(targets, LEFT_QUEUE)
 

@@ -235,3 +235,57 @@ async def test_a_user_runs_their_own_over_ssh_and_their_commands_prefer_it_to_th
     assert "mine" in await machine.run("env -u XDG_RUNTIME_DIR jobtrail status", "chaos")
     await machine.run("systemctl --user stop jobtrail.socket jobtrail", "chaos")
     assert "mine" not in await machine.run("jobtrail status", "chaos")
+
+
+LOCAL_JOBS = "jobtrail submit --count 2 -- sh -c 'until [ -e go ]; do sleep 0.1; done; touch ran$JOBTRAIL_INDEX'"
+
+
+async def test_local_jobs_outlive_a_restart_and_a_stop_of_the_users_service(machine):
+    await machine.run("systemctl start user@$(id -u alice)")
+    await machine.write(".config/jobtrail/jobtrail.toml", '[sources.lab]\nscheduler = "local"\ncpus = 1\n', "alice")
+    await follow_the_steps(machine, "alice", "--user", but="enable-linger")
+    assert "killed when you log out" in await machine.run(f"{LOCAL_JOBS} 2>&1", "alice")
+    await machine.until("jobtrail jobs 1.0 | grep running", "alice")
+
+    await machine.run("systemctl --user restart jobtrail; systemctl --user stop jobtrail.socket jobtrail", "alice")
+    await machine.run("touch go", "alice")
+    await machine.until("test -e ran1", "alice")
+    await machine.run("systemctl --user start jobtrail", "alice")
+
+    for job in ("1.0", "1.1"):
+        assert await story(machine, job, "alice") == [("idle", "log"), ("running", "log"), ("completed", "log")]
+    await machine.run("systemctl --user stop jobtrail.socket jobtrail", "alice")
+
+
+async def test_the_systems_service_refuses_local_jobs_which_it_would_kill_and_says_why(machine):
+    await start(machine, '[sources.lab]\nscheduler = "local"\n')
+
+    refused = await machine.attempt("cd /tmp; jobtrail submit -- true", "jobtrail")
+
+    assert refused.code == 2 and "Nothing was submitted" in refused.stderr
+    assert "systemd kills all processes of jobtrail.service" in refused.stderr and "--user" in refused.stderr
+
+
+async def test_over_ssh_to_a_machine_that_kills_a_logins_processes_local_jobs_need_lingering(machine):
+    kills = "/etc/systemd/logind.conf.d/test.conf"
+    await machine.write(kills, "[Login]\nKillUserProcesses=yes\n")
+    await machine.run("""
+        ssh-keygen -q -t ed25519 -N '' -f /etc/jobtrail/credentials/ssh_key
+        cat /etc/jobtrail/credentials/ssh_key.pub >>/home/bob/.ssh/authorized_keys
+        ssh -F /etc/jobtrail/ssh_config -o StrictHostKeyChecking=accept-new bob@localhost true
+        systemctl restart systemd-logind
+    """)
+    try:
+        source = 'scheduler = "local"\ncpus = 1\nssh = "bob@localhost"\nssh_config = "ssh_config"'
+        await start(machine, f"[sources.box]\n{source}\n")
+        assert "loginctl enable-linger" in (await machine.attempt(LOCAL_JOBS, "jobtrail")).stderr
+
+        await machine.run("loginctl enable-linger bob")
+        await machine.run(LOCAL_JOBS, "jobtrail")
+        await machine.run("systemctl stop jobtrail.socket jobtrail")
+        await machine.until("! systemctl list-units 'session-*.scope' | grep bob")
+        await machine.run("touch go", "bob")
+
+        await machine.until("test -e ran1", "bob")
+    finally:
+        await machine.run(f"rm -f {kills} /var/lib/systemd/linger/bob; systemctl restart systemd-logind")

@@ -6,14 +6,18 @@ import sys
 import pytest
 
 from monitor.runner.queue_cluster_files import MAX_UNENDED
-from tests.support.daemon import assert_unbroken, eventually
+from tests.support.daemon import assert_unbroken, eventually, jobtrail
 from tests.support.local_queue import ESCAPING_TREE, UNTIL_GO, escaping_pids, states
 
 pytestmark = pytest.mark.slow
 
 
+async def try_submit(daemon, *words):
+    return await jobtrail("submit", "--socket", daemon.socket, *words, cwd=daemon.state_dir.parent)
+
+
 async def submit(daemon, *words):
-    done = await daemon.cli("submit", "--workdir", daemon.state_dir.parent, *words)
+    done = await try_submit(daemon, *words)
     assert done.code == 0, done
     return done.stdout.strip()
 
@@ -36,8 +40,8 @@ async def test_a_job_has_its_story_its_labels_and_none_of_the_daemons_secrets(la
     ("flags", "message"),
     [(("--cpus", "3"), "asks for 3 CPUs, but this source has 2"), (("--gpus", "1"), "has no --gpus")],
 )
-async def test_what_the_machine_cannot_give_is_refused(lab, folder, flags, message):
-    done = await lab.cli("submit", "--workdir", folder, *flags, "--", "true")
+async def test_what_the_machine_cannot_give_is_refused(lab, flags, message):
+    done = await try_submit(lab, *flags, "--", "true")
 
     assert done.code == 2 and message in done.stderr
     assert not await lab.jobs()
@@ -82,7 +86,7 @@ async def test_a_job_is_blocked_until_others_succeed_and_for_ever_if_one_fails(l
 
     await lab.reaches("2.0", "completed")
     assert await lab.statuses("2.0") == ["blocked", "idle", "running", "completed"]
-    assert (await lab.cli("wait", "3", "--timeout", "60")).code == 1
+    assert (await lab.cli("wait", "3", "--fail-on-hold", "--timeout", "60")).code == 1
     assert (await lab.jobs("3.0"))["3.0"].problem.kind == "dependency"
     await lab.cli("remove", "3")
     assert (await lab.reaches("3.0", "removed")).problem.kind == "dependency"
@@ -105,6 +109,7 @@ async def test_a_large_cluster_is_made_as_it_goes_and_is_held_and_removed_as_a_w
 async def test_over_ssh_jobs_go_on_and_queued_ones_start_with_the_daemon_and_the_connection_gone(
     ssh_server, queue, daemon, folder
 ):
+    ssh_server.home = folder
     source = f'scheduler = "local"\ncpus = 1\nssh = "box"\nssh_config = "{ssh_server.ssh_config}"'
     await daemon.start_with(f"[sources.box]\n{source}")
     await submit(
