@@ -12,7 +12,7 @@ from shlex import quote
 
 from monitor.engine.control.family_control import choose_submit_source
 from monitor.engine.control.source_control import SourceControl, choose_source
-from monitor.engine.control.submit import checked_description
+from monitor.engine.control.submit import prepared_description
 from monitor.engine.ingest.source import Source
 from monitor.hosts.programs import first_line
 from monitor.model.errors import UsageError
@@ -66,7 +66,7 @@ async def prepare(db: Database, sources: Mapping[str, Source], request: SendRequ
         return Destination(source=earlier.source, workdir=earlier.context.workdir, names=[])
     source = await choose_submit_source(sources, submit.source)
     shell = source.host.new_shell()
-    description = checked_description(SourceControl(source, shell), submit)
+    description, _ = await prepared_description(db, SourceControl(source, shell), submit)
     folder = description.workdir
     cwd = submit.cwd if source.host.is_local else None
     if not folder and cwd and not _not_in_place(request.paths, cwd):
