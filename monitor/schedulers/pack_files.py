@@ -1,0 +1,187 @@
+"""Names, writes and reads the files in a pack's folder, which the runner works from."""
+
+from collections.abc import Iterable, Sequence
+from io import BytesIO
+from shlex import quote
+from typing import NamedTuple
+
+from msgspec import Struct, json
+
+from monitor.model.control import OutputStream
+from monitor.model.pack_journal import PackLine, TaskSample, TimedLine
+from monitor.model.row_jobs import RowJob
+from monitor.model.samples import Sample
+from monitor.rules.samples.journal_lines import decode_line
+from monitor.runner.pack_folder import (
+    CHECKPOINT_EXIT_CODE,
+    LIST_FORMAT,
+    REMOVALS_NAME,
+    STREAMS,
+    UNFINISHED_EXIT_CODE,
+    AllocationFiles,
+    allocation_files,
+)
+from monitor.schedulers.row_scripts import _used_columns as used_columns
+from monitor.schedulers.sampling import PYTHONS
+
+__all__ = [
+    "CHECKPOINT_EXIT_CODE",
+    "REMOVALS_NAME",
+    "UNFINISHED_EXIT_CODE",
+    "AllocationFiles",
+    "ListedTask",
+    "TaskSettings",
+    "allocation_files",
+    "output_script",
+    "output_size_script",
+    "parse_line",
+    "removal_line",
+    "run_lines",
+    "task_list",
+]
+
+_decode_timed = json.Decoder(TimedLine).decode
+# Keeps the place and length of each piece of one stream. A piece at offset 0 begins a new run of the task.
+_FIND_PIECES = """[ -e {index} ] || {{ {if_absent}; }}
+LC_ALL=C awk -F '[:,}}]' -v first={first} -v most={most} '
+  index($0, "{{\\"event\\":\\"printed\\",\\"row\\":{row},\\"stream\\":{stream},") == 1 && NF == 13 {{
+    if ($8 == 0) count = 0
+    count++; offset[count] = $8; place[count] = $10; size = $8 + $12; end[count] = size
+  }}
+  END {{ {action} }}' <{index}"""
+_PRINT_RANGES = """
+    if (first < 0) first = size + first
+    if (first < 0) first = 0
+    last = most < 0 ? size : first + most
+    for (i = 1; i <= count; i++) {
+      from = offset[i] < first ? first : offset[i]; to = end[i] > last ? last : end[i]
+      if (from < to) printf "%.0f %.0f\\n", place[i] + from - offset[i], to - from
+    }"""
+_COPY_RANGES = """ | {{
+  size=
+  while read -r place length; do
+    [ "$size" ] || size=$(wc -c <{output}) || exit
+    [ $((place + length)) -le $size ] || size=$(wc -c <{output})
+    [ $((place + length)) -le $size ] || {{ echo {output} has been cut short >&2; exit 1; }}
+    dd status=none if={output} bs=1048576 iflag=skip_bytes,count_bytes skip="$place" count="$length" || exit
+  done
+}}"""
+
+
+class TaskSettings(Struct, kw_only=True):
+    """What all the tasks of a pack have in common. A limit of 0 is none."""
+
+    # Its id, for reasons that name a task.
+    pack: str
+    # From `row_scripts.marked_job`. Its variables are added to those that the allocation has.
+    job: RowJob
+    # How many tasks run at once.
+    concurrency: int
+    # These three are the allocation's.
+    cpus: int = 0
+    memory_bytes: int = 0
+    gpus: int = 0
+    task_cpus: int = 0
+    task_memory_bytes: int = 0
+    task_wall_seconds: int = 0
+    sample_seconds: int = 0
+    # Lines of shell.
+    pre_run: str | None = None
+    post_run: str | None = None
+    # The Apptainer image that the runner starts each task in.
+    image: str | None = None
+
+
+class ListedTask(NamedTuple):
+    """One task of an allocation."""
+
+    row: int
+    # All of the row's values, in the order of the table's columns.
+    values: Sequence[str] = ()
+    # The tasks that have yet to succeed first, each as its row and the number of its allocation, which may be this one.
+    blockers: Sequence[tuple[int, int]] = ()
+
+
+def task_list(settings: TaskSettings, tasks: Iterable[ListedTask]) -> bytes:
+    """Returns the content of an allocation's list of tasks. They start in this order, as far as blockers allow."""
+    columns, lines, encode = used_columns(settings.job), BytesIO(), json.Encoder().encode
+    count = 0
+    for row, values, blockers in tasks:
+        lines.write(encode((row, [values[column] for column in columns], blockers)) + b"\n")
+        count += 1
+    header = {"list": LIST_FORMAT, "count": count, "columns": columns, "settings": settings}
+    return b"%b\n%b" % (encode(header), lines.getbuffer())
+
+
+def run_lines(runner: str, folder: str, number: str, *, seconds_left: str = "", checkpoint_seconds: int = 0) -> str:
+    """Returns POSIX sh lines that become the runner of an allocation, whose tasks start in the current folder.
+
+    The texts are words that are already quoted for the shell. With `seconds_left`, unless that is empty or 0 when the
+    lines run, the runner stops in time for `--post-run` and exits with UNFINISHED_EXIT_CODE. With `checkpoint_seconds`
+    it exits with CHECKPOINT_EXIT_CODE about that often, at a moment when no task runs.
+    """
+    arguments = f"{folder} {number} {checkpoint_seconds} {seconds_left}"
+    # -I keeps out the job's PYTHONPATH and PYTHONHOME, and Python 2 refuses it.
+    return f"""\
+for jobtrail_python in {" ".join(PYTHONS)}; do
+  if $jobtrail_python -I -S -c 'import ctypes, sys; sys.exit(sys.version_info < (3, 6))' </dev/null 2>/dev/null; then
+    exec $jobtrail_python -I -S {runner} pack {arguments}
+  fi
+done
+echo 'jobtrail: a pack needs Python 3.6 or later, and this node has none.' >&2
+exit 127
+"""
+
+
+def removal_line(rows: Iterable[int], reason: str) -> bytes:
+    """Returns what to append to the pack's file REMOVALS_NAME, so that its runners stop or skip these tasks."""
+    ranges: list[list[int]] = []
+    for row in sorted(rows):
+        if ranges and row <= ranges[-1][1] + 1:
+            ranges[-1][1] = row
+        else:
+            ranges.append([row, row])
+    # The first newline ends a line that was torn.
+    return b"\n%b\n" % json.encode({"rows": ranges, "reason": reason})
+
+
+class _SampleRow(Struct):
+    row: int
+
+
+def parse_line(line: bytes) -> PackLine | None:
+    """Returns what a line of an allocation's journal says, or None if it is blank, damaged or of an unknown kind."""
+    try:
+        if not line.startswith(b'{"event":"sample"'):
+            parsed: PackLine = _decode_timed(line)
+            return parsed
+        sample = decode_line(line)
+        return TaskSample(json.decode(line, type=_SampleRow).row, sample) if isinstance(sample, Sample) else None
+    except ValueError:
+        return None
+
+
+def output_script(
+    folder: str, number: int, row: int, stream: OutputStream, start: int = 0, length: int | None = None
+) -> str:
+    """Returns a shell script that prints what a task has printed so far in an allocation, or a range of it.
+
+    A negative `start` counts from the end. The script prints nothing for a task that has not started.
+    """
+    files = allocation_files(number, folder)
+    finding = _find_pieces(files, row, stream, _PRINT_RANGES, "exit 0", start, -1 if length is None else length)
+    return finding + _COPY_RANGES.format(output=quote(files.output))
+
+
+def output_size_script(folder: str, number: int, row: int, stream: OutputStream) -> str:
+    """Returns a shell script that prints how many bytes `output_script` has to give."""
+    return _find_pieces(allocation_files(number, folder), row, stream, 'printf "%.0f\\n", size', "echo 0; exit 0")
+
+
+def _find_pieces(
+    files: AllocationFiles, row: int, stream: OutputStream, action: str, if_absent: str, first: int = 0, most: int = -1
+) -> str:
+    index = quote(files.index_file)
+    return _FIND_PIECES.format(
+        index=index, row=row, stream=STREAMS[stream], action=action, if_absent=if_absent, first=first, most=most
+    )
