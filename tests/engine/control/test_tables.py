@@ -164,7 +164,7 @@ async def test_a_split_table_is_waited_for_and_cleaned_as_a_whole(arrays, embedd
     await embedded.start_with(source("lab", "0.3s", scheduler="arrays"))
     words = "submit", "--socket", embedded.socket, "--each", "-", "--wait", "--", "fit", "{m}"
     waiting = asyncio.create_task(jobtrail(*words, stdin=b"m\n1\n2\n3\n4\n"))
-    await eventually(lambda: count(embedded, "jobs") == 4)
+    await eventually(lambda: count(embedded, "jobs") == 4 and count(embedded, "submit_records") == 2)
 
     assert not (await embedded.client.remove("20", clean=True)).cleaned
     assert not waiting.done()
