@@ -35,7 +35,9 @@ class SubmitAttempt:
 
     @property
     def is_too_late_for_jobs(self) -> bool:
-        """Whether the script has been over for so long that no job can appear any more."""
+        """Whether a search that finds no job now shows that none can appear any more."""
+        if not self._control.source.scheduler.backend.may_take_jobs_late:
+            return True
         over_at = self._intent.over_at
         return over_at is not None and time.time() >= over_at + LATE_SECONDS
 

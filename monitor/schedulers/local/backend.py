@@ -15,6 +15,7 @@ BACKEND = Backend(
     not_found_advice="The machine needs GNU coreutils.",
     poller=LocalPoller,
     controller=LocalController,
+    may_take_jobs_late=False,
     problems=PROBLEMS,
     log_formats=(JOURNAL_FORMAT,),
     source_keys=("cpus",),

@@ -33,7 +33,6 @@ class LocalController(Controller):
     submit_fields = submit_plan.FIELDS
     actions = frozenset(Action)
     action_fields = frozenset({"cpus", "memory_bytes", "disk_bytes", "wall_seconds", "reason"})
-    may_take_jobs_late = False
 
     async def plan_submit(self, description: FullDescription, context: SubmitContext) -> SubmitPlan:
         return await submit_plan.plan_submit(self.tools, description, context)
