@@ -85,8 +85,8 @@ def _write(
         *added.flags,
     ]
     own, files = submit_lines.settings("\n".join(lines)), {}
-    if "getenv" in own and f"$({ESCAPED_PREFIX}" in own.get("environment", ""):
-        raise UsageError("HTCondor can't add getenv to an --env with placeholders and a $ or a control character.")
+    if description.table:
+        _check_for_table(own)
     inputs = [submit_file.list_entry(name, context) for name in description.sent]
     if is_sampled:
         sampled_job.check_extra(submit_lines.settings("\n".join(description.extra)))
@@ -100,6 +100,14 @@ def _write(
     items_path = literal(os.path.relpath(f"{context.folder}/{ITEMS_FILE}", context.workdir), "a folder")
     lines += items.queue_lines(data, items_path) if description.table else [f"queue {description.count or 1}"]
     return CommandJob("".join(f"{line}\n" for line in lines), files)
+
+
+def _check_for_table(own: Mapping[str, str]) -> None:
+    """Raises UsageError if jobs with these settings would not each be their row's."""
+    if submit_file.is_parallel(own):
+        raise UsageError("A table can't be used with --nodes, as HTCondor makes one parallel job of a whole cluster.")
+    if "getenv" in own and f"$({ESCAPED_PREFIX}" in own.get("environment", ""):
+        raise UsageError("HTCondor can't add getenv to an --env with placeholders and a $ or a control character.")
 
 
 def _start(

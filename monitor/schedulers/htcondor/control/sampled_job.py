@@ -14,6 +14,7 @@ from monitor.model.control import FullDescription, SubmitContext
 from monitor.model.errors import UsageError
 from monitor.schedulers.htcondor.arguments import WRAPPER
 from monitor.schedulers.htcondor.control.quoting import literal, macro
+from monitor.schedulers.htcondor.control.submit_file import is_parallel
 from monitor.schedulers.runner_file import runner_file
 from monitor.schedulers.sampling import journal_path, sampling_lines
 
@@ -105,7 +106,7 @@ def wrapper_arguments(is_sent: str, command: list[str]) -> list[str]:
 
 def wrapper_file(description: FullDescription, context: SubmitContext, own: Mapping[str, str]) -> bytes:
     """Returns the wrapper, which is the runner too: sh reads a file from its start, and Python a zip from its end."""
-    every, partial = description.sample_seconds or 0, (description.nodes or 1) > 1
+    every, partial = description.sample_seconds or 0, is_parallel(own) and own.get("machinecount") != "1"
     wrapper, node_journal = quote(wrapper_path(context)), f'"$_CONDOR_SCRATCH_DIR"/{_NODE_JOURNAL}'
     journal = '"$1"'.join(map(quote, journal_path(context, "\0").split("\0")))
     chirp = ['"$jobtrail_chirp"', "put", "-mode", "wca", "-", journal]
@@ -148,8 +149,8 @@ def journal_lines(context: SubmitContext, own: Mapping[str, str]) -> list[str]:
     target = literal(re.sub(r"[;=\\]", r"\\\g<0>", journal_path(context, _JOB_ID)), "a folder")
     remaps = [f"{_NODE_JOURNAL}={target}", own.get("transferoutputremaps", "").strip('"')]
     lines = [f'transfer_output_remaps = "{";".join(filter(None, remaps))}"']
-    # Without a list, HTCondor brings back every new file.
-    if "transferoutputfiles" in own and "postcmd" not in own:
+    # Without a list, HTCondor brings back every new file. A list would hold for a parallel job's other nodes too.
+    if "transferoutputfiles" in own and "postcmd" not in own and not is_parallel(own):
         listed = [own["transferoutputfiles"].strip('"'), _NODE_JOURNAL]
         lines += [
             f"transfer_output_files = {', '.join(filter(None, listed))}",

@@ -71,6 +71,11 @@ def may_transfer(own: Mapping[str, str]) -> bool:
     return own.get("shouldtransferfiles", "").strip('"').lower() not in ("no", "false")
 
 
+def is_parallel(own: Mapping[str, str]) -> bool:
+    """Returns whether a job with these settings runs on several nodes."""
+    return own.get("universe", "").lower() == "parallel"
+
+
 def input_lines(entries: list[str], own: Mapping[str, str]) -> list[str]:
     """Returns the line, if one is needed, that adds these entries to the files that a job is sent."""
     if not (entries and may_transfer(own)):

@@ -5,7 +5,7 @@ import csv
 
 import pytest
 
-from tests.support.daemon import eventually
+from tests.support.daemon import eventually, jobtrail
 from tests.support.pool_user import ECHO, TRANSFER
 
 PLAIN = ["", " a  b ", "it's", 'say "hi"', "a,b", "#", "\\", '\\"', "ü;", "007", "{v}", ")"]
@@ -109,6 +109,15 @@ async def test_a_spooled_table_is_no_factory(pool_user, folder):
     assert await pool_user.queue(cluster, "Arguments") == ["a", "b"]
 
 
+async def test_a_factory_of_sampled_jobs_runs_on_a_remote_schedd(two_schedds, folder):
+    await two_schedds.start(schedd=two_schedds.second)
+    rows, daemon = table(folder, ["code"], ["0", "3"]), two_schedds.daemon
+    flags = ["--workdir", two_schedds.workdir, *SMALL, "--each", rows, "--max-running", "1", "--sample", "1s"]
+    done = await jobtrail("submit", "--socket", daemon.socket, "--wait", *flags, "--", "./work.sh", "0", "{code}")
+    jobs = (await daemon.jobs(done.stdout.strip())).values()
+    assert [(job.params, job.exit_code) for job in jobs] == [({"code": "0"}, 0), ({"code": "3"}, 3)]
+
+
 async def test_what_htcondor_cannot_do_is_refused_by_name(pool_user, folder):
     await pool_user.write("job.sub", "executable = work.sh\nqueue\n")
     await pool_user.write("a.dag", "JOB A job.sub\n")
@@ -119,6 +128,7 @@ async def test_what_htcondor_cannot_do_is_refused_by_name(pool_user, folder):
         ("--each", rows, "a.dag"): "--each does not apply to a DAG",
         ("--sample", "5s", "job.sub"): "--sample takes a command",
         ("--sample", "5s", "--extra", "arguments = $(Process)", "--", "true"): "sets the arguments",
+        ("--each", rows, "--nodes", "2", "--", "true"): "one parallel job",
         ("--after-ok", waiting, "--", "true"): "as a DAG",
         ("--max-running", "2", "--spool", "--", "true"): "can't be spooled",
         ("--each", rows, "--", "{name}"): "has no file",
