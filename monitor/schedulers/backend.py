@@ -55,6 +55,8 @@ class Backend(Struct, frozen=True, kw_only=True):
     # Makes the controller, which submits jobs and acts on them. The default one reads a job's output,
     # and refuses to submit or to act.
     controller: Callable[[SchedulerTools], Controller] = Controller
+    # Whether other people use the scheduler too. Clients then wait longer between the polls that they ask for.
+    is_shared: bool = True
     # Whether jobs can still appear once a submit's script is over and `find_submitted` has found none.
     may_take_jobs_late: bool = True
     # The keys of `[sources.NAME]` that only this scheduler has, such as `cluster`. Each takes one word as its value.

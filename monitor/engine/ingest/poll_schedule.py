@@ -9,6 +9,8 @@ from monitor.engine.ingest.log_reader import sleep_unless
 
 # Polls are at least this far apart, unless the poll interval itself is shorter.
 SHORTEST_GAP_SECONDS: float = 10
+# The same for a scheduler that nobody else uses.
+_UNSHARED_GAP_SECONDS = 0.5
 # A slow scheduler gets a pause this many times as long as it took to answer.
 _SLOW_FACTOR = 2
 # While a scheduler fails, the pause doubles up to this many intervals. A client can cut it to this many gaps.
@@ -21,8 +23,9 @@ _LONGEST_PAUSE_SECONDS = 300
 class PollSchedule:
     """Decides how long a source waits between two polls. An interval of None means that polls are off."""
 
-    def __init__(self, interval: float | None) -> None:
+    def __init__(self, interval: float | None, is_shared: bool = True) -> None:
         self._interval = interval
+        self._longest_gap = math.inf if is_shared else _UNSHARED_GAP_SECONDS
         self._requested, self._host_is_back = asyncio.Event(), asyncio.Event()
         self._failures_in_a_row = self._partial_in_a_row = 0
         self._answer_seconds = 0.0
@@ -68,7 +71,8 @@ class PollSchedule:
         """Returns the pause before the next poll: if the host comes back, if a client asks, and if nobody does."""
         if self._interval is None:
             return 0, 0, None
-        gap, longest = min(SHORTEST_GAP_SECONDS, self._interval), max(_LONGEST_PAUSE_SECONDS, 2 * self._interval)
+        gap = min(SHORTEST_GAP_SECONDS, self._longest_gap, self._interval)
+        longest = max(_LONGEST_PAUSE_SECONDS, 2 * self._interval)
         if_asked = max(gap, min(_SLOW_FACTOR * self._answer_seconds, longest))
         doubled = gap * 2.0 ** min((self._failures_in_a_row or self._partial_in_a_row) - 1, 30)
         if not self._failures_in_a_row:

@@ -15,6 +15,7 @@ BACKEND = Backend(
     not_found_advice="The machine needs GNU coreutils.",
     poller=LocalPoller,
     controller=LocalController,
+    is_shared=False,
     may_take_jobs_late=False,
     problems=PROBLEMS,
     log_formats=(JOURNAL_FORMAT,),

@@ -5,7 +5,9 @@ import os
 import pytest
 
 from monitor.daemon import config
+from monitor.engine.ingest import poll_schedule
 from monitor.model.errors import UsageError
+from monitor.schedulers.local.backend import BACKEND
 from tests.support.config_check import check, said
 
 
@@ -46,3 +48,9 @@ async def test_with_no_ssh_the_source_is_localhost_and_watching_writes_nothing(d
     source = await daemon.source()
     assert (source.name, source.status) == ("localhost", "up")
     assert not queue.parent.exists()
+
+
+def test_clients_wait_less_for_a_poll_of_a_queue_that_nobody_else_uses(monkeypatch):
+    monkeypatch.setattr(poll_schedule, "SHORTEST_GAP_SECONDS", 10)
+
+    assert poll_schedule.PollSchedule(30, BACKEND.is_shared).pauses() == (0.5, 0.5, 30)
