@@ -20,8 +20,10 @@ from monitor.store.writes import NULL, BulkInsert, Write, digest
 # What to join to `jobs j` to read a job, and the columns for `decode_job`.
 JOB_JOINS = "CROSS JOIN categories jc ON jc.id = j.category CROSS JOIN log_sets jl ON jl.id = j.log_set"
 JOB_COLUMNS = """j.cluster, j.proc, j.id, j.category, j.log_set, j.source, jc.status, jc.owner, jc.batch, jc.dag,
-    hex(jl.paths), hex(j.record), j.name, j.submission, j.since, j.first_seen_at"""
-_COLUMNS = 24
+    hex(jl.paths), hex(j.record), j.name, j.submission, j.since, j.first_seen_at, jc.pack, j.allocation,
+    CASE WHEN j.allocation IS NOT NULL
+        THEN (SELECT ja.job FROM allocations ja WHERE ja.pack = jc.pack AND ja.number = j.allocation) END"""
+_COLUMNS = 25
 _FIRST_PACKED_FIELD = TrackedJob.__struct_fields__.index("id")
 _STATUSES = {status.value: status for status in JobStatus}
 
@@ -54,6 +56,7 @@ class JobRows:
                 job.log,
                 job.seen_in_logs,
                 job.problem and job.problem.kind,
+                job.pack,
             )
             key, change = places.get(shared) or places.setdefault(shared, self._place_of(job))
             if job.counted_in is not None:
@@ -87,6 +90,7 @@ class JobRows:
                 NULL if job.requested_cpus is None else job.requested_cpus,
                 NULL if job.requested_gpus is None else job.requested_gpus,
                 NULL if job.requested_memory_bytes is None else job.requested_memory_bytes,
+                NULL if job.allocation_number is None else job.allocation_number,
                 NULL if job.problem is None else bytearray(_pack(job.problem)),
                 bytearray(_pack(astuple(job)[_FIRST_PACKED_FIELD:])),
             )
@@ -111,7 +115,8 @@ class JobRows:
     def _place_of(self, job: TrackedJob) -> tuple[CountKey, CountChange]:
         dag_cluster = split_id(job.dag)[0] if job.dag else None
         hour, problem = int(job.since // 3600), job.problem and job.problem.kind
-        labels = job.source, job.status, job.owner, job.batch, job.dag, dag_cluster, hour, problem
+        role = job.pack and ("task" if job.is_task else "allocation")
+        labels = job.source, job.status, job.owner, job.batch, job.dag, dag_cluster, hour, problem, job.pack, role
         paths = job.log, *(path for path in job.seen_in_logs if path != job.log)
         key = digest(labels), digest(paths), split_id(job.id)[0]
         self._categories[key[0]], self._log_sets[key[1]] = labels, paths
@@ -127,11 +132,13 @@ def decode_job(row: Sequence[Any]) -> tuple[TrackedJob, bool]:
     log, logs = _decode_paths(paths_hex)
     shared = source, _STATUSES[status], owner, batch, dag, log, logs, id, (category, log_set, cluster)
     try:
-        return TrackedJob(*shared, *astuple(_unpack(bytes.fromhex(record_hex)))), False
+        job, is_damaged = TrackedJob(*shared, *astuple(_unpack(bytes.fromhex(record_hex)))), False
     except (DecodeError, UnicodeDecodeError):
-        job = TrackedJob(*shared, *row[12:16])
+        job, is_damaged = TrackedJob(*shared, *row[12:16]), True
         mark_damaged(job)
-        return job, True
+    # A task is moved, and its allocation submitted, without a change to its record.
+    job.pack, job.allocation_number, job.allocation = row[16:19]
+    return job, is_damaged
 
 
 @lru_cache(maxsize=1024)

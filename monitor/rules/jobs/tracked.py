@@ -178,6 +178,18 @@ class TrackedJob(Struct, array_like=True, eq=False, gc=False):
     idle_gpus: IdleSpan | None = None
     # When the scheduler last measured the running job, and the CPU seconds that it had then.
     reported_cpu: tuple[float, int] | None = None
+    # The pack that it is a task or an allocation of.
+    pack: str | None = None
+    # Only a task has the rest. These are its allocation's number, and that one's job id once it is known.
+    allocation_number: int | None = None
+    allocation: str | None = None
+    # When each of its attempts began by its node's clock, which identifies the attempt in a journal.
+    journal_starts: tuple[float, ...] = ()
+
+    @property
+    def is_task(self) -> bool:
+        """Whether it is a row of a pack, which no scheduler knows of."""
+        return self.allocation_number is not None
 
     @property
     def partial_usage(self) -> list[str]:

@@ -6,13 +6,14 @@ CREATE TABLE meta (
     store_id TEXT NOT NULL, last_seq INTEGER NOT NULL, pruned_seq INTEGER NOT NULL, commits INTEGER NOT NULL);
 
 -- `record` is the packed `TrackedJob`. The other columns repeat what queries select, sort and add up by.
+-- `allocation` is only a task's: the number of its allocation within its pack, whose id is its `cluster`.
 CREATE TABLE jobs (
     id INTEGER PRIMARY KEY, category INTEGER NOT NULL, log_set INTEGER NOT NULL,
     source TEXT NOT NULL, cluster NOT NULL, proc INTEGER NOT NULL, name TEXT NOT NULL, submission TEXT NOT NULL,
     first_seen_at REAL NOT NULL, since REAL NOT NULL, stored_at REAL NOT NULL, cluster_began_at REAL,
     starts INTEGER NOT NULL, has_pending_eviction INTEGER NOT NULL,
     host TEXT, started_at REAL, wall_seconds INTEGER, cpu_seconds INTEGER, memory_bytes INTEGER,
-    requested_cpus INTEGER, requested_gpus INTEGER, requested_memory_bytes INTEGER,
+    requested_cpus INTEGER, requested_gpus INTEGER, requested_memory_bytes INTEGER, allocation INTEGER,
     diagnosis BLOB, record BLOB NOT NULL);
 CREATE INDEX jobs_by_id ON jobs (cluster, proc, source, first_seen_at);
 CREATE INDEX jobs_by_category ON jobs (category, cluster, proc);
@@ -22,9 +23,11 @@ CREATE INDEX jobs_by_cluster_start ON jobs (cluster, source, cluster_began_at) W
 -- A category is the jobs that agree in status, labels, kind of problem, and the hour of their `since`. Its id is a
 -- digest of those. A new label that many jobs share needs only a new column here, and no job is rewritten for it.
 -- `lowest_cluster` and the times are over all the jobs that have ever been in the category.
+-- `role` is 'task' or 'allocation' for the jobs of a `pack`, and both are NULL for any other job.
 CREATE TABLE categories (
     id INTEGER PRIMARY KEY, jobs INTEGER NOT NULL, earliest REAL, latest REAL, lowest_cluster, first_stored_at REAL,
-    source TEXT, status TEXT, owner TEXT, batch TEXT, dag TEXT, dag_cluster, hour INTEGER, problem TEXT);
+    source TEXT, status TEXT, owner TEXT, batch TEXT, dag TEXT, dag_cluster, hour INTEGER, problem TEXT,
+    pack TEXT, role TEXT);
 CREATE INDEX categories_by_status ON categories (status, source);
 CREATE INDEX empty_categories ON categories (id) WHERE jobs = 0;
 
