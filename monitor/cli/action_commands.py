@@ -44,18 +44,20 @@ def request_options(command: Command) -> Command:
     for field in reversed(Request.__struct_fields__):
         value: dict[str, Any] = {"metavar": "N", "type": int}
         if field.endswith("_bytes"):
-            value = {"metavar": "SIZE", "callback": _size}
+            value = {"metavar": "SIZE", "callback": read_size}
         elif field.endswith("_seconds"):
-            value = {"metavar": "DURATION", "callback": _seconds}
+            value = {"metavar": "DURATION", "callback": read_seconds}
         click.option(flag_name(field), field, help=_REQUEST_HELP[field], **value)(command)
     return command
 
 
-def _size(_ctx: click.Context, _: click.Parameter, text: str | None) -> int | None:
+def read_size(_ctx: click.Context, _: click.Parameter, text: str | None) -> int | None:
+    """Reads a flag's size, as a callback of click."""
     return None if text is None else parse_size(text)
 
 
-def _seconds(_ctx: click.Context, _: click.Parameter, text: str | None) -> int | None:
+def read_seconds(_ctx: click.Context, _: click.Parameter, text: str | None) -> int | None:
+    """Reads a flag's duration, as a callback of click."""
     return None if text is None else round(parse_duration(text))
 
 

@@ -41,6 +41,17 @@ APPLIES_TO = {
     Action.REMOVE: UNENDED,
 }
 _NEVER_REFUSED = ("command", "file", "arguments", "workdir", "options", "sent", "unsent_head")
+# The fields of `JobDescription` that only a pack has.
+PACK_FIELDS = (
+    "pack",
+    "pack_time_seconds",
+    "estimate",
+    "concurrency",
+    "task_cpus",
+    "task_memory_bytes",
+    "task_time_seconds",
+    "depends_column",
+)
 _LARGEST = 2**60
 
 
@@ -106,6 +117,27 @@ class JobDescription(RequestFields, kw_only=True):
     extra: list[str] = field(default_factory=list)
     # The values of the back end's own submit options, by their names. One that was not given is absent.
     options: dict[str, OptionValue] = field(default_factory=dict)
+    # Lines of shell that run before and after the command, or once in each allocation of a pack.
+    pre_run: str | None = None
+    post_run: str | None = None
+    # Either of these makes it a pack, whose request is that of each allocation: how many tasks an allocation has at
+    # most, and how long they should take it at most.
+    pack: int | None = None
+    pack_time_seconds: int | None = None
+    # How long one task takes: a duration, or the name of the column that has one for each row.
+    estimate: str | None = None
+    # How many tasks run at once in an allocation, if not as many as fit.
+    concurrency: int | None = None
+    task_cpus: int | None = None
+    task_memory_bytes: int | None = None
+    task_time_seconds: int | None = None
+    # The column that names the rows which must succeed before its own.
+    depends_column: str | None = None
+
+    @property
+    def is_pack(self) -> bool:
+        """Whether its jobs are tasks, which share allocations."""
+        return bool(self.pack or self.pack_time_seconds)
 
     @property
     def table_id(self) -> str | None:

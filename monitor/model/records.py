@@ -131,6 +131,10 @@ class Job(Struct, kw_only=True, gc=False):
     partial_usage: list[str] = field(default_factory=list)
     # None for a job that is well.
     problem: Problem | None = None
+    # The id of the pack of which it is a task or an allocation.
+    pack: str | None = None
+    # Only of a task: the id of the allocation that runs it, or is to.
+    allocation: str | None = None
 
 
 def _written(default: object, name: str | None = None) -> Any:

@@ -1,5 +1,6 @@
 """Reads the durations, times and time zones that users type."""
 
+import math
 import re
 from datetime import UTC, datetime, time, timedelta
 from functools import lru_cache
@@ -8,6 +9,7 @@ from zoneinfo import ZoneInfo
 from monitor.model.errors import UsageError
 
 _UNITS = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86400}
+_ESTIMATE_PART = r"(\d{1,10}(?:\.\d+)?) ?(d|days?|h|hrs?|hours?|m|mins?|minutes?|s|secs?|seconds?) ?"
 _DAYS_AGO = {"today": 0, "yesterday": 1}
 
 
@@ -25,6 +27,25 @@ def parse_duration(value: str | float) -> float:
     if match := re.fullmatch(r"(\d{1,6}):([0-5]\d):([0-5]\d)", text):
         return int(match[1]) * 3600 + int(match[2]) * 60 + int(match[3])
     raise UsageError(f'"{value}" is not a duration. Write seconds, or 90s, 5m, 2h, 30d or HH:MM:SS.')
+
+
+def parse_estimate(text: str) -> float:
+    """Reads what `parse_duration` does, and also what tables have, such as 1h30m, 5 min, 1.5e3 or 2-12:00:00."""
+    text = text.strip().lower()
+    if match := re.fullmatch(r"(\d{1,4})(?:-| days?,? )(\d\d?:\d\d:\d\d)", text):
+        return int(match[1]) * _UNITS["d"] + parse_duration(match[2])
+    if re.fullmatch(r"\d{1,10}(\.\d*)?e[-+]?0?\d", text):
+        return float(text)
+    if re.fullmatch(f"(?:{_ESTIMATE_PART}){{1,4}}", text):
+        return sum(float(number) * _UNITS[unit[0]] for number, unit in re.findall(_ESTIMATE_PART, text))
+    return parse_duration(text)
+
+
+def exact_duration(seconds: float) -> str:
+    """Writes a duration as in 2h or 1h30m5s, with a fraction of a second rounded up."""
+    minutes, rest = divmod(math.ceil(round(seconds, 3)), 60)
+    parts = zip((*divmod(minutes, 60), rest), "hms", strict=True)
+    return "".join(f"{count}{unit}" for count, unit in parts if count) or "0s"
 
 
 def parse_time(text: str) -> datetime:

@@ -32,6 +32,13 @@ _FIELD_TYPES: dict[str, Any] = {
     "stderr": str,
     "sample_seconds": int | str,
     "extra": list[str],
+    "pre_run": str,
+    "post_run": str,
+    "estimate": int | str,
+    "concurrency": int,
+    "task_cpus": int,
+    "task_memory_bytes": int | str,
+    "task_time_seconds": int | str,
 }
 _TYPE_NAMES = {
     str: "text in quotes",
@@ -41,7 +48,8 @@ _TYPE_NAMES = {
     list[str]: 'a list of lines, such as ["a", "b"]',
     _FIELD_TYPES["env"]: 'a table such as {NAME = "value"}',
 }
-_FOR_ONE_CALL = ("source", "key", "dry_run", "wait", "json", "each", "commands", "after_ok", "send")
+_FOR_ONE_CALL: tuple[str, ...] = ("source", "key", "dry_run", "wait", "json", "each", "commands", "after_ok", "send")
+_FOR_ONE_CALL += ("pack", "pack_time", "depends_column")
 _TIME_ATTRIBUTE = "time_attribute"
 
 
@@ -98,6 +106,8 @@ def _field_value(name: str, value: Any) -> Any:
         return parse_size(str(value))
     if name.endswith("_seconds"):
         return round(parse_duration(value))
+    if name == "estimate":
+        return str(value)
     if name == "env":
         pairs = value.items() if isinstance(value, dict) else map(_name_and_value, value)
         return {variable: str(text) for variable, text in pairs}

@@ -3,13 +3,14 @@
 import contextlib
 import os
 import sys
+from collections.abc import Callable
 from typing import Any
 
 import click
 
 from monitor.cli import complete, render
-from monitor.cli.action_commands import request_options
-from monitor.cli.options import json_option, with_client
+from monitor.cli.action_commands import read_seconds, read_size, request_options
+from monitor.cli.options import Command, json_option, with_client
 from monitor.cli.transfer_progress import sending_progress
 from monitor.client import Client
 from monitor.model.control import SubmitOption, flag_name
@@ -88,6 +89,10 @@ def _sample_seconds(_ctx: click.Context, _: click.Parameter, text: str | None) -
     return round(seconds)
 
 
+def _duration_option(field: str, help: str) -> Callable[[Command], Command]:
+    return click.option(flag_name(field), field, metavar="DURATION", callback=read_seconds, help=help)
+
+
 @click.command(cls=_SubmitCommand, epilog="Example: jobtrail submit --memory 2G --count 10 -- ./fit.sh 'run one'")
 @click.argument("words", nargs=-1, metavar="FILE [WORD]... | -- COMMAND [ARGUMENT]...", shell_complete=complete.files)
 @click.option(
@@ -109,6 +114,16 @@ def _sample_seconds(_ctx: click.Context, _: click.Parameter, text: str | None) -
 @click.option("--stderr", metavar="PATH", help="The file for a job's errors.")
 @click.option("--sample", "sample_seconds", metavar="DURATION", callback=_sample_seconds, help=_SAMPLE_HELP)
 @click.option("--send", metavar="PATH", multiple=True, shell_complete=complete.files, help=_SEND_HELP)
+@click.option("--pre-run", metavar="COMMAND", help="A line of shell that must succeed before the job's command runs.")
+@click.option("--post-run", metavar="COMMAND", help="A line of shell to run after it, however it ends.")
+@click.option("--pack", type=int, metavar="N", help="Run the jobs as tasks, up to this many in each allocation.")
+@_duration_option("pack_time_seconds", "Run them as tasks, as many in each allocation as fit in this time.")
+@click.option("--estimate", metavar="DURATION|COLUMN", help="How long a task takes, or the column that says so.")
+@click.option("--concurrency", type=int, metavar="N", help="How many tasks run at once in an allocation.")
+@click.option("--task-cpus", type=int, metavar="N", help="One task's CPU cores.")
+@click.option("--task-memory", "task_memory_bytes", metavar="SIZE", callback=read_size, help="One task's memory limit.")
+@_duration_option("task_time_seconds", "One task's time limit.")
+@click.option("--depends-column", metavar="COLUMN", help="The column that names the rows which a task waits for.")
 @click.option("--extra", metavar="LINE", multiple=True, help="A line in the scheduler's own language.")
 @click.option("--key", metavar="KEY", help="Submit only if nothing has been submitted with this key.")
 @click.option("--dry-run", is_flag=True, help="Print what would be submitted.")

@@ -106,6 +106,8 @@ async def test_a_job_has_the_fields_of_the_contract_and_its_own_route_adds_its_s
         "step_out_of_memory": False,
         "sample_count": 0,
         "partial_usage": [],
+        "pack": None,
+        "allocation": None,
     }
 
 

@@ -1,0 +1,1 @@
+"""Pure rules for packs, whose many tasks share a few allocations."""
