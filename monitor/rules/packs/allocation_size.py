@@ -17,7 +17,7 @@ _SPARE_SECONDS = 300
 
 
 def concurrency(description: FullDescription) -> int:
-    """Returns how many tasks may run at once: as many as were asked for, or as fit the GPUs or cores, and the memory."""
+    """Returns how many tasks may run at once: those asked for, or else all that fit the cores or GPUs, and memory."""
     if description.concurrency:
         return description.concurrency
     if description.gpus and not description.task_cpus:
@@ -52,6 +52,6 @@ def warnings(description: FullDescription, at_once: int, longest_seconds: float)
     memory, task_memory = description.memory_bytes, description.task_memory_bytes
     if memory and task_memory and task_memory * at_once > memory:
         yield (
-            f"{at_once:,} tasks at once with --task-memory {spell('memory_bytes', task_memory)} can use more than --memory "
-            f"{spell('memory_bytes', memory)}, which would end their whole allocation."
+            f"{at_once:,} tasks at once with --task-memory {spell('memory_bytes', task_memory)} can use more than "
+            f"--memory {spell('memory_bytes', memory)}, which would end their whole allocation."
         )
