@@ -1,5 +1,6 @@
 """A user of the real HTCondor pool, who submits and controls jobs through a daemon."""
 
+import secrets
 import shlex
 
 import pytest
@@ -90,16 +91,19 @@ async def configure_pool(pool):
     """A function that adds lines to the pool's config for one test. A job's starter reads them when it begins."""
     path = pool.root / "etc/condor/config.d/70-test.conf"
 
-    async def reconfigure():
+    async def configure(*lines):
+        mark = secrets.token_hex(8)
+        path.write_text("".join(f"{line}\n" for line in (*lines, f"TEST_MARK = {mark}")))
         await pool.as_root("condor_reconfig -schedd")
 
-    async def configure(*lines):
-        path.write_text("".join(f"{line}\n" for line in lines))
-        await reconfigure()
+        async def is_read():
+            return await pool.run("condor_config_val -schedd TEST_MARK || true") == mark
+
+        await eventually(is_read, 60, 0.2)
 
     yield configure
-    path.unlink(missing_ok=True)
-    await reconfigure()
+    if path.exists():
+        await configure()
 
 
 @pytest.fixture

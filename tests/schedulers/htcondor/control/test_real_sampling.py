@@ -126,8 +126,8 @@ async def test_without_chirp_the_journal_comes_with_the_output(pool_user, config
     assert own_files(pool_user) == ["a", "renamed", "work.sh"]
 
 
-async def test_the_journal_of_a_job_that_is_retried_has_every_attempt(pool_user, flags):
-    cluster = await pool_user.submit(*flags, *SAMPLE, "--extra", "max_retries = 1", "--", "false")
+async def test_the_journal_of_a_job_that_is_retried_has_every_attempt(pool_user, no_shared_folder):
+    cluster = await pool_user.submit(*SMALL, *TRANSFER, *SAMPLE, "--extra", "max_retries = 1", "--", "false")
     await pool_user.daemon.reaches(f"{cluster}.0", "failed", 120)
     assert events(pool_user, f"{cluster}.0").count("header") == 2
 

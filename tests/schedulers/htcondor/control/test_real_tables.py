@@ -166,8 +166,8 @@ async def test_jobs_get_their_index_beside_their_own_variables(pool_user):
     checks = [check("1||", "--count", "2", "--", "./env.sh")]
     for n, (lines, expected) in enumerate(cases.items()):
         await pool_user.write(f"{n}.sub", f"executable = env.sh\n{lines}\nqueue 2\n")
-        checks.append(check(expected, f"{n}.sub", "--stdout", f"{n}.out", "--extra", f"output = {n}.$(Process).out"))
-        checks.append(check(expected, "--count", "2", "--max-running", "1", "--extra", lines, "--", "./env.sh"))
+        checks.append(check(expected, f"{n}.sub", "--extra", f"output = {n}.$(Process).out"))
+        checks.append(check(expected, "--count", "2", "--max-running", "2", "--extra", lines, "--", "./env.sh"))
     await asyncio.gather(*checks)
 
 
