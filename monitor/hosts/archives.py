@@ -58,18 +58,16 @@ async def glob(shell: Shell, folders: Collection[str], pattern: str) -> dict[str
 def stream_archive(shell: Shell, paths: Sequence[str]) -> AsyncGenerator[bytes, None]:
     """Yields a GNU tar archive of the files at these absolute paths, which are also their names in it."""
     options = "--format=gnu --absolute-names --dereference --hard-dereference --no-recursion --null --no-unquote"
-    return shell.stream(f"{_print(paths)} | TAR_OPTIONS= tar -c -f - {options} -T -", doing="tar")
+    return shell.stream(f"TAR_OPTIONS= tar -c -f - {options} -T -", doing="tar", data=_as_list(paths))
 
 
 async def _run_on(shell: Shell, paths: Collection[str], command: str) -> bytes:
     """Runs a command that reads the paths from its stdin, and returns its stdout."""
-    data = os.fsencode("".join(f"{path}\0" for path in paths))
-    result = await shell.run(command, doing="the search for files", timeout=_LIST_SECONDS, data=data)
+    result = await shell.run(command, doing="the search for files", timeout=_LIST_SECONDS, data=_as_list(paths))
     if result.code:
         raise SourceError(f"Can't list the files: {first_line(result.errors) or f'exit {result.code}'}")
     return result.output
 
 
-def _print(paths: Iterable[str]) -> str:
-    # printf is built in, so it has no limit on its arguments.
-    return f"printf '%s\\0' {' '.join(map(quote, paths))}"
+def _as_list(paths: Iterable[str]) -> bytes:
+    return os.fsencode("".join(f"{path}\0" for path in paths))

@@ -65,7 +65,7 @@ async def run_here(
             transport.close()
 
 
-async def stream_here(script: str, doing: str) -> AsyncGenerator[bytes, None]:
+async def stream_here(script: str, doing: str, data: bytes | None) -> AsyncGenerator[bytes, None]:
     """Yields a script's stdout as it comes, and then raises ScriptFailed unless it exits 0."""
     pipe = asyncio.subprocess.PIPE
     try:
@@ -77,7 +77,7 @@ async def stream_here(script: str, doing: str) -> AsyncGenerator[bytes, None]:
     assert process.stdin and process.stdout and process.stderr
     errors = asyncio.create_task(process.stderr.read())
     try:
-        process.stdin.write(os.fsencode(_FRAME.format(**invocation(script)._asdict())))
+        process.stdin.write(os.fsencode(_FRAME.format(**invocation(script, data)._asdict())))
         while piece := await process.stdout.read(READ_BYTES):
             yield piece
         if code := await process.wait():

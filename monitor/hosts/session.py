@@ -165,7 +165,7 @@ class Session:
             raise TooSlow(doing, timeout)
         return result
 
-    async def stream(self, text: str, doing: str, is_live: bool) -> AsyncGenerator[bytes, None]:
+    async def stream(self, text: str, doing: str, is_live: bool, data: bytes | None) -> AsyncGenerator[bytes, None]:
         """Yields a script's stdout as it comes, and then raises ScriptFailed unless it exits 0."""
         script, changed, is_stopped = _Script(doing, MAX_OUTPUT_BYTES), asyncio.Event(), False
 
@@ -178,7 +178,7 @@ class Session:
                 self._signal(script, b"STOP")
 
         script.on_output, into_lines = on_output, _BYTES_AS_THEY_COME if is_live else _ANY_BYTES
-        running = asyncio.create_task(self._follow(script, text, _STREAM_SECONDS, into_lines, _STREAM_ENDING))
+        running = asyncio.create_task(self._follow(script, text, _STREAM_SECONDS, into_lines, _STREAM_ENDING, data))
         running.add_done_callback(lambda _: changed.set())
         try:
             while script.output or not running.done():

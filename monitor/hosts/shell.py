@@ -40,14 +40,16 @@ class Shell:
                 return await session.run(script, doing, timeout, limit, data)
             return await run_here(script, doing=doing, timeout=timeout, limit=limit, data=data)
 
-    async def stream(self, script: str, *, doing: str, is_live: bool = False) -> AsyncGenerator[bytes, None]:
+    async def stream(
+        self, script: str, *, doing: str, is_live: bool = False, data: bytes | None = None
+    ) -> AsyncGenerator[bytes, None]:
         """Yields a script's stdout, however long, and then raises ScriptFailed unless it exits 0.
 
         It runs beside the scripts of `run`, waits for a slow reader, and is killed when the generator is closed.
         With `is_live` even a few bytes are passed on at once, which makes a large output slower.
         """
         session = await self.session()
-        pieces = session.stream(script, doing, is_live) if session else stream_here(script, doing)
+        pieces = session.stream(script, doing, is_live, data) if session else stream_here(script, doing, data)
         async with contextlib.aclosing(pieces):
             async for piece in pieces:
                 yield piece

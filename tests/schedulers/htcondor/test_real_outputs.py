@@ -29,7 +29,13 @@ async def run(pool_user, lines, *flags):
     await pool_user.write("s.sub", SUBMIT + lines)
     await pool_user.run("mkdir -p logs renamed")
     cluster = await pool_user.submit(*flags, "s.sub")
-    assert (await pool_user.client.wait(cluster, timeout=180)).success
+
+    async def have_ended():
+        return set(await pool_user.queue(cluster)) <= {"4"}
+
+    await eventually(have_ended, 90, 0.5)
+    # Only a poll shows the end of a spooled job.
+    await pool_user.client.refresh()
     return cluster
 
 
