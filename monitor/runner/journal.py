@@ -7,6 +7,7 @@ from typing import Any, Callable, Dict, Optional
 
 VERSION = 1
 Line = Dict[str, Any]
+_to_json = json.JSONEncoder(separators=(",", ":")).encode
 
 
 class Journal:
@@ -18,13 +19,13 @@ class Journal:
     def __init__(self, path: str, copy: Optional[Callable[[bytes], object]] = None, **header: object) -> None:
         self._path = path
         self._copy = copy
-        self._header = _encode({"journal": VERSION, "time": now(), "host": os.uname().nodename, **header})
+        self._header = encode_line(header_line(**header))
         self._header_written = False
         self._header_copied = False
 
     def append(self, *lines: Line, durable: bool = False) -> bool:
         """Appends the lines in one write, and returns whether that worked. With `durable`, waits for the disk."""
-        data = b"".join(map(_encode, lines))
+        data = b"".join(map(encode_line, lines))
         written = self._write(data if self._header_written else self._header + data, durable)
         self._header_written |= written
         if self._copy:
@@ -34,17 +35,29 @@ class Journal:
 
     def _write(self, data: bytes, durable: bool) -> bool:
         try:
-            # Opened each time, because NFS shows other machines what was written only once the file is closed.
-            with open(self._path, "a+b", buffering=0) as file:
-                size = file.tell()
-                if size and os.pread(file.fileno(), 1, size - 1) != b"\n":
-                    data = b"\n" + data
-                written = file.write(data)
-                if durable:
-                    os.fsync(file.fileno())
+            append_lines(self._path, data, durable)
         except OSError:
             return False
-        return written == len(data)
+        return True
+
+
+def append_lines(path: str, data: bytes, durable: bool = False) -> int:
+    """Appends whole lines to a file, which may end in a torn one, and returns the file's new size."""
+    # Opened each time, because NFS shows other machines what was written only once the file is closed.
+    with open(path, "a+b", buffering=0) as file:
+        size = file.tell()
+        if size and os.pread(file.fileno(), 1, size - 1) != b"\n":
+            data = b"\n" + data
+        while data:
+            data = data[file.write(data) :]
+        if durable:
+            os.fsync(file.fileno())
+        return file.tell()
+
+
+def header_line(**fields: object) -> Line:
+    """Returns the line that begins an attempt, with these further fields."""
+    return {"journal": VERSION, "time": now(), "host": os.uname().nodename, **fields}
 
 
 def now() -> float:
@@ -52,5 +65,5 @@ def now() -> float:
     return round(time.time(), 3)
 
 
-def _encode(line: Line) -> bytes:
-    return json.dumps(line, separators=(",", ":")).encode() + b"\n"
+def encode_line(line: Line) -> bytes:
+    return _to_json(line).encode() + b"\n"

@@ -33,16 +33,21 @@ def allocation_files(number: object, folder: str = "") -> AllocationFiles:
     return AllocationFiles(*(os.path.join(folder, f"a{number}.{kind}") for kind in kinds))
 
 
-def read_lines(path: str) -> Iterator[Line]:
+def read_lines(path: str, containing: bytes = b"") -> Iterator[Line]:
     """Yields the lines of a journal or an index, but for those that are damaged. A file that is absent has none."""
     with contextlib.suppress(FileNotFoundError), open(path, "rb") as file:
         for text in file:
             try:
-                line = json.loads(text.decode())
+                line = json.loads(text.decode()) if containing in text else None
             except ValueError:
                 continue
             if isinstance(line, dict):
                 yield line
+
+
+def pause_to_gather(age: float) -> float:
+    """Returns how long to gather what is to be written. It grows with age, so that a short run is seen promptly."""
+    return min(max(age / 10, 0.25), 5)
 
 
 def is_end(line: Line) -> bool:

@@ -7,13 +7,13 @@ import contextlib
 import json
 import os
 import select
-import signal
 import traceback
-from typing import Any, Dict, Generic, List, Optional, Tuple, TypeVar
+from typing import Any, Callable, Dict, Generic, List, Optional, Tuple, TypeVar
 
-from .command import STOPPED, Command, CommandSpec, unstarted_result
+from .command import STOPPED, Command, CommandSpec, start_command, unstarted_result
 from .orphans import adopt_orphans, kill_all, own_descendants
 from .processes import ProcessTree, read_processes
+from .signals import Signals
 
 # The orders that a slot takes while it runs a command.
 STOP, SUSPEND, RESUME = "stop", "suspend", "resume"
@@ -22,7 +22,7 @@ Key = TypeVar("Key")
 Message = Dict[str, Any]
 
 
-class _Pipes:
+class Pipes:
     """Both directions between a runner and a slot. A message is a line of JSON."""
 
     def __init__(self, reading: int, writing: int) -> None:
@@ -52,15 +52,19 @@ class _Pipes:
 class Slots(Generic[Key]):
     """The runner's slots. There are as many as have been needed at once. The caller names each command by a key."""
 
-    def __init__(self) -> None:
+    def __init__(self, serve: Optional[Callable[[Pipes], None]] = None) -> None:
+        """`serve` is what each slot runs until its pipes close. By default it takes commands as `CommandSpec`s."""
         adopt_orphans()
-        self._pids: Dict[_Pipes, int] = {}
-        self._busy: Dict[Key, _Pipes] = {}
-        self._free: List[_Pipes] = []
+        self._serve = serve or _serve
+        # What was started before this is no command's.
+        self._others = [each.pid for each in own_descendants()]
+        self._pids: Dict[Pipes, int] = {}
+        self._busy: Dict[Key, Pipes] = {}
+        self._free: List[Pipes] = []
         self._news: List[Tuple[Key, Optional[Message]]] = []
 
     def start(self, key: Key, spec: Message) -> None:
-        """Starts a command, which is given as the fields of `CommandSpec`."""
+        """Starts a command, which is given as its slot takes it."""
         try:
             self._busy[key] = self._free.pop() if self._free else self._new_slot()
         except OSError as error:
@@ -69,16 +73,20 @@ class Slots(Generic[Key]):
             self._busy[key].send(spec)
 
     def tell(self, key: Key, order: str) -> None:
-        """Passes on STOP, SUSPEND or RESUME."""
+        """Passes on an order, such as STOP."""
         if key in self._busy:
             self._busy[key].send(order)
+
+    def busy_pids(self) -> Dict[int, Key]:
+        """Returns the key of each command, by the pid of its slot."""
+        return {self._pids[slot]: key for key, slot in self._busy.items()}
 
     def wait(self, seconds: float, other: int) -> Tuple[List[Tuple[Key, Optional[Message]]], bool]:
         """Waits for news of the commands, or for the other descriptor. Returns the news, and whether that is readable.
 
         A command gives its `pid` and `pid_started`, and then its `Command.result`, or None if its slot was killed.
         """
-        ready = _readable([other, *(slot.reading for slot in self._pids)], 0 if self._news else seconds)
+        ready = readable([other, *(slot.reading for slot in self._pids)], 0 if self._news else seconds)
         news, self._news = self._news, []
         for slot in [slot for slot in self._free if slot.reading in ready]:
             self._free.remove(slot)
@@ -102,13 +110,13 @@ class Slots(Generic[Key]):
         for pid in self._pids.values():
             os.waitpid(pid, 0)
 
-    def _new_slot(self) -> _Pipes:
+    def _new_slot(self) -> Pipes:
         (orders_in, orders_out), (news_in, news_out) = os.pipe(), os.pipe()
-        ours, theirs = _Pipes(news_in, orders_out), _Pipes(orders_in, news_out)
+        ours, theirs = Pipes(news_in, orders_out), Pipes(orders_in, news_out)
         try:
             pid = os.fork()
             if not pid:
-                _become_slot(theirs)
+                _become_slot(theirs, self._serve)
         except OSError:
             ours.close()
             raise
@@ -117,17 +125,18 @@ class Slots(Generic[Key]):
         self._pids[ours] = pid
         return ours
 
-    def _clear_away(self, slot: _Pipes) -> None:
+    def _clear_away(self, slot: Pipes) -> None:
         """Reaps a slot that has died, and ends its command's processes, which are now our own children."""
         slot.close()
         os.waitpid(self._pids.pop(slot), 0)
-        kill_all(lambda: own_descendants(but_under=self._pids.values()))
-        for orphan in own_descendants(but_under=self._pids.values()):
+        spared = [*self._pids.values(), *self._others]
+        kill_all(lambda: own_descendants(but_under=spared))
+        for orphan in own_descendants(but_under=spared):
             with contextlib.suppress(ChildProcessError):
                 os.waitpid(orphan.pid, os.WNOHANG)
 
 
-def _become_slot(pipes: _Pipes) -> None:
+def _become_slot(pipes: Pipes, serve: Callable[[Pipes], None]) -> None:
     """Turns a child that has just been forked into a slot. It never returns."""
     try:
         # The runner's lock and pipes must close when the runner dies.
@@ -138,7 +147,7 @@ def _become_slot(pipes: _Pipes) -> None:
         os.setsid()
         adopt_orphans()
         with contextlib.suppress(EOFError):
-            _serve(pipes)
+            serve(pipes)
     except BaseException:
         traceback.print_exc()
     finally:
@@ -151,15 +160,12 @@ def _become_slot(pipes: _Pipes) -> None:
             os._exit(0)
 
 
-def _serve(pipes: _Pipes) -> None:
-    signalled, on_signal = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
-    signal.set_wakeup_fd(on_signal)
-    signal.signal(signal.SIGCHLD, lambda number, frame: None)
-    own_tree, command = ProcessTree(os.getpid()), None
+def _serve(pipes: Pipes) -> None:
+    signals, own_tree, command = Signals(), ProcessTree(os.getpid()), None
     while True:
-        ready = _readable([pipes.reading, signalled], command.pause() if command else None)
-        if signalled in ready:
-            os.read(signalled, 4096)
+        ready = readable([pipes.reading, signals.descriptor], command.pause() if command else None)
+        if signals.descriptor in ready:
+            signals.clear()
         for message in pipes.receive() if pipes.reading in ready else ():
             if isinstance(message, dict):
                 command = _start(CommandSpec(**message), own_tree, pipes)
@@ -174,9 +180,9 @@ def _serve(pipes: _Pipes) -> None:
             command = None
 
 
-def _start(spec: CommandSpec, own_tree: ProcessTree, pipes: _Pipes) -> Optional[Command]:
+def _start(spec: CommandSpec, own_tree: ProcessTree, pipes: Pipes) -> Optional[Command]:
     try:
-        command = Command(spec, own_tree)
+        command = start_command(spec, own_tree)
     except OSError as error:
         pipes.send(unstarted_result(error))
         return None
@@ -185,7 +191,7 @@ def _start(spec: CommandSpec, own_tree: ProcessTree, pipes: _Pipes) -> Optional[
     return command
 
 
-def _readable(descriptors: List[int], seconds: Optional[float]) -> List[int]:
+def readable(descriptors: List[int], seconds: Optional[float]) -> List[int]:
     """Returns those that can be read, after waiting at most this long for one."""
     poller = select.poll()
     for descriptor in descriptors:

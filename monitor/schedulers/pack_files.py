@@ -21,7 +21,7 @@ from monitor.runner.pack_folder import (
     AllocationFiles,
     allocation_files,
 )
-from monitor.schedulers.row_scripts import _used_columns as used_columns
+from monitor.schedulers.row_scripts import used_columns
 from monitor.schedulers.sampling import PYTHONS
 
 __all__ = [

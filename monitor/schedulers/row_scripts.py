@@ -43,7 +43,7 @@ def shell_word(text: str) -> str:
 
 def rows_file(table: Table, job: RowJob) -> bytes:
     """Returns the file that `read_row_lines` reads. It has only the columns that the job uses."""
-    columns, entries, lines = _used_columns(job), BytesIO(), BytesIO()
+    columns, entries, lines = used_columns(job), BytesIO(), BytesIO()
     start = table.row_count * _ENTRY_BYTES
     for row in table.rows():
         line = " ".join([quote(row[column]) for column in columns]).encode() + b"\n"
@@ -62,12 +62,13 @@ def read_row_lines(path: str, job: RowJob) -> list[str]:
         f'jobtrail_row=$({read} iflag=skip_bytes,count_bytes skip="$1" count="$2") && [ "$jobtrail_row" ] ||',
         f'    {{ echo "jobtrail: can\'t read row ${INDEX_VARIABLE} of the table" >&2; exit 1; }}',
         'eval "set -- $jobtrail_row"',
-        " ".join(f"jobtrail_{column}=${{{place}}}" for place, column in enumerate(_used_columns(job), 1)),
+        " ".join(f"jobtrail_{column}=${{{place}}}" for place, column in enumerate(used_columns(job), 1)),
         "set --",
     ]
-    return lines if _used_columns(job) else []
+    return lines if used_columns(job) else []
 
 
-def _used_columns(job: RowJob) -> list[int]:
+def used_columns(job: RowJob) -> list[int]:
+    """Returns the numbers of the columns whose values a marked job uses, in order."""
     texts = [*job.command, *job.env.values(), job.stdout or "", job.stderr or ""]
     return sorted({int(column) for text in texts for column in _MARK.findall(text)})

@@ -1,0 +1,113 @@
+"""Runs one allocation of a pack: `pack FOLDER NUMBER CHECKPOINT_SECONDS [SECONDS_LEFT]`, where 0 seconds is none."""
+
+import contextlib
+import os
+import sys
+from typing import List, Optional
+
+from .command import error_text
+from .journal import now
+from .pack_commands import TaskCommands, own_environment
+from .pack_folder import CHECKPOINT_EXIT_CODE, UNFINISHED_EXIT_CODE, allocation_files
+from .pack_hooks import describe, run_to_end, run_unless_ending
+from .pack_journal import PackJournal, TakenOver
+from .pack_run import Ending, TaskRun
+from .pack_slot import TaskSlot
+from .pack_tasks import BadList, PackTasks
+from .signals import Signals
+from .slots import Pipes, Slots
+
+_EXIT_CODES = {"finished": 0, "checkpoint": CHECKPOINT_EXIT_CODE}
+
+
+def main(arguments: List[str]) -> int:
+    """Runs the tasks that have no recorded end, and returns 0 if none is left."""
+    folder, number, checkpoint_seconds, *left = arguments
+    try:
+        allocation = _Allocation(os.path.abspath(folder), int(number), float(left[0] or 0) if left else 0)
+        return _EXIT_CODES.get(allocation.run(float(checkpoint_seconds)), UNFINISHED_EXIT_CODE)
+    except TakenOver:
+        _complain("another run of this allocation has taken over")
+    except BadList as error:
+        _complain(str(error))
+    except OSError as error:
+        _complain(error_text(error))
+    return 1
+
+
+class _Allocation:
+    """One attempt at an allocation."""
+
+    def __init__(self, folder: str, number: int, seconds_left: float) -> None:
+        self._tasks = PackTasks(folder, number)
+        self._settings = self._tasks.settings
+        self._files = allocation_files(number, folder)
+        # Left at a checkpoint, and not saved with it. So it is there only if the next start is in the same place.
+        self._prepared_path = os.path.join(folder, f"a{number}.prepared")
+        signals = Signals()
+        self._ending = Ending(signals, _seconds_for_tasks(seconds_left, bool(self._settings["post_run"])))
+        self._journal = PackJournal(self._files)
+        signals.watch_scheduler()
+        self._commands = TaskCommands(self._settings, self._tasks.columns, own_environment())
+
+    def run(self, checkpoint_seconds: float) -> str:
+        """Returns why the attempt has ended. Raises OSError if its files can't be written."""
+        try:
+            why = self._run_tasks(checkpoint_seconds)
+            self._journal.commit()
+        except OSError as error:
+            self._journal.give_up(error_text(error))
+            self._post_run()
+            raise
+        if why == "checkpoint":
+            os.close(os.open(self._prepared_path, os.O_CREAT, 0o666))
+        else:
+            self._post_run()
+        self._journal.add({"event": "done", "time": now(), "why": why})
+        self._journal.commit(durable=True)
+        return why
+
+    def _run_tasks(self, checkpoint_seconds: float) -> str:
+        for line in self._tasks.resume(self._journal.outcomes) + self._tasks.read_removals([])[0]:
+            self._journal.add(line)
+        failure = self._pre_run()
+        if failure:
+            why = {"cause": "pre-run failed", "error": failure}
+            for row in self._tasks.take_all():
+                self._journal.add({"event": "ended", "time": now(), "row": row, **why})
+        with contextlib.closing(Slots(self._serve)) as slots:
+            return TaskRun(self._tasks, self._commands, self._journal, slots, self._ending).run(checkpoint_seconds)
+
+    def _serve(self, pipes: Pipes) -> None:
+        TaskSlot(pipes, self._settings, self._commands.task_env, self._files.output).serve()
+
+    def _pre_run(self) -> Optional[str]:
+        """Returns how `--pre-run` failed, if it did."""
+        with contextlib.suppress(FileNotFoundError):
+            os.unlink(self._prepared_path)
+            return None
+        line = self._settings["pre_run"]
+        end = line and run_unless_ending(["/bin/sh", "-c", line], self._commands.hook_env, self._ending)
+        if not end:
+            return None
+        self._journal.add({"event": "hook", "time": now(), "hook": "pre-run", **end})
+        return describe(end) and f"--pre-run {describe(end)}"
+
+    def _post_run(self) -> None:
+        if self._settings["post_run"]:
+            end = run_to_end(["/bin/sh", "-c", self._settings["post_run"]], self._commands.hook_env)
+            self._journal.add({"event": "hook", "time": now(), "hook": "post-run", **end})
+
+
+def _seconds_for_tasks(seconds_left: float, has_post_run: bool) -> float:
+    """Returns how long tasks may run, so that there is time to stop them, and for `--post-run`."""
+    if seconds_left <= 0:
+        return float("inf")
+    margin = min(max(seconds_left / 10, 10), 300) if has_post_run else min(max(seconds_left / 20, 5), 60)
+    return max(seconds_left - margin, seconds_left / 2)
+
+
+def _complain(text: str) -> None:
+    # Its stderr may be on the disk that is full.
+    with contextlib.suppress(OSError):
+        print(f"jobtrail: the allocation can't go on: {text}.", file=sys.stderr, flush=True)
