@@ -42,7 +42,7 @@ def way_out() -> Tuple[List[str], Optional[str]]:
             raise CannotDetach(f"{danger}, so the jobs would end with the SSH connection. {_ENABLE_LINGER}.")
         advice = _ENABLE_LINGER
     elif unit.endswith(".service") and not _spares_processes(unit):
-        danger = f"systemd kills all processes of {unit} when it stops, so the jobs must run outside it"
+        danger = "systemd kills all of a service's processes when it stops, so the jobs must run outside it"
         advice = (
             "Run jobtrail as a user's service (`jobtrail service install --user`), or give this source an `ssh` login"
         )
@@ -61,9 +61,9 @@ def _own_unit() -> str:
     if os.path.isdir("/run/systemd/system"):
         with open("/proc/self/cgroup", errors="replace") as file:
             paths = [line.strip() for line in file if line.startswith("0::") or ":name=systemd:" in line]
-        units = [name for path in paths[:1] for name in path.split("/") if name.endswith((".service", ".scope"))]
+        units = [name for path in paths for name in path.split("/") if name.endswith((".service", ".scope"))]
     # A sandbox can hide the cgroup, but every service gets this variable.
-    return units[-1] if units else "this.service" if "INVOCATION_ID" in os.environ else ""
+    return units[-1] if units else "unknown.service" if "INVOCATION_ID" in os.environ else ""
 
 
 def _spares_processes(unit: str) -> bool:

@@ -263,7 +263,7 @@ async def test_the_systems_service_refuses_local_jobs_which_it_would_kill_and_sa
     refused = await machine.attempt("cd /tmp; jobtrail submit -- true", "jobtrail")
 
     assert refused.code == 2 and "Nothing was submitted" in refused.stderr
-    assert "systemd kills all processes of jobtrail.service" in refused.stderr and "--user" in refused.stderr
+    assert "systemd kills all of a service's processes" in refused.stderr and "--user" in refused.stderr
 
 
 async def test_over_ssh_to_a_machine_that_kills_a_logins_processes_local_jobs_need_lingering(machine):
