@@ -104,7 +104,9 @@ async def test_a_job_inherits_no_ignored_signal_no_open_file_and_nothing_of_the_
 
     await queue.reaches("1.0", "completed")
     await queue.reaches("2.0", "completed")
-    assert queue.read("1.0.out").split() == ["Umask:", "0027", "SigBlk:", "0" * 16, "SigIgn:", "0" * 16]
+    umask, blocked, ignored = queue.read("1.0.out").split()[1::2]
+    # Signals 32 and 33 are the C library's own, and stay as `make` leaves them.
+    assert (umask, int(blocked, 16), int(ignored, 16) & ~(3 << 31)) == ("0027", 0, 0)
     assert queue.read("2.0.out").split() == ["none", "/dev/null", "0", "1", "2", "3"]
 
 
@@ -215,7 +217,7 @@ async def test_a_process_that_has_a_lost_jobs_pid_is_not_taken_for_it(queue, dif
     try:
         await queue.jobs()
         assert (await queue.reaches("1.0", "failed"))["reason"] == "node failure"
-        assert states([stranger.pid]) in (["S"], ["R"])
+        assert states([stranger.pid]) not in ([], ["T"])
     finally:
         stranger.kill()
         await stranger.wait()

@@ -1,5 +1,6 @@
 """Looks at the local queue's folder and processes from outside, and cleans up after a test of it."""
 
+import contextlib
 import os
 import shutil
 import signal
@@ -35,7 +36,8 @@ async def kill_runner(queue, with_slots=False):
     victims = runner_processes(queue)[: None if with_slots else 1]
     for number in (signal.SIGSTOP, signal.SIGKILL):
         for victim in reversed(victims):
-            os.kill(victim.pid, number)
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(victim.pid, number)
     await eventually(lambda: not states(victim.pid for victim in victims))
 
 

@@ -280,7 +280,8 @@ async def test_over_ssh_to_a_machine_that_kills_a_logins_processes_local_jobs_ne
         await start(machine, f"[sources.box]\n{source}\n")
         assert "loginctl enable-linger" in (await machine.attempt(LOCAL_JOBS, "jobtrail")).stderr
 
-        await machine.run("loginctl enable-linger bob")
+        # loginctl can't enable lingering in a container. This is what it would write.
+        await machine.write("/var/lib/systemd/linger/bob", "")
         await machine.run(LOCAL_JOBS, "jobtrail")
         await machine.run("systemctl stop jobtrail.socket jobtrail")
         await machine.until("! systemctl list-units 'session-*.scope' | grep bob")

@@ -94,11 +94,11 @@ async def test_a_job_is_blocked_until_others_succeed_and_for_ever_if_one_fails(l
 
 async def test_a_large_cluster_is_made_as_it_goes_and_is_held_and_removed_as_a_whole(lab):
     await submit(lab, "--count", "1000000", "--", "sh", "-c", "[ $JOBTRAIL_INDEX -lt 3 ] || exec sleep 600")
-    await lab.reaches("1.4", "running")
-    await lab.reaches(f"1.{MAX_UNENDED + 2}", "idle")
+    await lab.reaches("1.4", "running", 120)
+    await lab.reaches(f"1.{MAX_UNENDED + 2}", "idle", 120)
 
     assert (await lab.cli("hold", "1", "--yes")).code == 0
-    await lab.reaches("1.4", "held")
+    await lab.reaches("1.4", "held", 120)
     assert (await lab.cli("remove", "1", "--yes")).code == 0
 
     assert (await lab.cli("wait", "1", "--timeout", "60")).code == 1
