@@ -20,7 +20,7 @@ def image_words(apptainer: bytes, image: bytes, files: Iterable[bytes] = (), has
     """Returns the words to put before a command, which then starts in the current folder and also sees `files`."""
     folder = os.getcwdb()
     words = [apptainer, b"exec", b"--pwd", folder]
-    for path in [folder, *files]:
+    for path in sorted({folder, *files}):
         # The value is a line of CSV, so that a path can have a comma or a colon, which --bind would split at.
         quoted = path.replace(b'"', b'""')
         words += [b"--mount", b'type=bind,"source=%b","destination=%b"' % (quoted, quoted)]

@@ -13,6 +13,8 @@ from monitor.schedulers.sampling import PYTHONS
 # The fields of a description that this carries out.
 FIELDS = ("pre_run", "post_run", "image")
 STARTER_NAME = "start-command"
+# How long a job with `--post-run` should have from SIGTERM to SIGKILL, where we have the choice. It is Slurm's default.
+GRACE_SECONDS = 30
 
 
 def needed_for(description: JobDescription) -> list[str]:
@@ -42,14 +44,12 @@ set -- $jobtrail_python -I -S "$0" around {quote(json.dumps(settings))} "$@"
 """
 
 
-def starter_path(context: SubmitContext) -> str:
-    """Returns where the plan's file STARTER_NAME is."""
-    return f"{context.folder}/{STARTER_NAME}"
-
-
-def starter_file(description: JobDescription, files: Sequence[str] = (), words_outside: int = 0) -> bytes:
+def starter_file(
+    description: JobDescription, context: SubmitContext, files: Sequence[str] = (), words_outside: int = 0
+) -> bytes:
     """Returns a shell script that runs its arguments as the job's command. Python reads it from its end, as a zip."""
-    return f'#!/bin/sh\n{runner_lines(description, files, words_outside)}exec "$@"\n'.encode() + runner_file()
+    lines = runner_lines(description, [context.workdir, *files], words_outside)
+    return f'#!/bin/sh\n{lines}exec "$@"\n'.encode() + runner_file()
 
 
 def comment_lines(description: JobDescription) -> str:

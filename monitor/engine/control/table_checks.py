@@ -77,7 +77,9 @@ def _check_placeholder(name: str, columns: Sequence[str]) -> None:
 
 
 def _check_unfilled_flags(given: JobDescription, columns: Sequence[str]) -> None:
-    flags = {name: getattr(given, name) for name in ("file", "workdir", "account", "image", "batch")}
+    flags = {
+        name: getattr(given, name) for name in ("file", "workdir", "account", "image", "batch", "pre_run", "post_run")
+    }
     for name, value in (flags | given.options | {"extra": "\n".join(given.extra)}).items():
         for placeholder in placeholders(value) if isinstance(value, str) else ():
             if column_index(placeholder, columns) is not None and not placeholder.startswith("$"):

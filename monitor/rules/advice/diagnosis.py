@@ -9,6 +9,7 @@ from monitor.rules.advice.limits import RESOURCES, limit_passed, over_limit, was
 from monitor.rules.advice.phrases import generalize, one_line, remedy_sentence, shorten
 from monitor.rules.advice.problem_table import ProblemTable, Reading
 from monitor.rules.jobs.tracked import TrackedJob
+from monitor.runner.end_signals import NO_APPTAINER_SIGNAL, NO_PYTHON_SIGNAL, PRE_RUN_SIGNAL
 
 _SIGKILL = 9
 # A shell exits with this when the program that it ran was killed by SIGKILL.
@@ -17,6 +18,20 @@ _READ_STDERR = "Look for the cause in stderr, which `jobtrail output --stderr` p
 _EXIT_ADVICE = {
     126: "A shell exits with 126 when it can't run a program. Check that the program may be executed.",
     127: "A shell exits with 127 when it can't find a program. Check the program's name, and the PATH on the node.",
+}
+# The signals by which a job that we submitted says that its command was not run.
+_NOT_RUN = {
+    PRE_RUN_SIGNAL: (ProblemKind.SCRIPT_FAILED, "--pre-run failed, so the command was not run", _READ_STDERR),
+    NO_APPTAINER_SIGNAL: (
+        ProblemKind.CANNOT_START,
+        "no Apptainer on the node, which --image needs",
+        "Put apptainer on the job's PATH, with --env PATH=... or, on Slurm, with --extra 'module load apptainer'.",
+    ),
+    NO_PYTHON_SIGNAL: (
+        ProblemKind.CANNOT_START,
+        "no Python 3.6 or later, which --pre-run, --post-run and --image need",
+        "Put python3 on the job's PATH, with --env PATH=... On HTCondor a job's image must have it.",
+    ),
 }
 
 
@@ -71,6 +86,9 @@ def _of_steps(job: TrackedJob) -> Diagnosis | None:
 
 @lru_cache(maxsize=256)
 def _of_exit(exit_code: int | None, signal: int | None) -> Diagnosis | None:
+    if signal in _NOT_RUN:
+        kind, phrase, advice = _NOT_RUN[signal]
+        return Diagnosis(kind, phrase, phrase, advice)
     if signal is not None:
         return Diagnosis(ProblemKind.SIGNAL, f"signal {signal}", f"signal {signal}", _READ_STDERR)
     if exit_code is None:

@@ -13,7 +13,9 @@ from monitor.model.control import FullDescription, SubmitContext, SubmitPlan
 from monitor.model.errors import UsageError
 from monitor.model.row_jobs import row_jobs
 from monitor.model.tables import MAX_ROWS
-from monitor.schedulers import scripts
+from monitor.runner.command import GRACE_SECONDS
+from monitor.schedulers import around_command, scripts
+from monitor.schedulers.around_command import STARTER_NAME
 from monitor.schedulers.local.queue_commands import SET_FOLDER, client_call, source_cpus
 from monitor.schedulers.runner_file import RUNNER_NAME, runner_file
 from monitor.schedulers.tools import SchedulerTools
@@ -21,7 +23,7 @@ from monitor.schedulers.tools import SchedulerTools
 # `account` and `disk_bytes` are only recorded, so that a command that is meant for a cluster can be tried here.
 FIELDS = frozenset(
     {"cpus", "memory_bytes", "wall_seconds", "env", "batch", "count", "each", "commands", "max_running", "after_ok"}
-    | {"stdout", "stderr", "sample_seconds", "account", "disk_bytes"}
+    | {"stdout", "stderr", "sample_seconds", "account", "disk_bytes", *around_command.FIELDS}
 )
 _ROWS_NAME = "rows.jsonl"
 # The daemon's own variables can hold the secrets of its sinks, so jobs on its machine get only these.
@@ -40,21 +42,26 @@ async def plan_submit(tools: SchedulerTools, description: FullDescription, conte
     if most_cpus and cpus > most_cpus:
         raise UsageError(f"A job asks for {cpus} CPUs, but this source has {most_cpus}. Ask for fewer with --cpus.")
     interpreter, words = ([], []) if description.commands else await _command(tools, description, context)
-    files = {RUNNER_NAME: runner_file()}
+    files, kept_files, start = {RUNNER_NAME: runner_file()}, {}, interpreter
+    if around_command.needed_for(description):
+        script_path = [os.path.normpath(os.path.join(context.workdir, words[0]))] if interpreter else []
+        kept_files[STARTER_NAME] = around_command.starter_file(description, context, script_path)
+        start = ["/bin/sh", f"{context.folder}/{STARTER_NAME}", *interpreter]
     if table:
-        files[_ROWS_NAME] = await asyncio.to_thread(_rows_file, description, interpreter, words)
+        files[_ROWS_NAME] = await asyncio.to_thread(_rows_file, description, start, words)
     request = {name: value for name, value in asdict(description.request).items() if value} | {"cpus": cpus}
     spec = {
         "folder": context.folder,
         "workdir": context.workdir,
         "labels": {"owner": context.user, "batch": description.batch, "account": description.account},
         "count": count,
-        "row": None if table else [[*interpreter, *words], {}, description.stdout, description.stderr],
+        "row": None if table else [[*start, *words], {}, description.stdout, description.stderr],
         "env": description.env,
         "request": request,
         "max_running": description.max_running,
         "after_ok": description.after_ok,
         "sample_seconds": description.sample_seconds or 0,
+        "grace_seconds": around_command.GRACE_SECONDS if description.post_run else GRACE_SECONDS,
     }
     given = {
         "spec": spec,
@@ -67,7 +74,8 @@ async def plan_submit(tools: SchedulerTools, description: FullDescription, conte
         f"code=$?; rm -f {join(f'{context.folder}/{name}' for name in files)}; exit $code"
     )
     text = _in_words(description, context, [*interpreter, *words], count, request)
-    return SubmitPlan(description=text, script=script, command=tuple(words), files=files)
+    text += around_command.comment_lines(description)
+    return SubmitPlan(description=text, script=script, command=tuple(words), files=files | kept_files)
 
 
 async def _command(
@@ -81,12 +89,12 @@ async def _command(
     return first_line.strip().split(maxsplit=1), [work.path, *description.arguments]
 
 
-def _rows_file(description: FullDescription, interpreter: Sequence[str], words: Sequence[str]) -> bytes:
+def _rows_file(description: FullDescription, start: Sequence[str], words: Sequence[str]) -> bytes:
     """Returns a line for each row: its command, the variables that are its own, and its stdout and stderr."""
     lines, encoder, common = bytearray(), json.Encoder(), description.env
     for command, env, stdout, stderr in row_jobs(description, words):
         own = {name: value for name, value in env.items() if value != common.get(name)}
-        encoder.encode_into([[*interpreter, *command], own, stdout, stderr], lines, -1)
+        encoder.encode_into([[*start, *command], own, stdout, stderr], lines, -1)
         lines += b"\n"
     return bytes(lines)
 

@@ -5,7 +5,7 @@ from shlex import join, quote
 
 from monitor.model.control import FullDescription, JobDescription, SubmitOption
 from monitor.model.errors import UsageError
-from monitor.schedulers import scripts
+from monitor.schedulers import around_command, scripts
 from monitor.schedulers.scripts import BatchScript, in_units
 from monitor.schedulers.slurm import sbatch_options
 from monitor.schedulers.slurm.tools import LOCAL_CLUSTER
@@ -24,6 +24,7 @@ SUBMIT_OPTIONS = (
 FIELDS = frozenset(
     {"memory_bytes", "disk_bytes", "cpus", "gpus", "wall_seconds", "nodes", "account", "batch", "count", "env", "extra"}
     | {"each", "commands", "max_running", "after_ok", "stdout", "stderr", "sample_seconds"}
+    | {*around_command.FIELDS}
 )
 DIRECTIVE = "#SBATCH"
 # sbatch hands its variables on to the job, whose srun would obey those of an allocation that the daemon was started in.

@@ -6,7 +6,8 @@ from shlex import join, quote
 from monitor.model.control import FullDescription, SubmitContext, SubmitPlan, flag_name
 from monitor.model.errors import UsageError
 from monitor.model.row_jobs import INDEX_VARIABLE
-from monitor.schedulers import row_scripts, scripts
+from monitor.schedulers import around_command, row_scripts, scripts
+from monitor.schedulers.around_command import STARTER_NAME
 from monitor.schedulers.row_scripts import ROWS_NAME, has_marks
 from monitor.schedulers.runner_file import RUNNER_NAME, runner_file
 from monitor.schedulers.scripts import BatchScript
@@ -72,6 +73,10 @@ class Submission:
             files[ROWS_NAME] = row_scripts.rows_file(description.table, self._job)
         if description.sample_seconds:
             files[RUNNER_NAME] = runner_file()
+        if around_command.needed_for(description):
+            in_image = [f"{context.folder}/{job_script.COPY_NAME}"] if self._script else []
+            files[STARTER_NAME] = around_command.starter_file(description, context, in_image, int(self._needs_srun))
+            text += around_command.comment_lines(description)
         summary = f"{text}\n" + "".join(f"# {line}\n" for line in shown) if is_wrapped else f"{call}\n"
         return SubmitPlan(description=summary, script=script, command=self._command, files=files)
 
@@ -83,6 +88,17 @@ class Submission:
     def _array(self) -> str:
         """The tasks as `--array` takes them, or empty text for a single job."""
         return f"0-{self.count - 1}" if self.count else self._value("--array")
+
+    @property
+    def _has_tasks(self) -> bool:
+        return (self._description.nodes or 1) > 1 or "tasks_per_node" in self._description.options
+
+    @property
+    def _needs_srun(self) -> bool:
+        # A script or a line of shell says for itself what it launches.
+        if self._script or self._description.commands:
+            return False
+        return self._has_tasks and posixpath.basename(self._job.command[0]) not in _LAUNCHERS
 
     def _job_count(self) -> int:
         description = self._description
@@ -98,6 +114,7 @@ class Submission:
         reasons = {
             "--each": self._description.table,
             flag_name("sample_seconds"): self._description.sample_seconds,
+            **dict.fromkeys(around_command.needed_for(self._description), True),
             "a --count above the size of one array": is_split,
             "a backslash in --stdout or --stderr": is_moved(self._job.stdout) or is_moved(self._job.stderr),
         }
@@ -115,18 +132,20 @@ class Submission:
         """Returns our lines of the job's script, and the shell command that writes that script."""
         description, context, job = self._description, self._context, self._job
         first = job_script.first_lines(job, context, is_split=is_split)
+        # dash would drop exported functions, such as `module`.
+        starter = (
+            ["/bin/bash", "-p", f"{context.folder}/{STARTER_NAME}"] if around_command.needed_for(description) else []
+        )
         if self._script:
             env = {name: value for name, value in job.env.items() if has_marks(value)}
-            command = [*job_script.interpreter_words(self._script, context), *job.command]
+            command = [*starter, *job_script.interpreter_words(self._script, context), *job.command]
             last = job_script.sampling_lines(description, context, partial=False)
             text = "\n".join([*first, *scripts.exec_lines(command, env, last), ""])
             return text, job_script.wrap_command(self._script, text, context)
-        has_tasks = (description.nodes or 1) > 1 or "tasks_per_node" in description.options
-        # A line of shell says for itself what it launches.
-        needs_srun = has_tasks and not description.commands and posixpath.basename(job.command[0]) not in _LAUNCHERS
-        last = job_script.sampling_lines(description, context, partial=has_tasks)
+        last = job_script.sampling_lines(description, context, partial=self._has_tasks)
         setup_lines = scripts.split_extra(description, sbatch.DIRECTIVE)[1]
-        text = scripts.command_script(["srun"] * needs_srun + job.command, job.env, setup_lines, first, last)
+        command = [*starter, *["srun"] * self._needs_srun, *job.command]
+        text = scripts.command_script(command, job.env, setup_lines, first, last)
         return text, scripts.write_file_command(scripts.script_path(context), text)
 
     def _single_call(self, dependencies: list[str], is_wrapped: bool) -> str:
