@@ -6,7 +6,7 @@ import shutil
 import time
 from typing import Any, Dict, Iterator, List, Optional, Tuple
 
-from .command import OUT_OF_MEMORY, OUT_OF_TIME, STOPPED, UNSTARTED
+from .command import GRACE_SECONDS, OUT_OF_MEMORY, OUT_OF_TIME, STOPPED, UNSTARTED
 from .queue_cluster import Cluster
 from .queue_cluster_files import RECORDS, SPEC, ClusterFiles
 from .queue_folder import QueueFolder, Refusal, numbers_in, read_json, sync_folder, write_json
@@ -186,6 +186,7 @@ def command_of(cluster: Cluster, job: JobRecord) -> Dict[str, Any]:
         "stderr": row.stderr,
         "memory_bytes": job.memory_bytes,
         "wall_seconds": job.wall_seconds,
+        "grace_seconds": spec.get("grace_seconds", GRACE_SECONDS),
         "sample_seconds": spec["sample_seconds"],
         "sample_journal": os.path.join(spec["folder"], cluster.files.job_id(job.index) + ".journal"),
     }
