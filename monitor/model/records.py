@@ -176,3 +176,5 @@ class Event(Struct, kw_only=True, omit_defaults=True, gc=False):
     command: list[str] | None = None
     params: dict[str, str] | None = None
     stderr_line: str | None = None
+    # Of a transition: the pack of which the job is a task or an allocation.
+    pack: str | None = None

@@ -71,6 +71,7 @@ class EventRows:
                 each.owner,
                 each.batch,
                 each.problem,
+                job.pack,
             )
             template = template_ids.get(shared)
             if template is None:

@@ -19,7 +19,8 @@ from monitor.store.records import job_of_row
 from monitor.store.writes import BulkInsert, Write
 
 _NOT_WAITING = sql_list(set(JobStatus) - WAITING - {JobStatus.UNMATERIALIZED})
-_MAY_HAVE_RUN = f"""(j.starts > 0 OR j.started_at IS NOT NULL
+# For `jobs j` and `categories c`.
+MAY_HAVE_RUN = f"""(j.starts > 0 OR j.started_at IS NOT NULL
     OR c.status IN {sql_list({*ON_A_SLOT, JobStatus.COMPLETED, JobStatus.FAILED, JobStatus.MISSING})})"""
 
 
@@ -47,7 +48,7 @@ class JournalStore:
         rows = await self._db.many_rows(
             "j.id",
             f"""categories c CROSS JOIN jobs j INDEXED BY jobs_by_category ON j.category = c.id
-                WHERE c.status IN {_NOT_WAITING} AND c.source = ? AND j.cluster IN {EACH} AND {_MAY_HAVE_RUN}
+                WHERE c.status IN {_NOT_WAITING} AND c.source = ? AND j.cluster IN {EACH} AND {MAY_HAVE_RUN}
                 AND NOT EXISTS (SELECT 1 FROM journals WHERE job = j.id AND closed_since = j.since)""",
             [self._source, json_list(clusters)],
         )
@@ -60,7 +61,7 @@ class JournalStore:
             f"""events e CROSS JOIN event_templates t ON t.id = e.template CROSS JOIN jobs j ON j.id = e.job
                 CROSS JOIN categories c ON c.id = j.category
                 WHERE e.seq > ? AND e.seq <= ? AND t.source = ? AND t.status IS NOT NULL
-                AND +j.cluster IN {EACH} AND {_MAY_HAVE_RUN}""",
+                AND +j.cluster IN {EACH} AND {MAY_HAVE_RUN}""",
             [after, until, self._source, json_list(clusters)],
         )
         return [row for (row,) in rows]

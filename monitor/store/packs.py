@@ -4,7 +4,7 @@ import time
 from array import array
 from collections.abc import Collection, Iterable, Sequence
 
-from msgspec import Struct, json
+from msgspec import Struct, field, json
 from msgspec.structs import replace
 
 from monitor.model.control import JobDescription, SubmitContext
@@ -32,6 +32,11 @@ class Pack(Struct, kw_only=True):
     concurrency: int = 1
     # What a task runs under `--each`, with its placeholders, where the request's `command` does not say.
     command: tuple[str, ...] = ()
+    # Whether the scheduler is known to have taken its first submit.
+    is_accepted: bool = False
+    # Why allocations that are due have not been submitted, as a sentence, and since when they have been refused.
+    delay: str | None = None
+    refused_since: float | None = None
 
 
 class Allocation(Struct, kw_only=True, omit_defaults=True):
@@ -41,10 +46,16 @@ class Allocation(Struct, kw_only=True, omit_defaults=True):
     number: int
     # In the order in which to start them. They are read only when asked for, and never change.
     rows: Sequence[int] = ()
-    # The numbers of the allocations that it waits for.
-    after: Sequence[int] = ()
-    # How many allocations its tasks have been in before.
-    replaces: int = 0
+    # The first and last number of each range of allocations that it waits for, and so for their replacements.
+    after: Sequence[tuple[int, int]] = ()
+    # The numbers of the allocations that its tasks have been in before.
+    replaces: Sequence[int] = ()
+    # How many of those in a row ended without getting anywhere.
+    idle_ends: int = 0
+    # For each task that has been cut short: its starts so far, and how many allocations it may have brought to an end.
+    setbacks: dict[int, tuple[int, int]] = field(default_factory=dict)
+    # Whether its tasks run one at a time, to find the one that ends allocations.
+    is_serial: bool = False
     # Of the submit that makes it. That submit's rows are the allocations with this key, in the order of their numbers.
     key: str | None = None
     # Whether it is closed, and its unended tasks have since been moved or removed.
@@ -55,6 +66,8 @@ class Allocation(Struct, kw_only=True, omit_defaults=True):
     status: JobStatus | None = None
     # Whether its journal has been read for the last time.
     is_closed: bool = False
+    # Once it is closed: the `why` of the `AllocationDone` of its last attempt, if that wrote one.
+    stopped_for: str | None = None
 
 
 async def new_id(db: Database, key: str) -> str:
@@ -133,7 +146,7 @@ async def allocations(
     chosen = [pack] if numbers is None else [pack, json_list(numbers)]
     condition = "a.pack = ?" if numbers is None else f"a.pack = ? AND a.number IN {EACH}"
     found = await db.many_rows(
-        "a.number, hex(a.record), a.job, a.submission, c.status, a.is_closed",
+        "a.number, hex(a.record), a.job, a.submission, c.status, a.is_closed, a.stopped_for",
         f"""allocations a LEFT JOIN jobs j ON j.id = a.job_row LEFT JOIN categories c ON c.id = j.category
             WHERE {condition}""",
         chosen,
@@ -148,8 +161,9 @@ async def allocations(
             submission=submission,
             status=status and JobStatus(status),
             is_closed=bool(is_closed),
+            stopped_for=stopped_for,
         )
-        for number, record, job, submission, status, is_closed in sorted(found)
+        for number, record, job, submission, status, is_closed, stopped_for in sorted(found)
     ]
 
 
@@ -159,8 +173,8 @@ async def _packs(db: Database, condition: str, *parameters: str) -> list[Pack]:
 
 
 def _record(allocation: Allocation) -> bytes:
-    own = replace(allocation, rows=(), after=list(allocation.after), job=None, submission=None, status=None)
-    return json.encode(replace(own, is_closed=False))
+    own = replace(allocation, rows=(), job=None, submission=None, status=None)
+    return json.encode(replace(own, is_closed=False, stopped_for=None))
 
 
 def _packed(numbers: Iterable[float], type: str = _ROW_TYPE) -> bytes:

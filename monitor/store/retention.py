@@ -14,6 +14,9 @@ from monitor.store.writes import Write
 
 ROWS_PER_BATCH = 5000
 _TABLES_BY_JOB = ("announced", "stderr_tails", "samples", "journals")
+# A pack's jobs go together, so that its counts and its outcome stay whole.
+_PACKS_IN_USE = f"""SELECT pack FROM categories
+    WHERE role = 'task' AND (status NOT IN {sql_list(FINAL)} OR latest >= ?)"""
 _DELETE_UNUSED_LOG_SETS: list[Write] = [
     (f"DELETE FROM {table} WHERE NOT EXISTS (SELECT 1 FROM log_counts l WHERE l.log_set = {table}.{id})", [()])
     for table, id in [("log_sets", "id"), ("log_set_members", "log_set")]
@@ -58,8 +61,9 @@ async def prune_jobs(
     """
     old = f"""SELECT j.id FROM categories c CROSS JOIN jobs j INDEXED BY jobs_by_category ON j.category = c.id
         WHERE c.status IN {sql_list(FINAL)} AND c.source = ? AND c.first_stored_at < ? AND j.stored_at < ?
+        AND (c.pack IS NULL OR c.pack NOT IN ({_PACKS_IN_USE}))
         AND j.id NOT IN {EACH} AND NOT EXISTS (SELECT 1 FROM events WHERE job = j.id) LIMIT {ROWS_PER_BATCH}"""
-    parameters = [source, stored_before, stored_before, json_list(spare)]
+    parameters = [source, stored_before, stored_before, stored_before + skew, json_list(spare)]
     jobs = await read_tracked_jobs(
         db, f"({old}) old CROSS JOIN jobs j ON j.id = old.id", "1", parameters, Purpose.BACKGROUND
     )
@@ -76,6 +80,8 @@ async def prune_jobs(
         [
             (f"DELETE FROM jobs WHERE id IN {EACH}", rows),
             *((f"DELETE FROM {table} WHERE job IN {EACH}", rows) for table in _TABLES_BY_JOB),
+            # A later job could be given the row.
+            (f"UPDATE allocations SET job_row = NULL, is_closed = 1 WHERE job_row IN {EACH}", rows),
             *counts.writes({}, stored_before),
             *([] if more else _DELETE_UNUSED_LOG_SETS),
             ("DELETE FROM factories WHERE source = ? AND NOT open AND since <= ?", [(source, state.pruned_until)]),

@@ -31,7 +31,7 @@ _IDS_PER_QUERY = 2000
 # An eviction can be the first that is heard of a job, or of one that was missing.
 _MAY_BE_EVICTED = ON_A_SLOT | {JobStatus.UNMATERIALIZED, JobStatus.MISSING}
 _JOBS_OF_SOURCE = """categories c CROSS JOIN jobs j INDEXED BY jobs_by_category ON j.category = c.id
-    WHERE c.source = ?1 AND c.status IN"""
+    WHERE c.source = ?1 AND c.role IS NOT 'task' AND c.status IN"""
 
 
 class SourceStore:
@@ -39,7 +39,7 @@ class SourceStore:
 
     def __init__(self, db: Database, source: str) -> None:
         self._db, self._source = db, source
-        # No stored job has an id that sorts after this. It is asked of the store when it is first needed.
+        # No stored job of a numbered cluster sorts after this. It is asked of the store when it is first needed.
         self._highest_id: tuple[bool, ClusterId, int] | None = None
 
     async def state(self) -> SourceState | None:
@@ -51,8 +51,9 @@ class SourceStore:
         return await self._records("patterns", LogPattern)
 
     async def factories(self) -> list[Factory]:
-        """Returns its job factories, whether open or closed."""
-        return await self._records("factories", Factory)
+        """Returns its scheduler's job factories, whether open or closed."""
+        query = "SELECT record FROM factories WHERE source = ? AND cluster NOT IN (SELECT id FROM packs)"
+        return [self._db.decode(record, Factory) for (record,) in await self._db.rows(query, [self._source])]
 
     async def positions(self) -> dict[str, LogPosition]:
         """Returns how far each of its logs has been read, by path."""
@@ -60,7 +61,7 @@ class SourceStore:
         return {os.fsdecode(path): self._db.decode(record, LogPosition) for path, record in rows}
 
     async def unended_ids(self, limit: int = -1) -> set[str]:
-        """Returns up to `limit` ids of jobs that have not ended, and besides those every id with a pending eviction."""
+        """Returns up to `limit` ids of unended jobs other than tasks, and also every id with a pending eviction."""
         rows = await self._db.many_rows(
             "name",
             f"""(SELECT * FROM (SELECT name FROM {_JOBS_OF_SOURCE} {sql_list(set(JobStatus) - FINAL)} LIMIT ?2)
@@ -95,18 +96,19 @@ class SourceStore:
     async def submissions_of(self, ids: Collection[str]) -> list[TrackedJob]:
         """Returns every stored submission of these ids."""
         if self._highest_id is None:
-            query = "SELECT cluster, proc FROM jobs ORDER BY cluster DESC, proc DESC LIMIT 1"
+            # Every number sorts before every text.
+            query = "SELECT cluster, proc FROM jobs WHERE cluster < '' ORDER BY cluster DESC, proc DESC LIMIT 1"
             [(cluster, proc)] = await self._db.rows(query, purpose=Purpose.INGEST) or [(-1, -1)]
             self._highest_id = *cluster_order(cluster), proc
         # New jobs nearly always have higher ids than old ones, so a long log needs few queries.
-        possible = list({order[1:] for order in map(id_order, ids) if order <= self._highest_id})
+        possible = list({order[1:] for order in map(id_order, ids) if order <= self._highest_id or order[0]})
         found = []
         for start in range(0, len(possible), _IDS_PER_QUERY):
             found += await read_tracked_jobs(
                 self._db,
                 """json_each(?1) w CROSS JOIN jobs j INDEXED BY jobs_by_id
                    ON j.cluster = json_extract(w.value, '$[0]') AND j.proc = json_extract(w.value, '$[1]')""",
-                "j.source = ?2",
+                "j.source = ?2 AND j.allocation IS NULL",
                 [json_list(possible[start : start + _IDS_PER_QUERY]), self._source],
                 Purpose.INGEST,
             )

@@ -90,7 +90,7 @@ async def save(db: Database, made: SubmitRecord) -> None:
 
 
 async def prune(db: Database) -> None:
-    """Deletes the old intents, the old records whose jobs have been pruned, and the tables that neither needs."""
+    """Deletes the old intents, the old records and packs whose jobs are pruned, and the tables that none needs."""
     now = time.time()
     deletions = [
         ("submit_intents WHERE stored_at < ?", [now - _KEPT_SECONDS]),
@@ -101,12 +101,17 @@ async def prune(db: Database) -> None:
             [now - _KEPT_SECONDS],
         ),
         (
+            """packs WHERE stored_at < ? AND id NOT IN (SELECT pack FROM categories WHERE pack IS NOT NULL)""",
+            [now - _KEPT_SECONDS],
+        ),
+        (
             """param_table_uses WHERE key NOT IN (SELECT key FROM submit_intents)
                AND key NOT IN (SELECT key FROM submit_records)""",
             [],
         ),
         (
-            "param_tables WHERE stored_at < ? AND id NOT IN (SELECT table_id FROM param_table_uses)",
+            """param_tables WHERE stored_at < ? AND id NOT IN (SELECT table_id FROM param_table_uses)
+               AND id NOT IN (SELECT table_id FROM packs WHERE table_id IS NOT NULL)""",
             [now - UNUSED_TABLE_SECONDS],
         ),
     ]

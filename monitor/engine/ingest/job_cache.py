@@ -5,9 +5,11 @@ from collections.abc import Mapping, Sequence, Set
 
 from msgspec import json
 
+from monitor.engine.ingest.allocation_jobs import AllocationJobs
 from monitor.engine.ingest.table_jobs import TableJobs
 from monitor.model.positions import LogPosition, SourceState
 from monitor.rules.jobs.source_jobs import SourceJobs
+from monitor.store.allocations import tie_write
 from monitor.store.database import Database
 from monitor.store.source_store import SourceStore
 from monitor.store.writes import Write
@@ -19,9 +21,11 @@ MOST_JOBS_HELD = 10_000
 class JobCache:
     """Loads a source's jobs on demand, saves their changes, and drops them once they are saved. Not re-entrant."""
 
-    def __init__(self, db: Database, source_jobs: SourceJobs, table_jobs: TableJobs) -> None:
+    def __init__(
+        self, db: Database, source_jobs: SourceJobs, table_jobs: TableJobs, allocation_jobs: AllocationJobs
+    ) -> None:
         self._db, self._source_jobs, self._store = db, source_jobs, SourceStore(db, source_jobs.source)
-        self._table_jobs = table_jobs
+        self._table_jobs, self._allocation_jobs = table_jobs, allocation_jobs
         self._keeps_all_unended = False
         self._lacks_some_unended = False
         # The ids and the log positions that the unsaved changes are about.
@@ -70,7 +74,9 @@ class JobCache:
         changes, ids, positions = self._source_jobs.take_changes(), self._unsaved_ids, self._unsaved_positions
         self._unsaved_ids, self._unsaved_positions = set(), {}
         await self._table_jobs.fill_in(changes.jobs)
+        allocations = self._allocation_jobs.mark(changes.jobs)
         writes, events = await self._store.encode(changes, positions, state)
+        writes.append(tie_write(allocations))
         await self._finish_saving(spare=ids)
         if not self._keeps_all_unended and len(self._source_jobs.jobs) > MOST_JOBS_HELD:
             self._source_jobs.forget_oldest(MOST_JOBS_HELD, spare={job.id for job in changes.jobs})

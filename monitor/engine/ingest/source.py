@@ -7,7 +7,7 @@ import time
 from collections.abc import Awaitable, Callable, Collection, Iterable
 from datetime import datetime
 from functools import partial
-from typing import Self
+from typing import Self, TypeVar
 
 import structlog
 
@@ -15,6 +15,7 @@ from monitor.engine.ingest.family import Family
 from monitor.engine.ingest.health import HealthMonitor
 from monitor.engine.ingest.journal_reader import JournalReader
 from monitor.engine.ingest.log_reader import ROUND_SECONDS, LogReader
+from monitor.engine.ingest.packs import SourcePacks
 from monitor.engine.ingest.poll_schedule import PollSchedule
 from monitor.engine.ingest.shared_logs import drop_foreign_events
 from monitor.engine.ingest.source_config import SourceConfig
@@ -32,6 +33,7 @@ from monitor.store.database import Database
 from monitor.store.source_store import SourceStore
 from monitor.tail.follower import LogFollower
 
+T = TypeVar("T")
 _QUIET_LOG_SECONDS = 600
 _PROBLEMS_SHOWN = 100
 # A poll that fails after this long, as at our own deadline for a command, gets no second try. A scheduler's programs
@@ -72,8 +74,10 @@ class Source:
             partial(drop_foreign_events, self),
         )
         self.journals = JournalReader(name, host, tracker, db, lambda: time.time() + self.skew)
+        self.packs = SourcePacks(db, name, host, lambda: time.time() + self.skew, self._result_of)
         self._tasks, self._started = asyncio.TaskGroup(), asyncio.Event()
-        self.schedule, self._next_round_done = PollSchedule(config.poll_seconds), asyncio.Event()
+        self.schedule = PollSchedule(config.poll_seconds, config.backend.is_shared)
+        self._next_round_done = asyncio.Event()
         self._last_poll: datetime | None = None
         self._poll_warning: str | None = None
         # A daemon sets it before the source runs.
@@ -94,6 +98,7 @@ class Source:
         await store.save_patterns(patterns.values())
         source = cls(name, config, host, scheduler, tracker, db, await store.positions(), patterns.values())
         await source.journals.load()
+        await source.packs.load()
         return source
 
     @property
@@ -130,6 +135,8 @@ class Source:
                 self._tasks.create_task(self._keep_polling())
                 self._tasks.create_task(self._poll_after_recoveries())
                 self._tasks.create_task(self._follow_journals())
+                self._tasks.create_task(self.packs.keep_making_tasks())
+                self._tasks.create_task(self.packs.follow_journals(self.tracker.has_tied_allocations))
         finally:
             await self.host.close()
 
@@ -202,6 +209,8 @@ class Source:
     async def read_journals(self) -> None:
         """Returns when the journals that are followed have been read to their end, if the host can be reached."""
         if not self._health_monitor.is_host_down:
+            with contextlib.suppress(SourceError):
+                await self.packs.read_journals()
             await self._run_shielded(self.journals.read_all)
 
     async def read_journal(self, row: int) -> str | None:
@@ -261,16 +270,23 @@ class Source:
         )
 
     async def _run_shielded(self, work: Callable[[], Awaitable[object]]) -> bool:
+        """Does what `_result_of` does, but only returns whether the host let the work finish."""
+        with contextlib.suppress(SourceError):
+            await self._result_of(work)
+            return True
+        return False
+
+    async def _result_of(self, work: Callable[[], Awaitable[T]]) -> T:
         """Runs work as the source's own task, so that a caller that leaves does not cut a commit short.
 
-        Returns whether the host let it finish. Raises NoDaemon if the source stops first.
+        Raises the work's SourceError, or NoDaemon if the source stops first.
         """
 
-        async def attempt() -> bool:
-            with contextlib.suppress(SourceError):
-                await work()
-                return True
-            return False
+        async def attempt() -> T | SourceError:
+            try:
+                return await work()
+            except SourceError as error:
+                return error
 
         await self._started.wait()
         stopped, attempting = NoDaemon(f"The source {self.name} is being reloaded. Try again."), attempt()
@@ -282,7 +298,9 @@ class Source:
         await asyncio.wait([task])
         if task.cancelled() or task.exception():
             raise stopped
-        return task.result()
+        if isinstance(result := task.result(), SourceError):
+            raise result
+        return result
 
     async def _keep_polling(self) -> None:
         unanswered: list[asyncio.Event] = []

@@ -2,8 +2,9 @@
 
 import os
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
+from monitor.model.control import JobDescription
 from monitor.model.ids import ClusterId, split_id
 from monitor.model.observations import Factory
 from monitor.model.pacing import let_other_tasks_run
@@ -60,20 +61,31 @@ class TableJobs:
         if not (jobs_by_row and request and request.table_id):
             return
         columns, rows = await param_tables.rows_at(self._db, request.table_id, jobs_by_row)
-        words = [template(word, columns) for word in request.command or record.command]
-        given = {"stdout": request.stdout, "stderr": request.stderr}
-        paths = {name: template(path, columns) for name, path in given.items() if path}
+        fill_in = row_filler(request, record.command, columns, record.context.workdir)
         for number, row in rows.items():
-            job = jobs_by_row[number]
-            if request.commands:
-                job.params, job.command = {}, shortened_command((*LINE_SHELL, *row))
-                continue
-            job.params = dict(zip(columns, row, strict=True))
-            job.command = shortened_command(tuple(fill(*row) for fill in words)) or job.command
-            for name, fill in paths.items():
-                if path := fill(*row):
-                    setattr(job, name, os.path.normpath(os.path.join(record.context.workdir, path)))
-                    job.labels_from_row += (name,)
+            fill_in(jobs_by_row[number], row)
+
+
+def row_filler(
+    request: JobDescription, command: Sequence[str], columns: Sequence[str], workdir: str
+) -> Callable[[TrackedJob, Sequence[str]], None]:
+    """Returns a function that gives a job its row's values. `command` is what it runs if the request has none."""
+    words = [template(word, columns) for word in request.command or command]
+    given = {"stdout": request.stdout, "stderr": request.stderr}
+    paths = {name: template(path, columns) for name, path in given.items() if path}
+
+    def fill_in(job: TrackedJob, row: Sequence[str]) -> None:
+        if request.commands:
+            job.params, job.command = {}, shortened_command((*LINE_SHELL, *row))
+            return
+        job.params = dict(zip(columns, row, strict=True))
+        job.command = shortened_command(tuple(fill(*row) for fill in words)) or job.command
+        for name, fill in paths.items():
+            if path := fill(*row):
+                setattr(job, name, os.path.normpath(os.path.join(workdir, path)))
+                job.labels_from_row += (name,)
+
+    return fill_in
 
 
 def is_from(job: TrackedJob, record: SubmitRecord, submissions: Sequence[TrackedJob], factory: Factory | None) -> bool:

@@ -1,4 +1,4 @@
-"""The only writer of a source's jobs: it applies evidence to them, and commits them with the source's position."""
+"""The only writer of a source's jobs other than tasks: it applies evidence, and commits them with its position."""
 
 import asyncio
 import itertools
@@ -9,6 +9,7 @@ from typing import Self
 import structlog
 from msgspec import msgpack
 
+from monitor.engine.ingest.allocation_jobs import AllocationJobs
 from monitor.engine.ingest.job_cache import JobCache
 from monitor.engine.ingest.table_jobs import TableJobs
 from monitor.model.ids import ClusterId
@@ -22,7 +23,7 @@ from monitor.rules.advice.problem_table import ProblemTable
 from monitor.rules.jobs.dags import DAG_JOB_LOG
 from monitor.rules.jobs.reconcile import PollReconciler
 from monitor.rules.jobs.source_jobs import NO_PROBLEM_TABLE, SourceJobs
-from monitor.rules.jobs.table import EVICTION_GRACE
+from monitor.rules.jobs.table import EVICTION_GRACE, SUBMITTED
 from monitor.rules.jobs.tracked import TrackedJob
 from monitor.store import retention
 from monitor.store.database import Database
@@ -50,7 +51,10 @@ class Tracker:
         self._polls = PollReconciler(source_jobs)
         self._lock = asyncio.Lock()
         self._table_jobs = TableJobs(db, source_jobs)
-        self._job_cache = JobCache(db, source_jobs, self._table_jobs)
+        self._allocation_jobs = AllocationJobs(db, source_jobs)
+        self._job_cache = JobCache(db, source_jobs, self._table_jobs, self._allocation_jobs)
+        # It is set when jobs that were already stored may have turned out to be allocations.
+        self.has_tied_allocations = asyncio.Event()
         # The clusters of tables that were just submitted. Some of their jobs may have been stored without a row.
         self._new_table_clusters: set[ClusterId] = set()
         self._unsaved_events = 0
@@ -75,6 +79,7 @@ class Tracker:
         tracker = cls(db, SourceJobs(source, await store.factories(), state.pruned_until, problems), state)
         await tracker._job_cache.load_unended()
         await tracker._table_jobs.load_clusters()
+        await tracker._allocation_jobs.reload()
         return tracker
 
     async def read(self, evidence: LogEvidence, positions: Mapping[str, LogPosition], *, more: bool = False) -> None:
@@ -82,6 +87,7 @@ class Tracker:
 
         With `more` it may return before the commit, which a later `read` or `flush` then sees to.
         """
+        await self._allocation_jobs.wait_for_answers(origin.path for origin, batch in evidence if _has_submit(batch))
         async with self._lock:
             events = itertools.chain.from_iterable(batch for _, batch in evidence)
             ids = self._source_jobs.ids_needed(events)
@@ -154,6 +160,24 @@ class Tracker:
         """Takes the clusters of a table's submit, after its record is stored. Call `adopt` next."""
         self._table_jobs.clusters.update(clusters)
         self._new_table_clusters.update(clusters)
+
+    async def expect_allocations(self) -> None:
+        """Takes note of the stored allocations that have a submit's key, so that it recognises their jobs.
+
+        Call it before such a submit, and again between the storing of its record and `adopt`.
+        """
+        async with self._lock:
+            await self._allocation_jobs.reload()
+            await self._job_cache.save()
+            clusters = self._allocation_jobs.expected_clusters()
+            stored = await self._store.ids_in_clusters(clusters) if clusters else []
+            if ids := set(filter(self._allocation_jobs.is_expected, stored)):
+                await self._job_cache.load(ids)
+                self._source_jobs.changes.jobs |= {
+                    job: None for id in ids for job in self._source_jobs.jobs.get(id, ())
+                }
+                await self._job_cache.save()
+                self.has_tied_allocations.set()
 
     async def adopt(self, snapshot: Snapshot) -> None:
         """Applies and commits a listing of some jobs, such as those just submitted. It says nothing of the others."""
@@ -265,3 +289,7 @@ class Tracker:
                 part = batch[start : start + _EVENTS_AT_ONCE]
                 self._source_jobs.apply_log_events(part, origin)
                 since_pause += len(part)
+
+
+def _has_submit(batch: list[Observation | Factory]) -> bool:
+    return any(isinstance(seen, Observation) and seen.cause is SUBMITTED for seen in batch)

@@ -61,6 +61,8 @@ def to_job(job: TrackedJob) -> Job:
         ),
         command=None if job.command is None else list(job.command),
         params=job.params or None,
+        pack=job.pack,
+        allocation=job.allocation,
         success_exit_code=job.success_exit_code,
         hold_before_removal=job.hold_before_removal,
         failed_starts=list(job.failed_starts),
@@ -98,6 +100,7 @@ def to_event(transition: Transition) -> Event:
         owner=transition.owner,
         batch=transition.batch,
         problem=to_problem(transition.problem, job.source, job.id) if transition.problem else None,
+        pack=job.pack,
     )
 
 

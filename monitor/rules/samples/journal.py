@@ -48,12 +48,32 @@ class SampledAttempt(Struct, kw_only=True):
     gpu_busy_seconds: float = 0
 
 
-class JournalState(Struct, kw_only=True):
-    """How far a journal has been read, and what it has said."""
+class JournalPosition(Struct, kw_only=True):
+    """How far a journal has been read."""
 
     offset: int = 0
     # A checksum of the bytes just before the offset, which shows whether the file is still the same.
     anchor: int = 0
+
+    @property
+    def read_from(self) -> int:
+        """The offset at which the next read must begin, so that it includes the anchor."""
+        return max(self.offset - _ANCHOR_BYTES, 0)
+
+    def is_same_file(self, data: bytes) -> bool:
+        """Returns whether data that was read at `read_from` is from the file that was read before."""
+        known = self.offset - self.read_from
+        return len(data) >= known and zlib.crc32(data[:known]) == self.anchor
+
+    def advance(self, data: bytes, end: int) -> None:
+        """Moves the offset to this index of data that was read at `read_from`."""
+        self.offset = self.read_from + end
+        self.anchor = zlib.crc32(data[end - (self.offset - self.read_from) : end])
+
+
+class JournalState(JournalPosition, kw_only=True):
+    """How far a sampled job's journal has been read, and what it has said."""
+
     is_in_long_line: bool = False
     attempts: list[SampledAttempt] = field(default_factory=list)
     # The `began_at` of the attempt that the next sample is of.
@@ -65,16 +85,6 @@ class JournalState(Struct, kw_only=True):
     # Of the latest attempt: why it is not sampled, and its format if that is too new.
     unsampled_reason: str | None = None
     newer_format: int | None = None
-
-    @property
-    def read_from(self) -> int:
-        """The offset at which the next read must begin, so that it includes the anchor."""
-        return max(self.offset - _ANCHOR_BYTES, 0)
-
-    def is_same_file(self, data: bytes) -> bool:
-        """Returns whether data that was read at `read_from` is from the file that was read before."""
-        known = self.offset - self.read_from
-        return len(data) >= known and zlib.crc32(data[:known]) == self.anchor
 
     def rewind(self) -> None:
         """Goes back to the start of a file that has been replaced. It may repeat what the one before it held."""
@@ -96,7 +106,11 @@ class JournalParser:
 
     def parse(self, data: bytes) -> list[Sample]:
         """Returns the new samples in data that was read at `read_from`, dated by the scheduler's clock."""
-        state, lines, new = self._state, self._take_lines(data), []
+        return self.take(self._take_lines(data))
+
+    def take(self, lines: list[Line]) -> list[Sample]:
+        """Returns the new samples among these decoded lines, dated by the scheduler's clock."""
+        state, new = self._state, []
         for index, line in enumerate(lines):
             if isinstance(line, NewerFormat):
                 state.newer_format = line.number
@@ -129,8 +143,7 @@ class JournalParser:
             # It lacks only its newline.
             lines.append(last)
             rest = b""
-        state.offset = start + len(data) - len(rest)
-        state.anchor = zlib.crc32(data[state.read_from - start : state.offset - start])
+        state.advance(data, len(data) - len(rest))
         return lines
 
     def _decode(self, text: bytes) -> Line:
