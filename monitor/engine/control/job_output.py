@@ -100,7 +100,8 @@ async def read_chunk(
     control = SourceControl(source, source.host.for_output)
     # Decided before the read, so that the last chunk has all that the job wrote.
     chunk = OutputChunk(submission=job.submission, live=job.status not in FINAL and job.status is not JobStatus.MISSING)
-    reader = job.source, job.job, job.submission, job.status, job.starts, stream, follow
+    # Not its status, as the scheduler can know that it runs before we do. A peek ends with the job's attempt.
+    reader = job.source, job.job, job.submission, chunk.live, stream, follow
     if peek := locations.peeks.take(reader, offset):
         return await _read_peek(locations.peeks, reader, peek, chunk)
     location = await locations.get(control, job, stream)

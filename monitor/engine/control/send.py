@@ -20,7 +20,7 @@ from monitor.model.files import Destination, SendRequest
 from monitor.store import submit_records
 from monitor.store.database import Database
 
-_NEW_FOLDERS = "~/jobtrail"
+_NEW_FOLDERS = "~/jobtrail-jobs"
 _STAGING = ".jobtrail-send-"
 _PIECE_SECONDS = 300
 _UNPACK_SECONDS = 6 * 3600
@@ -32,7 +32,7 @@ cd "$folder" 2>/dev/null && folder=$PWD; printf %s "$folder" """
 # A hidden folder whose archive has not grown for a day is that of a client that was killed.
 _PREPARE = f"""
 mkdir -p -- "$folder" && cd "$folder" || exit
-find . -maxdepth 2 -path './{_STAGING}*/archive' -mtime +0 -printf '%h\\0' 2>/dev/null | xargs -0r rm -rf --"""
+find ./{_STAGING}*/archive -mtime +0 -printf '%h\\0' 2>/dev/null | xargs -0r rm -rf --"""
 _APPEND = """(umask 077; mkdir -p "$staging") && touch "$staging/archive" || exit
 [ "$(stat -c %s "$staging/archive")" -ge {offset} ] || {{ echo An earlier piece is missing >&2; exit 1; }}
 dd of="$staging/archive" bs=256K seek={offset} oflag=seek_bytes conv=notrunc status=none"""

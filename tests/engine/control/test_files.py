@@ -38,7 +38,7 @@ async def test_files_are_sent_the_jobs_run_on_them_and_their_outputs_come_back(s
     assert submitted.code == 0, submitted
     assert submitted.stderr.startswith("jobtrail: Sent 2 files (1.4 MiB) to /")
     jobs = await site.reach(submitted.stdout.strip(), "completed", "completed")
-    assert await site.run(f"cd {jobs[0].workdir}; basename $(dirname $PWD); stat -c %a fit.sh") == "jobtrail\n750"
+    assert await site.run(f"cd {jobs[0].workdir}; basename $(dirname $PWD); stat -c %a fit.sh") == "jobtrail-jobs\n750"
 
     fetched = await site.cli("fetch", submitted.stdout.strip(), "--to", "results", "--file", "*.root")
     assert (fetched.code, fetched.stderr) == (0, ""), fetched

@@ -84,7 +84,7 @@ async def test_mistakes_are_refused_before_anything_is_sent(workstation):
     await workstation.start("read_only = true")
     with pytest.raises(PermissionError, match="read-only"):
         await workstation.client.submit("true", send=laptop / "one")
-    assert not (workstation.home / "jobtrail").exists()
+    assert not (workstation.home / "jobtrail-jobs").exists()
 
 
 async def test_a_used_key_sends_nothing_again(workstation):
@@ -92,7 +92,18 @@ async def test_a_used_key_sends_nothing_again(workstation):
     first = await workstation.client.submit("true", send=file, key="k")
     file.write_text("second")
     assert (await workstation.client.submit("true", send=file, key="k")).ids == first.ids
-    assert (workstation.home / "jobtrail" / "k" / "x").read_text() == "first"
+    assert (workstation.home / "jobtrail-jobs" / "k" / "x").read_text() == "first"
+
+
+async def test_what_a_killed_client_left_is_deleted_a_day_later(workstation):
+    work = workstation.home / "work"
+    for name in (".jobtrail-send-old", ".jobtrail-send-new"):
+        (work / name).mkdir(parents=True)
+        (work / name / "archive").touch()
+    os.utime(work / ".jobtrail-send-old" / "archive", (0, 0))
+    (workstation.laptop / "x").touch()
+    await workstation.client.submit("true", send=workstation.laptop / "x", workdir="work")
+    assert sorted(os.listdir(work)) == [".jobtrail", ".jobtrail-send-new", "x"]
 
 
 async def test_a_file_that_changes_on_the_way_is_not_put_in_place(workstation):
@@ -133,4 +144,4 @@ async def test_on_this_machine_a_file_in_place_is_left_alone_and_none_there_is_r
         done = await jobtrail("submit", *arguments, cwd=folder / "here")
         assert done.code == 0, done
     assert (folder / "here" / "x").stat().st_ino == inode
-    assert [(folder / name / "seen").read_text() for name in ("here", "jobtrail/b")] == ["here", "other"]
+    assert [(folder / name / "seen").read_text() for name in ("here", "jobtrail-jobs/b")] == ["here", "other"]

@@ -2,6 +2,8 @@
 
 import asyncio
 
+import pytest
+
 from tests.support.daemon import eventually
 
 MAKE = "#!/bin/sh\necho out $1; echo a $1 >a.txt; echo b $1 >b.txt; mkdir d; echo c $1 >d/c; echo unwanted >e\n"
@@ -61,6 +63,14 @@ async def test_a_spool_that_can_be_read_is_left_as_it_is(pool_user, folder):
     assert [note.detail for note in lost.notes] == [
         "it has left the queue, and the schedd has deleted its spooled files"
     ] * 2
+
+
+@pytest.mark.parametrize("spool", ["/var/spool/condor", "/elsewhere"])
+async def test_a_job_that_ran_in_its_spool_gives_what_it_made_and_not_its_input(pool_user, folder, spool):
+    cluster = await run(pool_user, "should_transfer_files = IF_NEEDED\ntransfer_input_files = s.sub\nqueue", "--spool")
+    await pool_user.wrap("condor_q", f'/usr/bin/condor_q "$@" | sed s,/var/spool/condor,{spool},')
+    assert not (await pool_user.client.fetch(cluster, to=folder / "to")).notes
+    assert contents(folder / "to" / f"{cluster}.0").keys() - {"d/c"} == {"0.out", "a.txt", "b.txt", "e"}
 
 
 async def test_a_spool_out_of_reach_is_transferred_without_one_job_overwriting_another(pool_user, folder):

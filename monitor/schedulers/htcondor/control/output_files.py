@@ -1,9 +1,10 @@
 """Lists the files that ended HTCondor jobs have left, and gets them out of a spool that the login can't read."""
 
 import asyncio
+import os
 import posixpath
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from shlex import join, quote
 
 from monitor.model.errors import SourceError
@@ -20,7 +21,7 @@ from monitor.schedulers.htcondor.schedd import HISTORY, IDENTITY_ATTRIBUTES, Sch
 
 _ATTRIBUTES = (
     f"{IDENTITY_ATTRIBUTES},{output_location.FOLDER_ATTRIBUTES},Out,Err,TransferOutput,SpooledOutputFiles,"
-    "PreserveRelativePaths,OutputDestination,MaxHosts"
+    "PreserveRelativePaths,OutputDestination,MaxHosts,TransferInput,Cmd,In,UserLog,StageInFinish"
 )
 # The history is not quite in time order.
 _HISTORY_SLACK_SECONDS = 86400
@@ -28,6 +29,7 @@ _HISTORY_SECONDS = 600
 _TRANSFER_SECONDS = 6 * 3600
 # Linux takes 128 KiB in one argument.
 _IDS_AT_ONCE = 5000
+_OWN_FILE = re.compile(r"_?condor_|\.(job|machine|update|execution_overlay)\.ad$|\.chirp\.config$")
 _URL = re.compile(r"[A-Za-z][\w+.-]*://")
 
 
@@ -41,11 +43,13 @@ async def list_outputs(schedd: Schedd, jobs: Sequence[Job], may_change: bool) ->
     except SourceError as error:
         doubt = f"the scheduler did not say which other files it made: {error}"
     spooled = {key: ad for key, ad in queued.items() if is_spool(text(ad, "Iwd"))}
-    readable = await _readable_folders(schedd, [text(ad, "Iwd") or "" for ad in spooled.values()])
+    readable = await _list_folders(schedd, [text(ad, "Iwd") or "" for ad in spooled.values()])
     closed = [ad for ad in spooled.values() if text(ad, "Iwd") not in readable and not number(ad, "StageOutFinish")]
     why_closed = "the source is read-only, so condor_transfer_data was not run"
     if closed and may_change:
         why_closed = await _transfer(schedd, closed)
+    transferred = [ad for ad in (*queued.values(), *ended.values()) if FETCHED_TO in ad]
+    readable |= await _list_folders(schedd, list(map(output_location.fetched_folder, transferred)))
 
     def outputs_of(job: Job) -> JobOutputs:
         key = job.job, job.submission
@@ -54,9 +58,10 @@ async def list_outputs(schedd: Schedd, jobs: Sequence[Job], may_change: bool) ->
             return JobOutputs.of(job.workdir, *paths)._replace(doubt=doubt)
         folder = text(ad, "Iwd")
         if not is_spool(folder) or folder in readable:
-            return _outputs(ad, folder or "", "")
+            return _outputs(ad, folder or "", "", readable.get(folder or "", {}))
         if number(ad, "StageOutFinish"):
-            return _outputs(ad, output_location.fetched_folder(ad), "SUBMIT_")._replace(is_copy=True)
+            folder = output_location.fetched_folder(ad)
+            return _outputs(ad, folder, "SUBMIT_", readable.get(folder, {}))._replace(is_copy=True)
         if key in queued:
             return JobOutputs(folder, {}, f"its files are in the schedd's spool, and {why_closed}")
         return JobOutputs(None, {}, "it has left the queue, and the schedd has deleted its spooled files")
@@ -93,14 +98,18 @@ def _by_job(jobs: Sequence[Job], found: Sequence[Ad]) -> dict[tuple[str, str], A
     }
 
 
-def _outputs(ad: Ad, folder: str, prefix: str) -> JobOutputs:
-    """Returns the job's outputs, in this folder. `prefix` is "SUBMIT_" for files that have come out of the spool."""
+def _outputs(ad: Ad, folder: str, prefix: str, listing: Mapping[str, float]) -> JobOutputs:
+    """Returns the job's outputs in this folder, of which there is a `listing` if it is the job's alone.
+
+    `prefix` is "SUBMIT_" for files that have come out of the spool.
+    """
     remaps, final_remaps = output_location.remaps(ad, prefix), output_location.remaps(ad, "SUBMIT_")
     streams = [name for name in (text(ad, "Out"), text(ad, "Err")) if name and name != "/dev/null"]
     # A job on a shared file system transfers nothing, so none of its files is renamed.
-    is_transferred = "SpooledOutputFiles" in ad
+    is_transferred = "SpooledOutputFiles" in ad or bool(prefix)
+    made = list(_made_files(ad)) or _new_files(ad, listing)
     names, elsewhere = {}, text(ad, "OutputDestination")
-    for name in [] if elsewhere else [*streams, *_made_files(ad)]:
+    for name in [] if elsewhere else [*streams, *made]:
         target = remaps.get(name, name) if is_transferred or name in streams else name
         if _URL.match(target):
             elsewhere = target
@@ -110,7 +119,7 @@ def _outputs(ad: Ad, folder: str, prefix: str) -> JobOutputs:
         if name in streams or shown.startswith(("/", "../")) or _URL.match(final_remaps.get(name, "")):
             shown = posixpath.basename(shown)
         for node in map(str, range(int(number(ad, "MaxHosts") or 1) if NODE_MARK in target else 1)):
-            names[posixpath.join(folder, target.replace(NODE_MARK, node))] = shown.replace(NODE_MARK, node)
+            names.setdefault(posixpath.join(folder, target.replace(NODE_MARK, node)), shown.replace(NODE_MARK, node))
     return JobOutputs(folder, names, doubt=elsewhere and f"it sent output to {elsewhere}, which is not fetched")
 
 
@@ -123,12 +132,28 @@ def _made_files(ad: Ad) -> Iterator[str]:
             yield name
 
 
-async def _readable_folders(schedd: Schedd, folders: Sequence[str]) -> set[str]:
+def _new_files(ad: Ad, listing: Mapping[str, float]) -> list[str]:
+    """Returns what a job that ran in its spool has made or changed there. HTCondor keeps no list of that."""
+    sent = [*(text(ad, "TransferInput") or "").split(","), text(ad, "Cmd") or "", text(ad, "In") or ""]
+    inputs, sent_by = {posixpath.basename(path.strip()) for path in sent}, (number(ad, "StageInFinish") or 0) + 1
+    return [
+        name
+        for name, modified in listing.items()
+        if (name not in inputs or modified >= sent_by) and name != text(ad, "UserLog") and not _OWN_FILE.match(name)
+    ]
+
+
+async def _list_folders(schedd: Schedd, folders: Sequence[str]) -> dict[str, dict[str, float]]:
+    """Returns, for each folder that the login can read, when each thing in it was last changed."""
     if not folders:
-        return set()
-    check = """for folder; do [ -r "$folder" ] && [ -x "$folder" ] && printf '%s\\0' "$folder"; done; true"""
-    script = f"printf '%s\\0' {join(folders)} | xargs -0 sh -c {quote(check)} sh"
-    return set((await schedd.tools.check_output(script, "the look at the spool")).decode().split("\0"))
+        return {}
+    find = r"""find -H "$@" -maxdepth 1 -readable -printf '%H\0%P\0%T@\0' 2>/dev/null; true"""
+    script = f"printf '%s\\0' {join(folders)} | xargs -0 sh -c {quote(find)} sh"
+    fields = os.fsdecode(await schedd.tools.check_output(script, "the look at the spool")).split("\0")
+    found: dict[str, dict[str, float]] = {}
+    for folder, name, modified in zip(fields[0::3], fields[1::3], fields[2::3], strict=False):
+        found.setdefault(folder, {}).update({name: float(modified)} if name else {})
+    return found
 
 
 async def _transfer(schedd: Schedd, spooled: Sequence[Ad]) -> str:
