@@ -72,7 +72,7 @@ def test_a_batch_script_s_own_options_beat_defaults(table, directives, flags, op
     [("", True), ("universe = Vanilla", True), ("universe = local", False), ("container_image = own.sif", False)],
 )
 def test_a_default_image_comes_with_its_universe_or_not_at_all(own, has_image):
-    lines = submit_lines.of(filled(HTCONDOR, 'image = "a.sif"'), CONTEXT, None, own)
+    lines = submit_lines.of(filled(HTCONDOR, 'image = "a.sif"'), CONTEXT, None, own, with_index=False)
     assert lines.defaults + lines.flags[:-1] == ["container_image = a.sif", "universe = container"] * has_image
 
 
