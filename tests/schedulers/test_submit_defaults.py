@@ -25,7 +25,7 @@ def filled(backend, table, **flags):
     [
         (HTCONDOR, 'acount = "x"', 'has no key "acount".*Did you mean "account"'),
         (HTCONDOR, 'partition = "x"', 'has no key "partition" for this scheduler'),
-        (SLURM, 'image = "x"', 'has no key "image" for this scheduler'),
+        (SLURM, 'requirements = "x"', 'has no key "requirements" for this scheduler'),
         (SLURM, 'time_attribute = "x"', 'has no key "time_attribute" for this scheduler'),
         (SLURM, "tasks-per-node = 2", 'Did you mean "tasks_per_node"'),
         (SLURM, "tasks_per_node = 0", "must be at least 1"),
