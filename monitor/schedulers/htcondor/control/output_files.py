@@ -108,7 +108,7 @@ def _outputs(ad: Ad, folder: str, prefix: str, listing: Mapping[str, float]) -> 
     # A job on a shared file system transfers nothing, so none of its files is renamed.
     is_transferred = "SpooledOutputFiles" in ad or bool(prefix)
     made = list(_made_files(ad)) or _new_files(ad, listing)
-    names, elsewhere = {}, text(ad, "OutputDestination")
+    names, elsewhere = dict[str, str](), text(ad, "OutputDestination")
     for name in [] if elsewhere else [*streams, *made]:
         target = remaps.get(name, name) if is_transferred or name in streams else name
         if _URL.match(target):
