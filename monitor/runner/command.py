@@ -39,6 +39,7 @@ class CommandSpec(NamedTuple):
     wall_seconds: int
     sample_seconds: int
     sample_journal: str
+    grace_seconds: int = GRACE_SECONDS
 
 
 class Limits(NamedTuple):
@@ -46,6 +47,8 @@ class Limits(NamedTuple):
 
     memory_bytes: int
     wall_seconds: int
+    # From SIGTERM to SIGKILL, when it is stopped or out of time.
+    grace_seconds: int
 
 
 class Sampling(NamedTuple):
@@ -78,6 +81,10 @@ class Command:
         self._sampler = Sampler(pid, sampling.env) if sampling else None
         self._sample_at = self._began + (pause_seconds(0, sampling.every) if sampling else 0)
 
+    @property
+    def has_first_ended(self) -> bool:
+        return self._ended_at is not None
+
     def pause(self) -> float:
         """Returns how long it can be left alone."""
         if self._kill_at is not None or self._ended_at is not None:
@@ -107,11 +114,14 @@ class Command:
             self._take_sample()
         return False
 
-    def stop(self, cause: Optional[str], grace_seconds: float = GRACE_SECONDS) -> None:
+    def stop(self, cause: Optional[str]) -> None:
         """Begins to end all of its processes. The first cause stands, and there is none if it has ended by itself."""
         if self._kill_at is None:
             self._reap()
             self._cause = cause if self._ended_at is None else None
+            grace_seconds = 0 if cause == OUT_OF_MEMORY else self._limits.grace_seconds
+            if not self._cause:
+                grace_seconds = min(grace_seconds, GRACE_SECONDS)
             self._kill_at = time.monotonic() + grace_seconds
             signal_all(own_descendants(), signal.SIGTERM if grace_seconds else signal.SIGKILL)
             self.resume()
@@ -175,7 +185,7 @@ class Command:
         self._peak_bytes = max(self._peak_bytes, used, *map(peak_bytes, members))
         # The meter estimates, and a job is killed only on the exact figure.
         if limit and used > limit and memory_bytes(members) > limit:
-            self.stop(OUT_OF_MEMORY, grace_seconds=0)
+            self.stop(OUT_OF_MEMORY)
         now = time.monotonic()
         # Often at first, so that a short job is measured too, and less often if there is much to measure.
         usual = min(max(now - self._began, _SHORTEST_PAUSE_SECONDS), _MEMORY_PAUSE_SECONDS)
@@ -194,7 +204,7 @@ def start_command(spec: CommandSpec, own_tree: ProcessTree) -> Command:
     process.returncode = 0
     journal = Journal(os.fsdecode(to_bytes(spec.sample_journal)), every=spec.sample_seconds)
     sampling = Sampling(spec.sample_seconds, spec.env, journal.append) if spec.sample_seconds else None
-    return Command(process.pid, own_tree, Limits(spec.memory_bytes, spec.wall_seconds), sampling)
+    return Command(process.pid, own_tree, Limits(spec.memory_bytes, spec.wall_seconds, spec.grace_seconds), sampling)
 
 
 def unstarted_result(error: OSError) -> Dict[str, Any]:

@@ -5,11 +5,12 @@ import os
 import sys
 from typing import List, Optional
 
-from .command import error_text
+from .command import UNSTARTED, error_text, to_bytes
 from .journal import now
 from .pack_commands import TaskCommands, own_environment
 from .pack_folder import CHECKPOINT_EXIT_CODE, UNFINISHED_EXIT_CODE, allocation_files
 from .pack_hooks import describe, run_to_end, run_unless_ending
+from .pack_image import prepare_image
 from .pack_journal import PackJournal, TakenOver
 from .pack_run import Ending, TaskRun
 from .pack_slot import TaskSlot
@@ -70,13 +71,18 @@ class _Allocation:
     def _run_tasks(self, checkpoint_seconds: float) -> str:
         for line in self._tasks.resume(self._journal.outcomes) + self._tasks.read_removals([])[0]:
             self._journal.add(line)
-        failure = self._pre_run()
-        if failure:
-            why = {"cause": "pre-run failed", "error": failure}
-            for row in self._tasks.take_all():
-                self._journal.add({"event": "ended", "time": now(), "row": row, **why})
-        with contextlib.closing(Slots(self._serve)) as slots:
+        self._fail_all("pre-run failed", self._pre_run())
+        with contextlib.ExitStack() as cleanup:
+            if self._settings["image"] and self._tasks.are_left and not self._ending.why():
+                self._fail_all(UNSTARTED, prepare_image(self._settings["image"], self._commands, self._ending, cleanup))
+            slots: Slots[int] = Slots(self._serve)
+            cleanup.callback(slots.close)
             return TaskRun(self._tasks, self._commands, self._journal, slots, self._ending).run(checkpoint_seconds)
+
+    def _fail_all(self, cause: str, error: Optional[str]) -> None:
+        """Fails each task that is left, if there is an error."""
+        for row in self._tasks.take_all() if error else ():
+            self._journal.add({"event": "ended", "time": now(), "row": row, "cause": cause, "error": error})
 
     def _serve(self, pipes: Pipes) -> None:
         TaskSlot(pipes, self._settings, self._commands.task_env, self._files.output).serve()
@@ -87,7 +93,7 @@ class _Allocation:
             os.unlink(self._prepared_path)
             return None
         line = self._settings["pre_run"]
-        end = line and run_unless_ending(["/bin/sh", "-c", line], self._commands.hook_env, self._ending)
+        end = line and run_unless_ending(_shell(line), self._commands.hook_env, self._ending)
         if not end:
             return None
         self._journal.add({"event": "hook", "time": now(), "hook": "pre-run", **end})
@@ -95,8 +101,12 @@ class _Allocation:
 
     def _post_run(self) -> None:
         if self._settings["post_run"]:
-            end = run_to_end(["/bin/sh", "-c", self._settings["post_run"]], self._commands.hook_env)
+            end = run_to_end(_shell(self._settings["post_run"]), self._commands.hook_env)
             self._journal.add({"event": "hook", "time": now(), "hook": "post-run", **end})
+
+
+def _shell(line: str) -> List[bytes]:
+    return [b"/bin/sh", b"-c", to_bytes(line)]
 
 
 def _seconds_for_tasks(seconds_left: float, has_post_run: bool) -> float:

@@ -1,8 +1,9 @@
 """Works out the words and the variables of each task of an allocation."""
 
-from typing import Any, Dict, List
+from typing import Any, Dict, List, Optional
 
 from .command import to_bytes
+from .images import image_variables, image_words
 from .slots import Message
 
 _INDEX_VARIABLE = b"JOBTRAIL_INDEX"
@@ -31,8 +32,9 @@ class TaskCommands:
         words, env, stdout, stderr = settings["job"]
         self._columns = columns
         self._concurrency: int = settings["concurrency"]
-        # What goes before each task's own words.
-        self.prefix: List[str] = []
+        self._has_gpus = bool(settings["gpus"])
+        self._apptainer: Optional[bytes] = None
+        self._image_words: List[str] = []
         self._words = [self._template(word) for word in words]
         self._own_env = {name: self._template(value) for name, value in env.items() if "\0" in value}
         self._paths = {name: self._template(path) for name, path in (("stdout", stdout), ("stderr", stderr)) if path}
@@ -40,10 +42,17 @@ class TaskCommands:
         inherited = {name: value for name, value in inherited.items() if name != _INDEX_VARIABLE}
         # The variables of `--pre-run` and `--post-run`, and those that all tasks have.
         self.hook_env = {**inherited, **given}
-        self.task_env = {**inherited, **_thread_counts(settings, inherited), **given}
+        self._added_env = {**_thread_counts(settings, inherited), **given}
+        self.task_env = {**inherited, **self._added_env}
         visible = self.task_env.get(_GPUS_VARIABLE, b"").decode(errors="replace").split(",")
         is_ours_to_share = settings["gpus"] > 1 and len(visible) > 1 and _GPUS_VARIABLE.decode() not in env
         self._gpus = visible if is_ours_to_share else []
+
+    def use_image(self, apptainer: bytes, image: bytes) -> None:
+        """Makes each task start in an image."""
+        self._apptainer = apptainer
+        self._image_words = [_text(word) for word in image_words(apptainer, image, has_gpus=self._has_gpus)]
+        self.task_env.update(image_variables(apptainer, self._added_env))
 
     def command(self, row: int, values: List[str], place: int) -> Message:
         """Returns a task as a slot takes it. `place` is below the concurrency, and no other running task has it."""
@@ -51,7 +60,10 @@ class TaskCommands:
         env["JOBTRAIL_INDEX"] = str(row)
         if self._gpus:
             env["CUDA_VISIBLE_DEVICES"] = ",".join(self._gpus[place % len(self._gpus) :: self._concurrency])
-        message = {"row": row, "words": self.prefix + [word.format(*values) for word in self._words], "env": env}
+        if self._apptainer:
+            added = image_variables(self._apptainer, {to_bytes(name): to_bytes(value) for name, value in env.items()})
+            env.update((_text(name), _text(value)) for name, value in added.items())
+        message = {"row": row, "words": self._image_words + [word.format(*values) for word in self._words], "env": env}
         for name, path in self._paths.items():
             message[name] = path.format(*values)
         return message
@@ -67,6 +79,10 @@ def own_environment() -> Dict[bytes, bytes]:
     with open("/proc/self/environ", "rb") as file:
         entries = [entry.partition(b"=") for entry in file.read().split(b"\0")]
     return {name: value for name, has_value, value in entries if has_value}
+
+
+def _text(data: bytes) -> str:
+    return data.decode(errors="surrogateescape")
 
 
 def _thread_counts(settings: Dict[str, Any], inherited: Dict[bytes, bytes]) -> Dict[bytes, bytes]:

@@ -7,19 +7,20 @@ import subprocess
 import time
 from typing import Dict, List, Optional
 
-from .command import to_bytes
 from .journal import Line
 from .pack_run import Ending, doubt_seconds
 from .pack_slot import GRACE_SECONDS
 from .slots import readable
 
 
-def run_to_end(words: List[str], env: Dict[bytes, bytes]) -> Line:
+def run_to_end(words: List[bytes], env: Dict[bytes, bytes]) -> Line:
     """Runs a command however near the allocation's end is, and returns its `exit_code` and `signal`."""
+    # The command inherits this. Slurm sends SIGTERM more than once when it ends a job.
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)
     return _end(_start(words, env).wait())
 
 
-def run_unless_ending(words: List[str], env: Dict[bytes, bytes], ending: Ending) -> Optional[Line]:
+def run_unless_ending(words: List[bytes], env: Dict[bytes, bytes], ending: Ending) -> Optional[Line]:
     """Runs a command, and returns its `exit_code` and `signal`, or None if the allocation's end cut it short."""
     process = _start(words, env)
     while process.poll() is None:
@@ -41,8 +42,8 @@ def describe(end: Line) -> Optional[str]:
     return "exited with code {}".format(end["exit_code"]) if end["exit_code"] else None
 
 
-def _start(words: List[str], env: Dict[bytes, bytes]) -> "subprocess.Popen[bytes]":
-    return subprocess.Popen(list(map(to_bytes, words)), stdin=subprocess.DEVNULL, env=env, start_new_session=True)
+def _start(words: List[bytes], env: Dict[bytes, bytes]) -> "subprocess.Popen[bytes]":
+    return subprocess.Popen(words, stdin=subprocess.DEVNULL, env=env, start_new_session=True)
 
 
 def _end(code: int) -> Line:

@@ -54,16 +54,22 @@ class _Task:
         # By the pipes that have not ended.
         self.open_streams: Dict[int, _Stream] = {}
         self._streams: List[_Stream] = []
+        # The task's ends of the pipes. While we hold them too, its end wakes us once and not three times.
+        self.writers: List[int] = []
         self._began = time.monotonic()
         self._write_at: Optional[float] = None
         self.error: Optional[OSError] = None
 
-    def add_stream(self, name: str, path: Optional[str]) -> int:
-        """Returns the descriptor that the task is to print into, which the caller closes."""
+    def add_stream(self, name: str, path: Optional[str]) -> None:
+        """Makes a pipe for the task to print into."""
         self._streams.append(_Stream(name, create_output(path) if path else None))
         reading, writing = os.pipe()
         self.open_streams[reading] = self._streams[-1]
-        return writing
+        self.writers.append(writing)
+
+    def close_writers(self) -> None:
+        while self.writers:
+            os.close(self.writers.pop())
 
     def keep_sample(self, sample: Line) -> None:
         self.lines.append({**sample, "row": self._row})
@@ -93,6 +99,7 @@ class _Task:
             if not ready:
                 break
             self.read(ready)
+        self.close_writers()
         for pipe in self.open_streams:
             os.close(pipe)
         result: Message = {}
@@ -146,7 +153,7 @@ class TaskSlot:
 
     def __init__(self, pipes: Pipes, settings: Dict[str, Any], env: Dict[bytes, bytes], output_path: str) -> None:
         self._pipes, self._env = pipes, env
-        self._limits = Limits(settings["task_memory_bytes"], settings["task_wall_seconds"])
+        self._limits = Limits(settings["task_memory_bytes"], settings["task_wall_seconds"], GRACE_SECONDS)
         self._sample_seconds: int = settings["sample_seconds"]
         self._signals = Signals()
         self._signals.watch_scheduler()
@@ -177,15 +184,14 @@ class TaskSlot:
 
     def _start(self, task: _Task, message: Message) -> Command:
         own_env = {to_bytes(name): to_bytes(value) for name, value in message["env"].items()}
-        stdout, stderr, pipes = message.get("stdout"), message.get("stderr"), []
-        try:
-            pipes.append(task.add_stream("stdout", stdout))
-            if not stderr or stderr != stdout:
-                pipes.append(task.add_stream("stderr", stderr))
-            pid = self._spawner.spawn([to_bytes(word) for word in message["words"]], own_env, pipes[0], pipes[-1])
-        finally:
-            for pipe in pipes:
-                os.close(pipe)
+        stdout, stderr = message.get("stdout"), message.get("stderr")
+        task.add_stream("stdout", stdout)
+        if not stderr or stderr != stdout:
+            task.add_stream("stderr", stderr)
+        words = [to_bytes(word) for word in message["words"]]
+        # A suspension before now is not this task's.
+        self._signals.suspended_seconds()
+        pid = self._spawner.spawn(words, own_env, task.writers[0], task.writers[-1])
         sampling = None
         if self._sample_seconds:
             env = {os.fsdecode(name): os.fsdecode(value) for name, value in {**self._env, **own_env}.items()}
@@ -194,15 +200,10 @@ class TaskSlot:
 
     def _follow(self, task: _Task, command: Command) -> Message:
         signals, orders = self._signals, self._pipes.reading
-        signals.suspended_seconds()
         while True:
             while self._inbox:
-                if self._inbox.pop(0) == STOP:
-                    command.stop(STOPPED, GRACE_SECONDS)
-                else:
-                    command.stop(OUT_OF_MEMORY, 0)
-            pause = command.pause()
-            ready = readable([orders, signals.descriptor, *task.open_streams], pause)
+                command.stop(STOPPED if self._inbox.pop(0) == STOP else OUT_OF_MEMORY)
+            ready = readable([orders, signals.descriptor, *task.open_streams], command.pause())
             command.leave_out(signals.suspended_seconds())
             if signals.descriptor in ready:
                 signals.clear()
@@ -210,9 +211,11 @@ class TaskSlot:
                 self._inbox += self._pipes.receive()
             task.read(ready)
             if task.error:
-                command.stop(OUTPUT_LOST, GRACE_SECONDS)
+                command.stop(OUTPUT_LOST)
             if command.advance(_PATIENCE_SECONDS if task.open_streams else 0):
                 return command.result()
+            if command.has_first_ended:
+                task.close_writers()
             if task.lines:
                 self._pipes.send({"lines": task.lines})
                 task.lines = []

@@ -42,7 +42,7 @@ class Pipes:
         if not data:
             raise EOFError
         *lines, self._unfinished = (self._unfinished + data).split(b"\n")
-        return [json.loads(line) for line in lines]
+        return [json.loads(line.decode()) for line in lines]
 
     def close(self) -> None:
         os.close(self.reading)

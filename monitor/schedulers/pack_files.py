@@ -157,7 +157,7 @@ def parse_line(line: bytes) -> PackLine | None:
             return parsed
         sample = decode_line(line)
         return TaskSample(json.decode(line, type=_SampleRow).row, sample) if isinstance(sample, Sample) else None
-    except ValueError:
+    except (ValueError, RecursionError):
         return None
 
 

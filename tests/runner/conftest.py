@@ -1,5 +1,6 @@
 import pytest
 
+from tests.support.allocation import Allocation
 from tests.support.sampled_job import SampledJob
 
 
@@ -7,3 +8,9 @@ from tests.support.sampled_job import SampledJob
 def job(folder, node_python):
     with SampledJob(folder, node_python) as job:
         yield job
+
+
+@pytest.fixture
+def allocation(folder, node_python):
+    with Allocation(folder, node_python) as allocation:
+        yield allocation

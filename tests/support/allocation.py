@@ -64,11 +64,11 @@ class Allocation:
             settings = TaskSettings(pack="p3", job=job, concurrency=concurrency, **settings)
             file.write(pack_files.task_list(settings, tasks))
 
-    def start(self, seconds_left=0, checkpoint_seconds=0, before="", **options):
-        """Starts the runner, after the line of shell `before`, and returns its process."""
+    def start(self, seconds_left=0, checkpoint_seconds=0, under="", **options):
+        """Starts the runner, as the arguments of the shell words `under`, and returns its process."""
         arguments = [self.runner, "pack", self.pack, self.number, checkpoint_seconds, seconds_left]
         command = " ".join(quote(str(each)) for each in [self._python, "-I", "-S", *arguments])
-        script = f"{before}\nexec {command}"
+        script = f"exec {under} {command}"
         self.processes.append(subprocess.Popen(["sh", "-c", script], cwd=self.work, env=self.env, **options))
         return self.processes[-1]
 
@@ -105,3 +105,17 @@ class Allocation:
 def tree_of(pid):
     """A process and all that are below it, parents first."""
     return with_descendants(read_processes([pid]), read_processes())
+
+
+def wait_for_file(name):
+    """A line of shell that waits until a file exists."""
+    return f"until [ -e {name} ]; do sleep 0.05; done"
+
+
+def pid_in(path):
+    """Waits until a task has written its pid to a file, and returns that."""
+    return int(until(lambda: path.exists() and path.read_text().endswith("\n") and path.read_text()))
+
+
+def is_gone(pid):
+    return all(process.state == "Z" for process in read_processes([pid]))
