@@ -61,12 +61,15 @@ class SourcePacks:
         """Makes tasks, and tells them of their blockers' ends, until it is cancelled."""
         await self._tasks.run()
 
+    async def wait_until_needed(self) -> None:
+        """Returns when the source has a pack with work left."""
+        await self._is_needed.wait()
+
     async def follow_journals(self, has_tied: asyncio.Event) -> None:
         """Reads the allocations' journals as they grow, until it is cancelled.
 
         `has_tied` is set when an allocation gets its job without an event.
         """
-        await self._is_needed.wait()
         backoff = Backoff()
         while True:
             began, seq, packs = time.monotonic(), self._db.last_seq, len(self._tasks.packs)

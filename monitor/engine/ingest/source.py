@@ -136,7 +136,7 @@ class Source:
                 self._tasks.create_task(self._poll_after_recoveries())
                 self._tasks.create_task(self._follow_journals())
                 self._tasks.create_task(self.packs.keep_making_tasks())
-                self._tasks.create_task(self.packs.follow_journals(self.tracker.has_tied_allocations))
+                self._tasks.create_task(self._follow_allocations())
         finally:
             await self.host.close()
 
@@ -343,6 +343,11 @@ class Source:
         # Samples are dated by the jobs' starts and ends, which may have come while the daemon was down.
         await self.wait_until_read()
         await self.journals.run()
+
+    async def _follow_allocations(self) -> None:
+        await self.packs.wait_until_needed()
+        await self.wait_until_read()
+        await self.packs.follow_journals(self.tracker.has_tied_allocations)
 
     async def _search_and_read(self) -> None:
         await self._reader.search()

@@ -9,9 +9,9 @@ from monitor.model.errors import NoDaemon, SourceError
 from monitor.model.ids import split_id
 from monitor.model.records import Job
 from monitor.model.samples import Samples
-from monitor.model.status import JobStatus
-from monitor.rules.samples.notes import samples_note
-from monitor.store import samples
+from monitor.model.status import FINAL, JobStatus
+from monitor.rules.samples.notes import samples_note, task_samples_note
+from monitor.store import packs, samples
 from monitor.store.database import Database
 from monitor.store.journals import JournalStore
 
@@ -21,21 +21,24 @@ _SCHEDULER_SECONDS = 30
 
 
 async def read_journals(sources: Iterable[Source]) -> None:
-    """Waits a while for the latest samples of these sources' jobs to be stored."""
+    """Waits a while for the latest samples of these sources' jobs, and the latest of their tasks, to be stored."""
     with contextlib.suppress(TimeoutError, NoDaemon):
         async with asyncio.timeout(_READ_SECONDS):
-            await asyncio.gather(*(each.read_journals() for each in sources if each.journals.clusters))
+            with_journals = [each for each in sources if each.journals.clusters or each.packs.is_in_use]
+            await asyncio.gather(*(each.read_journals() for each in with_journals))
 
 
 def may_be_sampled(source: Source, job: Job) -> bool:
-    """Returns whether a cluster with the id of this job's was sampled. It costs no query."""
-    return split_id(job.job)[0] in source.journals.clusters
+    """Returns whether a cluster with the id of this job's was sampled, or it is a task. It costs no query."""
+    return _is_task(job) or split_id(job.job)[0] in source.journals.clusters
 
 
 async def read_journal(db: Database, source: Source, job: Job) -> str | None:
     """Stores the latest samples of a job that is sampled. Returns a sentence if it has none, or they lack something."""
     if not (row := await samples.job_row(db, job)):
         return None
+    if _is_task(job):
+        return await _read_journal_of_task(db, source, job, row)
     try:
         async with asyncio.timeout(_READ_SECONDS):
             error = await source.read_journal(row)
@@ -49,7 +52,7 @@ async def read_journal(db: Database, source: Source, job: Job) -> str | None:
 
 async def ask_scheduler(source: Source | None, job: Job) -> Samples | None:
     """Returns what the scheduler says that a running job is using now, or why it won't. None if it has no way to."""
-    if not source or source.is_down or job.status is not JobStatus.RUNNING:
+    if not source or source.is_down or job.status is not JobStatus.RUNNING or _is_task(job):
         return None
     try:
         async with asyncio.timeout(_SCHEDULER_SECONDS):
@@ -60,3 +63,17 @@ async def ask_scheduler(source: Source | None, job: Job) -> Samples | None:
         return Samples(samples=[], note=f"Its scheduler did not say what it is using within {_SCHEDULER_SECONDS} s.")
     note = "This is what its scheduler says that it is using now. The cores are the mean since it started."
     return Samples(samples=[sample], note=note) if sample else None
+
+
+async def _read_journal_of_task(db: Database, source: Source, task: Job, row: int) -> str | None:
+    pack = await packs.with_id(db, task.pack or "")
+    if not (pack and pack.request.sample_seconds):
+        return None
+    if task.status not in FINAL:
+        await read_journals([source])
+    stored = (await JournalStore(db, source.name).load([row])).get(row)
+    return task_samples_note(stored.job) if stored else None
+
+
+def _is_task(job: Job) -> bool:
+    return job.pack == split_id(job.job)[0]

@@ -20,6 +20,7 @@ from monitor.model.pack_journal import (
 from monitor.model.status import FINAL, Cause, JobStatus
 from monitor.rules.advice import task_problems
 from monitor.rules.advice.phrases import one_line
+from monitor.rules.jobs.attempts import nearest_attempt
 from monitor.rules.jobs.table import MISSING, ON_A_SLOT, RULES
 from monitor.rules.jobs.tasks import VIA_JOURNAL, TaskChanges, task_id
 from monitor.rules.jobs.tracked import TrackedJob
@@ -29,6 +30,7 @@ from monitor.rules.samples.journal_lines import Header, Line
 # A scheduler can date an attempt's start a little after the runner's first line.
 _START_SLACK_SECONDS = 2
 _MAX_HOST = 255
+_STOPS = {JobStatus.IDLE: "went back to the queue", JobStatus.HELD: "was held", MISSING: "is missing"}
 
 
 class AllocationJournal(JournalPosition, kw_only=True, omit_defaults=True):
@@ -119,7 +121,7 @@ class AllocationRun:
                 if task := self._started(row):
                     changes.follow_allocation(task, allocation.status, allocation.since)
             return
-        time, cause, reason = _last_stop(allocation)
+        time, cause, reason = _stop_after(allocation, journal.began_at)
         # Otherwise the runner may be of an attempt that the scheduler has yet to tell of.
         is_over = allocation.status in FINAL or (
             allocation.status not in (*ON_A_SLOT, MISSING) and journal.began_at < allocation.since
@@ -168,10 +170,8 @@ class AllocationRun:
 
     def _stop(self, task: TrackedJob, line: TaskEnded | TaskInterrupted | TaskRemoved, time: float) -> None:
         changes, open_starts = self._changes, self._journal.open_starts
-        if line.wall_seconds and line.row not in open_starts and not isinstance(line, TaskInterrupted):
-            # The line of its start is lost.
-            is_known = any(abs(line.time - line.wall_seconds - each) < 1 for each in task.journal_starts[-1:])
-            open_starts[line.row] = task.journal_starts[-1] if is_known else line.time - line.wall_seconds
+        if line.row not in open_starts:
+            self._reopen_start(task, line)
         is_last_attempt = self._started(line.row)
         open_starts.pop(line.row, None)
         if isinstance(line, TaskEnded):
@@ -190,6 +190,14 @@ class AllocationRun:
         if is_last_attempt:
             changes.add_use(task, line, time)
 
+    def _reopen_start(self, task: TrackedJob, line: TaskEnded | TaskInterrupted | TaskRemoved) -> None:
+        """Finds the start of a task that was taken to be cut short before this line was read, or whose line is lost."""
+        journal = self._journal
+        if task.journal_starts and journal.began_at - journal.clock_shift <= task.journal_starts[-1] <= line.time:
+            journal.open_starts[line.row] = task.journal_starts[-1]
+        elif line.wall_seconds:
+            journal.open_starts[line.row] = line.time - line.wall_seconds
+
     def _stop_all(self, time: float, reason: str, cause: Cause = Cause.INTERRUPTED) -> None:
         for row in self._journal.open_starts:
             if task := self._started(row):
@@ -197,13 +205,11 @@ class AllocationRun:
         self._journal.open_starts = {}
 
 
-def _last_stop(allocation: TrackedJob) -> tuple[float, Cause, str]:
-    """Returns when an allocation last left a slot, and the cause and the reason of that for its tasks."""
-    if allocation.status in ON_A_SLOT:
-        before, current = allocation.attempts[-2:]
-        time, cause, what = before.ended_at or current.started_at, before.cause, "was started again"
-    else:
-        words = {JobStatus.IDLE: "went back to the queue", JobStatus.HELD: "was held", MISSING: "is missing"}
-        time, cause, what = allocation.since, allocation.status_cause, words.get(allocation.status, "ended")
-    is_lost_slot = cause and RULES[cause].waits_for_grace
-    return time, cause if cause and is_lost_slot else Cause.INTERRUPTED, f"its allocation {allocation.id} {what}"
+def _stop_after(allocation: TrackedJob, began_at: float) -> tuple[float, Cause, str]:
+    """Returns when an allocation left the slot that it had at this time, with the cause and reason for its tasks."""
+    attempt = nearest_attempt(allocation, began_at)
+    time, cause = (attempt.ended_at, attempt.cause) if attempt else (None, None)
+    what = _STOPS.get(allocation.status, "ended" if allocation.status in FINAL else "was started again")
+    if not (cause and RULES[cause].waits_for_grace):
+        cause = Cause.INTERRUPTED
+    return time or allocation.since, cause, f"its allocation {allocation.id} {what}"

@@ -53,9 +53,12 @@ class TaskChanges(Changes):
         if host and host not in task.hosts:
             task.hosts += (host,)
         self._enter(task, RUNNING, Observation(job=task.id, time=time, via=VIA_JOURNAL, cause=STARTED, host=host))
-        # The task may have been made idle, or unblocked, by news that was read before this line.
-        if len(task.attempts) == 1:
-            task.attempts[0].started_at = task.started_at = max(time, task.first_seen_at)
+        # News that was read before this line may have moved the task's `since` past it.
+        *earlier, attempt = task.attempts
+        attempt.started_at = max(time, earlier[-1].started_at if earlier else task.first_seen_at)
+        task.started_at = task.started_at or attempt.started_at
+        if earlier and (earlier[-1].ended_at or 0) > attempt.started_at:
+            earlier[-1].ended_at = attempt.started_at
 
     def follow_allocation(self, task: TrackedJob, status: JobStatus, time: float) -> None:
         """Gives a task whose last attempt goes on the status of its allocation, which is on a slot."""
@@ -88,6 +91,7 @@ class TaskChanges(Changes):
         elif end.exit_code or not end.cause:
             seen.exit_code = end.exit_code
         self._enter(task, JobStatus.FAILED if problem else JobStatus.COMPLETED, seen, problem)
+        task.ended_at = max(time, task.attempts[-1].started_at if task.attempts else task.first_seen_at)
 
     def give_up(
         self,

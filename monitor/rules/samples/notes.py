@@ -37,4 +37,17 @@ def samples_note(job: TrackedJob, journal: JournalState, read_error: str | None)
             "No journal of samples has arrived. Either it could not be written on the node, "
             "or the job's output has not been sent back."
         )
+    return _note_before_start(job)
+
+
+def task_samples_note(task: TrackedJob) -> str | None:
+    """Returns why a task of a sampled pack has no samples, or None if it has some."""
+    if task.sampled:
+        return None
+    if task.status in ON_A_SLOT:
+        return "Its first sample is yet to come."
+    return "It stopped before its first sample." if task.starts else _note_before_start(task)
+
+
+def _note_before_start(job: TrackedJob) -> str:
     return "It has no samples, as it never ran." if job.status in FINAL else "It has no samples, as it has not started."
