@@ -178,4 +178,4 @@ def test_a_table_past_a_limit_is_refused(monkeypatch, limit, message):
     document = Table.of(["a", "b", "c"], [["1", "2", "3"]] * 3).to_json_lines()
     monkeypatch.setattr(tables, limit, 2)
     with pytest.raises(ValueError, match=message):
-        Table.from_json_lines(document)
+        tables.TableReader().read(document)

@@ -18,12 +18,15 @@ from monitor.engine.ingest.source import Source
 from monitor.model.control import Action, OutputStream
 from monitor.model.control_messages import ActionRequest, StoredTable, SubmitRequest
 from monitor.model.errors import UsageError
+from monitor.model.pacing import let_other_tasks_run
 from monitor.model.records import Job
-from monitor.model.tables import Table
+from monitor.model.tables import MAX_TABLE_BYTES
 from monitor.store import param_tables, stderr_tails
 from monitor.store.database import Database
 
 T = TypeVar("T")
+# A few milliseconds' work.
+_TABLE_PIECE_BYTES = 32 * 1024
 
 
 class ControlRoutes:
@@ -55,8 +58,17 @@ class ControlRoutes:
         require_own_user(request)
         if self._db.error:
             raise web.HTTPServiceUnavailable(text=self._db.error)
-        table = await asyncio.to_thread(Table.from_json_lines, await request.read())
-        id = await self._run_to_its_end(param_tables.save(self._db, table))
+        table, size = param_tables.PagedTable(), 0
+        try:
+            async for piece in request.content.iter_chunked(_TABLE_PIECE_BYTES):
+                if (size := size + len(piece)) > 2 * MAX_TABLE_BYTES:
+                    raise web.HTTPRequestEntityTooLarge(2 * MAX_TABLE_BYTES, size)
+                table.add(piece)
+                await let_other_tasks_run()
+        except web.RequestPayloadError as error:
+            raise UsageError(f"The table can't be read: {error}.") from None
+        table.add(b"")
+        id = await self._run_to_its_end(table.save(self._db))
         return json_response(StoredTable(id=id, rows=table.row_count))
 
     async def act(self, request: web.Request) -> web.Response:

@@ -10,7 +10,7 @@ from aiohttp.typedefs import Handler
 from monitor.daemon.api import server_sent_events as sse
 from monitor.daemon.api.board_stream import BoardSubscriptions
 from monitor.daemon.api.json_responses import json_response
-from monitor.daemon.api.peers import for_client, is_own_user, require_own_user
+from monitor.daemon.api.peers import for_client, is_own_user
 from monitor.daemon.api.request_parsing import read_flag, read_json_body, read_selector
 from monitor.engine.control.stderr_keeper import wait_until_kept
 from monitor.engine.ingest.source import Source
@@ -20,7 +20,6 @@ from monitor.engine.views.job_samples import read_journals
 from monitor.engine.views.report import make_report
 from monitor.engine.views.scope import Scope
 from monitor.engine.views.wait import Wait
-from monitor.model.tables import MAX_ROW_BYTES, MAX_TABLE_BYTES
 from monitor.model.times import is_duration, parse_duration
 from monitor.model.waits import WaitCheckpoint, WaitResult, WaitUpdate
 from monitor.rules.verdicts.outcome import WaitGoal
@@ -36,13 +35,9 @@ _WAIT_KEYS = ("any", "until", "timeout", "fail_on_hold", "poll", "jobs")
 
 @web.middleware
 async def allow_large_checkpoints(request: web.Request, handler: Handler) -> web.StreamResponse:
-    """Raises the limit on the body for a wait, whose checkpoint has an entry for each job, and for a table."""
+    """Raises the limit on the body for a wait, whose checkpoint has an entry for each job."""
     if request.path == "/v1/wait":
         request = request.clone(client_max_size=MAX_CHECKPOINT_BYTES)
-    elif request.path == "/v1/tables":
-        # Before the body is read, so that nobody else can make the daemon hold so much.
-        require_own_user(request)
-        request = request.clone(client_max_size=MAX_TABLE_BYTES + MAX_ROW_BYTES)
     return await handler(request)
 
 
