@@ -54,8 +54,6 @@ class Allocation(Struct, kw_only=True, omit_defaults=True):
     idle_ends: int = 0
     # For each task that has been cut short: its starts so far, and how many allocations it may have brought to an end.
     setbacks: dict[int, tuple[int, int]] = field(default_factory=dict)
-    # Whether its tasks run one at a time, to find the one that ends allocations.
-    is_serial: bool = False
     # Of the submit that makes it. That submit's rows are the allocations with this key, in the order of their numbers.
     key: str | None = None
     # Whether it is closed, and its unended tasks have since been moved or removed.
@@ -100,10 +98,11 @@ def pack_deletion(id: str) -> Write:
 
 def allocation_writes(source: str, allocations: Collection[Allocation]) -> list[Write]:
     """Returns the writes that store new allocations, or changes to the fields from `after` to `is_settled`."""
-    records = [(each.pack, each.number, source, each.key, _record(each)) for each in allocations]
+    records = [(each.pack, each.number, source, each.key, each.is_settled, _record(each)) for each in allocations]
     rows = [(each.pack, each.number, _packed(each.rows)) for each in allocations if each.rows]
-    upsert = """INSERT INTO allocations (pack, number, source, key, record) VALUES {}
-        ON CONFLICT (pack, number) DO UPDATE SET key = excluded.key, record = excluded.record"""
+    upsert = """INSERT INTO allocations (pack, number, source, key, is_settled, record) VALUES {}
+        ON CONFLICT (pack, number) DO UPDATE
+        SET key = excluded.key, is_settled = excluded.is_settled, record = excluded.record"""
     return [
         BulkInsert.of_rows(upsert, records),
         BulkInsert.of_rows("INSERT OR IGNORE INTO allocation_rows VALUES {}", rows),
@@ -118,13 +117,6 @@ async def with_id(db: Database, id: str) -> Pack | None:
 async def with_key(db: Database, key: str) -> Pack | None:
     """Returns the pack that was submitted with this key, if there is one."""
     return next(iter(await _packs(db, "key = ?", key)), None)
-
-
-async def unsettled(db: Database, source: str) -> list[Pack]:
-    """Returns a source's packs that have an allocation which is not settled, oldest first."""
-    condition = """source = ? AND EXISTS (SELECT 1 FROM allocations a WHERE a.pack = packs.id
-        AND json_extract(CAST(a.record AS TEXT), '$.is_settled') IS NULL)"""
-    return await _packs(db, condition, source)
 
 
 async def load_tasks(db: Database, pack: Pack) -> PackTasks:

@@ -13,8 +13,9 @@ CREATE TABLE pack_arrays (
 CREATE TABLE allocations (
     pack TEXT NOT NULL, number INTEGER NOT NULL, source TEXT NOT NULL, key TEXT,
     job TEXT, submission TEXT, job_row INTEGER, is_closed INTEGER NOT NULL DEFAULT 0,
-    read_status TEXT, read_since REAL, journal BLOB, stopped_for TEXT, record BLOB NOT NULL,
-    PRIMARY KEY (pack, number));
+    read_status TEXT, read_since REAL, journal BLOB, stopped_for TEXT, is_settled INTEGER NOT NULL,
+    record BLOB NOT NULL, PRIMARY KEY (pack, number));
+CREATE INDEX unsettled_allocations ON allocations (source, pack) WHERE NOT is_settled;
 CREATE INDEX open_allocations ON allocations (source) WHERE NOT is_closed;
 CREATE INDEX allocations_by_job ON allocations (job_row);
 CREATE INDEX allocations_by_key ON allocations (key);
