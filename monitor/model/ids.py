@@ -10,6 +10,7 @@ ClusterId = int | str
 
 # A number or a word such as p3, then perhaps an index, then perhaps a suffix such as the server's name.
 _ID_PARTS = re.compile(r"([A-Za-z]*\d{1,18})(?:[._+[](-?\d{1,18}))?(?:[].@[].*)?", re.ASCII)
+_PACK_ID = re.compile(r"p\d{1,18}", re.ASCII)
 
 
 @dataclass(frozen=True, order=True, slots=True)
@@ -87,3 +88,8 @@ def id_order(job: str) -> tuple[bool, ClusterId, int]:
 def cluster_order(cluster: ClusterId) -> tuple[bool, ClusterId]:
     """Returns a key that sorts clusters as SQLite does, with numbers before words."""
     return isinstance(cluster, str), cluster
+
+
+def is_pack_id(cluster: ClusterId) -> bool:
+    """Returns whether this is a pack's id, such as p3. That is also the cluster of its tasks."""
+    return isinstance(cluster, str) and _PACK_ID.fullmatch(cluster) is not None

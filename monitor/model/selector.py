@@ -3,13 +3,15 @@
 import re
 from collections.abc import Callable, Iterable, Sequence
 from datetime import datetime
+from enum import StrEnum
 from pathlib import PurePosixPath
 from typing import NamedTuple, Self
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from monitor.model.errors import UsageError
-from monitor.model.ids import ClusterId, id_parts
+from monitor.model.ids import ClusterId, id_parts, is_pack_id
 from monitor.model.problems import ProblemKind
 from monitor.model.status import JobStatus
 from monitor.model.text import suggest
@@ -19,9 +21,19 @@ KEYS = ("id", "source", "owner", "batch", "dag", "log", "status", "problem", "si
 MAX_VALUES = 20_000
 _VALUES_NAMED = 10
 _SOURCE_AND_ID = re.compile(r"(?:([\w.-]+)/)?([^/\s]{1,200})", re.ASCII)
-_NUMERIC_ID = re.compile(r"\d{1,18}(?:[._+]\d{1,18})?", re.ASCII)
+# Plain numbers, or a pack or one of its tasks. These need no back end to be read.
+_COMMON_ID = re.compile(r"\d{1,18}(?:[._+]\d{1,18})?|p\d{1,18}(?:\.\d{1,18})?", re.ASCII)
 # Says whether some back end writes its ids like this text, which is not plain numbers.
 IdCheck = Callable[[str], bool]
+
+
+class Role(StrEnum):
+    """What a stored job is to a pack."""
+
+    TASK = "task"
+    ALLOCATION = "allocation"
+    # It belongs to no pack.
+    ORDINARY = "ordinary"
 
 
 class IdPattern(NamedTuple):
@@ -35,9 +47,9 @@ class IdPattern(NamedTuple):
 
     @classmethod
     def parse(cls, text: str, is_id: IdCheck | None = None) -> Self:
-        """Reads 123, 123.4, 123_4 or an id that `is_id` accepts, each with or without `source/` in front."""
+        """Reads 123, 123.4, 123_4, p3, p3.17 or an id that `is_id` accepts, with or without `source/` in front."""
         match = _SOURCE_AND_ID.fullmatch(text.strip())
-        if not match or not (_NUMERIC_ID.fullmatch(match[2]) or (is_id and is_id(match[2]))):
+        if not match or not (_COMMON_ID.fullmatch(match[2]) or (is_id and is_id(match[2]))):
             raise UsageError(f'"{text[:80]}" is not a job id. Write 123 for a cluster, 123.4 for a job, or ap/123.4.')
         return cls.of(match[1], match[2])
 
@@ -45,6 +57,11 @@ class IdPattern(NamedTuple):
     def of(cls, source: str | None, job: str) -> Self:
         """Makes the pattern for an id that is known to be one, such as a stored job's."""
         return cls(source, *id_parts(job), job)
+
+    @property
+    def is_whole_pack(self) -> bool:
+        """Whether it means all the tasks of a pack."""
+        return self.proc is None and is_pack_id(self.cluster)
 
     def whole_cluster(self) -> Self:
         """Returns the pattern for every job of this one's cluster."""
@@ -89,6 +106,9 @@ class Selector(Struct, frozen=True, kw_only=True):
     statuses: tuple[JobStatus, ...] = ()
     problems: tuple[ProblemKind, ...] = ()
     since: datetime | None = None
+    # Only the daemon sets these two. `packs` takes their allocations as well as their tasks, which `ids` does not.
+    roles: tuple[Role, ...] = ()
+    packs: tuple[IdPattern, ...] = ()
 
     @classmethod
     def parse(cls, pairs: Iterable[tuple[str, str]], is_id: IdCheck | None = None) -> Self:
@@ -111,6 +131,26 @@ class Selector(Struct, frozen=True, kw_only=True):
             problems=tuple(map(parse_problem, given["problem"])),
             since=max(map(parse_time, given["since"]), default=None),
         )
+
+    def for_counting(self) -> Self:
+        """Returns the selector for progress and outcomes, which has allocations only if it names their ids or logs."""
+        return self if self.ids or self.logs or self.roles else replace(self, roles=(Role.ORDINARY, Role.TASK))
+
+    def whole_packs(self) -> Self | None:
+        """Returns the selector for the selected tasks that are not named one by one, or None if there can be none."""
+        packs = tuple(pattern for pattern in self.ids if pattern.is_whole_pack)
+        if (self.ids and not packs) or self.logs or self.dags or Role.TASK not in (self.roles or Role):
+            return None
+        return replace(self, ids=(), packs=packs or self.packs, roles=(Role.TASK,))
+
+    def without_whole_packs(self) -> Self | None:
+        """Returns the selector for the jobs that `whole_packs` leaves, or None if there can be none."""
+        if self.ids:
+            packs = {(pattern.source, pattern.cluster) for pattern in self.ids if pattern.is_whole_pack}
+            ids = tuple(each for each in self.ids if not packs & {(None, each.cluster), (each.source, each.cluster)})
+            return replace(self, ids=ids) if ids else None
+        roles = tuple(role for role in self.roles or Role if role is not Role.TASK)
+        return replace(self, roles=roles) if roles else None
 
     def __str__(self) -> str:
         """Spells the selector as on a command line, for a message."""

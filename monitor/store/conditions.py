@@ -6,7 +6,7 @@ from typing import Any
 from msgspec import json
 from msgspec.structs import replace
 
-from monitor.model.selector import IdPattern, Selector
+from monitor.model.selector import IdPattern, Role, Selector
 from monitor.model.status import JobStatus
 
 # The values of a parameter that `json_list` made. However many they are, they take one of SQLite's few variables.
@@ -23,6 +23,12 @@ _IS_OF_LATEST_CLUSTER = """NOT EXISTS (
 _NAMED_ROWS = """SELECT n.id FROM json_each(?) w CROSS JOIN jobs n INDEXED BY jobs_by_id
     WHERE n.cluster = json_extract(w.value, '$[1]') AND n.proc = json_extract(w.value, '$[2]')
     AND n.source = coalesce(json_extract(w.value, '$[0]'), n.source)"""
+
+# A factory has no label for its pack. One of allocations is known by the key of its submit.
+_FACTORY_ROLE = f"""CASE WHEN f.cluster IN (SELECT id FROM packs) THEN '{Role.TASK}'
+    WHEN EXISTS (SELECT 1 FROM submit_records s CROSS JOIN allocations a ON a.key = s.key
+                 WHERE s.source = f.source AND s.cluster = f.cluster) THEN '{Role.ALLOCATION}'
+    ELSE '{Role.ORDINARY}' END"""
 
 # A condition and its parameters.
 Clause = tuple[str, *tuple[Any, ...]]
@@ -77,6 +83,9 @@ def on_categories(selector: Selector) -> Where:
     where = _on_labels(selector, "c")
     where.add_for_values(f"c.status IN {EACH}", selector.statuses)
     where.add_for_values(f"c.problem IN {EACH}", selector.problems)
+    where.add_for_values(f"coalesce(c.role, '{Role.ORDINARY}') IN {EACH}", selector.roles)
+    if selector.packs:
+        where.add(*in_clusters("c", "pack", selector.packs))
     if selector.dags:
         where.add(*in_clusters("c", "dag_cluster", selector.dags))
     if selector.since:
@@ -116,6 +125,9 @@ def on_factories(selector: Selector) -> Where:
     where.add("coalesce(f.unmade, 1) > 0")
     if selector.ids:
         where.add(*in_clusters("f", "cluster", [pattern for pattern in selector.ids if pattern.proc is None]))
+    where.add_for_values(f"{_FACTORY_ROLE} IN {EACH}", selector.roles)
+    if selector.packs:
+        where.add(*in_clusters("f", "cluster", selector.packs))
     if selector.dags:
         where.add(*in_clusters("f", "dag_cluster", selector.dags))
     if selector.since:

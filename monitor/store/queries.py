@@ -161,10 +161,14 @@ def check_cursor(db: Database, after: int) -> None:
 
 
 async def count_transitions(db: Database, after: int, until: int) -> list[tuple[str, str, int]]:
-    """Returns how many of these events entered each status, as rows of source, status and count."""
+    """Returns how many of these events entered each status, as rows of source, status and count.
+
+    Those of allocations are left out.
+    """
     return await db.rows(
         """SELECT t.source, t.status, count(*) FROM events e CROSS JOIN event_templates t ON t.id = e.template
-           WHERE e.seq > ? AND e.seq <= ? GROUP BY 1, 2""",
+            WHERE e.seq > ? AND e.seq <= ? AND e.job NOT IN (SELECT job_row FROM allocations WHERE job_row NOT NULL)
+            GROUP BY 1, 2""",
         [after, until],
     )
 

@@ -27,7 +27,7 @@ class QueryPart(NamedTuple):
 async def plan(db: Database, selector: Selector) -> list[QueryPart]:
     """Returns the parts that together give the selector's jobs at the least cost."""
     if selector.ids:
-        return [by_id(selector)]
+        return by_ids_and_packs(selector)
     categories = _categories(selector)
     [(category_count, in_categories, log_set_count, in_logs)] = await db.rows(
         f"""SELECT * FROM
@@ -42,6 +42,14 @@ async def plan(db: Database, selector: Selector) -> list[QueryPart]:
     if selector.logs and log_set_count <= MOST_SEEKS and (in_logs <= in_categories or category_count > MOST_SEEKS):
         return [_by_log(selector)]
     return [by_id(selector)] if category_count > MOST_SEEKS else by_category(selector)
+
+
+def by_ids_and_packs(selector: Selector) -> list[QueryPart]:
+    """Returns the parts for a selector with ids. A pack is large, so only its selected categories are gone through."""
+    packs, others = selector.whole_packs(), selector.without_whole_packs()
+    if not packs:
+        return [by_id(selector)]
+    return [*by_category(packs), *([by_id(others)] if others else [])]
 
 
 def by_id(selector: Selector) -> QueryPart:

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from monitor.model.errors import UsageError
 from monitor.model.pacing import let_other_tasks_run
 from monitor.model.responses import Summary, SummaryGroup
-from monitor.model.selector import Selector
+from monitor.model.selector import Role, Selector
 from monitor.model.status import FINAL, JobStatus
 from monitor.model.text import suggest
 from monitor.model.times import to_datetime
@@ -45,10 +45,13 @@ _GROUPINGS = {
 
 
 async def summary(db: Database, selector: Selector, by: str | None = None) -> Summary:
-    """Returns how many selected jobs have each status, in all and, with `by`, for each group."""
+    """Returns how many selected jobs have each status, in all and, with `by`, for each group.
+
+    It leaves out the allocations that `Selector.for_counting` does.
+    """
     if by is not None and by not in _GROUPINGS:
         raise UsageError(f'Can\'t group by "{by}". {suggest(by, _GROUPINGS)}')
-    selects = _selects(selector, _GROUPINGS[by] if by else _Grouping("NULL"))
+    selects = _selects(selector.for_counting(), _GROUPINGS[by] if by else _Grouping("NULL"))
     # One statement sees one commit, so a job is never counted both as made and as unmade.
     rows = await db.many_rows(
         "name, status, jobs, earliest, latest, is_open",
@@ -84,7 +87,8 @@ async def running_since(db: Database, selector: Selector, by: str) -> dict[str |
     running = replace(selector, statuses=(JobStatus.RUNNING,))
     name = _GROUPINGS[by].name.format(labels="g", cluster="j.cluster")
     earliest: dict[str | None, float] = {}
-    for tables, where in [query_plans.by_id(running)] if running.ids else query_plans.by_category(running):
+    parts = query_plans.by_ids_and_packs(running) if running.ids else query_plans.by_category(running)
+    for tables, where in parts:
         found = f"""(SELECT {name} AS name, min(j.since) AS since
                      FROM {tables} CROSS JOIN categories g ON g.id = j.category WHERE {where} GROUP BY 1)"""
         for group, since in await db.many_rows("name, since", found, where.parameters, Purpose.CLIENT):
@@ -93,8 +97,9 @@ async def running_since(db: Database, selector: Selector, by: str) -> dict[str |
 
 
 async def count_problems(db: Database) -> dict[tuple[str, str], int]:
-    """Returns how many jobs have a problem, by their source and its kind."""
-    query = "SELECT source, problem, sum(jobs) FROM categories WHERE problem IS NOT NULL GROUP BY 1, 2"
+    """Returns how many jobs have a problem, by their source and its kind. Allocations are left out."""
+    query = f"""SELECT source, problem, sum(jobs) FROM categories
+                WHERE problem IS NOT NULL AND role IS NOT '{Role.ALLOCATION}' GROUP BY 1, 2"""
     return {(source, kind): jobs for source, kind, jobs in await db.rows(query)}
 
 
@@ -110,13 +115,14 @@ def _selects(selector: Selector, grouping: _Grouping) -> list[Clause]:
             *where.parameters,
         )
     ]
-    if selector.ids:
-        parts = [query_plans.by_id(selector)]
-    else:
+    counted = selector.whole_packs() if selector.ids else selector
+    named = selector.without_whole_packs() if selector.ids else None
+    parts = [query_plans.by_id(named)] if named else []
+    if counted:
         # The hour that `since` falls in has jobs on either side of it.
         is_whole = f"c.hour > {int(selector.since.timestamp() // 3600)}" if selector.since else "1"
-        selects += _from_counts(selector, grouping, is_whole)
-        parts = query_plans.by_category(selector, only=f"NOT ({is_whole})")
+        selects += _from_counts(counted, grouping, is_whole)
+        parts += query_plans.by_category(counted, only=f"NOT ({is_whole})")
     name = grouping.name.format(labels="g", cluster="j.cluster")
     for tables, where in parts:
         selects.append(

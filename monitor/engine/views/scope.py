@@ -59,11 +59,11 @@ class Scope:
 
     @property
     def selector(self) -> Selector:
-        """The selector to query the store with."""
+        """The selector to query the store with. It has only those allocations that were named."""
         if self._resolved_for != list(self.all_sources.values()):
             self._resolved_for = list(self.all_sources.values())
             self._resolved = selectors.resolve(self.typed, self.all_sources)
-        return self._resolved
+        return self._resolved.for_counting()
 
     def sources(self) -> list[Source]:
         """Returns the running sources that can have a selected job."""
