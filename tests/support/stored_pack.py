@@ -45,7 +45,7 @@ class StoredPack:
     """Its table has the one column `n`. `at` is seconds after START, as in the logs."""
 
     def __init__(self, folder, *sizes, source="local", at=0, blockers=None, **request):
-        """Each of `sizes` is the number of tasks in one allocation. `blockers` gives the rows that some rows wait for."""
+        """Each of `sizes` is the task count of one allocation. `blockers` gives the rows that some rows wait for."""
         self.folder, self.source, self.at = folder / "pack", source, at
         self.folder.mkdir(exist_ok=True)
         self.log = self.folder / "job.log"
