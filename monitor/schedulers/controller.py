@@ -4,6 +4,9 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import ClassVar
 
+from msgspec.structs import replace
+
+from monitor.model.allocations import NewAllocations, PackSupport, SubmittedAllocation
 from monitor.model.control import (
     Action,
     ActionResult,
@@ -21,6 +24,7 @@ from monitor.model.errors import SourceError
 from monitor.model.files import JobOutputs
 from monitor.model.records import Job
 from monitor.model.samples import Sample
+from monitor.schedulers import allocation_jobs
 from monitor.schedulers.tools import SchedulerTools
 
 # How programs say that they gave up on an answer. A word that is part of a path does not count.
@@ -71,6 +75,38 @@ class Controller:
     def judge_failure(self, errors: str) -> SubmitFailure:
         """Says, from the stderr of a plan's script that failed, whether its jobs may exist all the same."""
         return SubmitFailure.UNCLEAR if _NO_ANSWER.search(errors) or not errors.strip() else SubmitFailure.REFUSED
+
+    @classmethod
+    def pack_fields(cls) -> frozenset[str]:
+        """Returns the fields that a pack may have. There are none unless the scheduler takes tables."""
+        fields = cls.submit_fields or frozenset()
+        return fields | {*allocation_jobs.RUNNER_FIELDS, "env", "max_running"} if "each" in fields else frozenset()
+
+    def pack_support(self, description: FullDescription) -> PackSupport:
+        """Says what the scheduler does by itself for this pack. By default that is what it does for any table."""
+        fields = self.submit_fields or frozenset()
+        return PackSupport(has_dependencies="after_ok" in fields, has_throttle="max_running" in fields)
+
+    async def plan_allocations(
+        self, description: FullDescription, context: SubmitContext, new: NewAllocations
+    ) -> SubmitPlan:
+        """Plans, as `plan_submit` does, one job for each of some allocations of the pack with this description.
+
+        The context's folder is not the pack's. By default the nodes must see both.
+        """
+        jobs = allocation_jobs.describe(description, context, new)
+        plan = await self.plan_submit(replace(jobs, after_ok=[*jobs.after_ok, *new.after]), context)
+        return allocation_jobs.with_script(plan, description, new)
+
+    async def collect_results(self, allocations: Sequence[SubmittedAllocation]) -> None:
+        """Brings to each pack's folder what these allocations have sent elsewhere. By default they write in place.
+
+        An allocation that had ended before a call that raises nothing will add no more to its journal.
+        """
+
+    async def cut_off_allocations(self, allocations: Sequence[SubmittedAllocation]) -> list[SubmittedAllocation]:
+        """Returns those of these unended allocations that may never see what is added to their pack's removals."""
+        return []
 
     async def act(self, bulk: BulkAction) -> Mapping[str, ActionResult]:
         """Carries out an action, and returns the result for each job by its id and for each factory by its cluster."""

@@ -3,8 +3,9 @@
 import asyncio
 import contextlib
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
+from monitor.model.allocations import NewAllocations
 from monitor.model.control import (
     Action,
     ActionResult,
@@ -22,7 +23,7 @@ from monitor.model.errors import SourceError
 from monitor.model.ids import ClusterId
 from monitor.model.records import Job
 from monitor.model.samples import Sample
-from monitor.schedulers import scripts
+from monitor.schedulers import allocation_jobs, scripts
 from monitor.schedulers.controller import Controller, OnlyQueueSearched
 from monitor.schedulers.queue_poller import NoHistory
 from monitor.schedulers.slurm import (
@@ -51,6 +52,13 @@ _UNCLEAR = re.compile(
     r"|Transport endpoint|Interrupted system call"
 )
 
+# A partition has a limit of its own, and a job may get less than it asked for. Slurm 23.02 brought the variable.
+_TIME_LEFT = """
+  end=${SLURM_JOB_END_TIME:-$(SLURM_TIME_FORMAT=%s timeout 30 squeue --noheader --format=%e \\
+    --jobs="${SLURM_ARRAY_JOB_ID}_$SLURM_ARRAY_TASK_ID" 2>/dev/null)}
+  case $end in '' | *[!0-9]*) ;; *) left=$((end - $(date +%s))); [ $left -gt 0 ] && echo $left ;; esac
+"""
+
 
 class SlurmController(Controller):
     """Submits to one Slurm cluster, acts on its jobs and finds their output."""
@@ -64,12 +72,25 @@ class SlurmController(Controller):
         self._slurm = SlurmTools(tools)
 
     async def plan_submit(self, description: FullDescription, context: SubmitContext) -> SubmitPlan:
+        return await self._plan(description, context)
+
+    async def plan_allocations(
+        self, description: FullDescription, context: SubmitContext, new: NewAllocations
+    ) -> SubmitPlan:
+        # dash would drop exported functions, such as `module`.
+        jobs = allocation_jobs.describe(description, context, new, shell=("/bin/bash", "-p"))
+        return allocation_jobs.with_script(await self._plan(jobs, context, new.after), description, new, _TIME_LEFT)
+
+    async def _plan(
+        self, description: FullDescription, context: SubmitContext, after: Sequence[str] = ()
+    ) -> SubmitPlan:
         work = await scripts.script_or_command(self.tools, description, context)
         submission = Submission(work, description, context, await self._slurm.cluster())
         size = submission.count
         if size > 1:
             size = await limits.array_size(self._slurm, size, submission.all_options, context.user)
         waits = await dependencies.after_ok(self._slurm, description.after_ok)
+        waits += await dependencies.after_end(self._slurm, after)
         return await asyncio.to_thread(submission.plan, size, waits)
 
     def judge_failure(self, errors: str) -> SubmitFailure:

@@ -1,4 +1,4 @@
-"""Turns the ids of `--after-ok` into a dependency that sbatch takes."""
+"""Turns the ids of jobs to wait for into a dependency that sbatch takes."""
 
 from collections.abc import Iterable, Sequence
 
@@ -28,6 +28,16 @@ async def after_ok(slurm: SlurmTools, ids: Sequence[str]) -> list[str]:
     if forgotten:
         await _check_succeeded(slurm, forgotten)
     return [":".join(["afterok", *words])] if words else []
+
+
+async def after_end(slurm: SlurmTools, ids: Sequence[str]) -> list[str]:
+    """Returns the dependency on the end of these jobs and arrays. One that the controller has forgotten has ended."""
+    if not ids:
+        return []
+    queue = await slurm.queue(_selection(ids))
+    known = {name for job in queue for name in (job, job.partition("_")[0])}
+    words = [id for id in ids if id in known]
+    return [":".join(["afterany", *words])] if words else []
 
 
 async def _check_succeeded(slurm: SlurmTools, ids: Sequence[str]) -> None:
