@@ -5,7 +5,7 @@ import re
 import shutil
 import signal
 import sys
-from typing import Dict, List, Optional, Tuple
+from typing import Dict, List, Optional, Set, Tuple
 
 from .command import error_text, to_bytes
 from .journal import Line
@@ -40,7 +40,7 @@ def main(arguments: List[str]) -> int:
 
 def _list_tasks(allocations: Dict[int, AllocationFiles]) -> None:
     states: Dict[int, Tuple[int, str]] = {}
-    ended = set()
+    ended: Set[int] = set()
     for number, files in allocations.items():
         found = dict.fromkeys(_listed_rows(files.tasks), "not started")
         ends = {}

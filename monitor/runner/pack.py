@@ -3,7 +3,7 @@
 import contextlib
 import os
 import sys
-from typing import List, Optional
+from typing import List, Mapping, Optional
 
 from .command import UNSTARTED, error_text, to_bytes
 from .journal import now
@@ -18,14 +18,18 @@ from .pack_tasks import BadList, PackTasks
 from .signals import Signals
 from .slots import Pipes, Slots
 
-_EXIT_CODES = {"finished": 0, "checkpoint": CHECKPOINT_EXIT_CODE}
+_EXIT_CODES = {"finished": 0, "checkpoint": CHECKPOINT_EXIT_CODE, "error": 1}
 
 
-def main(arguments: List[str]) -> int:
-    """Runs the tasks that have no recorded end, and returns 0 if none is left."""
+def main(arguments: List[str], programs: Optional[Mapping[str, str]] = None) -> int:
+    """Runs the tasks that have no recorded end, and returns 0 if none is left.
+
+    `programs` gives what to run for a task's first word, where the scheduler has moved that program.
+    """
     folder, number, checkpoint_seconds, *left = arguments
     try:
         allocation = _Allocation(os.path.abspath(folder), int(number), float(left[0] or 0) if left else 0)
+        allocation.commands.programs = programs or {}
         return _EXIT_CODES.get(allocation.run(float(checkpoint_seconds)), UNFINISHED_EXIT_CODE)
     except TakenOver:
         _complain("another run of this allocation has taken over")
@@ -49,7 +53,7 @@ class _Allocation:
         self._ending = Ending(signals, _seconds_for_tasks(seconds_left, bool(self._settings["post_run"])))
         self._journal = PackJournal(self._files)
         signals.watch_scheduler()
-        self._commands = TaskCommands(self._settings, self._tasks.columns, own_environment())
+        self.commands = TaskCommands(self._settings, self._tasks.columns, own_environment())
 
     def run(self, checkpoint_seconds: float) -> str:
         """Returns why the attempt has ended. Raises OSError if its files can't be written."""
@@ -64,7 +68,11 @@ class _Allocation:
             os.close(os.open(self._prepared_path, os.O_CREAT, 0o666))
         else:
             self._post_run()
-        self._journal.add({"event": "done", "time": now(), "why": why})
+        done = {"event": "done", "time": now(), "why": why}
+        if why == "error":
+            done["error"] = f"{self._files.output} can't be written"
+            _complain(str(done["error"]))
+        self._journal.add(done)
         self._journal.commit(durable=True)
         return why
 
@@ -74,10 +82,10 @@ class _Allocation:
         self._fail_all("pre-run failed", self._pre_run())
         with contextlib.ExitStack() as cleanup:
             if self._settings["image"] and self._tasks.are_left and not self._ending.why():
-                self._fail_all(UNSTARTED, prepare_image(self._settings["image"], self._commands, self._ending, cleanup))
+                self._fail_all(UNSTARTED, prepare_image(self._settings["image"], self.commands, self._ending, cleanup))
             slots: Slots[int] = Slots(self._serve)
             cleanup.callback(slots.close)
-            return TaskRun(self._tasks, self._commands, self._journal, slots, self._ending).run(checkpoint_seconds)
+            return TaskRun(self._tasks, self.commands, self._journal, slots, self._ending).run(checkpoint_seconds)
 
     def _fail_all(self, cause: str, error: Optional[str]) -> None:
         """Fails each task that is left, if there is an error."""
@@ -85,7 +93,7 @@ class _Allocation:
             self._journal.add({"event": "ended", "time": now(), "row": row, "cause": cause, "error": error})
 
     def _serve(self, pipes: Pipes) -> None:
-        TaskSlot(pipes, self._settings, self._commands.task_env, self._files.output).serve()
+        TaskSlot(pipes, self._settings, self.commands.task_env, self._files.output).serve()
 
     def _pre_run(self) -> Optional[str]:
         """Returns how `--pre-run` failed, if it did."""
@@ -93,7 +101,7 @@ class _Allocation:
             os.unlink(self._prepared_path)
             return None
         line = self._settings["pre_run"]
-        end = line and run_unless_ending(_shell(line), self._commands.hook_env, self._ending)
+        end = line and run_unless_ending(_shell(line), self.commands.hook_env, self._ending)
         if not end:
             return None
         self._journal.add({"event": "hook", "time": now(), "hook": "pre-run", **end})
@@ -101,7 +109,7 @@ class _Allocation:
 
     def _post_run(self) -> None:
         if self._settings["post_run"]:
-            end = run_to_end(_shell(self._settings["post_run"]), self._commands.hook_env)
+            end = run_to_end(_shell(self._settings["post_run"]), self.commands.hook_env)
             self._journal.add({"event": "hook", "time": now(), "hook": "post-run", **end})
 
 

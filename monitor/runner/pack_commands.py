@@ -1,6 +1,6 @@
 """Works out the words and the variables of each task of an allocation."""
 
-from typing import Any, Dict, List, Optional
+from typing import Any, Dict, List, Mapping, Optional
 
 from .command import to_bytes
 from .images import image_variables, image_words
@@ -35,6 +35,8 @@ class TaskCommands:
         self._has_gpus = bool(settings["gpus"])
         self._apptainer: Optional[bytes] = None
         self._image_words: List[str] = []
+        # Where each program is that a task would not find by its first word.
+        self.programs: Mapping[str, str] = {}
         self._words = [self._template(word) for word in words]
         self._own_env = {name: self._template(value) for name, value in env.items() if "\0" in value}
         self._paths = {name: self._template(path) for name, path in (("stdout", stdout), ("stderr", stderr)) if path}
@@ -63,7 +65,9 @@ class TaskCommands:
         if self._apptainer:
             added = image_variables(self._apptainer, {to_bytes(name): to_bytes(value) for name, value in env.items()})
             env.update((_text(name), _text(value)) for name, value in added.items())
-        message = {"row": row, "words": self._image_words + [word.format(*values) for word in self._words], "env": env}
+        words = [word.format(*values) for word in self._words]
+        words[0] = self.programs.get(words[0], words[0])
+        message = {"row": row, "words": self._image_words + words, "env": env}
         for name, path in self._paths.items():
             message[name] = path.format(*values)
         return message

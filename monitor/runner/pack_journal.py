@@ -96,7 +96,7 @@ class PackJournal:
                 self.outcomes[line["row"]] = outcome_of(line)
                 self._for_journal.append(encode_line(line))
         self._printed_before.difference_update(self.outcomes)
-        header = header_line(event="began", attempt=attempt, workdir=os.getcwd())
+        header = {"event": "began", **header_line(attempt=attempt, workdir=os.getcwd())}
         if self._for_journal and not _size(self._files.journal):
             # The first line always has the format.
             self._for_journal.insert(0, encode_line({**header, "attempt": attempt - 1}))

@@ -69,6 +69,8 @@ class TaskRun:
         self._removing: Dict[int, str] = {}
         self._why_ending: Optional[str] = None
         self._has_interrupted = False
+        # Once the allocation's output has refused a write, each further task that prints would only fail too.
+        self._is_output_full = False
         self._began = self._commit_at = time.monotonic()
 
     def run(self, checkpoint_seconds: float) -> str:
@@ -78,7 +80,7 @@ class TaskRun:
         while True:
             self._believe_ends()
             self._do_what_is_due()
-            if not (self._why_ending or checkpoints.holds_back(len(self._running))):
+            if not (self._why_ending or self._is_output_full or checkpoints.holds_back(len(self._running))):
                 self._start_tasks()
             if self._running or self._doubted or self._recent:
                 self._wait()
@@ -90,6 +92,8 @@ class TaskRun:
                     continue
             if not (self._tasks.are_left or self._has_interrupted):
                 return "finished"
+            if self._is_output_full:
+                return "error"
             return self._why_ending or ("checkpoint" if self._tasks.has_ready else "blocked")
 
     def _add(self, lines: Iterable[Line]) -> None:
@@ -132,7 +136,7 @@ class TaskRun:
             place = self._running[row] = heapq.heappop(self._free_places) if self._free_places else len(self._running)
             command = self._commands.command(row, values, place)
             self._slots.start(row, command)
-            paths = {name: command[name] for name in ("stdout", "stderr") if name in command}
+            paths: Line = {name: command[name] for name in ("stdout", "stderr") if name in command}
             self._add([{"event": "started", "time": now(), "row": row, **paths}])
 
     def _wait(self) -> None:
@@ -154,6 +158,7 @@ class TaskRun:
     def _take_result(self, row: int, result: Message) -> None:
         heapq.heappush(self._free_places, self._running.pop(row))
         self._journal.add_unsynced(result.pop("unsynced_folders", ()))
+        self._is_output_full |= result.pop("is_output_full", False)
         end: Line = {"event": "ended", "time": now(), "row": row}
         for name, value in result.items():
             if value:

@@ -59,6 +59,7 @@ class _Task:
         self._began = time.monotonic()
         self._write_at: Optional[float] = None
         self.error: Optional[OSError] = None
+        self._is_output_full = False
 
     def add_stream(self, name: str, path: Optional[str]) -> None:
         """Makes a pipe for the task to print into."""
@@ -112,7 +113,7 @@ class _Task:
         if self.lines:
             result["lines"] = self.lines
         if self.error:
-            result.update(cause=OUTPUT_LOST, error=error_text(self.error))
+            result.update(cause=OUTPUT_LOST, error=error_text(self.error), is_output_full=self._is_output_full)
         return result
 
     def _close(self, file: BinaryIO, result: Message) -> None:
@@ -135,7 +136,7 @@ class _Task:
                 stream.written_bytes += count
                 del stream.unwritten[:count]
         except OSError as error:
-            self.error = error
+            self.error, self._is_output_full = error, not stream.own_file
         stream.unwritten.clear()
 
 

@@ -110,7 +110,7 @@ def task_list(settings: TaskSettings, tasks: Iterable[ListedTask]) -> bytes:
         lines.write(encode((row, [values[column] for column in columns], blockers)) + b"\n")
         count += 1
     header = {"list": LIST_FORMAT, "count": count, "columns": columns, "settings": settings}
-    return b"%b\n%b" % (encode(header), lines.getbuffer())
+    return b"%b\n%b" % (encode(header), lines.getvalue())
 
 
 def run_lines(runner: str, folder: str, number: str, *, seconds_left: str = "", checkpoint_seconds: int = 0) -> str:

@@ -72,9 +72,10 @@ def test_a_task_that_prints_much_costs_the_runner_no_memory(allocation):
 
 
 @slow
-def test_a_task_whose_output_could_not_be_written_has_failed(allocation):
-    allocation.list_lines("echo fits", "head -c 200000 /dev/zero; true", concurrency=1)
-    assert allocation.run(under="prlimit --fsize=100000") == 0
+def test_a_task_whose_output_could_not_be_written_has_failed_and_no_more_are_started(allocation):
+    allocation.list_lines("echo fits", "head -c 200000 /dev/zero; true", "echo later", concurrency=1)
+    assert allocation.run(under="prlimit --fsize=100000") == 1
+    assert allocation.rows(TaskStarted) == [0, 1] and allocation.lines(AllocationDone)[0].why == "error"
     fits, lost = allocation.ends()[0], allocation.ends()[1]
     assert fits.succeeded and (lost.cause, lost.error) == ("output lost", "File too large")
 
@@ -138,6 +139,7 @@ def test_the_runner_lists_the_tasks_of_all_allocations_and_refuses_what_it_canno
         b"",
         b'{"event":"ended","time":1,"row":3',
         b'{"event":"ended","time":1e300,"row":3}',
+        b'{"event":"ended","time":1,"row":3,"cpu_seconds":1e300}',
         b'{"event":"later","time":1}',
         b'{"event":"sample","time":1}',
         b'{"event":"removed","time":1,"row":3,"reason":"\xff"}',

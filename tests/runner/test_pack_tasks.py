@@ -77,6 +77,12 @@ def test_the_tasks_that_run_at_once_share_out_the_gpus(at_once, shares):
     assert [tasks.command(0, [], place)["env"]["CUDA_VISIBLE_DEVICES"] for place in range(at_once)] == shares
 
 
+def test_a_program_that_the_scheduler_has_moved_is_run_from_there():
+    tasks = commands({}, concurrency=1)
+    tasks.programs = {"fit": "./fit"}
+    assert tasks.command(0, [], 0)["words"] == ["./fit"]
+
+
 def test_thread_counts_are_lowered_to_a_tasks_share_unless_the_user_gave_them():
     inherited = {b"MKL_NUM_THREADS": b"8", b"GOMAXPROCS": b"1", b"JULIA_NUM_THREADS": b"8"}
     assert commands(inherited, {"JULIA_NUM_THREADS": "5"}, concurrency=4).task_env == {
