@@ -1,6 +1,7 @@
 """Reads the journals of one source's allocations, and passes their lines to the tracker of its tasks."""
 
 import asyncio
+import time
 from collections import deque
 from collections.abc import Callable, Collection, Iterable
 
@@ -24,6 +25,7 @@ _BYTES_PER_JOURNAL = 256 * 1024
 _BYTES_PAST_THE_END = 4096
 # How long a journal is followed after its allocation has stopped. NFS can hide a write for a minute.
 LATE_SECONDS = 120
+_RETRY_SECONDS = 10
 _LINE_START = b'{"event"'
 
 
@@ -38,6 +40,8 @@ class AllocationReader:
         self._seen: dict[AllocationKey, tuple[FileStat | None, tuple[str, float] | None]] = {}
         # Why each of these can't be read to its end.
         self.errors: dict[AllocationKey, str] = {}
+        # When those are next tried though they have not changed, by our monotonic clock.
+        self._retry_at = 0.0
         # Held from the loading of a journal's state until its commit.
         self.lock = asyncio.Lock()
 
@@ -45,18 +49,20 @@ class AllocationReader:
         """Reads a part of each journal that has news. Returns whether any has more, or None if none is followed."""
         followed = await self._store.to_follow(self._tasks.packs)
         self._seen = {key: seen for key, seen in self._seen.items() if key in followed}
+        self.errors = {key: error for key, error in self.errors.items() if key in followed}
         if not followed:
             return None
         stats = await self._stat(followed)
+        if is_time_to_retry := time.monotonic() >= self._retry_at:
+            self._retry_at = time.monotonic() + _RETRY_SECONDS
         due = [
             key
             for key, (status, since) in followed.items()
-            if self._seen.get(key) != (stats[key], followed[key]) or self._is_overdue(status, since)
+            if self._seen.get(key) != (stats[key], followed[key])
+            or (is_time_to_retry if key in self.errors else self._is_overdue(status, since))
         ]
         unfinished = await self._read(due, stats)
-        self._seen |= {
-            key: (stats[key], followed[key]) for key in due if key not in unfinished and key not in self.errors
-        }
+        self._seen |= {key: (stats[key], followed[key]) for key in due if key not in unfinished}
         return bool(unfinished)
 
     async def read_to_end(self, keys: Collection[AllocationKey] | None = None) -> None:
@@ -64,6 +70,10 @@ class AllocationReader:
         unfinished = set(await self._store.to_follow(self._tasks.packs) if keys is None else keys)
         while unfinished:
             unfinished = await self._read(unfinished, await self._stat(unfinished))
+
+    def problems(self) -> dict[str, str]:
+        """Returns what is wrong with some journals, by path, in words for `jobtrail status`."""
+        return {self._path(key): f"unreadable: {error}" for key, error in self.errors.items()}
 
     def _is_overdue(self, status: str, since: float) -> bool:
         return status not in ON_A_SLOT and abs(self._now() - since) > LATE_SECONDS

@@ -52,6 +52,10 @@ class SourcePacks:
         """Whether the source has had a pack with work left since it began to run."""
         return self._is_needed.is_set()
 
+    def journal_problems(self) -> dict[str, str]:
+        """Returns what is wrong with some of the allocations' journals, by path."""
+        return self._reader.problems()
+
     async def load(self) -> None:
         """Learns from the store which packs have work left."""
         if await self._tasks.load():
@@ -143,6 +147,7 @@ class SourcePacks:
         # Only a read that begins after the wait for late lines is over may be the last.
         began, before = self._now(), await self._store.load(keys)
         await self._reader.read_to_end([each.key for each in before])
+        unreadable = set(self._reader.errors)
         await self._tasks.tell_all(pack)
         async with self._reader.lock:
             unended = await TaskStore(self._db, pack).unended_rows(numbers)
@@ -150,7 +155,7 @@ class SourcePacks:
             stopped_for = dict[AllocationKey, str | None].fromkeys(keys)
             for key, job, journal in await self._store.load(keys):
                 stopped_for[key] = journal.stopped_for(job)
-                is_read = key in jobs and key not in self._reader.errors
+                is_read = key in jobs and key not in unreadable
                 if unended[key.number] and not (is_read and _is_whole(OpenAllocation(key, jobs[key], journal), began)):
                     del unended[key.number]
             await self._db.commit(

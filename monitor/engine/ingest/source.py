@@ -252,6 +252,7 @@ class Source:
         problems = {"(search)": f"unreadable: {reader.search_problem}"} if reader.search_problem else {}
         problems |= {"(polls)": printable(self._poll_warning)} if self._poll_warning else {}
         problems |= dict.fromkeys(reader.closed_folders, "unreadable: the folder is closed to this login")
+        problems |= self.packs.journal_problems()
         if reader.facts:
             of_logs = self.tracker.log_problems() | follower.problems()
             problems |= {path: text for path, text in of_logs.items() if path not in problems}

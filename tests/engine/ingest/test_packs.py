@@ -13,14 +13,17 @@ from monitor.engine.ingest.source_config import SourceConfig
 from monitor.hosts.files import LocalFiles
 from monitor.hosts.host import Host
 from monitor.model.errors import NoDaemon
+from monitor.model.locations import STORE_NAME
 from monitor.model.polls import Snapshot
+from monitor.model.responses import LogProblem
 from monitor.model.selector import Selector
 from monitor.rules.jobs.public_records import to_job
 from monitor.store import packs, queries, retention, samples, submit_records
 from monitor.store.database import Database
 from monitor.store.packs import Allocation
 from monitor.store.tasks import TaskStore
-from tests.support.daemon import assert_unbroken, eventually
+from tests.support.api import logs_only, sql
+from tests.support.daemon import assert_unbroken, eventually, jobtrail
 from tests.support.journals import MB
 from tests.support.logs import START, aborted, append, execute, held, now, submit, terminated
 from tests.support.stored_pack import StoredPack, began, done, ended, journal_text, started
@@ -128,7 +131,8 @@ async def test_journals_are_followed_unasked_and_once_across_a_restart(bed):
 async def test_a_damaged_line_costs_only_itself(bed):
     pack = await bed.pack(4, 1)
     torn, of_others = journal_text(ended(0))[:25], [ended(4), ended(-1), ended(2**70)]
-    pack.write(began(), started(0), torn, ended(1), b"\xff\0\n", b"x" * 600_000, b"\n", *of_others, ended(2))
+    absurd = ended(3, wall_seconds=1e300), ended(3, wall_seconds=1, memory_bytes=2**64 - 1), ended(3, exit_code=2**70)
+    pack.write(began(), started(0), torn, ended(1), b"\xff\0\n", b"x" * 600_000, b"\n", *of_others, *absurd, ended(2))
 
     await bed.read(runs())
 
@@ -157,6 +161,8 @@ async def test_a_journal_from_a_newer_jobtrail_is_left_unread_and_open(bed):
     await bed.read(runs(), terminated("7.0"))
 
     assert (await bed.statuses(), await bed.close(0)) == (["idle"], {})
+    [problem] = bed.source.health().problems
+    assert problem == LogProblem(str(pack.journal()), "unreadable: it is in format 2, from a newer jobtrail")
 
 
 async def test_a_closed_allocation_gives_its_unended_tasks_to_a_replacement(bed):
@@ -343,3 +349,37 @@ async def test_a_pack_is_pruned_as_a_whole_and_its_id_is_not_used_again(bed, mon
     for table in ("jobs", "packs", "allocations", "allocation_rows", "pack_arrays", "task_blockers", "param_pages"):
         assert not await bed.db.rows(f"SELECT 1 FROM {table}"), table
     assert await packs.new_id(bed.db, "pack") == "p2"
+
+
+@pytest.mark.slow
+async def test_a_pack_on_another_host_is_followed_through_kills_and_is_in_a_backup(daemon, ssh_server, folder):
+    pack, at = StoredPack(folder, 3000, 3000, at=now() - 30, sample_seconds=1), now() - 30
+    await pack.store_for(daemon)
+    append(pack.log, runs(0, at), runs(1, at))
+    login = f'ssh = "box"\nssh_config = "{ssh_server.ssh_config}"\nread_only = true\n'
+    await daemon.start_with(logs_only(pack.log) + login)
+    await daemon.kill()
+    for number in (0, 1):
+        rows = range(3000 * number, 3000 * (number + 1))
+        lines = [line for row in rows for line in (started(row, at + 2), ended(row, at + 3, exit_code=row % 2))]
+        pack.write(began(at + 1), *lines[:-1], number=number)
+    await daemon.start()
+    await daemon.reaches("p1.0", "completed", timeout=90)
+    await daemon.kill()
+    await daemon.start()
+    await daemon.reaches("p1.5999", "running", timeout=90)
+    assert (await daemon.client.samples("p1.5999")).note == "Its first sample is yet to come."
+
+    append(pack.log, held("7.1", at + 9))
+
+    await daemon.reaches("p1.5999", "idle", timeout=90)
+    await daemon.reaches("p1.2999", "running", timeout=90)
+    counts = {"completed": 3000, "failed": 2998, "running": 1, "idle": 1}
+    assert (await daemon.client.summary("p1")).counts == counts
+    events = await daemon.events("p1")
+    assert_unbroken(events)
+    assert sum(event.job.startswith("p1.") for event in events) == 3 * 6000 - 1
+    assert (await jobtrail("backup", folder / "copy.db", "--state-dir", daemon.state_dir)).code == 0
+    for table in ("packs", "allocations", "allocation_rows"):
+        query = f"SELECT * FROM {table}"
+        assert sql(folder / "copy.db", query) == sql(daemon.state_dir / STORE_NAME, query) != []
