@@ -72,13 +72,17 @@ class AllocationStore:
         return [UntiedAllocation(AllocationKey(pack, number), key, row) for pack, number, key, row in rows]
 
     async def to_follow(self, packs: Collection[str]) -> dict[AllocationKey, tuple[str, float]]:
-        """Returns these packs' allocations whose journals may have more, each with its job's status and `since`."""
+        """Returns those of the `started` allocations whose journals may have more."""
+        return await self.started(packs, "a.read_since IS NOT j.since OR a.read_status IS NOT c.status")
+
+    async def started(self, packs: Collection[str], condition: str = "1") -> dict[AllocationKey, tuple[str, float]]:
+        """Returns these packs' open allocations that may have run, each with its job's status and `since`."""
         rows = await self._db.many_rows(
             "a.pack, a.number, c.status, j.since",
             f"""allocations a INDEXED BY open_allocations CROSS JOIN jobs j ON j.id = a.job_row
                 CROSS JOIN categories c ON c.id = j.category
                 WHERE a.source = ? AND NOT a.is_closed AND +a.pack IN {EACH} AND {MAY_HAVE_RUN}
-                AND (a.read_since IS NOT j.since OR a.read_status IS NOT c.status)""",
+                AND ({condition})""",
             [self._source, json_list(packs)],
             Purpose.INGEST,
         )

@@ -3,9 +3,13 @@
 import asyncio
 import time
 from collections.abc import Awaitable, Callable, Collection, Iterable, Sequence
+from functools import partial
 from typing import Protocol, TypeVar
 
+import structlog
+
 from monitor.engine.ingest.allocation_reader import LATE_SECONDS, AllocationReader
+from monitor.engine.ingest.result_collector import ResultCollector
 from monitor.engine.ingest.task_tracker import TaskTracker
 from monitor.hosts.files import Files, LocalFiles, ShellFiles
 from monitor.hosts.host import Host
@@ -14,9 +18,11 @@ from monitor.model.errors import SourceError
 from monitor.model.pacing import Pace
 from monitor.model.problems import Diagnosis
 from monitor.model.status import JobStatus
+from monitor.model.text import printable
 from monitor.rules.jobs.table import ACTIVE
 from monitor.rules.samples.notes import has_run
 from monitor.schedulers.pack_files import UNFINISHED_EXIT_CODE
+from monitor.schedulers.scheduler import Scheduler
 from monitor.store.allocations import AllocationKey, AllocationStore, OpenAllocation, close_write
 from monitor.store.database import Database
 from monitor.store.packs import Allocation, Pack
@@ -25,6 +31,7 @@ from monitor.store.writes import Write
 
 T = TypeVar("T")
 _PACE = Pace(1, shortest=0.5, longest=10)
+_COLLECTING_PACE = Pace(4, shortest=5, longest=60)
 # How long the last lines of a runner that was killed may take to show.
 _KILLED_SECONDS = 5
 
@@ -38,13 +45,18 @@ class Shield(Protocol):
 class SourcePacks:
     """The packs of one source while it runs. After that, what would need work raises NoDaemon."""
 
-    def __init__(self, db: Database, source: str, host: Host, now: Callable[[], float], shield: Shield) -> None:
+    def __init__(
+        self, db: Database, source: str, host: Host, scheduler: Scheduler, now: Callable[[], float], shield: Shield
+    ) -> None:
         """`now` gives the time by the scheduler's clock."""
-        self._db, self._now, self._shield = db, now, shield
+        self._db, self._source, self._now, self._shield = db, source, now, shield
         self._store, self._tasks = AllocationStore(db, source), TaskTracker(db, source, now)
         # A shell of its own, so that a journal on a hung file server delays no log.
         files: Files = LocalFiles() if host.is_local else ShellFiles(host.new_shell())
         self._reader = AllocationReader(db, source, files, self._tasks, now)
+        self._collector = ResultCollector(
+            self._store, self._tasks.packs, partial(scheduler.controller, host.new_shell())
+        )
         self._is_needed = asyncio.Event()
 
     @property
@@ -88,6 +100,21 @@ class SourcePacks:
                 await asyncio.sleep(_PACE.pause_after(time.monotonic() - began))
             if has_more is None and packs == len(self._tasks.packs):
                 await self._wait_for_news(seq, has_tied)
+
+    async def collect_results(self) -> None:
+        """Has the allocations' journals and output brought home every few seconds, until it is cancelled."""
+        last_error = None
+        while True:
+            began = time.monotonic()
+            try:
+                is_on_slot = await self._collector.collect()
+                # Those may have stopped so long ago that they are no longer followed.
+                await self._reader.read_to_end([key for key, is_so in is_on_slot.items() if not is_so])
+                last_error = None
+            except SourceError as error:
+                if last_error != (last_error := printable(str(error))):
+                    structlog.get_logger().warning("results can't be collected", source=self._source, reason=last_error)
+            await asyncio.sleep(_COLLECTING_PACE.pause_after(time.monotonic() - began))
 
     async def make_tasks(self, pack: Pack) -> None:
         """Stores the first tasks of a stored pack, unless it has them all. The rest are made in the background."""
@@ -146,6 +173,7 @@ class SourcePacks:
         keys = [AllocationKey(pack.id, number) for number in numbers]
         # Only a read that begins after the wait for late lines is over may be the last.
         began, before = self._now(), await self._store.load(keys)
+        await self._collector.collect(keys)
         await self._reader.read_to_end([each.key for each in before])
         unreadable = set(self._reader.errors)
         await self._tasks.tell_all(pack)

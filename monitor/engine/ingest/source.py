@@ -74,7 +74,7 @@ class Source:
             partial(drop_foreign_events, self),
         )
         self.journals = JournalReader(name, host, tracker, db, lambda: time.time() + self.skew)
-        self.packs = SourcePacks(db, name, host, lambda: time.time() + self.skew, self._result_of)
+        self.packs = SourcePacks(db, name, host, scheduler, lambda: time.time() + self.skew, self._result_of)
         self._tasks, self._started = asyncio.TaskGroup(), asyncio.Event()
         self.schedule = PollSchedule(config.poll_seconds, config.backend.is_shared)
         self._next_round_done = asyncio.Event()
@@ -348,6 +348,8 @@ class Source:
     async def _follow_allocations(self) -> None:
         await self.packs.wait_until_needed()
         await self.wait_until_read()
+        if not self.config.read_only:
+            self._tasks.create_task(self.packs.collect_results())
         await self.packs.follow_journals(self.tracker.has_tied_allocations)
 
     async def _search_and_read(self) -> None:

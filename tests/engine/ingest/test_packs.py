@@ -12,12 +12,14 @@ from monitor.engine.ingest.source import Source
 from monitor.engine.ingest.source_config import SourceConfig
 from monitor.hosts.files import LocalFiles
 from monitor.hosts.host import Host
-from monitor.model.errors import NoDaemon
+from monitor.model.errors import NoDaemon, SourceError
 from monitor.model.locations import STORE_NAME
 from monitor.model.polls import Snapshot
 from monitor.model.responses import LogProblem
 from monitor.model.selector import Selector
 from monitor.rules.jobs.public_records import to_job
+from monitor.schedulers.controller import Controller
+from monitor.schedulers.htcondor.control.controller import CondorController
 from monitor.store import packs, queries, retention, samples, submit_records
 from monitor.store.database import Database
 from monitor.store.packs import Allocation
@@ -82,7 +84,9 @@ class Bed:
 
 
 @pytest.fixture
-async def bed(folder):
+async def bed(folder, monkeypatch):
+    # There is no schedd to ask, and the journals are written in place.
+    monkeypatch.setattr(CondorController, "collect_results", Controller.collect_results)
     async with Database.open(folder / "store.db") as db:
         bed = Bed(db, folder)
         try:
@@ -194,6 +198,25 @@ async def test_an_allocation_that_succeeded_stays_open_until_its_journal_shows(b
     pack.write(began(at + 1), started(0, at + 1), ended(0, at + 2), done(at + 2))
 
     assert (await bed.close(0), await bed.statuses()) == ({0: []}, ["completed"])
+
+
+async def test_results_that_the_scheduler_keeps_are_collected_before_an_allocation_is_closed(bed, monkeypatch):
+    async def collect_results(_, allocations):
+        if not is_up:
+            raise SourceError("The schedd is down.")
+        for each in allocations:
+            pack.write(began(), ended(0), number=each.number)
+
+    is_up = False
+    monkeypatch.setattr(CondorController, "collect_results", collect_results)
+    pack = await bed.pack(2)
+    await bed.read(runs(), aborted("7.0"))
+    with pytest.raises(SourceError):
+        await bed.close(0)
+
+    is_up = True
+
+    assert await bed.close(0) == {0: [1]}
 
 
 async def test_a_task_is_blocked_until_all_of_its_blockers_have_succeeded(bed):
