@@ -21,6 +21,11 @@ def adopt_orphans() -> None:
 
 def own_descendants(but_under: Collection[int] = ()) -> List[Process]:
     """Returns all that are below this process, parents first, but for these children of it and what is below them."""
+    try:
+        os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)
+    except ChildProcessError:
+        # With no child, there is no need to read every process of the machine.
+        return []
     processes = read_processes()
     children = [each for each in processes if each.parent == os.getpid() and each.pid not in but_under]
     return with_descendants(children, processes)

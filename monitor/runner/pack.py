@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import resource
 import sys
 from typing import List, Mapping, Optional
 
@@ -47,6 +48,7 @@ class _Allocation:
         self._tasks = PackTasks(folder, number)
         self._settings = self._tasks.settings
         self._files = allocation_files(number, folder)
+        self._file_limits = resource.getrlimit(resource.RLIMIT_NOFILE)
         # Left at a checkpoint, and not saved with it. So it is there only if the next start is in the same place.
         self._prepared_path = os.path.join(folder, f"a{number}.prepared")
         signals = Signals()
@@ -83,6 +85,9 @@ class _Allocation:
         with contextlib.ExitStack() as cleanup:
             if self._settings["image"] and self._tasks.are_left and not self._ending.why():
                 self._fail_all(UNSTARTED, prepare_image(self._settings["image"], self.commands, self._ending, cleanup))
+            # Each slot takes two descriptors, and the usual soft limit is 1,024.
+            resource.setrlimit(resource.RLIMIT_NOFILE, (self._file_limits[1], self._file_limits[1]))
+            cleanup.callback(resource.setrlimit, resource.RLIMIT_NOFILE, self._file_limits)
             slots: Slots[int] = Slots(self._serve)
             cleanup.callback(slots.close)
             return TaskRun(self._tasks, self.commands, self._journal, slots, self._ending).run(checkpoint_seconds)
@@ -93,6 +98,7 @@ class _Allocation:
             self._journal.add({"event": "ended", "time": now(), "row": row, "cause": cause, "error": error})
 
     def _serve(self, pipes: Pipes) -> None:
+        resource.setrlimit(resource.RLIMIT_NOFILE, self._file_limits)
         TaskSlot(pipes, self._settings, self.commands.task_env, self._files.output).serve()
 
     def _pre_run(self) -> Optional[str]:

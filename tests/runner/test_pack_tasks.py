@@ -64,6 +64,13 @@ def test_as_many_run_at_once_as_were_asked_for_and_no_more(allocation):
     assert (most, running, len(allocation.ends())) == (3, 0, 12)
 
 
+@slow
+def test_more_run_at_once_than_the_soft_limit_on_open_files_allows_and_each_has_that_limit(allocation):
+    allocation.list_lines(*["ulimit -n"] * 16, concurrency=16)
+    assert allocation.run(under="prlimit --nofile=24:") == 0
+    assert [allocation.output(row) for row in range(16)] == [b"24\n"] * 16
+
+
 def commands(inherited, env=None, **settings):
     common = {"job": [["fit"], env or {}, None, None], "cpus": 8, "gpus": 0, "task_cpus": 0}
     return TaskCommands(common | settings, [], inherited)
