@@ -32,6 +32,7 @@ __all__ = [
     "ListedTask",
     "TaskSettings",
     "allocation_files",
+    "exec_runner_lines",
     "output_script",
     "output_size_script",
     "parse_line",
@@ -113,19 +114,22 @@ def task_list(settings: TaskSettings, tasks: Iterable[ListedTask]) -> bytes:
     return b"%b\n%b" % (encode(header), lines.getvalue())
 
 
-def run_lines(runner: str, folder: str, number: str, *, seconds_left: str = "", checkpoint_seconds: int = 0) -> str:
+def run_lines(runner: str, folder: str, number: str, *, seconds_left: str = "") -> str:
     """Returns POSIX sh lines that become the runner of an allocation, whose tasks start in the current folder.
 
     The texts are words that are already quoted for the shell. With `seconds_left`, unless that is empty or 0 when the
-    lines run, the runner stops in time for `--post-run` and exits with UNFINISHED_EXIT_CODE. With `checkpoint_seconds`
-    it exits with CHECKPOINT_EXIT_CODE about that often, at a moment when no task runs.
+    lines run, the runner stops in time for `--post-run` and exits with UNFINISHED_EXIT_CODE.
     """
-    arguments = f"{folder} {number} {checkpoint_seconds} {seconds_left}"
+    return exec_runner_lines(runner, f"pack {folder} {number} 0 {seconds_left}")
+
+
+def exec_runner_lines(runner: str, arguments: str) -> str:
+    """Returns POSIX sh lines that find a Python and become the runner. The texts are already quoted for the shell."""
     # -I keeps out the job's PYTHONPATH and PYTHONHOME, and Python 2 refuses it.
     return f"""\
 for jobtrail_python in {" ".join(PYTHONS)}; do
   if $jobtrail_python -I -S -c 'import ctypes, sys; sys.exit(sys.version_info < (3, 6))' </dev/null 2>/dev/null; then
-    exec $jobtrail_python -I -S {runner} pack {arguments}
+    exec $jobtrail_python -I -S {runner} {arguments}
   fi
 done
 echo 'jobtrail: a pack needs Python 3.6 or later, and this node has none.' >&2
