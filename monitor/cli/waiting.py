@@ -14,6 +14,7 @@ from monitor.cli.options import is_plugin_id
 from monitor.client import Client
 from monitor.client.query import Filters, query_pairs
 from monitor.model.errors import NoDaemon, NoMatch
+from monitor.model.packs import is_allocation
 from monitor.model.selector import Selector
 from monitor.model.status import FINAL
 from monitor.model.waits import CONFIRM_SECONDS, WaitResult, WaitUpdate
@@ -121,7 +122,10 @@ def _showing_updates() -> Iterator[Callable[[WaitUpdate], None]]:
         def show(update: WaitUpdate) -> None:
             if counts := update.counts:
                 ended = sum(counts.get(status, 0) for status in FINAL)
-                bar.update(task, description=render.format_counts(counts), total=sum(counts.values()), completed=ended)
+                description = render.format_counts(counts)
+                if update.allocations:
+                    description += f" ({render.format_counts(update.allocations, 'allocation')})"
+                bar.update(task, description=description, total=sum(counts.values()), completed=ended)
             if update.warning:
                 render.warn(update.warning)
             for job in update.jobs or ():
@@ -135,7 +139,7 @@ def _finish(result: WaitResult, as_json: bool) -> int:
     if not as_json and (result.counts or result.success is not None):
         for job in result.jobs:
             name = f"{job.source}/{job.job}" if len(result.sources) > 1 else job.job
-            node = f" (node {job.node})" if job.node else ""
+            node = f" (node {job.node})" if job.node else f" (allocation of {job.pack})" if is_allocation(job) else ""
             detail = render.safe_text(f"  {render.problem_and_detail(job)}")
             render.write(render.safe_text(f"{name}{node} ") + render.coloured(job.status) + detail)
         if result.more_jobs:

@@ -17,11 +17,12 @@ from monitor.model.control import Action, Analysis, OutputStream
 from monitor.model.control_messages import ActionReport, ActionRequest, OutputChunk, SubmitRequest, Submitted
 from monitor.model.errors import NoDaemon, NoMatch, UsageError
 from monitor.model.files import Fetched, OnProgress
+from monitor.model.packs import PackDetails
 from monitor.model.records import Event, Job
 from monitor.model.report import Report
 from monitor.model.responses import Health, JobDetails, Resent, Summary
 from monitor.model.samples import Samples
-from monitor.model.selector import ambiguous_id
+from monitor.model.selector import IdPattern, ambiguous_id
 from monitor.model.text import valid_utf8
 from monitor.model.waits import WaitUpdate
 
@@ -108,6 +109,15 @@ class Client:
     async def job(self, id: Ids) -> JobDetails:
         """Returns the id's latest submission, with its `events`."""
         return read_job_details(await self._connection.ask(Raw, "GET", await self._route(id)))
+
+    async def pack(self, id: str) -> PackDetails:
+        """Returns a pack, such as "p3", with the counts of its tasks and with its allocations."""
+        if not (pattern := IdPattern.parse(id)).is_whole_pack:
+            raise UsageError(f"{id} is not the id of a pack, such as p3.")
+        pack = await self._connection.ask(PackDetails, "GET", f"/v1/packs/{pattern.cluster}")
+        if pattern.source not in (None, pack.source) and (await self.summary(id)).is_empty:
+            raise NoMatch(f"There is no pack {id}. {pack.pack} is on {pack.source}.")
+        return pack
 
     async def events(self, *ids: Ids, after: int | str = 0, **filters: Unpack[Filters]) -> AsyncGenerator[Event, None]:
         """Yields the stored events after this `seq` or event `id`."""

@@ -4,6 +4,7 @@ from datetime import datetime
 
 from msgspec import Struct, field
 
+from monitor.model.packs import PackProgress
 from monitor.model.report import CauseSummary
 
 
@@ -46,3 +47,5 @@ class Board(Struct, kw_only=True):
     is_over: bool = False
     # The moment that the selector's `since` was taken to mean.
     since: datetime | None = None
+    # The packs that have tasks left.
+    packs: list[PackProgress] = field(default_factory=list)

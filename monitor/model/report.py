@@ -5,6 +5,7 @@ from datetime import datetime
 from msgspec import UNSET, Struct, UnsetType, field
 
 from monitor.model.dags import DagResult
+from monitor.model.packs import PackReport
 from monitor.model.records import Request
 
 # A whole number stays one in JSON, as a count of bytes should.
@@ -136,6 +137,8 @@ class BatchReport(Struct, kw_only=True):
     total: int
     counts: dict[str, int]
     resources: Resources
+    # The tasks of each pack are apart from the rest of their batch. Their request is that of the flags --task-*.
+    pack: str | None = None
 
 
 class Timeline(Struct, kw_only=True):
@@ -219,5 +222,7 @@ class Report(Struct, kw_only=True):
     dag_results: list[DagResult] = field(default_factory=list)
     # Empty for all but the daemon's own user.
     param_failures: list[ParamFailures] = field(default_factory=list)
+    # The allocations of the selected tasks, which are in none of the figures above.
+    packs: list[PackReport] = field(default_factory=list)
     # Only when it is asked for.
     plots: PlotData | UnsetType = UNSET

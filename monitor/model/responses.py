@@ -118,6 +118,8 @@ class Summary(Struct, kw_only=True):
     open_factories: int
     abandoned_factories: int
     groups: list[SummaryGroup] | UnsetType = UNSET
+    # The allocations of the selected packs by status, if there are any. They are in none of the other counts.
+    allocations: dict[str, int] | UnsetType = UNSET
 
     @property
     def is_empty(self) -> bool:
@@ -137,3 +139,5 @@ class JobDetails(Job, kw_only=True):
     # None if they were not kept, and for every client but the daemon's own user.
     stderr_lines: list[str] | None = None
     stderr_line: str | None = None
+    # Of a task that waits to start: a sentence on how it stands with its allocation.
+    allocation_note: str | None = None

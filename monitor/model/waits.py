@@ -43,6 +43,8 @@ class WaitUpdate(Struct, kw_only=True, omit_defaults=True):
     """One message in a wait's stream. The last has the `result`."""
 
     counts: dict[str, int] | None = None
+    # Those of the packs that have awaited tasks left, by status.
+    allocations: dict[str, int] | None = None
     checkpoint: WaitCheckpoint | None = None
     warning: str | None = None
     # One page of the awaited jobs' records, just before the result, if they were asked for.

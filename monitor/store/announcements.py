@@ -10,6 +10,7 @@ from msgspec import json
 from monitor.model.ids import ClusterId, cluster_order, split_id
 from monitor.model.problems import ProblemKind
 from monitor.model.records import Event
+from monitor.model.selector import Role
 from monitor.model.status import FINAL, JobStatus
 from monitor.rules.jobs.table import ACTIVE
 from monitor.rules.jobs.tracked import TrackedJob
@@ -157,10 +158,15 @@ class AnnouncementStore:
         await self._db.commit([*self._totals_writes(changed), counted], _event_rows(events))
 
     async def alert_candidate_rows(self, limits: AlertThresholds, now: float) -> list[int]:
-        """Returns the rows of the jobs that may deserve a new alert. On a large queue, few waiting jobs do."""
+        """Returns the rows of the jobs that may deserve a new alert. On a large queue, few waiting jobs do.
+
+        A task that is not running gets none, as its allocation's alert says it all.
+        """
         rows = await self._db.many_rows(
             "j.id",
-            f"""{_JOBS} WHERE c.status IN {_ACTIVE} AND c.source = ? AND (c.status = '{JobStatus.RUNNING}'
+            f"""{_JOBS} WHERE c.status IN {_ACTIVE} AND c.source = ?
+                AND (c.role IS NOT '{Role.TASK}' OR c.status = '{JobStatus.RUNNING}')
+                AND (c.status = '{JobStatus.RUNNING}'
                 OR c.status = '{JobStatus.HELD}' AND j.since <= ? AND {_UNANNOUNCED.format(HELD_TOO_LONG, _SINCE)}
                 OR c.status = '{JobStatus.IDLE}' AND j.since <= ? AND {_UNANNOUNCED.format(IDLE_TOO_LONG, _SINCE)}
                 OR c.problem = '{ProblemKind.DEPENDENCY}' AND {_UNANNOUNCED.format(DEPENDENCY_NEVER_SATISFIED, _SINCE)}

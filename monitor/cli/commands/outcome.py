@@ -9,10 +9,12 @@ from monitor.cli.options import is_plugin_id, with_client
 from monitor.client import Client
 from monitor.client.control import retry_while_restarting
 from monitor.model.errors import NoMatch
+from monitor.model.ids import is_pack_id
 from monitor.model.problems import ProblemKind
 from monitor.model.selector import IdPattern, ambiguous_id
 from monitor.model.status import JobStatus
 from monitor.model.times import parse_duration
+from monitor.rules.advice.pack_waits import needs_a_person
 from monitor.rules.verdicts.holds import counts_as_held
 from monitor.rules.verdicts.outcome import group_verdict
 
@@ -25,12 +27,13 @@ _MAY_BE_STUCK = (JobStatus.HELD, JobStatus.BLOCKED)
 @click.option("--retry", metavar="DURATION", default="10s", show_default=True, help="Wait this long for the daemon.")
 @with_client
 async def outcome(client: Client, id: str, fail_on_hold: bool, retry: str) -> None:
-    """Print running, success or failed for a job or cluster, as Snakemake asks. A known id costs no poll."""
-    IdPattern.parse(id, is_plugin_id)
-    render.write(await retry_while_restarting(lambda: _ask(client, id, fail_on_hold), parse_duration(retry)))
+    """Print running, success or failed for a job, cluster or pack, as Snakemake asks. A known id costs no poll."""
+    pattern = IdPattern.parse(id, is_plugin_id)
+    render.write(await retry_while_restarting(lambda: _ask(client, pattern, fail_on_hold), parse_duration(retry)))
 
 
-async def _ask(client: Client, id: str, fail_on_hold: bool) -> str:
+async def _ask(client: Client, pattern: IdPattern, fail_on_hold: bool) -> str:
+    id = str(pattern)
     summary = await client.summary(id, by="source")
     if summary.is_empty:
         health = await client.refresh(ids=[id])
@@ -49,7 +52,24 @@ async def _ask(client: Client, id: str, fail_on_hold: bool) -> str:
         summary.counts, jobs_to_come=summary.open_factories > 0, abandoned=summary.abandoned_factories > 0
     )
     if success is None:
+        is_stuck = fail_on_hold and is_pack_id(pattern.cluster) and await _has_held_allocation(client, pattern)
+        return "failed" if is_stuck else "running"
+    if (
+        pattern.is_whole_pack
+        and JobStatus.RUNNING in (summary.allocations or {})
+        and (await client.pack(id)).awaits_post_run
+    ):
         return "running"
     if success and (await client.summary(id, problem=ProblemKind.SCRIPT_FAILED)).total:
         return "failed"
     return "success" if success else "failed"
+
+
+async def _has_held_allocation(client: Client, pattern: IdPattern) -> bool:
+    """Returns whether a pack, or one task, waits for an allocation that is held until somebody acts."""
+    own = None if pattern.is_whole_pack else (await client.job(str(pattern))).allocation or ""
+    async with contextlib.aclosing(client.jobs(status=JobStatus.HELD)) as jobs:
+        async for job in jobs:
+            if job.pack == pattern.cluster and own in (None, job.job) and needs_a_person(job):
+                return True
+    return False

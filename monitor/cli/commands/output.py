@@ -15,6 +15,7 @@ from monitor.client import Client
 from monitor.model.control import OutputStream
 from monitor.model.errors import NoMatch, UsageError
 from monitor.model.ids import split_id
+from monitor.model.packs import is_allocation
 from monitor.model.records import Job
 from monitor.model.selector import IdPattern
 from monitor.model.status import FINAL
@@ -57,7 +58,7 @@ async def _selected_jobs(client: Client, selection: Selection) -> list[Job]:
     if len(selection.selector.ids) > 1 and not selection.filters and (unknown := _unknown_ids(selection, jobs)):
         await client.refresh(ids=list(map(str, unknown)))
         return [job async for job in client.jobs(*selection.ids)]
-    return jobs
+    return [job for job in jobs if not is_allocation(job)] if selection.selector.for_counting().roles else jobs
 
 
 def _unknown_ids(selection: Selection, jobs: Sequence[Job]) -> list[IdPattern]:

@@ -10,10 +10,13 @@ from monitor.cli import complete, render
 from monitor.cli.options import is_plugin_id, json_option, with_client
 from monitor.cli.staleness import warn_if_stale
 from monitor.client import Client
+from monitor.model.control import Analysis
 from monitor.model.dags import DagResult
+from monitor.model.packs import is_task
 from monitor.model.responses import JobDetails
 from monitor.model.selector import IdPattern
 from monitor.model.status import JobStatus
+from monitor.rules.advice.pack_waits import WAITING
 from monitor.rules.verdicts.nodes import is_dag_job
 
 # The rest must not wait long for a host that is down.
@@ -27,8 +30,13 @@ _STDERR_LINES = 10
 @json_option
 @with_client
 async def show(client: Client, id: str, why: bool, as_json: bool) -> None:
-    """Show one job in full: its problem, command, events and use, its stderr if it failed, and a DAG's failed nodes."""
-    IdPattern.parse(id, is_plugin_id)
+    """Show one job in full: its problem, command, events and use, its stderr if it failed, and a DAG's failed nodes.
+
+    For a pack, such as p3, it shows the counts of its tasks and its allocations.
+    """
+    if IdPattern.parse(id, is_plugin_id).is_whole_pack:
+        await _show_pack(client, id, why, as_json)
+        return
     job = await client.job(id)
     name = f"{job.source}/{job.job}"
     dag_result = await _dag_result(client, job)
@@ -51,6 +59,23 @@ async def show(client: Client, id: str, why: bool, as_json: bool) -> None:
     await warn_if_stale(client)
 
 
+async def _show_pack(client: Client, id: str, why: bool, as_json: bool) -> None:
+    pack, analysis = await client.pack(id), None
+    waiting = (each.job for status in WAITING for each in pack.allocations if each.status == status)
+    if why and (allocation := next(waiting, None)):
+        analysis = await client.why(f"{pack.source}/{allocation}")
+        analysis.summary = f"Allocation {allocation}: {analysis.summary}"
+    elif why:
+        analysis = Analysis(summary="None of its allocations waits in the queue.")
+    if as_json:
+        render.write_json(asdict(pack) | ({"why": analysis} if why else {}))
+    else:
+        render.write_pack_details(pack)
+        if analysis:
+            render.write_excerpt(analysis.summary, analysis.text.splitlines())
+    await warn_if_stale(client)
+
+
 async def _dag_result(client: Client, job: JobDetails) -> DagResult | None:
     """Returns what became of its nodes, if this is a DAG's own job."""
     name = f"{job.source}/{job.job}"
@@ -67,7 +92,7 @@ async def _stderr(client: Client, job: JobDetails) -> list[str] | str | None:
     # A later run may have overwritten the file.
     if job.stderr_lines is not None:
         return job.stderr_lines[-_STDERR_LINES:]
-    if not job.stderr or not (job.starts or job.exit_code or job.signal):
+    if not (job.stderr or is_task(job)) or not (job.starts or job.exit_code or job.signal):
         return None
     try:
         async with asyncio.timeout(_STDERR_SECONDS):

@@ -16,4 +16,5 @@ async def status(client: Client, as_json: bool) -> None:
     if as_json:
         render.write_json(health)
     else:
-        render.write_health(health, (await client.summary()).counts)
+        summary = await client.summary()
+        render.write_health(health, summary.counts, summary.allocations or None)

@@ -16,7 +16,7 @@ from monitor.model.times import parse_duration
 @click.option("--any", "first", is_flag=True, help="Wait only for the first job.")
 @click.option("--until", metavar="STATUS", help="Wait for this status, not for the end.")
 @click.option("--timeout", metavar="DURATION", help="Give up after this long.")
-@click.option("--fail-on-hold", is_flag=True, help="Fail as soon as a job, or a node of a DAG, is held.")
+@click.option("--fail-on-hold", is_flag=True, help="Fail as soon as a job, a DAG's node or an allocation is held.")
 @json_option
 @with_client
 async def wait(

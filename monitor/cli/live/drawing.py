@@ -9,7 +9,7 @@ from typing import NamedTuple
 from rich.cells import cell_len
 from rich.text import Text
 
-from monitor.cli.render.formatting import format_rough_duration, pluralize
+from monitor.cli.render.formatting import format_counts, format_rough_duration, pluralize
 from monitor.cli.render.streams import COLOURS, safe_text
 from monitor.cli.render.tables import GAP
 from monitor.model.board import Board, BoardRow
@@ -18,6 +18,7 @@ from monitor.rules.verdicts.outcome import OVER, STUCK
 
 _CAUSES_SHOWN = 3
 _FINISHED_SHOWN = 20
+_PACKS_SHOWN = 3
 _BANNER_LINES = 2
 # The widths that a name and a bar are kept between, where there is room.
 _NARROWEST_NAME = 12
@@ -74,6 +75,7 @@ def draw_board(board: Board, canvas: Canvas, warnings: Sequence[str] = ()) -> li
     head = [safe_text(line, "bold white on red") for each in warnings for line in _banner(each, canvas.width)]
     head.append(_headline(board.counts))
     foot = [line for sort in _CAUSE_STYLES for line in _causes(board, sort)]
+    head += _packs(board, canvas.width)
     active = sum(row.is_active for row in board.rows)
     room = active + _FINISHED_SHOWN
     if canvas.height:
@@ -106,6 +108,17 @@ def _headline(counts: Mapping[str, int]) -> Text:
     present = [status for status in dict.fromkeys([*first, *counts]) if counts.get(status)]
     parts = (safe_text(f"{counts[status]:,} {status}", COLOURS.get(status, "")) for status in present)
     return Text.assemble((f"{pluralize(sum(counts.values()), 'job')}: ", "bold"), Text(", ").join(parts))
+
+
+def _packs(board: Board, width: int | None) -> Iterator[Text]:
+    """Yields, for a few packs, a line that counts the allocations and the first reason why tasks wait."""
+    packs = sorted(board.packs, key=lambda pack: not pack.obstacles)
+    for pack in packs[:_PACKS_SHOWN]:
+        yield safe_text(f"{pack.pack}: {format_counts(pack.allocations, 'allocation')}")
+        for note in pack.notes[:1]:
+            yield from (safe_text(line, "yellow") for line in _banner(f"{pack.pack}: {note}", width))
+    if rest := packs[_PACKS_SHOWN:]:
+        yield safe_text(f"and {pluralize(len(rest), 'more pack')}", "dim")
 
 
 def _causes(board: Board, sort: str) -> Iterator[Text]:

@@ -2,7 +2,8 @@
 
 from monitor.cli.render.formatting import format_counts, format_size, problem_and_detail
 from monitor.cli.render.job_details import write_excerpt, write_job_details
-from monitor.cli.render.listings import TABLE_ROWS, write_event, write_health, write_jobs
+from monitor.cli.render.listings import TABLE_ROWS, write_allocations, write_event, write_health, write_jobs
+from monitor.cli.render.packs import write_pack_details
 from monitor.cli.render.streams import coloured, progress_bar, safe_text, warn, write, write_json
 from monitor.cli.render.tables import write_table
 
@@ -16,11 +17,13 @@ __all__ = [
     "safe_text",
     "warn",
     "write",
+    "write_allocations",
     "write_event",
     "write_excerpt",
     "write_health",
     "write_job_details",
     "write_jobs",
     "write_json",
+    "write_pack_details",
     "write_table",
 ]

@@ -88,10 +88,10 @@ def problem_and_detail(job: Job) -> str:
     return f"{problem.summary}; {detail}" if detail else problem.summary
 
 
-def format_counts(counts: Mapping[str, int]) -> str:
+def format_counts(counts: Mapping[str, int], noun: str = "job") -> str:
     """Returns the numbers of jobs by status as one line, such as "4 jobs: 3 completed, 1 failed"."""
     total = sum(counts.values())
     # A newer daemon may know more statuses.
     order = dict.fromkeys([*JobStatus, *counts])
     parts = ", ".join(f"{counts[status]:,} {status}" for status in order if counts.get(status))
-    return f"{pluralize(total, 'job')}: {parts}" if total else "No jobs."
+    return f"{pluralize(total, noun)}: {parts}" if total else f"No {noun}s."

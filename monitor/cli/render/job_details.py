@@ -18,6 +18,7 @@ from monitor.cli.render.sample_drawing import write_samples
 from monitor.cli.render.streams import coloured, safe_text, write
 from monitor.cli.render.tables import Cell, write_table, write_with_note
 from monitor.model.dags import DagResult
+from monitor.model.packs import is_allocation
 from monitor.model.problems import ProblemKind
 from monitor.model.records import Attempt, Layout, Problem
 from monitor.model.responses import JobDetails
@@ -34,6 +35,8 @@ def write_job_details(job: JobDetails, dag_result: DagResult | None) -> None:
     # A DAG's exit code only follows from what its nodes did.
     if job.problem and not (dag_result and job.problem.kind == ProblemKind.EXIT_CODE):
         _write_problem(job.problem)
+    if job.allocation_note:
+        write_with_note(safe_text(""), safe_text(job.allocation_note))
     for line in dag_lines(dag_result) if dag_result else ():
         write(line)
     if note := _success_exit_code_note(job):
@@ -99,6 +102,8 @@ def _facts(job: JobDetails) -> dict[str, object]:
         "account": job.account,
         "queue": job.queue,
         "batch": job.batch,
+        "pack": f"{job.pack}, of which this is an allocation" if is_allocation(job) else job.pack,
+        "allocation": job.allocation,
         "dag": job.dag,
         "node": job.node,
         "hold code": job.hold_code is not None and f"{job.hold_code}, subcode {job.hold_subcode or 0}",

@@ -60,6 +60,25 @@ def write_jobs(jobs: Sequence[Job], counts: Mapping[str, int], now: float | None
         write(f"The first {TABLE_ROWS} are shown. Narrow the selection, or pipe it to see them all.")
 
 
+def write_allocations(allocations: Sequence[Job], counts: Mapping[str, int], now: float) -> None:
+    """Writes a table of some allocations, if any are given, and a line of counts."""
+    has_many_sources = len({job.source for job in allocations}) > 1
+    rows: list[list[Cell]] = [
+        [
+            f"{job.source}/{job.job}" if has_many_sources else job.job,
+            job.status,
+            fit_time(format_time(job.since)),
+            job.pack,
+            _detail(job, now),
+        ]
+        for job in allocations
+    ]
+    if rows:
+        write("")
+        write_table(["ALLOCATION", "STATUS", "SINCE", "PACK", "DETAIL"], rows)
+    write(format_counts(counts, "allocation"))
+
+
 def _command(job: Job) -> str | None:
     """Returns a job's command. A terminal gets it without the program's folder, and cut if it is long."""
     # Nobody typed the long command of a DAG's own job.
@@ -114,9 +133,11 @@ def fit_time(text: str | None) -> str | None:
     return text[5:] if text and console and console.width < _WIDE_TERMINAL else text
 
 
-def write_health(health: Health, counts: Mapping[str, int]) -> None:
+def write_health(health: Health, counts: Mapping[str, int], allocations: Mapping[str, int] | None = None) -> None:
     """Writes what `jobtrail status` shows: the counts of jobs by status, then the sources, then the sinks."""
     write(f"jobtrail {health.version}, last seq {health.last_seq}. {format_counts(counts)}")
+    if allocations:
+        write(format_counts(allocations, "allocation"))
     if health.store_error:
         write(safe_text(health.store_error, "bold red"))
     if health.damaged_records:

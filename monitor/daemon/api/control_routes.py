@@ -14,6 +14,7 @@ from monitor.daemon.api.request_parsing import read_json_body, read_selector
 from monitor.engine.control import act, job_output
 from monitor.engine.control.select_jobs import one_job
 from monitor.engine.control.submit import Submitter
+from monitor.engine.control.task_output import TaskChunks, is_in_shared_file
 from monitor.engine.ingest.source import Source
 from monitor.model.control import Action, OutputStream
 from monitor.model.control_messages import ActionRequest, StoredTable, SubmitRequest
@@ -36,6 +37,7 @@ class ControlRoutes:
         self._db, self._sources, self._tasks = db, sources, tasks
         self._submitter = Submitter(db, sources, tasks)
         self._output_locations = job_output.OutputLocations()
+        self._task_chunks = TaskChunks(db, job_output.CHUNK_BYTES)
 
     def routes(self) -> list[web.RouteDef]:
         return [
@@ -78,7 +80,7 @@ class ControlRoutes:
         return json_response(await self._run_to_its_end(act.act(self._db, self._sources, action, selector, body)))
 
     async def why(self, request: web.Request) -> web.Response:
-        return json_response(await job_output.explain_wait(*await self._job(request)))
+        return json_response(await job_output.explain_wait(self._db, *await self._job(request)))
 
     async def output(self, request: web.Request) -> web.Response:
         offset = request.query.get("offset", "0")
@@ -88,6 +90,8 @@ class ControlRoutes:
         stream: OutputStream = "stdout" if request.match_info["stream"] == "stdout" else "stderr"
         follow = request.query.get("follow") == "true"
         kept = await stderr_tails.tail_of(self._db, job) if stream == "stderr" else None
+        if is_in_shared_file(job, stream):
+            return json_response(await self._task_chunks.read(source, job, stream, int(offset), kept))
         return json_response(
             await job_output.read_chunk(self._output_locations, source, job, stream, int(offset), follow, kept)
         )

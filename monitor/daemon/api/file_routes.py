@@ -16,8 +16,8 @@ from monitor.daemon.api.peers import require_own_user
 from monitor.daemon.api.request_parsing import read_json_body, read_selector
 from monitor.engine.control import fetch, send
 from monitor.engine.control.source_control import choose_source
+from monitor.engine.control.task_output import STREAM_PATH
 from monitor.engine.ingest.source import Source
-from monitor.hosts import archives
 from monitor.model.errors import SourceError, UsageError
 from monitor.model.files import ArchiveRequest, SendRequest
 from monitor.store.database import Database
@@ -71,11 +71,13 @@ class FileRoutes:
         body = await read_json_body(request, ArchiveRequest, '{"source": "ap", "paths": ["/runs/1.out"]}')
         source = choose_source(self._sources, body.source, "to fetch from")
         paths = [os.fsdecode(unquote_to_bytes(path)) for path in body.paths]
-        if not paths or not all(path.startswith("/") and "\0" not in path for path in paths):
+        if not paths or not all(
+            (path.startswith("/") and "\0" not in path) or STREAM_PATH.fullmatch(path) for path in paths
+        ):
             raise UsageError("Give the absolute paths of one or more files.")
         response = sse.stream_response()
         await response.prepare(request)
-        async with contextlib.aclosing(archives.stream_archive(source.host.new_shell(), paths)) as pieces:
+        async with contextlib.aclosing(fetch.stream_archive(self._db, source, paths)) as pieces:
             try:
                 while piece := await asyncio.wait_for(anext(pieces, b""), _STALLED_SECONDS):
                     for start in range(0, len(piece), _FRAME_BYTES):

@@ -23,6 +23,7 @@ from monitor.engine.control.source_control import choose_source
 from monitor.engine.control.stderr_keeper import wait_until_kept
 from monitor.engine.ingest.source import Source
 from monitor.engine.views.job_samples import ask_scheduler, may_be_sampled, read_journal, read_journals
+from monitor.engine.views.packs import pack_details, summary_with_allocations, task_note
 from monitor.engine.views.report import reported_selector
 from monitor.engine.views.scope import Scope
 from monitor.model.errors import NoMatch, UsageError
@@ -75,6 +76,7 @@ class Routes:
                 web.get("/v1/jobs", self.jobs),
                 web.get("/v1/jobs/{source}/{job}", self.job),
                 web.get("/v1/jobs/{source}/{job}/samples", self.samples),
+                web.get("/v1/packs/{pack}", self.pack),
                 web.get("/v1/report/jobs", self.reported_jobs),
                 web.get("/v1/events", self.events, allow_head=False),
                 web.get("/v1/logs", self.logs),
@@ -105,7 +107,7 @@ class Routes:
     async def summary(self, request: web.Request) -> web.Response:
         """Counts the selected jobs by status, and also for each group if `by` names a grouping."""
         selector = selectors.resolve(await self._selector(request, "by"), self._sources)
-        return json_response(await queries.summary(self._db, selector, request.query.get("by")))
+        return json_response(await summary_with_allocations(self._db, selector, request.query.get("by")))
 
     async def jobs(self, request: web.Request) -> web.Response:
         """Answers with one page of the selected jobs."""
@@ -130,9 +132,14 @@ class Routes:
         """Answers with one job's details. The daemon's own user also gets the end of a failed job's stderr."""
         job = await self._job_with_latest_samples(request)
         job.samples = await samples.series(self._db, job, samples.SAMPLES_TO_DRAW) or job.samples
+        job.allocation_note = await task_note(self._db, job)
         if job.status is JobStatus.FAILED and is_own_user(request):
             await self._add_stored_stderr(job)
         return json_response(job)
+
+    async def pack(self, request: web.Request) -> web.Response:
+        """Answers with one pack's details."""
+        return json_response(await pack_details(self._db, request.match_info["pack"]))
 
     async def samples(self, request: web.Request) -> web.Response:
         """Answers with a job's samples. If it has none of its own, the daemon's own user has its scheduler asked."""

@@ -125,6 +125,7 @@ class Announcer:
                         batch=job.batch,
                         problem=to_problem(job.problem, job.source, job.id) if job.problem else None,
                         alert=alert.name,
+                        pack=job.pack,
                     )
                     raised.append((job.row, alert, event))
         return raised

@@ -1,27 +1,38 @@
 """Works out which files `fetch` brings for the selected jobs, and what each is called when it has arrived."""
 
 import asyncio
+import contextlib
 import itertools
 import os
 import posixpath
+import tarfile
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import AsyncGenerator, Mapping, Sequence
 from typing import Literal
 from urllib.parse import quote
 
+from monitor.engine import selectors
+from monitor.engine.control import task_output
 from monitor.engine.control.job_output import by_scheduler_clock, is_written_later
 from monitor.engine.control.select_jobs import select_jobs
 from monitor.engine.control.source_control import SourceControl
 from monitor.engine.ingest.source import Source
 from monitor.hosts import archives
 from monitor.hosts.archives import ListedFile
+from monitor.model.control import OutputStream
 from monitor.model.errors import SourceError, UsageError
 from monitor.model.files import FetchNote, FetchPlan, JobOutputs, RemoteFile
+from monitor.model.packs import is_allocation, is_task
 from monitor.model.records import Job
 from monitor.model.selector import Selector
 from monitor.model.status import FINAL, JobStatus
 from monitor.model.text import valid_utf8
+from monitor.schedulers.pack_output import Pieces
+from monitor.store import queries
 from monitor.store.database import Database
+
+# A plan is held in memory, at about 3 kB for each task.
+MAX_TASKS = 100_000
 
 
 async def plan_fetch(
@@ -31,9 +42,18 @@ async def plan_fetch(
     for pattern in patterns:
         if not pattern or pattern.startswith("/") or ".." in pattern.split("/") or "\0" in pattern:
             raise UsageError(f'--file takes a path or a glob below the job\'s folder, not "{pattern[:80]}".')
+    if (tasks := selectors.resolve(selector, sources).whole_packs()) and (
+        await queries.summary(db, tasks)
+    ).total > MAX_TASKS:
+        raise UsageError(
+            f"fetch takes up to {MAX_TASKS:,} tasks. Select fewer, as with --status failed, or copy the pack's folder."
+        )
     selected = await select_jobs(db, sources, selector, with_ended=True, as_of=None)
     plan, ended = FetchPlan(), dict[str, list[Job]]()
+    has_allocations = not selector.for_counting().roles
     for job in selected.jobs.values():
+        if is_allocation(job) and not has_allocations:
+            continue
         if job.status not in FINAL:
             plan.notes.append(_note(job, "unended", f"it is {job.status}"))
         elif job.source not in sources:
@@ -47,10 +67,26 @@ async def plan_fetch(
         plan.notes.append(FetchNote(source=name, job=str(factory.cluster), kind="unended", detail=detail))
     for name, jobs in ended.items():
         try:
-            await _SourceFiles(sources[name], jobs, plan, prefix=f"{name}/" if len(sources) > 1 else "").add(patterns)
+            await _SourceFiles(db, sources[name], jobs, plan, prefix=f"{name}/" if len(sources) > 1 else "").add(
+                patterns
+            )
         except SourceError as error:
             plan.notes += [_note(job, "failed", str(error)) for job in jobs]
     return plan
+
+
+async def stream_archive(db: Database, source: Source, paths: Sequence[str]) -> AsyncGenerator[bytes, None]:
+    """Yields a tar archive of the files and the tasks' streams that a plan has given these paths."""
+    shell, files = source.host.new_shell(), [path for path in paths if path.startswith("/")]
+    async with contextlib.aclosing(task_output.archive_members(db, source, shell, paths)) as pieces:
+        async for piece in pieces:
+            yield piece
+    if not files:
+        yield bytes(2 * tarfile.BLOCKSIZE)
+        return
+    async with contextlib.aclosing(archives.stream_archive(shell, files)) as pieces:
+        async for piece in pieces:
+            yield piece
 
 
 def _note(job: Job, kind: Literal["unended", "missing", "failed", "warning"], detail: str) -> FetchNote:
@@ -60,8 +96,10 @@ def _note(job: Job, kind: Literal["unended", "missing", "failed", "warning"], de
 class _SourceFiles:
     """Adds the files of one source's ended jobs to a plan. `prefix` comes before their names."""
 
-    def __init__(self, source: Source, jobs: Sequence[Job], plan: FetchPlan, prefix: str) -> None:
-        self._source, self._jobs, self._plan, self._prefix = source, jobs, plan, prefix
+    def __init__(self, db: Database, source: Source, jobs: Sequence[Job], plan: FetchPlan, prefix: str) -> None:
+        self._db, self._source, self._plan, self._prefix = db, source, plan, prefix
+        self._tasks, self._others = [job for job in jobs if is_task(job)], [job for job in jobs if not is_task(job)]
+        self._jobs = [*self._others, *self._tasks]
         self._control = SourceControl(source, source.host.new_shell())
         # The names that files have been given, and the folders in those.
         self._files: set[str] = set()
@@ -69,13 +107,38 @@ class _SourceFiles:
 
     async def add(self, patterns: Sequence[str]) -> None:
         shell = self._control.shell
-        outputs = await self._control.controller.list_outputs(self._jobs, not self._source.config.read_only)
+        outputs: list[JobOutputs] = []
+        if self._others:
+            outputs += await self._control.controller.list_outputs(self._others, not self._source.config.read_only)
+        outputs += (JobOutputs.of(task.workdir, task.stdout, task.stderr) for task in self._tasks)
+        for stream in task_output.STREAMS:
+            tasks = [task for task in self._tasks if task_output.is_in_shared_file(task, stream)]
+            found_pieces = await task_output.pieces_of(self._db, self._source, shell, tasks, stream)
+            await asyncio.to_thread(self._add_streams, tasks, stream, found_pieces)
         folders = {each.folder for each in outputs if each.folder and each.folder.startswith("/")}
         matches = {pattern: await archives.glob(shell, folders, pattern) for pattern in patterns}
         paths = {path for each in outputs for path in each.names if path.startswith("/")}
         paths.update(path for found in matches.values() for in_folder in found.values() for path in in_folder)
         listing = await archives.list_files(shell, paths)
         await asyncio.to_thread(lambda: self._add_all(outputs, matches, archives.read_listing(listing)))
+
+    def _add_streams(self, tasks: Sequence[Job], stream: OutputStream, found: Mapping[str, Pieces]) -> None:
+        """Adds a file for each task's stream that is kept in its allocation's file."""
+        for task in tasks:
+            if task.job not in found:
+                detail = f"its {stream} is not in its pack's folder"
+                self._plan.notes.append(_note(task, "missing" if task.starts else "warning", detail))
+                continue
+            self._plan.files.append(
+                RemoteFile(
+                    source=task.source,
+                    job=task.job,
+                    path=f"{task.job}/{stream}",
+                    name=quote(self._prefix + self._free_name(task.job, [stream])),
+                    size=found[task.job].size,
+                    modified_ns=int(task.since.timestamp()) * 10**9,
+                )
+            )
 
     def _add_all(
         self,
@@ -93,7 +156,7 @@ class _SourceFiles:
                 continue
             if each.doubt:
                 self._plan.notes.append(_note(job, "warning", each.doubt))
-            elif not each.names and not matches:
+            elif not (each.names or matches or is_task(job)):
                 self._plan.notes.append(
                     _note(job, "warning", "it keeps no output, or its scheduler does not say where")
                 )

@@ -14,8 +14,12 @@ from monitor.hosts.shell import Shell
 from monitor.model.control import Analysis, OutputLocation, OutputStream
 from monitor.model.control_messages import OutputChunk
 from monitor.model.errors import Forbidden, NoMatch, SourceError
+from monitor.model.packs import is_task
 from monitor.model.records import Job
 from monitor.model.status import FINAL, JobStatus
+from monitor.rules.advice import pack_waits
+from monitor.store import pack_queries, packs
+from monitor.store.database import Database
 
 CHUNK_BYTES = 4 * 1024 * 1024
 _PEEK_SECONDS = 30
@@ -51,6 +55,8 @@ class OutputLocations:
 
     async def get(self, control: SourceControl, job: Job, stream: OutputStream) -> OutputLocation:
         """Returns where the output is, and asks the controller only if the job has changed or the answer is old."""
+        if is_task(job):
+            return OutputLocation(getattr(job, stream))
         key = job.source, job.job, job.submission, job.status, job.since, job.activity, stream
         now = time.monotonic()
         self._known = {each: known for each, known in self._known.items() if known[0] > now}
@@ -63,12 +69,25 @@ class OutputLocations:
         return location
 
 
-async def explain_wait(source: Source, job: Job) -> Analysis:
+async def explain_wait(db: Database, source: Source, job: Job) -> Analysis:
     """Says why a job is not running. The scheduler is asked only about a job that waits to start."""
-    if job.status in (JobStatus.IDLE, JobStatus.BLOCKED, JobStatus.PREPARING):
+    if job.status in pack_waits.WAITING:
+        if is_task(job):
+            return await _explain_task(db, source, job)
         return await SourceControl(source, source.host.for_output).controller.explain_wait(job)
     because = f": {job.reason.rstrip('.')}" if job.reason else ", not waiting to start"
     return Analysis(summary=f"It is {job.status}{because}.")
+
+
+async def _explain_task(db: Database, source: Source, task: Job) -> Analysis:
+    """Says which tasks a task waits for, how it stands with its allocation, and what the scheduler says of that."""
+    pack, allocation = await packs.with_id(db, str(task.pack)), await pack_queries.allocation_of(db, task)
+    sentences, text = [f"It {task.reason}." if task.status is JobStatus.BLOCKED and task.reason else None], ""
+    sentences.append(pack and pack_waits.task_note(task, allocation, pack.concurrency, pack.delay))
+    if allocation and allocation.status in pack_waits.WAITING:
+        analysis = await explain_wait(db, source, allocation)
+        sentences, text = [*sentences, analysis.summary], analysis.text
+    return Analysis(summary=" ".join(filter(None, sentences)), text=text)
 
 
 def by_scheduler_clock(source: Source, file_time: float) -> float:

@@ -8,6 +8,7 @@ from collections.abc import Iterable, Mapping, Sequence
 import structlog
 from msgspec.structs import replace
 
+from monitor.engine.control import task_output
 from monitor.engine.control.job_output import CLOCK_SLACK_SECONDS, by_scheduler_clock, is_written_later
 from monitor.engine.ingest.source import Source
 from monitor.hosts.files import ByteRange, FileStat, ShellFiles
@@ -15,6 +16,7 @@ from monitor.hosts.host import fetch_login_info
 from monitor.model.backoff import Backoff
 from monitor.model.errors import SourceError
 from monitor.model.pacing import Pace, let_other_tasks_run
+from monitor.model.packs import is_task
 from monitor.model.records import Job
 from monitor.model.selector import Selector
 from monitor.rules.advice.stderr_lines import telling_line
@@ -96,7 +98,7 @@ class StderrKeeper:
         for failure in failures:
             if not (job := jobs.get(failure.job_row)):
                 continue
-            if job.owner and job.stderr:
+            if job.owner and (job.stderr or is_task(job)):
                 located[failure] = job
             elif not (job.owner and job.workdir) and self._awaits_poll(failure, polled_at):
                 self._unlocated.append(failure)
@@ -104,7 +106,7 @@ class StderrKeeper:
         if not located:
             return
         try:
-            tails = await self._read(located)
+            tails = await self._read(located) + await self._read_shared(located)
         except SourceError as error:
             self._retry_later(list(located), error)
         else:
@@ -132,8 +134,12 @@ class StderrKeeper:
         shell = self._source.host.for_output
         files, controller = ShellFiles(shell), self._source.scheduler.controller(shell)
         self._user = self._user or (await fetch_login_info(shell)).user
-        own = (failure for failure, job in jobs.items() if job.owner == self._user)
-        paths = {failure: path for failure in own if (path := controller.known_output(jobs[failure], "stderr"))}
+        paths = {
+            failure: path
+            for failure, job in jobs.items()
+            if job.owner == self._user
+            and (path := job.stderr if is_task(job) else controller.known_output(job, "stderr"))
+        }
         stats = await files.stat(set(paths.values()))
         ranges = {
             failure: ByteRange(path, max(stat.size - TAIL_BYTES, 0), TAIL_BYTES)
@@ -144,10 +150,20 @@ class StderrKeeper:
         contents, tails = dict(zip(distinct, await files.read(distinct), strict=True)), []
         for failure, byte_range in ranges.items():
             if isinstance(data := contents[byte_range], bytes):
-                line = telling_line(data, self._source.scheduler.backend.stderr_lines)
-                tails.append(KeptTail(failure.job_row, data, line))
-                await let_other_tasks_run()
+                tails.append(await self._tail(failure, data))
         return tails
+
+    async def _read_shared(self, jobs: Mapping[Failure, Job]) -> list[KeptTail]:
+        """Reads the stderr of the tasks that have it in their allocation's file."""
+        tasks = {
+            failure: job for failure, job in jobs.items() if job.starts and task_output.is_in_shared_file(job, "stderr")
+        }
+        found = await task_output.read_tails(self._db, self._source, tasks.values(), TAIL_BYTES) if tasks else {}
+        return [await self._tail(failure, found[task.job]) for failure, task in tasks.items() if task.job in found]
+
+    async def _tail(self, failure: Failure, data: bytes) -> KeptTail:
+        await let_other_tasks_run()
+        return KeptTail(failure.job_row, data, telling_line(data, self._source.scheduler.backend.stderr_lines))
 
     def _is_overwritten(self, failure: Failure, job: Job, stat: FileStat) -> bool:
         """Returns whether the file was last written too late to hold what this job wrote."""

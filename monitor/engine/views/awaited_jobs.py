@@ -7,6 +7,9 @@ from collections.abc import AsyncIterator, Collection, Mapping
 from datetime import UTC, datetime
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
+from monitor.engine.views.counted_tasks import CountedTasks
 from monitor.engine.views.dags import pattern_of
 from monitor.engine.views.leftovers import Leftovers
 from monitor.engine.views.scope import Scope, read_jobs, read_transitions, submission_key, without_status_and_time
@@ -17,7 +20,7 @@ from monitor.model.status import FINAL, JobStatus
 from monitor.rules.verdicts.holds import counts_as_held
 from monitor.rules.verdicts.nodes import NodeResults, dag_of, is_dag_job
 from monitor.rules.verdicts.outcome import AwaitedState, Outcome, UnmadeJobs, WaitGoal, judge
-from monitor.store import queries
+from monitor.store import pack_queries, queries
 
 # How many of the jobs that made a wait fail are named in its result.
 JOBS_NAMED = 20
@@ -34,6 +37,7 @@ class _Entry(NamedTuple):
 class AwaitedJobs:
     """Holds the state of each awaited job by its `submission_key`, which takes about 120 bytes a job.
 
+    The tasks of whole packs are only counted, where that is enough.
     An id means the submission that was its latest when the wait first saw it. A selector with a status or a time
     chooses its jobs once, at the start, and those are then followed wherever they go.
     """
@@ -47,6 +51,7 @@ class AwaitedJobs:
         # Whether an event has told of a job that only a listing can place.
         self.needs_listing = False
         self.source_names: set[str] = set()
+        self._tasks = CountedTasks(goal, self.is_chosen_once)
         self._entries: dict[str, _Entry] = {}
         # Jobs in the same state share one entry.
         self._shared_entries: dict[_Entry, _Entry] = {}
@@ -72,19 +77,20 @@ class AwaitedJobs:
         self.last_submitted: dict[str, float] = {}
 
     def __len__(self) -> int:
-        return len(self._entries)
+        return len(self._entries) + self._tasks.states.total()
 
     def counts(self) -> Counter[str]:
         """Returns how many of the jobs are in each status."""
         by_status: Counter[str] = Counter()
-        for state, count in self._counts.items():
+        for state, count in self._all_counts().items():
             by_status[state.status.value] += count
         return +by_status
 
     def judge(self, unmade: UnmadeJobs) -> Outcome | None:
         """Returns the outcome as things stand. It can be trusted only straight after a listing."""
         listed = sorted(self._first_in, key=lambda state: self._first_in[state].since)
-        in_order = {state: self._counts[state] for state in [*listed, *self._counts]}
+        counts = self._all_counts()
+        in_order = {state: counts[state] for state in [*listed, *counts]}
         return judge(self._goal, in_order, self._awaited_dags, unmade)
 
     def deciding_jobs(self, outcome: Outcome) -> tuple[list[Job], int]:
@@ -93,7 +99,7 @@ class AwaitedJobs:
             return [self._first_in[outcome.decided_by[0]]], 1
         jobs = [job for state in outcome.decided_by for job in self._examples[state]]
         jobs.sort(key=lambda job: id_order(job.job))
-        return jobs[:JOBS_NAMED], sum(self._counts[state] for state in outcome.decided_by)
+        return jobs[:JOBS_NAMED], sum(self._all_counts()[state] for state in outcome.decided_by)
 
     def running_dags(self) -> list[str]:
         """Returns "source/id" of each awaited job that runs a DAG and is running."""
@@ -117,7 +123,7 @@ class AwaitedJobs:
         """Yields the record of each awaited job, or of those in `only` these states."""
         # A job that decided the wait is given as it was then, though it may since have been released.
         named = {submission_key(job): job for jobs in self._examples.values() for job in jobs}
-        async for job in read_jobs(self.scope.db, without_status_and_time(self.scope.selector)):
+        async for job in self._read_listed(with_status_and_time=False):
             key = submission_key(job)
             entry = self._entries.get(key)
             if entry and (only is None or entry.state in only):
@@ -125,6 +131,10 @@ class AwaitedJobs:
         for key in self._unlisted:
             if only is None or self._entries[key].state in only:
                 yield self._stand_in(key)
+        if self._tasks.states and (tasks := self._tasks.selector(self.scope)):
+            statuses = tuple(state.status for state in only or ())
+            async for job in read_jobs(self.scope.db, replace(tasks, statuses=statuses)):
+                yield job
 
     def take_changes(self) -> dict[str, tuple[str, bool]]:
         """Returns what a checkpoint needs of the jobs that have changed since the last call."""
@@ -153,9 +163,11 @@ class AwaitedJobs:
         """Applies the transitions that have been stored since the last call."""
         db = self.scope.db
         last_seq = db.last_seq
-        if self.seq is not None:
-            async for event in read_transitions(db, without_status_and_time(self.scope.selector), self.seq, last_seq):
+        if self.seq is not None and (listed := self._tasks.others(self.scope)):
+            async for event in read_transitions(db, without_status_and_time(listed), self.seq, last_seq):
                 self._apply(event)
+        if self.seq != last_seq and any(source.packs.is_in_use for source in self.scope.sources()):
+            await self._tasks.count(self.scope)
         self.seq = last_seq
         if self._goal.fail_on_hold and self._poll_states != self.scope.poll_states():
             # A poll can give a held or a blocked job a worse reason, and that makes no transition.
@@ -169,30 +181,45 @@ class AwaitedJobs:
         self._shared_entries.clear()
         self.needs_listing, self._poll_states = False, self.scope.poll_states()
         is_closed = self.is_chosen_once and bool(self._entries)
-        selector = without_status_and_time(self.scope.selector) if is_closed else self.scope.selector
         # A second round is needed only when the first has met a later submission of an awaited id.
-        while await self._read_listing(selector, is_closed):
+        while await self._read_listing(is_closed):
             self._listing += 1
         if self._has_node_changed:
             # A retry or a POST script has a say in the result of jobs that were listed before it.
             self._listing += 1
-            await self._read_listing(selector, is_closed)
+            await self._read_listing(is_closed)
         await self._drop_leftovers()
         self._reached_unlisted.clear()
         self._counts = +self._counts
         dags = {state.dag for state in self._counts if state.dag}
         self._awaited_dags.update(await self.statuses_of(dags))
+        await self._tasks.count(self.scope)
+        self.source_names |= self._tasks.source_names
+        async for task in self._tasks.examples(self.scope, JOBS_NAMED):
+            self._note_example(task, self._tasks.state_of(task.status))
 
-    async def _read_listing(self, selector: Selector, is_closed: bool) -> bool:
+    def _all_counts(self) -> Counter[AwaitedState]:
+        return self._counts + self._tasks.states
+
+    async def _read_listed(self, *, with_status_and_time: bool) -> AsyncIterator[Job]:
+        """Yields the selected jobs that are followed one by one."""
+        if selector := self._tasks.others(self.scope):
+            async for job in read_jobs(
+                self.scope.db, selector if with_status_and_time else without_status_and_time(selector)
+            ):
+                yield job
+
+    async def _read_listing(self, is_closed: bool) -> bool:
         """Goes through the selected jobs once. Returns whether it took in jobs that it then had to drop."""
         self._first_in, self._examples = {}, defaultdict(list)
         self._awaited_dags, self._dag_job_keys = set(), []
         self.last_submitted, self._has_node_changed = {}, False
         self.leftovers, self._dags_of_open_nodes = Leftovers(), set()
+        selector = self.scope.selector
         is_for_batches = selector.batches and not (selector.ids or selector.dags or self.is_chosen_once)
         may_be_reused = bool(selector.ids and self._entries)
         added, listed = [], 0
-        async for job in read_jobs(self.scope.db, selector):
+        async for job in self._read_listed(with_status_and_time=not is_closed):
             key = submission_key(job)
             entry = self._entries.get(key)
             if not entry and (is_closed or key in self._ignored):
@@ -215,20 +242,21 @@ class AwaitedJobs:
         reused = [key for key in added if _name(key) in unlisted_names]
         for key in reused:
             self._ignored.add(key)
-            self._counts[self._entries.pop(key).state] -= 1
-            if self._changes:
-                del self._changes[key]
+            self._forget(key)
         return bool(reused)
 
     async def _drop_leftovers(self) -> None:
         """Leaves out the jobs that an earlier batch left behind, until the next listing judges them anew."""
         await self.leftovers.find(self.scope)
         for key in self.leftovers.keys:
-            if entry := self._entries.pop(key, None):
-                self._counts[entry.state] -= 1
-            if self._changes:
-                self._changes.pop(key, None)
+            self._forget(key)
         self._dag_job_keys = [key for key in self._dag_job_keys if key in self._entries]
+
+    def _forget(self, key: str) -> None:
+        if entry := self._entries.pop(key, None):
+            self._counts[entry.state] -= 1
+        if self._changes:
+            self._changes.pop(key, None)
 
     def _state_of(self, job: Job, had_reached: bool) -> AwaitedState:
         has_reached = self._nodes.succeeded(job) if self._goal.until is None else None
@@ -241,6 +269,11 @@ class AwaitedJobs:
         self._unlisted = []
         if listed < len(self._entries):
             self._unlisted = [key async for key, entry in self._each_entry() if entry.listing != self._listing]
+            if self.scope.selector.roles:
+                # A job can be seen before it is known to be an allocation.
+                for key in await pack_queries.allocations_among(self.scope.db, self._unlisted):
+                    self._forget(key)
+                self._unlisted = [key for key in self._unlisted if key in self._entries]
         for key in self._unlisted:
             state, listing = self._entries[key]
             if state.status not in FINAL:
@@ -280,13 +313,17 @@ class AwaitedJobs:
             self._changes[key] = state.status.value, state.has_reached
 
     def _note_record(self, job: Job, state: AwaitedState) -> None:
-        """Keeps the few records that the wait's result may have to name."""
+        """Takes from a listed job what its state does not hold."""
         self.source_names.add(job.source)
         if job.dag and job.status in FINAL and not job.post_script:
             self._dags_of_open_nodes.add(f"{job.source}/{job.dag}")
         # A job that only its log has told of has no owner.
         submitted = job.submitted_at.timestamp() if job.owner and job.submitted_at else math.inf
         self.last_submitted[job.source] = max(submitted, self.last_submitted.get(job.source, 0))
+        self._note_example(job, state)
+
+    def _note_example(self, job: Job, state: AwaitedState) -> None:
+        """Keeps the few records that the wait's result may have to name."""
         if self._goal.any and (state not in self._first_in or job.since < self._first_in[state].since):
             self._first_in[state] = job
         if (state.fell_short or state.counts_as_held) and len(self._examples[state]) < JOBS_NAMED:

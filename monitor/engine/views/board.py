@@ -17,6 +17,7 @@ from monitor.engine.control.stderr_keeper import wait_until_kept
 from monitor.engine.views.board_rows import make_row, sort_rows
 from monitor.engine.views.cause_counts import current_problems, with_problems
 from monitor.engine.views.dags import DagTree, pattern_of
+from monitor.engine.views.packs import waiting_packs
 from monitor.engine.views.scope import Scope, read_jobs
 from monitor.model.board import Board
 from monitor.model.pacing import Pace
@@ -87,7 +88,8 @@ class BoardView:
             if was_polled:
                 # A DAG's id stands for its nodes too, as soon as a poll has said whose they are.
                 self._selector = await self._dag_tree.selector_with_nodes()
-            if was_polled or has_events or began > next_count:
+            # That a pack's allocations can't be submitted makes no event.
+            if was_polled or has_events or board.packs or began > next_count:
                 counted_seq, board = db.last_seq, await self._count()
                 next_count = began + _QUIET_PACE.pause_after(time.monotonic() - began)
             took = time.monotonic() - began
@@ -146,6 +148,7 @@ class BoardView:
             rows=sort_rows(rows),
             is_over=group_verdict(summary.counts, jobs_to_come=jobs_to_come) is not None,
             since=selector.since,
+            packs=(await waiting_packs(db, selector)).progress,
         )
 
     def _completed(self, board: Board) -> Board:

@@ -9,7 +9,7 @@ from monitor.engine.views.dag_results import DagResults
 from monitor.engine.views.scope import Scope, read_jobs, submission_key, without_status_and_time
 from monitor.model.problems import ProblemKind
 from monitor.model.records import Job
-from monitor.model.selector import Selector
+from monitor.model.selector import Role, Selector
 from monitor.model.status import JobStatus
 from monitor.rules.advice.report.causes import CauseTotals, Incident, ProblemTotals, common_lines
 from monitor.rules.advice.stderr_lines import TellingLine
@@ -73,6 +73,7 @@ async def check_selectors(db: Database, holds: CauseTotals) -> None:
     """For each cause with too many jobs to name in a command, finds out whether a selector means just those."""
     for total in holds:
         for selector in total.selectors_to_check():
-            if (await queries.summary(db, selector)).total == total.group.to_release:
+            # The command would reach allocations too.
+            if (await queries.summary(db, replace(selector, roles=tuple(Role)))).total == total.group.to_release:
                 total.exact_selector = selector
                 break

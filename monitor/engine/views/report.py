@@ -6,8 +6,10 @@ from monitor.engine import selectors
 from monitor.engine.control.stderr_keeper import wait_until_kept
 from monitor.engine.views.cause_counts import CauseFinder, check_selectors
 from monitor.engine.views.dags import DagTree
+from monitor.engine.views.packs import pack_reports
 from monitor.engine.views.scope import Scope, read_jobs, read_transitions, without_status_and_time
 from monitor.model.errors import NoMatch
+from monitor.model.ids import is_pack_id
 from monitor.model.records import Job
 from monitor.model.report import ParamFailures, Report
 from monitor.model.selector import Selector
@@ -37,7 +39,10 @@ async def make_report(scope: Scope, with_plots: bool = False) -> Report:
         raise NoMatch(f"No job matches {asked}. `jobtrail jobs` lists them all." if asked else "There are no jobs.")
     await wait_until_kept(db, scope.sources(), selector)
     finder, with_events = await CauseFinder.load(scope, selector), without_status_and_time(selector)
-    builder = ReportBuilder(expected_jobs=(await queries.summary(db, with_events)).total)
+    builder = ReportBuilder(
+        expected_jobs=(await queries.summary(db, with_events)).total,
+        named_packs={pattern.cluster for pattern in selector.ids if is_pack_id(pattern.cluster)},
+    )
     # Before the jobs, so that no event is newer than its job's record.
     async for event in read_transitions(db, with_events, 0, db.last_seq):
         builder.add_transition(event)
@@ -62,6 +67,7 @@ async def make_report(scope: Scope, with_plots: bool = False) -> Report:
         cause.advice_command = cause.advice_command and without_source(cause.advice_command)
     results = (finder.dag_results.of_dag(dag, builder.name_of(dag)) for dag in dags)
     report.dag_results = await asyncio.gather(*results)
+    report.packs = await pack_reports(scope, selector, builder.task_counts, builder.task_seconds)
     report.param_failures = await _param_failures(db, selector, finder, outcomes)
     if report.plots:
         report.plots.sampled_jobs = sampled.count

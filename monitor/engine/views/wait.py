@@ -11,6 +11,7 @@ from msgspec.structs import replace
 from monitor.engine import selectors
 from monitor.engine.views.awaited_jobs import JOBS_NAMED, AwaitedJobs
 from monitor.engine.views.dags import NodeHolds
+from monitor.engine.views.packs import WaitingPacks, awaits_post_run, waiting_packs
 from monitor.engine.views.scope import Scope, without_status_and_time
 from monitor.engine.views.wait_polls import WaitPolls
 from monitor.model.errors import NoMatch, UsageError
@@ -50,7 +51,10 @@ class Wait:
         self._jobs = AwaitedJobs(scope, goal, records_changes=sends_checkpoints)
         self._polls = WaitPolls(self._jobs, goal)
         self._node_holds = NodeHolds(scope)
+        # With `fail_on_hold`: the nodes of awaited DAGs that are held, or else the allocations of awaited tasks.
         self._held_nodes: list[Job] = []
+        self._packs = WaitingPacks([], [])
+        self._sent_allocations: Counter[str] = Counter()
         self._outcome: Outcome | None = None
         names_only_jobs = scope.typed.ids and all(pattern.proc is not None for pattern in scope.typed.ids)
         self._may_grow = not (self._jobs.is_chosen_once or names_only_jobs)
@@ -163,8 +167,16 @@ class Wait:
         await self._jobs.list_again()
         self._next_listing = time.monotonic() + _LISTING_PACE.pause_after(time.monotonic() - began)
         outcome = self._jobs.judge(self._unmade)
-        self._held_nodes = [] if outcome else await self._find_held_nodes()
+        await self._check_packs()
+        held_allocations = self._packs.held if self._goal.fail_on_hold else []
+        self._held_nodes = [] if outcome else await self._find_held_nodes() or held_allocations
         return self._unknown(), Outcome(False) if self._held_nodes else outcome
+
+    async def _check_packs(self) -> None:
+        self._packs = await waiting_packs(self._scope.db, self._scope.selector)
+
+    def _has_packs(self) -> bool:
+        return any(source.packs.is_in_use for source in self._scope.sources())
 
     async def _match_ids(self) -> None:
         """Ties each id to the source that has it, so that the same id on another source can't join the wait later."""
@@ -186,6 +198,9 @@ class Wait:
             summary = await queries.summary(db, selector)
             to_come, abandoned = summary.open_factories > 0, summary.abandoned_factories > 0
             self._unmade_count = summary.counts.get(JobStatus.UNMATERIALIZED, 0)
+            if not (to_come or self._unmatched or self._goal.until) and self._has_packs():
+                # The next step of a script may need what that command does.
+                to_come = await awaits_post_run(db, selector)
         # A job that is named by its id may be one that its cluster's factory has yet to make.
         absent = tuple(pattern for pattern in self._unmatched or () if pattern.proc is not None)
         if absent and not (to_come or self._jobs.is_chosen_once):
@@ -257,7 +272,9 @@ class Wait:
                     poll_states = self._scope.poll_states()
                     if await self._dag_sizes() != dag_sizes:
                         return
-                if self._goal.fail_on_hold and await self._has_new_held_node():
+                if self._has_packs():
+                    await self._check_packs()
+                if self._goal.fail_on_hold and (self._packs.held or await self._has_new_held_node()):
                     return
             await asyncio.sleep(_EVENTS_PACE.pause_after(time.monotonic() - began))
 
@@ -295,11 +312,20 @@ class Wait:
         if time.monotonic() >= self._next_log_check:
             await self._warn_of_unreadable_logs()
         counts = self._jobs.counts() + Counter({JobStatus.UNMATERIALIZED.value: self._unmade_count})
+        allocations: Counter[str] = Counter()
+        for pack in self._packs.progress:
+            allocations.update(pack.allocations)
+            if pack.obstacles and not (self._goal.fail_on_hold and self._packs.held):
+                await self._warn({f"pack {pack.pack}": f"{pack.pack}: {pack.obstacles[0]}"})
+            else:
+                self._warnings.pop(f"pack {pack.pack}", None)
         changes = self._jobs.take_changes()
-        if changes or counts != self._sent_counts:
-            self._sent_counts = counts
+        if changes or counts != self._sent_counts or allocations != self._sent_allocations:
+            self._sent_counts, self._sent_allocations = counts, allocations
             checkpoint = self._checkpoint(changes) if self._sends_checkpoints else None
-            await self._send(WaitUpdate(counts=dict(counts), checkpoint=checkpoint))
+            await self._send(
+                WaitUpdate(counts=dict(counts), allocations=dict(allocations) or None, checkpoint=checkpoint)
+            )
 
     async def _warn_of_unreadable_logs(self) -> None:
         self._next_log_check = time.monotonic() + _LOG_CHECK_SECONDS
@@ -326,7 +352,10 @@ class Wait:
 
     async def _result(self) -> WaitResult:
         outcome, counts = self._outcome, self._jobs.counts()
-        counts.update(job.status.value for job in self._held_nodes)
+        counts.update(job.status.value for job in self._held_nodes if not job.pack)
+        for pack in [] if outcome else self._packs.progress:
+            if pack.queue_note:
+                await self._warn({f"queue of {pack.pack}": f"{pack.pack}: {pack.queue_note}"})
         named, total = self._held_nodes[:JOBS_NAMED], len(self._held_nodes)
         if outcome and not self._held_nodes:
             named, total = self._jobs.deciding_jobs(outcome)

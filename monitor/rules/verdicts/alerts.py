@@ -4,6 +4,8 @@ import math
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+from monitor.model.control import flag_name
+from monitor.model.packs import is_task
 from monitor.model.records import Attempt, Job, Usage
 from monitor.model.status import JobStatus
 from monitor.rules.advice import sizing
@@ -61,7 +63,8 @@ def due_alerts(tracked: TrackedJob, limits: AlertThresholds, now: float) -> Iter
     if job.status is JobStatus.IDLE and now >= since + limits.idle_seconds:
         reason = f"Idle for over {_duration(limits.idle_seconds)}. See why with: jobtrail show {name} --why"
         yield Alert(IDLE_TOO_LONG, int(since), since + limits.idle_seconds, reason)
-    if job.starts > limits.restarts:
+    # A task is started again only with its allocation, or in one that replaces it.
+    if job.starts > limits.restarts and not tracked.is_task:
         reason = f"Started {job.starts} times without ending. See how each attempt went with: jobtrail show {name}"
         yield Alert(RESTART_LOOP, 0, since, reason)
     if job.status is JobStatus.RUNNING:
@@ -90,13 +93,13 @@ def _near_limits(job: Job, sampled_at: float, limits: AlertThresholds, now: floa
         if limit and used >= share * limit > max(earlier, default=0):
             reason = (
                 f"Using {used / limit:.0%} of its {resource} request of {sizing.spell(field, limit)}. "
-                f"Ask for {_raised(field, limit, used)} if it is stopped for that, and next time."
+                f"Ask for {_raised(job, field, limit, used)} if it is stopped for that, and next time."
             )
             yield Alert(f"near_{resource}_limit", limit, sampled_at, reason)
     if (allowed := job.request.wall_seconds) and now >= (due := _attempt_began_at(job) + limits.time * allowed):
         reason = (
             f"Has run for over {limits.time:.0%} of its time limit of {_duration(allowed)}. "
-            f"Ask for {_raised('wall_seconds', allowed, None)} if it is stopped for that, and next time."
+            f"Ask for {_raised(job, 'wall_seconds', allowed, None)} if it is stopped for that, and next time."
         )
         yield Alert("near_time_limit", int(_attempt_began_at(job)), due, reason)
 
@@ -126,6 +129,8 @@ def _duration(seconds: float) -> str:
     return f"{round(seconds / (length or 1), 1):g} {unit}"
 
 
-def _raised(field: str, had: int, used: int | None) -> str:
+def _raised(job: Job, field: str, had: int, used: int | None) -> str:
     figure = sizing.raised(field, had, used)
+    if figure and is_task(job):
+        return f"{flag_name(field).replace('--', '--task-')} {sizing.spell(field, figure)}"
     return sizing.spell(field, figure) if figure else "more"

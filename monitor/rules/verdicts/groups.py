@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from msgspec import Struct, field
 
-from monitor.model.ids import ClusterId, split_id
+from monitor.model.ids import ClusterId, is_pack_id, split_id
 from monitor.model.records import GROUP_FINISHED, Event
 from monitor.model.status import JobStatus
 from monitor.model.times import to_datetime
@@ -19,7 +19,9 @@ from monitor.rules.verdicts.outcome import group_verdict
 CLUSTER = "cluster"
 DAG = "dag"
 BATCH = "batch"
-KINDS = (CLUSTER, DAG, BATCH)
+# A pack is counted as the cluster of its tasks, and differs only in the kind that it is announced as.
+PACK = "pack"
+KINDS = (CLUSTER, DAG, BATCH, PACK)
 # This leaves time for a search to find the logs of the rest of a cluster.
 _QUIET_SECONDS = 1
 # With no poll to go by, a job must have been silent for this long when a batch of its name began, to be no part of it.
@@ -105,7 +107,7 @@ def batch_cutoff(submitted_at: float, *, is_polled: bool) -> float:
 
 def is_left_behind(job: TrackedJob, cutoff: float) -> bool:
     """Returns whether only a log knows of the job, and has been silent about it since before a batch's `cutoff`."""
-    return not job.first_polled_at and job.last_evidence_at < cutoff
+    return not (job.first_polled_at or job.pack) and job.last_evidence_at < cutoff
 
 
 class GroupPass:
@@ -141,9 +143,12 @@ class GroupPass:
             self._busy |= {(CLUSTER, cluster.id), (DAG, dag or 0), batch_key(last.owner, last.batch)}
             return
         totals, self.changed[CLUSTER, cluster.id] = cluster.totals, None
+        if last.pack and not last.is_task:
+            # Allocations only run the tasks, which decide the outcome.
+            return
         totals.add(GroupTotals(counts={JobStatus.MISSING.value: len(cluster.missing)}))
         totals.success = bool(totals.counts and group_verdict(totals.counts, abandoned=cluster.is_abandoned))
-        kind, name = CLUSTER, str(cluster.id)
+        kind, name = PACK if is_pack_id(cluster.id) else CLUSTER, str(cluster.id)
         if nodes := self._take_parent((DAG, cluster.id)):
             # The verdict stays that of the DAG's own job, whatever its nodes' attempts did.
             totals.add(GroupTotals(counts=nodes.counts))
@@ -196,7 +201,7 @@ class GroupPass:
         """Returns whether more jobs of a cluster, or of its batch or DAG, would be known by now if there were any."""
         read_at, polled_at, skew = self._freshness
         # Only a poll gives every job its batch and DAG, and shows a DAG's own job to be one.
-        needs_poll = last.batch or not last.first_polled_at
+        needs_poll = last.batch or not (last.first_polled_at or last.pack)
         if needs_poll and polled_at is not None and polled_at <= min(totals.ended_at, totals.counted_at + skew):
             return False
         if read_at < totals.counted_at + _QUIET_SECONDS:

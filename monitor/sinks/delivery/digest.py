@@ -7,10 +7,12 @@ from datetime import datetime
 from typing import NamedTuple, Self
 
 from monitor.model.ids import ClusterId, id_parts
+from monitor.model.packs import is_allocation
 from monitor.model.records import ALERT, GROUP_FINISHED, SOURCE_DOWN, SOURCE_UP, Event
 from monitor.model.status import JobStatus
 from monitor.rules.advice.commands import MAX_UNCONFIRMED_JOBS, job_name
 from monitor.rules.advice.groups import ProblemGroup, heading_of
+from monitor.rules.advice.pack_waits import needs_a_person
 from monitor.rules.advice.stderr_lines import fold
 from monitor.rules.verdicts.holds import is_passing_hold
 
@@ -21,6 +23,8 @@ MAX_CAUSES = 30
 MAX_NAMED = 5
 # What is said in place of "held" of a job whose hold lasts only while its input is sent.
 SPOOLING = "spooling"
+# What follows a status or an alert to keep allocations apart from jobs and tasks.
+OF_ALLOCATIONS = " of allocations"
 _HELD = JobStatus.HELD
 
 
@@ -92,8 +96,10 @@ class BatchDigest:
 
     # The key is a status or an alert, and a problem's heading. None stands for all the headings past `MAX_CAUSES`.
     causes: dict[tuple[str, str | None], CauseCount] = field(default_factory=dict)
-    # The key is the kind of group: "cluster", "dag" or "batch".
+    # The key is the kind of group: "cluster", "dag", "batch" or "pack".
     finished: dict[str, FinishedGroups] = field(default_factory=dict)
+    # By the status that they entered. Whatever trouble that means for tasks is told of those, so it is only counted.
+    allocations: Counter[str] = field(default_factory=Counter)
 
 
 @dataclass
@@ -133,6 +139,8 @@ class Digest:
             self._add_finished_group(event)
         elif event.type in (SOURCE_DOWN, SOURCE_UP):
             self._add_outage(event)
+        elif event.to and is_allocation(event) and not needs_a_person(event):
+            self._batch(event, event.batch).allocations[event.to] += len(jobs) or 1
         else:
             job = str(event.job)
             self._cause_count(event).add(event, is_current, jobs or [job], clusters or [id_parts(job)[0]])
@@ -168,6 +176,8 @@ class Digest:
             key = SPOOLING, ""
         else:
             key = event.to or "unknown", heading_of(event)
+        if is_allocation(event):
+            key = f"{key[0]}{OF_ALLOCATIONS}", key[1]
         if key not in causes and len(causes) >= MAX_CAUSES:
             key = key[0], None
         return causes.get(key) or causes.setdefault(key, CauseCount(event, event.time))

@@ -5,13 +5,14 @@ import shlex
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 
-from monitor.model.ids import id_order
+from monitor.model.ids import id_order, is_pack_id
 from monitor.model.records import ALERT
 from monitor.model.status import JobStatus
 from monitor.model.text import printable
 from monitor.rules.advice.commands import release_command
 from monitor.sinks.delivery.digest import (
     MAX_NAMED,
+    OF_ALLOCATIONS,
     SPOOLING,
     BatchDigest,
     BatchKey,
@@ -90,7 +91,7 @@ def _problem_count(batch: BatchDigest) -> int:
     jobs = sum(
         counted.count
         for (state, _), counted in batch.causes.items()
-        if state in _PROBLEM_STATUSES or counted.first_event.type == ALERT
+        if state.removesuffix(OF_ALLOCATIONS) in _PROBLEM_STATUSES or counted.first_event.type == ALERT
     )
     return jobs + sum(groups.failures for groups in batch.finished.values())
 
@@ -113,6 +114,9 @@ def _batch_name(key: BatchKey, batch: BatchDigest) -> str:
     if key.name:
         return _cut(key.name, _MAX_NAME)
     clusters = {cluster for counted in batch.causes.values() for cluster in counted.clusters}
+    packs = {counted.first_event.pack for counted in batch.causes.values()}
+    if len(packs) == 1 and (pack := packs.pop()) and sum(map(is_pack_id, clusters)) <= 1:
+        return f"pack {pack}"
     return _cut(f"cluster {clusters.pop()}", _MAX_NAME) if len(clusters) == 1 else "jobs in no batch"
 
 
@@ -130,9 +134,11 @@ def _paragraph(key: BatchKey, batch: BatchDigest, whose: str, limit: int) -> Ite
     if ranked:
         yield f"{heading}: {_counts_by_cause(shown, others)}"
     for state, counted in shown:
-        about = f"{_in_words(state).capitalize()}{_in_brackets(counted)}: " if len(ranked) > 1 else ""
+        about = f"{_in_words(state, counted.count).capitalize()}{_in_brackets(counted)}: " if len(ranked) > 1 else ""
         for note in filter(None, _notes(state, counted, limit)):
             yield f"→ {about}{note}"
+    if batch.allocations:
+        yield f"{heading}: {_format_counts(_of_allocations(batch))}"
     for kind, groups in _widest_groups(batch):
         yield _finished_line(kind, groups, heading if key.name else None, whose)
 
@@ -141,7 +147,7 @@ def _counts_by_cause(shown: list[tuple[str, CauseCount]], others: Mapping[str, i
     """Returns a text such as "40 held (by alice), 2 failed (exit 1): 48.7, 48.9; 3 more failed"."""
     text = ""
     for state, counted in shown:
-        text += f"{counted.count:,} {_in_words(state)}{_in_brackets(counted)}"
+        text += f"{counted.count:,} {_in_words(state, counted.count)}{_in_brackets(counted)}"
         if counted.count <= MAX_NAMED:
             text += f": {', '.join(sorted(counted.jobs, key=id_order))}; "
         else:
@@ -149,7 +155,7 @@ def _counts_by_cause(shown: list[tuple[str, CauseCount]], others: Mapping[str, i
     shown_states = {state for state, _ in shown}
     for state, count in others.items():
         more = "more " if state in shown_states else ""
-        text += f"{count:,} {more}{_in_words(state)}, "
+        text += f"{count:,} {more}{_in_words(state, count)}, "
     # The last part needs no separator after it.
     return text[:-2]
 
@@ -230,8 +236,10 @@ def _remainder_line(batches: list[BatchDigest], is_all: bool = False) -> str:
 def _totals(batches: Iterable[BatchDigest]) -> str:
     """Returns a text such as "40 held, 3 failed, 2 clusters finished successfully"."""
     jobs: Counter[str] = Counter()
+    allocations: Counter[str] = Counter()
     finished: Counter[tuple[str, str]] = Counter()
     for batch in batches:
+        allocations += _of_allocations(batch)
         for (state, _), counted in batch.causes.items():
             jobs[state] += counted.count
         for kind, groups in _widest_groups(batch):
@@ -241,7 +249,7 @@ def _totals(batches: Iterable[BatchDigest]) -> str:
     for (kind, verdict), count in finished.items():
         if count:
             parts.append(f"{count:,} {_group_noun(kind, count)} finished {verdict}")
-    return ", ".join(parts)
+    return ", ".join(parts) or _format_counts(allocations)
 
 
 def _group_noun(kind: str, count: int) -> str:
@@ -252,12 +260,18 @@ def _group_noun(kind: str, count: int) -> str:
 
 
 def _format_counts(counts: Counter[str]) -> str:
-    return ", ".join(f"{count:,} {_in_words(state)}" for state, count in counts.most_common() if count)
+    return ", ".join(f"{count:,} {_in_words(state, count)}" for state, count in counts.most_common() if count)
 
 
-def _in_words(state: str) -> str:
+def _of_allocations(batch: BatchDigest) -> Counter[str]:
+    return Counter({f"{status}{OF_ALLOCATIONS}": count for status, count in batch.allocations.items()})
+
+
+def _in_words(state: str, count: int) -> str:
     """Returns the name of a status or an alert as it reads after a number of jobs."""
-    return _ALERT_WORDS.get(state, state.replace("_", " "))
+    state, is_of_allocations, _ = state.partition(OF_ALLOCATIONS)
+    words = _ALERT_WORDS.get(state, state.replace("_", " "))
+    return f"{_group_noun('allocation', count)} {words}" if is_of_allocations else words
 
 
 def _length(lines: list[str]) -> int:

@@ -62,6 +62,7 @@ async def write_csv(jobs: AsyncIterator[Job], present_for: Callable[[Job], float
     `present_for` gives the time up to which a running job is counted.
     """
     columns = _COLUMNS | {"running_seconds": lambda job: run_times.running_seconds(job, present_for(job))}
+    columns |= {name: attrgetter(name) for name in ("pack", "allocation")}
     param_names: dict[str, None] = {}
     count = 0
     # The last job may bring a new parameter, so the rows wait in a file, each after its number of parameters.

@@ -5,16 +5,24 @@ from collections.abc import Callable, Iterator, Sequence, Sized
 from typing import NamedTuple
 
 from monitor.cli.render.dag_results import dag_lines
-from monitor.cli.render.formatting import format_command, format_rough_duration, format_size, format_time, pluralize
+from monitor.cli.render.formatting import (
+    format_command,
+    format_counts,
+    format_rough_duration,
+    format_size,
+    format_time,
+    pluralize,
+)
 from monitor.cli.render.params import describe_failures
 from monitor.model.records import Request
-from monitor.model.report import CauseSummary, Distribution, ParamFailures, Report, Resources, ResourceUse
-from monitor.model.status import JobStatus
+from monitor.model.report import BatchReport, CauseSummary, Distribution, ParamFailures, Report, Resources, ResourceUse
+from monitor.model.status import FINAL, JobStatus
 from monitor.rules.advice import sizing
 
 # How many causes, hosts, batches, programs or DAGs are shown. The JSON report has them all.
 _MAX_ROWS = 10
 _HOSTS_NAMED = 3
+_POORLY_FILLED = 0.5
 _UNKNOWN = "unknown"
 # What the table of lost time calls each cause of a lost attempt.
 _LOSSES = {"evicted": "evictions", "interrupted": "interruptions", "held": "holds", "retried": "retries"}
@@ -78,6 +86,8 @@ def sections(report: Report) -> Iterator[Section]:
     yield _times(report)
     yield _losses(report)
     yield _resources(report.resources)
+    if report.packs:
+        yield _allocations(report)
     yield _requests(report)
 
 
@@ -222,19 +232,47 @@ def _resources(resources: Resources) -> Section:
     return Section("Use against the request", headings, rows, headings[1:])
 
 
+def _allocations(report: Report) -> Section:
+    shown = report.packs[:_MAX_ROWS]
+    rows = [
+        [
+            each.pack,
+            f"{each.replacements:,}",
+            f"{each.core_seconds / 3600:,.2f}",
+            format_share(each.filled) or _UNKNOWN,
+            format_counts(each.allocations, "allocation"),
+        ]
+        for each in shown
+    ]
+    notes = [f"{each.pack}: {note}" for each in shown for note in each.notes]
+    notes.append("FILLED is how much of the allocations' room for tasks was in use. The other tables count only tasks.")
+    if any(
+        each.filled is not None and each.filled < _POORLY_FILLED and each.allocations.keys() <= FINAL for each in shown
+    ):
+        notes.append(
+            "To fill them better, give each more tasks or fewer cores, and --estimate if tasks differ in length."
+        )
+    headings = ["PACK", "REPLACEMENTS", "CORE-HOURS", "FILLED", "ALLOCATIONS"]
+    return Section("Allocations", headings, rows, headings[1:4], [*notes, *_more(report.packs, "pack")])
+
+
 def _requests(report: Report) -> Section:
     batches = report.batches[:_MAX_ROWS]
     unnamed = "(no batch)" if len(batches) > 1 else None
-    rows = [[each.name or unnamed, f"{each.total:,}", _flags(each.resources) or _UNKNOWN] for each in batches]
+    rows = [[_batch_name(each) or unnamed, f"{each.total:,}", _flags(each) or _UNKNOWN] for each in batches]
     notes = _more(report.batches, "batch name")
     if any(each.resources.cpus.suggested_for or each.resources.memory_bytes.suggested_for for each in batches):
         notes.append("--cpus is for each task, and --memory for each node.")
     return Section("Request next time", ["BATCH", "JOBS", "REQUEST"], rows, ["JOBS"], notes)
 
 
-def _flags(resources: Resources) -> str:
+def _batch_name(batch: BatchReport) -> str | None:
+    return f"{batch.name} ({batch.pack})" if batch.name and batch.pack else batch.name or batch.pack
+
+
+def _flags(batch: BatchReport) -> str:
     """Returns the suggested request as `submit` takes it. A time is given only to jobs that had a limit on it."""
-    time = resources.wall_seconds
+    resources, time = batch.resources, batch.resources.wall_seconds
     request = Request(
         cpus=resources.cpus.suggested,
         gpus=resources.gpus.suggested,
@@ -242,4 +280,5 @@ def _flags(resources: Resources) -> str:
         disk_bytes=resources.disk_bytes.suggested,
         wall_seconds=time.suggested if time.requested or time.over else None,
     )
-    return " ".join(sizing.flags(request))
+    flags = " ".join(sizing.flags(request))
+    return flags.replace("--", "--task-") if batch.pack else flags

@@ -2,11 +2,12 @@
 
 import copy
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 
 from msgspec import UNSET
 
 from monitor.model import run_times
+from monitor.model.packs import is_allocation, is_task
 from monitor.model.records import Event, Job, Problem
 from monitor.model.report import BatchReport, Report
 from monitor.model.status import JobStatus
@@ -17,6 +18,9 @@ from monitor.rules.advice.report.plot_data import PlotDataBuilder
 from monitor.rules.advice.report.timeline import TimelineBuilder
 from monitor.rules.advice.report.transitions import TransitionIndex
 
+# A batch's name, and the pack if the jobs are tasks.
+_BatchKey = tuple[str | None, str | None]
+
 
 class ReportBuilder:
     """Takes every transition, then every job, and then gives the report.
@@ -24,7 +28,12 @@ class ReportBuilder:
     The transitions may be of other jobs too, about `expected_jobs` in all, and some may be lacking, as after pruning.
     """
 
-    def __init__(self, expected_jobs: int) -> None:
+    def __init__(self, expected_jobs: int, named_packs: Container[object] = ()) -> None:
+        """An allocation of one of `named_packs` is counted, but its time and use are left to its tasks."""
+        self._named_packs = named_packs
+        # By pack: how many tasks there were, and how long they have run in all.
+        self.task_counts: Counter[str] = Counter()
+        self.task_seconds: defaultdict[str, float] = defaultdict(float)
         # `add_job` adds the holds. The caller adds the rest, as they depend on other jobs and on stderr.
         self.problems = ProblemTotals()
         self._transitions = TransitionIndex(expected_jobs)
@@ -39,8 +48,8 @@ class ReportBuilder:
         self._running_seconds: resources.ValueCounts = {}
         self._slot_seconds: float = 0
         self._resources = resources.ResourceTotals()
-        self._batch_resources: dict[str | None, resources.ResourceTotals] = {}
-        self._batch_counts: defaultdict[str | None, Counter[str]] = defaultdict(Counter)
+        self._batch_resources: dict[_BatchKey, resources.ResourceTotals] = {}
+        self._batch_counts: defaultdict[_BatchKey, Counter[str]] = defaultdict(Counter)
         self._timeline = TimelineBuilder()
         self._plots = PlotDataBuilder()
 
@@ -64,7 +73,7 @@ class ReportBuilder:
         if is_dag:
             # It only waits for its nodes, so its host, times and use say nothing of theirs.
             self._dag_statuses[job.source, job.job] = job.status
-        else:
+        elif not (job.pack in self._named_packs and is_allocation(job)):
             self._add_work(job, now, [hold.problem for hold in holds if not hold.is_current])
 
     def name_of(self, job: Job) -> str:
@@ -77,20 +86,24 @@ class ReportBuilder:
         self._commands.add(job)
         resources.count_value(self._queue_seconds, run_times.queue_seconds(job))
         resources.count_value(self._running_seconds, run_times.running_seconds(job, now))
-        self._slot_seconds += run_times.slot_seconds(job, now)
-        self._add_use(job, earlier_problems)
-        self._batch_counts[job.batch][job.status.value] += 1
+        seconds, pack = run_times.slot_seconds(job, now), job.pack if is_task(job) else None
+        self._slot_seconds += seconds
+        if pack:
+            self.task_counts[pack] += 1
+            self.task_seconds[pack] += seconds
+        self._add_use(job, (job.batch, pack), earlier_problems)
+        self._batch_counts[job.batch, pack][job.status.value] += 1
         self._plots.add(job)
 
-    def _add_use(self, job: Job, earlier_problems: Sequence[Problem]) -> None:
+    def _add_use(self, job: Job, batch: _BatchKey, earlier_problems: Sequence[Problem]) -> None:
         """Most reports are of one batch. Its totals are the overall ones, until a job of another batch comes."""
         if not self._batch_resources:
-            self._batch_resources[job.batch] = self._resources
-        elif job.batch not in self._batch_resources:
+            self._batch_resources[batch] = self._resources
+        elif batch not in self._batch_resources:
             if len(self._batch_resources) == 1:
                 self._resources = copy.deepcopy(self._resources)
-            self._batch_resources[job.batch] = resources.ResourceTotals()
-        self._batch_resources[job.batch].add(job, earlier_problems)
+            self._batch_resources[batch] = resources.ResourceTotals()
+        self._batch_resources[batch].add(job, earlier_problems)
         if len(self._batch_resources) > 1:
             self._resources.add(job, earlier_problems)
 
@@ -101,9 +114,13 @@ class ReportBuilder:
         timeline, overall = self._timeline.timeline(), self._resources.resources()
         batches = [
             BatchReport(
-                name=name, total=each.total(), counts=dict(each), resources=self._batch_resources[name].resources()
+                name=name,
+                pack=pack,
+                total=each.total(),
+                counts=dict(each),
+                resources=self._batch_resources[name, pack].resources(),
             )
-            for name, each in self._batch_counts.items()
+            for (name, pack), each in self._batch_counts.items()
         ]
         return Report(
             total=counts.total(),
