@@ -77,7 +77,7 @@ def _of_failure(job: TrackedJob, table: ProblemTable) -> Diagnosis:
     was_killed = job.signal == _SIGKILL or job.exit_code == _KILLED_EXIT
     if job.step_out_of_memory or (was_killed and limit_passed(job, [ProblemKind.OUT_OF_MEMORY])):
         return over_limit(job, Reading(ProblemKind.OUT_OF_MEMORY))
-    return _of_exit(job.exit_code, job.signal) or _of_reading(job, reason, reading)
+    return of_exit(job.exit_code, job.signal) or _of_reading(job, reason, reading)
 
 
 def _of_steps(job: TrackedJob) -> Diagnosis | None:
@@ -85,7 +85,8 @@ def _of_steps(job: TrackedJob) -> Diagnosis | None:
 
 
 @lru_cache(maxsize=256)
-def _of_exit(exit_code: int | None, signal: int | None) -> Diagnosis | None:
+def of_exit(exit_code: int | None, signal: int | None) -> Diagnosis | None:
+    """Returns the problem of a job that failed with this exit code or signal, or None if it has neither."""
     if signal in _NOT_RUN:
         kind, phrase, advice = _NOT_RUN[signal]
         return Diagnosis(kind, phrase, phrase, advice)
@@ -128,8 +129,8 @@ def _of_reading(job: TrackedJob, reason: str, reading: Reading) -> Diagnosis:
         return over_limit(job, reading)
     # A job can be held for how it exited, in place of leaving the queue.
     if reading.kind is ProblemKind.EXIT_CODE:
-        if of_exit := _of_exit(job.exit_code, job.signal):
-            return of_exit
+        if by_exit := of_exit(job.exit_code, job.signal):
+            return by_exit
         reading = reading._replace(kind=ProblemKind.OTHER)
     summary = reading.summary or reason or "no reason given"
     heading = reading.heading or generalize(summary)

@@ -5,7 +5,7 @@ from monitor.model.problems import Diagnosis, ProblemKind
 from monitor.model.records import Request
 from monitor.model.status import JobStatus
 from monitor.rules.advice import sizing
-from monitor.rules.advice.diagnosis import _of_exit as of_exit
+from monitor.rules.advice.diagnosis import of_exit
 from monitor.rules.advice.limits import RESOURCES, TIME
 from monitor.rules.advice.phrases import generalize, one_line, shorten
 from monitor.rules.jobs.tracked import TrackedJob
