@@ -2,8 +2,9 @@
 
 from collections.abc import Mapping
 
-from msgspec.structs import asdict
+from msgspec.structs import asdict, replace
 
+from monitor.model.allocations import NewAllocations
 from monitor.model.control import (
     Action,
     ActionResult,
@@ -17,6 +18,7 @@ from monitor.model.control import (
 from monitor.model.errors import SourceError
 from monitor.model.records import Job
 from monitor.model.status import NEVER_SATISFIED, JobStatus
+from monitor.schedulers import allocation_jobs
 from monitor.schedulers.actions import LEFT_QUEUE
 from monitor.schedulers.controller import Controller
 from monitor.schedulers.local import submit_plan
@@ -35,7 +37,16 @@ class LocalController(Controller):
     action_fields = frozenset({"cpus", "memory_bytes", "disk_bytes", "wall_seconds", "reason"})
 
     async def plan_submit(self, description: FullDescription, context: SubmitContext) -> SubmitPlan:
-        return await submit_plan.plan_submit(self.tools, description, context)
+        return await submit_plan.plan_submit(self.tools, description, context, has_post_run=bool(description.post_run))
+
+    async def plan_allocations(
+        self, description: FullDescription, context: SubmitContext, new: NewAllocations
+    ) -> SubmitPlan:
+        jobs = allocation_jobs.describe(description, context, new)
+        # The pack's runner holds the tasks to --memory by killing the greediest. The queue would kill them all.
+        jobs = replace(jobs, memory_bytes=None, after_ok=[*jobs.after_ok, *new.after])
+        plan = await submit_plan.plan_submit(self.tools, jobs, context, has_post_run=bool(description.post_run))
+        return allocation_jobs.with_script(plan, description, new)
 
     async def read_submitted(self, context: SubmitContext, output: bytes) -> SubmitResult:
         if not (cluster := decode_answer(output, ListedCluster)):

@@ -33,7 +33,9 @@ _SHARED_VARIABLE = re.compile(
 )
 
 
-async def plan_submit(tools: SchedulerTools, description: FullDescription, context: SubmitContext) -> SubmitPlan:
+async def plan_submit(
+    tools: SchedulerTools, description: FullDescription, context: SubmitContext, *, has_post_run: bool
+) -> SubmitPlan:
     """Returns the plan that sends the runner and any rows, and has the runner queue the jobs."""
     table, cpus, most_cpus = description.table, description.cpus or 1, source_cpus(tools)
     count = table.row_count if table else description.count or 1
@@ -61,7 +63,7 @@ async def plan_submit(tools: SchedulerTools, description: FullDescription, conte
         "max_running": description.max_running,
         "after_ok": description.after_ok,
         "sample_seconds": description.sample_seconds or 0,
-        "grace_seconds": around_command.GRACE_SECONDS if description.post_run else GRACE_SECONDS,
+        "grace_seconds": around_command.GRACE_SECONDS if has_post_run else GRACE_SECONDS,
     }
     given = {
         "spec": spec,

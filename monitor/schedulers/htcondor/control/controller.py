@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 
+from monitor.model.allocations import NewAllocations, PackSupport, SubmittedAllocation
 from monitor.model.control import (
     Action,
     ActionResult,
@@ -19,6 +20,8 @@ from monitor.model.files import JobOutputs
 from monitor.model.records import Job
 from monitor.schedulers.controller import Controller
 from monitor.schedulers.htcondor.control import (
+    allocation_job,
+    allocation_results,
     analysis,
     output_files,
     output_location,
@@ -53,6 +56,22 @@ class CondorController(Controller):
 
     async def find_submitted(self, context: SubmitContext) -> SubmitResult | None:
         return await submit_result.find(self._schedd, context)
+
+    def pack_support(self, description: FullDescription) -> PackSupport:
+        # The throttle needs a job factory, which can't be spooled.
+        has_throttle = not description.options.get("spool")
+        return PackSupport(has_dependencies=False, has_throttle=has_throttle, runner_uses_image=False)
+
+    async def plan_allocations(
+        self, description: FullDescription, context: SubmitContext, new: NewAllocations
+    ) -> SubmitPlan:
+        return await allocation_job.plan(self._schedd, description, context, new)
+
+    async def collect_results(self, allocations: Sequence[SubmittedAllocation]) -> None:
+        await allocation_results.collect(self._schedd, allocations)
+
+    async def cut_off_allocations(self, allocations: Sequence[SubmittedAllocation]) -> list[SubmittedAllocation]:
+        return await allocation_results.cut_off(self._schedd, allocations)
 
     async def act(self, bulk: BulkAction) -> Mapping[str, ActionResult]:
         return await act_on_jobs(self._schedd, bulk)

@@ -26,6 +26,20 @@ _SHOWN_ITEM_CHARACTERS = 200
 
 async def plan(schedd: Schedd, description: FullDescription, context: SubmitContext) -> SubmitPlan:
     """Finds out on the host what kind of file or program the description names, and plans to submit it."""
+    check_flags(description)
+    name = description.file
+    if name and (head := await _read_head(schedd, description, os.path.join(context.workdir, name))) is not None:
+        suffix = os.path.splitext(name)[1].lower()
+        if suffix in (".sub", ".submit", ".dag") or not _PROGRAM.match(head):
+            plan_for = _plan_dag if suffix == ".dag" or _DAG_LINE.search(head) else _plan_submit_file
+            return plan_for(schedd, description, context, name, head.decode(errors="replace"))
+    words = [name, *description.arguments] if name else description.command
+    job = await command_job.write(schedd.tools, description, context, words)
+    return plan_written(schedd, description, context, job, words)
+
+
+def check_flags(description: FullDescription) -> None:
+    """Raises UsageError for flags that HTCondor can't honour, whatever is submitted."""
     if description.after_ok:
         raise UsageError(
             "HTCondor has no --after-ok. To start jobs when others have succeeded, submit them all as a DAG, "
@@ -33,15 +47,6 @@ async def plan(schedd: Schedd, description: FullDescription, context: SubmitCont
         )
     if description.max_running and description.options.get("spool"):
         raise UsageError("--max-running can't be used with --spool: it needs a job factory, which can't be spooled.")
-    name = description.file
-    if name and (head := await _read_head(schedd, description, os.path.join(context.workdir, name))) is not None:
-        suffix = os.path.splitext(name)[1].lower()
-        if suffix in (".sub", ".submit", ".dag") or not _PROGRAM.match(head):
-            plan_for = _plan_dag if suffix == ".dag" or _DAG_LINE.search(head) else _plan_submit_file
-            return plan_for(schedd, description, context, name, head.decode(errors="replace"))
-    return await _plan_command(
-        schedd, description, context, [name, *description.arguments] if name else description.command
-    )
 
 
 async def _read_head(schedd: Schedd, description: FullDescription, path: str) -> bytes | None:
@@ -55,11 +60,11 @@ async def _read_head(schedd: Schedd, description: FullDescription, path: str) ->
     return result.output[1:] if result.output else None
 
 
-async def _plan_command(
-    schedd: Schedd, description: FullDescription, context: SubmitContext, words: list[str]
+def plan_written(
+    schedd: Schedd, description: FullDescription, context: SubmitContext, job: command_job.CommandJob, words: list[str]
 ) -> SubmitPlan:
-    """Plans to write a submit file for a command, and to submit that."""
-    text, files = await command_job.write(schedd.tools, description, context, words)
+    """Plans to submit a submit file of ours, whose jobs run these words."""
+    text, files = job
     file, options = f"{context.folder}/{submit_result.SUBMIT_FILE}", _options(description)
     script = f"{write_file_command(file, text)} || exit\n"
     if WRAPPER in files:
