@@ -75,7 +75,7 @@ class JobActionResult(Struct, kw_only=True):
     """What an action did, or in a dry run would do, to one job."""
 
     source: str
-    # A cluster's id stands for the jobs that it has yet to make.
+    # A cluster's id stands for the jobs that it has yet to make, and a pack's for the tasks that `detail` counts.
     job: str
     result: Literal["done", "planned", "skipped", "failed"]
     detail: str | None = None
@@ -85,7 +85,7 @@ class ActionReport(Struct, kw_only=True):
     """The socket's answer to an action."""
 
     jobs: list[JobActionResult]
-    # How many jobs the selected factories have yet to make.
+    # How many jobs the selected factories have yet to make, and how many tasks the entries for packs stand for.
     unmade: int = 0
     # The files that were deleted, or would be.
     cleaned: list[str] = field(default_factory=list)

@@ -1,15 +1,18 @@
 """The queries by which control follows the packs that still have an allocation to see to."""
 
+from array import array
 from collections import defaultdict
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
 from typing import NamedTuple
 
-from monitor.model.ids import ClusterId
+from msgspec.structs import replace
+
 from monitor.model.observations import Factory
 from monitor.model.records import Job
+from monitor.model.selector import Role, Selector
 from monitor.model.status import FINAL, JobStatus
 from monitor.rules.jobs.public_records import to_job
-from monitor.store import packs
+from monitor.store import conditions, packs
 from monitor.store.conditions import EACH, json_list, sql_list
 from monitor.store.database import Database
 from monitor.store.packs import Allocation
@@ -19,6 +22,8 @@ from monitor.store.records import read_tracked_jobs
 _IS_UNSETTLED = "NOT a.is_settled"
 _WITH_JOB = "allocations a LEFT JOIN jobs j ON j.id = a.job_row LEFT JOIN categories c ON c.id = j.category"
 _TASKS = "jobs j INDEXED BY jobs_by_id CROSS JOIN categories c ON c.id = j.category WHERE j.cluster = ?"
+_UNENDED_OF_ALLOCATION = f"""jobs j INDEXED BY tasks_by_allocation CROSS JOIN categories c ON c.id = j.category
+    WHERE j.cluster = ? AND j.allocation = ? AND c.status NOT IN {sql_list(FINAL)}"""
 # A few milliseconds' work.
 _ALLOCATIONS_AT_ONCE = 1000
 _ROWS_AT_ONCE = 10_000
@@ -46,7 +51,7 @@ async def summaries(db: Database, source: str) -> dict[str, list[object]]:
     )
     # An allocation that a factory will never make has no job to change.
     factories = await db.rows("SELECT count(*) FROM factories WHERE source = ? AND open", [source])
-    found = defaultdict(lambda: list(factories))
+    found = defaultdict[str, list[object]](lambda: list(factories))
     for pack, *summary in rows:
         found[pack] += summary
     return dict(found)
@@ -69,7 +74,7 @@ async def with_problems(db: Database, pack: str, problems: Iterable[tuple[str, s
 
 async def jobs_of(db: Database, pack: str, numbers: Collection[int]) -> list[Job]:
     """Returns the jobs of those of these allocations that have one."""
-    tables, wanted, found = "allocations a CROSS JOIN jobs j ON j.id = a.job_row", list(numbers), []
+    tables, wanted, found = "allocations a CROSS JOIN jobs j ON j.id = a.job_row", list(numbers), list[Job]()
     for start in range(0, len(wanted), _ALLOCATIONS_AT_ONCE):
         parameters = [pack, json_list(wanted[start : start + _ALLOCATIONS_AT_ONCE])]
         jobs = await read_tracked_jobs(db, tables, f"a.pack = ? AND a.number IN {EACH}", parameters, Purpose.BACKGROUND)
@@ -77,10 +82,33 @@ async def jobs_of(db: Database, pack: str, numbers: Collection[int]) -> list[Job
     return found
 
 
-async def factories(db: Database, source: str, clusters: Iterable[ClusterId]) -> list[Factory]:
-    """Returns the factories, open or not, of those of these clusters that have one."""
-    query = f"SELECT record FROM factories WHERE source = ? AND cluster IN {EACH}"
-    return [db.decode(record, Factory) for (record,) in await db.rows(query, [source, json_list(clusters)])]
+async def factories(db: Database, pack: str) -> dict[str, Factory]:
+    """Returns the factories, open or not, that were to make a pack's unsettled allocations, by their submits' keys."""
+    rows = await db.rows(
+        f"""SELECT s.key, f.record FROM submit_records s CROSS JOIN factories f USING (source, cluster)
+            WHERE s.key IN (SELECT key FROM allocations a WHERE pack = ? AND {_IS_UNSETTLED} AND job IS NULL)""",
+        [pack],
+    )
+    return {key: db.decode(record, Factory) for key, record in rows}
+
+
+async def submit_keys(db: Database, pack: str) -> list[str]:
+    """Returns the keys of all the submits of a pack's allocations."""
+    query = "SELECT DISTINCT key FROM allocations WHERE pack = ? AND key IS NOT NULL"
+    return [key for (key,) in await db.rows(query, [pack])]
+
+
+async def keys_in_doubt(db: Database, pack: str) -> list[str]:
+    """Returns the keys of a pack's submits that are not known to have made their jobs, or whose jobs are not stored."""
+    query = f"""SELECT DISTINCT key FROM allocations a WHERE pack = ? AND {_IS_UNSETTLED} AND key IS NOT NULL AND (
+        key IN (SELECT key FROM submit_intents)
+        OR job IS NULL AND NOT EXISTS (SELECT 1 FROM submit_records s WHERE s.key = a.key))"""
+    return [key for (key,) in await db.rows(query, [pack])]
+
+
+async def is_open(db: Database, pack: str) -> bool:
+    """Returns whether a pack has an allocation that is not settled."""
+    return bool(await db.rows(f"SELECT 1 FROM allocations a WHERE pack = ? AND {_IS_UNSETTLED} LIMIT 1", [pack]))
 
 
 async def next_number(db: Database, pack: str) -> int:
@@ -94,19 +122,44 @@ async def has_completed_task(db: Database, pack: str) -> bool:
     return bool(await db.rows(query, [JobStatus.COMPLETED, pack]))
 
 
+async def has_unended_task(db: Database, pack: str, number: int) -> bool:
+    return bool(await db.rows(f"SELECT 1 FROM {_UNENDED_OF_ALLOCATION} LIMIT 1", [pack, number]))
+
+
 async def starts_of_unended(db: Database, pack: str, number: int) -> dict[int, int]:
     """Returns how often each unended task of an allocation has started, for those that have."""
-    rest = f"""jobs j INDEXED BY tasks_by_allocation CROSS JOIN categories c ON c.id = j.category
-        WHERE j.cluster = ? AND j.allocation = ? AND j.starts AND c.status NOT IN {sql_list(FINAL)}"""
-    return dict(await db.many_rows("j.proc, j.starts", rest, [pack, number]))
+    return dict(await db.many_rows("j.proc, j.starts", f"{_UNENDED_OF_ALLOCATION} AND j.starts", [pack, number]))
 
 
 async def task_states(db: Database, pack: str, rows: Collection[int], *, are_ended: bool) -> list[TaskState]:
     """Returns the states of those of these rows' tasks that have ended, or else of those that have not."""
     rest = f"{_TASKS} AND j.proc IN {EACH} AND (c.status IN {sql_list(FINAL)}) = ?"
-    wanted, found = list(rows), []
+    wanted, found = list(rows), list[TaskState]()
     for start in range(0, len(wanted), _ROWS_AT_ONCE):
         parameters = [pack, json_list(wanted[start : start + _ROWS_AT_ONCE]), are_ended]
         states = await db.many_rows("j.proc, c.status, j.allocation", rest, parameters)
-        found += map(TaskState._make, states)
+        found += (TaskState(row, JobStatus(status), number) for row, status, number in states)
+    return found
+
+
+async def selected(db: Database, selector: Selector, as_of: int | None) -> dict[str, int]:
+    """Returns the packs that have a job with the selector's labels and status, each with the row of its first task.
+
+    `as_of` leaves out those that were stored later than that row.
+    """
+    where = conditions.on_categories(selector)
+    query = f"""SELECT DISTINCT c.pack, j.id FROM categories c
+        CROSS JOIN jobs j INDEXED BY jobs_by_id ON j.cluster = c.pack AND j.proc = 0
+        WHERE c.jobs > 0 AND c.pack IS NOT NULL AND {where} ORDER BY j.id"""
+    rows = await db.rows(query, where.parameters, Purpose.CLIENT)
+    return {pack: row for pack, row in rows if as_of is None or row <= as_of}
+
+
+async def selected_rows(db: Database, pack: str, selector: Selector, among: Sequence[int]) -> Sequence[int]:
+    """Returns, in order, those of these rows of a pack whose tasks match the selector, apart from its ids."""
+    where, found = conditions.on_jobs(replace(selector, ids=(), roles=(Role.TASK,))), array("i")
+    rest = f"jobs j INDEXED BY jobs_by_id WHERE j.cluster = ? AND j.proc IN {EACH} AND {where}"
+    for start in range(0, len(among), _ROWS_AT_ONCE):
+        parameters = [pack, json_list(among[start : start + _ROWS_AT_ONCE]), *where.parameters]
+        found.extend(sorted(row for (row,) in await db.many_rows("j.proc", rest, parameters, Purpose.CLIENT)))
     return found

@@ -27,6 +27,9 @@ class Pack(Struct, kw_only=True):
     context: SubmitContext
     # All that was asked for, with the defaults and an allocation's request filled in.
     request: JobDescription
+    # The parts of that which flags gave, and which defaults did.
+    given: JobDescription = field(default_factory=JobDescription)
+    defaults: JobDescription = field(default_factory=JobDescription)
     task_count: int
     # How many tasks run at once in an allocation.
     concurrency: int = 1
@@ -37,6 +40,8 @@ class Pack(Struct, kw_only=True):
     # Why allocations that are due have not been submitted, as a sentence, and since when they have been refused.
     delay: str | None = None
     refused_since: float | None = None
+    # The most allocations in one submit. A refusal halves it, and a success doubles it.
+    submit_limit: int | None = None
 
 
 class Allocation(Struct, kw_only=True, omit_defaults=True):

@@ -77,7 +77,8 @@ class ControlRoutes:
         require_own_user(request)
         action, selector = Action(request.path.rpartition("/")[2]), read_selector(request)
         body = await read_json_body(request, ActionRequest, '{"dry_run": true}')
-        return json_response(await self._run_to_its_end(act.act(self._db, self._sources, action, selector, body)))
+        acting = act.act(self._db, self._sources, self._submitter.supervisor, action, selector, body)
+        return json_response(await self._run_to_its_end(acting))
 
     async def why(self, request: web.Request) -> web.Response:
         return json_response(await job_output.explain_wait(self._db, *await self._job(request)))

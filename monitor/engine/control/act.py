@@ -8,6 +8,8 @@ import structlog
 from msgspec.structs import asdict
 
 from monitor.engine.control import cleanup
+from monitor.engine.control.packs.actions import PackRemoval, with_allocations
+from monitor.engine.control.packs.supervisor import PackSupervisor
 from monitor.engine.control.select_jobs import SelectedJobs, select_jobs
 from monitor.engine.control.source_control import SourceControl, refresh
 from monitor.engine.ingest.source import Source
@@ -24,7 +26,12 @@ _POLL_SECONDS = 3
 
 
 async def act(
-    db: Database, sources: Mapping[str, Source], action: Action, selector: Selector, request: ActionRequest
+    db: Database,
+    sources: Mapping[str, Source],
+    packs: PackSupervisor,
+    action: Action,
+    selector: Selector,
+    request: ActionRequest,
 ) -> ActionReport:
     """Carries out an action on the selected jobs, and reports on each. If any source would refuse it, none is asked."""
     check_values(request)
@@ -33,19 +40,30 @@ async def act(
         raise UsageError("Only `release` can change a request, and only `remove` can clean.")
     if request.reason:
         flags.append("reason")
-    selected = await select_jobs(db, sources, selector, with_ended=request.clean, as_of=request.as_of)
+    selected = await select_jobs(db, sources, selector, with_ended=request.clean, as_of=request.as_of, tasks_apart=True)
+    pack_rows = [each.stored_row for each in selected.packs]
+    selected = await with_allocations(db, action, selector, selected)
     names = {job.source for job in selected.jobs.values()} | {name for name, _ in selected.factories}
+    names |= {each.pack.source for each in selected.packs}
     controls = [SourceControl(source, source.host.for_control) for name, source in sources.items() if name in names]
     for control in controls:
         control.require_command(action, action in control.controller.actions)
         control.require_flags(action, flags, control.controller.action_fields)
-    reports = await asyncio.gather(*(_act_on_source(db, control, action, selected, request) for control in controls))
+    reports = await asyncio.gather(
+        *(_act_on_source(db, control, action, selected, request) for control in controls),
+        *(
+            PackRemoval(db, packs, control, request).run(each)
+            for control in controls
+            for each in selected.packs
+            if each.pack.source == control.source.name
+        ),
+    )
     return ActionReport(
         jobs=[job for report in reports for job in report.jobs],
         unmade=sum(report.unmade for report in reports),
         cleaned=[path for report in reports for path in report.cleaned],
         warnings=[warning for report in reports for warning in report.warnings],
-        as_of=max(selected.jobs, default=0),
+        as_of=max([*selected.jobs, *pack_rows], default=0),
     )
 
 
@@ -99,6 +117,9 @@ async def _carry_out(control: SourceControl, bulk: BulkAction) -> Mapping[str, A
     log = structlog.get_logger()
     log.info("acting on jobs", source=control.source.name, action=str(bulk.action), jobs=len(bulk.ids))
     try:
+        if bulk.action is Action.REMOVE and any(job.pack for job in bulk.jobs):
+            # A scheduler may delete an allocation's results with it.
+            await control.source.packs.read_journals()
         return await control.controller.act(bulk)
     except SourceError as error:
         return all_failed(bulk, f"no answer, so it may or may not be done: {error}")

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from monitor.engine.control.source_control import refresh
 from monitor.engine.ingest.source import Source
 from monitor.model.errors import NoMatch, SourceError, UsageError
+from monitor.model.ids import is_pack_id
 from monitor.model.responses import Summary
 from monitor.model.selector import IdPattern, Selector
 from monitor.model.status import JobStatus
@@ -46,6 +47,11 @@ def _patterns(text: str, source: Source) -> list[IdPattern]:
         raise UsageError("--after-ok was given no id. Did the submit that should have printed it fail?")
     patterns = [IdPattern.parse(word, is_job_id) for word in words]
     for pattern in patterns:
+        if is_pack_id(pattern.cluster):
+            raise UsageError(
+                f"--after-ok can't name {pattern}, as the scheduler knows nothing of tasks. Add rows to the pack with "
+                f"--depends-column, or write: jobtrail wait {pattern} && jobtrail submit ..."
+            )
         if pattern.source not in (None, source.name, source.parent):
             raise UsageError(f"{pattern} is not on {source.name}. {_ONE_SOURCE}")
     return [pattern._replace(source=source.name) for pattern in patterns]

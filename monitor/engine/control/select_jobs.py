@@ -6,13 +6,14 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from monitor.engine import selectors
+from monitor.engine.control.packs.selection import SelectedPack, select_packs
 from monitor.engine.control.source_control import choose_source, refresh
 from monitor.engine.ingest.source import Source
 from monitor.model.control import UNENDED
 from monitor.model.errors import NoMatch, SourceError, UsageError
 from monitor.model.observations import Factory
 from monitor.model.records import Job
-from monitor.model.selector import IdPattern, Selector
+from monitor.model.selector import IdPattern, Role, Selector
 from monitor.schedulers.registry import is_job_id
 from monitor.store import queries, submit_records
 from monitor.store.database import Database
@@ -28,15 +29,23 @@ class SelectedJobs(NamedTuple):
     # By their rows in the store.
     jobs: dict[int, Job]
     factories: list[tuple[str, Factory]]
+    packs: list[SelectedPack]
 
 
 async def select_jobs(
-    db: Database, sources: Mapping[str, Source], selector: Selector, *, with_ended: bool, as_of: int | None
+    db: Database,
+    sources: Mapping[str, Source],
+    selector: Selector,
+    *,
+    with_ended: bool,
+    as_of: int | None,
+    tasks_apart: bool = False,
 ) -> SelectedJobs:
     """Returns the jobs that a selector means, after a poll of their sources if it may mean jobs not yet known.
 
     A selector with no ids or statuses takes ended jobs only `with_ended`. `as_of` leaves out jobs that were stored
     after a dry run. Raises UsageError for an id that two sources have, and NoMatch for one that none has.
+    With `tasks_apart`, tasks are given as `packs` and not as jobs, so that a million of them take little memory.
     """
     if selector == Selector():
         raise UsageError(
@@ -61,12 +70,18 @@ async def select_jobs(
             if health.status == "down":
                 raise SourceError(f"No known job matches {unknown}, and {health.name} is down: {health.reason}")
         raise NoMatch(f"No job matches {unknown}. Nothing was done.")
+    is_narrowed = bool(selector.statuses or selector.problems or selector.since)
     if not (with_ended or selector.ids or selector.statuses):
         selector = replace(selector, statuses=tuple(UNENDED))
-    selected = await _select(db, selector)
+    others = replace(selector, roles=(Role.ORDINARY, Role.ALLOCATION)) if tasks_apart else selector
+    selected = SelectedJobs(
+        await submit_records.jobs(db, others),
+        await submit_records.open_factories(db, others),
+        await select_packs(db, selector, is_narrowed, as_of) if tasks_apart else [],
+    )
     if as_of is not None:
         selected = selected._replace(jobs={row: job for row, job in selected.jobs.items() if row <= as_of})
-    if not (selected.jobs or selected.factories):
+    if not (selected.jobs or selected.factories or selected.packs):
         raise NoMatch("No job in the queue matches that selector. Nothing was done.")
     return selected
 
@@ -79,10 +94,6 @@ async def one_job(db: Database, sources: Mapping[str, Source], source: str, job:
     if page.next:
         raise UsageError(f"{source}/{job} is a cluster of several jobs. Name one of them.")
     return sources[source], page.jobs[0][1]
-
-
-async def _select(db: Database, selector: Selector) -> SelectedJobs:
-    return SelectedJobs(await submit_records.jobs(db, selector), await submit_records.open_factories(db, selector))
 
 
 async def _first_unknown(db: Database, sources: Mapping[str, Source], selector: Selector) -> str | None:

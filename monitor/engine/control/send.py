@@ -17,7 +17,7 @@ from monitor.engine.ingest.source import Source
 from monitor.hosts.programs import first_line
 from monitor.model.errors import UsageError
 from monitor.model.files import Destination, SendRequest
-from monitor.store import submit_records
+from monitor.store import packs, submit_records
 from monitor.store.database import Database
 
 _NEW_FOLDERS = "~/jobtrail-jobs"
@@ -60,7 +60,11 @@ async def prepare(db: Database, sources: Mapping[str, Source], request: SendRequ
     submit, key = request.submit, request.submit.key or ""
     if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9-]{0,63}", key):
         raise UsageError(f'A key is up to 64 letters, digits and hyphens, not "{key[:80]}".')
-    earlier = await submit_records.with_key(db, key) or await submit_records.intent_with_key(db, key)
+    earlier = (
+        await submit_records.with_key(db, key)
+        or await submit_records.intent_with_key(db, key)
+        or await packs.with_key(db, key)
+    )
     if earlier and not submit.dry_run:
         # Its jobs may be running on the files that it sent.
         return Destination(source=earlier.source, workdir=earlier.context.workdir, names=[])

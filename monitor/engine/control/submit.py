@@ -4,21 +4,22 @@ import asyncio
 import re
 import secrets
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from msgspec import ValidationError, convert
 from msgspec.structs import replace
 
 from monitor.engine.control import after_ok, table_checks
 from monitor.engine.control.family_control import choose_submit_source
+from monitor.engine.control.packs.submit import PackSubmitter, PlannedPack
+from monitor.engine.control.packs.supervisor import PackSupervisor
 from monitor.engine.control.source_control import SourceControl
 from monitor.engine.control.submit_attempt import SubmitAttempt
 from monitor.engine.control.submit_context import make_context
-from monitor.engine.control.submit_outcomes import SubmitOutcomes
+from monitor.engine.control.submit_outcomes import SubmitOutcomes, as_stored
 from monitor.engine.ingest.source import Source
 from monitor.model.control import (
     FullDescription,
-    JobDescription,
     OptionValue,
     SubmitOption,
     check_values,
@@ -27,9 +28,11 @@ from monitor.model.control import (
 )
 from monitor.model.control_messages import SubmitRequest, Submitted
 from monitor.model.errors import NoDaemon, SourceError, UsageError
+from monitor.model.ids import ClusterId
+from monitor.rules.packs.flags import applicable_defaults, check_pack_flags
 from monitor.store import param_tables
 from monitor.store.database import Database
-from monitor.store.submit_records import SubmitIntent, SubmitRecord
+from monitor.store.submit_records import SubmitIntent
 
 _TYPE_NAMES = {str: "text", int: "a whole number", bool: "true or false"}
 
@@ -39,6 +42,8 @@ class Submitter:
 
     def __init__(self, db: Database, sources: Mapping[str, Source], tasks: asyncio.TaskGroup) -> None:
         self._db, self._sources, self._outcomes = db, sources, SubmitOutcomes(db, sources, tasks)
+        self.supervisor = PackSupervisor(db, sources, self._outcomes, tasks)
+        self._packs = PackSubmitter(db, self.supervisor)
 
     async def submit(self, request: SubmitRequest) -> Submitted:
         """Submits the request and returns its ids. If its key has been used, returns the ids that it got then."""
@@ -47,12 +52,19 @@ class Submitter:
             raise UsageError(f'A key is up to 64 letters, digits and hyphens, not "{key[:80]}".')
         async with self._outcomes.lock(key):
             if not request.dry_run and (earlier := await self._outcomes.of_key(key)):
-                return self._answer(earlier, "", "")
+                return self._answer(earlier.source, earlier.clusters)
+            if not request.dry_run and (pack := await self._packs.earlier(key, self._sources)):
+                return self._answer(pack.source, [pack.id])
             source = await choose_submit_source(self._sources, request.source)
             control = SourceControl(source, source.host.for_control)
             description, doubts = await prepared_description(self._db, control, request)
             began_at = time.time()
             context, description = await make_context(control, description, request.cwd, key)
+            if description.is_pack:
+                planned = await self._packs.plan(control, description, context)
+                # A large table need not stay in memory while the pack is submitted.
+                del description
+                return await self._submit_pack(control, planned, doubts, request.dry_run)
             plan = await control.controller.plan_submit(description, context)
             if request.dry_run:
                 return Submitted(source=source.name, ids=[], description=plan.description, warnings=doubts)
@@ -61,7 +73,7 @@ class Submitter:
                 context=context,
                 command=plan.command,
                 began_at=began_at,
-                request=_as_stored(description),
+                request=as_stored(description),
                 files=[f"{context.folder}/{name}" for name in plan.files],
             )
             try:
@@ -70,12 +82,17 @@ class Submitter:
             except (SourceError, NoDaemon):
                 self._outcomes.search_in_background(intent)
                 raise
-            return self._answer(record, plan.description, f"{doubts} {warnings}" if doubts else warnings)
+            return self._answer(record.source, record.clusters, plan.description, doubts, warnings)
 
-    def _answer(self, record: SubmitRecord, description: str, warnings: str) -> Submitted:
-        prefix = f"{record.source}/" if len(self._sources) > 1 else ""
-        ids = [f"{prefix}{cluster}" for cluster in record.clusters]
-        return Submitted(source=record.source, ids=ids, description=description, warnings=warnings)
+    async def _submit_pack(self, control: SourceControl, planned: PlannedPack, doubts: str, dry_run: bool) -> Submitted:
+        pack, warnings = (None, "") if dry_run else await self._packs.submit(control, planned)
+        ids = [pack.id] if pack else []
+        return self._answer(control.source.name, ids, planned.description, doubts, planned.plan.warnings, warnings)
+
+    def _answer(self, source: str, clusters: Sequence[ClusterId], description: str = "", *warnings: str) -> Submitted:
+        prefix = f"{source}/" if len(self._sources) > 1 else ""
+        ids = [f"{prefix}{cluster}" for cluster in clusters]
+        return Submitted(source=source, ids=ids, description=description, warnings=" ".join(filter(None, warnings)))
 
 
 async def prepared_description(
@@ -111,16 +128,15 @@ def checked_description(control: SourceControl, request: SubmitRequest) -> FullD
         each.name: _typed(each, given.options[each.name]) for each in declared if each.name in given.options
     }
     check_values(given)
-    description = with_defaults(given, defaults)
+    description = with_defaults(given, applicable_defaults(given, defaults))
+    check_pack_flags(description)
+    if description.is_pack:
+        fields = control.controller.pack_fields()
     names = {option.name for option in declared}
     control.require_flags("submit", description.given_flags(), {*(fields or ()), *names})
     if misplaced := sorted(description.options.keys() - names):
         raise UsageError(f'"{misplaced[0]}" is a key of the request itself, and not one of its `options`.')
     return description
-
-
-def _as_stored(description: FullDescription) -> JobDescription:
-    return JobDescription(**{name: getattr(description, name) for name in JobDescription.__struct_fields__})
 
 
 def _typed(option: SubmitOption, value: OptionValue) -> OptionValue:

@@ -52,6 +52,17 @@ def close(context: SubmitContext) -> str:
         [ $(($(date +%s) - $(stat -c %Y {claim}))) -gt {SUBMIT_SECONDS} ]"""
 
 
+def was_never_started(context: SubmitContext, witness: str) -> str:
+    """Returns a script that keeps the submit script from starting, and exits 0 only if that never did start.
+
+    `witness` is the folder of another claim beside this one, which shows that the claims have not been deleted.
+    """
+    claim = quote(claim_path(context.folder))
+    return f"""[ -h {quote(claim_path(witness))} ] && mkdir -p {quote(context.folder)} || exit
+        ln -sT closed {claim} 2>/dev/null
+        [ "$(readlink {claim})" = closed ]"""
+
+
 def discard(context: SubmitContext) -> str:
     """Returns a script that deletes the folder of a request that made no job."""
     return f"rm -rf -- {quote(context.folder)}; rmdir -- {quote(os.path.dirname(context.folder))}"

@@ -11,7 +11,7 @@ import structlog
 from monitor.engine.control.source_control import SourceControl, refresh
 from monitor.engine.control.submit_attempt import SubmitAttempt
 from monitor.engine.ingest.source import Source
-from monitor.model.control import SubmitResult
+from monitor.model.control import FullDescription, JobDescription, SubmitResult
 from monitor.model.errors import NoDaemon, SourceError, UsageError
 from monitor.model.pacing import Pace
 from monitor.schedulers.controller import OnlyQueueSearched
@@ -22,6 +22,11 @@ from monitor.store.submit_records import LONGEST_SECONDS, SubmitIntent, SubmitRe
 _POLL_SECONDS = 30
 # The longer a search has gone on, the rarer its tries.
 _SEARCH_PACE = Pace(0.25, shortest=2, longest=3600)
+
+
+def as_stored(description: FullDescription) -> JobDescription:
+    """Returns all that was asked for, with the defaults filled in, as the record of a submit keeps it."""
+    return JobDescription(**{name: getattr(description, name) for name in JobDescription.__struct_fields__})
 
 
 class SubmitOutcomes:
@@ -79,6 +84,7 @@ class SubmitOutcomes:
 
     async def _adopt(self, source: Source, record: SubmitRecord, result: SubmitResult) -> None:
         """Stores a submit's jobs. Its intent is deleted only after that, so that a restart can finish the work."""
+        await source.tracker.expect_allocations()
         if record.table_id:
             source.tracker.expect_table(record.clusters)
         else:

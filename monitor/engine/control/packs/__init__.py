@@ -1,0 +1,1 @@
+"""Submits packs, keeps their allocations going, and acts on their tasks."""
