@@ -34,6 +34,8 @@ def make_image(folder: Path):
         "etc/passwd": "",
         "etc/group": "",
         ".singularity.d/env/90-environment.sh": "export COLOUR=red\n",
+        # Apptainer puts this in every image that it builds, and sets the variables that it is given after reading it.
+        ".singularity.d/env/99-base.sh": "",
     }
     for name, text in texts.items():
         (folder / name).write_text(text)

@@ -11,6 +11,7 @@ from monitor.model.control import FullDescription, OutputStream, SubmitContext
 from monitor.model.errors import UsageError
 from monitor.model.row_jobs import RowJob
 from monitor.model.tables import Table
+from monitor.schedulers import around_command
 from monitor.schedulers.htcondor.arguments import WRAPPER
 from monitor.schedulers.htcondor.control import sampled_job, submit_file, submit_lines
 from monitor.schedulers.htcondor.control.item_data import ItemData, job_template
@@ -70,7 +71,10 @@ def _write(
     programs: Mapping[str, Program],
     time_attribute: str | None,
 ) -> CommandJob:
-    start, is_sampled = _start(job.command[0], items, programs, description, context), bool(description.sample_seconds)
+    start, is_wrapped = (
+        _start(job.command[0], items, programs, description, context),
+        bool(sampled_job.wrapped_for(description)),
+    )
     added = submit_lines.of(
         submit_file.with_path(_with_macros(description, context, job, items)), context, time_attribute
     )
@@ -78,7 +82,9 @@ def _write(
     is_large = bool(description.table and description.table.row_count > _MOST_IDLE)
     is_large = is_large and not description.options.get("spool")
     lines = [
-        *_program_lines(start, job.command[1:], items, context, is_sampled),
+        *_program_lines(start, job.command[1:], items, context, is_wrapped),
+        # It lets condor_chirp write on the access point.
+        *(["MY.WantIOProxy = true"] if description.sample_seconds else []),
         *submit_file.output_lines(description, context),
         *([f"max_idle = {_MOST_IDLE}"] if is_large else []),
         *added.defaults,
@@ -88,18 +94,23 @@ def _write(
     if description.table:
         _check_for_table(own)
     inputs = [submit_file.list_entry(name, context) for name in description.sent]
-    if is_sampled:
-        sampled_job.check_extra(submit_lines.settings("\n".join(description.extra)))
+    if is_wrapped:
+        sampled_job.check_extra(description, submit_lines.settings("\n".join(description.extra)))
         files[WRAPPER] = sampled_job.wrapper_file(description, context, own)
         inputs += [start.input_file] if start.input_file else []
         lines += sampled_job.hold_lines(own)
-        lines += sampled_job.journal_lines(context, own) if submit_file.may_transfer(own) else []
+        lines += (
+            sampled_job.journal_lines(context, own)
+            if description.sample_seconds and submit_file.may_transfer(own)
+            else []
+        )
     lines += submit_file.input_lines(inputs, own)
     if data := items.file(for_factory=is_large or bool(description.max_running)):
         files[ITEMS_FILE] = data
     items_path = literal(os.path.relpath(f"{context.folder}/{ITEMS_FILE}", context.workdir), "a folder")
     lines += items.queue_lines(data, items_path) if description.table else [f"queue {description.count or 1}"]
-    return CommandJob("".join(f"{line}\n" for line in lines), files)
+    comments = around_command.comment_lines(replace(description, image=None))
+    return CommandJob("".join(f"{line}\n" for line in lines) + comments, files)
 
 
 def _check_for_table(own: Mapping[str, str]) -> None:
@@ -114,7 +125,7 @@ def _start(
     name: str, items: ItemData, programs: Mapping[str, Program], description: FullDescription, context: SubmitContext
 ) -> _Start:
     """Returns how the commands begin, given the template of their first word and the programs that it names."""
-    is_sampled = bool(description.sample_seconds)
+    is_wrapped = bool(sampled_job.wrapped_for(description))
     if not any(program.path for program in programs.values()):
         # The image has them, and this host knows nothing of it.
         words = [name] if "/" in name and not MACRO.search(name) else ["/usr/bin/env", name]
@@ -124,7 +135,7 @@ def _start(
     paths = {each: program.path or "" for each, program in programs.items()}
     sent = {each: str(program.is_sent).lower() for each, program in programs.items()}
     inputs = {
-        each: submit_file.list_entry(each, context) if is_sampled and sent[each] == "true" else "" for each in programs
+        each: submit_file.list_entry(each, context) if is_wrapped and sent[each] == "true" else "" for each in programs
     }
     if not MACRO.search(name):
         executable = literal(name if programs[name].is_sent else paths[name], "a program")
@@ -133,7 +144,7 @@ def _start(
     word = items.add_text("Program", lambda row: paths[of_row(row)])
     is_sent = items.add_value("ProgramIsSent", lambda row: sent[of_row(row)])
     what = f"a program from {items.column_names(name)}"
-    if is_sampled:
+    if is_wrapped:
         input_file = items.add_value("ProgramFile", lambda row: inputs[of_row(row)])
         return _Start([word], "", is_sent, literal(input_file, what))
     # A factory puts the work folder before a program that does not plainly begin with a slash.
@@ -142,13 +153,11 @@ def _start(
 
 
 def _program_lines(
-    start: _Start, arguments: list[str], items: ItemData, context: SubmitContext, is_sampled: bool
+    start: _Start, arguments: list[str], items: ItemData, context: SubmitContext, is_wrapped: bool
 ) -> list[str]:
     """Returns the lines that say what the jobs run."""
-    if is_sampled:
+    if is_wrapped:
         lines = [f"executable = {literal(sampled_job.wrapper_path(context), 'a folder')}", "transfer_executable = true"]
-        # It lets condor_chirp write on the access point.
-        lines.append("MY.WantIOProxy = true")
         arguments = sampled_job.wrapper_arguments(start.is_sent, [*start.words, *arguments])
     else:
         lines, is_sent = [f"executable = {start.executable}"], literal(start.is_sent, "a setting")

@@ -1,4 +1,4 @@
-"""Wraps a job in a script that starts the sampler, and gets the journal from the node to the access point.
+"""Wraps a job in a script that starts the sampler, or the runner for `--pre-run` and `--post-run`.
 
 With a shared folder the sampler writes the journal in place. Otherwise it writes in the job's scratch folder.
 condor_chirp, where the node has it, then copies each sample as it is taken, and the whole file comes with the output.
@@ -10,14 +10,19 @@ import re
 from collections.abc import Mapping
 from shlex import quote
 
-from monitor.model.control import FullDescription, SubmitContext
+from msgspec.structs import replace
+
+from monitor.model.control import FullDescription, SubmitContext, flag_name
 from monitor.model.errors import UsageError
+from monitor.schedulers import around_command
 from monitor.schedulers.htcondor.arguments import WRAPPER
 from monitor.schedulers.htcondor.control.quoting import literal, macro
 from monitor.schedulers.htcondor.control.submit_file import is_parallel
 from monitor.schedulers.runner_file import runner_file
 from monitor.schedulers.sampling import journal_path, sampling_lines
 
+# The fields of a description that need the wrapper.
+WRAPPED_FOR = ("sample_seconds", "pre_run", "post_run")
 _JOB_ID = f"{macro('Cluster')}.{macro('Process')}"
 _NODE_JOURNAL = ".jobtrail-journal"
 # HTCondor holds a job whose program it can't start. The wrapper has started by then, so it ends itself by one of these
@@ -31,7 +36,7 @@ _OBSTACLES = {
 }
 
 _START = """#!/bin/sh
-# Samples a job. Its arguments are the job's id, whether its program was sent, and its command.
+# Starts a job. Its arguments are the job's id, whether its program was sent, and its command.
 if [ "$0" != {wrapper} ] && [ "$2" = true ] && [ -f "./${{3##*/}}" ]; then
   # HTCondor has copied the files to the job's folder, and would have made the program executable.
   jobtrail_program=$PWD/${{3##*/}}
@@ -72,9 +77,12 @@ elif [ "$jobtrail_chirp" ]; then
 {with_chirp}else
 {without_chirp}fi
 """
+_AROUND = """set -- "$jobtrail_program" "$@"
+{lines}jobtrail_program=$1
+shift
+"""
 # A shell sets some variables, and drops those whose names it can't use, such as bash's exported functions.
-_RUN = r"""shift 3
-case $jobtrail_program in *=*) exec "$jobtrail_program" "$@" ;; esac
+_RUN = r"""case $jobtrail_program in *=*) exec "$jobtrail_program" "$@" ;; esac
 [ -x /usr/bin/env ] && command -p sed -z d /proc/$$/environ 2>/dev/null || exec "$jobtrail_program" "$@"
 eval "exec /usr/bin/env -u PWD -u OLDPWD -u SHLVL -u _ -- $(
   export LC_ALL=C PATH=/usr/bin:/bin
@@ -85,13 +93,18 @@ exit
 """
 
 
-def check_extra(extra: Mapping[str, str]) -> None:
+def wrapped_for(description: FullDescription) -> list[str]:
+    """Returns the flags of a description that need the wrapper."""
+    return [flag_name(name) for name in WRAPPED_FOR if getattr(description, name)]
+
+
+def check_extra(description: FullDescription, extra: Mapping[str, str]) -> None:
     """Raises UsageError if the settings of the extra lines would undo the wrapper, or send the journal elsewhere."""
     obstacles = [name for setting, name in _OBSTACLES.items() if setting in extra]
     if extra.get("universe", "").lower() in ("java", "grid", "vm"):
         obstacles.append(f"the {extra['universe']} universe")
     if obstacles:
-        raise UsageError(f"--sample can't be used with an extra line that sets {obstacles[0]}.")
+        raise UsageError(f"{wrapped_for(description)[0]} can't be used with an extra line that sets {obstacles[0]}.")
 
 
 def wrapper_path(context: SubmitContext) -> str:
@@ -111,6 +124,8 @@ def wrapper_file(description: FullDescription, context: SubmitContext, own: Mapp
     journal = '"$1"'.join(map(quote, journal_path(context, "\0").split("\0")))
     chirp = ['"$jobtrail_chirp"', "put", "-mode", "wca", "-", journal]
     missing, denied, unknown_format = _SIGNAL_FOR_ERRNO.values()
+    # HTCondor itself starts the wrapper in the image.
+    around = replace(description, image=None)
     parts = [
         _START.format(wrapper=wrapper),
         ""
@@ -122,7 +137,11 @@ def wrapper_file(description: FullDescription, context: SubmitContext, own: Mapp
             in_place=sampling_lines('"$0"', journal, every, partial=partial),
             with_chirp=sampling_lines('"$0"', node_journal, every, partial=partial, copy=chirp),
             without_chirp=sampling_lines('"$0"', node_journal, every, partial=partial),
-        ),
+        )
+        if every
+        else "",
+        "shift 3\n",
+        _AROUND.format(lines=around_command.runner_lines(around)) if around_command.needed_for(around) else "",
         _RUN,
     ]
     return "".join(parts).encode() + runner_file()

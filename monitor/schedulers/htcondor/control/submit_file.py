@@ -30,7 +30,7 @@ SITE_TIME_LIMITS = {
 # The fields of a description that a submit file has a line for, and `after_ok`, whose refusal says what to do instead.
 FIELDS = frozenset(
     {"memory_bytes", "disk_bytes", "cpus", "gpus", "nodes", "env", "wall_seconds", "account", "image"}
-    | {"batch", "count", "extra", "time_attribute"}
+    | {"batch", "count", "extra", "time_attribute", "pre_run", "post_run"}
     | {"each", "commands", "max_running", "after_ok", "stdout", "stderr", "sample_seconds"}
 )
 
