@@ -28,6 +28,8 @@ _BUSY_SHARE = 0.9
 # The kernel cuts this down to net.core.somaxconn.
 _BACKLOG = 4096
 _LAST_CALL_SECONDS = 0.05
+# These routes read their bodies as they arrive, and only from the daemon's own user.
+_STREAMED_BODIES = {"/v1/tables"}
 
 
 @contextlib.asynccontextmanager
@@ -95,8 +97,9 @@ class _Connections:
     @web.middleware
     async def track_request(self, request: web.Request, handler: Handler) -> web.StreamResponse:
         # A client that stalls in the middle of its body is still idle. The handler gets the body from aiohttp's cache.
-        with contextlib.suppress(web.RequestPayloadError):
-            await request.read()
+        if request.path not in _STREAMED_BODIES:
+            with contextlib.suppress(web.RequestPayloadError):
+                await request.read()
         transport = request.transport
         if transport is None:
             raise web.HTTPRequestTimeout
