@@ -64,7 +64,7 @@ class SubmitDefaults(Struct, frozen=True, kw_only=True):
 def read_submit_defaults(table: Mapping[str, Any], backend: Backend, where: str = "submit") -> SubmitDefaults:
     """Checks a table against what this back end's `submit` takes. Errors are UsageErrors that begin with `where`."""
     supported = getattr(backend.controller, "submit_fields", None) or frozenset()
-    supported |= backend.controller.pack_fields() if backend.controller else set()
+    supported |= getattr(backend.controller, "pack_fields", frozenset)()
     options = {option.name: option.type for option in backend.submit_options}
     fields = {_key(name): name for name in _FIELD_TYPES if name in supported or name == "workdir"}
     known = [*fields, *options, *supported & {_TIME_ATTRIBUTE}]

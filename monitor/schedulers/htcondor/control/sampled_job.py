@@ -12,7 +12,7 @@ from shlex import quote
 
 from msgspec.structs import replace
 
-from monitor.model.control import FullDescription, SubmitContext, flag_name
+from monitor.model.control import FullDescription, JobDescription, SubmitContext, flag_name
 from monitor.model.errors import UsageError
 from monitor.schedulers import around_command
 from monitor.schedulers.htcondor.arguments import WRAPPER
@@ -93,7 +93,7 @@ exit
 """
 
 
-def wrapped_for(description: FullDescription) -> list[str]:
+def wrapped_for(description: JobDescription) -> list[str]:
     """Returns the flags of a description that need the wrapper."""
     return [flag_name(name) for name in WRAPPED_FOR if getattr(description, name)]
 
