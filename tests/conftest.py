@@ -18,6 +18,7 @@ from tests.support.ssh_server import SshServer
 pytest_plugins = [
     "tests.support.embedded",
     "tests.support.failing_jobs",
+    "tests.support.followed_pack",
     "tests.support.host_fixtures",
     "tests.support.notifications",
     "tests.support.pool_user",

@@ -51,7 +51,7 @@ class Pieces(NamedTuple):
 
     def ranges(self, start: int = 0, length: int | None = None) -> list[ByteRange]:
         """Returns the ranges of the file that hold the stream from `start` on, or up to `length` bytes of that."""
-        ranges, offset, end = [], 0, self.size if length is None else start + length
+        ranges, offset, end = list[ByteRange](), 0, self.size if length is None else start + length
         for place, count in self.spans:
             first, last = max(start, offset), min(end, offset + count)
             ranges += (

@@ -68,7 +68,8 @@ async def earliest_task(db: Database, whole_packs: Selector) -> Job | None:
 async def allocation_of(db: Database, task: Job) -> Job | None:
     """Returns the allocation that a task is in, if the scheduler has it. Its id may since have been reused."""
     row = """j.id = (SELECT a.job_row FROM jobs t CROSS JOIN allocations a
-                     ON a.pack = t.cluster AND a.number = t.allocation WHERE t.cluster = ? AND t.proc = ? AND t.source = ?)"""
+                     ON a.pack = t.cluster AND a.number = t.allocation
+                     WHERE t.cluster = ? AND t.proc = ? AND t.source = ?)"""
     found = await read_tracked_jobs(db, "jobs j", row, [*split_id(task.job), task.source], Purpose.CLIENT)
     return to_job(found[0]) if found else None
 

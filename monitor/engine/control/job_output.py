@@ -83,7 +83,7 @@ async def _explain_task(db: Database, source: Source, task: Job) -> Analysis:
     """Says which tasks a task waits for, how it stands with its allocation, and what the scheduler says of that."""
     pack, allocation = await packs.with_id(db, str(task.pack)), await pack_queries.allocation_of(db, task)
     sentences, text = [f"It {task.reason}." if task.status is JobStatus.BLOCKED and task.reason else None], ""
-    sentences.append(pack and pack_waits.task_note(task, allocation, pack.concurrency, pack.delay))
+    sentences.append(pack_waits.task_note(task, allocation, pack.concurrency, pack.delay) if pack else None)
     if allocation and allocation.status in pack_waits.WAITING:
         analysis = await explain_wait(db, source, allocation)
         sentences, text = [*sentences, analysis.summary], analysis.text

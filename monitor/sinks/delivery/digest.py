@@ -100,6 +100,8 @@ class BatchDigest:
     finished: dict[str, FinishedGroups] = field(default_factory=dict)
     # By the status that they entered. Whatever trouble that means for tasks is told of those, so it is only counted.
     allocations: Counter[str] = field(default_factory=Counter)
+    # The packs of its jobs, with None for a job in no pack, but only enough to tell whether there is just one.
+    packs: set[str | None] = field(default_factory=set)
 
 
 @dataclass
@@ -139,8 +141,15 @@ class Digest:
             self._add_finished_group(event)
         elif event.type in (SOURCE_DOWN, SOURCE_UP):
             self._add_outage(event)
-        elif event.to and is_allocation(event) and not needs_a_person(event):
-            self._batch(event, event.batch).allocations[event.to] += len(jobs) or 1
+        else:
+            self._add_jobs(event, is_current, jobs, clusters)
+
+    def _add_jobs(self, event: Event, is_current: bool, jobs: Sequence[str], clusters: Sequence[ClusterId]) -> None:
+        batch = self._batch(event, event.batch)
+        if len(batch.packs) < 2:
+            batch.packs.add(event.pack)
+        if event.to and is_allocation(event) and not needs_a_person(event):
+            batch.allocations[event.to] += len(jobs) or 1
         else:
             job = str(event.job)
             self._cause_count(event).add(event, is_current, jobs or [job], clusters or [id_parts(job)[0]])

@@ -5,7 +5,7 @@ import shlex
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 
-from monitor.model.ids import id_order, is_pack_id
+from monitor.model.ids import id_order
 from monitor.model.records import ALERT
 from monitor.model.status import JobStatus
 from monitor.model.text import printable
@@ -110,14 +110,14 @@ def _outage_line(source: str, outage: Outage) -> str:
 
 
 def _batch_name(key: BatchKey, batch: BatchDigest) -> str:
-    """Returns the batch's name. Jobs that are in no batch are named by their cluster, if they have only one."""
+    """Returns the batch's name. Jobs that are in no batch are named by their pack or cluster, if they have only one."""
     if key.name:
         return _cut(key.name, _MAX_NAME)
     clusters = {cluster for counted in batch.causes.values() for cluster in counted.clusters}
-    packs = {counted.first_event.pack for counted in batch.causes.values()}
-    if len(packs) == 1 and (pack := packs.pop()) and sum(map(is_pack_id, clusters)) <= 1:
-        return f"pack {pack}"
-    return _cut(f"cluster {clusters.pop()}", _MAX_NAME) if len(clusters) == 1 else "jobs in no batch"
+    if len(batch.packs) == 1 and None not in batch.packs:
+        return f"pack {next(iter(batch.packs))}"
+    is_one_cluster = len(clusters) == len(batch.packs) == 1
+    return _cut(f"cluster {clusters.pop()}", _MAX_NAME) if is_one_cluster else "jobs in no batch"
 
 
 def _paragraph(key: BatchKey, batch: BatchDigest, whose: str, limit: int) -> Iterator[str]:
