@@ -17,8 +17,7 @@ from monitor.runner.pack_sandbox import CHECKPOINT_FOLDER, RESULTS_NAME
 from monitor.schedulers import allocation_jobs, pack_files
 from monitor.schedulers.htcondor.control import submit_file, submit_lines, submit_script
 from monitor.schedulers.htcondor.control.allocation_results import results_path
-from monitor.schedulers.htcondor.control.command_job import _MOST_IDLE as MOST_IDLE
-from monitor.schedulers.htcondor.control.command_job import CommandJob
+from monitor.schedulers.htcondor.control.command_job import MOST_IDLE, CommandJob
 from monitor.schedulers.htcondor.control.programs import Program, find_programs
 from monitor.schedulers.htcondor.control.quoting import literal, macro
 from monitor.schedulers.htcondor.control.submit_result import ITEMS_FILE

@@ -22,7 +22,7 @@ from monitor.schedulers.tools import SchedulerTools
 
 # A larger table becomes a factory, which keeps this many of its jobs waiting. A schedd that allows no factories makes
 # all the jobs at once, or refuses them all if that would pass one of its caps.
-_MOST_IDLE = 1000
+MOST_IDLE = 1000
 
 
 class CommandJob(NamedTuple):
@@ -79,14 +79,14 @@ def _write(
         submit_file.with_path(_with_macros(description, context, job, items)), context, time_attribute
     )
     # A factory's later jobs are made after the files have been spooled, so they would have none.
-    is_large = bool(description.table and description.table.row_count > _MOST_IDLE)
+    is_large = bool(description.table and description.table.row_count > MOST_IDLE)
     is_large = is_large and not description.options.get("spool")
     lines = [
         *_program_lines(start, job.command[1:], items, context, is_wrapped),
         # It lets condor_chirp write on the access point.
         *(["MY.WantIOProxy = true"] if description.sample_seconds else []),
         *submit_file.output_lines(description, context),
-        *([f"max_idle = {_MOST_IDLE}"] if is_large else []),
+        *([f"max_idle = {MOST_IDLE}"] if is_large else []),
         *added.defaults,
         *added.flags,
     ]

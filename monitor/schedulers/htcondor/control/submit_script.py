@@ -101,9 +101,9 @@ def _plan_submit_file(
             f"--each takes a command, and {name} is a submit file. Give its program after --, and its other lines "
             "with --extra. Or let the file read a table by itself, with `queue ... from`."
         )
-    if description.given.sample_seconds:
+    if flags := sampled_job.wrapped_for(description.given):
         raise UsageError(
-            f"--sample takes a command, and {name} is a submit file. Give its program after --, and its other lines "
+            f"{flags[0]} takes a command, and {name} is a submit file. Give its program after --, and its other lines "
             "with --extra."
         )
     own_text = "\n".join([*description.arguments, text])
