@@ -91,7 +91,8 @@ class JobDescription(RequestFields, kw_only=True):
     # The words that follow `file`.
     arguments: list[str] = field(default_factory=list)
     workdir: str | None = None
-    nodes: int | None = None
+    # The two words stand for as many as are idle now, and as many as are usable, of those that fit the request.
+    nodes: int | Literal["idle", "all"] | None = None
     env: dict[str, str] = field(default_factory=dict)
     account: str | None = None
     image: str | None = None
@@ -133,6 +134,16 @@ class JobDescription(RequestFields, kw_only=True):
     task_time_seconds: int | None = None
     # The column that names the rows which must succeed before its own.
     depends_column: str | None = None
+    # The fewest that `nodes` may come to. A scheduler that takes this field takes the two words there too.
+    min_nodes: int | None = None
+    # The tasks of one job, such as the ranks of an MPI program: how many in all, and at most on a core or a socket.
+    tasks: int | None = None
+    tasks_per_core: int | None = None
+    tasks_per_socket: int | None = None
+    # Whether the job uses all the hardware threads of a core, or only one. None leaves that to the site.
+    smt: bool | None = None
+    # The start of a command line that runs the command as each of those tasks, or "none".
+    launcher: str | None = None
 
     @property
     def is_pack(self) -> bool:
@@ -183,12 +194,9 @@ def _except(values: Mapping[str, Any], names: Container[str]) -> dict[str, Any]:
 
 
 def _without_blanks(fields: Mapping[str, Any]) -> dict[str, Any]:
-    """Leaves out the fields and the options that are false or empty text."""
-    return {
-        name: _without_blanks(value) if name == "options" else value
-        for name, value in fields.items()
-        if value is not False and value != ""
-    }
+    """Leaves out the fields and the options that are empty text, and the options that are false."""
+    options = {name: value for name, value in fields.get("options", {}).items() if value is not False and value != ""}
+    return {name: value for name, value in fields.items() if value != ""} | {"options": options}
 
 
 def check_values(fields: RequestFields) -> None:

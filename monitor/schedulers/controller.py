@@ -22,6 +22,7 @@ from monitor.model.control import (
 )
 from monitor.model.errors import SourceError
 from monitor.model.files import JobOutputs
+from monitor.model.nodes import Node
 from monitor.model.records import Job
 from monitor.model.samples import Sample
 from monitor.schedulers import allocation_jobs
@@ -53,6 +54,9 @@ class Controller:
     actions: ClassVar[frozenset[Action]] = frozenset()
     # The fields of `Request` that a release can change, and "reason" if the scheduler records one.
     action_fields: ClassVar[frozenset[str]] = frozenset()
+    # The fields of `JobDescription` and the submit options by which `list_nodes` filters.
+    # None means that it can't list nodes.
+    node_filters: ClassVar[frozenset[str] | None] = None
 
     def __init__(self, tools: SchedulerTools) -> None:
         self.tools = tools
@@ -110,6 +114,10 @@ class Controller:
 
     async def act(self, bulk: BulkAction) -> Mapping[str, ActionResult]:
         """Carries out an action, and returns the result for each job by its id and for each factory by its cluster."""
+        raise NotImplementedError
+
+    async def list_nodes(self, description: FullDescription) -> list[Node]:
+        """Returns the nodes, in any state, that a job with this description could be given if they were free."""
         raise NotImplementedError
 
     async def explain_wait(self, job: Job) -> Analysis:
