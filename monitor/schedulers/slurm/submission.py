@@ -111,22 +111,20 @@ class Submission:
 
     def _needs_wrapping(self, script: BatchScript, is_split: bool) -> bool:
         """Returns whether a script of ours should start the user's. Raises UsageError if one must, and can't."""
+        # sbatch can set a variable only to one value for all tasks, and only if the job gets its variables at all.
+        lacks_index = self._array or "ALL" not in (self._value("--export") or "ALL").upper().split(",")
         reasons = {
             "--each": self._description.table,
             flag_name("sample_seconds"): self._description.sample_seconds,
             **dict.fromkeys(around_command.needed_for(self._description), True),
             "a --count above the size of one array": is_split,
             "a backslash in --stdout or --stderr": is_moved(self._job.stdout) or is_moved(self._job.stderr),
+            f"the {INDEX_VARIABLE} that it names": lacks_index and INDEX_VARIABLE in script.head,
         }
         need, problem = next(filter(reasons.get, reasons), None), job_script.why_not_wrapped(script)
         if need and problem:
             raise UsageError(f"{posixpath.normpath(script.path)} can't be submitted with {need}, as {problem}.")
-        if need:
-            return True
-        lacks_index = self._array or "ALL" not in (self._value("--export") or "ALL").upper().split(",")
-        # Such a job may not see the request's folder.
-        runs_elsewhere = self._value("--chdir") or self._value("--container")
-        return bool(lacks_index and not problem and not runs_elsewhere)
+        return bool(need)
 
     def _job_script(self, is_split: bool) -> tuple[str, str]:
         """Returns our lines of the job's script, and the shell command that writes that script."""

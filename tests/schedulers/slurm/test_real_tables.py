@@ -65,13 +65,15 @@ async def every_job_has_its_index(cluster, daemon):
     show = 'echo "${JOBTRAIL_INDEX-none}"'
     for name, line in {"plain": "", "bare": "#SBATCH --export=NONE", "asks": ": scontrol show job Command="}.items():
         await cluster.write(f"{folder}/{name}", f"#!/bin/sh\n{line}\n{show}\n")
+    is_own = 'scontrol write batch_script $SLURM_JOB_ID - | grep -q "^#!/bin/sh" && [ "${0#*.jobtrail}" = "$0" ]'
+    await cluster.write(f"{folder}/unaware", f"#!/bin/sh\n{is_own} && echo same\n")
     for words, indexes in [
         (["--", "sh", "-c", show], [0]),
         (["--count=6", "--", "sh", "-c", show], range(6)),
         ([f"{folder}/plain"], [0]),
         ([f"{folder}/bare"], [0]),
         (["--count=2", f"{folder}/plain"], [0, 1]),
-        (["--count=1", f"{folder}/asks"], ["none"]),
+        (["--count=2", f"{folder}/unaware"], ["same", "same"]),
     ]:
         jobs = await ended(daemon, await daemon.submit(*words))
         assert [await output(daemon, job) for job in jobs] == [f"{index}\n" for index in indexes]

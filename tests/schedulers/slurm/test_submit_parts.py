@@ -57,9 +57,17 @@ def test_flags_join_a_script_s_own_array_and_dependency(tmp_path):
     assert "--array=1-9:2%2 --dependency=singleton,afterok:7" in plan.description
 
 
+@pytest.mark.parametrize(("line", "flags"), [("#SBATCH -a 1-9", {}), ("#SBATCH --export=NONE", {}), ("", {"count": 3})])
+@pytest.mark.parametrize(("command", "submitted"), [("true", "./a.sh"), ("echo $JOBTRAIL_INDEX", "/job.sh")])
+def test_a_script_goes_to_sbatch_as_it_is_unless_it_names_its_index(tmp_path, line, flags, command, submitted):
+    plan = submission(tmp_path, BatchScript("./a.sh", f"#!/bin/sh\n{line}\n{command}\n"), **flags).plan(5, [])
+    assert plan.script.endswith(submitted)
+
+
 @pytest.mark.parametrize(
     ("text", "flags", "cause"),
     [
+        ("#!/bin/sh\r\necho $JOBTRAIL_INDEX\r\n", {"count": 2}, "with the JOBTRAIL_INDEX that it names"),
         ("#!/bin/sh\n#SBATCH -d after:1?after:2\n", {}, "can't join"),
         ("#!/bin/sh\r\ntrue\r\n", {"sample_seconds": 1}, "with --sample, as it was saved for Windows"),
         ("#!/bin/sh\n", {"table": Table.of("x", ["a"]), "extra": ["-a 1-2"]}, "can't have --array"),
