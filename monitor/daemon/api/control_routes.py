@@ -6,6 +6,7 @@ from collections.abc import Coroutine, Mapping
 from typing import Any, TypeVar
 
 from aiohttp import web
+from aiohttp.typedefs import Handler
 
 from monitor.daemon.api.file_routes import FileRoutes
 from monitor.daemon.api.json_responses import json_response
@@ -48,6 +49,13 @@ class ControlRoutes:
             web.get("/v1/jobs/{source}/{job}/{stream:stdout|stderr}", self.output),
             *FileRoutes(self._db, self._sources).routes(),
         ]
+
+    @web.middleware
+    async def wait_for_submitted_jobs(self, request: web.Request, handler: Handler) -> web.StreamResponse:
+        """Holds a request until the jobs of the submits before it are stored, so that its answer can't lack them."""
+        if request.path not in ("/v1/health", "/metrics"):
+            await self._submitter.outcomes.wait_until_stored()
+        return await handler(request)
 
     async def submit(self, request: web.Request) -> web.Response:
         require_own_user(request)

@@ -67,8 +67,10 @@ class Routes:
         self._version = version("jobtrail")
 
     def application(self) -> web.Application:
+        control = ControlRoutes(self._db, self._sources, self._tasks)
         middlewares = [hide_private_from_others, errors_as_problem_json, allow_large_checkpoints]
         app = web.Application(middlewares=middlewares, client_max_size=MAX_REQUEST_BYTES)
+        app.middlewares.append(control.wait_for_submitted_jobs)
         app.add_routes(
             [
                 web.get("/v1/health", self.health),
@@ -84,7 +86,7 @@ class Routes:
                 web.post("/v1/track", self.track),
                 web.post("/v1/untrack", self.untrack),
                 *ViewRoutes(self._db, self._sources).routes(),
-                *ControlRoutes(self._db, self._sources, self._tasks).routes(),
+                *control.routes(),
                 *SinkRoutes(self._db, self._deliveries).routes(),
             ]
         )

@@ -12,7 +12,7 @@ from shlex import quote
 
 from monitor.engine.control.family_control import choose_submit_source
 from monitor.engine.control.source_control import SourceControl, choose_source
-from monitor.engine.control.submit import prepared_description
+from monitor.engine.control.submit import check_key, prepared_description
 from monitor.engine.ingest.source import Source
 from monitor.hosts.programs import first_line
 from monitor.model.errors import UsageError
@@ -58,8 +58,7 @@ move ."""
 async def prepare(db: Database, sources: Mapping[str, Source], request: SendRequest) -> Destination:
     """Checks a submission, and chooses the folder that its files go to. Except in a dry run, it makes that folder."""
     submit, key = request.submit, request.submit.key or ""
-    if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9-]{0,63}", key):
-        raise UsageError(f'A key is up to 64 letters, digits and hyphens, not "{key[:80]}".')
+    check_key(key)
     earlier = (
         await submit_records.with_key(db, key)
         or await submit_records.intent_with_key(db, key)

@@ -41,17 +41,16 @@ class Submitter:
     """Submits the daemon's requests. Requests with the same key wait for each other, and only the first submits."""
 
     def __init__(self, db: Database, sources: Mapping[str, Source], tasks: asyncio.TaskGroup) -> None:
-        self._db, self._sources, self._outcomes = db, sources, SubmitOutcomes(db, sources, tasks)
-        self.supervisor = PackSupervisor(db, sources, self._outcomes, tasks)
+        self._db, self._sources, self.outcomes = db, sources, SubmitOutcomes(db, sources, tasks)
+        self.supervisor = PackSupervisor(db, sources, self.outcomes, tasks)
         self._packs = PackSubmitter(db, self.supervisor)
 
     async def submit(self, request: SubmitRequest) -> Submitted:
         """Submits the request and returns its ids. If its key has been used, returns the ids that it got then."""
         key = request.key or secrets.token_hex(8)
-        if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9-]{0,63}", key):
-            raise UsageError(f'A key is up to 64 letters, digits and hyphens, not "{key[:80]}".')
-        async with self._outcomes.lock(key):
-            if not request.dry_run and (earlier := await self._outcomes.of_key(key)):
+        check_key(key)
+        async with self.outcomes.lock(key):
+            if not request.dry_run and (earlier := await self.outcomes.of_key(key)):
                 return self._answer(earlier.source, earlier.clusters)
             if not request.dry_run and (pack := await self._packs.earlier(key, self._sources)):
                 return self._answer(pack.source, [pack.id])
@@ -78,9 +77,9 @@ class Submitter:
             )
             try:
                 result, warnings = await SubmitAttempt(self._db, control, intent).run(plan)
-                record = await self._outcomes.store(source, intent, result)
+                record = await self.outcomes.store(source, intent, result)
             except (SourceError, NoDaemon):
-                self._outcomes.search_in_background(intent)
+                self.outcomes.search_in_background(intent)
                 raise
             return self._answer(record.source, record.clusters, plan.description, doubts, warnings)
 
@@ -93,6 +92,12 @@ class Submitter:
         prefix = f"{source}/" if len(self._sources) > 1 else ""
         ids = [f"{prefix}{cluster}" for cluster in clusters]
         return Submitted(source=source, ids=ids, description=description, warnings=" ".join(filter(None, warnings)))
+
+
+def check_key(key: str) -> None:
+    """Raises UsageError unless the text can be a submit's key, which also names a folder."""
+    if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9-]{0,63}", key):
+        raise UsageError(f'A key is up to 64 letters, digits and hyphens, not "{key[:80]}".')
 
 
 async def prepared_description(

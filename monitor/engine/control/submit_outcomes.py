@@ -20,6 +20,10 @@ from monitor.store.database import Database
 from monitor.store.submit_records import LONGEST_SECONDS, SubmitIntent, SubmitRecord
 
 _POLL_SECONDS = 30
+# A table with so many jobs is answered before they are stored. Fewer take no time to speak of, and more would hold
+# up the next requests for longer than their clients wait.
+JOBS_STORED_AFTER_ANSWER = range(5001, 200_001)
+_RECHECK_SECONDS = 0.2
 # The longer a search has gone on, the rarer its tries.
 _SEARCH_PACE = Pace(0.25, shortest=2, longest=3600)
 
@@ -37,6 +41,8 @@ class SubmitOutcomes:
         self._locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
         # The keys that are being searched for in the background.
         self._searched: set[str] = set()
+        # The tasks that store the jobs of submits which have been answered.
+        self._storing: set[asyncio.Task[None]] = set()
         tasks.create_task(self._search_for_stored_intents())
 
     def lock(self, key: str) -> asyncio.Lock:
@@ -57,7 +63,7 @@ class SubmitOutcomes:
         return await self.store(source, intent, result) if result else None
 
     async def store(self, source: Source, intent: SubmitIntent, result: SubmitResult) -> SubmitRecord:
-        """Stores the record of a submit, and the jobs that it made."""
+        """Stores the record of a submit, and the jobs that it made. For a large table, see `wait_until_stored`."""
         context = intent.context
         structlog.get_logger().info("submitted", source=source.name, clusters=result.clusters[:10], key=context.key)
         record = SubmitRecord(
@@ -72,8 +78,20 @@ class SubmitOutcomes:
             logs=result.logs,
         )
         await submit_records.save(self._db, record)
-        await self._adopt(source, record, result)
+        # A log would have to be read first, and the next requests must not wait for a host.
+        if record.table_id and len(result.ads) in JOBS_STORED_AFTER_ANSWER and not result.logs:
+            storing = self._tasks.create_task(self._adopt_later(source, intent, record, result))
+            self._storing.add(storing)
+            storing.add_done_callback(self._storing.discard)
+        else:
+            await self._adopt(source, record, result)
         return record
+
+    async def wait_until_stored(self) -> None:
+        """Returns when the jobs of all submits that have been answered are stored, or the store can't be written."""
+        storing = set(self._storing)
+        while storing and not self._db.error:
+            _, storing = await asyncio.wait(storing, timeout=_RECHECK_SECONDS)
 
     def search_in_background(self, intent: SubmitIntent) -> None:
         """Goes on searching for jobs that would lack their rows or their samples if no client ever asked again."""
@@ -81,6 +99,15 @@ class SubmitOutcomes:
         if request and (request.table_id or request.sample_seconds) and key not in self._searched:
             self._searched.add(key)
             self._tasks.create_task(self._keep_searching(intent.source, key))
+
+    async def _adopt_later(
+        self, source: Source, intent: SubmitIntent, record: SubmitRecord, result: SubmitResult
+    ) -> None:
+        try:
+            async with self.lock(intent.context.key):
+                await self._adopt(source, record, result)
+        except NoDaemon:
+            self.search_in_background(intent)
 
     async def _adopt(self, source: Source, record: SubmitRecord, result: SubmitResult) -> None:
         """Stores a submit's jobs. Its intent is deleted only after that, so that a restart can finish the work."""

@@ -7,7 +7,7 @@ import sqlite3
 
 import pytest
 
-from monitor.engine.control import submit_files
+from monitor.engine.control import submit_files, submit_outcomes
 from monitor.engine.ingest.source import Source
 from monitor.model.errors import NoDaemon
 from monitor.store import submit_records
@@ -129,6 +129,45 @@ async def test_jobs_get_their_rows_if_the_daemon_stopped_just_after_it_stored_th
         arrays.paused.unlink()
         await asyncio.wait([submitting])
         await embedded.stop()
+    await embedded.start()
+
+    await have_their_rows(embedded)
+
+
+@pytest.fixture
+def may_store(monkeypatch):
+    """Makes every table count as large, and its jobs wait to be stored until this event is set."""
+    may_store, adopt = asyncio.Event(), Source.adopt
+
+    async def adopt_when_allowed(*arguments):
+        await may_store.wait()
+        await adopt(*arguments)
+
+    monkeypatch.setattr(submit_outcomes, "JOBS_STORED_AFTER_ANSWER", range(10))
+    monkeypatch.setattr(Source, "adopt", adopt_when_allowed)
+    return may_store
+
+
+async def test_a_large_table_is_answered_before_its_jobs_are_stored_and_the_next_request_has_them(
+    arrays, embedded, may_store
+):
+    await embedded.start_with(LAB)
+    assert (await submit(embedded)).ids == ["20", "21"]
+
+    listing = asyncio.create_task(rows_of(embedded))
+    await embedded.source()
+    assert count(embedded, "jobs") == 0
+    may_store.set()
+
+    assert await listing == WITH_ROWS
+
+
+async def test_a_large_table_s_jobs_get_their_rows_if_the_daemon_stops_after_its_answer(arrays, embedded, may_store):
+    await embedded.start_with(LAB)
+    await submit(embedded)
+
+    await embedded.stop()
+    may_store.set()
     await embedded.start()
 
     await have_their_rows(embedded)
