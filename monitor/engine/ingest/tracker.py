@@ -183,7 +183,8 @@ class Tracker:
         """Applies and commits a listing of some jobs, such as those just submitted. It says nothing of the others."""
         async with self._lock:
             await self._load_jobs_of(snapshot)
-            self._polls.apply_listed(snapshot, backfill_before=0)
+            for _ in self._polls.apply_listed(snapshot, backfill_before=0):
+                await let_other_tasks_run()
             await self._job_cache.save()
             await self._give_rows_to_stored_jobs()
 

@@ -88,9 +88,14 @@ class PollReconciler:
         self._source_jobs.changes.jobs |= dict.fromkeys(found)
         return found
 
-    def apply_listed(self, snapshot: Snapshot, backfill_before: float) -> None:
-        """Applies only what a snapshot lists, and concludes nothing from what it leaves out."""
-        self._finish_listing(snapshot, {job for job, _ in self._apply_ads(snapshot, backfill_before)})
+    def apply_listed(self, snapshot: Snapshot, backfill_before: float) -> Iterator[None]:
+        """As `reconcile`, but applies only what a snapshot lists, and concludes nothing from what it leaves out."""
+        present = set()
+        for count, (job, _) in enumerate(self._apply_ads(snapshot, backfill_before), 1):
+            present.add(job)
+            if count % _ADS_AT_ONCE == 0:
+                yield
+        self._finish_listing(snapshot, present)
 
     def _apply_ads(self, snapshot: Snapshot, backfill_before: float) -> Iterator[tuple[TrackedJob, Observation]]:
         source_jobs = self._source_jobs
