@@ -4,9 +4,13 @@ import asyncio
 import contextlib
 import itertools
 import time
+from functools import partial
 
+from monitor.runner.orphans import kill_all
 from tests.bench.rows import Figure, at_most, peak_megabytes
+from tests.support.allocation import tree_of
 from tests.support.daemon import JOBTRAIL, Daemon, eventually, run_command
+from tests.support.local_queue import queue_folder, runner_processes
 
 TASKS_PER_ALLOCATION = 5000
 FOLLOWED_SECONDS = 60
@@ -16,7 +20,7 @@ LONGEST_SECONDS = 1200
 async def measure(bench):
     size, daemon, table = bench.size(1_000_000), Daemon(bench.folder), bench.folder / "runs.csv"
     table.write_text("mass,seed,input\n" + "".join(f"{n % 900},{n},data/run-{n:07}.root\n" for n in range(size)))
-    # The queue is in the home folder, and its runner ends when that is deleted.
+    # The queue is in the home folder.
     daemon.env = {"HOME": str(bench.folder)}
     words = "--each", table, "--pack", TASKS_PER_ALLOCATION, "--cpus", 1, "--", "true", "{mass}", "{seed}", "{input}"
     boards = []
@@ -39,6 +43,8 @@ async def measure(bench):
     finally:
         await daemon.client.close()
         await daemon.stop()
+        for runner in runner_processes(queue_folder(bench.folder))[:1]:
+            kill_all(partial(tree_of, runner.pid))
     times = [answered, *(at for at, _ in boards)]
     work, gap = f"A pack of {size:,} tasks", max(later - at for at, later in itertools.pairwise(times))
     yield Figure(f"{work}: until `submit` answers", answered - began, "s", must=at_most(60))

@@ -52,6 +52,7 @@ class AllocationReader:
         self.errors = {key: error for key, error in self.errors.items() if key in followed}
         if not followed:
             return None
+        followed = {key: state for key, state in followed.items() if self._tasks.is_ready(key)}
         stats = await self._stat(followed)
         if is_time_to_retry := time.monotonic() >= self._retry_at:
             self._retry_at = time.monotonic() + _RETRY_SECONDS
@@ -67,7 +68,8 @@ class AllocationReader:
 
     async def read_to_end(self, keys: Collection[AllocationKey] | None = None) -> None:
         """Reads these journals, or all that are followed, to their end, changed or not. Raises SourceError."""
-        unfinished = set(await self._store.to_follow(self._tasks.packs) if keys is None else keys)
+        wanted = await self._store.to_follow(self._tasks.packs) if keys is None else keys
+        unfinished = set(filter(self._tasks.is_ready, wanted))
         while unfinished:
             unfinished = await self._read(unfinished, await self._stat(unfinished))
 

@@ -117,9 +117,9 @@ class SourcePacks:
             await asyncio.sleep(_COLLECTING_PACE.pause_after(time.monotonic() - began))
 
     async def make_tasks(self, pack: Pack) -> None:
-        """Stores the first tasks of a stored pack, unless it has them all. The rest are made in the background."""
+        """Stores the next tasks of a stored pack, unless it has them all. The rest are made in the background."""
         self._is_needed.set()
-        if pack.id not in self._tasks.packs:
+        if not self._tasks.has_all(pack):
             await self._shield(lambda: self._tasks.make_some(pack))
 
     async def read_journals(self) -> None:
@@ -133,7 +133,7 @@ class SourcePacks:
         It leaves out an allocation whose journal may have more to show, so ask again later. Raises SourceError.
         """
         await self.make_tasks(pack)
-        return await self._shield(lambda: self._close(pack, numbers)) if pack.id in self._tasks.packs else {}
+        return await self._shield(lambda: self._close(pack, numbers)) if self._tasks.has_all(pack) else {}
 
     async def move(self, pack: Pack, allocations: Collection[Allocation], writes: Sequence[Write] = ()) -> None:
         """Stores new allocations and puts their rows' tasks in them, in one commit with the writes."""

@@ -27,20 +27,32 @@ _TASKS_AT_ONCE = 256
 class TaskMaker:
     """Makes the tasks that one pack still lacks. It holds a few bytes for each row."""
 
-    def __init__(self, db: Database, pack: Pack, tasks: PackTasks, allocation_of: "array[int]", made: int) -> None:
-        self._db, self._pack, self._tasks, self._allocation_of, self._made = db, pack, tasks, allocation_of, made
+    def __init__(
+        self, db: Database, pack: Pack, tasks: PackTasks, allocations: Iterable[Allocation], made: int
+    ) -> None:
+        self._db, self._pack, self._tasks, self._made = db, pack, tasks, made
+        self._allocation_of = array("i", [0]) * pack.task_count
+        # By the allocations' numbers.
+        self._last_rows: dict[int, int] = {}
+        for allocation in allocations:
+            self._last_rows[allocation.number] = max(allocation.rows, default=0)
+            for row in allocation.rows:
+                self._allocation_of[row] = allocation.number
 
     @classmethod
     async def load(cls, db: Database, pack: Pack, made: int) -> Self:
         """Returns the maker of a stored pack, of which this many tasks are stored."""
         allocations = await packs.allocations(db, pack.id, with_rows=True)
-        allocation_of = await asyncio.to_thread(_number_of_each_row, pack, allocations)
-        return cls(db, pack, await packs.load_tasks(db, pack), allocation_of, made)
+        return await asyncio.to_thread(cls, db, pack, await packs.load_tasks(db, pack), allocations, made)
 
     @property
     def is_done(self) -> bool:
         """Whether it has made every task."""
         return self._made >= self._pack.task_count
+
+    def is_ready(self, number: int) -> bool:
+        """Returns whether this allocation's tasks are all made, and so is any task that may wait for one of them."""
+        return not self._tasks.blocker_starts and self._last_rows.get(number, self._made) < self._made
 
     async def make_some(self) -> tuple[TaskChanges, list[Write]]:
         """Returns the next tasks and what else to commit with them. An open factory stands for those that are left."""
@@ -87,11 +99,3 @@ class TaskMaker:
         if not request.table_id:
             task.command = tuple(request.command) or pack.command
         return task
-
-
-def _number_of_each_row(pack: Pack, allocations: Iterable[Allocation]) -> "array[int]":
-    numbers = array("i", [0]) * pack.task_count
-    for allocation in allocations:
-        for row in allocation.rows:
-            numbers[row] = allocation.number
-    return numbers

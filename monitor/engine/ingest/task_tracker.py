@@ -17,7 +17,7 @@ from monitor.rules.samples.journal import JournalParser
 from monitor.rules.samples.journal_lines import Line
 from monitor.rules.samples.usage import add_samples
 from monitor.store import packs
-from monitor.store.allocations import AllocationStore, OpenAllocation, journal_write
+from monitor.store.allocations import AllocationKey, AllocationStore, OpenAllocation, journal_write
 from monitor.store.database import Database
 from monitor.store.journals import JournalStore, JournalUpdate
 from monitor.store.packs import Allocation, Pack
@@ -38,9 +38,9 @@ class TaskTracker:
     def __init__(self, db: Database, source: str, now: Callable[[], float]) -> None:
         """`now` gives the time by the scheduler's clock."""
         self._db, self._source, self._now = db, source, now
-        # By id: the packs whose tasks are all stored, and whose allocations may be open.
+        # By id: the packs whose allocations may be open, and the makers of those that still lack tasks.
         self.packs: dict[str, Pack] = {}
-        self._makers: dict[str, tuple[Pack, TaskMaker]] = {}
+        self._makers: dict[str, TaskMaker] = {}
         # The packs in which a task may have yet to be told of a blocker's end.
         self._with_news: dict[str, Pack] = {}
         self._has_work = asyncio.Event()
@@ -61,27 +61,33 @@ class TaskTracker:
             await self._has_work.wait()
             self._has_work.clear()
             while self._makers or self._with_news:
-                for pack, _ in list(self._makers.values()):
-                    await self.make_some(pack)
+                for id in list(self._makers):
+                    await self.make_some(self.packs[id])
                 for pack in list(self._with_news.values()):
                     await self._tell_some(pack)
+
+    def has_all(self, pack: Pack) -> bool:
+        """Returns whether all of a pack's tasks are stored."""
+        return pack.id in self.packs and pack.id not in self._makers
+
+    def is_ready(self, key: AllocationKey) -> bool:
+        """Returns whether the lines of this allocation's journal can be applied yet."""
+        return key.pack not in self._makers or self._makers[key.pack].is_ready(key.number)
 
     async def make_some(self, pack: Pack) -> None:
         """Stores the next of a pack's tasks, if it lacks any. `run` goes on with the rest."""
         async with self._lock:
-            if pack.id not in self.packs and pack.id not in self._makers:
+            if pack.id not in self.packs:
                 await self._take_up(pack)
-            if pack.id in self._makers:
-                _, maker = self._makers[pack.id]
+            if maker := self._makers.get(pack.id):
                 changes, writes = await maker.make_some()
                 await self._commit(changes, writes)
                 if maker.is_done:
                     del self._makers[pack.id]
-                    self.packs[pack.id] = pack
 
     async def make_all(self, pack: Pack) -> None:
         """Returns when all of a pack's tasks are stored."""
-        while pack.id not in self.packs:
+        while not self.has_all(pack):
             await self.make_some(pack)
 
     async def tell_all(self, pack: Pack) -> None:
@@ -129,9 +135,10 @@ class TaskTracker:
     async def _take_up(self, pack: Pack) -> None:
         made = await TaskStore(self._db, pack).made_count() or 0
         if made < pack.task_count:
-            self._makers[pack.id] = pack, await TaskMaker.load(self._db, pack, made)
+            self._makers[pack.id] = await TaskMaker.load(self._db, pack, made)
         else:
-            self.packs[pack.id] = self._with_news[pack.id] = pack
+            self._with_news[pack.id] = pack
+        self.packs[pack.id] = pack
         self._has_work.set()
 
     async def _apply_to_pack(self, pack: Pack, parts: Sequence[JournalPart], changes: TaskChanges) -> list[Write]:

@@ -6,6 +6,7 @@ from collections.abc import Collection
 from msgspec.structs import replace
 
 from monitor.engine.views.scope import Scope, read_jobs, read_transitions
+from monitor.model.ids import is_pack_id
 from monitor.model.records import Job
 from monitor.model.selector import IdPattern, Selector
 from monitor.model.status import JobStatus
@@ -58,7 +59,9 @@ class DagTree:
         selector = self._scope.selector
         if not selector.ids or selector.dags or any(pattern.proc for pattern in selector.ids):
             return selector
-        named = set(await self.names(Selector(dags=selector.ids)))
+        # A pack is no DAG, and the search would go through all of its tasks.
+        ids = tuple(pattern for pattern in selector.ids if not is_pack_id(pattern.cluster))
+        named = set(await self.names(Selector(dags=ids))) if ids else set()
         clusters = {pattern_of(name).cluster for name in named}
         # As a DAG, the id of a plain job would select its whole cluster.
         if not named or any(pattern.proc == 0 and pattern.cluster not in clusters for pattern in selector.ids):

@@ -278,6 +278,23 @@ async def test_the_making_of_tasks_goes_on_after_a_restart(bed, monkeypatch):
     assert (await queries.summary(bed.db, Selector())).counts == {"idle": 9, "blocked": 1}
 
 
+@pytest.mark.parametrize(("blockers", "first"), [(None, "completed"), ({4: [0]}, "idle")])
+async def test_an_allocation_is_followed_while_the_tasks_of_others_are_made(bed, monkeypatch, blockers, first):
+    monkeypatch.setattr(task_maker, "TASKS_PER_COMMIT", 3)
+    with monkeypatch.context() as patch:
+        patch.setattr(task_tracker.TaskTracker, "run", lambda _: asyncio.Event().wait())
+        pack = await bed.pack(2, 3, blockers=blockers)
+        pack.write(began(), ended(0))
+        pack.write(began(), ended(2), ended(3), number=1)
+        await bed.read(runs(0), runs(1))
+        assert await bed.statuses() == [first, "idle", "idle"]
+        await bed.stop()
+
+    await bed.start()
+
+    await bed.reaches("completed", "idle", "completed", "completed", "idle")
+
+
 async def test_polls_know_nothing_of_tasks(bed, monkeypatch):
     monkeypatch.setattr(task_maker, "TASKS_PER_COMMIT", 1)
     monkeypatch.setattr(task_tracker.TaskTracker, "run", lambda _: asyncio.Event().wait())
