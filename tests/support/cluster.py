@@ -100,11 +100,11 @@ async def run_cases(cases, *arguments):
 
 
 @contextlib.contextmanager
-def running_cluster(pool, accounting="on"):
+def running_cluster(pool, accounting="on", nodes=2):
     """Starts a new cluster, in the folder that the pool has built and locked."""
     cluster = Cluster(pool)
     try:
-        run_or_skip("Slurm", SLURMBED, "up", cluster.env | {"ACCOUNTING": accounting})
+        run_or_skip("Slurm", SLURMBED, "up", cluster.env | {"ACCOUNTING": accounting, "NODES": str(nodes)})
         yield cluster
     finally:
         subprocess.run([SLURMBED, "down"], env=cluster.env, check=True)
