@@ -46,7 +46,10 @@ def check_flags(description: FullDescription) -> None:
             "with PARENT and CHILD lines."
         )
     if description.max_running and description.options.get("spool"):
-        raise UsageError("--max-running can't be used with --spool: it needs a job factory, which can't be spooled.")
+        raise UsageError(
+            "--max-running can't be used with --spool: it needs a job factory, which can't be spooled. "
+            "Leave out --max-running, or give --no-spool if the schedd can read your work folder."
+        )
 
 
 async def _read_head(schedd: Schedd, description: FullDescription, path: str) -> bytes | None:
