@@ -11,6 +11,7 @@ async def test_each_job_runs_between_the_two_and_keeps_its_own_end(site):
     (site.laptop / "runs.csv").write_text("how\nwell\nexit\nkill\nnever\n")
     pre_run = 'echo "before $HOW"; [ "$HOW" != never ] || { echo no licence >&2; exit 3; }'
     hooks = ["--pre-run", pre_run, "--post-run", "echo after; exit 5", "--env", "HOW={how}"]
+    hooks += ["--extra", "should_transfer_files = YES"] * (site.scheduler == "htcondor")
     id = await site.submit("--each", "runs.csv", *hooks, "--sample", "1s", "--", "./work", "{how}")
     *ran, never = await site.reach(id, "completed", "failed", "failed", "failed")
     assert [(job.exit_code, job.signal) for job in ran] == [(0, None), (7, None), (None, 10)]
