@@ -64,7 +64,7 @@ def read_csv(text: TextIO, placeholders: Collection[str]) -> tuple[Table, str]:
     body = itertools.dropwhile(lambda row: row.line <= header.line, rows(separator))
     table = Table.of([name for name in header.values if name], _named_values(header, body))
     warnings = [f"Line {header.line} names the table's columns, and the text above it makes no job."] * has_title
-    return table, " ".join([*warnings, *_doubts_about_ends(table)])
+    return table, " ".join([*warnings, *_doubts_about_ends(table), *_doubts_about_comments(table)])
 
 
 def _rows(lines: Iterable[str], separator: str, line: int) -> Iterator[_Row]:
@@ -148,6 +148,13 @@ def _doubts_about_ends(table: Table) -> Iterator[str]:
                 column = table.columns[index][:40]
                 yield f'The {which} row has "{value[:40]}" for {column}, unlike the others. It makes a job too.'
                 break
+
+
+def _doubts_about_comments(table: Table) -> Iterator[str]:
+    """Yields a warning if some rows begin with #, as if to leave them out. If all do, it is a part of their values."""
+    marked = (b"\n" + table.lines).count(b'\n["#')
+    if 0 < marked < table.row_count:
+        yield f"A table has no comments, so each row that begins with # makes a job too. It has {marked:,}."
 
 
 def _named_values(header: _Row, rows: Iterable[_Row]) -> Iterator[list[str]]:

@@ -84,9 +84,11 @@ def test_text_above_the_header_is_never_left_out_silently(saved):
         ("-,GeV\na,1\nb,2\n", 'The first row has "GeV" for mass, unlike the others. It makes a job too.'),
         ("a,1\nb,2\nTotal,3\n", 'The last row has "Total" for name, unlike the others. It makes a job too.'),
         ("a,1\nb,auto\nc,auto\n", ""),
+        ("a,1\n# b,2\nc,3\n", "A table has no comments, so each row that begins with # makes a job too. It has 1."),
+        ("#f00,1\n#0f0,2\n#00f,3\n", ""),
     ],
 )
-def test_a_row_of_units_or_totals_gets_a_warning(saved, rows, warning):
+def test_a_row_of_units_or_totals_or_a_comment_gets_a_warning(saved, rows, warning):
     table, given = read_table(saved(f"name,mass\n{rows}"), ["mass"])
     assert (table.row_count, given) == (3, warning)
 
