@@ -27,9 +27,12 @@ class BatchScript(NamedTuple):
 
 
 async def script_or_command(
-    tools: SchedulerTools, description: FullDescription, context: SubmitContext
+    tools: SchedulerTools, description: FullDescription, context: SubmitContext, directive: str | None = None
 ) -> BatchScript | list[str]:
-    """Returns what a description asks to run: a file that starts with `#!`, or else the words of a command."""
+    """Returns what a description asks to run: a file that starts with `#!`, or else the words of a command.
+
+    For a scheduler that needs no `#!`, a file with lines that start with its `directive` is a batch script too.
+    """
     word = description.file
     if word is None:
         return description.command
@@ -39,8 +42,9 @@ async def script_or_command(
         result = ScriptResult(0, description.unsent_head, "")
     else:
         result = await tools.run(script, "the look at the batch script")
-    if result.output.removeprefix(b"\xef\xbb\xbf").startswith(b"#!"):
-        return BatchScript(path, result.output.decode(errors="replace"))
+    head = result.output.decode(errors="replace")
+    if head.removeprefix("\ufeff").startswith("#!") or (directive and any(directives(head, directive))):
+        return BatchScript(path, head)
     if result.code == 0:
         return [path if result.output else word, *description.arguments]
     if result.code == 1:

@@ -5,9 +5,8 @@ from shlex import quote
 
 from monitor.model.control import FullDescription, SubmitContext
 from monitor.model.row_jobs import INDEX_VARIABLE, RowJob
-from monitor.schedulers import row_scripts, sampling, scripts
+from monitor.schedulers import row_scripts, wrapped_scripts
 from monitor.schedulers.row_scripts import shell_word
-from monitor.schedulers.runner_file import RUNNER_NAME
 from monitor.schedulers.scripts import BatchScript
 from monitor.schedulers.slurm import split_arrays
 
@@ -32,7 +31,6 @@ jobtrail_output() {{
     fi
     command -p ln -sfT "$2" "$1"
 }}"""
-_FIRST_COMMAND = r"/^[[:space:]]*[^#[:space:]]/"
 _ASKS_OWN_PATH = re.compile(r"^[^#\n]*(scontrol\b.*\bCommand|squeue\b.*(%o|\bCommand))", re.MULTILINE)
 
 
@@ -55,38 +53,21 @@ def first_lines(job: RowJob, context: SubmitContext, *, is_split: bool) -> list[
 
 def sampling_lines(description: FullDescription, context: SubmitContext, *, partial: bool) -> list[str]:
     """Returns the lines that start the job's sampling, if it is sampled."""
-    if not description.sample_seconds:
-        return []
-    journal = _JOB_ID.join(map(quote, sampling.journal_path(context, "\0").split("\0")))
-    runner = quote(f"{context.folder}/{RUNNER_NAME}")
-    return [sampling.sampling_lines(runner, journal, description.sample_seconds, partial=partial).rstrip()]
+    return wrapped_scripts.sampling_lines(description, context, _JOB_ID, partial=partial)
 
 
 def why_not_wrapped(script: BatchScript) -> str | None:
     """Returns why a user's script would behave otherwise if a script of ours started it, or None if it would not."""
-    if script.head.startswith("\ufeff") or "\r\n" in script.head:
-        return "it was saved for Windows, with a byte order mark or CRLF line ends. Convert it with dos2unix"
     if _ASKS_OWN_PATH.search(script.head):
         return "it asks Slurm for its own path, which would be that of jobtrail's script. Use $SLURM_SUBMIT_DIR there"
-    return None
+    return wrapped_scripts.windows_problem(script)
 
 
 def interpreter_words(script: BatchScript, context: SubmitContext) -> list[str]:
-    """Returns the command that runs the copy of a user's script as Linux would, also where no file may be executed."""
-    return [*script.head.partition("\n")[0].removeprefix("#!").strip().split(None, 1), f"{context.folder}/{COPY_NAME}"]
+    """Returns the command that runs the copy of a user's script."""
+    return wrapped_scripts.interpreter_words(script, f"{context.folder}/{COPY_NAME}")
 
 
 def wrap_command(script: BatchScript, lines: str, context: SubmitContext) -> str:
-    """Returns a shell command that copies a user's script, and writes ours: the same, with these lines put in.
-
-    They go after its directives, and end by running the copy. The rest stays for sbatch and the site's filters to read.
-    """
-    copy, sed = quote(f"{context.folder}/{COPY_NAME}"), "LC_ALL=C sed -n"
-    # dash would drop exported functions, such as `module`. With -p, bash hands them on and reads no $BASH_ENV.
-    parts = [
-        "echo '#!/bin/bash -p'",
-        f"{sed} {quote(f'1d; {_FIRST_COMMAND}q; p')} {copy}",
-        f"printf '\\n%s' {quote(lines)}",
-        f"{sed} {quote(f'{_FIRST_COMMAND},$p')} {copy}",
-    ]
-    return f"cp -- {quote(script.path)} {copy} && {{ {' && '.join(parts)}; }} >{quote(scripts.script_path(context))}"
+    """Returns a shell command that copies a user's script, and writes ours with these lines in it."""
+    return wrapped_scripts.wrap_command(script, lines, f"{context.folder}/{COPY_NAME}", context)

@@ -1,0 +1,152 @@
+"""What a PBS server, its queues and its nodes allow one request."""
+
+import re
+from collections.abc import Mapping
+from typing import Self
+
+from monitor.model.control import FullDescription
+from monitor.model.errors import UsageError
+from monitor.model.nodes import Node, NodeState
+from monitor.schedulers import placement
+from monitor.schedulers.pbs import resources, values
+from monitor.schedulers.pbs.qsub_options import RequestSettings
+from monitor.schedulers.pbs.records import Attributes
+from monitor.schedulers.pbs.tools import PbsTools, Server
+
+_USUAL_ARRAY_SIZE = 10_000
+# A million rows where an array has a thousand.
+_MAX_ARRAYS = 1000
+_AVAILABLE = "resources_available."
+# These say how a chunk is used, and ask nothing of its node.
+_NOT_OF_NODES = ("mpiprocs", "ompthreads")
+# A node can have several of PBS's states. The first of these that it has counts.
+_NODE_STATES = {
+    NodeState.DOWN: {"down", "state-unknown", "Stale", "stale", "unresolvable"},
+    NodeState.DRAINED: {"offline", "maintenance"},
+    NodeState.OFF: {"sleep"},
+    NodeState.BUSY: {"job-busy", "job-exclusive", "busy", "provisioning", "wait-provisioning"},
+    NodeState.RESERVED: {"resv-exclusive"},
+}
+
+
+class Site:
+    """A server with its queues, as they bear on a request with these settings."""
+
+    def __init__(self, pbs: PbsTools, server: Server, queues: Mapping[str, Attributes], queue: str) -> None:
+        self._pbs, self.server, self._all_queues = pbs, server, queues
+        name, _, elsewhere = queue.partition("@")
+        if elsewhere and elsewhere.partition(".")[0] != server.name.partition(".")[0]:
+            raise UsageError(
+                f"It is for the server {elsewhere[:80]}, which is not this source's. Submit it to a source whose "
+                "`setup` sets PBS_SERVER to that."
+            )
+        self.queue = name or server.attributes.get("default_queue", "")
+        # The queue, and each that it can route a job to.
+        self._queues, names = dict[str, Attributes](), [self.queue]
+        for each in names:
+            if each in queues and each not in self._queues:
+                self._queues[each] = queues[each]
+                names += queues[each].get("route_destinations", "").split(",")
+
+    @classmethod
+    async def ask(cls, pbs: PbsTools, settings: RequestSettings) -> Self:
+        """Asks the server for its settings and its queues."""
+        return cls(pbs, await pbs.server(), await pbs.queues(), settings.all.get("-q", ""))
+
+    def array_size(self, count: int) -> int:
+        """Returns how many of the jobs one array may have. Raises UsageError if that would make too many arrays."""
+        limits = [values.whole(queue.get("max_array_size")) for queue in self._queues.values()]
+        of_server = values.whole(self.server.attributes.get("max_array_size"))
+        limits.append(_USUAL_ARRAY_SIZE if of_server is None else of_server)
+        size = max(min(count, *(limit for limit in limits if limit is not None)), 1)
+        if count > size * _MAX_ARRAYS:
+            raise UsageError(
+                f"An array on this server has up to {size:,} subjobs (max_array_size), and a request is split into at "
+                f"most {_MAX_ARRAYS:,} arrays. Submit up to {size * _MAX_ARRAYS:,} jobs at a time."
+            )
+        return size
+
+    async def nodes(self, description: FullDescription, settings: RequestSettings) -> list[Node]:
+        """Returns the nodes, in any state, that the request could be given."""
+        if self.queue and self.queue not in self._all_queues:
+            raise UsageError(f'PBS has no queue or reservation "{self.queue[:80]}".')
+        listed, needed = await self._pbs.nodes(), resources.one_node(description, settings)
+        named, excluded = (resources.node_names(description, option) for option in ("nodelist", "exclude"))
+        if unknown := [name for name in named + excluded if name not in listed]:
+            raise UsageError(f'PBS has no node "{unknown[0][:80]}". Give whole names, with commas between them.')
+        tied = {node.get("queue") for node in listed.values()}
+        executing = [name for name, queue in self._all_queues.items() if queue.get("queue_type") != "Route"]
+        found = []
+        for name, node in listed.items():
+            serves = [queue for queue in executing if self._serves(node, queue, needed, has_own_nodes=queue in tied)]
+            is_wanted = name not in excluded and (name in named or not named)
+            if is_wanted and (self._queues.keys() & serves or not self.queue):
+                found.append(_node(name, node, serves, is_ours=self.queue in _reservations(node)))
+        return found
+
+    async def node_request(
+        self, description: FullDescription, settings: RequestSettings
+    ) -> tuple[int | None, list[str]]:
+        """Returns how many nodes to ask for, and their names if PBS has to be told those."""
+        named, excluded = (resources.node_names(description, option) for option in ("nodelist", "exclude"))
+        if not isinstance(description.nodes, str):
+            if excluded and not named:
+                raise UsageError("PBS can't be told to avoid a node, so --exclude needs --nodes idle or --nodes all.")
+            return description.nodes, [name for name in named if name not in excluded]
+        nodes, most = await self.nodes(description, settings), self._most_nodes()
+        limit = (most, "resources_max.nodect") if most else None
+        count = placement.node_range(description, nodes, f"in the queue {self.queue}", limit).most
+        # A select statement can't ask for any few of a list.
+        names = [node.name for node in placement.counted_nodes(description, nodes)][:count]
+        return count, names if named or excluded else []
+
+    def _most_nodes(self) -> int | None:
+        """Returns the highest limit of the queues that the job may run in, which overrides the server's."""
+        of_server = self.server.attributes.get("resources_max.nodect")
+        executing = [queue for queue in self._queues.values() if queue.get("queue_type") != "Route"]
+        limits = [values.whole(queue.get("resources_max.nodect", of_server)) for queue in executing]
+        return None if None in limits else max(filter(None, limits), default=None)
+
+    def _serves(self, node: Attributes, queue: str, needed: Mapping[str, str], *, has_own_nodes: bool) -> bool:
+        """Returns whether the node has what a chunk needs in this queue, which may add needs of its own."""
+        if re.fullmatch(r"[RSM]\d+", queue):
+            belongs = queue in _reservations(node)
+        else:
+            belongs = node.get("queue") == (queue if has_own_nodes else None)
+        settings = self.server.attributes | self._all_queues[queue]
+        added = {name.partition(".")[2]: value for name, value in settings.items() if name.startswith("default_chunk.")}
+        return belongs and all(_has(node, *each) for each in (added | dict(needed)).items())
+
+
+def _reservations(node: Attributes) -> list[str]:
+    return [values.short_id(name.strip()) for name in node.get("resv", "").split(",")]
+
+
+def _has(node: Attributes, resource: str, wanted: str) -> bool:
+    offered = node.get(_AVAILABLE + resource)
+    if resource in _NOT_OF_NODES or offered == "<various>":
+        return True
+    if wanted.lower() in ("true", "false"):
+        return (offered or "false").lower() == wanted.lower()
+    if (amount := values.size(wanted)) is not None:
+        return amount <= (values.size(offered) or 0)
+    return wanted.strip("\"'").lower() in (offered or "").lower().split(",")
+
+
+def _node(name: str, node: Attributes, queues: list[str], *, is_ours: bool) -> Node:
+    """Returns a node's record. `is_ours` says that it is in the reservation that the request names."""
+    words = set(node.get("state", "").replace(" ", "").split(",")) - ({"resv-exclusive"} if is_ours else set())
+    cpus, taken = values.whole(node.get(f"{_AVAILABLE}ncpus")), values.whole(node.get("resources_assigned.ncpus")) or 0
+    is_used = bool(node.get("jobs") or "<various>" in words or (taken and not is_ours))
+    state = next((state for state, of_pbs in _NODE_STATES.items() if words & of_pbs), None)
+    return Node(
+        name=name,
+        state=state or (NodeState.MIXED if is_used else NodeState.IDLE),
+        reason=node.get("comment") if state in (NodeState.DOWN, NodeState.DRAINED) else None,
+        cpus=cpus,
+        free_cpus=None if cpus is None else max(cpus - taken, 0),
+        memory_bytes=values.size(node.get(f"{_AVAILABLE}mem")),
+        gpus=values.whole(node.get(f"{_AVAILABLE}ngpus")) or None,
+        partitions=queues,
+        features=[key.removeprefix(_AVAILABLE) for key in node if key.startswith(_AVAILABLE) and node[key] == "True"],
+    )
