@@ -17,6 +17,7 @@ from monitor.model.control import Action, Analysis, OutputStream
 from monitor.model.control_messages import ActionReport, ActionRequest, OutputChunk, SubmitRequest, Submitted
 from monitor.model.errors import NoDaemon, NoMatch, UsageError
 from monitor.model.files import Fetched, OnProgress
+from monitor.model.nodes import Node, NodeList
 from monitor.model.packs import PackDetails
 from monitor.model.records import Event, Job
 from monitor.model.report import Report
@@ -215,6 +216,11 @@ class Client:
         submitted.description = unsent + submitted.description
         submitted.warnings = f"{warning} {submitted.warnings}".strip()
         return submitted
+
+    async def nodes(self, source: str | None = None, **filters: Any) -> list[Node]:
+        """Returns the nodes that a job could have, given such options of `submit` as `partition` and `memory_bytes`."""
+        pairs = query_pairs((), {"source": source, **filters})
+        return (await self._connection.ask(NodeList, "GET", "/v1/nodes", pairs, patient=True)).nodes
 
     async def hold(
         self,

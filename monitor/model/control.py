@@ -8,7 +8,7 @@ from collections.abc import Container, Mapping, Sequence
 from enum import StrEnum
 from typing import Any, Literal, NamedTuple
 
-from msgspec import Struct, field
+from msgspec import Struct, ValidationError, convert, field
 from msgspec.structs import asdict
 
 from monitor.model.errors import UsageError
@@ -53,6 +53,7 @@ PACK_FIELDS = (
     "depends_column",
 )
 _LARGEST = 2**60
+_TYPE_NAMES = {str: "text", int: "a whole number", bool: "true or false"}
 
 
 def flag_name(name: str) -> str:
@@ -72,6 +73,17 @@ class SubmitOption(NamedTuple):
     type: type[str] | type[int] | type[bool]
     help: str
     metavar: str = "VALUE"
+
+    def typed(self, value: OptionValue) -> OptionValue:
+        """Returns a value as the declared type, or raises UsageError. The command line sends a number as text."""
+        if value is False:
+            # It undoes a default of any type.
+            return value
+        try:
+            typed: OptionValue = convert(value, self.type, strict=False)
+        except ValidationError:
+            raise UsageError(f'{flag_name(self.name)} takes {_TYPE_NAMES[self.type]}, not "{value!s:.80}".') from None
+        return typed
 
 
 class RequestFields(Request, kw_only=True, frozen=False, gc=True, omit_defaults=True, forbid_unknown_fields=True):

@@ -2,7 +2,7 @@
 
 import os
 import time
-from typing import Any, Container, Dict, Iterable, List
+from typing import Any, Container, Dict, Iterable, List, Optional
 
 from .queue_cluster_files import JOURNAL, MAX_UNENDED, ClusterFiles
 from .queue_folder import QueueFolder
@@ -17,13 +17,14 @@ _COMMAND_CHARACTERS = 2001
 
 
 def list_for_poll(
-    folder: QueueFolder, known: Dict[str, List[int]], after: int, since: float, is_runner_lost: bool
+    folder: QueueFolder, known: Dict[str, List[int]], after: Optional[int], since: float, is_runner_lost: bool
 ) -> Dict[str, Any]:
-    """Lists the active clusters, those numbered above `after`, and the jobs that the daemon knows as unended.
+    """Lists the active clusters, any numbered above `after`, and the jobs that the daemon knows as unended.
 
     `known` has those jobs' indexes by cluster. Of the other ended jobs, it lists only some that ended after `since`.
     """
     latest = folder.latest_number()
+    after = latest if after is None else after
     # Numbers go back only if the folder was deleted.
     new = range(max(after if after <= latest else 0, latest - _MAX_NEW_CLUSTERS) + 1, latest + 1)
     active, clusters, room = set(folder.active_numbers()), [], _MAX_ENDED

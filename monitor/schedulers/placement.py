@@ -10,6 +10,8 @@ from monitor.model.control import FullDescription, JobDescription
 from monitor.model.errors import UsageError
 from monitor.model.nodes import USABLE, Node, NodeState
 
+# Tells a job that may have several tasks how many it has.
+TASKS_VARIABLE = "JOBTRAIL_TASKS"
 _LAUNCHERS = ("srun", "mpirun", "mpiexec")
 
 

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, Literal
 
 from msgspec import Struct, ValidationError, convert, field
 
@@ -13,6 +13,7 @@ from monitor.model.text import suggest
 from monitor.model.times import parse_duration
 from monitor.schedulers.backend import Backend
 
+_NODES = int | Literal["idle", "all"]
 # For each field of `JobDescription` that can have a default, what the table may give for it.
 _FIELD_TYPES: dict[str, Any] = {
     "workdir": str,
@@ -21,7 +22,13 @@ _FIELD_TYPES: dict[str, Any] = {
     "cpus": int,
     "gpus": int,
     "wall_seconds": int | str,
-    "nodes": int,
+    "nodes": _NODES,
+    "min_nodes": int,
+    "tasks": int,
+    "tasks_per_core": int,
+    "tasks_per_socket": int,
+    "smt": bool,
+    "launcher": str,
     "env": dict[str, str | int] | list[str],
     "account": str,
     "image": str,
@@ -45,6 +52,7 @@ _TYPE_NAMES = {
     int: "a whole number",
     bool: "true or false",
     int | str: "a whole number or text in quotes",
+    _NODES: 'a whole number, "idle" or "all"',
     list[str]: 'a list of lines, such as ["a", "b"]',
     _FIELD_TYPES["env"]: 'a table such as {NAME = "value"}',
 }

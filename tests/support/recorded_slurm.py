@@ -32,6 +32,7 @@ QUEUED = {
     "NodeList": "",
     "tres-alloc": "cpu=2,mem=100M,node=1,billing=2",
     "NumTasks": "2",
+    "NTPerNode": "0",
     "cpus-per-task": "1",
     "Command": "(null)",
     "UserName": "alice",

@@ -22,6 +22,13 @@ def cluster_without_accounting(pool):
 
 
 @pytest.fixture
+def cluster_of_five(pool):
+    """A cluster that also has the nodes n3 to n5, with GPUs and hardware threads."""
+    with running_cluster(pool, nodes=5) as cluster:
+        yield cluster
+
+
+@pytest.fixture
 async def slurm(folder, monkeypatch):
     """Stand-ins for Slurm's programs, which give recorded answers and are on the PATH."""
     monkeypatch.setenv("PATH", f"{folder}:{os.environ['PATH']}")

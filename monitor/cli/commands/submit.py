@@ -10,75 +10,59 @@ import click
 
 from monitor.cli import complete, render
 from monitor.cli.action_commands import read_seconds, read_size, request_options
+from monitor.cli.backend_flags import CommandWithBackendFlags
 from monitor.cli.options import Command, json_option, with_client
 from monitor.cli.transfer_progress import sending_progress
 from monitor.client import Client
-from monitor.model.control import SubmitOption, flag_name
+from monitor.model.control import flag_name
 from monitor.model.errors import UsageError
 from monitor.model.times import parse_duration
 
-# Keys of click's `Context.meta`.
-_BACKEND_FLAGS = "jobtrail.submit.backend_flags"
-_BACKEND_VALUES = "jobtrail.submit.backend_values"
 _EACH_HELP = "A job for each row of this CSV file, with the row's values in place of {column}. - is stdin."
 _AFTER_OK_HELP = "Start only when this job or cluster has succeeded; commas separate several."
 _SEND_HELP = "First copy this file or folder from here to the work folder."
 _SAMPLE_HELP = "Record what each job uses this often, such as 10s. `off` undoes a default."
+_NODES_HELP = "Run on this many nodes at once, on those that are idle now, or on all that are usable."
+_LAUNCHER_HELP = "What starts the command as each task: srun, mpirun, none, or a command."
+# The flags that `--help` lists under each heading, if the installed back ends have them.
+_HELP_GROUPS = {
+    "Where it runs": "source workdir account partition reservation constraint requirements nodelist exclude",
+    "What a job asks for": "cpus memory disk gpus time exclusive",
+    "One job on several nodes": "nodes min-nodes tasks tasks-per-node tasks-per-socket tasks-per-core smt launcher",
+    "Many jobs": "count each commands batch max-running after-ok",
+    "Packs of short tasks": "pack pack-time estimate concurrency task-cpus task-memory task-time depends-column",
+    "Environment": "env image pre-run post-run",
+    "Files and output": "send spool stdout stderr sample",
+}
 
 
-class _SubmitCommand(click.Command):
-    """A command that keeps apart the words after `--`, and that also has the flags which back ends declare."""
+class _SubmitCommand(CommandWithBackendFlags):
+    """A command that keeps apart the words after `--`, and whose help has its flags in groups."""
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         # click drops the `--`, and here it tells a command from a file.
         end = args.index("--") if "--" in args else len(args)
-        flags = {word.partition("=")[0] for word in args[:end] if word.startswith("-")}
-        if flags <= self._common_flags() and not ctx.resilient_parsing:
-            # Back ends are slow to import, and most calls use none of their flags.
-            ctx.meta[_BACKEND_FLAGS] = []
-        ctx.meta[_BACKEND_VALUES] = {}
         rest = super().parse_args(ctx, args[:end])
-        ctx.params |= {"command": args[end + 1 :], "options": ctx.meta[_BACKEND_VALUES]}
+        ctx.params["command"] = args[end + 1 :]
         return rest
 
-    def get_params(self, ctx: click.Context) -> list[click.Parameter]:
-        if _BACKEND_FLAGS not in ctx.meta:
-            ctx.meta[_BACKEND_FLAGS] = _backend_flags(taken={*self._common_flags(), "--help"})
-        return [*super().get_params(ctx), *ctx.meta[_BACKEND_FLAGS]]
-
-    def _common_flags(self) -> set[str]:
-        return {flag for parameter in self.params for flag in parameter.opts}
-
-
-def _backend_flags(taken: set[str]) -> list[click.Option]:
-    """Makes a flag for each submit option of the installed back ends. The daemon checks the values' types."""
-    from monitor.schedulers.registry import working_backends
-
-    declared: dict[str, dict[str, SubmitOption]] = {}
-    for scheduler, backend in working_backends():
-        for option in backend.submit_options:
-            declared.setdefault(option.name, {})[scheduler] = option
-    flags = []
-    for name, by_scheduler in declared.items():
-        if flag_name(name) not in taken:
-            option = next(iter(by_scheduler.values()))
-            # The second form undoes a default from the config.
-            spelling = f"{flag_name(name)}/{flag_name(f'no_{name}')}" if option.type is bool else flag_name(name)
-            flag = click.Option(
-                [spelling, name],
-                default=None,
-                metavar=None if option.type is bool else option.metavar,
-                help=f"{option.help} Only for {' and '.join(by_scheduler)}.",
-                expose_value=False,
-                callback=_keep_backend_value,
-            )
-            flags.append(flag)
-    return flags
+    def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        flags = [each for each in self.get_params(ctx) if isinstance(each, click.Option)]
+        helps = {flag.opts[0]: text for flag in flags if (text := flag.get_help_record(ctx))}
+        groups = {
+            title: [helps.pop(f"--{name}") for name in names.split() if f"--{name}" in helps]
+            for title, names in _HELP_GROUPS.items()
+        }
+        for title, records in (groups | {"Other options": list(helps.values())}).items():
+            with formatter.section(title):
+                formatter.write_dl(records)
 
 
-def _keep_backend_value(ctx: click.Context, flag: click.Parameter, value: str | bool | None) -> None:
-    if value is not None:
-        ctx.meta[_BACKEND_VALUES][flag.name] = value
+def _nodes(_ctx: click.Context, _: click.Parameter, text: str | None) -> int | str | None:
+    try:
+        return text if text is None or text in ("idle", "all") else int(text)
+    except ValueError:
+        raise UsageError(f'--nodes takes a number, idle or all, and not "{text!s:.40}".') from None
 
 
 def _sample_seconds(_ctx: click.Context, _: click.Parameter, text: str | None) -> int | None:
@@ -100,7 +84,13 @@ def _duration_option(field: str, help: str) -> Callable[[Command], Command]:
 )
 @click.option("--workdir", metavar="DIR", help="The folder on the access point to submit from.")
 @request_options
-@click.option("--nodes", type=int, metavar="N", help="Run on this many machines at once.")
+@click.option("--nodes", metavar="N|idle|all", callback=_nodes, help=_NODES_HELP)
+@click.option("--min-nodes", type=int, metavar="N", help="The fewest that idle or all may come to.")
+@click.option("--tasks", type=int, metavar="N", help="The job's tasks in all, such as the ranks of an MPI program.")
+@click.option("--tasks-per-socket", type=int, metavar="N", help="The most tasks on one socket.")
+@click.option("--tasks-per-core", type=int, metavar="N", help="The most tasks on one core.")
+@click.option("--smt/--no-smt", default=None, help="Use every hardware thread of a core, or only one.")
+@click.option("--launcher", metavar="COMMAND", help=_LAUNCHER_HELP)
 @click.option("--env", metavar="NAME[=VALUE]", multiple=True, help="Set a variable, or pass on your own.")
 @click.option("--account", metavar="NAME", help="The account or accounting group.")
 @click.option("--image", metavar="IMAGE", help="The container image.")

@@ -13,6 +13,7 @@ from monitor.daemon.api.json_responses import json_response
 from monitor.daemon.api.peers import require_own_user
 from monitor.daemon.api.request_parsing import read_json_body, read_selector
 from monitor.engine.control import act, job_output
+from monitor.engine.control.list_nodes import list_nodes
 from monitor.engine.control.select_jobs import one_job
 from monitor.engine.control.submit import Submitter
 from monitor.engine.control.task_output import TaskChunks, is_in_shared_file
@@ -32,7 +33,7 @@ _TABLE_PIECE_BYTES = 32 * 1024
 
 
 class ControlRoutes:
-    """Serves submissions, actions on jobs, `why`, and jobs' output."""
+    """Serves submissions, actions on jobs, nodes, `why`, and jobs' output."""
 
     def __init__(self, db: Database, sources: Mapping[str, Source], tasks: asyncio.TaskGroup) -> None:
         self._db, self._sources, self._tasks = db, sources, tasks
@@ -43,6 +44,7 @@ class ControlRoutes:
     def routes(self) -> list[web.RouteDef]:
         return [
             web.post("/v1/submit", self.submit),
+            web.get("/v1/nodes", self.nodes),
             web.post("/v1/tables", self.store_table),
             *(web.post(f"/v1/{action}", self.act) for action in Action),
             web.get("/v1/jobs/{source}/{job}/why", self.why),
@@ -87,6 +89,12 @@ class ControlRoutes:
         body = await read_json_body(request, ActionRequest, '{"dry_run": true}')
         acting = act.act(self._db, self._sources, self._submitter.supervisor, action, selector, body)
         return json_response(await self._run_to_its_end(acting))
+
+    async def nodes(self, request: web.Request) -> web.Response:
+        require_own_user(request)
+        query = request.query
+        filters = {key: query.getall(key) if key == "extra" else query[key] for key in query if key != "source"}
+        return json_response(await list_nodes(self._sources, query.get("source"), filters))
 
     async def why(self, request: web.Request) -> web.Response:
         return json_response(await job_output.explain_wait(self._db, *await self._job(request)))

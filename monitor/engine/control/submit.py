@@ -6,7 +6,6 @@ import secrets
 import time
 from collections.abc import Mapping, Sequence
 
-from msgspec import ValidationError, convert
 from msgspec.structs import replace
 
 from monitor.engine.control import after_ok, table_checks
@@ -20,10 +19,7 @@ from monitor.engine.control.submit_outcomes import SubmitOutcomes, as_stored
 from monitor.engine.ingest.source import Source
 from monitor.model.control import (
     FullDescription,
-    OptionValue,
-    SubmitOption,
     check_values,
-    flag_name,
     with_defaults,
 )
 from monitor.model.control_messages import SubmitRequest, Submitted
@@ -33,8 +29,6 @@ from monitor.rules.packs.flags import applicable_defaults, check_pack_flags
 from monitor.store import param_tables
 from monitor.store.database import Database
 from monitor.store.submit_records import SubmitIntent
-
-_TYPE_NAMES = {str: "text", int: "a whole number", bool: "true or false"}
 
 
 class Submitter:
@@ -130,7 +124,7 @@ def checked_description(control: SourceControl, request: SubmitRequest) -> FullD
     check_values(request)
     given, declared = request.description(), control.source.scheduler.backend.submit_options
     given.options |= {
-        each.name: _typed(each, given.options[each.name]) for each in declared if each.name in given.options
+        each.name: each.typed(given.options[each.name]) for each in declared if each.name in given.options
     }
     check_values(given)
     description = with_defaults(given, applicable_defaults(given, defaults))
@@ -138,19 +132,20 @@ def checked_description(control: SourceControl, request: SubmitRequest) -> FullD
     if description.is_pack:
         fields = control.controller.pack_fields()
     names = {option.name for option in declared}
+    _check_node_count(control, description)
     control.require_flags("submit", description.given_flags(), {*(fields or ()), *names})
     if misplaced := sorted(description.options.keys() - names):
         raise UsageError(f'"{misplaced[0]}" is a key of the request itself, and not one of its `options`.')
     return description
 
 
-def _typed(option: SubmitOption, value: OptionValue) -> OptionValue:
-    """Returns an option's value as its declared type. The command line sends a number as text."""
-    if value is False:
-        # It undoes a default of any type.
-        return value
-    try:
-        typed: OptionValue = convert(value, option.type, strict=False)
-    except ValidationError:
-        raise UsageError(f'{flag_name(option.name)} takes {_TYPE_NAMES[option.type]}, not "{value!s:.80}".') from None
-    return typed
+def _check_node_count(control: SourceControl, description: FullDescription) -> None:
+    is_counted = isinstance(description.nodes, str)
+    if "min_nodes" not in (control.controller.submit_fields or ()):
+        if is_counted:
+            raise UsageError(
+                f"{control.source.name} runs {control.source.config.scheduler}, which can't size a job to its free "
+                f"nodes, so `submit` has no --nodes {description.nodes}. `jobtrail nodes` lists them."
+            )
+    elif description.given.min_nodes and not is_counted:
+        raise UsageError("--min-nodes needs --nodes idle or --nodes all.")

@@ -17,13 +17,14 @@ _MUST_FIT: list[tuple[str, str, Callable[[int], str]]] = [
     ("task_time_seconds", "wall_seconds", exact_duration),
     ("pack_time_seconds", "wall_seconds", exact_duration),
 ]
+_RANK_FIELDS = ("min_nodes", "tasks", "tasks_per_core", "tasks_per_socket", "launcher")
 
 
 def applicable_defaults(given: JobDescription, defaults: JobDescription) -> JobDescription:
     """Leaves out a pack's defaults for what is no pack, and for a pack those that one of its flags would not fit."""
     if not given.is_pack:
         return replace(defaults, **dict.fromkeys(PACK_FIELDS))
-    unfit = ["nodes"]
+    unfit = ["nodes", *_RANK_FIELDS]
     for part, whole, _ in _MUST_FIT:
         if _exceeds(getattr(given, part), getattr(defaults, whole)):
             unfit.append(whole)
@@ -48,7 +49,8 @@ def check_pack_flags(description: FullDescription) -> None:
         raise UsageError("--pack-time needs --estimate: how long one task takes, or the column that says so.")
     if description.depends_column and not description.each:
         raise UsageError("--depends-column names a column of a table, so it needs --each.")
-    for_ranks = ["nodes"] * ((description.nodes or 1) > 1) + list(filter(_is_about_ranks, description.options))
+    for_ranks = ["nodes"] * (description.nodes not in (None, 1)) + list(filter(_is_about_ranks, description.options))
+    for_ranks += [name for name in _RANK_FIELDS if getattr(description, name)]
     if for_ranks:
         raise UsageError(
             f"{flag_name(for_ranks[0])} is for the ranks of one job, and can't go with {pack}. Each allocation has "

@@ -16,12 +16,13 @@ from monitor.model.control import (
     SubmitResult,
 )
 from monitor.model.errors import SourceError
+from monitor.model.nodes import Node
 from monitor.model.records import Job
 from monitor.model.status import NEVER_SATISFIED, JobStatus
 from monitor.schedulers import allocation_jobs
 from monitor.schedulers.actions import LEFT_QUEUE
 from monitor.schedulers.controller import Controller
-from monitor.schedulers.local import submit_plan
+from monitor.schedulers.local import nodes, submit_plan
 from monitor.schedulers.local.queue_commands import ask_queue, decode_answer
 from monitor.schedulers.local.records import ListedCluster
 
@@ -35,6 +36,7 @@ class LocalController(Controller):
     submit_fields = submit_plan.FIELDS
     actions = frozenset(Action)
     action_fields = frozenset({"cpus", "memory_bytes", "disk_bytes", "wall_seconds", "reason"})
+    node_filters = nodes.FILTERS
 
     async def plan_submit(self, description: FullDescription, context: SubmitContext) -> SubmitPlan:
         return await submit_plan.plan_submit(self.tools, description, context, has_post_run=bool(description.post_run))
@@ -69,6 +71,9 @@ class LocalController(Controller):
             "request": {name: value for name, value in asdict(bulk.request).items() if value},
         }
         return await ask_queue(self.tools, "act", given, dict[str, ActionResult]) or dict.fromkeys(targets, LEFT_QUEUE)
+
+    async def list_nodes(self, description: FullDescription) -> list[Node]:
+        return await nodes.list_nodes(self.tools, description)
 
     async def explain_wait(self, job: Job) -> Analysis:
         if job.reason == NEVER_SATISFIED:

@@ -13,7 +13,7 @@ from monitor.schedulers.local.records import ListedCluster
 from monitor.schedulers.tools import SchedulerTools
 
 
-class _Listing(Struct):
+class Listing(Struct):
     """The answer of the runner's `poll`."""
 
     # The highest number that a cluster has been given.
@@ -42,7 +42,7 @@ class LocalPoller:
             # The one poll of `config check` has no cursor, and must change nothing.
             "may_restart": request.history_cursor is not None and "read_only" not in self._tools.options,
         }
-        listing = await ask_queue(self._tools, "poll", given, _Listing) or _Listing()
+        listing = await ask_queue(self._tools, "poll", given, Listing) or Listing()
         # Whole seconds, as in the journals. A later fraction would pass for newer than an event of the same second.
         now = int(login.now)
         return Snapshot(

@@ -23,7 +23,7 @@ from monitor.schedulers.tools import SchedulerTools
 # `account` and `disk_bytes` are only recorded, so that a command that is meant for a cluster can be tried here.
 FIELDS = frozenset(
     {"cpus", "memory_bytes", "wall_seconds", "env", "batch", "count", "each", "commands", "max_running", "after_ok"}
-    | {"stdout", "stderr", "sample_seconds", "account", "disk_bytes", *around_command.FIELDS}
+    | {"stdout", "stderr", "sample_seconds", "account", "disk_bytes", "nodes", "min_nodes", *around_command.FIELDS}
 )
 _ROWS_NAME = "rows.jsonl"
 # The daemon's own variables can hold the secrets of its sinks, so jobs on its machine get only these.
@@ -41,6 +41,9 @@ async def plan_submit(
     count = table.row_count if table else description.count or 1
     if count > MAX_ROWS:
         raise UsageError(f"One submit can make at most {MAX_ROWS:,} jobs, not {count:,}.")
+    for flag, nodes in (("--nodes", description.nodes), ("--min-nodes", description.min_nodes)):
+        if isinstance(nodes, int) and nodes > 1:
+            raise UsageError(f"{flag} asks for {nodes} nodes, but this source has 1, which is its own machine.")
     if most_cpus and cpus > most_cpus:
         raise UsageError(f"A job asks for {cpus} CPUs, but this source has {most_cpus}. Ask for fewer with --cpus.")
     interpreter, words = ([], []) if description.commands else await _command(tools, description, context)

@@ -21,6 +21,7 @@ from monitor.model.control import (
 )
 from monitor.model.errors import SourceError
 from monitor.model.ids import ClusterId
+from monitor.model.nodes import Node
 from monitor.model.records import Job
 from monitor.model.samples import Sample
 from monitor.schedulers import allocation_jobs, scripts
@@ -30,6 +31,8 @@ from monitor.schedulers.slurm import (
     dependencies,
     filenames,
     limits,
+    node_count,
+    nodes,
     pending_reasons,
     sbatch,
     split_arrays,
@@ -66,6 +69,7 @@ class SlurmController(Controller):
     submit_fields = sbatch.FIELDS
     actions = frozenset(Action)
     action_fields = REQUEST_FIELDS
+    node_filters = sbatch.NODE_FILTERS
 
     def __init__(self, tools: SchedulerTools) -> None:
         super().__init__(tools)
@@ -86,6 +90,11 @@ class SlurmController(Controller):
     ) -> SubmitPlan:
         work = await scripts.script_or_command(self.tools, description, context)
         submission = Submission(work, description, context, await self._slurm.cluster())
+        if node_count.is_needed(description, submission.all_options):
+            cluster, own = await nodes.read_cluster(self._slurm), submission.own_options
+            submission.options = await asyncio.to_thread(
+                node_count.sized_options, cluster, description, own, submission.options
+            )
         size = submission.count
         if size > 1:
             size = await limits.array_size(self._slurm, size, submission.all_options, context.user)
@@ -141,6 +150,11 @@ class SlurmController(Controller):
 
     async def act(self, bulk: BulkAction) -> Mapping[str, ActionResult]:
         return await act_on_jobs(self._slurm, bulk)
+
+    async def list_nodes(self, description: FullDescription) -> list[Node]:
+        cluster = await nodes.read_cluster(self._slurm)
+        options = [*cluster.login_options, *sbatch.command_options(description)]
+        return await asyncio.to_thread(nodes.list_nodes, cluster, options)
 
     async def explain_wait(self, job: Job) -> Analysis:
         return await pending_reasons.explain(self._slurm, job)

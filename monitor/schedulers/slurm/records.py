@@ -19,7 +19,7 @@ _UNKNOWN_STATE = StateMeaning(None)
 
 _QUEUE_FORMAT = (
     "JobID,JobArrayID,State,Reason,Dependency,PriorityLong,exit_code,RestartCnt,"
-    "SubmitTime,StartTime,EndTime,TimeUsed,TimeLimit,NodeList,tres-alloc,NumTasks,cpus-per-task,"
+    "SubmitTime,StartTime,EndTime,TimeUsed,TimeLimit,NodeList,tres-alloc,NumTasks,NTPerNode,cpus-per-task,"
     "UserName,Account,Partition,Name,WorkDir,StdOut,StdErr,Command"
 )
 _ACCOUNTING_FORMAT = (
@@ -166,7 +166,7 @@ def _of_squeue(row: ToolRow) -> SlurmRecord:
         stdout=values.text(row["StdOut"]),
         stderr=values.text(row["StdErr"]),
         wall_seconds=None,
-        layout=_layout(row["tres-alloc"], row["NumTasks"], row["cpus-per-task"]),
+        layout=_layout(row["tres-alloc"], row["NumTasks"], row["NTPerNode"], row["cpus-per-task"]),
         command=(script,) if (script := values.text(row["Command"])) else None,
         lacks_dependency=row["Reason"] == NEVER_SATISFIED,
     )
@@ -228,9 +228,13 @@ def _request(resources: str, time_limit: str) -> Request:
     )
 
 
-def _layout(resources: str, tasks: str = "", cpus_per_task: str = "") -> Layout:
+def _layout(resources: str, tasks: str = "", tasks_per_node: str = "", cpus_per_task: str = "") -> Layout:
     amounts, task_count = values.resources(resources), values.whole(tasks)
     nodes, memory = values.whole(amounts.get("node", "")), values.size(amounts.get("mem", ""))
+    # For a range of nodes, squeue keeps the tasks that the fewest would have had. The job's CPUs show that it has more.
+    spread = (nodes or 0) * (values.whole(tasks_per_node) or 0)
+    if (task_count or 0) < spread <= (values.whole(amounts.get("cpu", "")) or 0) // (values.whole(cpus_per_task) or 1):
+        task_count = spread
     return Layout(
         nodes=nodes,
         tasks=task_count if task_count and task_count < _NO_VALUE else None,

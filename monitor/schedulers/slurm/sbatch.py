@@ -15,6 +15,7 @@ MIB = 1024 * 1024
 SUBMIT_OPTIONS = (
     SubmitOption("partition", str, "The partition.", "NAME"),
     SubmitOption("reservation", str, "The reservation.", "NAME"),
+    SubmitOption("constraint", str, "The features that each node must have.", "FEATURES"),
     SubmitOption("nodelist", str, "The nodes to use.", "NODES"),
     SubmitOption("exclude", str, "The nodes to avoid.", "NODES"),
     SubmitOption("exclusive", bool, "Share the nodes with no other job."),
@@ -24,8 +25,14 @@ SUBMIT_OPTIONS = (
 FIELDS = frozenset(
     {"memory_bytes", "disk_bytes", "cpus", "gpus", "wall_seconds", "nodes", "account", "batch", "count", "env", "extra"}
     | {"each", "commands", "max_running", "after_ok", "stdout", "stderr", "sample_seconds"}
-    | {*around_command.FIELDS}
+    | {"min_nodes", "tasks", "tasks_per_core", "tasks_per_socket", "smt", "launcher", *around_command.FIELDS}
 )
+NODE_FILTERS = frozenset(
+    {"memory_bytes", "disk_bytes", "cpus", "gpus", "wall_seconds", "extra"}
+    | {"partition", "reservation", "constraint", "nodelist", "exclude", "tasks_per_node"}
+)
+# With any of these, sbatch silently ignores --hint.
+_AGAINST_HINT = ("--threads-per-core", "--cores-per-socket", "--sockets-per-node", "--extra-node-info", "-B")
 DIRECTIVE = "#SBATCH"
 # sbatch hands its variables on to the job, whose srun would obey those of an allocation that the daemon was started in.
 # The few that are kept say how to reach Slurm, or are the site's own choices.
@@ -63,8 +70,18 @@ def script_options(script: BatchScript, description: FullDescription) -> list[st
 
 def trial_script(description: FullDescription, cluster: str | None) -> str:
     """Returns a script that asks Slurm whether it would take a job with the description's defaults, and makes none."""
-    options = _default_options(description)
+    options = [word for word in _default_options(description) if word not in ("--nodes=idle", "--nodes=all")]
     return guard(options, cluster) + join(["sbatch", "--test-only", *options, *cluster_option(cluster), "--wrap=true"])
+
+
+def thread_options(options: list[str], description: FullDescription) -> list[str]:
+    """Returns what must be added to these options to keep `--no-smt` in force. Raises UsageError if `--smt` is not."""
+    hint, other = sbatch_options.last_value(options, "--hint"), sbatch_options.last_name(options, *_AGAINST_HINT)
+    if description.given.smt and other:
+        raise UsageError(f"--smt can't go with sbatch's option {other}, which would override it.")
+    is_ignored = other or sbatch_options.last_name(options, "--ntasks-per-core")
+    is_ours = description.smt is False or description.tasks_per_core
+    return ["--threads-per-core=1"] if hint == "nomultithread" and is_ignored and is_ours else []
 
 
 def guard(options: list[str], cluster: str | None) -> str:
@@ -94,7 +111,7 @@ def _default_options(description: FullDescription) -> list[str]:
 
 
 def _options(description: JobDescription) -> list[str]:
-    """Returns the options of sbatch for the flags that are set."""
+    """Returns the options of sbatch for the flags that are set. `node_count` replaces a word in `--nodes`."""
     values = {
         "cpus-per-task": description.cpus,
         "gpus": description.gpus,
@@ -103,9 +120,14 @@ def _options(description: JobDescription) -> list[str]:
         "job-name": description.batch,
         "partition": description.options.get("partition"),
         "reservation": description.options.get("reservation"),
+        "constraint": description.options.get("constraint"),
         "nodelist": description.options.get("nodelist"),
         "exclude": description.options.get("exclude"),
         "ntasks-per-node": description.options.get("tasks_per_node"),
+        "ntasks": description.tasks,
+        "ntasks-per-core": description.tasks_per_core,
+        "ntasks-per-socket": description.tasks_per_socket,
+        "hint": {True: "multithread", False: "nomultithread", None: None}[description.smt],
         "mem": description.memory_bytes and f"{in_units(description.memory_bytes, MIB)}M",
         "tmp": description.disk_bytes and f"{in_units(description.disk_bytes, MIB)}M",
         "time": description.wall_seconds and in_units(description.wall_seconds, 60),

@@ -18,6 +18,7 @@ _SPELLINGS = {
     "--exclude": "-x",
     "--exclusive": "-s --oversubscribe",
     "--gpus": "-G --gpus-per-node --gpus-per-socket --gpus-per-task",
+    "--hint": "--threads-per-core",
     "--input": "-i",
     "--job-name": "-J",
     "--licenses": "-L",
@@ -35,6 +36,8 @@ _SETTINGS = {spelling: setting for setting, spellings in _SPELLINGS.items() for 
 
 
 class _Option(NamedTuple):
+    # As it was spelled.
+    name: str
     setting: str
     value: str
     words: Sequence[str]
@@ -43,6 +46,16 @@ class _Option(NamedTuple):
 def values(words: Sequence[str], setting: str) -> list[str]:
     """Returns each value that a setting is given, as `--name value`, `--name=value`, `-n value` or `-nvalue`."""
     return [option.value for option in _read(words) if option.setting == setting]
+
+
+def last_name(words: Sequence[str], *names: str) -> str:
+    """Returns which of the options with just these names comes last, or empty text if none is there."""
+    return next((option.name for option in reversed(list(_read(words))) if option.name in names), "")
+
+
+def last_value(words: Sequence[str], *names: str) -> str:
+    """Returns the value of the last option with one of just these names, or empty text."""
+    return next((option.value for option in reversed(list(_read(words))) if option.name in names), "")
 
 
 def not_set_by(words: Sequence[str], defaults: Sequence[str]) -> list[str]:
@@ -58,4 +71,4 @@ def _read(words: Sequence[str]) -> Iterator[_Option]:
         name, value = first.partition("=")[::2] if first.startswith("--") else (first[:2], first[2:])
         value = value or next(iter(rest), "")
         is_for_gpus = name == "--gres" and "gpu" in value
-        yield _Option("--gpus" if is_for_gpus else _SETTINGS.get(name, name), value, words[start:end])
+        yield _Option(name, "--gpus" if is_for_gpus else _SETTINGS.get(name, name), value, words[start:end])

@@ -6,8 +6,9 @@ from shlex import join, quote
 from monitor.model.control import FullDescription, SubmitContext, SubmitPlan, flag_name
 from monitor.model.errors import UsageError
 from monitor.model.row_jobs import INDEX_VARIABLE
-from monitor.schedulers import around_command, row_scripts, scripts
+from monitor.schedulers import around_command, placement, row_scripts, scripts
 from monitor.schedulers.around_command import STARTER_NAME
+from monitor.schedulers.placement import TASKS_VARIABLE
 from monitor.schedulers.row_scripts import ROWS_NAME, has_marks
 from monitor.schedulers.runner_file import RUNNER_NAME, runner_file
 from monitor.schedulers.scripts import BatchScript
@@ -16,7 +17,8 @@ from monitor.schedulers.slurm.job_script import is_moved
 
 # What a plan's script can write in the request's folder, besides the job's script.
 OTHER_FILES = (job_script.COPY_NAME, split_arrays.RECORD_NAME, split_arrays.ERRORS_NAME)
-_LAUNCHERS = ("srun", "mpirun", "mpiexec")
+# sbatch sets its own variable only if it was told a number of tasks, and srun then starts one on each node.
+_EXPORT_TASKS = f"export {TASKS_VARIABLE}=${{SLURM_NTASKS:-$((SLURM_JOB_NUM_NODES * ${{SLURM_NTASKS_PER_NODE:-1}}))}}"
 _ARRAYS_SHOWN = 3
 
 
@@ -33,12 +35,14 @@ class Submission:
         self._description, self._context, self._cluster = description, context, cluster
         if isinstance(work, BatchScript):
             self._script: BatchScript | None = work
-            self._own, self._options = sbatch.own_options(work), sbatch.script_options(work, description)
+            self.own_options, self.options = sbatch.own_options(work), sbatch.script_options(work, description)
             self._command = (posixpath.normpath(posixpath.join(context.workdir, work.path)), *description.arguments)
             self._job = row_scripts.marked_job(description, description.arguments)
         else:
-            self._script, self._own, self._options = None, [], sbatch.command_options(description)
+            self._script, self.own_options, self.options = None, [], sbatch.command_options(description)
             self._command, self._job = tuple(work), row_scripts.marked_job(description, work)
+        self.options += sbatch.thread_options(self.all_options, description)
+        self._launcher = placement.launcher_words(description, None if self._script else self._job.command, "srun")
         self._guard = sbatch.guard(self.all_options, cluster)
         # How many jobs are ours to number. It is 0 for a single job, and for an array that the user spelled out.
         self.count = self._job_count()
@@ -46,7 +50,7 @@ class Submission:
     @property
     def all_options(self) -> list[str]:
         """The script's own options, followed by those that override them."""
-        return self._own + self._options
+        return self.own_options + self.options
 
     def plan(self, array_size: int, dependencies: list[str]) -> SubmitPlan:
         """Returns the plan for arrays of at most this size, whose jobs also have these dependencies."""
@@ -75,7 +79,7 @@ class Submission:
             files[RUNNER_NAME] = runner_file()
         if around_command.needed_for(description):
             in_image = [f"{context.folder}/{job_script.COPY_NAME}"] if self._script else []
-            files[STARTER_NAME] = around_command.starter_file(description, context, in_image, int(self._needs_srun))
+            files[STARTER_NAME] = around_command.starter_file(description, context, in_image, len(self._launcher))
             text += around_command.comment_lines(description)
         summary = f"{text}\n" + "".join(f"# {line}\n" for line in shown) if is_wrapped else f"{call}\n"
         return SubmitPlan(description=summary, script=script, command=self._command, files=files)
@@ -88,17 +92,6 @@ class Submission:
     def _array(self) -> str:
         """The tasks as `--array` takes them, or empty text for a single job."""
         return f"0-{self.count - 1}" if self.count else self._value("--array")
-
-    @property
-    def _has_tasks(self) -> bool:
-        return (self._description.nodes or 1) > 1 or "tasks_per_node" in self._description.options
-
-    @property
-    def _needs_srun(self) -> bool:
-        # A script or a line of shell says for itself what it launches.
-        if self._script or self._description.commands:
-            return False
-        return self._has_tasks and posixpath.basename(self._job.command[0]) not in _LAUNCHERS
 
     def _job_count(self) -> int:
         description = self._description
@@ -120,6 +113,7 @@ class Submission:
             "a --count above the size of one array": is_split,
             "a backslash in --stdout or --stderr": is_moved(self._job.stdout) or is_moved(self._job.stderr),
             f"the {INDEX_VARIABLE} that it names": lacks_index and INDEX_VARIABLE in script.head,
+            f"the {TASKS_VARIABLE} that it names": TASKS_VARIABLE in script.head,
         }
         need, problem = next(filter(reasons.get, reasons), None), job_script.why_not_wrapped(script)
         if need and problem:
@@ -130,6 +124,8 @@ class Submission:
         """Returns our lines of the job's script, and the shell command that writes that script."""
         description, context, job = self._description, self._context, self._job
         first = job_script.first_lines(job, context, is_split=is_split)
+        if placement.has_tasks(description) or (self._script and TASKS_VARIABLE in self._script.head):
+            first.append(_EXPORT_TASKS)
         # dash would drop exported functions, such as `module`.
         starter = (
             ["/bin/bash", "-p", f"{context.folder}/{STARTER_NAME}"] if around_command.needed_for(description) else []
@@ -140,9 +136,11 @@ class Submission:
             last = job_script.sampling_lines(description, context, partial=False)
             text = "\n".join([*first, *scripts.exec_lines(command, env, last), ""])
             return text, job_script.wrap_command(self._script, text, context)
-        last = job_script.sampling_lines(description, context, partial=self._has_tasks)
+        last = job_script.sampling_lines(
+            description, context, partial=bool(self._launcher) or placement.has_tasks(description)
+        )
         setup_lines = scripts.split_extra(description, sbatch.DIRECTIVE)[1]
-        command = [*starter, *["srun"] * self._needs_srun, *job.command]
+        command = [*starter, *self._launcher, *job.command]
         text = scripts.command_script(command, job.env, setup_lines, first, last)
         return text, scripts.write_file_command(scripts.script_path(context), text)
 
@@ -173,7 +171,7 @@ class Submission:
             program = posixpath.basename(self._command[0]) if self._command else "commands"
             names.append(f"--job-name={program}")
         ours = [*outputs, *sbatch.cluster_option(self._cluster), *ours]
-        theirs = sbatch_options.not_set_by([*ours, *replaced], self._options)
+        theirs = sbatch_options.not_set_by([*ours, *replaced], self.options)
         words = join(["--parsable", *sbatch_options.not_set_by(self.all_options + ours, names), *theirs, *ours])
         plain = [f"{name}={value}" for name, value in self._job.env.items() if self._script and not has_marks(value)]
         # PATH may be one of the variables.

@@ -67,10 +67,10 @@ def job_ids(value: str) -> list[str]:
     return [f"{match[1]}_{task}" for tasks in ranges for task in tasks]
 
 
-def nodes(value: str) -> list[str]:
-    """Lists the first `MAX_NODES` names in a list such as `gpu7,r[1-2]n[08-10,15]`."""
+def nodes(value: str, most: int = MAX_NODES) -> list[str]:
+    """Lists the first `most` names in a list such as `gpu7,r[1-2]n[08-10,15]`."""
     names = re.findall(r"(?:[^,\[]|\[[^\]]*\])+", text(value) or "")
-    return list(itertools.islice(itertools.chain.from_iterable(map(_expand, names)), MAX_NODES))
+    return list(itertools.islice(itertools.chain.from_iterable(map(_expand, names)), most))
 
 
 def _expand(name: str) -> Iterator[str]:

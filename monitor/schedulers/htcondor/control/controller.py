@@ -17,12 +17,14 @@ from monitor.model.control import (
     SubmitResult,
 )
 from monitor.model.files import JobOutputs
+from monitor.model.nodes import Node
 from monitor.model.records import Job
 from monitor.schedulers.controller import Controller
 from monitor.schedulers.htcondor.control import (
     allocation_job,
     allocation_results,
     analysis,
+    nodes,
     output_files,
     output_location,
     submit_file,
@@ -40,6 +42,7 @@ class CondorController(Controller):
     submit_fields = submit_file.FIELDS
     actions = frozenset(Action)
     action_fields = frozenset({*REQUEST_ATTRIBUTES, "reason"})
+    node_filters = nodes.FILTERS
 
     def __init__(self, tools: SchedulerTools) -> None:
         super().__init__(tools)
@@ -75,6 +78,9 @@ class CondorController(Controller):
 
     async def act(self, bulk: BulkAction) -> Mapping[str, ActionResult]:
         return await act_on_jobs(self._schedd, bulk)
+
+    async def list_nodes(self, description: FullDescription) -> list[Node]:
+        return await nodes.list_nodes(self._schedd, description)
 
     async def explain_wait(self, job: Job) -> Analysis:
         return await analysis.explain_wait(self._schedd, job)
