@@ -96,6 +96,8 @@ def _corrects(command: tuple[str, ...], known: tuple[str, ...]) -> bool:
 
 
 def _add_layout(job: TrackedJob, layout: Layout, *, overrule: bool) -> None:
+    # A job that asked for a range of nodes has more tasks if it was given more than the fewest.
+    overrule |= (layout.nodes or 0) > (job.requested_nodes or 0) > 0
     job.requested_nodes = layout.nodes or job.requested_nodes
     job.requested_memory_per_node_bytes = layout.memory_per_node_bytes or job.requested_memory_per_node_bytes
     # The queue has the tasks that were asked for, and a history only those that were run.

@@ -231,10 +231,11 @@ def _request(resources: str, time_limit: str) -> Request:
 def _layout(resources: str, tasks: str = "", tasks_per_node: str = "", cpus_per_task: str = "") -> Layout:
     amounts, task_count = values.resources(resources), values.whole(tasks)
     nodes, memory = values.whole(amounts.get("node", "")), values.size(amounts.get("mem", ""))
+    per_node, cpus = values.whole(tasks_per_node), values.whole(amounts.get("cpu", "")) or 0
     # For a range of nodes, squeue keeps the tasks that the fewest would have had. The job's CPUs show that it has more.
-    spread = (nodes or 0) * (values.whole(tasks_per_node) or 0)
-    if (task_count or 0) < spread <= (values.whole(amounts.get("cpu", "")) or 0) // (values.whole(cpus_per_task) or 1):
-        task_count = spread
+    if task_count and per_node and nodes and task_count % per_node == 0:
+        has_room = nodes * per_node * (values.whole(cpus_per_task) or 1) <= cpus
+        task_count = max(task_count, nodes * per_node) if has_room else task_count
     return Layout(
         nodes=nodes,
         tasks=task_count if task_count and task_count < _NO_VALUE else None,
