@@ -29,9 +29,7 @@ async def after_ok(pbs: PbsTools, server: Server, ids: Sequence[str]) -> list[st
         if not records:
             raise UsageError(f"--after-ok names {id}, but PBS no longer knows whether that succeeded.")
         if name != id and not server.history_seconds:
-            raise UsageError(
-                f"--after-ok names the array {id}, but with job history off PBS can't tell if that succeeds."
-            )
+            raise UsageError(f"--after-ok names the array {id}, whose success PBS shows only with job history on.")
         if not all(record.is_over for record in records):
             awaited.append(name + records[0].server_suffix)
     return awaited
