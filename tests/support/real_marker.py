@@ -2,10 +2,10 @@
 
 import pytest
 
-SLURM_FIXTURES = {"cluster", "cluster_without_accounting"}
-# Every testbed needs `pool`, and every installed package needs `wheel`, whose build downloads setuptools.
-REAL_FIXTURES = {"pool", "wheel"}
-TESTBED_FIXTURES = {"htcondor": ("pool",), "slurm": ("pool", "cluster")}
+SLURM_FIXTURES = {"cluster", "cluster_of_five", "cluster_without_accounting"}
+# Every testbed but PBS's needs `pool`, and every installed package needs `wheel`, whose build downloads setuptools.
+REAL_FIXTURES = {"pool", "pbs_cluster", "wheel"}
+TESTBED_FIXTURES = {"htcondor": ("pool",), "slurm": ("pool", "cluster"), "pbs": ("pbs_cluster",)}
 # The first test to use a testbed also builds it.
 REAL_TIMEOUT_SECONDS = 1200
 
@@ -31,4 +31,4 @@ def pytest_collection_modifyitems(config, items):
             test.add_marker(pytest.mark.timeout(REAL_TIMEOUT_SECONDS))
         # Slurm is then installed in only one worker's testbed, and a file's fixtures are set up only once.
         group = "slurm" if SLURM_FIXTURES & fixtures_of(test) else test.module.__name__
-        test.add_marker(pytest.mark.xdist_group(group))
+        test.add_marker(pytest.mark.xdist_group("pbs" if "pbs_cluster" in fixtures_of(test) else group))

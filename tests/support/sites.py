@@ -6,6 +6,8 @@ from pathlib import Path
 import pytest
 
 from tests.support.daemon import eventually, jobtrail, run_command
+from tests.support.pbs_cluster import HAS_OPENPBS, running_pbs
+from tests.support.real_marker import TESTBED_FIXTURES
 
 
 class Site:
@@ -24,7 +26,7 @@ class Site:
         self.files = self.testbed.root / self.workdir.lstrip("/") if self.testbed else Path(self.workdir)
         keys = [f'scheduler = "{self.scheduler}"', 'poll_interval = "1s"']
         if self.testbed:
-            host = "slurm" if self.scheduler == "slurm" else "ap"
+            host = "ap" if self.scheduler == "htcondor" else self.scheduler
             keys += [f'ssh = "{host}"', f'ssh_config = "{self.testbed.ssh_config}"']
         else:
             keys.append("cpus = 8")
@@ -80,16 +82,23 @@ class Site:
         return b"".join([piece async for piece in self.client.output(job.job, stream)])
 
 
-@pytest.fixture(params=[pytest.param("local", marks=pytest.mark.slow), "htcondor", "slurm"])
+@pytest.fixture(scope="session")
+def pbs_cluster():
+    """A real OpenPBS cluster. Its tests share it, so each must mend whatever it changes there."""
+    with running_pbs() as cluster:
+        yield cluster
+
+
+@pytest.fixture(params=[pytest.param("local", marks=pytest.mark.slow), "htcondor", "slurm", *["pbs"] * HAS_OPENPBS])
 def scheduler(request):
-    """The name of each back end in turn."""
+    """The name of each back end in turn. PBS is among them only where $OPENPBS is set."""
     return request.param
 
 
 @pytest.fixture
 def testbed(request, scheduler):
     """The real pool or cluster of `scheduler`, or None for `local`."""
-    return None if scheduler == "local" else request.getfixturevalue("cluster" if scheduler == "slurm" else "pool")
+    return None if scheduler == "local" else request.getfixturevalue(TESTBED_FIXTURES[scheduler][-1])
 
 
 @pytest.fixture
