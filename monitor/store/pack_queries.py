@@ -1,13 +1,17 @@
 """What views ask of the store about packs. None of it reads a record for each task."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from monitor.model.ids import split_id
+from monitor.model.problems import ProblemKind
 from monitor.model.records import Job
 from monitor.model.selector import Role, Selector
 from monitor.model.status import FINAL
+from monitor.rules.advice.stderr_lines import TellingLine
 from monitor.rules.jobs.public_records import to_job
 from monitor.store import conditions, query_plans
 from monitor.store.conditions import EACH, json_list, sql_list
@@ -29,6 +33,18 @@ class TaskPlace(NamedTuple):
     since: float
 
 
+class AlikeTasks(NamedTuple):
+    """Some tasks that have one problem, and the first of them."""
+
+    first: Job
+    tasks: int
+    line: TellingLine | None
+
+
+# What tasks with one problem share. The summary of these kinds can name a task's own program or blocker.
+_PARTICULAR = ProblemKind.DEPENDENCY, ProblemKind.CANNOT_START, ProblemKind.MISSING_OUTPUT
+_ALIKE = f"""g.status || g.problem
+    || CASE WHEN g.problem IN ({", ".join(f"'{kind}'" for kind in _PARTICULAR)}) THEN '' ELSE hex(j.diagnosis) END"""
 _PLACE_COLUMNS = """j.cluster, j.proc,
     (SELECT json_extract(CAST(record AS TEXT), '$.context.folder') FROM packs WHERE id = j.cluster),
     j.allocation, j.since"""
@@ -63,6 +79,43 @@ async def earliest_task(db: Database, whole_packs: Selector) -> Job | None:
     first = f"j.id = (SELECT j.id FROM {tables} WHERE {where} ORDER BY j.since, j.id LIMIT 1)"
     found = await read_tracked_jobs(db, "jobs j", first, where.parameters, Purpose.CLIENT)
     return to_job(found[0]) if found else None
+
+
+async def alike_tasks(db: Database, with_problems: Selector, most_lines: int) -> list[AlikeTasks]:
+    """Groups the tasks of a selector from `Selector.whole_packs` by their problem and the commonest lines of stderr."""
+    [(tables, where)] = query_plans.by_category(with_problems)
+    tasks = f"{tables} CROSS JOIN categories g ON g.id = j.category"
+    # Before the totals, which can only grow meanwhile.
+    by_line = await db.rows(
+        f"""SELECT {_ALIKE}, min(j.id), count(*),
+                   CASE WHEN min(s.line) = max(s.line) THEN s.line ELSE s.folded END, s.folded
+            FROM {tasks} CROSS JOIN stderr_tails s ON s.job = j.id
+            WHERE {where} AND g.problem = '{ProblemKind.EXIT_CODE}' AND s.line IS NOT NULL
+            GROUP BY 1, s.folded ORDER BY 3 DESC LIMIT ?""",
+        [*where.parameters, most_lines],
+        Purpose.CLIENT,
+    )
+    totals = await db.rows(
+        f"""SELECT {_ALIKE}, min(j.id), count(*), min(j.diagnosis) = max(j.diagnosis)
+            FROM {tasks} WHERE {where} GROUP BY 1""",
+        where.parameters,
+        Purpose.CLIENT,
+    )
+    rows = [json_list(group[1] for group in (*by_line, *totals))]
+    firsts = {
+        job.row: to_job(job) for job in await read_tracked_jobs(db, "jobs j", f"j.id IN {EACH}", rows, Purpose.CLIENT)
+    }
+    groups, with_line = [], Counter[str]()
+    for problem, row, count, text, folded in by_line:
+        if row in firsts:
+            groups.append(AlikeTasks(firsts[row], count, TellingLine(text, folded)))
+            with_line[problem] += count
+    for problem, row, count, has_one_summary in totals:
+        if (first := firsts.get(row)) and first.problem and count > with_line[problem]:
+            if not has_one_summary:
+                first.problem = replace(first.problem, summary=first.problem.heading)
+            groups.append(AlikeTasks(first, count - with_line[problem], None))
+    return groups
 
 
 async def allocation_of(db: Database, task: Job) -> Job | None:

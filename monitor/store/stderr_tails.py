@@ -30,13 +30,6 @@ _IS_UNREAD = "NOT EXISTS (SELECT 1 FROM stderr_tails WHERE job = e.job)"
 _EVENTS = "events e CROSS JOIN event_templates t ON t.id = e.template"
 
 
-class KeptLines(NamedTuple):
-    """Telling lines by "source/job/submission", and the `after` that gives only those that are kept later."""
-
-    lines: dict[str, TellingLine]
-    next: int
-
-
 class Failure(NamedTuple):
     """The event of a job's failure."""
 
@@ -54,10 +47,15 @@ class KeptTail(NamedTuple):
     line: TellingLine | None
 
 
-async def telling_lines(db: Database, selector: Selector, after: int = 0) -> KeptLines:
-    """Returns the telling line of each selected job that has one. It is for the daemon's own user alone."""
+async def last_id(db: Database) -> int:
+    """Returns a number that grows whenever a job's stderr is kept."""
     [(last,)] = await db.rows("SELECT coalesce(max(id), 0) FROM stderr_tails", (), Purpose.CLIENT)
-    where = conditions.on_jobs(selector)
+    return int(last)
+
+
+async def telling_lines(db: Database, selector: Selector) -> dict[str, TellingLine]:
+    """Returns the telling line of each selected job by "source/job/submission". It is for the daemon's own user."""
+    after, last, where = 0, await last_id(db), conditions.on_jobs(selector)
     lines: dict[str, TellingLine] = {}
     while after < last:
         [(end,)] = await db.rows(
@@ -75,7 +73,7 @@ async def telling_lines(db: Database, selector: Selector, after: int = 0) -> Kep
         )
         lines |= {key: TellingLine(text, folded) for key, text, folded in rows}
         after = end
-    return KeptLines(lines, after)
+    return lines
 
 
 async def wait_until_read(db: Database, selector: Selector, seconds: float) -> None:

@@ -60,8 +60,6 @@ class BoardView:
         # What `_problem_marks` gave before they were last listed, and when they may be listed again.
         self._listed_at: object = None
         self._next_listing = 0.0
-        # The number of the last line of stderr that is known to be kept.
-        self._last_line = 0
 
     async def current(self) -> Board:
         """Returns the board as it is now."""
@@ -116,8 +114,7 @@ class BoardView:
         """Returns a value that changes whenever the problems may have. Some of their evidence makes no event."""
         db = self._scope.db
         counts = (await queries.summary(db, with_problems(self._selector))).counts
-        self._last_line = (await stderr_tails.telling_lines(db, self._selector, self._last_line)).next
-        return counts and (counts, db.last_seq, self._scope.poll_states(), self._last_line)
+        return counts and (counts, db.last_seq, self._scope.poll_states(), await stderr_tails.last_id(db))
 
     async def _count(self) -> Board:
         db, selector, now = self._scope.db, self._selector, datetime.now(UTC)

@@ -11,11 +11,14 @@ from monitor.model.problems import ProblemKind
 from monitor.model.records import Job
 from monitor.model.selector import Role, Selector
 from monitor.model.status import JobStatus
-from monitor.rules.advice.report.causes import CauseTotals, Incident, ProblemTotals, common_lines
+from monitor.rules.advice.report.causes import MAX_STDERR_CAUSES, CauseTotals, Incident, ProblemTotals, common_lines
 from monitor.rules.advice.stderr_lines import TellingLine
 from monitor.rules.verdicts.nodes import is_dag_job
-from monitor.store import queries, stderr_tails
+from monitor.store import pack_queries, queries, stderr_tails
 from monitor.store.database import Database
+
+# With more tasks that have a problem than this, the store groups them, and their hosts are not counted.
+MOST_TASKS_READ = 5000
 
 
 class CauseFinder(NamedTuple):
@@ -30,7 +33,7 @@ class CauseFinder(NamedTuple):
     async def load(cls, scope: Scope, selector: Selector) -> Self:
         """Makes one for the selected jobs."""
         by_dag = await queries.summary(scope.db, without_status_and_time(selector), "dag")
-        lines = (await stderr_tails.telling_lines(scope.db, selector)).lines if scope.is_own_user else {}
+        lines = await stderr_tails.telling_lines(scope.db, selector) if scope.is_own_user else {}
         dags = {group.name for group in by_dag.groups or [] if group.name}
         return cls(dags, common_lines(lines), DagResults(scope))
 
@@ -59,7 +62,17 @@ def with_problems(selector: Selector) -> Selector:
 
 async def current_problems(scope: Scope, selector: Selector) -> ProblemTotals:
     """Adds up the problems that the selected jobs have now. It reads only the jobs that have one."""
-    finder, totals = await CauseFinder.load(scope, selector), ProblemTotals()
+    totals, tasks = ProblemTotals(), with_problems(selector).whole_packs()
+    if tasks and (await queries.summary(scope.db, tasks)).total > MOST_TASKS_READ:
+        most_lines = MAX_STDERR_CAUSES if scope.is_own_user else 0
+        for first, count, line in await pack_queries.alike_tasks(scope.db, tasks, most_lines):
+            assert first.problem
+            causes = totals.removals if first.status is JobStatus.REMOVED else totals.failures
+            causes.add(scope.as_shown(first), [Incident(first.problem, None, line=line, jobs=count)])
+        if not (others := selector.without_whole_packs()):
+            return totals
+        selector = others
+    finder = await CauseFinder.load(scope, selector)
     async for job in read_jobs(scope.db, with_problems(selector)):
         job = scope.as_shown(job)
         if job.status is JobStatus.HELD and job.problem:

@@ -6,7 +6,7 @@ import itertools
 
 import pytest
 
-from monitor.engine.views import awaited_jobs
+from monitor.engine.views import awaited_jobs, cause_counts
 from monitor.model.records import ALERT
 from monitor.store import packs
 from monitor.store.database import Database
@@ -200,3 +200,25 @@ async def test_waiting_tasks_leave_alerts_to_their_allocation_and_a_running_one_
     found = await eventually(alerts)
     assert found.keys() - {("7.1", "idle_too_long")} == {("7.0", "idle_too_long"), ("p1.3", "near_time_limit")}
     assert "--task-time 20m" in found["p1.3", "near_time_limit"].reason
+
+
+async def test_the_board_gives_the_same_causes_when_the_store_groups_the_tasks(embedded, follow_pack, monkeypatch):
+    pack = await follow_pack(8, blockers={6: [0], 7: [1]})
+    await pack.start()
+    for row, line in enumerate([b"ValueError: 1\n", b"ValueError: 2\n", b"KeyError: x\n", b""]):
+        pack.print(row, line, stream="stderr")
+        pack.run(row, exit_code=1)
+    pack.run(4, signal=9)
+    await pack.tell(whole_life("9.0", code=2))
+    await pack.has(failed=5, removed=2)
+
+    async def causes():
+        problems = (await embedded.client.board()).problems
+        found = {(sort, each.cause, each.jobs) for sort in problems for each in problems[sort]}
+        return len(found) == 6 and found
+
+    one_by_one = await eventually(causes)
+    monkeypatch.setattr(cause_counts, "MOST_TASKS_READ", 0)
+
+    assert await causes() == one_by_one
+    assert ("removed", "a task that it waited for did not succeed", 2) in one_by_one

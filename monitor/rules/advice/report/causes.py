@@ -29,6 +29,8 @@ class Incident(NamedTuple):
     is_current: bool = True
     # The line of its stderr that says why it exited.
     line: TellingLine | None = None
+    # How many jobs had it, where one stands for many that are alike.
+    jobs: int = 1
 
 
 def last_host(job: Job) -> str | None:
@@ -66,7 +68,7 @@ class CauseTotal:
 
     def add(self, job: Job, incident: Incident) -> None:
         """Takes in one incident of a job."""
-        self.count += 1
+        self.count += incident.jobs
         self.headings.add(incident.problem.heading)
         record = job if incident.problem is job.problem else replace(job, problem=incident.problem)
         self.group.add(record, is_current=incident.is_current)
@@ -81,7 +83,7 @@ class CauseTotal:
                 # A terminal would not show any other name as it is.
                 self.labels = {key: name for key, name in labels.items() if name and name.isprintable()}
             self.labels = {key: name for key, name in self.labels.items() if name == labels[key]}
-            self.current += 1
+            self.current += incident.jobs
 
     def selectors_to_check(self) -> list[Selector]:
         """Returns selectors for the jobs to release, if they are many. Each means all of them, and perhaps others."""
@@ -133,16 +135,16 @@ class CauseTotals:
 
     def add(self, job: Job, incidents: Sequence[Incident]) -> None:
         """Takes in all the incidents of one job."""
-        keys = set()
+        jobs_by_key = {}
         for incident in incidents:
             problem, line = incident.problem, incident.line
             key = problem.kind, line.folded if line else problem.heading, line is not None
             if key not in self._totals:
                 self._totals[key] = CauseTotal(job, line)
             self._totals[key].add(job, incident)
-            keys.add(key)
-        for key in keys:
-            self._totals[key].jobs += 1
+            jobs_by_key[key] = incident.jobs
+        for key, jobs in jobs_by_key.items():
+            self._totals[key].jobs += jobs
 
     def summaries(self, with_source: bool) -> list[CauseSummary]:
         """Returns a summary of each cause, the commonest first."""
