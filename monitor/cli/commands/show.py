@@ -53,8 +53,7 @@ async def show(client: Client, id: str, why: bool, as_json: bool) -> None:
         sys.stdout.flush()
         if job.status is JobStatus.FAILED or (job.status is JobStatus.HELD and job.exit_code):
             _write_stderr(await _stderr(client, job))
-        if why:
-            analysis = await client.why(name)
+        if why and (analysis := await client.why(name)) != Analysis(summary=job.allocation_note or ""):
             render.write_excerpt(analysis.summary, analysis.text.splitlines())
     await warn_if_stale(client)
 

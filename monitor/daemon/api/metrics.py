@@ -1,6 +1,7 @@
 """Serves `/metrics` for Prometheus. Labels are sources, sinks, statuses and problems, so none grows with jobs."""
 
 import asyncio
+import itertools
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from importlib.metadata import version
@@ -12,7 +13,7 @@ from prometheus_client.registry import Collector
 
 from monitor.engine.ingest.source import Source
 from monitor.model.problems import ProblemKind
-from monitor.model.selector import Selector
+from monitor.model.selector import Role, Selector
 from monitor.model.status import JobStatus
 from monitor.sinks.delivery.loop import Delivery
 from monitor.store import queries
@@ -30,6 +31,7 @@ class Metrics(Collector):
         self._db, self._sources, self._deliveries = db, sources, deliveries
         self._version = version("jobtrail")
         self._jobs: dict[str | None, dict[str, int]] = {}
+        self._allocations: dict[str | None, dict[str, int]] = {}
         self._problems: dict[tuple[str, str], int] = {}
         self._transitions: Counter[tuple[str, str]] = Counter()
         self._counted_to = db.last_seq
@@ -55,10 +57,14 @@ class Metrics(Collector):
     async def _scrape(self, request: web.Request) -> web.Response:
         async with self._scraping:
             await self.count_transitions()
-            summary = await queries.summary(self._db, Selector(sources=tuple(self._sources)), "source")
-            self._jobs = {group.name: group.counts for group in summary.groups or ()}
+            self._jobs = await self._count(Role.ORDINARY, Role.TASK)
+            self._allocations = await self._count(Role.ALLOCATION)
             self._problems = await queries.count_problems(self._db)
             return web.Response(body=generate_latest(self._registry), headers={"Content-Type": _TEXT_FORMAT})
+
+    async def _count(self, *roles: Role) -> dict[str | None, dict[str, int]]:
+        summary = await queries.summary(self._db, Selector(sources=tuple(self._sources), roles=roles), "source")
+        return {group.name: group.counts for group in summary.groups or ()}
 
     def collect(self) -> Iterator[Metric]:
         yield _gauge("build_info", "Always 1.", "version", {self._version: 1})
@@ -91,6 +97,11 @@ class Metrics(Collector):
             for kind in ProblemKind:
                 problems.add_metric([source, kind.value], self._problems.get((source, kind), 0))
         yield from (jobs, transitions, problems)
+        if self._allocations:
+            allocations = GaugeMetricFamily("jobtrail_allocations", "Packs' allocations in the store.", labels=labels)
+            for (name, counts), status in itertools.product(self._allocations.items(), _ENTERED):
+                allocations.add_metric([str(name), status.value], counts.get(status, 0))
+            yield allocations
 
     def _of_sources(self) -> Iterator[Metric]:
         sources = [source.health() for source in self._sources.values()]

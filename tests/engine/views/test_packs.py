@@ -10,9 +10,10 @@ from monitor.engine.views import awaited_jobs, cause_counts
 from monitor.model.records import ALERT
 from monitor.store import packs
 from monitor.store.database import Database
+from tests.support.api import request
 from tests.support.daemon import eventually
 from tests.support.journals import MB
-from tests.support.logs import held, now, terminated, whole_life
+from tests.support.logs import event, held, now, terminated, whole_life
 from tests.support.stored_pack import done, started
 
 pytestmark = pytest.mark.slow
@@ -222,3 +223,26 @@ async def test_the_board_gives_the_same_causes_when_the_store_groups_the_tasks(e
 
     assert await causes() == one_by_one
     assert ("removed", "a task that it waited for did not succeed", 2) in one_by_one
+
+
+async def test_metrics_count_allocations_apart(embedded, follow_pack):
+    pack = await follow_pack(2)
+    await pack.start()
+
+    async with request(embedded, "/metrics", "GET") as response:
+        lines = (await response.text()).splitlines()
+
+    assert {
+        'jobtrail_jobs{source="local",status="idle"} 2.0',
+        'jobtrail_jobs{source="local",status="running"} 0.0',
+        'jobtrail_transitions_total{source="local",status="running"} 0.0',
+        'jobtrail_allocations{source="local",status="running"} 1.0',
+    } <= set(lines)
+
+
+async def test_a_factory_of_allocations_is_not_waited_for_with_the_tasks(embedded, follow_pack):
+    pack = await follow_pack(1)
+    await pack.tell(event(35, "Cluster submitted from host: <127.0.0.1:9618>", "7.-1"))
+
+    assert (await embedded.client.summary("7")).open_factories == 1
+    assert (await embedded.client.summary()).open_factories == 0
