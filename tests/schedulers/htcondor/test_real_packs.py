@@ -6,6 +6,8 @@ import pytest
 
 from tests.support.daemon import eventually
 
+pytestmark = pytest.mark.parametrize("scheduler", ["htcondor"])
+
 SENDS_FILES = ["--extra", "should_transfer_files = YES"]
 MODES = {
     "always": SENDS_FILES,
@@ -16,11 +18,6 @@ MODES = {
 TASK = """echo $JOBTRAIL_INDEX >>"$1/runs"
 if [ $JOBTRAIL_INDEX = 0 ]; then sleep 11; else until [ -e "$1/go" ]; do sleep 0.2; done; fi
 cat input.txt made-0 2>/dev/null; echo "row $JOBTRAIL_INDEX" | tee made-$JOBTRAIL_INDEX >&2"""
-
-
-@pytest.fixture
-def scheduler():
-    return "htcondor"
 
 
 async def submit_with_first_checkpoint(site, *flags):

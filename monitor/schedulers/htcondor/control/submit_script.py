@@ -75,7 +75,7 @@ def plan_written(
     heading = f"# {join(['condor_submit', *options])}\n" if options else ""
     return SubmitPlan(
         description=heading + text + _first_items(files.get(submit_result.ITEMS_FILE, b"")),
-        script=script + _submit_command(schedd, [*options, file]),
+        script=script + _submit_command(schedd, [*options, "-file", file]),
         command=tuple(words),
         files=files,
     )
