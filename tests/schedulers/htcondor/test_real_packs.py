@@ -63,3 +63,17 @@ async def test_what_a_completed_task_made_outlasts_condor_rm(site):
     first, _ = await site.reach(pack, "completed", "removed")
     assert await site.output(first) == b"sent\n"
     assert await site.run("cat made-0 logs/a.err") == "row 0\nrow 0"
+
+
+async def test_listed_outputs_come_back_to_a_work_folder_with_an_odd_name(site):
+    folder = "a, it's {b} $c;d=e"
+    (site.files / folder).mkdir()
+    (site.files / folder).chmod(0o777)
+    flags = "--workdir", f"{site.workdir}/{folder}", *SENDS_FILES, "--extra", "transfer_output_files = results"
+
+    pack = await site.submit(*flags, "--commands", "-", "--pack", "1", stdin=b"mkdir results; echo 1 | tee results/a b")
+
+    [task] = await site.reach(pack, "completed")
+    assert await site.output(task) == b"1\n"
+    assert (site.files / folder / "results/a").read_text() == "1\n"
+    assert not (site.files / folder / "b").exists()

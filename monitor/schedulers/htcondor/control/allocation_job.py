@@ -19,7 +19,7 @@ from monitor.schedulers.htcondor.control import submit_file, submit_lines, submi
 from monitor.schedulers.htcondor.control.allocation_results import results_path
 from monitor.schedulers.htcondor.control.command_job import MOST_IDLE, CommandJob
 from monitor.schedulers.htcondor.control.programs import Program, find_programs
-from monitor.schedulers.htcondor.control.quoting import literal, macro
+from monitor.schedulers.htcondor.control.quoting import literal, macro, remap
 from monitor.schedulers.htcondor.control.submit_result import ITEMS_FILE
 from monitor.schedulers.htcondor.schedd import Schedd
 from monitor.schedulers.runner_file import runner_file
@@ -165,14 +165,13 @@ def _transfer_lines(
     for path in (posixpath.normpath(posixpath.join(context.workdir, each)) for each in paths):
         if (other := with_name.setdefault(posixpath.basename(path), path)) != path:
             raise UsageError(f"HTCondor can't send both {other} and {path}, as they have the same name. Rename one.")
-    target = re.sub(r"[;=\\]", r"\\\g<0>", results_path(new.folder, macro(_NUMBER)))
     return [
         *submit_file.input_lines([submit_file.list_entry(path, context) for path in paths], own),
         f"checkpoint_exit_code = {pack_files.CHECKPOINT_EXIT_CODE}",
         # With the slash, each part is added to the spool. The folder itself would replace the one before.
         f"transfer_checkpoint_files = {CHECKPOINT_FOLDER}/",
         *([] if outputs is None else [f"transfer_output_files = {', '.join([*outputs, RESULTS_NAME])}"]),
-        f'transfer_output_remaps = "{RESULTS_NAME}={literal(target, "a folder")}"',
+        f'transfer_output_remaps = "{remap(RESULTS_NAME, results_path(new.folder, macro(_NUMBER)))}"',
     ]
 
 

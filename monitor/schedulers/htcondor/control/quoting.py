@@ -31,6 +31,12 @@ def literal(text: str, what: str) -> str:
     return _with_only_our_macros(text)
 
 
+def remap(name: str, path: str) -> str:
+    """Returns the rule of `transfer_output_remaps` that sends one of our own files to this path."""
+    # After the first =, a backslash escapes only a semicolon.
+    return name + "=" + literal(path.replace(";", "\\;"), "a folder")
+
+
 def words_line(command: str, attribute: str, words: Iterable[str]) -> str:
     """Returns the line that sets `arguments` or `environment` to exactly these words."""
     text = " ".join(map(_word, words))

@@ -6,7 +6,6 @@ condor_chirp, where the node has it, then copies each sample as it is taken, and
 
 import errno
 import os
-import re
 from collections.abc import Mapping
 from shlex import quote
 
@@ -16,7 +15,7 @@ from monitor.model.control import FullDescription, JobDescription, SubmitContext
 from monitor.model.errors import UsageError
 from monitor.schedulers import around_command
 from monitor.schedulers.htcondor.arguments import WRAPPER
-from monitor.schedulers.htcondor.control.quoting import literal, macro
+from monitor.schedulers.htcondor.control.quoting import macro, remap
 from monitor.schedulers.htcondor.control.submit_file import is_parallel
 from monitor.schedulers.runner_file import runner_file
 from monitor.schedulers.sampling import journal_path, sampling_lines
@@ -165,8 +164,7 @@ def hold_lines(own: Mapping[str, str]) -> list[str]:
 
 def journal_lines(context: SubmitContext, own: Mapping[str, str]) -> list[str]:
     """Returns the lines that bring the journal back with the output of a job that has these settings."""
-    target = literal(re.sub(r"[;=\\]", r"\\\g<0>", journal_path(context, _JOB_ID)), "a folder")
-    remaps = [f"{_NODE_JOURNAL}={target}", own.get("transferoutputremaps", "").strip('"')]
+    remaps = [remap(_NODE_JOURNAL, journal_path(context, _JOB_ID)), own.get("transferoutputremaps", "").strip('"')]
     lines = [f'transfer_output_remaps = "{";".join(filter(None, remaps))}"']
     # Without a list, HTCondor brings back every new file. A list would hold for a parallel job's other nodes too.
     if "transferoutputfiles" in own and "postcmd" not in own and not is_parallel(own):
