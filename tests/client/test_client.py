@@ -6,15 +6,10 @@ import json
 import pytest
 from aiohttp import web
 
-import monitor
 from monitor import Client, Event, Job, JobStatus
 from tests.support.api import http, lives, take
 from tests.support.daemon import jobtrail
 from tests.support.logs import append, whole_life
-
-
-def test_the_public_names_are_those_of_the_contract():
-    assert sorted(monitor.__all__) == ["Client", "Event", "Job", "JobID", "JobStatus", "Rejected", "Sink"]
 
 
 async def test_jobs_and_events_come_as_records_through_all_their_pages(embedded, log):

@@ -1,4 +1,6 @@
 import dataclasses
+import subprocess
+import sys
 
 import classad2
 import htcondor2
@@ -10,7 +12,16 @@ from tests.support.logs import CORPUS
 
 
 def test_the_public_names():
-    assert sorted(monitor.__all__) == ["Client", "Event", "Job", "JobID", "JobStatus", "Rejected", "Sink"]
+    for_clients = {"Client", "Event", "Job", "JobID", "JobStatus", "Node", "Rejected", "Sink"}
+    for_polls = {"Backend", "JobRecord", "QueuePoller", "Request", "SourceError"}
+    for_control = {"Action", "Controller", "SubmitOption", "SubmitPlan", "SubmitResult", "UsageError", "act_and_verify"}
+    assert {getattr(monitor, name).__name__ for name in monitor.__all__} == for_clients | for_polls | for_control
+    assert not hasattr(monitor, "Poller")
+
+
+def test_importing_the_package_imports_no_back_end_code():
+    check = "import monitor, sys; sys.exit('monitor.schedulers' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", check]).returncode == 0
 
 
 def test_ids_print_parse_and_sort_as_numbers():

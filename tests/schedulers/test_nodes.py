@@ -17,7 +17,7 @@ async def test_a_node_has_fewer_free_cpus_while_a_job_runs_there(site):
         return [node for node in await site.client.nodes() if node.free_cpus < node.cpus]
 
     [node] = await eventually(nodes_in_use, 120, 0.5)
-    assert (node.name, node.state) == (job.hosts[0], "mixed") and node.memory_bytes > 2**20
+    assert node.name == job.hosts[0] and node.state in ("mixed", "busy") and node.memory_bytes > 2**20
     assert node.name in [each["name"] for each in (await site.cli("nodes", "--cpus", "1", "--json")).records]
     too_large = await site.cli("nodes", "--cpus", "100000")
     assert (too_large.code, too_large.stdout) == (0, "") and "No node fits." in too_large.stderr

@@ -1,6 +1,7 @@
 """A back end that is installed from outside the package, with ids such as `123[4].srv`."""
 
 import os
+import re
 import shlex
 
 import pytest
@@ -23,8 +24,9 @@ def toy(folder, monkeypatch):
         yield scheduler
 
 
-def test_the_back_end_is_short():
+def test_the_back_end_is_short_and_needs_only_the_public_names():
     assert len(TOY_BACKEND.splitlines()) < 150
+    assert re.findall(r"(?:from|import) (monitor\S*)", TOY_BACKEND) == ["monitor"]
 
 
 async def test_jobs_wait_watch_report_and_remove_work_on_it(toy, daemon):
@@ -65,6 +67,11 @@ async def test_its_own_submit_options_are_flags_of_the_command(toy, embedded):
     flags = "--lane=7", "--boost-level", "2", "--quiet", "--dry-run", "--json"
     planned = await jobtrail("submit", "--socket", embedded.socket, *flags, "--", "true")
     assert shlex.split(planned.records[0]["description"])[2:5] == ["--boost_level=2", "--lane='7'", "--quiet=True"]
+
+
+async def test_its_nodes_are_listed(toy, embedded):
+    await embedded.start_with(TOY_SOURCE)
+    assert [(node.name, node.state) for node in await embedded.client.nodes(cpus=4)] == [("large", "busy")]
 
 
 async def test_what_it_submits_is_followed(toy, embedded, folder):

@@ -14,6 +14,7 @@ _TOY_PROGRAMS = {
     "toystat": "cat queue",
     "toyhist": "[ ! -e history-is-down ] || { echo no database >&2; exit 1; }; cat history",
     "toysub": 'echo "9.srv $(id -un) Q $1 $(date +%s) - - -" >>queue; echo 9.srv',
+    "toynodes": "echo small idle 2; echo large busy 64",
     # Like many a real one, it exits 0 after a refusal.
     "toydel": """for job; do
         [ -e "locked-$job" ] && { echo "$job: it is locked" >&2; continue; }

@@ -2,20 +2,27 @@
 
 `toystat` lists the queue and `toyhist` the ended jobs, a line each: id, owner, state, name, the times of submission,
 start and end, and the exit code, with `-` for what a job lacks. `toysub` submits a script, and `toydel` removes jobs.
+`toynodes` lists the name, the state and the CPUs of each node.
 """
 
 import re
 from shlex import join
 
-from monitor.model.control import Action, SubmitOption, SubmitPlan, SubmitResult
-from monitor.model.errors import SourceError
-from monitor.model.status import JobStatus
-from monitor.schedulers import scripts
-from monitor.schedulers.actions import act_and_verify
-from monitor.schedulers.backend import Backend
-from monitor.schedulers.controller import Controller
-from monitor.schedulers.job_records import JobRecord
-from monitor.schedulers.queue_poller import QueuePoller
+from monitor import (
+    Action,
+    Backend,
+    Controller,
+    JobRecord,
+    JobStatus,
+    Node,
+    QueuePoller,
+    SourceError,
+    SubmitOption,
+    SubmitPlan,
+    SubmitResult,
+    UsageError,
+    act_and_verify,
+)
 
 STATUSES = {
     "Q": JobStatus.IDLE,
@@ -60,6 +67,7 @@ class ToyPoller(QueuePoller):
 class ToyController(Controller):
     actions = frozenset({Action.REMOVE})
     submit_fields = frozenset({"env"})
+    node_filters = frozenset({"cpus"})
 
     async def act(self, bulk):
         async def delete(jobs, queue):
@@ -69,10 +77,13 @@ class ToyController(Controller):
         return await act_and_verify(bulk, lambda: list_records(self.tools, "toystat"), delete)
 
     async def plan_submit(self, description, context):
-        path, text = scripts.script_path(context), scripts.command_script(description.command, description.env)
+        if description.file:
+            raise UsageError("The toy scheduler runs only commands.")
+        variables = [f"{name}={value}" for name, value in description.env.items()]
+        text = f"#!/bin/sh\nexec {join(['env', *variables, *description.command])}\n"
         options = [f"--{name}={value!r}" for name, value in sorted(description.options.items())]
-        call = join(["toysub", context.key, *options, path])
-        return SubmitPlan(description=f"{call}\n", script=f"{scripts.write_file_command(path, text)} && {call}")
+        call = join(["toysub", context.key, *options, f"{context.folder}/job.sh"])
+        return SubmitPlan(description=f"{call}\n", script=call, files={"job.sh": text.encode()})
 
     async def read_submitted(self, context, output):
         return SubmitResult(clusters=[int(output.partition(b".")[0])], ads=[])
@@ -81,6 +92,11 @@ class ToyController(Controller):
         records = await list_records(self.tools, "toystat") + await list_records(self.tools, "toyhist")
         clusters = [int(record.job.partition(".")[0]) for record in records if record.labels["batch"] == context.key]
         return SubmitResult(clusters=clusters, ads=[]) if clusters else None
+
+    async def list_nodes(self, description):
+        lines = (await self.tools.check_output("toynodes", "toynodes")).decode().splitlines()
+        nodes = [Node(name=name, state=state, cpus=int(cpus)) for name, state, cpus in map(str.split, lines)]
+        return [node for node in nodes if node.cpus >= (description.cpus or 1)]
 
 
 BACKEND = Backend(

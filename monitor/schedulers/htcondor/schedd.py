@@ -168,10 +168,14 @@ class Schedd:
         return {name: each for name, each in addresses.items() if _USABLE_NAME.fullmatch(name)}
 
     async def ask_collector(
-        self, kind: str, attributes: str, constraint: str = constraints.ALL_JOBS, *options: str
+        self, kind: str | None, attributes: str, constraint: str = constraints.ALL_JOBS, *options: str
     ) -> list[ads.Ad]:
-        """Returns the ads of one kind from the collector, which is the daemon that lists a pool's other daemons."""
-        arguments = [*self._pool(), *options, kind, "-constraint", constraint, "-json", "-attributes", attributes]
+        """Returns the ads of one kind from the collector, which is the daemon that lists a pool's other daemons.
+
+        No kind means slots, which older versions call `-startd` and newer ones `-slots`.
+        """
+        arguments = [*self._pool(), *options, *filter(None, [kind])]
+        arguments += ["-constraint", constraint, "-json", "-attributes", attributes]
         return parse_ads(_STATUS, await self.tools.check_output(join([_STATUS, *arguments]), _STATUS))
 
     def _is_reached_without_name(self, name: str, local: LocalSchedd) -> bool:

@@ -24,7 +24,7 @@ from monitor.model.ids import ClusterId
 from monitor.model.nodes import Node
 from monitor.model.records import Job
 from monitor.model.samples import Sample
-from monitor.schedulers import allocation_jobs, scripts
+from monitor.schedulers import allocation_jobs, scripts, split_submit
 from monitor.schedulers.controller import Controller, OnlyQueueSearched
 from monitor.schedulers.queue_poller import NoHistory
 from monitor.schedulers.slurm import (
@@ -103,12 +103,12 @@ class SlurmController(Controller):
         return await asyncio.to_thread(submission.plan, size, waits)
 
     def judge_failure(self, errors: str) -> SubmitFailure:
-        if _UNSENT.search(errors.strip().removesuffix(split_arrays.HELD_NOTE).strip().rpartition("\n")[2]):
-            return SubmitFailure.UNCLEAR if split_arrays.HELD_NOTE in errors else SubmitFailure.UNSENT
+        if _UNSENT.search(errors.strip().removesuffix(split_submit.HELD_NOTE).strip().rpartition("\n")[2]):
+            return SubmitFailure.UNCLEAR if split_submit.HELD_NOTE in errors else SubmitFailure.UNSENT
         return SubmitFailure.UNCLEAR if _UNCLEAR.search(errors) else super().judge_failure(errors)
 
     async def read_submitted(self, context: SubmitContext, output: bytes) -> SubmitResult:
-        if arrays := split_arrays.arrays_in(output.decode(errors="replace")):
+        if arrays := split_submit.arrays_in(output.decode(errors="replace")):
             return await self._result_for(arrays, context)
         # A site's wrapper or filter may print more than the id.
         if not (ids := re.findall(rb"^(\d+)(?:;\S+)?$", output, re.MULTILINE)):

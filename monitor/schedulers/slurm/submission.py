@@ -6,7 +6,7 @@ from shlex import join, quote
 from monitor.model.control import FullDescription, SubmitContext, SubmitPlan, flag_name
 from monitor.model.errors import UsageError
 from monitor.model.row_jobs import INDEX_VARIABLE
-from monitor.schedulers import around_command, placement, row_scripts, scripts
+from monitor.schedulers import around_command, placement, row_scripts, scripts, split_submit
 from monitor.schedulers.around_command import STARTER_NAME
 from monitor.schedulers.placement import TASKS_VARIABLE
 from monitor.schedulers.row_scripts import ROWS_NAME, has_marks
@@ -16,7 +16,7 @@ from monitor.schedulers.slurm import job_script, sbatch, sbatch_options, split_a
 from monitor.schedulers.slurm.job_script import is_moved
 
 # What a plan's script can write in the request's folder, besides the job's script.
-OTHER_FILES = (job_script.COPY_NAME, split_arrays.RECORD_NAME, split_arrays.ERRORS_NAME)
+OTHER_FILES = (job_script.COPY_NAME, split_submit.RECORD_NAME, split_submit.ERRORS_NAME)
 # sbatch sets its own variable only if it was told a number of tasks, and srun then starts one on each node.
 _EXPORT_TASKS = f"export {TASKS_VARIABLE}=${{SLURM_NTASKS:-$((SLURM_JOB_NUM_NODES * ${{SLURM_NTASKS_PER_NODE:-1}}))}}"
 _ARRAYS_SHOWN = 3
@@ -66,8 +66,8 @@ class Submission:
             call = self._split_call()
             stays_held = bool({"--hold", "-H"}.intersection(self.all_options))
             whole = start + split_arrays.script(context, call, submits, self._cluster, stays_held=stays_held)
-            files[split_arrays.SCRIPT_NAME] = whole.encode(errors="surrogateescape")
-            script = f"{writing} && {split_arrays.run_command(context)}"
+            files[split_submit.SCRIPT_NAME] = whole.encode(errors="surrogateescape")
+            script = f"{writing} && {split_submit.run_command(context)}"
             heading = f"{len(submits):,} arrays of up to {array_size:,} tasks, each with its first row and options:"
             shown = [call, heading, *submits[:_ARRAYS_SHOWN], *["..."] * (len(submits) > _ARRAYS_SHOWN)]
         else:

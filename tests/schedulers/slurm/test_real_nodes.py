@@ -91,9 +91,9 @@ async def test_the_nodes_are_listed_with_the_filters_of_submit(five):
 
     assert [line.split() for line in (await five.cli("nodes", "--exclude", "n[4-5]")).stdout.splitlines()] == [
         ["NODE", "STATE", "CPUS", "FREE", "MEMORY", "GPUS", "PARTITIONS", "FEATURES", "REASON"],
-        ["n1", "mixed", "16", "15", "8", "GB", "main,closed"],
-        ["n2", "drained", "16", "16", "8", "GB", "main,closed", "bad", "disk"],
-        ["n3", "idle", "8", "8", "16", "GB", "2", "main", "new"],
+        ["n1", "mixed", "16", "15", "8", "GiB", "main,closed"],
+        ["n2", "drained", "16", "16", "8", "GiB", "main,closed", "bad", "disk"],
+        ["n3", "idle", "8", "8", "16", "GiB", "2", "main", "new"],
         ["3", "nodes:", "1", "mixed,", "1", "drained,", "1", "idle"],
     ]
     with_gpus = await five.cli("nodes", "--gpus", "2", "--memory", "10G", "--tasks-per-node", "8", "--json")

@@ -28,13 +28,13 @@ _STRING_OR_TARGET = re.compile(r'("(?:[^"\\]|\\.)*")|\bTARGET\.', re.IGNORECASE)
 
 async def list_nodes(schedd: Schedd, description: FullDescription) -> list[Node]:
     """Returns each machine with a slot that is large enough, and that meets `--requirements` now."""
-    slots = await schedd.ask_collector("-startd", _ATTRIBUTES, _WHOLE_SLOTS)
+    slots = await schedd.ask_collector(None, _ATTRIBUTES, _WHOLE_SLOTS)
     matching = None
     if requirements := description.options.get("requirements"):
         # To a job the machine is the target, and here it is the only ad.
         constraint = _STRING_OR_TARGET.sub(r"\1", str(requirements))
         try:
-            ads = await schedd.ask_collector("-startd", "Machine", f"{_WHOLE_SLOTS} && ({constraint})")
+            ads = await schedd.ask_collector(None, "Machine", f"{_WHOLE_SLOTS} && ({constraint})")
         except SourceError as error:
             raise UsageError(f'Can\'t list the machines for --requirements "{requirements!s:.80}". {error}') from None
         matching = {text(ad, "Machine") for ad in ads}
