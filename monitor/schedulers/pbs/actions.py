@@ -15,7 +15,7 @@ from monitor.model.status import JobStatus
 from monitor.schedulers.actions import DONE, act_and_verify, all_failed
 from monitor.schedulers.pbs import chunks, end_files, values
 from monitor.schedulers.pbs.records import PbsRecord
-from monitor.schedulers.pbs.tools import XARGS, PbsTools
+from monitor.schedulers.pbs.tools import SERVER_DOWN, XARGS, PbsTools
 
 # The fields of a request that a release can change.
 REQUEST_FIELDS = frozenset({"memory_bytes", "cpus", "gpus", "wall_seconds"})
@@ -126,8 +126,8 @@ class _Commands:
         )
         said = result.errors.splitlines()
         reasons = {match[2]: match[1] for match in map(_REFUSAL.fullmatch, said) if match}
-        if result.code and not reasons:
-            reasons = dict.fromkeys(names.values(), said[-1] if said else "PBS's command failed")
+        if result.code and (not reasons or re.search(SERVER_DOWN, result.errors)):
+            reasons = dict.fromkeys(names.values(), said[-1] if said else "PBS's command failed") | reasons
         return {job: self._explained(reasons[name]) for job, name in names.items() if name in reasons}
 
     def _explained(self, refusal: str) -> str:

@@ -49,6 +49,15 @@ class PbsRecord(JobRecord, kw_only=True, gc=False):
         # A requeue keeps the time of the submission.
         return self.submitted <= submit_time(job)
 
+    def adds_nothing_to(self, job: Job) -> bool:
+        """Returns True for most of a large queue: a job that has yet to start, and waits just as it is known."""
+        return (
+            not (self.started or self.restarts or self.is_over)
+            and (self.status, self.reason, self.request) == (job.status, job.reason, job.request)
+            and self.submitted == submit_time(job)
+            and all(getattr(job, label) == value for label, value in self.labels.items())
+        )
+
 
 class Listing:
     """What qstat printed, with a record of each job that it tells of."""
@@ -66,7 +75,10 @@ class Listing:
             array = self.attributes.get(values.array_of(job) or "", {})
             # Until it starts, a subjob is shown with some of its array's attributes.
             has_record = not values.array_of(job) or "array_index" in attributes
-            if state in states.ENDED_STATES and not has_record:
+            has_never_begun = array.get("job_state") in states.ENDED_STATES and "stime" not in array
+            if has_never_begun and not has_record:
+                self.records[job] = _record(id, array | {"Exit_status": ""}, array, has_record=True)
+            elif state in states.ENDED_STATES and not has_record:
                 self.unrecorded.add(job)
             else:
                 self.records[job] = _record(id, attributes, array, has_record=has_record)

@@ -76,9 +76,10 @@ class Site:
             raise UsageError(f'PBS has no node "{unknown[0][:80]}". Give whole names, with commas between them.')
         tied = {node.get("queue") for node in listed.values()}
         executing = [name for name, queue in self._all_queues.items() if queue.get("queue_type") != "Route"]
-        found = []
+        needs, found = {queue: self._default_chunk(queue) | needed for queue in executing}, []
         for name, node in listed.items():
-            serves = [queue for queue in executing if self._serves(node, queue, needed, has_own_nodes=queue in tied)]
+            own = (queue for queue in executing if _belongs_to(node, queue, has_own_nodes=queue in tied))
+            serves = [queue for queue in own if all(_has(node, *each) for each in needs[queue].items())]
             is_wanted = name not in excluded and (name in named or not named)
             if is_wanted and (self._queues.keys() & serves or not self.queue):
                 found.append(_node(name, node, serves, is_ours=self.queue in _reservations(node)))
@@ -107,15 +108,17 @@ class Site:
         limits = [values.whole(queue.get("resources_max.nodect", of_server)) for queue in executing]
         return None if None in limits else max(filter(None, limits), default=None)
 
-    def _serves(self, node: Attributes, queue: str, needed: Mapping[str, str], *, has_own_nodes: bool) -> bool:
-        """Returns whether the node has what a chunk needs in this queue, which may add needs of its own."""
-        if re.fullmatch(r"[RSM]\d+", queue):
-            belongs = queue in _reservations(node)
-        else:
-            belongs = node.get("queue") == (queue if has_own_nodes else None)
+    def _default_chunk(self, queue: str) -> dict[str, str]:
+        """Returns what the queue adds to each chunk, by which a site can keep a queue to some of the nodes."""
         settings = self.server.attributes | self._all_queues[queue]
-        added = {name.partition(".")[2]: value for name, value in settings.items() if name.startswith("default_chunk.")}
-        return belongs and all(_has(node, *each) for each in (added | dict(needed)).items())
+        return {name.partition(".")[2]: value for name, value in settings.items() if name.startswith("default_chunk.")}
+
+
+def _belongs_to(node: Attributes, queue: str, *, has_own_nodes: bool) -> bool:
+    """Returns whether a queue's jobs may use the node. A reservation is a queue with a name such as R12."""
+    if re.fullmatch(r"[RSM]\d+", queue):
+        return queue in _reservations(node)
+    return node.get("queue") == (queue if has_own_nodes else None)
 
 
 def _reservations(node: Attributes) -> list[str]:

@@ -153,7 +153,7 @@ class Submission:
         """Returns the line that tells the job how many tasks it has, if the flags ask for any."""
         count = chunks.task_count(chunks.parse(resources.get("-l select", "")))
         is_asked = placement.has_tasks(self._description) or self._description.tasks
-        return [f"export JOBTRAIL_TASKS={count}"] if count and is_asked else []
+        return [f"export {placement.TASKS_VARIABLE}={count}"] if count and is_asked else []
 
     def _job_script(self, lines: list[str]) -> tuple[str, str]:
         """Returns our part of the job's script, with these lines in it, and the command that writes that script."""
