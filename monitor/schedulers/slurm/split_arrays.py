@@ -8,12 +8,6 @@ from monitor.model.control import SubmitContext, SubmitFailure
 from monitor.model.errors import SourceError
 from monitor.schedulers import split_submit
 from monitor.schedulers.slurm.tools import SlurmTools
-from monitor.schedulers.split_submit import ERRORS_NAME as ERRORS_NAME
-from monitor.schedulers.split_submit import HELD_NOTE as HELD_NOTE
-from monitor.schedulers.split_submit import RECORD_NAME as RECORD_NAME
-from monitor.schedulers.split_submit import SCRIPT_NAME as SCRIPT_NAME
-from monitor.schedulers.split_submit import arrays_in as arrays_in
-from monitor.schedulers.split_submit import run_command as run_command
 from monitor.schedulers.tools import SchedulerTools
 
 _NO_ANSWER = "temporarily unavailable|Unable to contact|timed out|Zero Bytes"
