@@ -11,7 +11,7 @@ from monitor.cli.backend_flags import CommandWithBackendFlags
 from monitor.cli.options import json_option, with_client
 from monitor.cli.render.formatting import pluralize
 from monitor.client import Client
-from monitor.model.control import OptionValue, SubmitOption
+from monitor.model.control import SubmitOption
 from monitor.model.nodes import Node
 
 if TYPE_CHECKING:
@@ -33,9 +33,9 @@ class _NodesCommand(CommandWithBackendFlags):
 @click.option("--extra", metavar="LINE", multiple=True, help="An option in the scheduler's own language.")
 @json_option
 @with_client
-async def nodes(client: Client, options: dict[str, OptionValue], as_json: bool, **fields: Any) -> None:
+async def nodes(client: Client, options: dict[str, Any], as_json: bool, **fields: Any) -> None:
     """List the nodes and their states. Given flags of `submit`, list only those that such a job could have."""
-    found = await client.nodes(**fields, **options)
+    found = await client.nodes(**fields | options)
     if not found:
         render.warn("No node fits.")
     elif as_json:

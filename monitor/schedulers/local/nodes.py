@@ -13,7 +13,7 @@ from monitor.schedulers.tools import SchedulerTools
 FILTERS = frozenset({"cpus", "memory_bytes"})
 # nproc would print the value of either variable.
 _MACHINE = "uname -n && (unset OMP_NUM_THREADS OMP_THREAD_LIMIT; nproc) && grep ^MemTotal: /proc/meminfo"
-_ACTIVE_ONLY = {"known": {}, "after": None, "since": 2**32, "may_restart": False}
+_ACTIVE_ONLY: dict[str, object] = {"known": {}, "after": None, "since": 2**32, "may_restart": False}
 
 
 async def list_nodes(tools: SchedulerTools, description: FullDescription) -> list[Node]:
