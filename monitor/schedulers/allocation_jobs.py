@@ -33,11 +33,19 @@ def describe(
     """Returns the description of jobs that each run SCRIPT_NAME, from the context's folder, with their number."""
     script = f"{context.folder}/{SCRIPT_NAME}".replace("{", "{{").replace("}", "}}")
     return replace(
-        changed(description, **dict.fromkeys(RUNNER_FIELDS), env={}, nodes=None),
+        for_scheduler(description),
         command=[*shell, script, "{number}"],
         each="allocations",
         table=Table.of(["number"], ([str(number)] for number in new.numbers)),
     )
+
+
+def for_scheduler(description: FullDescription, *, keeps_image: bool = False) -> FullDescription:
+    """Returns a pack's description without what the runner carries out."""
+    # The runner sets the tasks' variables, but the search for a Python comes before it.
+    env = {name: value for name, value in description.env.items() if name == "PATH" and not {"{", "}"} & set(value)}
+    dropped = [name for name in (*RUNNER_FIELDS, "nodes") if not (keeps_image and name == "image")]
+    return changed(description, **dict.fromkeys(dropped), env=env)
 
 
 def changed(description: FullDescription, **fields: Any) -> FullDescription:

@@ -12,6 +12,7 @@ from monitor.model.pack_journal import PackLine, TaskSample, TimedLine
 from monitor.model.row_jobs import RowJob
 from monitor.model.samples import Sample
 from monitor.rules.samples.journal_lines import decode_line
+from monitor.runner.end_signals import NO_PYTHON_SIGNAL
 from monitor.runner.pack_folder import (
     CHECKPOINT_EXIT_CODE,
     LIST_FORMAT,
@@ -133,6 +134,7 @@ for jobtrail_python in {" ".join(PYTHONS)}; do
   fi
 done
 echo 'jobtrail: a pack needs Python 3.6 or later, and this node has none.' >&2
+kill -{NO_PYTHON_SIGNAL} $$
 exit 127
 """
 

@@ -29,7 +29,7 @@ _NOT_RUN = {
     ),
     NO_PYTHON_SIGNAL: (
         ProblemKind.CANNOT_START,
-        "no Python 3.6 or later, which --pre-run, --post-run and --image need",
+        "no Python 3.6 or later, which a pack, --pre-run, --post-run and --image need",
         "Put python3 on the job's PATH, with --env PATH=... On HTCondor a job's image must have it.",
     ),
 }

@@ -77,3 +77,19 @@ async def test_listed_outputs_come_back_to_a_work_folder_with_an_odd_name(site):
     assert await site.output(task) == b"1\n"
     assert (site.files / folder / "results/a").read_text() == "1\n"
     assert not (site.files / folder / "b").exists()
+
+
+async def test_tasks_say_that_the_nodes_have_no_python_unless_it_is_on_their_path(site, testbed):
+    flags = "--count", "1", "--pack", "1", *SENDS_FILES
+    await site.run('mkdir bin; ln -s "$(readlink -f /usr/bin/python3)" bin/python3')
+    await testbed.as_root("mv /usr/bin/python3 /usr/bin/python3.away")
+    try:
+        without = await site.submit(*flags, "--", "true")
+        with_path = await site.submit(*flags, "--env", f"PATH={site.workdir}/bin", "--", "true")
+        [task] = await site.reach(without, "failed")
+        await site.reach(with_path, "completed")
+    finally:
+        await testbed.as_root("mv /usr/bin/python3.away /usr/bin/python3")
+
+    assert task.problem.kind == "cannot_start"
+    assert "no Python 3.6" in task.problem.summary

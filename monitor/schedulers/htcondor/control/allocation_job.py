@@ -74,8 +74,7 @@ def _write(
     programs: Mapping[str, Program],
     time_attribute: str | None,
 ) -> CommandJob:
-    runner_fields = set(allocation_jobs.RUNNER_FIELDS) - {"image"}
-    jobs = allocation_jobs.changed(description, **dict.fromkeys(runner_fields), env={}, nodes=None)
+    jobs = allocation_jobs.for_scheduler(description, keeps_image=True)
     added = submit_lines.of(submit_file.with_path(jobs), context, time_attribute)
     own = submit_lines.settings("\n".join([*added.defaults, *added.flags]))
     _check_settings(own)
