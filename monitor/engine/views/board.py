@@ -40,6 +40,8 @@ _TICK_SECONDS = 1
 _BUSY_PACE = Pace(4, shortest=0.25, longest=5)
 _QUIET_PACE = Pace(20, shortest=10)
 _LISTING_PACE = Pace(20)
+# The longest that a board is held back for its problems.
+_LISTING_SECONDS = 2
 # The rate is over this long, if enough jobs ended in it.
 _RECENT = timedelta(minutes=15)
 _ENOUGH_RECENT_ENDS = 10
@@ -60,6 +62,7 @@ class BoardView:
         # What `_problem_marks` gave before they were last listed, and when they may be listed again.
         self._listed_at: object = None
         self._next_listing = 0.0
+        self._listing: asyncio.Task[None] | None = None
 
     async def current(self) -> Board:
         """Returns the board as it is now."""
@@ -71,6 +74,14 @@ class BoardView:
 
     async def follow(self) -> AsyncIterator[Board]:
         """Yields the board now, soon after each change, and about once a second if there is none."""
+        try:
+            async for board in self._follow():
+                yield board
+        finally:
+            if self._listing:
+                self._listing.cancel()
+
+    async def _follow(self) -> AsyncIterator[Board]:
         db, poll_states = self._scope.db, self._scope.poll_states()
         counted_seq, board = db.last_seq, await self.current()
         next_count, took = time.monotonic() + _QUIET_PACE.pause_after(0), 0.0
@@ -92,9 +103,17 @@ class BoardView:
                 next_count = began + _QUIET_PACE.pause_after(time.monotonic() - began)
             took = time.monotonic() - began
             # After the count, so that each failure in it has its cause.
-            if time.monotonic() >= self._next_listing:
-                await self._list_problems_if_changed()
+            await self._list_problems_for_a_while()
             board = self._completed(board)
+
+    async def _list_problems_for_a_while(self) -> None:
+        """Begins a listing if one is due. One that takes long goes on beside the next counts."""
+        if not self._listing and time.monotonic() >= self._next_listing:
+            self._listing = asyncio.create_task(self._list_problems_if_changed())
+            await asyncio.wait([self._listing], timeout=_LISTING_SECONDS)
+        if self._listing and self._listing.done():
+            self._listing.result()
+            self._listing = None
 
     async def _list_problems_if_changed(self) -> None:
         began = time.monotonic()

@@ -65,7 +65,10 @@ async def current_problems(scope: Scope, selector: Selector) -> ProblemTotals:
     totals, tasks = ProblemTotals(), with_problems(selector).whole_packs()
     if tasks and (await queries.summary(scope.db, tasks)).total > MOST_TASKS_READ:
         most_lines = MAX_STDERR_CAUSES if scope.is_own_user else 0
-        for first, count, line in await pack_queries.alike_tasks(scope.db, tasks, most_lines):
+        # Somebody can remove a million tasks at once, and that is no news.
+        kinds = tuple(kind for kind in tasks.problems if kind is not ProblemKind.BY_USER)
+        alike = await pack_queries.alike_tasks(scope.db, replace(tasks, problems=kinds), most_lines) if kinds else []
+        for first, count, line in alike:
             assert first.problem
             causes = totals.removals if first.status is JobStatus.REMOVED else totals.failures
             causes.add(scope.as_shown(first), [Incident(first.problem, None, line=line, jobs=count)])

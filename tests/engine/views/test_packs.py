@@ -1,12 +1,13 @@
 """Selectors, counts, waits, reports and announcements are of a pack's tasks, with its allocations apart."""
 
 import asyncio
+import contextlib
 import csv
 import itertools
 
 import pytest
 
-from monitor.engine.views import awaited_jobs, cause_counts
+from monitor.engine.views import awaited_jobs, board, cause_counts
 from monitor.model.records import ALERT
 from monitor.store import packs
 from monitor.store.database import Database
@@ -246,3 +247,23 @@ async def test_a_factory_of_allocations_is_not_waited_for_with_the_tasks(embedde
 
     assert (await embedded.client.summary("7")).open_factories == 1
     assert (await embedded.client.summary()).open_factories == 0
+
+
+async def test_the_board_goes_on_counting_while_its_problems_are_listed(embedded, follow_pack, monkeypatch):
+    pack, is_listing = await follow_pack(2), asyncio.Event()
+    await pack.start()
+
+    async def list_for_ever(*_):
+        is_listing.set()
+        await asyncio.Future()
+
+    async with contextlib.aclosing(embedded.client.boards("p1")) as boards:
+        await anext(boards)
+        monkeypatch.setattr(board, "current_problems", list_for_ever)
+        pack.run(0, exit_code=1)
+        await is_listing.wait()
+
+        pack.run(1)
+
+        counts = await anext(each.counts async for each in boards if each.is_over)
+    assert counts == {"completed": 1, "failed": 1}
