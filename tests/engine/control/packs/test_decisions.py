@@ -80,7 +80,7 @@ INTENT = Intent(source="s", actor="p1", action=Action.REMOVE, target="1.0", reas
 
 
 @pytest.mark.parametrize(
-    ("scheduler", "reason", "hold", "intent", "expected"),
+    ("backend", "reason", "hold", "intent", "expected"),
     [
         ("htcondor", BY_HAND, None, None, True),
         ("htcondor", BY_HAND, FOR_TIME, None, True),
@@ -94,10 +94,10 @@ INTENT = Intent(source="s", actor="p1", action=Action.REMOVE, target="1.0", reas
         ("slurm", "cancelled", None, INTENT, False),
     ],
 )
-def test_a_removal_is_a_persons_unless_it_is_ours_or_a_policys(scheduler, reason, hold, intent, expected):
+def test_a_removal_is_a_persons_unless_it_is_ours_or_a_policys(backend, reason, hold, intent, expected):
     job = Job(source="s", job="1.0", submission="", status=JobStatus.REMOVED, since=datetime.now(UTC), reason=reason)
     job.hold_before_removal = hold
-    assert was_cancelled(job, intent, load_backend(scheduler).problems, scheduler == "htcondor") is expected
+    assert was_cancelled(job, intent, load_backend(backend).problems, backend == "htcondor") is expected
 
 
 def play(count, concurrency, bad, kind, is_seen=True, per_allocation=None):

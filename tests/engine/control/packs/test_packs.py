@@ -6,8 +6,9 @@ import pytest
 
 from monitor.engine.control.packs import allocation_submits, open_pack, supervisor
 from monitor.engine.control.submit_attempt import SubmitAttempt
-from monitor.model.errors import SourceError, UsageError
+from monitor.model.errors import NoDaemon, SourceError, UsageError
 from monitor.schedulers.local.controller import LocalController
+from tests.support.api import http
 from tests.support.daemon import eventually
 from tests.support.running_packs import RUNNER, TASK, PackOnSite
 from tests.support.sites import Site
@@ -279,3 +280,33 @@ async def test_nothing_is_replaced_while_the_source_is_read_only(site):
     await site.daemon.stop()
     await site.daemon.start_with(config)
     await pack.reach("completed")
+
+
+@pytest.mark.parametrize("was_sent", [False, True])
+async def test_a_pack_whose_first_submit_is_cut_is_kept_only_if_it_has_jobs(inner_site, monkeypatch, was_sent):
+    site, run, cuts = inner_site, SubmitAttempt.run, []
+    words = "--count", "2", "--pack", "1", "--key", "k", "--", "sh", "-c", "echo $JOBTRAIL_INDEX >>runs"
+
+    async def stop(*arguments):
+        cuts.append(was_sent and await run(*arguments))
+        raise NoDaemon("The daemon is stopping.")
+
+    with monkeypatch.context() as patch:
+        patch.setattr(SubmitAttempt, "run", stop)
+        body = {"count": 2, "pack": 1, "key": "k", "workdir": site.workdir, "command": words[-3:]}
+        assert (await http(site.daemon, "/v1/submit", "POST", json=body)).status == 503 and cuts
+
+    pack = PackOnSite(site, await site.submit(*words))
+
+    assert pack.id == ("p1" if was_sent else "p2")
+    await pack.reach("completed", "completed")
+    assert len(await pack.allocations_end()) == 2 and pack.runs() == {0: 1, 1: 1}
+
+
+async def test_a_pack_runs_the_files_that_were_sent_with_it(site, folder):
+    (site.laptop / "job.sh").write_text("echo $JOBTRAIL_INDEX")
+    flags = "--count", "2", "--pack", "2", "--send", "job.sh", "--workdir", folder / "there"
+
+    done = await site.cli("submit", *flags, "--wait", "--", "sh", "job.sh")
+
+    assert done.code == 0 and [await site.output(task) for task in await site.jobs("p1")] == [b"0\n", b"1\n"]
