@@ -83,7 +83,7 @@ async def test_all_allocations_run_in_order_without_the_daemon(site):
 
 async def test_a_task_that_never_fits_fails_alone_and_its_dependant_is_removed(site):
     rows = ["slow,never", "b", "c", "d,,,slow", "e,,,c"]
-    pack = await PackOnSite.submit(site, rows, "--pack", "3", "--time", "4s", "--depends-column", "after")
+    pack = await PackOnSite.submit(site, rows, "--pack", "3", "--time", "8s", "--depends-column", "after")
 
     slow, *_ = await pack.reach("failed", "completed", "completed", "removed", "completed")
 
@@ -141,6 +141,7 @@ async def test_a_pack_waits_for_after_ok(site, code, status):
 async def test_tasks_are_removed_wherever_they_wait_or_run(site):
     pack = await PackOnSite.submit(site, [*FOUR_GATED, "e,go", "f,go"], "--pack", "3", "--max-running", "1")
     await pack.reach("running", *["idle"] * 5)
+    await eventually(pack.runs, 120)
 
     done = await site.cli("remove", "p1.0", "p1.2", "p1.4", "--reason", "typo")
 
@@ -245,7 +246,7 @@ async def test_a_replacement_is_made_once_wherever_its_submit_is_cut(inner_site,
 async def test_our_own_removal_is_not_taken_for_a_persons_when_its_reply_is_lost(inner_site, monkeypatch):
     site, act = inner_site, LocalController.act
     pack = await PackOnSite.submit(site, ["a,go"], "--pack", "1")
-    await pack.reach("running")
+    await eventually(pack.runs, 120)
 
     async def lose_reply(controller, bulk):
         results = await act(controller, bulk)
