@@ -14,6 +14,7 @@ from monitor.model.records import Request
 from monitor.model.status import JobStatus
 from monitor.schedulers.actions import DONE, act_and_verify, all_failed
 from monitor.schedulers.pbs import chunks, end_files, values
+from monitor.schedulers.pbs.id_lists import qdel_lists
 from monitor.schedulers.pbs.records import PbsRecord
 from monitor.schedulers.pbs.tools import SERVER_DOWN, XARGS, PbsTools
 
@@ -22,7 +23,7 @@ REQUEST_FIELDS = frozenset({"memory_bytes", "cpus", "gpus", "wall_seconds"})
 # qrerun returns only when the job has left its nodes.
 _COMMAND_SECONDS = 600
 # As in "qdel: Unauthorized Request  12.head".
-_REFUSAL = re.compile(r"\w+: (.+?) +(\d+(?:\[\d*\])?)\.\S+")
+_REFUSAL = re.compile(r"\w+: (.+?) +(\d+(?:\[[\d,-]*\])?\.\S+)")
 _ONLY_OPERATORS = {
     Action.HOLD: "PBS lets only an operator requeue a running job, which holding it takes",
     Action.SUSPEND: "PBS lets only an operator suspend a job",
@@ -77,8 +78,10 @@ class _Commands:
             return await self._run({f"qsig -s {action}": jobs})
         if action is Action.REMOVE:
             # Waiting jobs come first, or they would start on the nodes that the running ones give up.
-            jobs = sorted(jobs, key=lambda job: bool(self._queue[job].started))
-            return await self._run({"qdel": jobs}, as_arrays=True)
+            whole = {values.array_of(job) for job in jobs} - self._partly_chosen - {None}
+            later = {job for job in jobs if self._queue[job].started and values.array_of(job) not in whole}
+            refusals = await self._run({"qdel": [job for job in jobs if job not in later]}, as_arrays=True)
+            return refusals | await self._run({"qdel": [job for job in jobs if job in later]})
         lone = [job for job in jobs if (array := values.array_of(job)) and array in self._partly_chosen]
         refusals = {job: f"PBS can do that only to all of {values.array_of(job)}" for job in lone}
         jobs = [job for job in jobs if job not in refusals]
@@ -112,21 +115,24 @@ class _Commands:
 
     async def _run(self, commands: Mapping[str, list[str]], *, as_arrays: bool = False) -> dict[str, str]:
         """Runs each command on its jobs. With `as_arrays`, an array's id stands for its subjobs where it can."""
-        lines, names = [], {}
+        lines, names, meant = [], {}, dict[str, list[str]]()
         for command, jobs in commands.items():
             for job in jobs:
                 array = values.array_of(job)
-                names[job] = array if as_arrays and array and array not in self._partly_chosen else job
-            if ids := dict.fromkeys(names[job] + self._queue[job].server_suffix for job in jobs):
-                lines.append(f"echo {quote(' '.join(ids))} | {XARGS} {command} || failed=1")
+                name = array if as_arrays and array and array not in self._partly_chosen else job
+                names[job] = name + self._queue[job].server_suffix
+            ids = {names[job]: [names[job]] for job in jobs}
+            for words in qdel_lists(ids) if command == "qdel" else [ids] * bool(ids):
+                lines.append(f"echo {quote(' '.join(words))} | {XARGS} {command} || failed=1")
+                meant |= words
         if not lines:
             return {}
-        result = await self._pbs.run(
-            "\n".join(["failed=0", *lines, "exit $failed"]), "the PBS server", _COMMAND_SECONDS
-        )
+        script = "\n".join(["failed=0", *lines, "exit $failed"])
+        result = await self._pbs.run(script, "the PBS server", _COMMAND_SECONDS)
         said = result.errors.splitlines()
-        reasons = {match[2]: match[1] for match in map(_REFUSAL.fullmatch, said) if match}
-        if result.code and (not reasons or re.search(SERVER_DOWN, result.errors)):
+        refusals = filter(None, map(_REFUSAL.fullmatch, said))
+        reasons = {id: refusal[1] for refusal in refusals for id in meant.get(refusal[2], [refusal[2]])}
+        if result.code and (not reasons or re.search(f"{SERVER_DOWN}|Couldn't connect", result.errors)):
             reasons = dict.fromkeys(names.values(), said[-1] if said else "PBS's command failed") | reasons
         return {job: self._explained(reasons[name]) for job, name in names.items() if name in reasons}
 

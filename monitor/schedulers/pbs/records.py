@@ -148,8 +148,8 @@ def _meaning_of_wait(record: PbsRecord, attributes: Attributes, array: Attribute
         return JobStatus.HELD, comment if is_explained else HELD_BY.get(record.holds[:1])
     if "W" in (record.state, array.get("job_state")):
         return JobStatus.IDLE, "waiting for its start time"
-    # Any other comment is left from an earlier run.
-    why = _WHY_WAITING.fullmatch(comment)
+    # Any other comment is left from an earlier run. The amounts at its end change with every job that starts.
+    why = _WHY_WAITING.fullmatch(comment.partition(" (R: ")[0])
     return JobStatus.IDLE, (why[1] or why[2]).strip() if why else None
 
 

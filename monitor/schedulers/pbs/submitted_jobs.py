@@ -14,6 +14,7 @@ from monitor.model.status import JobStatus
 from monitor.schedulers import scripts
 from monitor.schedulers.controller import OnlyQueueSearched
 from monitor.schedulers.pbs import values
+from monitor.schedulers.pbs.id_lists import qdel_lists
 from monitor.schedulers.pbs.records import SUBMIT_VARIABLE, Listing, PbsRecord, labels_of, observe_job
 from monitor.schedulers.pbs.submission import NOTE_NAME, OTHER_FILES, SubmitNote
 from monitor.schedulers.pbs.tools import PbsTools, since_option
@@ -46,7 +47,8 @@ class SubmittedJobs:
         """Deletes these of the jobs that `waiting` gave, and with them their history."""
         # The last goes first, or PBS would release those that wait for an earlier one.
         ids = [self._waiting_ids[number] for number in sorted(numbers, reverse=True)]
-        if ids and (await self._pbs.run(join(["qdel", "-x", *ids]), "qdel")).code:
+        script = " && ".join(join(["qdel", "-x", *words]) for words in qdel_lists(ids))
+        if ids and (await self._pbs.run(script, "qdel")).code:
             raise SourceError(f"its held arrays {', '.join(ids)} could not be deleted")
 
     async def result(self, numbers: Mapping[int, int]) -> SubmitResult:
@@ -74,7 +76,7 @@ class SubmittedJobs:
     def _ads(self, numbers: Mapping[int, int], note: SubmitNote, listing: Listing) -> Iterator[Observation]:
         """Yields an ad of each job. One that has left with no record is idle, until a poll looks for its end."""
         now = int(self._context.time)
-        for first, number in numbers.items():
+        for first, number in sorted(numbers.items()):
             for job in [f"{number}[{index}]" for index in values.indices(note.subjobs[first])] or [str(number)]:
                 if not (record := listing.records.get(job)):
                     submitted = values.moment(listing.attributes.get(job, {}).get("ctime")) or now
