@@ -117,9 +117,11 @@ async def next_number(db: Database, pack: str) -> int:
     return int(number)
 
 
-async def has_completed_task(db: Database, pack: str) -> bool:
-    query = "SELECT 1 FROM categories WHERE status = ? AND pack = ? AND role = 'task' AND jobs > 0 LIMIT 1"
-    return bool(await db.rows(query, [JobStatus.COMPLETED, pack]))
+async def completed_count(db: Database, pack: str) -> int:
+    """Returns how many of a pack's tasks have completed."""
+    query = "SELECT total(jobs) FROM categories WHERE status = ? AND pack = ? AND role = 'task'"
+    [(count,)] = await db.rows(query, [JobStatus.COMPLETED, pack])
+    return int(count)
 
 
 async def has_unended_task(db: Database, pack: str, number: int) -> bool:

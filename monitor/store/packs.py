@@ -42,6 +42,9 @@ class Pack(Struct, kw_only=True):
     refused_since: float | None = None
     # The most allocations in one submit. A refusal halves it, and a success doubles it.
     submit_limit: int | None = None
+    # How many tasks had completed when an allocation last ended early, and how many have so ended since that grew.
+    completed_count: int = 0
+    ends_since_success: int = 0
 
 
 class Allocation(Struct, kw_only=True, omit_defaults=True):
@@ -55,8 +58,9 @@ class Allocation(Struct, kw_only=True, omit_defaults=True):
     after: Sequence[tuple[int, int]] = ()
     # The numbers of the allocations that its tasks have been in before.
     replaces: Sequence[int] = ()
-    # How many of those in a row ended without getting anywhere.
+    # How many of those in a row finished no task: with none to blame, and with some cut short.
     idle_ends: int = 0
+    fruitless_ends: int = 0
     # For each task that has been cut short: its starts so far, and how many allocations it may have brought to an end.
     setbacks: dict[int, tuple[int, int]] = field(default_factory=dict)
     # Of the submit that makes it. That submit's rows are the allocations with this key, in the order of their numbers.

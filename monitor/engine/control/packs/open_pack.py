@@ -25,7 +25,7 @@ from monitor.store.tasks import TaskStore
 from monitor.store.writes import Write
 
 # Where the scheduler records a reason, this one tells our removal of an allocation from a person's.
-OWN_REASON = "jobtrail replaces this allocation"
+OWN_REASON = "its pack no longer needs this allocation"
 _SETTLED_AT_ONCE = 100
 
 
@@ -162,14 +162,16 @@ class OpenPack:
         ending = replacement.Ending(
             allocation, kind, job.job, summary, bool(job.starts or job.started_at), rows, starts
         )
-        has_completed_task = await open_packs.has_completed_task(db, pack.id)
-        facts = replacement.PackFacts(pack.concurrency, await self.submits.lists.blockers(), has_completed_task)
+        completed = await open_packs.completed_count(db, pack.id)
+        pack.ends_since_success = 0 if completed > pack.completed_count else pack.ends_since_success + 1
+        pack.completed_count, blockers = completed, await self.submits.lists.blockers()
+        facts = replacement.PackFacts(pack.concurrency, blockers, completed > 0, pack.ends_since_success)
         numbers = itertools.count(await open_packs.next_number(db, pack.id))
         settlement = await asyncio.to_thread(replacement.settle, ending, facts, numbers)
         if settlement.failed:
             problem = settlement.problem
             await self._tasks.remove(pack, settlement.failed, problem.summary, problem, JobStatus.FAILED)
-        await self._tasks.move(pack, settlement.replacements, writes)
+        await self._tasks.move(pack, settlement.replacements, [*writes, packs.pack_update(pack)])
         left = len(rows) - len(settlement.failed)
         structlog.get_logger().info("an allocation ended early", pack=pack.id, job=job.job, why=summary, tasks=left)
 

@@ -13,6 +13,10 @@ from monitor.store.packs import Allocation
 
 # How often a task may be cut short before it can fail for that, and how many replacements in a row may get nowhere.
 MAX_TRIES = 3
+# How many allocations in a row may be spent on tasks that they cut short, with none finished.
+MAX_FRUITLESS_ENDS = 12
+# How many of a pack's allocations may end early, with no task of it completed meanwhile, and still be halved freely.
+MAX_ENDS_SINCE_SUCCESS = 50
 _TIME, _MEMORY = ProblemKind.OUT_OF_TIME, ProblemKind.OUT_OF_MEMORY
 # The ends that a task can bring about without leaving a trace.
 _KILLS = (_TIME, _MEMORY, ProblemKind.SIGNAL, ProblemKind.NODE_FAILURE)
@@ -42,6 +46,7 @@ class PackFacts(NamedTuple):
     # Gives the rows that a row waits for.
     blockers: Callable[[int], Sequence[int]]
     has_completed_task: bool
+    ends_since_success: int = 0
 
 
 class Settlement(Struct, kw_only=True):
@@ -69,11 +74,14 @@ def settle(ending: Ending, pack: PackFacts, numbers: Iterator[int]) -> Settlemen
     setbacks = {row: old.setbacks[row] for row in old.setbacks if _is_among(ending.unended, row)}
     setbacks |= {row: (starts.get(row, 0), setbacks.get(row, (0, 0))[1] + (row in blamed)) for row in cut}
 
-    # Halving finds a hidden cause in the end, but is worth keeping up only if the pack's tasks can succeed at all.
-    is_excused = kind is None or (is_cause_hidden and pack.has_completed_task)
+    # Halving finds a hidden cause in the end, but is worth keeping up only while the pack's other tasks succeed.
+    can_succeed = pack.has_completed_task and pack.ends_since_success <= MAX_ENDS_SINCE_SUCCESS
+    is_excused = kind is None or (is_cause_hidden and can_succeed)
     idle_ends = 0 if has_progressed or blamed else old.idle_ends + (not is_excused)
-    if idle_ends > MAX_TRIES:
-        return Settlement(failed=rows, problem=_problem(ending, f"{idle_ends} allocations in a row finished no task"))
+    fruitless_ends = 0 if has_progressed else old.fruitless_ends + bool(blamed)
+    if idle_ends > MAX_TRIES or fruitless_ends >= MAX_FRUITLESS_ENDS:
+        heading = f"{idle_ends + fruitless_ends} allocations in a row finished no task"
+        return Settlement(failed=rows, problem=_problem(ending, heading))
 
     proven = old.rows[: pack.concurrency] if kind is _TIME else old.rows if len(old.rows) == 1 else ()
     failed = {row for row in blamed.intersection(proven) if setbacks[row][1] >= MAX_TRIES}
@@ -93,6 +101,7 @@ def settle(ending: Ending, pack: PackFacts, numbers: Iterator[int]) -> Settlemen
             after=[*old.after, *earlier],
             replaces=[*old.replaces, old.number],
             idle_ends=idle_ends,
+            fruitless_ends=fruitless_ends,
             setbacks={row: setbacks[row] for row in part if row in setbacks},
         )
         replacements.append(replacement)

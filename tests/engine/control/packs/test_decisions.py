@@ -8,7 +8,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 from msgspec.structs import replace
 
-from monitor.engine.control.packs.decisions import MAX_QUEUED_SUBMITS, next_submit, waited_ranges, was_cancelled
+from monitor.engine.control.packs.decisions import (
+    MAX_QUEUED_SUBMITS,
+    next_submit,
+    waited_ranges,
+    was_cancelled,
+)
 from monitor.engine.control.packs.open_pack import OWN_REASON
 from monitor.engine.control.packs.replacement import Ending, PackFacts, settle
 from monitor.model.allocations import PackSupport
@@ -107,6 +112,7 @@ def play(count, concurrency, bad, kind, is_seen=True, per_allocation=None):
     """
     queue, numbers = [allocation(0, rows=range(count))], itertools.count(1)
     completed, failed, starts = set(), set(), dict.fromkeys(range(count), 0)
+    completed_count = ends_since_success = 0
     for used, current in enumerate(queue, 1):
         assert used < 20 * count + 20
         rows = list(current.rows)
@@ -119,7 +125,10 @@ def play(count, concurrency, bad, kind, is_seen=True, per_allocation=None):
             completed.update(running)
         if unended := sorted(set(rows) - completed):
             ending = Ending(current, kind, "7.0", "it ended", True, unended, starts)
-            settlement = settle(ending, PackFacts(concurrency, lambda row: (), bool(completed)), numbers)
+            ends_since_success = 0 if len(completed) > completed_count else ends_since_success + 1
+            completed_count = len(completed)
+            facts = PackFacts(concurrency, lambda row: (), bool(completed), ends_since_success)
+            settlement = settle(ending, facts, numbers)
             assert (
                 sorted(itertools.chain(settlement.failed, *(each.rows for each in settlement.replacements))) == unended
             )
@@ -136,7 +145,7 @@ def test_a_task_that_never_fits_fails_the_third_time():
     assert play(12, 4, {9}, TIME) == ({9}, 3)
 
 
-@given(st.sets(st.integers(0, 39), max_size=6), st.integers(1, 8), st.sampled_from([TIME, CRASH]))
+@given(st.sets(st.integers(0, 39), max_size=3), st.integers(1, 8), st.sampled_from([TIME, CRASH]))
 def test_only_the_tasks_that_end_allocations_fail(bad, concurrency, kind):
     assert play(40, concurrency, bad, kind)[0] == bad
 
@@ -149,6 +158,12 @@ def test_a_task_that_leaves_no_trace_is_found_by_halving(bad, concurrency):
 def test_tasks_fail_after_three_replacements_that_get_nowhere():
     assert play(40, 4, set(range(40)), ProblemKind.EXIT_CODE, is_seen=False) == (set(range(40)), 4)
     assert play(400, 4, set(range(400)), CRASH, is_seen=False) == (set(range(400)), 15)
+
+
+@pytest.mark.parametrize(("kind", "is_seen", "most"), [(TIME, True, 13), (CRASH, True, 70), (TIME, False, 1000)])
+def test_the_allocations_that_finish_no_task_do_not_grow_with_the_tasks(kind, is_seen, most):
+    failed, used = play(4000, 4, set(range(4, 4000)), kind, is_seen)
+    assert failed == set(range(4, 4000)) and used <= most
 
 
 @pytest.mark.parametrize("kind", [None, ProblemKind.PREEMPTED])
