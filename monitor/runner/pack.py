@@ -117,6 +117,8 @@ class _Allocation:
         if self._settings["post_run"]:
             end = run_to_end(_shell(self._settings["post_run"]), self.commands.hook_env)
             self._journal.add({"event": "hook", "time": now(), "hook": "post-run", **end})
+            if describe(end):
+                _say(f"--post-run {describe(end)}")
 
 
 def _shell(line: str) -> List[bytes]:
@@ -132,6 +134,10 @@ def _seconds_for_tasks(seconds_left: float, has_post_run: bool) -> float:
 
 
 def _complain(text: str) -> None:
+    _say(f"the allocation can't go on: {text}")
+
+
+def _say(text: str) -> None:
     # Its stderr may be on the disk that is full.
     with contextlib.suppress(OSError):
-        print(f"jobtrail: the allocation can't go on: {text}.", file=sys.stderr, flush=True)
+        print(f"jobtrail: {text}.", file=sys.stderr, flush=True)

@@ -63,6 +63,13 @@ def test_a_task_that_exits_with_0_when_all_are_signalled_is_cut_short_and_post_r
 
 
 @slow
+def test_a_post_run_that_fails_says_so_and_fails_no_task(allocation, capfd):
+    allocation.list_lines("true", post_run="exit 5")
+    assert allocation.run() == 0 and allocation.ends()[0].succeeded
+    assert capfd.readouterr().err == "jobtrail: --post-run exited with code 5.\n"
+
+
+@slow
 def test_a_task_that_is_killed_alone_fails(allocation):
     allocation.list_lines("kill -TERM $$", "kill -KILL $PPID; sleep 600", "true")
     assert allocation.run() == 0
