@@ -59,7 +59,8 @@ def spell(field: str, amount: int) -> str:
     if field.endswith("_bytes"):
         return f"{amount // _GB}G" if amount % _GB == 0 else f"{math.ceil(amount / _MB)}M"
     if field.endswith("_seconds"):
-        return f"{amount // 3600}h" if amount % 3600 == 0 else f"{math.ceil(amount / 60)}m"
+        unit, length = next(each for each in [("h", 3600), ("m", 60), ("s", 1)] if amount % each[1] == 0)
+        return f"{amount // length}{unit}"
     return str(amount)
 
 

@@ -71,3 +71,8 @@ def test_the_flag_for_each_node_gives_the_job_more_than_it_had_or_used_in_all(no
     _, size = advised_flags(diagnosed("failed", SLURM, reason="out of memory", **story).problem)
 
     assert max(each * nodes, used) * MB < parse_size(size) * nodes <= 4 * max(each * nodes, used) * MB
+
+
+@given(st.integers(1, 10**6))
+def test_a_time_is_spelled_exactly(seconds):
+    assert parse_duration(sizing.spell("wall_seconds", seconds)) == seconds
