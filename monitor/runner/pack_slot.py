@@ -142,7 +142,7 @@ class _Task:
 
 def piece_line(row: int, stream: str, offset: int, place: int, count: int) -> Line:
     """Returns the index's line for bytes that are at `offset` of a task's stream and at `place` of the output."""
-    # The script that prints a task's output relies on this order.
+    # The script that finds a task's output relies on this order.
     return {"event": "printed", "row": row, "stream": STREAMS[stream], "offset": offset, "at": place, "bytes": count}
 
 

@@ -2,12 +2,10 @@
 
 from collections.abc import Iterable, Sequence
 from io import BytesIO
-from shlex import quote
 from typing import NamedTuple
 
 from msgspec import Struct, json
 
-from monitor.model.control import OutputStream
 from monitor.model.pack_journal import PackLine, TaskSample, TimedLine
 from monitor.model.row_jobs import RowJob
 from monitor.model.samples import Sample
@@ -17,7 +15,6 @@ from monitor.runner.pack_folder import (
     CHECKPOINT_EXIT_CODE,
     LIST_FORMAT,
     REMOVALS_NAME,
-    STREAMS,
     UNFINISHED_EXIT_CODE,
     AllocationFiles,
     allocation_files,
@@ -34,8 +31,6 @@ __all__ = [
     "TaskSettings",
     "allocation_files",
     "exec_runner_lines",
-    "output_script",
-    "output_size_script",
     "parse_line",
     "removal_line",
     "run_lines",
@@ -43,31 +38,6 @@ __all__ = [
 ]
 
 _decode_timed = json.Decoder(TimedLine).decode
-# Keeps the place and length of each piece of one stream. A piece at offset 0 begins a new run of the task.
-_FIND_PIECES = """[ -e {index} ] || {{ {if_absent}; }}
-LC_ALL=C awk -F '[:,}}]' -v first={first} -v most={most} '
-  index($0, "{{\\"event\\":\\"printed\\",\\"row\\":{row},\\"stream\\":{stream},") == 1 && NF == 13 {{
-    if ($8 == 0) count = 0
-    count++; offset[count] = $8; place[count] = $10; size = $8 + $12; end[count] = size
-  }}
-  END {{ {action} }}' <{index}"""
-_PRINT_RANGES = """
-    if (first < 0) first = size + first
-    if (first < 0) first = 0
-    last = most < 0 ? size : first + most
-    for (i = 1; i <= count; i++) {
-      from = offset[i] < first ? first : offset[i]; to = end[i] > last ? last : end[i]
-      if (from < to) printf "%.0f %.0f\\n", place[i] + from - offset[i], to - from
-    }"""
-_COPY_RANGES = """ | {{
-  size=
-  while read -r place length; do
-    [ "$size" ] || size=$(wc -c <{output}) || exit
-    [ $((place + length)) -le $size ] || size=$(wc -c <{output})
-    [ $((place + length)) -le $size ] || {{ echo {output} has been cut short >&2; exit 1; }}
-    dd status=none if={output} bs=1048576 iflag=skip_bytes,count_bytes skip="$place" count="$length" || exit
-  done
-}}"""
 
 
 class TaskSettings(Struct, kw_only=True):
@@ -165,29 +135,3 @@ def parse_line(line: bytes) -> PackLine | None:
         return TaskSample(json.decode(line, type=_SampleRow).row, sample) if isinstance(sample, Sample) else None
     except (ValueError, RecursionError):
         return None
-
-
-def output_script(
-    folder: str, number: int, row: int, stream: OutputStream, start: int = 0, length: int | None = None
-) -> str:
-    """Returns a shell script that prints what a task has printed so far in an allocation, or a range of it.
-
-    A negative `start` counts from the end. The script prints nothing for a task that has not started.
-    """
-    files = allocation_files(number, folder)
-    finding = _find_pieces(files, row, stream, _PRINT_RANGES, "exit 0", start, -1 if length is None else length)
-    return finding + _COPY_RANGES.format(output=quote(files.output))
-
-
-def output_size_script(folder: str, number: int, row: int, stream: OutputStream) -> str:
-    """Returns a shell script that prints how many bytes `output_script` has to give."""
-    return _find_pieces(allocation_files(number, folder), row, stream, 'printf "%.0f\\n", size', "echo 0; exit 0")
-
-
-def _find_pieces(
-    files: AllocationFiles, row: int, stream: OutputStream, action: str, if_absent: str, first: int = 0, most: int = -1
-) -> str:
-    index = quote(files.index_file)
-    return _FIND_PIECES.format(
-        index=index, row=row, stream=STREAMS[stream], action=action, if_absent=if_absent, first=first, most=most
-    )

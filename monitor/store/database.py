@@ -125,6 +125,15 @@ class Database:
         while self.last_seq <= after:
             await self._new_events.wait()
 
+    async def wait_for_events_or(self, after: int, other_news: asyncio.Event) -> None:
+        """Returns as `wait_for_events` does, or as soon as `other_news` is set."""
+        waits = [asyncio.create_task(each) for each in (self.wait_for_events(after), other_news.wait())]
+        try:
+            await asyncio.wait(waits, return_when=asyncio.FIRST_COMPLETED)
+        finally:
+            for wait in waits:
+                wait.cancel()
+
     @contextlib.asynccontextmanager
     async def between_commits(self) -> AsyncIterator[None]:
         """Keeps any commit from being under way during the block, so that it may cancel tasks that commit."""

@@ -74,14 +74,6 @@ class TaskStore:
         )
         return {number: [] for number in numbers} | {number: sorted(rows) for number, rows in found}
 
-    async def unmet_blockers(self, rows: Iterable[int]) -> dict[int, list[int]]:
-        """Returns the blockers that have not succeeded, for each of these rows that has any."""
-        rest = f"task_blockers WHERE pack = ? AND row IN {EACH} AND {_IS_UNMET}"
-        found = defaultdict(list)
-        for row, blocker in sorted(await self._db.many_rows("row, blocker", rest, [self._pack.id, json_list(rows)])):
-            found[row].append(blocker)
-        return dict(found)
-
     async def ended_blockers(self, limit: int) -> list[EndedBlocker]:
         """Returns some of the ends that tasks have yet to be told of."""
         found = await self._db.many_rows(

@@ -9,7 +9,7 @@ import pytest
 
 from monitor.model.pack_journal import AllocationDone, TaskStarted
 from monitor.runner.memory import peak_bytes
-from monitor.schedulers.pack_files import output_script, output_size_script, parse_line
+from monitor.schedulers.pack_files import parse_line
 from tests.support.allocation import VALUE, Allocation, is_gone, pid_in, tree_of, until, wait_for_file
 
 slow = pytest.mark.slow
@@ -24,9 +24,8 @@ def test_output_is_kept_byte_for_byte_in_a_few_files_and_any_range_can_be_read(a
     assert [allocation.output(0), allocation.output(0, "stderr"), allocation.output(1)] == [*data, data[1]]
     assert allocation.output(1, "stderr") == allocation.output(2) == b""
     assert allocation.output(0, "stdout", 1_000_000, 1_200_000) == data[0][1_000_000:2_200_000]
-    assert (allocation.output(0, "stdout", -10), allocation.output(0, "stdout", 2**33)) == (data[0][-10:], b"")
-    size = subprocess.check_output(["sh", "-c", output_size_script(str(allocation.pack), 0, 0, "stderr")])
-    assert int(size) == allocation.ends()[0].stderr_bytes == 2_500_000
+    assert allocation.output(0, "stdout", 2**33) == b""
+    assert allocation.ends()[0].stderr_bytes == 2_500_000
     assert allocation.ask_runner("p3.0", "stderr").stdout == data[1]
     assert sorted(os.listdir(allocation.pack)) == ["a0.index", "a0.journal", "a0.output", "a0.tasks", "runner.pyz"]
 
@@ -128,9 +127,9 @@ def test_the_runner_lists_the_tasks_of_all_allocations_and_refuses_what_it_canno
     ]
     assert (allocation.ask_runner("3").returncode, allocation.ask_runner("three").returncode) == (1, 2)
     os.truncate(allocation.files.output, 2)
-    script = subprocess.run(["sh", "-c", output_script(str(allocation.pack), 0, 0, "stdout")], capture_output=True)
-    for finished in script, allocation.ask_runner("0"):
-        assert finished.returncode == 1 and b"has been cut short" in finished.stderr
+    finished = allocation.ask_runner("0")
+    assert finished.returncode == 1 and b"has been cut short" in finished.stderr
+    assert allocation.output(0) is None
 
 
 @pytest.mark.parametrize(

@@ -1,17 +1,20 @@
 """An allocation of a pack that a test runs by itself, with no scheduler and no daemon."""
 
+import asyncio
 import contextlib
 import os
 import subprocess
 import time
 from shlex import quote
 
+from monitor.hosts.shell import Shell
 from monitor.model.pack_journal import TaskEnded, TaskRemoved
 from monitor.model.row_jobs import RowJob
 from monitor.runner.orphans import kill_all
 from monitor.runner.processes import read_processes, with_descendants
 from monitor.schedulers import pack_files
 from monitor.schedulers.pack_files import ListedTask, TaskSettings
+from monitor.schedulers.pack_output import TaskFiles, find_pieces, read_each
 from monitor.schedulers.runner_file import RUNNER_NAME, runner_file
 
 DEADLINE_SECONDS = 120
@@ -91,8 +94,14 @@ class Allocation:
         return {end.row: end for end in ends}
 
     def output(self, row, stream="stdout", *range_):
-        script = pack_files.output_script(str(self.pack), self.number, row, stream, *range_)
-        return subprocess.run(["sh", "-c", script], stdout=subprocess.PIPE, check=True).stdout
+        """Returns a task's output as the daemon reads it, or None if it has been cut short."""
+
+        async def read():
+            shell, task = Shell(), TaskFiles(str(self.pack), self.number, row)
+            pieces = (await find_pieces(shell, [task], stream)).get(task)
+            return (await read_each(shell, [pieces.ranges(*range_)]))[0] if pieces else b""
+
+        return asyncio.run(read())
 
     def ask_runner(self, *arguments):
         return subprocess.run([self._python, self.runner, "output", *arguments], capture_output=True, cwd="/")

@@ -104,7 +104,7 @@ class JournalReader:
             backoff.reset()
             await asyncio.sleep(_PACE.pause_after(time.monotonic() - began))
             if not (self._followed or self._changed):
-                await self._wait_for_news()
+                await self._db.wait_for_events_or(self._seq, self._has_new_clusters)
 
     async def read_all(self) -> None:
         """Reads each journal that is followed to its end, due or not. Raises SourceError."""
@@ -125,15 +125,6 @@ class JournalReader:
     async def is_sampled(self, job: TrackedJob) -> bool:
         """Returns whether the submit that made this job asked for samples."""
         return bool(await self._journals_of([job]))
-
-    async def _wait_for_news(self) -> None:
-        news = self._db.wait_for_events(self._seq), self._has_new_clusters.wait()
-        waits = [asyncio.create_task(each) for each in news]
-        try:
-            await asyncio.wait(waits, return_when=asyncio.FIRST_COMPLETED)
-        finally:
-            for wait in waits:
-                wait.cancel()
 
     async def _read_due(self, now: float) -> None:
         await self._find_changed()

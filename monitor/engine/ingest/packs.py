@@ -99,7 +99,8 @@ class SourcePacks:
             if not has_more:
                 await asyncio.sleep(_PACE.pause_after(time.monotonic() - began))
             if has_more is None and packs == len(self._tasks.packs):
-                await self._wait_for_news(seq, has_tied)
+                await self._db.wait_for_events_or(seq, has_tied)
+                has_tied.clear()
 
     async def collect_results(self) -> None:
         """Has the allocations' journals and output brought home every few seconds, until it is cancelled."""
@@ -158,16 +159,6 @@ class SourcePacks:
             return count
 
         return await self._shield(remove)
-
-    async def _wait_for_news(self, seq: int, has_tied: asyncio.Event) -> None:
-        news = self._db.wait_for_events(seq), has_tied.wait()
-        waits = [asyncio.create_task(each) for each in news]
-        try:
-            await asyncio.wait(waits, return_when=asyncio.FIRST_COMPLETED)
-        finally:
-            for wait in waits:
-                wait.cancel()
-        has_tied.clear()
 
     async def _close(self, pack: Pack, numbers: Collection[int]) -> dict[int, list[int]]:
         keys = [AllocationKey(pack.id, number) for number in numbers]

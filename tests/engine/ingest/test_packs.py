@@ -225,7 +225,6 @@ async def test_a_task_is_blocked_until_all_of_its_blockers_have_succeeded(bed):
     await bed.read(runs())
     task = (await bed.tasks())[2]
     assert (task.status, task.reason) == ("blocked", "waits for p1.0, p1.1")
-    assert await TaskStore(bed.db, bed.record).unmet_blockers(range(3)) == {2: [1]}
 
     pack.write(ended(1, 7))
 
