@@ -71,6 +71,8 @@ class PackDetails(Struct, kw_only=True):
     allocations: list[AllocationDetails]
     # Whether an allocation that has a `--post-run` command is still running.
     awaits_post_run: bool
+    # Whether it has unended tasks, and all of them wait for allocations that are missing.
+    is_stalled: bool
     # Sentences on why its tasks wait.
     notes: list[str]
 

@@ -10,7 +10,7 @@ from monitor.model.ids import split_id
 from monitor.model.problems import ProblemKind
 from monitor.model.records import Job
 from monitor.model.selector import Role, Selector
-from monitor.model.status import FINAL
+from monitor.model.status import FINAL, JobStatus
 from monitor.rules.advice.stderr_lines import TellingLine
 from monitor.rules.jobs.public_records import to_job
 from monitor.store import conditions, query_plans
@@ -65,6 +65,15 @@ async def allocation_counts(db: Database, packs: Iterable[str]) -> defaultdict[s
     for pack, status, jobs in await db.rows(query, [json_list(packs)], Purpose.CLIENT):
         counts[pack][status] = jobs
     return counts
+
+
+async def missing_allocations(db: Database, pack: str, stored_before: float) -> set[int]:
+    """Returns the numbers of a pack's allocations that have been missing since then, and that have unended tasks."""
+    rest = f"""allocations a CROSS JOIN jobs j ON j.id = a.job_row CROSS JOIN categories c ON c.id = j.category
+        WHERE a.pack = ? AND NOT a.is_settled AND c.status = '{JobStatus.MISSING}' AND j.stored_at < ? AND EXISTS (
+            SELECT 1 FROM jobs t INDEXED BY tasks_by_allocation CROSS JOIN categories tc ON tc.id = t.category
+            WHERE t.cluster = a.pack AND t.allocation = a.number AND tc.status NOT IN {sql_list(FINAL)})"""
+    return {number for (number,) in await db.many_rows("a.number", rest, [pack, stored_before])}
 
 
 async def tasks_given(db: Database, pack: str) -> dict[int, int]:

@@ -52,7 +52,9 @@ async def _ask(client: Client, pattern: IdPattern, fail_on_hold: bool) -> str:
         summary.counts, jobs_to_come=summary.open_factories > 0, abandoned=summary.abandoned_factories > 0
     )
     if success is None:
-        is_stuck = fail_on_hold and is_pack_id(pattern.cluster) and await _has_held_allocation(client, pattern)
+        is_stuck = is_pack_id(pattern.cluster) and (
+            await _is_stalled(client, pattern) or (fail_on_hold and await _has_held_allocation(client, pattern))
+        )
         return "failed" if is_stuck else "running"
     if (
         pattern.is_whole_pack
@@ -63,6 +65,14 @@ async def _ask(client: Client, pattern: IdPattern, fail_on_hold: bool) -> str:
     if success and (await client.summary(id, problem=ProblemKind.SCRIPT_FAILED)).total:
         return "failed"
     return "success" if success else "failed"
+
+
+async def _is_stalled(client: Client, pattern: IdPattern) -> bool:
+    """Returns whether all that is left of a pack waits for missing allocations."""
+    pack = str(pattern.whole_cluster())
+    return (
+        JobStatus.MISSING in ((await client.summary(pack)).allocations or {}) and (await client.pack(pack)).is_stalled
+    )
 
 
 async def _has_held_allocation(client: Client, pattern: IdPattern) -> bool:

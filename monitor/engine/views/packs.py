@@ -1,13 +1,17 @@
 """Tells of the packs that a selector has tasks of: their allocations, and why their tasks wait."""
 
+import time
 from collections import Counter, defaultdict
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator, Mapping, Sequence
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from monitor.engine.control.packs.decisions import next_submit
+from monitor.engine.ingest.allocation_reader import LATE_SECONDS
 from monitor.engine.views.scope import Scope, read_jobs, without_status_and_time
 from monitor.model import run_times
+from monitor.model.allocations import PackSupport
 from monitor.model.errors import NoMatch
 from monitor.model.ids import id_order, is_pack_id
 from monitor.model.packs import AllocationDetails, PackDetails, PackProgress, PackReport, is_task
@@ -18,7 +22,9 @@ from monitor.model.status import FINAL, JobStatus
 from monitor.model.times import to_datetime
 from monitor.rules.advice import pack_waits
 from monitor.rules.advice.report.causes import last_host
-from monitor.store import pack_queries, packs, queries
+from monitor.rules.verdicts.outcome import OVER
+from monitor.schedulers.pack_files import UNFINISHED_EXIT_CODE
+from monitor.store import open_packs, pack_queries, packs, queries
 from monitor.store.database import Database
 from monitor.store.packs import Pack
 
@@ -31,6 +37,8 @@ class WaitingPacks(NamedTuple):
     progress: list[PackProgress]
     # The allocations that keep selected tasks waiting until somebody acts.
     held: list[Job]
+    # The missing allocations, once every selected job that is not over waits for one of them.
+    missing: Sequence[Job] = ()
 
 
 async def summary_with_allocations(db: Database, selector: Selector, by: str | None) -> Summary:
@@ -57,17 +65,41 @@ async def waiting_packs(db: Database, selector: Selector) -> WaitingPacks:
         async for job in _allocations_of(db, *with_holds, statuses=(JobStatus.HELD,)):
             if pack_waits.needs_a_person(job) and (job.pack in whole or (job.pack, job.job) in named):
                 held[job.pack].append(job)
-    progress = []
+    progress, stalling = [], list[Job]()
     for id in sorted(pack_ids, key=lambda id: int(id[1:])):
         if pack := await packs.with_id(db, id):
             obstacles = [*pack_waits.hold_notes(held[id]), *([pack_waits.delay_note(pack.delay)] if pack.delay else [])]
+            if JobStatus.MISSING in counts[id] and (missing := await _missing_allocations(db, id)):
+                obstacles.append(pack_waits.missing_note(id, missing))
+                stalling += missing if await _is_stalled(db, pack) else []
             note = pack_waits.queue_note(id, counts[id])
             progress.append(
                 PackProgress(source=pack.source, pack=id, allocations=counts[id], obstacles=obstacles, queue_note=note)
             )
-    return WaitingPacks(
-        progress, sorted((job for jobs in held.values() for job in jobs), key=lambda job: id_order(job.job))
-    )
+    all_held = sorted((job for jobs in held.values() for job in jobs), key=lambda job: id_order(job.job))
+    is_stuck = stalling and await _are_all_in(db, unended, {str(job.pack) for job in stalling})
+    return WaitingPacks(progress, all_held, stalling if is_stuck else ())
+
+
+async def _missing_allocations(db: Database, id: str) -> list[Job]:
+    """Returns the missing allocations that still have tasks, now that their journals have had time to show all."""
+    numbers = await pack_queries.missing_allocations(db, id, time.time() - LATE_SECONDS)
+    return await open_packs.jobs_of(db, id, sorted(numbers))
+
+
+async def _is_stalled(db: Database, pack: Pack) -> bool:
+    """Returns whether each of a pack's unsettled allocations is missing, or waits for one that is."""
+    unsettled = await open_packs.unsettled(db, pack.id)
+    if any(each.key and each.status is not JobStatus.MISSING for each in unsettled):
+        return False
+    return not next_submit(unsettled, pack.request.max_running, PackSupport(has_dependencies=False, has_throttle=False))
+
+
+async def _are_all_in(db: Database, selector: Selector, pack_ids: set[str]) -> bool:
+    """Returns whether all the selected jobs that are not over are tasks of these packs."""
+    awaited = replace(selector, statuses=tuple(status for status in JobStatus if status not in OVER))
+    tasks = replace(awaited, packs=tuple(IdPattern.of(None, id) for id in pack_ids))
+    return (await queries.summary(db, awaited)).counts == (await queries.summary(db, tasks)).counts
 
 
 async def awaits_post_run(db: Database, selector: Selector) -> bool:
@@ -94,6 +126,7 @@ async def pack_details(db: Database, id: str) -> PackDetails:
     if not (pack := await packs.with_id(db, id)):
         raise NoMatch(f"There is no pack {id[:80]}. `jobtrail watch --once --by cluster` lists them all.")
     selector, request, context = Selector(ids=(IdPattern.of(pack.source, id),)), pack.request, pack.context
+    waiting = await waiting_packs(db, selector)
     return PackDetails(
         source=pack.source,
         pack=id,
@@ -111,7 +144,8 @@ async def pack_details(db: Database, id: str) -> PackDetails:
         ),
         allocations=await _allocation_details(db, pack),
         awaits_post_run=await awaits_post_run(db, selector),
-        notes=[note for each in (await waiting_packs(db, selector)).progress for note in each.notes],
+        is_stalled=bool(waiting.missing),
+        notes=[note for each in waiting.progress for note in each.notes],
     )
 
 
@@ -151,12 +185,14 @@ async def _allocation_details(db: Database, pack: Pack) -> list[AllocationDetail
     details, by_job = [], {}
     for each in await packs.allocations(db, pack.id):
         found = AllocationDetails(number=each.number, tasks=given.get(each.number, 0), replaces=list(each.replaces))
+        found.detail = pack_waits.allocation_detail(each.stopped_for, is_dropped=each.is_settled and not each.key)
         details.append(found)
         found.job, by_job[each.job, each.submission] = each.job, found
     async for job in _allocations_of(db, pack.id):
         if listed := by_job.get((job.job, job.submission)):
             listed.status, listed.host = job.status.value, last_host(job)
-            listed.detail = job.problem.summary if job.problem else job.reason
+            own = job.problem.summary if job.problem else job.reason
+            listed.detail = (listed.detail if job.exit_code == UNFINISHED_EXIT_CODE else None) or own
     return details
 
 

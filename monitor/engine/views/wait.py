@@ -52,6 +52,7 @@ class Wait:
         self._polls = WaitPolls(self._jobs, goal)
         self._node_holds = NodeHolds(scope)
         # With `fail_on_hold`: the nodes of awaited DAGs that are held, or else the allocations of awaited tasks.
+        # Failing those, the missing allocations that all the awaited jobs wait for.
         self._held_nodes: list[Job] = []
         self._packs = WaitingPacks([], [])
         self._sent_allocations: Counter[str] = Counter()
@@ -168,9 +169,11 @@ class Wait:
         self._next_listing = time.monotonic() + _LISTING_PACE.pause_after(time.monotonic() - began)
         outcome = self._jobs.judge(self._unmade)
         await self._check_packs()
-        held_allocations = self._packs.held if self._goal.fail_on_hold else []
-        self._held_nodes = [] if outcome else await self._find_held_nodes() or held_allocations
+        self._held_nodes = [] if outcome else await self._find_held_nodes() or self._allocations_in_the_way()
         return self._unknown(), Outcome(False) if self._held_nodes else outcome
+
+    def _allocations_in_the_way(self) -> list[Job]:
+        return (self._packs.held if self._goal.fail_on_hold else []) or list(self._packs.missing)
 
     async def _check_packs(self) -> None:
         self._packs = await waiting_packs(self._scope.db, self._scope.selector)
@@ -274,7 +277,7 @@ class Wait:
                         return
                 if self._has_packs():
                     await self._check_packs()
-                if self._goal.fail_on_hold and (self._packs.held or await self._has_new_held_node()):
+                if self._allocations_in_the_way() or (self._goal.fail_on_hold and await self._has_new_held_node()):
                     return
             await asyncio.sleep(_EVENTS_PACE.pause_after(time.monotonic() - began))
 

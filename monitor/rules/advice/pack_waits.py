@@ -1,7 +1,7 @@
 """Says why a pack's tasks have not started, from what has become of its allocations."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from monitor.model.problems import ProblemKind
 from monitor.model.records import Event, Job
@@ -13,6 +13,11 @@ from monitor.rules.verdicts.holds import can_never_start, counts_as_held
 WAITING = (JobStatus.IDLE, JobStatus.BLOCKED, JobStatus.PREPARING)
 # An allocation that is held for one of these is removed and replaced.
 DEAD_ENDS = (ProblemKind.OUT_OF_TIME, ProblemKind.OUT_OF_MEMORY)
+_STOPS = {
+    "deadline": "stopped just before its time limit",
+    "blocked": "stopped, as the tasks that its own wait for had not ended",
+    "signal": "stopped by a signal",
+}
 
 
 def needs_a_person(allocation: Job | Event) -> bool:
@@ -28,16 +33,31 @@ def hold_notes(held: Iterable[Job]) -> Iterator[str]:
         by_cause[heading_of(allocation)].append(allocation)
     for jobs in sorted(by_cause.values(), key=len, reverse=True):
         first, problem = jobs[0], ProblemGroup(jobs).problem()
-        which = (
-            f"Allocation {first.job} is" if len(jobs) == 1 else f"{len(jobs):,} allocations, such as {first.job}, are"
-        )
         summary = (problem.summary if problem else first.reason or "no reason given").rstrip(".")
         advice, command = (problem.advice, problem.advice_command) if problem else (None, None)
         if command and len(command) > SHORT_IDS_LENGTH:
             command = None
         if not advice and len(jobs) == 1:
             command = release_command([job_name(first.source, first.job)], None)
-        yield " ".join(filter(None, [f"{which} held: {summary}.", advice, command and f"Run: {command}"]))
+        yield " ".join(filter(None, [f"{_subject(jobs)} held: {summary}.", advice, command and f"Run: {command}"]))
+
+
+def missing_note(pack: str, missing: Sequence[Job]) -> str:
+    """Returns the note for allocations that have gone missing with tasks left. Its command comes last."""
+    return (
+        f"{_subject(missing)} missing, with tasks left. Nothing is replaced that may still run or may have been "
+        f"cancelled. To give up the pack's unfinished tasks, run: jobtrail remove {pack}"
+    )
+
+
+def _subject(jobs: Sequence[Job]) -> str:
+    first = jobs[0].job
+    return f"Allocation {first} is" if len(jobs) == 1 else f"{len(jobs):,} allocations, such as {first}, are"
+
+
+def allocation_detail(stopped_for: str | None, *, is_dropped: bool) -> str | None:
+    """Returns why an allocation's runner left tasks unfinished, or why the allocation will never be submitted."""
+    return "none of its tasks was left to run" if is_dropped else _STOPS.get(stopped_for or "")
 
 
 def delay_note(delay: str) -> str:

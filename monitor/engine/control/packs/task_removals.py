@@ -14,7 +14,8 @@ from monitor.engine.control.source_control import SourceControl, refresh
 from monitor.hosts.programs import first_line
 from monitor.model.allocations import SubmittedAllocation
 from monitor.model.errors import SourceError
-from monitor.model.status import FINAL, JobStatus
+from monitor.model.status import JobStatus
+from monitor.rules.verdicts.outcome import OVER
 from monitor.schedulers.pack_files import REMOVALS_NAME, removal_line
 from monitor.store import intents, open_packs, packs
 from monitor.store.database import Database
@@ -24,7 +25,7 @@ from monitor.store.writes import Write
 
 _POLL_SECONDS = 30
 _ROWS_AT_ONCE = 10_000
-_NOT_RUNNING = (None, JobStatus.IDLE, JobStatus.HELD, JobStatus.BLOCKED)
+_NOT_RUNNING = (None, JobStatus.IDLE, JobStatus.HELD, JobStatus.BLOCKED, JobStatus.MISSING)
 
 
 def reason_of(intent: Intent) -> str:
@@ -56,7 +57,7 @@ async def advance(db: Database, control: SourceControl, pack: Pack, removals: Se
         ):
             await _tell_runners(control, pack, itertools.chain(*rows.values()), reason_of(intent))
             idle = await _not_running(db, control, queued)
-            unended = await submitted(db, pack, [each for each in queued if each.status not in FINAL])
+            unended = await submitted(db, pack, [each for each in queued if each.status not in OVER])
             cut_off = {each.number for each in await control.controller.cut_off_allocations(unended)}
             for number in idle - cut_off:
                 await control.source.packs.remove(pack, rows.pop(number), reason_of(intent))
