@@ -146,10 +146,14 @@ def _candidates(selector: Selector, backends: Mapping[str, Backend]) -> dict[str
 
 
 def _with_sources(pattern: IdPattern, candidates: Mapping[str, Backend]) -> list[IdPattern]:
-    if pattern.source or not pattern.spelling:
+    if not pattern.spelling:
         return [pattern]
-    names = [name for name, backend in candidates.items() if backend.recognises_id(pattern.spelling)]
+    meant = {name: backend for name, backend in candidates.items() if pattern.source in (None, name)}
+    names = [name for name, backend in meant.items() if backend.recognises_id(pattern.spelling)]
+    if meant and not names:
+        # This raises for all but plain numbers. To a scheduler that is not in use, 12.log may be the job 12.
+        IdPattern.parse(pattern.spelling)
     # Where no source spells it so, its numbers still say which job is meant.
-    if len(names) in (0, len(candidates)):
+    if pattern.source or len(names) in (0, len(candidates)):
         return [pattern]
     return [pattern._replace(source=name) for name in names]

@@ -65,7 +65,7 @@ def test_a_broken_back_end_is_a_config_error_and_spoils_no_other(install, folder
     for part in ("[sources.ap]", '"mine" (jobtrail_mine:BACKEND)', message):
         assert part in str(refusal.value).replace("\\'", "'")
     assert load_config(folder, "slurm").sources["ap"].scheduler == "slurm"
-    assert is_job_id("1_7") and not is_job_id("1[7].srv")
+    assert is_job_id("1_7") and not is_job_id("1[x]")
 
 
 def test_an_unknown_scheduler_is_a_config_error_that_names_the_known_ones(folder):

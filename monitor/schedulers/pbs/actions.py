@@ -23,7 +23,7 @@ REQUEST_FIELDS = frozenset({"memory_bytes", "cpus", "gpus", "wall_seconds"})
 # qrerun returns only when the job has left its nodes.
 _COMMAND_SECONDS = 600
 # As in "qdel: Unauthorized Request  12.head".
-_REFUSAL = re.compile(r"\w+: (.+?) +(\d+(?:\[[\d,-]*\])?\.\S+)")
+_REFUSAL = re.compile(r"\w+: (.+?) +(\d+(?:\[[\d-]*\])?\.\S+)")
 _ONLY_OPERATORS = {
     Action.HOLD: "PBS lets only an operator requeue a running job, which holding it takes",
     Action.SUSPEND: "PBS lets only an operator suspend a job",
@@ -48,7 +48,7 @@ async def act_on_jobs(pbs: PbsTools, bulk: BulkAction) -> dict[str, ActionResult
         refusals = await _Commands(pbs, bulk, queue).carry_out(jobs)
         if notes_removals and refusals:
             await end_files.forget_removals(pbs, server, refusals)
-        accepted.update(job for job in jobs if job not in refusals)
+        accepted.update(job for job in jobs if job not in refusals and queue[job].started)
         return refusals
 
     results = await act_and_verify(bulk, list_queue, carry_out)

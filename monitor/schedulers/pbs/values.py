@@ -5,7 +5,8 @@ import re
 from functools import lru_cache
 
 # A job, a whole array or a subjob, with or without its server: 12, 12[].head or 12[3].head.example.org@other.
-ID = re.compile(r"(\d{1,18})(?:\[(\d{0,18})\])?(?:\.[A-Za-z][\w.:-]*)?(?:@[\w.:-]+)?", re.ASCII)
+# One letter after the dot is taken for a mistyped index, and not for a server.
+ID = re.compile(r"(\d{1,18})(?:\[(\d{0,18})\])?(?:\.[A-Za-z][\w.:-]+)?(?:@[\w.:-]+)?", re.ASCII)
 _MONTHS = ("Jan", "Feb", "Mar", "Apr", "May", "Jun", "Jul", "Aug", "Sep", "Oct", "Nov", "Dec")
 _TIME = re.compile(rf"\w+ ({'|'.join(_MONTHS)}) +(\d+) (\d+):(\d+):(\d+) (\d{{4}})", re.ASCII)
 _DURATION = re.compile(r"(?:(?:(\d+):)?(\d+):)?(\d+)(?:\.\d*)?", re.ASCII)

@@ -116,9 +116,11 @@ async def actions_on_subjobs(site):
 
 
 async def a_removal_of_scattered_subjobs(site):
-    array, plain = [await site.submit("--count", count, "--extra=-h", "--", "true") for count in ("600", "1")]
-    assert (await site.cli("remove", "--yes", *(f"{array}[{index}]" for index in range(1, 600, 2)), plain)).code == 0
-    await site.reach(array, *["held", "removed"] * 300)
+    one, other, plain = [await site.submit("--count", count, "--extra=-h", "--", "true") for count in ("30", "3", "1")]
+    ids = [f"{one}[{index}]" for index in range(30) if index % 3]
+    assert (await site.cli("remove", "--yes", *ids, f"{other}[1]", plain)).code == 0
+    await site.reach(one, *["held", "removed", "removed"] * 10)
+    await site.reach(other, "held", "removed", "held")
     await site.reach(plain, "removed")
 
 

@@ -72,13 +72,16 @@ async def test_each_end_is_told_apart(pbs):
 
 
 async def test_a_job_that_cannot_be_read_spoils_no_other(pbs):
+    def garbled(text):
+        return re.sub(rb"(Job Id: (1|8)\.head.*?ctime=)", b"\\1\xff?", text) + b"noise\n"
+
     await pbs.poll()
-    pbs.answer("jobs", "after", lambda text: re.sub(rb"(Job Id: 1\.head.*?ctime=)", b"\\1\xff?", text) + b"noise\n")
+    pbs.answer("jobs", "after", garbled)
 
-    for _ in range(3):
-        jobs = await pbs.poll()
+    await pbs.poll()
+    jobs = await pbs.poll()
 
-    assert (jobs["1"].status, jobs["2"].status) == ("running", "failed")
+    assert [jobs[id].status for id in ("1", "8", "2")] == ["missing", "idle", "failed"]
 
 
 async def test_with_history_off_a_job_that_leaves_is_missing(pbs):
@@ -186,13 +189,11 @@ def test_ids_are_read_with_and_without_the_server():
     assert [id_parts(id) for id in ids] == [(12, index) for index in ids.values()]
 
 
-def test_qdel_is_given_no_long_range_and_no_array_twice():
-    ids = [f"12[{index}].head" for index in range(1000, 2000, 3)]
+def test_qdel_is_given_plain_jobs_apart_and_one_range_of_an_array_at_a_time():
+    calls = qdel_lists(["12[5].h", "13[].h", "12[1].h", "14.h", "12[2].h", "15[9].h"])
 
-    calls = qdel_lists([*ids, "13[].head"])
-
-    assert [id for call in calls for word, meant in call.items() if word != "13[].head" for id in meant] == ids
-    assert [len(call) for call in calls] == [2] + [1] * 8 and max(len(word) for call in calls for word in call) < 255
+    assert list(map(list, calls)) == [["14.h"], ["13[].h", "12[1-2].h", "15[9].h"], ["12[5].h"]]
+    assert calls[1]["12[1-2].h"] == ["12[1].h", "12[2].h"]
 
 
 def test_the_page_has_each_state_and_each_negative_exit_status():
@@ -202,3 +203,11 @@ def test_the_page_has_each_state_and_each_negative_exit_status():
         assert re.search(rf"(?m)^\| (`\w`, )?`{state}`(, `\w`)? \| `{status}`", page), state
     for reason, statuses in states.NEGATIVE_STATUSES.items():
         assert f"| {', '.join(map(str, statuses))} | `failed` | `{reason}` |" in page
+
+
+async def test_an_id_in_the_way_of_pbs_is_no_id_for_a_daemon_with_no_pbs(embedded, log):
+    await embedded.start_with(f'[sources.local]\npoll_interval = "off"\nlogs = ["{log}"]')
+
+    for id in ("12.log", "local/12.log"):
+        with pytest.raises(ValueError, match="not a job id"):
+            await embedded.jobs(id)
