@@ -90,13 +90,15 @@ async def test_the_replay_command_prints_the_whole_record():
     log = CORPUS / "file_transfer" / "job.log"
     [job] = (await jobtrail("replay", log, "--json")).records
     unknown = "activity reason signal hold_code hold_subcode owner account queue batch dag node workdir stdout stderr"
-    unknown += " command params success_exit_code hold_before_removal post_script problem"
+    unknown += " command params success_exit_code hold_before_removal post_script problem pack allocation"
     assert job == dict.fromkeys(unknown.split()) | {
         "source": "local",
         "job": "62.0",
         "layout": {"nodes": None, "tasks": None, "cpus_per_task": None, "memory_per_node_bytes": None},
         "failed_starts": [],
         "failed_start_count": 0,
+        "sample_count": 0,
+        "partial_usage": [],
         "step_out_of_memory": False,
         "submission": job["submission"],
         "status": "completed",
