@@ -48,8 +48,8 @@ async def test_a_wait_ends_when_only_missing_allocations_are_left_and_their_task
 async def test_show_says_why_an_allocation_stopped(site):
     pack = await PackOnSite.submit(site, ["a,go"], "--pack", "1")
     await pack.end_runner()
+    await eventually(lambda: pack.runs()[0] == 2, 120)
+    pack.open("go")
+    await pack.allocations_end()
 
-    async def is_explained():
-        return (await site.client.pack("p1")).allocations[0].detail == "stopped by a signal"
-
-    await eventually(is_explained, 120, 0.2)
+    assert [each.detail for each in (await site.client.pack("p1")).allocations] == ["stopped by a signal", None]
