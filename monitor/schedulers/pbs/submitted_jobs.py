@@ -15,7 +15,7 @@ from monitor.schedulers import scripts
 from monitor.schedulers.controller import OnlyQueueSearched
 from monitor.schedulers.pbs import values
 from monitor.schedulers.pbs.id_lists import qdel_lists
-from monitor.schedulers.pbs.records import SUBMIT_VARIABLE, Listing, PbsRecord, labels_of, observe_job
+from monitor.schedulers.pbs.records import SUBMIT_VARIABLE, Attributes, Listing, PbsRecord, labels_of, observe_job
 from monitor.schedulers.pbs.submission import NOTE_NAME, OTHER_FILES, SubmitNote
 from monitor.schedulers.pbs.tools import PbsTools, since_option
 
@@ -32,7 +32,8 @@ class SubmittedJobs:
         has_history = bool((await self._pbs.server()).history_seconds)
         selection = [*["-x"] * has_history, since_option("c", self._context.time - 60)]
         listing = await self._pbs.select([self._context.user], *selection, subjobs=False)
-        found = [(first, _number(id)) for id, first in self._first_rows(listing).items() if first is not None]
+        ours = {id: first for id, first in self._first_rows(listing).items() if first is not None}
+        found = [(first, _number(id)) for id, first in ours.items() if not _was_withdrawn(listing.attributes[id])]
         if not (found or has_history):
             raise OnlyQueueSearched("the PBS server has job history off")
         return dict(sorted(found, reverse=True))
@@ -44,10 +45,10 @@ class SubmittedJobs:
         return {_number(id): first for id, first in first_rows.items()}
 
     async def cancel(self, numbers: set[int]) -> None:
-        """Deletes these of the jobs that `waiting` gave, and with them their history."""
+        """Deletes these of the jobs that `waiting` gave."""
         # The last goes first, or PBS would release those that wait for an earlier one.
         ids = [self._waiting_ids[number] for number in sorted(numbers, reverse=True)]
-        script = " && ".join(join(["qdel", "-x", *words]) for words in qdel_lists(ids))
+        script = " && ".join(join(["qdel", *words]) for words in qdel_lists(ids))
         if ids and (await self._pbs.run(script, "qdel")).code:
             raise SourceError(f"its held arrays {', '.join(ids)} could not be deleted")
 
@@ -91,6 +92,11 @@ class SubmittedJobs:
             id: attributes.get(SUBMIT_VARIABLE, "").partition(":") for id, attributes in listing.attributes.items()
         }
         return {id: values.whole(row) if key == self._context.key else None for id, (key, _, row) in marks.items()}
+
+
+def _was_withdrawn(attributes: Attributes) -> bool:
+    """Returns whether a job was deleted in its first hold, as we do to the arrays before one that PBS refuses."""
+    return attributes.get("job_state") == "F" and "u" in attributes.get("Hold_Types", "") and "stime" not in attributes
 
 
 def _number(id: str) -> int:

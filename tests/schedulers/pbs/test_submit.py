@@ -112,11 +112,16 @@ async def test_a_large_request_is_held_until_all_its_arrays_are_in(pbs):
 
 async def test_a_job_is_found_by_its_key_and_by_no_longer_one(pbs):
     await submit(pbs)
-    pbs.answer("jobs", "after", lambda text: text.replace(b"TOKEN=secret", b"JOBTRAIL_SUBMIT=k2:0"))
-    assert await pbs.controller.find_submitted(context_in(pbs.folder)) is None
 
-    pbs.answer("jobs", "after", lambda text: text.replace(b"TOKEN=secret", b"JOBTRAIL_SUBMIT=k:0"))
-    assert (await pbs.controller.find_submitted(context_in(pbs.folder))).clusters == [6]
+    async def found(transcript, mark):
+        pbs.answer("jobs", transcript, lambda text: text.replace(b"TOKEN=secret", b"JOBTRAIL_SUBMIT=" + mark))
+        result = await pbs.controller.find_submitted(context_in(pbs.folder))
+        return result and result.clusters
+
+    assert await found("before", b"k:0") == [6]
+    assert await found("before", b"k2:0") is None
+    # By then it has been deleted while it was held.
+    assert await found("after", b"k:0") is None
 
     pbs.answer("server", "server_without_history")
     with pytest.raises(OnlyQueueSearched):
