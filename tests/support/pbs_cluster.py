@@ -1,6 +1,7 @@
 """The real OpenPBS cluster of tests/testbed. Its tests are collected only where $OPENPBS names an installed OpenPBS."""
 
 import contextlib
+import fcntl
 import os
 import subprocess
 from pathlib import Path
@@ -48,10 +49,13 @@ class PbsCluster:
 
 @contextlib.contextmanager
 def running_pbs():
-    """Starts a new cluster, and stops it afterwards."""
+    """Starts a new cluster, once no other run of the tests has one in this folder, and stops it afterwards."""
     cluster = PbsCluster()
-    try:
-        run_or_skip("OpenPBS", PBSBED, "up", cluster.env)
-        yield cluster
-    finally:
-        subprocess.run([PBSBED, "down"], env=cluster.env, check=True)
+    _FOLDER.mkdir(parents=True, exist_ok=True)
+    with open(_FOLDER / "pbs.lock", "w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        try:
+            run_or_skip("OpenPBS", PBSBED, "up", cluster.env)
+            yield cluster
+        finally:
+            subprocess.run([PBSBED, "down"], env=cluster.env, check=True)

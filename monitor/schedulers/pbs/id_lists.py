@@ -1,7 +1,7 @@
 """Writes the ids of many jobs in lists that qdel takes safely.
 
-OpenPBS 23.06's qdel corrupts its memory, and can crash the server, if an array's id comes before a plain job's. Given
-several ranges of one array, it drops most of them and reports no error.
+OpenPBS 23.06 is safe only with an array's id alone in a call. Beside another array's or a plain job's, it can crash the
+server. Of several ranges of one array, it drops most and reports no error.
 """
 
 import itertools
@@ -12,22 +12,23 @@ from collections.abc import Iterable, Iterator
 def qdel_lists(ids: Iterable[str]) -> list[dict[str, list[str]]]:
     """Returns the words for each call of qdel, each with the ids that it stands for.
 
-    One call has the plain jobs. Each of the others names an array at most once: all of it, or one range of subjobs.
+    One call has the plain jobs. Each of the others has one whole array, or one range of subjobs.
     """
-    plain, indices = dict[str, list[str]](), defaultdict(list)
-    calls = defaultdict[int, dict[str, list[str]]](dict)
+    plain, indices, calls = dict[str, list[str]](), defaultdict(list), []
     for id in ids:
         number, is_of_array, rest = id.partition("[")
         index, _, server = rest.partition("]")
         if index:
             indices[number, server].append(int(index))
+        elif is_of_array:
+            calls.append({id: [id]})
         else:
-            (calls[0] if is_of_array else plain)[id] = [id]
+            plain[id] = [id]
     for (number, server), chosen in indices.items():
-        for call, run in enumerate(_runs(chosen)):
+        for run in _runs(chosen):
             text = f"{run[0]}-{run[-1]}" if len(run) > 1 else str(run[0])
-            calls[call][f"{number}[{text}]{server}"] = [f"{number}[{index}]{server}" for index in run]
-    return [call for call in (plain, *calls.values()) if call]
+            calls.append({f"{number}[{text}]{server}": [f"{number}[{index}]{server}" for index in run]})
+    return [plain, *calls] if plain else calls
 
 
 def _runs(indices: list[int]) -> Iterator[list[int]]:
