@@ -58,6 +58,8 @@ class Observation(Struct, kw_only=True, gc=False):
     usage_period: tuple[float, float] | None = None
     # Only a poll gives the rest. They mean what the fields of `Job` do.
     command: tuple[str, ...] | None = None
+    # Whether `command` is the one that our own submit was given, which is better than any account of the scheduler's.
+    is_command_as_submitted: bool = False
     layout: Layout | None = None
     success_exit_code: int | None = None
     hold_before_removal: Hold | None = None

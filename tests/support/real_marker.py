@@ -29,6 +29,8 @@ def pytest_collection_modifyitems(config, items):
         test.add_marker(pytest.mark.real)
         if config.getoption("timeout") is None:
             test.add_marker(pytest.mark.timeout(REAL_TIMEOUT_SECONDS))
-        # Slurm is then installed in only one worker's testbed, and a file's fixtures are set up only once.
-        group = "slurm" if SLURM_FIXTURES & fixtures_of(test) else test.module.__name__
+        # A file's fixtures are then set up only once, and Slurm is installed in at most two workers' testbeds.
+        group = test.module.__name__
+        if SLURM_FIXTURES & fixtures_of(test):
+            group = "slurm" if ".slurm." in group else "others-on-slurm"
         test.add_marker(pytest.mark.xdist_group("pbs" if "pbs_cluster" in fixtures_of(test) else group))

@@ -114,9 +114,9 @@ class SubmitOutcomes:
         await source.tracker.expect_allocations()
         if record.table_id:
             source.tracker.expect_table(record.clusters)
-        else:
+        elif record.command:
             for ad in result.ads:
-                ad.command = record.command or ad.command
+                ad.command, ad.is_command_as_submitted = record.command, True
         if record.request and record.request.sample_seconds:
             source.journals.follow(record.clusters)
         # The jobs exist, so nothing that goes wrong from here on may pass for a failure to submit.

@@ -50,7 +50,7 @@ def add_poll_details(job: TrackedJob, ad: Observation) -> None:
     # A job of a table has its command from its row.
     if ad.command and job.params is None:
         command = shortened_command(ad.command)
-        if job.command is None or _corrects(command, job.command):
+        if job.command is None or ad.is_command_as_submitted or _corrects(command, job.command):
             job.command = command
     if ad.layout is not None:
         _add_layout(job, ad.layout, overrule=ad.via == "queue")

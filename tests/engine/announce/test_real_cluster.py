@@ -34,10 +34,13 @@ async def test_an_array_and_its_batch_are_announced_and_each_job_has_its_command
 
 
 async def test_each_stuck_job_gets_its_alert_and_a_dead_dependency_fails_a_wait(cluster, daemon):
+    # It runs before the daemon looks, or a slow start would count as a wait that is too long.
+    slow = await cluster.submit("sleep 600", "--time=2")
+    await eventually(lambda: cluster.run(f"squeue -h -t running -j {slow}"), timeout=90, pause=0.3)
     await daemon.start_with(cluster.source() + ALERTS)
     first = await cluster.submit("exit 1", "--begin=now+3600")
     dependent = await cluster.submit("true", f"--dependency=afterok:{first}")
-    held, slow = await cluster.submit("true", "--hold"), await cluster.submit("sleep 600", "--time=2")
+    held = await cluster.submit("true", "--hold")
     await daemon.reaches(dependent, "blocked")
     wait = await waiting(daemon, dependent, "--fail-on-hold")
 
