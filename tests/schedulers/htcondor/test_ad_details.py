@@ -6,7 +6,8 @@ import pytest
 from monitor.rules.jobs.details import MAX_COMMAND_LENGTH
 from monitor.schedulers.htcondor import ads
 from monitor.schedulers.htcondor.classads import schedd_identity
-from tests.support.story import Story, ad
+from tests.support.logs import START
+from tests.support.story import Story, ad, snapshot
 
 MB = 1024**2
 
@@ -47,6 +48,13 @@ def test_a_command_follows_an_edit_but_not_another_spelling():
     assert story.job().command == ["./fit.sh", "a b"]
 
     assert story.poll(29, ad(Cmd="/w/fit.sh", Args="c")).job().command == ["/w/fit.sh", "c"]
+
+
+def test_the_command_of_our_own_submit_replaces_the_wrapper_that_a_poll_saw_first():
+    story, submitted = Story().poll(9, ad(Cmd="/w/job.sh")), snapshot(START + 8, [ad(Cmd="sleep")])
+    submitted.ads[0].is_command_as_submitted = True
+
+    assert story.apply(submitted).poll(19, ad(Cmd="/w/job.sh")).job().command == ["sleep"]
 
 
 @pytest.mark.parametrize(
