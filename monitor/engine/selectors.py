@@ -7,6 +7,7 @@ from msgspec.structs import replace
 from monitor.engine.ingest.source import Source
 from monitor.model.selector import IdPattern, Selector, ambiguous_id
 from monitor.schedulers.backend import Backend
+from monitor.schedulers.registry import is_job_id
 from monitor.store import queries
 from monitor.store.database import Database
 
@@ -66,6 +67,12 @@ def pick_sources_by_spelling(selector: Selector, backends: Mapping[str, Backend]
         ids=tuple(each for pattern in selector.ids for each in _with_sources(pattern, candidates)),
         dags=tuple(each for pattern in selector.dags for each in _with_sources(pattern, candidates)),
     )
+
+
+def id_on_source(source: str, job: str, sources: Mapping[str, Source]) -> IdPattern:
+    """Reads an id that is meant for one source. Raises UsageError if only other schedulers spell an id in that way."""
+    is_id = sources[source].scheduler.backend.recognises_id if source in sources else is_job_id
+    return IdPattern.parse(f"{source}/{job}", is_id)
 
 
 def sources_involved(resolved: Selector, sources: Mapping[str, Source]) -> list[Source]:

@@ -35,12 +35,14 @@ def _with_files(command: Command) -> Command:
 
 
 def _is_id(word: str) -> bool:
+    is_file = os.path.isfile(word)
     try:
-        Selector.parse([("id", word)], is_plugin_id)
+        # To PBS, 12.log is the job 12 on a server named log.
+        Selector.parse([("id", word)], None if is_file else is_plugin_id)
     except UsageError:
         return False
     # logs/123 could be either.
-    return not ("/" in word and os.path.isfile(word))
+    return not ("/" in word and is_file)
 
 
 @click.command(epilog="Example: jobtrail report --batch scan --html scan.html")

@@ -22,6 +22,7 @@ from monitor.engine.control.family_control import track_logs, untrack_logs
 from monitor.engine.control.source_control import choose_source
 from monitor.engine.control.stderr_keeper import wait_until_kept
 from monitor.engine.ingest.source import Source
+from monitor.engine.selectors import id_on_source
 from monitor.engine.views.job_samples import ask_scheduler, may_be_sampled, read_journal, read_journals
 from monitor.engine.views.packs import pack_details, summary_with_allocations, task_note
 from monitor.engine.views.report import reported_selector
@@ -34,7 +35,6 @@ from monitor.model.selector import IdPattern, Selector
 from monitor.model.status import JobStatus
 from monitor.model.text import valid_utf8
 from monitor.rules.advice.stderr_lines import telling_line, visible_lines
-from monitor.schedulers.registry import is_job_id
 from monitor.sinks.delivery.loop import Delivery
 from monitor.store import queries, samples, stderr_tails
 from monitor.store.database import Database
@@ -163,9 +163,9 @@ class Routes:
         return job
 
     async def _job_details(self, request: web.Request) -> JobDetails:
-        name = f"{request.match_info['source']}/{request.match_info['job']}"
+        name = id_on_source(request.match_info["source"], request.match_info["job"], self._sources)
         # Two are enough to tell one job from several.
-        found = await queries.job_details(self._db, IdPattern.parse(name, is_job_id), limit=2)
+        found = await queries.job_details(self._db, name, limit=2)
         if not found:
             raise NoMatch(f"There is no job {name}. /v1/jobs lists them all.")
         if len(found) > 1:

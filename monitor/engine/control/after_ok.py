@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from monitor.engine.control.source_control import refresh
 from monitor.engine.ingest.source import Source
+from monitor.engine.selectors import id_on_source
 from monitor.model.errors import NoMatch, SourceError, UsageError
 from monitor.model.ids import is_pack_id
 from monitor.model.responses import Summary
@@ -54,7 +55,7 @@ def _patterns(text: str, source: Source) -> list[IdPattern]:
             )
         if pattern.source not in (None, source.name, source.parent):
             raise UsageError(f"{pattern} is not on {source.name}. {_ONE_SOURCE}")
-    return [pattern._replace(source=source.name) for pattern in patterns]
+    return [id_on_source(source.name, pattern.spelling, {source.name: source}) for pattern in patterns]
 
 
 async def _unknown(db: Database, source: Source, pattern: IdPattern) -> Exception:

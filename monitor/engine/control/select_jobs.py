@@ -9,12 +9,12 @@ from monitor.engine import selectors
 from monitor.engine.control.packs.selection import SelectedPack, select_packs
 from monitor.engine.control.source_control import choose_source, refresh
 from monitor.engine.ingest.source import Source
+from monitor.engine.selectors import id_on_source
 from monitor.model.control import UNENDED
 from monitor.model.errors import NoMatch, SourceError, UsageError
 from monitor.model.observations import Factory
 from monitor.model.records import Job
-from monitor.model.selector import IdPattern, Role, Selector
-from monitor.schedulers.registry import is_job_id
+from monitor.model.selector import Role, Selector
 from monitor.store import queries, submit_records
 from monitor.store.database import Database
 
@@ -88,7 +88,7 @@ async def select_jobs(
 
 async def one_job(db: Database, sources: Mapping[str, Source], source: str, job: str) -> tuple[Source, Job]:
     """Returns the one job with this id on this source. Raises NoMatch for none, and UsageError for several."""
-    page = await queries.jobs(db, Selector(ids=(IdPattern.parse(f"{source}/{job}", is_job_id),)), None, 1)
+    page = await queries.jobs(db, Selector(ids=(id_on_source(source, job, sources),)), None, 1)
     if not page.jobs or source not in sources:
         raise NoMatch(f"There is no job {source}/{job} on a source that is followed.")
     if page.next:
