@@ -111,7 +111,8 @@ class PbsController(Controller):
 
     async def list_nodes(self, description: FullDescription) -> list[Node]:
         settings = RequestSettings(description, None)
-        return await (await Site.ask(self._pbs, settings)).nodes(description, settings)
+        site = await Site.ask(self._pbs, settings)
+        return await site.nodes(description, settings, any_queue="-q" not in settings.all)
 
     async def explain_wait(self, job: Job) -> Analysis:
         # What keeps a subjob waiting is told of its array.

@@ -32,8 +32,14 @@ def prepare_command(server: Server) -> str:
 
 
 def first_lines(server: Server) -> list[str]:
-    """Returns the lines with which a job's script forgets the end of any earlier run."""
-    return [f'jobtrail_end={_folder(server)}/"${{PBS_JOBID%%.*}}"', 'command -p rm -f "$jobtrail_end"']
+    """Returns the lines with which a job's script forgets any earlier run's end, and notes a failure to start."""
+    status, now = 128 + states.NO_FILES_SIGNAL, "$(command -p date +%s)"
+    note = f'echo "exited {status} {now} {now} $(command -p uname -n)" >"$jobtrail_end"; exit {status}'
+    return [
+        f'jobtrail_end={_folder(server)}/"${{PBS_JOBID%%.*}}"',
+        'command -p rm -f "$jobtrail_end"',
+        f"trap {quote(note)} {states.NO_FILES_SIGNAL}",
+    ]
 
 
 # These two go around the line that becomes the job's command. PBS sends SIGTERM to every process of a job.
@@ -82,7 +88,7 @@ def _record(job: Job, end: re.Match[str] | None, removed_at: int) -> PbsRecord |
         record.restarts, record.usage = job.starts - is_known_run, Usage(wall_seconds=record.ended - record.started)
         began, limit = job.since.timestamp() if job.status is JobStatus.RUNNING else record.started, job.request
         if end[2] == "exited":
-            ending = states.ending_of(int(end[3]))
+            ending = states.ending_of(int(end[3]), opens_files=True)
         elif not ending and limit.wall_seconds and record.ended - began >= limit.wall_seconds:
             ending = Ending(JobStatus.FAILED, "timeout")
         ending = ending or Ending(JobStatus.REMOVED, STOPPED)

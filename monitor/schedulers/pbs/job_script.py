@@ -8,7 +8,7 @@ from monitor.model.control import OutputStream, SubmitContext
 from monitor.model.row_jobs import INDEX_VARIABLE, RowJob
 from monitor.schedulers import row_scripts
 from monitor.schedulers.pbs.output_paths import PATH_VARIABLES, SUFFIXES
-from monitor.schedulers.pbs.records import SUBMIT_VARIABLE
+from monitor.schedulers.pbs.records import CHECK_VARIABLE, SUBMIT_VARIABLE
 from monitor.schedulers.pbs.states import NO_FILES_SIGNAL
 from monitor.schedulers.row_scripts import has_marks, shell_word
 
@@ -33,7 +33,7 @@ def first_lines(job: RowJob, paths: Mapping[OutputStream, str], context: SubmitC
     An empty path stands for a file in the request's folder.
     """
     # A job that submits others with -V would hand our variables on.
-    lines = [f"unset {' '.join([SUBMIT_VARIABLE, *PATH_VARIABLES.values()])}"]
+    lines = [f"unset {' '.join([SUBMIT_VARIABLE, CHECK_VARIABLE, *PATH_VARIABLES.values()])}"]
     lines.append(f"export {INDEX_VARIABLE}=${{PBS_ARRAY_INDEX:-${INDEX_VARIABLE}}}")
     reading = row_scripts.read_row_lines(f"{context.folder}/{row_scripts.ROWS_NAME}", job)
     opening = [_MAKE_FILE.format(workdir=quote(context.workdir), cannot_start=_CANNOT_START)] if paths else []

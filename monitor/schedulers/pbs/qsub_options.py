@@ -1,8 +1,10 @@
 """Reads qsub's options into settings, so that flags, a script's own lines and a source's defaults can be merged."""
 
+import contextlib
 import getopt
 import re
-from collections.abc import Mapping, Sequence
+import shlex
+from collections.abc import Iterator, Mapping, Sequence
 
 from monitor.model.control import FullDescription, JobDescription
 from monitor.model.errors import UsageError
@@ -17,6 +19,11 @@ _OPTIONS = "a:A:c:C:e:fGhIj:J:k:l:m:M:N:o:p:q:r:R:S:u:v:VW:XzP:"
 # A comma starts a further setting only before a name and `=`, as `depend=afterok:1,afterany:2` is one.
 _NEXT_SETTING = re.compile(r""",\s*(?=[\w.-]+=)(?=(?:[^"']|"[^"]*"|'[^']*')*$)""")
 
+# What qsub reads options from. It takes a line that starts with a colon for a comment.
+_HEADER = re.compile(r"(?:[ \t]*#PBS(?:.*\\[ \t]*\n)*.*\n|:.*\n|[ \t]*(?:#.*)?\n)*")
+_DIRECTIVE_LINE = re.compile(r"^[ \t]*#PBS((?:.*\\[ \t]*\n)*.*)", re.MULTILINE)
+_CONTINUATION = re.compile(r"\\[ \t]*\n")
+
 
 class RequestSettings:
     """The settings of one request, by where each comes from. Flags override a script's own, and those the defaults."""
@@ -29,8 +36,10 @@ class RequestSettings:
             )
         self.defaults, self.flags = _of_flags(description.defaults), _of_flags(description.given)
         self.own: Settings = {}
-        for words in scripts.directives(script.head, DIRECTIVE) if script else ():
-            self.own |= read(words)
+        for words in _directives(script) if script else ():
+            # In a script, the first line that gives the name or a resource counts, and the last for any other option.
+            first = {name: value for name, value in self.own.items() if name.startswith(("-l ", "-N"))}
+            self.own |= read(words) | first
         self.all = self.defaults | self.own | self.flags
         if "-I" in self.all or self.all.get("-W block", "").lower() == "true" or "-z" in self.all:
             raise UsageError(
@@ -66,6 +75,29 @@ def words(settings: Mapping[str, str]) -> list[str]:
         option, _, name = setting.partition(" ")
         found += [option, f"{name}={value}" if name else value] if f"{option[1]}:" in _OPTIONS else [option]
     return found
+
+
+def why_not_wrapped(script: BatchScript) -> str | None:
+    """Returns why qsub would misread a script once lines of ours are put in it, or None if it would not."""
+    header = _header(script)
+    if any("\n" in text for text in _DIRECTIVE_LINE.findall(header)):
+        return "one of those ends in a backslash. Write it on one line"
+    if re.search(r"^:.*\n(?s:.*)#PBS", header, re.MULTILINE):
+        return "a line before one of those starts with a colon. Take that line out"
+    return None
+
+
+def _header(script: BatchScript) -> str:
+    match = _HEADER.match(f"{script.head}\n")
+    return match[0] if match else ""
+
+
+def _directives(script: BatchScript) -> Iterator[list[str]]:
+    """Yields the words of each #PBS line. Unlike sbatch, qsub takes one that is indented or continued."""
+    for text in _DIRECTIVE_LINE.findall(_header(script)):
+        # qsub itself refuses a line that can't be split.
+        with contextlib.suppress(ValueError):
+            yield shlex.split(_CONTINUATION.sub("", text))
 
 
 def _of_flags(description: JobDescription) -> Settings:

@@ -17,8 +17,10 @@ Attributes = dict[str, str]
 
 # Has the key of the submit that made the job, a colon, and the job's first row.
 SUBMIT_VARIABLE = "JOBTRAIL_SUBMIT"
+# Set for a job whose script first checks that the arrays which it has waited for succeeded.
+CHECK_VARIABLE = "JOBTRAIL_AFTER_ARRAY"
 # These of a job's variables are read as if they were attributes.
-VARIABLES = ("PBS_O_WORKDIR", SUBMIT_VARIABLE, *output_paths.PATH_VARIABLES.values())
+VARIABLES = ("PBS_O_WORKDIR", SUBMIT_VARIABLE, CHECK_VARIABLE, *output_paths.PATH_VARIABLES.values())
 ATTRIBUTES = (
     *("job_state", "substate", "Hold_Types", "depend", "comment", "Exit_status", "run_count", "array_index"),
     *("ctime", "stime", "obittime", "history_timestamp", "mtime", "Execution_Time", "estimated.start_time"),
@@ -178,7 +180,8 @@ def _add_end(record: PbsRecord, attributes: Attributes, substate: int | None) ->
         # PBS itself deletes a job whose dependency has failed.
         ending = Ending(JobStatus.REMOVED, NEVER_SATISFIED if record.has_dependency else DELETED)
     else:
-        ending = states.ending_of(exit_status)
+        is_ours, checks_arrays = SUBMIT_VARIABLE in attributes, CHECK_VARIABLE in attributes
+        ending = states.ending_of(exit_status, opens_files=is_ours, checks_arrays=checks_arrays)
     used, limit = record.usage and record.usage.wall_seconds, record.request.wall_seconds
     if ending.signal in (9, 15) and used and limit and used > limit:
         # Older versions have no exit status of their own for this.

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 
 from monitor.model.control import FullDescription, JobDescription
 from monitor.model.errors import UsageError
-from monitor.schedulers import placement
 from monitor.schedulers.pbs import chunks
 from monitor.schedulers.pbs.chunks import Chunk
 from monitor.schedulers.pbs.qsub_options import RequestSettings, Settings
@@ -21,6 +20,13 @@ def node_names(description: JobDescription, option: str) -> list[str]:
     return [name for name in str(description.options.get(option, "")).replace(" ", "").split(",") if name]
 
 
+def has_own_layout(description: FullDescription, settings: RequestSettings) -> bool:
+    """Returns whether the user's select statement stands, as only a source's defaults ask for nodes or tasks."""
+    given = description.given
+    is_asked = given.nodes or given.tasks or given.options.keys() & {"tasks_per_node", "nodelist"}
+    return not is_asked and "-l select" in settings.own | settings.flags
+
+
 def one_node(description: FullDescription, settings: RequestSettings) -> dict[str, str]:
     """Returns the resources that the request's first node must have, however many nodes it gets."""
     return _chunks(description, settings, None if description.nodes is None else 1, [], None)[0].resources
@@ -30,7 +36,7 @@ def request_settings(
     description: FullDescription, settings: RequestSettings, nodes: int | None, hosts: Sequence[str]
 ) -> Settings:
     """Returns the settings that ask for the description's resources on this many nodes, and on `hosts` if given."""
-    is_spread = bool(nodes or hosts or description.options.get("tasks_per_node"))
+    is_spread = nodes or hosts or description.options.get("tasks_per_node")
     has_layout = is_spread or description.tasks or description.options.get("exclusive")
     if not (has_layout or description.cpus or description.memory_bytes or description.gpus):
         return {}
@@ -43,7 +49,7 @@ def request_settings(
             )
         return {f"-l {name}": value for name, value in asked[0].resources.items()}
     found, place = {"-l select": chunks.statement(asked)}, settings.all.get("-l place", "").split(":")
-    if is_spread and sum(chunk.copies for chunk in asked) > 1:
+    if is_spread and not has_own_layout(description, settings) and sum(chunk.copies for chunk in asked) > 1:
         place = ["scatter", *(word for word in place if word not in _ARRANGEMENTS)]
     if description.options.get("exclusive"):
         place = [*(word for word in place if word not in _SHARINGS), "exclhost"]
@@ -57,8 +63,7 @@ def _chunks(
     job_wide = {name: settings.all[f"-l {name}"] for name in _JOB_WIDE if f"-l {name}" in settings.all}
     asked = chunks.parse(settings.all.get("-l select", "")) or [Chunk(1, job_wide)]
     per_node = int(description.options.get("tasks_per_node") or 0)
-    is_default_layout = not (placement.has_tasks(description.given) or description.given.nodes or hosts)
-    if (nodes or tasks or hosts or per_node) and not (is_default_layout and "-l select" in settings.own):
+    if hosts or ((nodes or tasks or per_node) and not has_own_layout(description, settings)):
         if len(asked) > 1:
             raise UsageError("The flags for nodes and tasks can't change a select statement of several chunks.")
         asked = _laid_out(asked[0], nodes or len(hosts), tasks, per_node)

@@ -4,9 +4,11 @@ import re
 from collections.abc import Mapping
 from typing import Self
 
+from msgspec.structs import replace
+
 from monitor.model.control import FullDescription
 from monitor.model.errors import UsageError
-from monitor.model.nodes import Node, NodeState
+from monitor.model.nodes import USABLE, Node, NodeState
 from monitor.schedulers import placement
 from monitor.schedulers.pbs import resources, values
 from monitor.schedulers.pbs.qsub_options import RequestSettings
@@ -21,11 +23,14 @@ _AVAILABLE = "resources_available."
 _NOT_OF_NODES = ("mpiprocs", "ompthreads")
 # A node can have several of PBS's states. The first of these that it has counts.
 _NODE_STATES = {
-    NodeState.DOWN: {"down", "state-unknown", "Stale", "stale", "unresolvable"},
-    NodeState.DRAINED: {"offline", "maintenance"},
+    NodeState.DOWN: {"down", "state-unknown", "Stale", "stale", "unresolvable", "initializing"},
+    NodeState.DRAINED: {"offline", "offline_by_mom", "maintenance"},
+    NodeState.RESERVED: {"resv-exclusive"},
     NodeState.OFF: {"sleep"},
     NodeState.BUSY: {"job-busy", "job-exclusive", "busy", "provisioning", "wait-provisioning"},
-    NodeState.RESERVED: {"resv-exclusive"},
+    # The last is for a host whose parts are in different states.
+    NodeState.MIXED: {"job-sharing", "in-use", "<various>"},
+    NodeState.IDLE: {"free"},
 }
 
 
@@ -66,14 +71,15 @@ class Site:
             )
         return size
 
-    async def nodes(self, description: FullDescription, settings: RequestSettings) -> list[Node]:
-        """Returns the nodes, in any state, that the request could be given."""
+    async def nodes(
+        self, description: FullDescription, settings: RequestSettings, *, any_queue: bool = False
+    ) -> list[Node]:
+        """Returns the nodes, in any state, that the request could be given in its queue, or in any."""
         if self.queue and self.queue not in self._all_queues:
             raise UsageError(f'PBS has no queue or reservation "{self.queue[:80]}".')
         listed, needed = await self._pbs.nodes(), resources.one_node(description, settings)
         named, excluded = (resources.node_names(description, option) for option in ("nodelist", "exclude"))
-        if unknown := [name for name in named + excluded if name not in listed]:
-            raise UsageError(f'PBS has no node "{unknown[0][:80]}". Give whole names, with commas between them.')
+        _check_names(named + excluded, listed)
         tied = {node.get("queue") for node in listed.values()}
         executing = [name for name, queue in self._all_queues.items() if queue.get("queue_type") != "Route"]
         needs, found = {queue: self._default_chunk(queue) | needed for queue in executing}, []
@@ -81,8 +87,12 @@ class Site:
             own = (queue for queue in executing if _belongs_to(node, queue, has_own_nodes=queue in tied))
             serves = [queue for queue in own if all(_has(node, *each) for each in needs[queue].items())]
             is_wanted = name not in excluded and (name in named or not named)
-            if is_wanted and (self._queues.keys() & serves or not self.queue):
-                found.append(_node(name, node, serves, is_ours=self.queue in _reservations(node)))
+            ours = [queue for queue in serves if any_queue or queue in self._queues]
+            if is_wanted and (ours or (any_queue and all(_has(node, *each) for each in needed.items()))):
+                record = _node(name, node, serves, is_ours=self.queue in _reservations(node))
+                if record.state in USABLE and ours and not any(map(self._is_started, ours)):
+                    record = replace(record, state=NodeState.DRAINED, reason="its queue starts no jobs")
+                found.append(record)
         return found
 
     async def node_request(
@@ -90,16 +100,32 @@ class Site:
     ) -> tuple[int | None, list[str]]:
         """Returns how many nodes to ask for, and their names if PBS has to be told those."""
         named, excluded = (resources.node_names(description, option) for option in ("nodelist", "exclude"))
-        if not isinstance(description.nodes, str):
+        if not isinstance(description.nodes, str) or resources.has_own_layout(description, settings):
             if excluded and not named:
                 raise UsageError("PBS can't be told to avoid a node, so --exclude needs --nodes idle or --nodes all.")
-            return description.nodes, [name for name in named if name not in excluded]
-        nodes, most = await self.nodes(description, settings), self._most_nodes()
-        limit = (most, "resources_max.nodect") if most else None
+            hosts = [name for name in named if name not in excluded]
+            if named:
+                # PBS takes a job for a host that it does not have, and never starts it.
+                _check_names(named, await self._pbs.nodes())
+                if not hosts:
+                    raise UsageError("--exclude leaves none of the nodes that --nodelist names.")
+            return description.nodes if isinstance(description.nodes, int) else None, hosts
+        if not self.queue:
+            raise UsageError(f"The server has no default queue, so --nodes {description.nodes} needs --partition.")
+        nodes = await self.nodes(description, settings)
+        limits = {
+            "resources_max.nodect": self._most_nodes(),
+            "the number of tasks": description.tasks,
+            "--gpus, which is for all the nodes together,": description.gpus,
+        }
+        limit = min(((most, what) for what, most in limits.items() if most), default=None)
         count = placement.node_range(description, nodes, f"in the queue {self.queue}", limit).most
         # A select statement can't ask for any few of a list.
         names = [node.name for node in placement.counted_nodes(description, nodes)][:count]
         return count, names if named or excluded else []
+
+    def _is_started(self, queue: str) -> bool:
+        return self._all_queues[queue].get("started") == "True"
 
     def _most_nodes(self) -> int | None:
         """Returns the highest limit of the queues that the job may run in, which overrides the server's."""
@@ -112,6 +138,11 @@ class Site:
         """Returns what the queue adds to each chunk, by which a site can keep a queue to some of the nodes."""
         settings = self.server.attributes | self._all_queues[queue]
         return {name.partition(".")[2]: value for name, value in settings.items() if name.startswith("default_chunk.")}
+
+
+def _check_names(names: list[str], nodes: Mapping[str, Attributes]) -> None:
+    if unknown := [name for name in names if name not in nodes]:
+        raise UsageError(f'PBS has no node "{unknown[0][:80]}". Give whole names, with commas between them.')
 
 
 def _belongs_to(node: Attributes, queue: str, *, has_own_nodes: bool) -> bool:
@@ -138,14 +169,17 @@ def _has(node: Attributes, resource: str, wanted: str) -> bool:
 
 def _node(name: str, node: Attributes, queues: list[str], *, is_ours: bool) -> Node:
     """Returns a node's record. `is_ours` says that it is in the reservation that the request names."""
-    words = set(node.get("state", "").replace(" ", "").split(",")) - ({"resv-exclusive"} if is_ours else set())
+    said = node.get("state", "").replace(" ", "")
+    words = {"free" if is_ours and word == "resv-exclusive" else word for word in said.split(",")}
     cpus, taken = values.whole(node.get(f"{_AVAILABLE}ncpus")), values.whole(node.get("resources_assigned.ncpus")) or 0
-    is_used = bool(node.get("jobs") or "<various>" in words or (taken and not is_ours))
-    state = next((state for state, of_pbs in _NODE_STATES.items() if words & of_pbs), None)
+    # A node in a state that we don't know must not be counted as free.
+    state = next((state for state, of_pbs in _NODE_STATES.items() if words & of_pbs), NodeState.DOWN)
+    if state is NodeState.IDLE and (node.get("jobs") or (taken and not is_ours)):
+        state = NodeState.MIXED
     return Node(
         name=name,
-        state=state or (NodeState.MIXED if is_used else NodeState.IDLE),
-        reason=node.get("comment") if state in (NodeState.DOWN, NodeState.DRAINED) else None,
+        state=state,
+        reason=node.get("comment", said) if state in (NodeState.DOWN, NodeState.DRAINED) else None,
         cpus=cpus,
         free_cpus=None if cpus is None else max(cpus - taken, 0),
         memory_bytes=values.size(node.get(f"{_AVAILABLE}mem")),

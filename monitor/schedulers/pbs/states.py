@@ -44,7 +44,9 @@ NO_FILES_SIGNAL = 53
 NO_FILES = "can't open its work folder or output file"
 # By this one it ends a job that PBS has started though an array that it waits for has failed.
 DEPENDENCY_SIGNAL = 52
-_SIGNALS = range(1, 65)
+# PBS adds 256 to a signal that ended the job's login shell, and that shell adds 128 to one that ended the script.
+# Above 159 a program's own exit code, such as Intel Fortran's 174, is far more likely than a real-time signal.
+_SIGNALS = {128 + signal: signal for signal in range(1, 32)} | {256 + signal: signal for signal in range(1, 65)}
 
 
 class Ending(NamedTuple):
@@ -56,14 +58,14 @@ class Ending(NamedTuple):
     signal: int | None = None
 
 
-def ending_of(exit_status: int) -> Ending:
-    """Returns what an exit status says of a job that was not deleted."""
+def ending_of(exit_status: int, *, opens_files: bool = False, checks_arrays: bool = False) -> Ending:
+    """Returns what an exit status says of a job that was not deleted. The flags say what our script does in it."""
     if exit_status < 0:
         return Ending(JobStatus.FAILED, _REASONS.get(exit_status, f"PBS gave it the exit status {exit_status}"))
-    # PBS adds 256 to a signal that ended the job's login shell, and that shell adds 128 to one that ended the script.
-    for signal in (exit_status - 256, exit_status - 128):
-        if signal == DEPENDENCY_SIGNAL:
-            return Ending(JobStatus.REMOVED, NEVER_SATISFIED)
-        if signal in _SIGNALS:
-            return Ending(JobStatus.FAILED, NO_FILES if signal == NO_FILES_SIGNAL else None, signal=signal)
+    if checks_arrays and exit_status in (128 + DEPENDENCY_SIGNAL, 256 + DEPENDENCY_SIGNAL):
+        return Ending(JobStatus.REMOVED, NEVER_SATISFIED)
+    if opens_files and exit_status in (128 + NO_FILES_SIGNAL, 256 + NO_FILES_SIGNAL):
+        return Ending(JobStatus.FAILED, NO_FILES, signal=NO_FILES_SIGNAL)
+    if exit_status in _SIGNALS:
+        return Ending(JobStatus.FAILED, signal=_SIGNALS[exit_status])
     return Ending(JobStatus.FAILED if exit_status else JobStatus.COMPLETED, exit_code=exit_status)

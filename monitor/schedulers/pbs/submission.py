@@ -16,7 +16,7 @@ from monitor.schedulers.around_command import STARTER_NAME
 from monitor.schedulers.pbs import chunks, dependencies, end_files, job_script, qsub_options
 from monitor.schedulers.pbs.output_paths import PATH_VARIABLES
 from monitor.schedulers.pbs.qsub_options import DIRECTIVE, RequestSettings, Settings
-from monitor.schedulers.pbs.records import SUBMIT_VARIABLE, Attributes
+from monitor.schedulers.pbs.records import CHECK_VARIABLE, SUBMIT_VARIABLE, Attributes
 from monitor.schedulers.pbs.tools import SERVER_DOWN, Server
 from monitor.schedulers.runner_file import RUNNER_NAME, runner_file
 from monitor.schedulers.scripts import BatchScript
@@ -71,7 +71,8 @@ class Submission:
     def plan(self, array_size: int, resources: Settings, awaited: Sequence[str]) -> SubmitPlan:
         """Returns the plan for arrays of at most this size, whose jobs have these resources and wait for these ids."""
         description, context = self._description, self._context
-        lines = [*dependencies.check_lines(awaited), *self._task_lines(resources)]
+        checks = dependencies.check_lines(awaited)
+        lines, ours = [*checks, *self._task_lines(resources)], [f"{CHECK_VARIABLE}=1"] * bool(checks)
         is_wrapped = bool(lines) or self._needs_our_script()
         text, writing = self._job_script(lines) if is_wrapped else ("", "true")
         after_ok = ":".join(["afterok", *awaited]) if awaited else None
@@ -82,7 +83,7 @@ class Submission:
         script = scripts.script_path(context) if is_wrapped or not self._script else self._script.path
         if len(parts) > 1:
             submits = [_submit_line(part, depend) for part in parts]
-            call = f'{self._qsub(settings | {"-h": ""}, "$first")} "$@" {quote(script)}'
+            call = f'{self._qsub(settings | {"-h": ""}, "$first", ours)} "$@" {quote(script)}'
             release = "true" if "-h" in self._settings.all else "qrls $held"
             whole = _CLEAN_START + "held=\n" + split_submit.script(context, call, submits, release, SERVER_DOWN)
             files[split_submit.SCRIPT_NAME] = whole.encode(errors="surrogateescape")
@@ -91,7 +92,7 @@ class Submission:
             submitting = split_submit.run_command(context)
         else:
             varying = {name: value for name, value in (("-J", subjobs[0]), ("-W depend", depend)) if value}
-            submitting = f"{self._qsub(settings | varying, '0')} {quote(script)}"
+            submitting = f"{self._qsub(settings | varying, '0', ours)} {quote(script)}"
             shown = [submitting]
         if description.table:
             files[row_scripts.ROWS_NAME] = row_scripts.rows_file(description.table, self._job)
@@ -150,10 +151,14 @@ class Submission:
         )
 
     def _task_lines(self, resources: Settings) -> list[str]:
-        """Returns the line that tells the job how many tasks it has, if the flags ask for any."""
-        count = chunks.task_count(chunks.parse(resources.get("-l select", "")))
-        is_asked = placement.has_tasks(self._description) or self._description.tasks
-        return [f"export {placement.TASKS_VARIABLE}={count}"] if count and is_asked else []
+        """Returns the line that tells the job its number of tasks, if the flags or its script ask for that."""
+        is_named = self._script and placement.TASKS_VARIABLE in self._script.head
+        if not (is_named or placement.has_tasks(self._description) or self._description.tasks):
+            return []
+        count = chunks.task_count(chunks.parse((self._settings.all | resources).get("-l select", "")))
+        # The file has a line for each task, also of an older request such as `-l nodes=2:ppn=4`.
+        value = count or '$(($(command -p wc -l <"$PBS_NODEFILE")))'
+        return [f"export {placement.TASKS_VARIABLE}={value}"]
 
     def _job_script(self, lines: list[str]) -> tuple[str, str]:
         """Returns our part of the job's script, with these lines in it, and the command that writes that script."""
@@ -167,6 +172,9 @@ class Submission:
         # dash would drop exported functions, such as `module`.
         starter = ["/bin/bash", "-p", f"{context.folder}/{STARTER_NAME}"] * bool(around_command.needed_for(description))
         if self._script:
+            if problem := qsub_options.why_not_wrapped(self._script):
+                path = posixpath.normpath(self._script.path)
+                raise UsageError(f"{path} needs lines of jobtrail's after its #PBS lines, and {problem}.")
             command = [*starter, *wrapped_scripts.interpreter_words(self._script, self._copy), *job.command]
             text = "\n".join([*first, *scripts.exec_lines(command, job.env, last), after])
             return text, wrapped_scripts.wrap_command(self._script, text, self._copy, context)
@@ -189,10 +197,11 @@ class Submission:
         settings = self._settings.for_command_line(ours)
         return {name: value for name, value in settings.items() if name not in ("-J", "-W depend", "-v")}
 
-    def _qsub(self, settings: Settings, first_row: str) -> str:
+    def _qsub(self, settings: Settings, first_row: str, more_variables: Sequence[str]) -> str:
         """Returns qsub with its options. `first_row` is shell text for the first row of the jobs that it makes."""
         # This -v replaces any of the user's, so it starts with that one.
-        variables = filter(None, [self._settings.all.get("-v"), *map("=".join, self._path_variables().items())])
+        paths = map("=".join, self._path_variables().items())
+        variables = filter(None, [self._settings.all.get("-v"), *paths, *more_variables])
         marks = f'"{INDEX_VARIABLE}={first_row},{SUBMIT_VARIABLE}={self._context.key}:{first_row}"'
         start = "".join(f"{each}," for each in variables)
         # Without -f, qsub leaves a process behind to serve later calls.

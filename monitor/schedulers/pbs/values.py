@@ -9,8 +9,8 @@ from functools import lru_cache
 ID = re.compile(r"(\d{1,18})(?:\[(\d{0,18})\])?(?:\.[A-Za-z][\w.:-]+)?(?:@[\w.:-]+)?", re.ASCII)
 _MONTHS = ("Jan", "Feb", "Mar", "Apr", "May", "Jun", "Jul", "Aug", "Sep", "Oct", "Nov", "Dec")
 _TIME = re.compile(rf"\w+ ({'|'.join(_MONTHS)}) +(\d+) (\d+):(\d+):(\d+) (\d{{4}})", re.ASCII)
-_DURATION = re.compile(r"(?:(?:(\d+):)?(\d+):)?(\d+)(?:\.\d*)?", re.ASCII)
-_SIZE = re.compile(r"(\d+)([kmgtp]?)([bw]?)", re.ASCII | re.IGNORECASE)
+_DURATION = re.compile(r"(?:(?:(\d{1,12}):)?(\d{1,12}):)?(\d{1,12})(?:\.\d*)?", re.ASCII)
+_SIZE = re.compile(r"(\d{1,20})([kmgtp]?)([bw]?)", re.ASCII | re.IGNORECASE)
 _RANGE = re.compile(r"(\d{1,9})(?:-(\d{1,9})(?::([1-9]\d{0,8}))?)?(?:%\d+)?", re.ASCII)
 
 
@@ -48,11 +48,12 @@ def seconds(value: str | None) -> int | None:
 
 
 def size(value: str | None) -> int | None:
-    """Parses a size such as `100mb` into bytes. A `w` counts words of 8 bytes."""
+    """Parses a size such as `100mb` into bytes. A `w` counts words of 8 bytes. One too large to store gives None."""
     if not (match := _SIZE.fullmatch(value or "")):
         return None
     unit: int = 1024 ** " kmgtp".index(match[2].lower() or " ")
-    return int(match[1]) * unit * (8 if match[3].lower() == "w" else 1)
+    amount = int(match[1]) * unit * (8 if match[3].lower() == "w" else 1)
+    return amount if amount < 2**63 else None
 
 
 def indices(value: str) -> range:

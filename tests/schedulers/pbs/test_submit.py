@@ -60,6 +60,10 @@ def values_of(words, option):
         ),
         (None, {"nodes": "all"}, ["select=2:ncpus=1", "place=scatter"]),
         ("#PBS -l select=2:ncpus=4:mem=1gb\n", {"memory_bytes": MIB}, ["select=2:ncpus=4:mem=1mb"]),
+        (None, {"nodes": "all", "tasks": 1}, ["select=1:ncpus=1:mpiprocs=1"]),
+        ("#PBS -l select=2:mpiprocs=4\n", {"tasks": 1}, ["select=1:ncpus=1:mpiprocs=1"]),
+        ("#!/bin/sh\n  #PBS -l select=2\n#PBS -l select=3\n", {"cpus": 2}, ["select=2:ncpus=2"]),
+        ("#!/bin/sh\n:\n#PBS -N a \\\n -l select=2\n", {"cpus": 2}, ["select=2:ncpus=2"]),
         ("#PBS -l ncpus=4,mem=1gb\n", {"memory_bytes": MIB}, ["ncpus=4", "mem=1mb"]),
     ],
 )
@@ -89,12 +93,37 @@ async def test_defaults_give_way_to_a_script_which_goes_to_qsub_as_it_is(pbs):
         (None, {"after_ok": ["5[1]"]}, r"only for all of 5\[\]"),
         (None, {"after_ok": ["77"]}, "no longer knows"),
         ("#PBS -l nodes=2:ppn=4\n", {"cpus": 2}, "select statement"),
+        (None, {"options": {"nodelist": "n1", "exclude": "n1"}}, "leaves none"),
+        (None, {"options": {"nodelist": "n[1-2]"}}, "no node"),
+        ("#!/bin/sh\n#PBS -N a \\\n -l select=2\n", {"count": 2}, "on one line"),
+        ("#!/bin/sh\n:\n#PBS -N a\n", {"count": 2}, "colon"),
         ("#!/bin/sh\r\n", {}, "dos2unix"),
     ],
 )
 async def test_what_pbs_cannot_do_is_refused(pbs, script, fields, message):
     with pytest.raises(UsageError, match=message):
         await submit(pbs, script, **fields)
+
+
+@pytest.mark.parametrize("nodes", [2, "idle"])
+async def test_default_nodes_give_way_to_the_user_s_own_layout(pbs, nodes):
+    defaults, own = JobDescription(nodes=nodes), "-l select=3:ncpus=1 -l place=pack"
+
+    for script, fields in (f"#PBS {own}\n", {}), (None, {"extra": [own]}):
+        _, [qsub] = await submit(pbs, script, defaults, **fields)
+        assert set(values_of(qsub, "-l")) <= {"select=3:ncpus=1", "place=pack"}
+
+
+@pytest.mark.parametrize("resources", ["select=2:mpiprocs=2", "nodes=2:ppn=2"])
+async def test_a_script_that_names_its_number_of_tasks_is_told_it(pbs, resources):
+    await submit(pbs, f"#!/bin/sh\n#PBS -l {resources}\necho $JOBTRAIL_TASKS\n")
+    (pbs.folder / "hosts").write_text("n1\nn1\nn2\nn2\n")
+
+    done = await run_command(
+        "sh", pbs.folder / "k" / "job.sh", env=os.environ | {"PBS_NODEFILE": f"{pbs.folder}/hosts"}
+    )
+
+    assert done.stdout == "4\n"
 
 
 async def test_a_large_request_is_held_until_all_its_arrays_are_in(pbs):

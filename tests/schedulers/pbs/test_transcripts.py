@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 
+from monitor.cli.commands.report import _is_id
 from monitor.model.checks import SiteUse
 from monitor.model.control import Action, BulkAction, JobDescription, with_defaults
 from monitor.model.errors import SourceError
@@ -16,6 +17,7 @@ from monitor.schedulers.pbs.backend import BACKEND
 from monitor.schedulers.pbs.id_lists import qdel_lists
 
 MIB = 2**20
+LAB = '[sources.lab]\nscheduler = "local"'
 PAGE = Path(__file__).parents[3] / "docs" / "pbs.md"
 
 
@@ -165,6 +167,42 @@ async def test_nodes_are_listed_if_they_fit(pbs):
     assert await nodes(memory_bytes=5 * 2**30) == await nodes(extra=["-l select=1:bigmem=true"]) == []
 
 
+@pytest.mark.parametrize(
+    ("said", "state"),
+    [
+        ("free", "idle"),
+        ("job-sharing", "mixed"),
+        ("job-busy,resv-exclusive", "reserved"),
+        ("initializing", "down"),
+        ("something-new", "down"),
+    ],
+)
+async def test_only_a_free_node_is_idle(pbs, said, state):
+    pbs.answer("nodes", "nodes", lambda _: f"Name=n1\x1fstate={said}\x1fresources_available.ncpus=8\n".encode())
+
+    [node] = await pbs.controller.list_nodes(with_defaults(JobDescription(), JobDescription()))
+
+    assert node.state == state
+
+
+async def test_with_no_partition_every_queue_s_nodes_are_listed(pbs):
+    pbs.answer("nodes", "nodes", lambda text: text.replace(b"Mom=n2", b"queue=gpu"))
+    pbs.answer("queues", "queues", lambda text: text + b"Queue: gpu\x1fqueue_type=Execution\x1fstarted=False\n")
+
+    async def nodes(**options):
+        listed = await pbs.controller.list_nodes(with_defaults(JobDescription(options=options), JobDescription()))
+        return [(node.name, node.state) for node in listed]
+
+    assert await nodes() == [("n1", "mixed"), ("n2", "drained")]
+    assert await nodes(partition="workq") == [("n1", "mixed")]
+
+
+async def test_a_request_too_large_to_store_is_unknown(pbs):
+    pbs.answer("jobs", "before", lambda text: text.replace(b"List.mem=200mb", b"List.mem=99999999pb"))
+
+    assert (await pbs.poll())["0"].request.memory_bytes is None
+
+
 async def test_a_check_names_what_the_site_lacks(pbs):
     pbs.answer("server", "server_without_history")
     use = SiteUse(frozenset(["alice"]), "alice", 30, JobDescription(options={"partition": "long"}))
@@ -176,7 +214,8 @@ async def test_a_check_names_what_the_site_lacks(pbs):
 
 @pytest.mark.parametrize(
     ("exit_status", "ending"),
-    [(128, (128, None)), (137, (None, 9)), (255, (255, None)), (265, (None, 9)), (-1, (None, None))],
+    [(128, (128, None)), (137, (None, 9)), (255, (255, None)), (265, (None, 9)), (-1, (None, None))]
+    + [(code, (code, None)) for code in (174, 180, 181)],
 )
 def test_an_exit_status_is_a_code_or_a_signal_or_neither(exit_status, ending):
     assert states.ending_of(exit_status)[2:] == ending
@@ -206,8 +245,21 @@ def test_the_page_has_each_state_and_each_negative_exit_status():
 
 
 async def test_an_id_in_the_way_of_pbs_is_no_id_for_a_daemon_with_no_pbs(embedded, log):
-    await embedded.start_with(f'[sources.local]\npoll_interval = "off"\nlogs = ["{log}"]')
+    await embedded.start_with(f'[sources.local]\npoll_interval = "off"\nlogs = ["{log}"]\n{LAB}')
 
     for id in ("12.log", "local/12.log"):
         with pytest.raises(ValueError, match="not a job id"):
             await embedded.jobs(id)
+    for ask in (embedded.client.job, embedded.client.why):
+        with pytest.raises(ValueError, match="not a job id"):
+            await ask("local/12.log")
+    with pytest.raises(ValueError, match="not a job id"):
+        await embedded.client.submit("true", source="lab", after_ok=["12.log"], dry_run=True)
+
+
+def test_a_log_that_is_named_like_an_id_is_a_file_to_report(folder, monkeypatch):
+    monkeypatch.chdir(folder)
+    for name in ("12.log", "12"):
+        (folder / name).touch()
+
+    assert [_is_id(word) for word in ("12.log", "12", "12.head")] == [False, True, True]
