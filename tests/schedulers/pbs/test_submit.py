@@ -12,7 +12,7 @@ from monitor.model.records import Job
 from monitor.model.status import JobStatus
 from monitor.model.times import to_datetime
 from monitor.schedulers.controller import OnlyQueueSearched
-from monitor.schedulers.pbs import end_files
+from monitor.schedulers.pbs import end_files, states
 from monitor.schedulers.pbs.tools import PbsTools
 from tests.support.daemon import run_command
 
@@ -178,3 +178,15 @@ async def test_with_history_off_a_job_writes_its_output_and_its_own_end(pbs, lin
     [record] = await end_files.read(tools, await tools.server(), [job])
     assert (record.status, record.exit_code, record.signal) == ending
     assert (pbs.folder / "k" / "20_2.out").read_text() == f"2 {pbs.folder}\n"
+
+
+async def test_with_history_off_a_job_says_that_it_could_not_open_its_output(pbs):
+    pbs.answer("server", "server_without_history")
+    await submit(pbs, stdout="/proc/none/out")
+    job = Job(source="pbs", job="20", submission="", status=JobStatus.IDLE, since=to_datetime(time.time() - 1))
+
+    await run_command("sh", pbs.folder / "k" / "job.sh", env=os.environ | {"PBS_JOBID": "20.head"})
+
+    tools = PbsTools(pbs.controller.tools)
+    [record] = await end_files.read(tools, await tools.server(), [job])
+    assert (record.status, record.reason) == ("failed", states.NO_FILES)
