@@ -56,7 +56,8 @@ class PbsPoller(QueuePoller[PbsRecord]):
 
     def _deleted_subjobs(self, query: HistoryQuery[PbsRecord]) -> Iterator[PbsRecord]:
         """Yields the removal of each subjob that has ended with no record, though one of a run would still be kept."""
-        for job in query.absent:
+        # Deleting a whole array purges the records of its ended subjobs, so one that had started may have ended well.
+        for job in (job for job in query.absent if job.status not in (JobStatus.RUNNING, JobStatus.SUSPENDED)):
             last_seen = max(query.cursor.since + HISTORY_LAG_SECONDS, job.since.timestamp())
             is_recent = job.status is not JobStatus.MISSING and query.until - last_seen < self._server.history_seconds
             if is_recent and job.job in self._unrecorded:

@@ -73,6 +73,16 @@ async def test_each_end_is_told_apart(pbs):
     assert jobs["4"].usage.memory_bytes > 40 * MIB and 0 < time.time() - jobs["0"].ended_at.timestamp() < 3600
 
 
+async def test_a_subjob_that_ran_and_whose_record_was_purged_is_missing(pbs):
+    await pbs.poll()
+    pbs.answer("jobs", "after", lambda text: text.replace(b"\x1farray_index=0", b""))
+
+    await pbs.poll()
+    jobs = await pbs.poll()
+
+    assert [jobs[id].status for id in ("5[0]", "5[2]")] == ["missing", "removed"]
+
+
 async def test_a_job_that_cannot_be_read_spoils_no_other(pbs):
     def garbled(text):
         return re.sub(rb"(Job Id: (1|8)\.head.*?ctime=)", b"\\1\xff?", text) + b"noise\n"
@@ -228,11 +238,11 @@ def test_ids_are_read_with_and_without_the_server():
     assert [id_parts(id) for id in ids] == [(12, index) for index in ids.values()]
 
 
-def test_qdel_is_given_plain_jobs_apart_and_one_range_of_an_array_at_a_time():
+def test_qdel_is_given_plain_jobs_apart_and_each_array_or_range_alone():
     calls = qdel_lists(["12[5].h", "13[].h", "12[1].h", "14.h", "12[2].h", "15[9].h"])
 
-    assert list(map(list, calls)) == [["14.h"], ["13[].h", "12[1-2].h", "15[9].h"], ["12[5].h"]]
-    assert calls[1]["12[1-2].h"] == ["12[1].h", "12[2].h"]
+    assert list(map(list, calls)) == [["14.h"], ["13[].h"], ["12[1-2].h"], ["12[5].h"], ["15[9].h"]]
+    assert calls[2]["12[1-2].h"] == ["12[1].h", "12[2].h"]
 
 
 def test_the_page_has_each_state_and_each_negative_exit_status():
