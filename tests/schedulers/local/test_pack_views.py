@@ -27,7 +27,10 @@ async def test_a_campaign_from_its_table_to_its_report(site):
     assert (site.laptop / f"got/{pack}.29/stderr").read_text() == "ValueError: row 29 is too heavy\n"
 
     async def has_cause():
-        return "all 10 with mass=900, against none of 20 other jobs. Cause: exit 3: ValueError" in (await site.cli("report", pack)).stdout
+        return (
+            "all 10 with mass=900, against none of 20 other jobs. Cause: exit 3: ValueError"
+            in (await site.cli("report", pack)).stdout
+        )
 
     await eventually(has_cause, 60, 0.5)
     allocation = (await site.client.job(f"{pack}.29")).allocation
