@@ -17,7 +17,7 @@ demo: .venv/installed
 test: .venv/installed-test
 	$(BIN)/pytest -m 'not real and not slow' --numprocesses $(WORKERS) --dist worksteal
 
-# The other tests: real HTCondor, Slurm, systemd and packages, and a dozen slow ones. Without root, most of them skip.
+# The other tests: real HTCondor, Slurm, systemd and packages, and the slow ones. Without root, the real ones skip.
 test-real: .venv/installed-test
 	$(BIN)/pytest -m 'real or slow' --numprocesses $(REAL_WORKERS) --dist loadgroup
 

@@ -190,6 +190,7 @@ async def test_with_no_flags_the_daemon_and_its_clients_agree_on_xdg_folders(fol
     assert job["source"] == "mine" and (folder / ".local/state/jobtrail/jobtrail.db").exists()
 
 
+@pytest.mark.slow
 async def test_without_a_terminal_the_demo_ends_by_itself_and_leaves_nothing(folder):
     (folder / "tmp").mkdir()
     env = os.environ | {"TMPDIR": str(folder / "tmp"), "JOBTRAIL_SOCKET": str(folder / "real.sock")}

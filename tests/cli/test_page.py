@@ -29,6 +29,7 @@ async def page_of(log):
     return path
 
 
+@pytest.mark.slow
 async def test_it_draws_three_plots_needs_nothing_else_and_shows_hostile_text_as_text(log, browser_tab):
     append(log, *(ran(f"1.{n}", seconds=10 + n, memory=60 * n + 5, code=int(n == 3)) for n in range(20)))
     append(log, submit("2.0"), execute("2.0", host="<b>x"), held("2.0", reason=HOSTILE))

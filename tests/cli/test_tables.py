@@ -46,6 +46,7 @@ async def test_a_long_table_is_cut_says_so_and_has_colour(embedded, log, termina
     assert "\x1b[32mcompleted" in (await terminal.shows("ended with", "-e"))[1]
 
 
+@pytest.mark.slow
 async def test_in_a_terminal_the_demo_stays_to_be_asked_until_ctrl_c(terminal):
     await terminal.start("demo")
     *lines, suggestion = await terminal.shows("--socket")

@@ -110,6 +110,7 @@ Supervisor.apply = flood
 """
 
 
+@pytest.mark.slow
 async def test_an_error_that_repeats_is_counted_instead_of_logged_whoever_logs_it(daemon, log):
     daemon.prefix = after_running(FLOOD)
 

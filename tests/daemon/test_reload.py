@@ -7,6 +7,8 @@ import pty
 import signal
 from collections import Counter
 
+import pytest
+
 from monitor.daemon import config
 from monitor.daemon.wiring import running
 from tests.support.api import jsonl_sink, lines_of, lives, logs_only, take
@@ -102,6 +104,7 @@ async def test_flags_still_override_and_keys_that_need_a_restart_are_named(daemo
     assert (health.status, health.last_poll, health.logs) == ("up", None, 1)
 
 
+@pytest.mark.slow
 async def test_a_refresh_that_a_reload_overtakes_does_not_hang(daemon, folder, schedd):
     schedd.script("condor_q", "sleep 100")
     await start(daemon, folder, source("ap"))
@@ -116,6 +119,7 @@ async def test_a_refresh_that_a_reload_overtakes_does_not_hang(daemon, folder, s
     await is_up(daemon)
 
 
+@pytest.mark.slow
 async def test_reloads_in_the_middle_of_commits_lose_and_repeat_nothing(daemon, log, folder):
     def settings(number):
         sink = jsonl_sink(folder / "out.jsonl") + f"timeout = {100 + number}\n"

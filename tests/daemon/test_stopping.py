@@ -44,6 +44,7 @@ async def test_a_restart_repeats_nothing_and_reports_what_happened_meanwhile(dae
     ]
 
 
+@pytest.mark.slow
 async def test_after_kills_at_any_moment_each_transition_is_stored_once_and_archived_once(daemon, log, folder):
     chance, archive = random.Random(1), folder / "events.jsonl"
     text, kills, received = lives(2000), 8, []
@@ -110,6 +111,7 @@ async def test_sigterm_in_a_big_catch_up_ends_it_cleanly_and_the_rest_is_read_la
     assert [event.seq for event in archived(folder / "events.jsonl")] == list(range(1, 60_001))
 
 
+@pytest.mark.slow
 async def test_sigterm_ends_a_daemon_whose_loop_is_stuck_on_a_log_that_nobody_reads(daemon, log, folder):
     append(log, lives(500))
     (folder / "c.toml").write_text(logs_only(log) + '[sinks.diary]\ntype = "log"\n')
@@ -150,6 +152,7 @@ Tracker.read = buggy
 """
 
 
+@pytest.mark.slow
 async def test_sigterm_ends_a_daemon_with_a_stuck_thread(daemon, log, folder):
     append(log, whole_life())
     daemon.prefix = after_running(HUNG_DISK)

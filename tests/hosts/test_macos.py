@@ -45,6 +45,7 @@ def macos(folder):
     return {"PATH": str(programs), "PYTHONPATH": os.pathsep.join([str(programs), os.environ.get("PYTHONPATH", "")])}
 
 
+@pytest.mark.slow
 async def test_the_daemon_follows_a_host_and_says_what_needs_linux(daemon, ssh_server, schedd, folder, macos):
     ssh_server.env, daemon.env = schedd.env, macos
     schedd.answer(queue=[ad("2.0")])

@@ -23,6 +23,7 @@ def peak_memory(process):
     return int(re.search(r"VmHWM:\s+(\d+)", Path(f"/proc/{process.pid}/status").read_text())[1]) * 1024
 
 
+@pytest.mark.slow
 async def test_no_bad_answer_changes_a_job_and_together_they_are_one_outage(daemon, schedd):
     schedd.answer(queue=[ad("1.0"), ad("2.0")])
     await daemon.start_with(source(poll_interval=0.1))
@@ -61,6 +62,7 @@ async def test_an_outage_that_spans_a_restart_is_still_one(daemon, schedd):
     assert await outages(daemon, "ap") == ["source.down", "source.up"]
 
 
+@pytest.mark.slow
 async def test_a_host_that_returns_before_its_scheduler_is_still_down(daemon, schedd, ssh_server):
     ssh_server.env, log = schedd.env, ssh_server.home / "job.log"
     await daemon.start_with(source(poll_interval="1h", ssh="box", ssh_config=ssh_server.ssh_config, logs=[log]))
@@ -102,6 +104,7 @@ async def test_an_endless_answer_is_refused_in_bounded_memory(daemon, schedd):
     assert await daemon.statuses("1.0") == ["idle"]
 
 
+@pytest.mark.slow
 async def test_the_limit_is_on_a_whole_poll_and_not_on_each_command(daemon, schedd):
     for tool in ("condor_q", "condor_history"):
         schedd.script(tool, "head -c 100M /dev/zero")
@@ -109,6 +112,7 @@ async def test_the_limit_is_on_a_whole_poll_and_not_on_each_command(daemon, sche
     await is_down(daemon, saying="over 256 MiB")
 
 
+@pytest.mark.slow
 async def test_a_poll_of_a_thousand_clusters_takes_as_many_commands_as_one_of_none(daemon, schedd):
     await daemon.start_with(source(poll_interval="1h"))
     await is_up(daemon)

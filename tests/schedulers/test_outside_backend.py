@@ -29,6 +29,7 @@ def test_the_back_end_is_short_and_needs_only_the_public_names():
     assert re.findall(r"(?:from|import) (monitor\S*)", TOY_BACKEND) == ["monitor"]
 
 
+@pytest.mark.slow
 async def test_jobs_wait_watch_report_and_remove_work_on_it(toy, daemon):
     toy.set_jobs({"123[4].srv": "R", "123[5].srv": "Q", "123[10].srv": "R", "124.srv": "Q"})
     await daemon.start_with(source("lab", "0.5s", scheduler="toy"))
@@ -61,6 +62,7 @@ async def test_jobs_wait_watch_report_and_remove_work_on_it(toy, daemon):
     assert_unbroken(await daemon.events())
 
 
+@pytest.mark.slow
 async def test_its_own_submit_options_are_flags_of_the_command(toy, embedded):
     await embedded.start_with(TOY_SOURCE)
     assert "The lane to queue in. Only for toy." in (await jobtrail("submit", "--help")).stdout

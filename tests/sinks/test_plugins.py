@@ -17,6 +17,7 @@ EXAMPLE = TOP / "examples" / "sink-plugin"
 SEND = "\n    async def send(self, events): pass"
 
 
+@pytest.mark.slow
 async def test_the_example_in_the_manual_is_installed_checked_and_run(daemon, log, folder):
     source = shutil.copytree(EXAMPLE, folder / "source")
     offline = "--no-index", "--no-build-isolation", "--no-deps"

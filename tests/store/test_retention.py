@@ -128,6 +128,7 @@ async def test_events_and_their_jobs_wait_for_a_sink_that_lags(embedded, log, fo
     assert [line["seq"] for line in lines_of(archive)] == [4, 5, 6]
 
 
+@pytest.mark.slow
 async def test_an_ended_job_that_is_still_queued_is_kept_and_never_reported_again(embedded, folder, monkeypatch):
     schedd = RecordedSchedd(folder / "schedd")
     monkeypatch.setenv("PATH", schedd.env["PATH"])

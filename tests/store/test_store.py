@@ -148,6 +148,7 @@ def test_a_released_migration_is_never_edited():
     )
 
 
+@pytest.mark.slow
 async def test_another_program_that_locks_the_store_only_delays_it(embedded, store, log):
     await embedded.start()
 
@@ -184,6 +185,7 @@ async def test_a_commit_of_many_jobs_fits_the_statements_of_an_old_sqlite(embedd
         assert db.getlimit(sqlite3.SQLITE_LIMIT_VARIABLE_NUMBER) == 999
 
 
+@pytest.mark.slow
 async def test_a_write_that_fails_though_the_disk_has_room_is_not_called_a_full_disk(daemon, log):
     daemon.prefix = "prlimit", "--fsize=600000"
     await daemon.start(log, "--poll-interval", "off")

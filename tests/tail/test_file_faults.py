@@ -51,6 +51,7 @@ async def test_no_event_is_lost_or_repeated_whatever_happens_to_the_file(daemon,
     assert len(events) == len(STORY) * len(FAULTS)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("state", ["up", "down"])
 async def test_an_unreadable_log_is_shown_and_then_read_on_from_where_it_was(daemon, folder, ssh_server, host, state):
     closed_file, in_closed_folder = folder / "job.log", folder / "closed" / "job.log"

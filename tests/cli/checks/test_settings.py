@@ -49,6 +49,7 @@ def test_owners_folders_and_the_filters_of_sinks_are_checked_too(folder):
     assert keys == ["state_dir", "workdir", "owner", "batch", "log", "path"]
 
 
+@pytest.mark.slow
 async def test_a_mistake_fails_the_check_and_is_logged_by_a_daemon_that_still_runs(daemon, folder):
     await daemon.start_with(source(poll_interval="off", logs=["$HOME/runs/*.log"], owners=["alice, bob"]))
     result = await jobtrail("config", "check", folder / "jobtrail.toml")

@@ -150,6 +150,7 @@ def test_the_example_shows_every_key_and_is_valid_with_all_of_them_on(load, fold
         assert f"\n{key} = " in text
 
 
+@pytest.mark.slow
 async def test_the_units_command_runs_the_example_in_the_folders_that_systemd_gives(schedd, folder):
     [line] = re.findall(r"(?m)^ExecStart=(.*)", (EXAMPLE.parents[1] / "systemd" / "jobtrail.service").read_text())
     installed = {"/opt/jobtrail/bin/jobtrail": JOBTRAIL, "/etc/jobtrail/jobtrail.toml": EXAMPLE}

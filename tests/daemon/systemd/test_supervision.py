@@ -59,6 +59,7 @@ async def test_each_reload_is_answered_in_the_file_that_the_unit_names(daemon, l
     assert [sink.name for sink in (await daemon.client.health()).sinks] == ["archive"]
 
 
+@pytest.mark.slow
 async def test_the_watchdog_is_fed_through_what_a_restart_would_not_mend(daemon, log, folder, schedd, notifications):
     schedd.script("condor_q", "sleep 100")
     await daemon.start_with(logs_only(log) + source("hung") + source("far", ssh=f"127.0.0.1:{free_port()}"))
@@ -114,6 +115,7 @@ def passed(folder):
         yield listener
 
 
+@pytest.mark.slow
 async def test_no_request_fails_across_restarts_on_a_passed_socket(passed, log, daemon):
     answers = []
 

@@ -30,6 +30,7 @@ async def alerts(daemon, count):
     return await eventually(enough, timeout=60, pause=0.2)
 
 
+@pytest.mark.slow
 async def test_a_long_hold_alerts_once_per_hold_with_its_remedy(daemon, log):
     await daemon.start_with(logs_only(log) + alerts_table(held_too_long="2s"))
     at = now() + 1
@@ -51,6 +52,7 @@ async def test_a_long_hold_alerts_once_per_hold_with_its_remedy(daemon, log):
     assert [each.job for each in await alerts(daemon, 3)] == ["1.0", "2.0", "1.0"]
 
 
+@pytest.mark.slow
 async def test_an_old_log_alerts_only_as_backfill_and_only_for_what_is_so_at_its_end(embedded, log):
     jobs = [f"1.{proc}" for proc in range(12_000)]
     append(log, *map(submit, jobs), *map(terminated, jobs[1:]))
@@ -120,6 +122,7 @@ async def test_a_request_that_only_repeats_the_jobs_use_is_no_limit(embedded, lo
     assert [(each.job, each.alert) for each in await alerts(embedded, 1)] == [("2.0", "near_memory_limit")]
 
 
+@pytest.mark.slow
 async def test_no_alert_is_raised_from_what_may_be_out_of_date(daemon, schedd):
     await daemon.start_with('[sources.ap]\npoll_interval = "0.2s"\n' + alerts_table(held_too_long="1m"))
     await daemon.client.refresh()

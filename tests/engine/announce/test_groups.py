@@ -45,6 +45,7 @@ def queued(job, **more):
     return ad(job, 2, int(time.time()) - 5, **more)
 
 
+@pytest.mark.slow
 async def test_a_cluster_is_announced_once_when_its_last_job_ends(daemon, log):
     await daemon.start_with(logs_only(log) + GROUPS_ONLY)
     at = now() + 1
@@ -130,6 +131,7 @@ async def test_a_reused_cluster_id_is_counted_anew(embedded, log):
     ]
 
 
+@pytest.mark.slow
 async def test_jobs_that_retention_took_still_count(embedded, log):
     append(log, submit("1.0"), submit("1.1"), terminated("1.0", code=1))
     await embedded.start_with('[daemon]\nretention = "3s"\n' + logs_only(log) + GROUPS_ONLY)
@@ -143,6 +145,7 @@ async def test_jobs_that_retention_took_still_count(embedded, log):
     assert await groups(embedded, 1) == [("cluster", "1", {"completed": 1, "failed": 1}, False)]
 
 
+@pytest.mark.slow
 async def test_a_batch_waits_for_all_of_its_clusters_and_its_name_can_be_used_again(daemon, schedd):
     first, other = ended("1.0", 2, JobBatchName="scan"), ended("3.0", JobBatchName="scan", Owner="bob")
     last = queued("2.0", JobBatchName="scan")
@@ -158,6 +161,7 @@ async def test_a_batch_waits_for_all_of_its_clusters_and_its_name_can_be_used_ag
     assert (await groups(daemon, 7))[6] == ("batch", "scan", {"completed": 1}, True)
 
 
+@pytest.mark.slow
 async def test_a_dag_is_announced_alone_with_its_managers_verdict_and_not_between_nodes(daemon, schedd):
     def node(job, code, dag=1):
         return ended(job, code, DAGManJobId=dag, JobBatchName="a.dag+1")
@@ -179,6 +183,7 @@ async def test_a_dag_is_announced_alone_with_its_managers_verdict_and_not_betwee
     assert [each.kind for each in await daemon.announced(dag=1)] == ["dag"]
 
 
+@pytest.mark.slow
 async def test_a_missing_job_fails_its_cluster_and_its_late_end_says_nothing_more(daemon, schedd):
     lost = queued("1.1")
     schedd.answer(queue=[lost], history=[ended("1.0")])

@@ -71,6 +71,7 @@ async def test_an_id_in_two_sources_makes_every_action_exit_2_and_name_the_choic
         assert [entry.job for entry in planned.jobs] == ["1.7", "1.8"]
 
 
+@pytest.mark.slow
 async def test_an_action_on_one_source_asks_nothing_of_another_that_hangs(embedded, folder):
     a, b = schedd_with(folder / "a", "1.1"), schedd_with(folder / "b", "1.1")
     await embedded.start_with(source_of("a", a.folder) + source_of("b", b.folder))

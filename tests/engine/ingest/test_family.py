@@ -72,6 +72,7 @@ async def test_a_default_that_a_variable_chooses_is_followed_with_no_restart(emb
     assert await statuses(embedded) == {"cern/1.0": "idle", "cern.bigbird11/7.0": "idle"}
 
 
+@pytest.mark.slow
 async def test_an_id_that_a_second_schedd_has_just_given_out_is_not_taken_for_the_older_job(embedded, site):
     site.has(TEN, [ad("1.0")], history=[ad("2.0", 4, ExitCode=0)])
     site.has(ELEVEN, [ad("7.0")])
@@ -85,6 +86,7 @@ async def test_an_id_that_a_second_schedd_has_just_given_out_is_not_taken_for_th
         await embedded.client.wait("2.0")
 
 
+@pytest.mark.slow
 async def test_a_retired_schedd_is_an_outage_only_while_it_has_jobs(embedded, site):
     job = ad("1.0")
     site.has(TEN, [job])
@@ -120,6 +122,7 @@ async def test_a_schedd_that_is_renamed_stays_one_source(embedded, site):
     assert await statuses(embedded) == {"cern/1.0": "running"}
 
 
+@pytest.mark.slow
 async def test_each_schedd_with_jobs_is_a_child_and_stays_one_without_the_key(embedded, site):
     site.has(ELEVEN, [ad("1.0")])
     site.has("bigbird11.example.net", history=[ad("2.0", 3)])
@@ -134,6 +137,7 @@ async def test_each_schedd_with_jobs_is_a_child_and_stays_one_without_the_key(em
     assert await statuses(embedded) == jobs
 
 
+@pytest.mark.slow
 async def test_a_shared_log_that_loses_its_start_puts_no_job_in_the_wrong_source(embedded, site, log):
     await embedded.start_with(source("cern", "1h", logs=[log]))
     site.make_default(ELEVEN)
@@ -162,6 +166,7 @@ async def test_a_submit_can_name_a_child_to_be_and_tracked_logs_reach_it(embedde
     assert await embedded.client.followed(log) == []
 
 
+@pytest.mark.slow
 async def test_two_configured_sources_share_out_one_log(embedded, site, log):
     append(log, submit("1.0", now(), address(TEN)), submit("7.0", now(), address(ELEVEN)), execute("7.0", now()))
 

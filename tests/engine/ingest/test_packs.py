@@ -1,206 +1,149 @@
 """A source makes a pack's tasks, and follows them through the journals of its allocations."""
 
 import asyncio
-import contextlib
 import time
 from collections import Counter
 
 import pytest
 
 from monitor.engine.ingest import allocation_reader, task_maker, task_tracker
-from monitor.engine.ingest.source import Source
-from monitor.engine.ingest.source_config import SourceConfig
 from monitor.hosts.files import LocalFiles
-from monitor.hosts.host import Host
 from monitor.model.errors import NoDaemon, SourceError
 from monitor.model.locations import STORE_NAME
 from monitor.model.polls import Snapshot
 from monitor.model.responses import LogProblem
 from monitor.model.selector import Selector
-from monitor.rules.jobs.public_records import to_job
 from monitor.schedulers.controller import Controller
 from monitor.schedulers.htcondor.control.controller import CondorController
 from monitor.store import packs, queries, retention, samples, submit_records
 from monitor.store.database import Database
 from monitor.store.packs import Allocation
-from monitor.store.tasks import TaskStore
 from tests.support.api import logs_only, sql
-from tests.support.daemon import assert_unbroken, eventually, jobtrail
+from tests.support.daemon import assert_unbroken, jobtrail
+from tests.support.followed_pack import FollowedPack
 from tests.support.journals import MB
 from tests.support.logs import START, aborted, append, execute, held, now, submit, terminated
 from tests.support.stored_pack import StoredPack, began, done, ended, journal_text, started
 
 
-class Bed:
-    """A source with no polls, and nothing that submits or replaces allocations."""
-
-    def __init__(self, db, folder):
-        self.db, self.folder, self.other_log = db, folder, folder / "all.log"
-        self.other_log.touch()
-        self._running = None
-
-    async def pack(self, *sizes, is_answered=True, **options):
-        self.stored = StoredPack(self.folder, *sizes, **options)
-        await self.stored.store(self.db, is_answered)
-        self.record = self.stored.pack
-        await self.start()
-        await self.source.packs.make_tasks(self.record)
-        return self.stored
-
-    async def start(self):
-        config = SourceConfig(logs=[str(self.stored.log), str(self.other_log)], poll_interval="off", timezone="UTC")
-        self.source = await Source.load("local", config, Host(), self.db)
-        self._running = asyncio.create_task(self.source.run())
-
-    async def stop(self):
-        async with self.db.between_commits():
-            self._running.cancel()
-        with contextlib.suppress(asyncio.CancelledError):
-            await self._running
-
-    async def read(self, *events):
-        append(self.stored.log, *events)
-        await self.source.read_logs()
-        await self.source.read_journals()
-
-    async def tasks(self):
-        tasks = await TaskStore(self.db, self.record).load(range(self.record.task_count))
-        return list(map(to_job, tasks.values()))
-
-    async def statuses(self):
-        return [task.status for task in await self.tasks()]
-
-    async def reaches(self, *statuses):
-        async def is_so():
-            return await self.statuses() == list(statuses)
-
-        await eventually(is_so, timeout=90)
-
-    async def events(self):
-        return (await queries.events(self.db, Selector(), 0, 10**6)).events
-
-    async def close(self, *numbers):
-        return await self.source.packs.close(self.record, numbers)
-
-
 @pytest.fixture
-async def bed(folder, monkeypatch):
+async def followed(folder, monkeypatch):
     # There is no schedd to ask, and the journals are written in place.
     monkeypatch.setattr(CondorController, "collect_results", Controller.collect_results)
     async with Database.open(folder / "store.db") as db:
-        bed = Bed(db, folder)
+        followed = FollowedPack(db, folder)
         try:
-            yield bed
+            yield followed
         finally:
-            await bed.stop()
+            await followed.stop()
         if not db.pruned_seq:
-            assert_unbroken(await bed.events())
+            assert_unbroken(await followed.events())
 
 
 def runs(number=0, at=0):
     return submit(f"7.{number}", at) + execute(f"7.{number}", at + 1)
 
 
-async def test_a_task_is_a_job_with_its_row_and_its_own_request(bed):
-    await bed.pack(1, 1, batch="scan", cpus=32, task_cpus=2, task_memory_bytes=MB, stdout="out/{n}")
-    assert [task.allocation for task in await bed.tasks()] == [None, None]
+async def test_a_task_is_a_job_with_its_row_and_its_own_request(followed):
+    await followed.pack(1, 1, batch="scan", cpus=32, task_cpus=2, task_memory_bytes=MB, stdout="out/{n}")
+    assert [task.allocation for task in await followed.tasks()] == [None, None]
 
-    await bed.read(submit("7.0"), submit("7.1"), submit("8.0"))
+    await followed.read(submit("7.0"), submit("7.1"), submit("8.0"))
 
-    task = (await bed.tasks())[1]
+    task = (await followed.tasks())[1]
     assert (task.job, task.status, task.pack, task.allocation) == ("p1.1", "idle", "p1", "7.1")
     assert (task.owner, task.batch, task.command, task.params) == ("alice", "scan", ["fit", "1"], {"n": "1"})
     assert (task.request.cpus, task.request.memory_bytes, task.stdout) == (2, MB, "/work/out/1")
-    assert {each.job: each.pack for each in await bed.events()} == {
+    assert {each.job: each.pack for each in await followed.events()} == {
         **dict.fromkeys(["p1.0", "p1.1", "7.0", "7.1"], "p1"),
         "8.0": None,
     }
 
 
-async def test_journals_are_followed_unasked_and_once_across_a_restart(bed):
-    pack = await bed.pack(3)
+async def test_journals_are_followed_unasked_and_once_across_a_restart(followed):
+    pack = await followed.pack(3)
     append(pack.log, runs())
     pack.write(began(), started(0), started(1), journal_text(ended(0))[:20])
-    await bed.reaches("running", "running", "idle")
+    await followed.reaches("running", "running", "idle")
 
-    await bed.stop()
+    await followed.stop()
     pack.write(journal_text(ended(0))[20:], ended(1, exit_code=2), started(2), ended(2), done())
     append(pack.log, terminated("7.0"))
-    await bed.start()
+    await followed.start()
 
-    await bed.reaches("completed", "failed", "completed")
-    assert Counter(each.job for each in await bed.events()) == {"p1.0": 3, "p1.1": 3, "p1.2": 3, "7.0": 3}
+    await followed.reaches("completed", "failed", "completed")
+    assert Counter(each.job for each in await followed.events()) == {"p1.0": 3, "p1.1": 3, "p1.2": 3, "7.0": 3}
 
 
-async def test_a_damaged_line_costs_only_itself(bed):
-    pack = await bed.pack(4, 1)
+async def test_a_damaged_line_costs_only_itself(followed):
+    pack = await followed.pack(4, 1)
     torn, of_others = journal_text(ended(0))[:25], [ended(4), ended(-1), ended(2**70)]
     absurd = ended(3, wall_seconds=1e300), ended(3, wall_seconds=1, memory_bytes=2**64 - 1), ended(3, exit_code=2**70)
     pack.write(began(), started(0), torn, ended(1), b"\xff\0\n", b"x" * 600_000, b"\n", *of_others, *absurd, ended(2))
 
-    await bed.read(runs())
+    await followed.read(runs())
 
-    assert await bed.statuses() == ["running", "completed", "completed", "idle", "idle"]
+    assert await followed.statuses() == ["running", "completed", "completed", "idle", "idle"]
 
 
-async def test_a_journal_may_be_replaced_by_another_copy(bed):
-    pack = await bed.pack(3)
+async def test_a_journal_may_be_replaced_by_another_copy(followed):
+    pack = await followed.pack(3)
     pack.write(began(), started(0), ended(0), started(1))
-    await bed.read(runs())
+    await followed.read(runs())
 
     pack.journal().write_bytes(journal_text(began(), started(0), ended(0), began(5), started(2, 6), ended(2, 7)))
-    await bed.read()
+    await followed.read()
 
-    assert [(task.status, task.starts) for task in await bed.tasks()] == [
+    assert [(task.status, task.starts) for task in await followed.tasks()] == [
         ("completed", 1),
         ("idle", 1),
         ("completed", 1),
     ]
 
 
-async def test_a_journal_from_a_newer_jobtrail_is_left_unread_and_open(bed):
-    pack = await bed.pack(1)
+async def test_a_journal_from_a_newer_jobtrail_is_left_unread_and_open(followed):
+    pack = await followed.pack(1)
     pack.write(began(journal=2), ended(0), done())
 
-    await bed.read(runs(), terminated("7.0"))
+    await followed.read(runs(), terminated("7.0"))
 
-    assert (await bed.statuses(), await bed.close(0)) == (["idle"], {})
-    [problem] = bed.source.health().problems
+    assert (await followed.statuses(), await followed.close(0)) == (["idle"], {})
+    [problem] = followed.source.health().problems
     assert problem == LogProblem(str(pack.journal()), "unreadable: it is in format 2, from a newer jobtrail")
 
 
-async def test_a_closed_allocation_gives_its_unended_tasks_to_a_replacement(bed):
-    pack = await bed.pack(3)
+async def test_a_closed_allocation_gives_its_unended_tasks_to_a_replacement(followed):
+    pack = await followed.pack(3)
     pack.write(began(), started(0), ended(0), started(1))
-    await bed.read(runs())
-    assert await bed.close(0) == {}
+    await followed.read(runs())
+    assert await followed.close(0) == {}
 
-    await bed.read(held("7.0"), aborted("7.0"))
-    assert await bed.close(0) == await bed.close(0) == {0: [1, 2]}
+    await followed.read(held("7.0"), aborted("7.0"))
+    assert await followed.close(0) == await followed.close(0) == {0: [1, 2]}
     pack.write(ended(1))
-    await bed.source.packs.move(bed.record, [Allocation(pack="p1", number=1, rows=[1, 2], key="pack-1")])
-    await bed.read()
+    await followed.source.packs.move(followed.record, [Allocation(pack="p1", number=1, rows=[1, 2], key="pack-1")])
+    await followed.read()
 
-    assert [(task.status, task.allocation) for task in await bed.tasks()] == [
+    assert [(task.status, task.allocation) for task in await followed.tasks()] == [
         ("completed", "7.0"),
         ("idle", None),
         ("idle", None),
     ]
-    assert [each.is_closed for each in await packs.allocations(bed.db, "p1")] == [True, False]
+    assert [each.is_closed for each in await packs.allocations(followed.db, "p1")] == [True, False]
 
 
-async def test_an_allocation_that_succeeded_stays_open_until_its_journal_shows(bed):
+async def test_an_allocation_that_succeeded_stays_open_until_its_journal_shows(followed):
     at = now() - 10
-    pack = await bed.pack(1, at=at)
-    await bed.read(runs(at=at), terminated("7.0", at + 3))
-    assert await bed.close(0) == {}
+    pack = await followed.pack(1, at=at)
+    await followed.read(runs(at=at), terminated("7.0", at + 3))
+    assert await followed.close(0) == {}
 
     pack.write(began(at + 1), started(0, at + 1), ended(0, at + 2), done(at + 2))
 
-    assert (await bed.close(0), await bed.statuses()) == ({0: []}, ["completed"])
+    assert (await followed.close(0), await followed.statuses()) == ({0: []}, ["completed"])
 
 
-async def test_results_that_the_scheduler_keeps_are_collected_before_an_allocation_is_closed(bed, monkeypatch):
+async def test_results_that_the_scheduler_keeps_are_collected_before_an_allocation_is_closed(followed, monkeypatch):
     async def collect_results(_, allocations):
         if not is_up:
             raise SourceError("The schedd is down.")
@@ -209,146 +152,146 @@ async def test_results_that_the_scheduler_keeps_are_collected_before_an_allocati
 
     is_up = False
     monkeypatch.setattr(CondorController, "collect_results", collect_results)
-    pack = await bed.pack(2)
-    await bed.read(runs(), aborted("7.0"))
+    pack = await followed.pack(2)
+    await followed.read(runs(), aborted("7.0"))
     with pytest.raises(SourceError):
-        await bed.close(0)
+        await followed.close(0)
 
     is_up = True
 
-    assert await bed.close(0) == {0: [1]}
+    assert await followed.close(0) == {0: [1]}
 
 
-async def test_a_task_is_blocked_until_all_of_its_blockers_have_succeeded(bed):
-    pack = await bed.pack(2, 1, blockers={2: [0, 1]})
+async def test_a_task_is_blocked_until_all_of_its_blockers_have_succeeded(followed):
+    pack = await followed.pack(2, 1, blockers={2: [0, 1]})
     pack.write(began(), ended(0))
-    await bed.read(runs())
-    task = (await bed.tasks())[2]
+    await followed.read(runs())
+    task = (await followed.tasks())[2]
     assert (task.status, task.reason) == ("blocked", "waits for p1.0, p1.1")
 
     pack.write(ended(1, 7))
 
-    await bed.reaches("completed", "completed", "idle")
-    assert (await bed.tasks())[2].since.timestamp() == START + 7
+    await followed.reaches("completed", "completed", "idle")
+    assert (await followed.tasks())[2].since.timestamp() == START + 7
 
 
-async def test_a_failure_removes_all_that_wait_for_it_even_after_a_restart(bed, monkeypatch):
+async def test_a_failure_removes_all_that_wait_for_it_even_after_a_restart(followed, monkeypatch):
     monkeypatch.setattr(task_tracker, "TASKS_PER_COMMIT", 2)
-    pack = await bed.pack(2, 2, 3, blockers={2: [0, 1], 3: [2], 4: [3], 5: [3, 4], 6: [1]})
+    pack = await followed.pack(2, 2, 3, blockers={2: [0, 1], 3: [2], 4: [3], 5: [3, 4], 6: [1]})
     pack.write(began(), ended(0, exit_code=1))
-    await bed.read(runs())
-    await bed.stop()
-    await bed.start()
+    await followed.read(runs())
+    await followed.stop()
+    await followed.start()
 
-    await bed.reaches("failed", "idle", *["removed"] * 4, "blocked")
-    assert [(task.problem.kind, task.reason) for task in (await bed.tasks())[2:4]] == [
+    await followed.reaches("failed", "idle", *["removed"] * 4, "blocked")
+    assert [(task.problem.kind, task.reason) for task in (await followed.tasks())[2:4]] == [
         ("dependency", "its blocker p1.0 failed"),
         ("dependency", "its blocker p1.2 was removed"),
     ]
 
 
-async def test_a_removal_leaves_ended_tasks_alone_and_is_final(bed):
-    pack = await bed.pack(4, blockers={2: [1], 3: [1]})
+async def test_a_removal_leaves_ended_tasks_alone_and_is_final(followed):
+    pack = await followed.pack(4, blockers={2: [1], 3: [1]})
     pack.write(began(), ended(0), started(1))
-    await bed.read(runs())
+    await followed.read(runs())
 
-    assert await bed.source.packs.remove(bed.record, [0, 1, 2], "removed by alice") == 2
+    assert await followed.source.packs.remove(followed.record, [0, 1, 2], "removed by alice") == 2
     pack.write(ended(1))
-    await bed.read()
+    await followed.read()
 
-    kinds = [(task.status, task.problem and task.problem.kind) for task in await bed.tasks()]
+    kinds = [(task.status, task.problem and task.problem.kind) for task in await followed.tasks()]
     assert kinds == [("completed", None), ("removed", "by_user"), ("removed", "by_user"), ("removed", "dependency")]
-    await bed.stop()
+    await followed.stop()
     with pytest.raises(NoDaemon):
-        await bed.source.packs.remove(bed.record, [0], "too late")
+        await followed.source.packs.remove(followed.record, [0], "too late")
 
 
-async def test_the_making_of_tasks_goes_on_after_a_restart(bed, monkeypatch):
+async def test_the_making_of_tasks_goes_on_after_a_restart(followed, monkeypatch):
     monkeypatch.setattr(task_maker, "TASKS_PER_COMMIT", 4)
     with monkeypatch.context() as patch:
         patch.setattr(task_tracker.TaskTracker, "run", lambda _: asyncio.Event().wait())
-        await bed.pack(5, 5, blockers={9: [0]})
-        assert (await queries.summary(bed.db, Selector())).counts == {"idle": 4, "unmaterialized": 6}
-        await bed.stop()
+        await followed.pack(5, 5, blockers={9: [0]})
+        assert (await queries.summary(followed.db, Selector())).counts == {"idle": 4, "unmaterialized": 6}
+        await followed.stop()
 
-    await bed.start()
+    await followed.start()
 
-    await bed.reaches(*["idle"] * 9, "blocked")
-    assert (await queries.summary(bed.db, Selector())).counts == {"idle": 9, "blocked": 1}
+    await followed.reaches(*["idle"] * 9, "blocked")
+    assert (await queries.summary(followed.db, Selector())).counts == {"idle": 9, "blocked": 1}
 
 
 @pytest.mark.parametrize(("blockers", "first"), [(None, "completed"), ({4: [0]}, "idle")])
-async def test_an_allocation_is_followed_while_the_tasks_of_others_are_made(bed, monkeypatch, blockers, first):
+async def test_an_allocation_is_followed_while_the_tasks_of_others_are_made(followed, monkeypatch, blockers, first):
     monkeypatch.setattr(task_maker, "TASKS_PER_COMMIT", 3)
     with monkeypatch.context() as patch:
         patch.setattr(task_tracker.TaskTracker, "run", lambda _: asyncio.Event().wait())
-        pack = await bed.pack(2, 3, blockers=blockers)
+        pack = await followed.pack(2, 3, blockers=blockers)
         pack.write(began(), ended(0))
         pack.write(began(), ended(2), ended(3), number=1)
-        await bed.read(runs(0), runs(1))
-        assert await bed.statuses() == [first, "idle", "idle"]
-        await bed.stop()
+        await followed.read(runs(0), runs(1))
+        assert await followed.statuses() == [first, "idle", "idle"]
+        await followed.stop()
 
-    await bed.start()
+    await followed.start()
 
-    await bed.reaches("completed", "idle", "completed", "completed", "idle")
+    await followed.reaches("completed", "idle", "completed", "completed", "idle")
 
 
-async def test_polls_know_nothing_of_tasks(bed, monkeypatch):
+async def test_polls_know_nothing_of_tasks(followed, monkeypatch):
     monkeypatch.setattr(task_maker, "TASKS_PER_COMMIT", 1)
     monkeypatch.setattr(task_tracker.TaskTracker, "run", lambda _: asyncio.Event().wait())
-    await bed.pack(2)
-    await bed.stop()
-    await bed.start()
+    await followed.pack(2)
+    await followed.stop()
+    await followed.start()
 
     for _ in range(3):
-        request = bed.source.tracker.poll_request()
-        await bed.source.tracker.reconcile(request, Snapshot(time=time.time(), ads=[]), 0)
+        request = followed.source.tracker.poll_request()
+        await followed.source.tracker.reconcile(request, Snapshot(time=time.time(), ads=[]), 0)
 
     assert (request.active, request.search) == ([], frozenset())
-    assert (await queries.summary(bed.db, Selector())).counts == {"idle": 1, "unmaterialized": 1}
+    assert (await queries.summary(followed.db, Selector())).counts == {"idle": 1, "unmaterialized": 1}
 
 
-async def test_an_allocation_that_is_seen_before_its_submit_is_answered_is_marked_at_once(bed):
-    pack = await bed.pack(1, is_answered=False)
+async def test_an_allocation_that_is_seen_before_its_submit_is_answered_is_marked_at_once(followed):
+    pack = await followed.pack(1, is_answered=False)
     pack.write(began(), ended(0))
-    await bed.read(runs())
-    assert {each.pack for each in await bed.events()} == {"p1"}
+    await followed.read(runs())
+    assert {each.pack for each in await followed.events()} == {"p1"}
 
-    await submit_records.save(bed.db, pack.record)
-    await bed.source.tracker.expect_allocations()
+    await submit_records.save(followed.db, pack.record)
+    await followed.source.tracker.expect_allocations()
 
-    await bed.reaches("completed")
+    await followed.reaches("completed")
 
 
-async def test_a_log_of_all_events_waits_for_the_answer_to_a_submit(bed, monkeypatch):
+async def test_a_log_of_all_events_waits_for_the_answer_to_a_submit(followed, monkeypatch):
     monkeypatch.setattr("monitor.engine.ingest.allocation_jobs._ANSWER_SECONDS", 600)
-    pack = await bed.pack(1, is_answered=False)
-    append(bed.other_log, submit("7.0"))
-    reading = asyncio.create_task(bed.source.read_logs())
+    pack = await followed.pack(1, is_answered=False)
+    append(followed.other_log, submit("7.0"))
+    reading = asyncio.create_task(followed.source.read_logs())
     assert not (await asyncio.wait([reading], timeout=0.2))[0]
 
-    await submit_records.save(bed.db, pack.record)
-    await bed.source.tracker.expect_allocations()
+    await submit_records.save(followed.db, pack.record)
+    await followed.source.tracker.expect_allocations()
     await reading
 
-    assert [(each.job, each.pack) for each in await bed.events()] == [("p1.0", "p1"), ("7.0", "p1")]
+    assert [(each.job, each.pack) for each in await followed.events()] == [("p1.0", "p1"), ("7.0", "p1")]
 
 
-async def test_a_tasks_samples_are_stored_once(bed):
-    pack = await bed.pack(2, sample_seconds=1)
+async def test_a_tasks_samples_are_stored_once(followed):
+    pack = await followed.pack(2, sample_seconds=1)
     lines = [b'{"event":"sample","row":1,"time":%d,"memory_bytes":%d}\n' % (START + at, at * MB) for at in (3, 4, 5)]
     pack.write(began(), b"\n", started(0), started(1), *lines[:2])
-    await bed.read(runs())
+    await followed.read(runs())
     pack.journal().write_bytes(journal_text(began(), started(0), started(1), *lines, ended(1, 6)))
-    await bed.read()
+    await followed.read()
 
-    other, task = await bed.tasks()
-    assert [each.memory_bytes // MB for each in await samples.series(bed.db, task)] == [3, 4, 5]
+    other, task = await followed.tasks()
+    assert [each.memory_bytes // MB for each in await samples.series(followed.db, task)] == [3, 4, 5]
     assert (other.sample_count, task.sample_count, task.usage.memory_bytes) == (0, 3, 5 * MB)
 
 
-async def test_many_journals_are_read_with_one_command_and_those_not_begun_with_none(bed, monkeypatch):
+async def test_many_journals_are_read_with_one_command_and_those_not_begun_with_none(followed, monkeypatch):
     reads, read = [], LocalFiles.read
 
     async def counted_read(self, ranges):
@@ -357,37 +300,37 @@ async def test_many_journals_are_read_with_one_command_and_those_not_begun_with_
 
     monkeypatch.setattr(LocalFiles, "read", counted_read)
     monkeypatch.setattr(allocation_reader.AllocationReader, "read_changed", lambda _: asyncio.Event().wait())
-    pack = await bed.pack(*[1] * 40)
+    pack = await followed.pack(*[1] * 40)
     for number in range(40):
         pack.write(began(), ended(number), number=number)
 
-    await bed.read(*map(runs, range(30)), *(submit(f"7.{number}") for number in range(30, 40)))
+    await followed.read(*map(runs, range(30)), *(submit(f"7.{number}") for number in range(30, 40)))
 
-    assert (reads, Counter(await bed.statuses())) == ([30], {"completed": 30, "idle": 10})
+    assert (reads, Counter(await followed.statuses())) == ([30], {"completed": 30, "idle": 10})
 
 
-async def test_a_pack_is_pruned_as_a_whole_and_its_id_is_not_used_again(bed, monkeypatch):
+async def test_a_pack_is_pruned_as_a_whole_and_its_id_is_not_used_again(followed, monkeypatch):
     async def prune():
-        await retention.prune_events(bed.db, time.time() + 1, bed.db.last_seq)
-        await bed.source.prune(time.time() + 1)
-        await submit_records.prune(bed.db)
+        await retention.prune_events(followed.db, time.time() + 1, followed.db.last_seq)
+        await followed.source.prune(time.time() + 1)
+        await submit_records.prune(followed.db)
 
     monkeypatch.setattr(submit_records, "_KEPT_SECONDS", -1)
     monkeypatch.setattr(submit_records, "UNUSED_TABLE_SECONDS", -1)
-    pack = await bed.pack(1, 1, blockers={1: [0]})
+    pack = await followed.pack(1, 1, blockers={1: [0]})
     pack.write(began(), ended(0), done())
-    await bed.read(runs(), terminated("7.0"))
-    await bed.reaches("completed", "idle")
+    await followed.read(runs(), terminated("7.0"))
+    await followed.reaches("completed", "idle")
     await prune()
-    assert [task.allocation for task in await bed.tasks()] == ["7.0", None]
-    assert await bed.db.rows("SELECT 1 FROM param_tables")
+    assert [task.allocation for task in await followed.tasks()] == ["7.0", None]
+    assert await followed.db.rows("SELECT 1 FROM param_tables")
 
-    await bed.source.packs.remove(bed.record, [1], "not needed")
+    await followed.source.packs.remove(followed.record, [1], "not needed")
     await prune()
 
     for table in ("jobs", "packs", "allocations", "allocation_rows", "pack_arrays", "task_blockers", "param_pages"):
-        assert not await bed.db.rows(f"SELECT 1 FROM {table}"), table
-    assert await packs.new_id(bed.db, "pack") == "p2"
+        assert not await followed.db.rows(f"SELECT 1 FROM {table}"), table
+    assert await packs.new_id(followed.db, "pack") == "p2"
 
 
 @pytest.mark.slow

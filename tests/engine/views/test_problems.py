@@ -170,6 +170,7 @@ async def test_a_hold_for_spooling_is_no_trouble_in_any_view(embedded, log):
     assert outcomes == ["running\n", "failed\n"]
 
 
+@pytest.mark.slow
 async def test_failures_are_grouped_by_their_line_of_stderr_which_other_users_do_not_see(failures, monkeypatch):
     daemon, client = failures.daemon, failures.daemon.client
     for proc in range(3):

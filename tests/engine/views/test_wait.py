@@ -143,6 +143,7 @@ async def test_it_sees_a_job_that_a_poll_adds_to_its_batch(daemon, log, schedd):
     assert (await wait).code == 1
 
 
+@pytest.mark.slow
 async def test_it_does_not_guess_while_the_schedd_is_down(daemon, schedd):
     done = ad("1.0", status=4, submitted=START, JobBatchName="scan")
     schedd.answer(history=[done])

@@ -7,6 +7,7 @@ from datetime import UTC
 from pathlib import Path
 from typing import NamedTuple
 
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -170,6 +171,7 @@ def test_logs_polls_and_restarts_tell_only_what_happened_and_end_in_the_truth(hi
     check(history, *asyncio.run(play(history, [*steps, ("happen", 25), ("poll", 0), ("quiet",)])))
 
 
+@pytest.mark.slow
 @given(histories(), st.lists(STEPS, max_size=30))
 def test_logs_alone_do_too_and_count_each_start_once(history, steps):
     ending = [("happen", 25), *(("read", file, 1000) for file in FILES), ("quiet",)]

@@ -264,6 +264,7 @@ def seconds_in_order(rows, blockers, seconds, at_once):
     return max(ends.values())
 
 
+@pytest.mark.slow
 @settings(max_examples=100, deadline=None)
 @given(graphs(), st.integers(1, 30), st.none() | st.integers(10, 40), st.integers(1, 4), st.sets(st.integers(0, 24)))
 def test_any_plan_runs_each_row_once_after_its_blockers_and_within_the_limits(graph, most, limit, at_once, done):

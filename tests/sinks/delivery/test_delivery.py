@@ -41,6 +41,7 @@ async def test_each_of_the_selectors_keys_filters_a_sink(embedded, log, folder):
         assert sorted(line["job"] for line in lines) == jobs, name
 
 
+@pytest.mark.slow
 async def test_a_filter_on_labels_waits_for_a_poll_even_through_an_outage_that_it_is_told_of(
     daemon, schedd, log, folder
 ):
@@ -63,6 +64,7 @@ async def test_a_filter_on_labels_waits_for_a_poll_even_through_an_outage_that_i
         assert got == [("source.down", None, None), ("job.transition", "8.0", "scan"), ("source.up", None, None)]
 
 
+@pytest.mark.slow
 async def test_old_logs_send_nobody_anything_and_a_later_sink_starts_from_now(embedded, log, receiver, mailbox):
     append(log, lives(50), submit("2.0"))
     await embedded.follow(log, more="[alerts]\n" + sink("notify", url=mailbox.url, digest="off", on=[]))

@@ -89,6 +89,7 @@ def digest_after_poll(embedded, schedd, log, mailbox, monkeypatch):
     return digest
 
 
+@pytest.mark.slow
 async def test_it_leaves_out_another_owners_batch_of_that_name(embedded, digest_after_poll):
     ads = {f"{n}.0": {"JobBatchName": "scan", "Owner": "alice" if n < 13 else "bob"} for n in range(1, 15)}
 
@@ -97,6 +98,7 @@ async def test_it_leaves_out_another_owners_batch_of_that_name(embedded, digest_
     assert await reached_by(embedded, text) == [f"{n}.0" for n in range(1, 13)]
 
 
+@pytest.mark.slow
 async def test_its_figure_is_the_jobs_own_where_only_a_later_poll_gave_the_request(embedded, digest_after_poll):
     text = await digest_after_poll("Job used too much memory", {"1.0": {"RequestMemory": 3072}})
 

@@ -23,5 +23,6 @@ def test_a_damaged_log_gives_the_same_events_and_damage_byte_by_byte(data):
     assert len(chunked.damage) == len(whole.damage)
 
 
+@pytest.mark.slow
 def test_mutated_recordings_crash_nothing_from_the_parser_to_the_store():
     assert sum(map(fuzz.try_seed, range(2000))) > 1000

@@ -71,6 +71,7 @@ def test_an_id_of_any_length_loses_only_its_leading_zeros(job):
     assert read(submit(job) + terminated(job)).codes == [(job, 0), (job, 5)]
 
 
+@pytest.mark.slow
 def test_mutated_logs(mixed_log):
     events = [piece + b"\n...\n" for piece in mixed_log.split(b"\n...\n")]
     for seed in range(1000):

@@ -148,6 +148,7 @@ def test_an_impossible_time_costs_its_event_alone(stamp):
     assert (len(reading.evidence), len(reading.damage)) == (2, 1)
 
 
+@pytest.mark.slow
 async def test_the_daemon_follows_yearless_times_through_both_changes_and_new_year(daemon, folder):
     log = folder / "job.log"
     await daemon.start_with(f'[sources.ap]\nlogs = ["{log}"]\npoll_interval = "off"\ntimezone = "America/Chicago"')
