@@ -110,4 +110,7 @@ async def test_a_job_can_follow_one_that_the_controller_has_forgotten_only_if_th
     (job,) = await daemon.submit(f"--after-ok={array}_0", "true")
     done = await daemon.cli("submit", f"--after-ok={array}", "true")
     assert done.code == 2 and f"{array}_1" in done.stderr, done
-    assert (await daemon.cli("wait", job, timeout=600)).code == 0
+    await eventually(is_forgotten, 300, pause=1)
+    # No poll is due for an hour.
+    await daemon.client.refresh()
+    await daemon.reaches(job, "completed")
