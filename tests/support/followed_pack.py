@@ -1,67 +1,65 @@
-"""A stored pack with a running source that follows it, inside the test's process."""
+"""A hand-written pack that the embedded daemon follows, with the files in which its tasks' output is kept."""
 
-import asyncio
-import contextlib
+import pytest
 
-from monitor.engine.ingest.source import Source
-from monitor.engine.ingest.source_config import SourceConfig
-from monitor.hosts.host import Host
-from monitor.model.selector import Selector
-from monitor.rules.jobs.public_records import to_job
-from monitor.store import queries
-from monitor.store.tasks import TaskStore
+from monitor.runner.journal import encode_line
+from monitor.runner.pack_slot import piece_line
+from monitor.schedulers.controller import Controller
+from monitor.schedulers.htcondor.control.controller import CondorController
+from monitor.schedulers.pack_files import allocation_files
 from tests.support.daemon import eventually
-from tests.support.logs import append
-from tests.support.stored_pack import StoredPack
+from tests.support.logs import append, execute, submit
+from tests.support.stored_pack import CLUSTER, StoredPack, began, ended, started
 
 
-class FollowedPack:
-    """A source with no polls, and nothing that submits or replaces allocations."""
+class FollowedPack(StoredPack):
+    """It is p1. Its allocations are 7.0, 7.1 and so on, and none is ever replaced."""
 
-    def __init__(self, db, folder):
-        self.db, self.folder, self.other_log = db, folder, folder / "all.log"
-        self.other_log.touch()
-        self._running = None
+    async def follow(self, daemon, more=""):
+        """Starts the daemon with the pack stored and its allocations idle. `more` is further text for the config."""
+        self.daemon = daemon
+        await self.store_for(daemon)
+        append(self.log, *(submit(f"{CLUSTER}.{number}", self.at) for number in range(len(self._sizes))))
+        await daemon.follow(self.log, more=f"read_only = true\n{more}")
+        await self.has(idle=sum(self._sizes) - len(self._blockers))
+        await eventually(self._has_allocations)
+        return self
 
-    async def pack(self, *sizes, is_answered=True, **options):
-        self.stored = StoredPack(self.folder, *sizes, **options)
-        await self.stored.store(self.db, is_answered)
-        self.record = self.stored.pack
-        await self.start()
-        await self.source.packs.make_tasks(self.record)
-        return self.stored
+    async def tell(self, *events):
+        """Appends to the allocations' log, and returns when the daemon has read that."""
+        append(self.log, *events)
+        await self.daemon.client.refresh()
 
-    async def start(self):
-        config = SourceConfig(logs=[str(self.stored.log), str(self.other_log)], poll_interval="off", timezone="UTC")
-        self.source = await Source.load("local", config, Host(), self.db)
-        self._running = asyncio.create_task(self.source.run())
+    async def start(self, number=0):
+        await self.tell(execute(f"{CLUSTER}.{number}", self.at + 1))
+        self.write(began(self.at + 1), number=number)
 
-    async def stop(self):
-        async with self.db.between_commits():
-            self._running.cancel()
-        with contextlib.suppress(asyncio.CancelledError):
-            await self._running
+    def run(self, row, number=0, **end):
+        self.write(started(row, self.at + 2), ended(row, self.at + 12, **end), number=number)
 
-    async def read(self, *events):
-        append(self.stored.log, *events)
-        await self.source.read_logs()
-        await self.source.read_journals()
+    def print(self, row, *pieces, stream="stdout", offset=0, number=0):
+        """Keeps some output of a task, as the runner does."""
+        files = allocation_files(number, str(self.folder))
+        with open(files.output, "ab") as output, open(files.index_file, "ab") as index:
+            for piece in pieces:
+                index.write(encode_line(piece_line(row, stream, offset, output.tell(), len(piece))))
+                offset += output.write(piece)
 
-    async def tasks(self):
-        tasks = await TaskStore(self.db, self.record).load(range(self.record.task_count))
-        return list(map(to_job, tasks.values()))
+    async def has(self, **counts):
+        """Waits until so many tasks have each of these statuses."""
 
-    async def statuses(self):
-        return [task.status for task in await self.tasks()]
-
-    async def reaches(self, *statuses):
         async def is_so():
-            return await self.statuses() == list(statuses)
+            return counts.items() <= (await self.daemon.client.summary("p1")).counts.items()
 
-        await eventually(is_so, timeout=90)
+        await eventually(is_so, 90)
 
-    async def events(self):
-        return (await queries.events(self.db, Selector(), 0, 10**6)).events
+    async def _has_allocations(self):
+        return sum(((await self.daemon.client.summary("p1")).allocations or {}).values()) == len(self._sizes)
 
-    async def close(self, *numbers):
-        return await self.source.packs.close(self.record, numbers)
+
+@pytest.fixture
+def follow_pack(embedded, folder, monkeypatch):
+    """Gives a function that takes the arguments of `StoredPack`, and returns the `FollowedPack`."""
+    # There is no schedd to ask, and the journals are written in place.
+    monkeypatch.setattr(CondorController, "collect_results", Controller.collect_results)
+    return lambda *sizes, more="", **options: FollowedPack(folder, *sizes, **options).follow(embedded, more)

@@ -20,9 +20,9 @@ from monitor.store.database import Database
 from monitor.store.packs import Allocation
 from tests.support.api import logs_only, sql
 from tests.support.daemon import assert_unbroken, jobtrail
-from tests.support.followed_pack import FollowedPack
 from tests.support.journals import MB
 from tests.support.logs import START, aborted, append, execute, held, now, submit, terminated
+from tests.support.pack_source import PackSource
 from tests.support.stored_pack import StoredPack, began, done, ended, journal_text, started
 
 
@@ -31,7 +31,7 @@ async def followed(folder, monkeypatch):
     # There is no schedd to ask, and the journals are written in place.
     monkeypatch.setattr(CondorController, "collect_results", Controller.collect_results)
     async with Database.open(folder / "store.db") as db:
-        followed = FollowedPack(db, folder)
+        followed = PackSource(db, folder)
         try:
             yield followed
         finally:
