@@ -13,7 +13,8 @@ SOURCE_DOWN = "source.down"
 SOURCE_UP = "source.up"
 ALERT = "job.alert"
 GROUP_FINISHED = "group.finished"
-EVENT_TYPES = (TRANSITION, ALERT, GROUP_FINISHED, SOURCE_DOWN, SOURCE_UP)
+ACTION = "job.action"
+EVENT_TYPES = (TRANSITION, ALERT, ACTION, GROUP_FINISHED, SOURCE_DOWN, SOURCE_UP)
 
 
 class Usage(Struct, frozen=True, kw_only=True, gc=False):
@@ -135,6 +136,9 @@ class Job(Struct, kw_only=True, gc=False):
     pack: str | None = None
     # Only of a task: the id of the allocation that runs it, or is to.
     allocation: str | None = None
+    # The ids of the try before this one and of the try after it, on the same source.
+    rerun_of: str | None = None
+    rerun_as: str | None = None
 
 
 def _written(default: object, name: str | None = None) -> Any:
@@ -178,3 +182,11 @@ class Event(Struct, kw_only=True, omit_defaults=True, gc=False):
     stderr_line: str | None = None
     # Of a transition: the pack of which the job is a task or an allocation.
     pack: str | None = None
+    # Of a job.action: the policy's name, "release" or "rerun", the figures that it raised, and "done" or "failed".
+    # `problem` is the one that it answers, and `reason` says why it failed.
+    policy: str | None = None
+    action: str | None = None
+    request: Request | None = None
+    result: str | None = None
+    # Of a job.action that reran a job: the id of the new try.
+    rerun_as: str | None = None

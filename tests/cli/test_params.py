@@ -5,10 +5,10 @@ import io
 from datetime import UTC, datetime
 
 from monitor.cli import render
-from monitor.cli.render.params import brief_params
-from monitor.cli.render.report.csv_rows import write_csv
+from monitor.cli.render.job_csv import write_csv
 from monitor.model.records import Job
 from monitor.model.status import JobStatus
+from monitor.render.params import brief_params
 
 NOON = datetime(2026, 1, 10, 12, tzinfo=UTC)
 

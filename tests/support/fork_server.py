@@ -26,7 +26,7 @@ import monitor
 
 MAX_REQUEST_BYTES = 1 << 20
 # The first runs the command. The others import matplotlib, which few commands need and which slows every fork.
-NOT_PRELOADED = ("monitor.__main__", "monitor.cli.render.report.page", "monitor.cli.render.report.plots")
+NOT_PRELOADED = ("monitor.__main__", "monitor.render.report_page", "monitor.render.plots")
 
 
 def preload():

@@ -6,7 +6,6 @@ from collections.abc import AsyncIterator
 from datetime import tzinfo
 from shlex import quote
 
-from monitor.cli.render.formatting import pluralize
 from monitor.engine.ingest.source_config import SourceConfig
 from monitor.hosts.host import Host, LoginInfo
 from monitor.hosts.shell import HostLost
@@ -14,6 +13,7 @@ from monitor.model.checks import CheckResult, SiteUse, first_few
 from monitor.model.errors import SourceError
 from monitor.model.polls import PollRequest, Snapshot
 from monitor.model.servers import EVERY_SERVER, Server
+from monitor.render.formatting import pluralize
 from monitor.schedulers.queue_poller import watched_owners
 from monitor.schedulers.scheduler import Scheduler
 from monitor.tail.patterns import absolute

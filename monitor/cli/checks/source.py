@@ -7,7 +7,6 @@ from datetime import UTC, datetime, tzinfo
 
 from monitor.cli.checks.login import check_login
 from monitor.cli.checks.scheduler import SchedulerCheck
-from monitor.cli.render.formatting import pluralize
 from monitor.engine.ingest.source_config import SourceConfig
 from monitor.hosts.files import ByteRange, Unreadable
 from monitor.hosts.host import Host, LoginInfo, fetch_login_info
@@ -15,6 +14,7 @@ from monitor.model.checks import CheckResult, Verdict, first_few
 from monitor.model.errors import SourceError
 from monitor.model.observations import ParseState
 from monitor.model.positions import LogPattern
+from monitor.render.formatting import pluralize
 from monitor.tail.patterns import expand
 
 # The newest logs are opened, and this much of each is read.

@@ -9,10 +9,10 @@ from monitor.cli import complete, render
 from monitor.cli.action_commands import request_options
 from monitor.cli.backend_flags import CommandWithBackendFlags
 from monitor.cli.options import json_option, with_client
-from monitor.cli.render.formatting import pluralize
 from monitor.client import Client
 from monitor.model.control import SubmitOption
 from monitor.model.nodes import Node
+from monitor.render.formatting import pluralize
 
 if TYPE_CHECKING:
     from monitor.schedulers.backend import Backend

@@ -89,7 +89,7 @@ async def report(
     elif as_json:
         render.write_json(found)
     else:
-        from monitor.cli.render.report.text import write_report
+        from monitor.cli.render.report_text import write_report
 
         write_report(found)
 
@@ -121,7 +121,7 @@ async def _read_files(
 
 
 async def _write_csv(jobs: AsyncIterator[Job], present_for: Callable[[Job], float]) -> int:
-    from monitor.cli.render.report.csv_rows import write_csv
+    from monitor.cli.render.job_csv import write_csv
 
     return await write_csv(jobs, present_for)
 
@@ -133,7 +133,7 @@ def _is_page(path: Path) -> bool:
 
 
 def _write_page(path: Path, title: str, found: Report) -> None:
-    from monitor.cli.render.report.page import page
+    from monitor.render.report_page import page
 
     document = page(title, found).encode()
     if str(path) == "-":

@@ -9,11 +9,11 @@ from typing import NamedTuple
 from rich.cells import cell_len
 from rich.text import Text
 
-from monitor.cli.render.formatting import format_counts, format_rough_duration, pluralize
 from monitor.cli.render.streams import COLOURS, safe_text
 from monitor.cli.render.tables import GAP
 from monitor.model.board import Board, BoardRow
 from monitor.model.status import JobStatus
+from monitor.render.formatting import format_counts, format_rough_duration, pluralize
 from monitor.rules.verdicts.outcome import OVER, STUCK
 
 _CAUSES_SHOWN = 3

@@ -16,9 +16,9 @@ from rich.text import Text
 
 from monitor.cli import render
 from monitor.cli.live.drawing import Canvas, draw_board
-from monitor.cli.render.formatting import format_rough_duration, format_time
 from monitor.cli.render.streams import terminal
 from monitor.model.board import Board
+from monitor.render.formatting import format_rough_duration, format_time
 
 _TICK_SECONDS = 1
 # The daemon sends the board more often than this, even if it has not changed.

@@ -3,17 +3,6 @@
 import time
 from collections.abc import Sequence
 
-from monitor.cli.render.dag_results import dag_lines
-from monitor.cli.render.formatting import (
-    format_command,
-    format_duration,
-    format_exit,
-    format_size,
-    format_time,
-    pluralize,
-    status_detail,
-)
-from monitor.cli.render.params import format_params
 from monitor.cli.render.sample_drawing import write_samples
 from monitor.cli.render.streams import coloured, safe_text, write
 from monitor.cli.render.tables import Cell, write_table, write_with_note
@@ -24,6 +13,17 @@ from monitor.model.records import Attempt, Layout, Problem
 from monitor.model.responses import JobDetails
 from monitor.model.run_times import running_seconds, slot_seconds
 from monitor.model.status import Cause, JobStatus
+from monitor.render.dag_results import dag_lines
+from monitor.render.formatting import (
+    format_command,
+    format_duration,
+    format_exit,
+    format_size,
+    format_time,
+    pluralize,
+    status_detail,
+)
+from monitor.render.params import format_params
 
 
 def write_job_details(job: JobDetails, dag_result: DagResult | None) -> None:

@@ -4,7 +4,12 @@ import os
 import shlex
 from collections.abc import Mapping, Sequence
 
-from monitor.cli.render.formatting import (
+from monitor.cli.render.streams import COLOURS, safe_text, terminal, write
+from monitor.cli.render.tables import Cell, write_table, write_with_note
+from monitor.model.records import ALERT, GROUP_FINISHED, TRANSITION, Event, Job
+from monitor.model.responses import Health, SinkHealth, SourceHealth
+from monitor.model.run_times import running_seconds
+from monitor.render.formatting import (
     format_command,
     format_counts,
     format_rough_duration,
@@ -13,12 +18,7 @@ from monitor.cli.render.formatting import (
     problem_and_detail,
     status_detail,
 )
-from monitor.cli.render.params import brief_params, format_params
-from monitor.cli.render.streams import COLOURS, safe_text, terminal, write
-from monitor.cli.render.tables import Cell, write_table, write_with_note
-from monitor.model.records import ALERT, GROUP_FINISHED, TRANSITION, Event, Job
-from monitor.model.responses import Health, SinkHealth, SourceHealth
-from monitor.model.run_times import running_seconds
+from monitor.render.params import brief_params, format_params
 from monitor.rules.verdicts.nodes import is_dag_job
 
 # The most jobs that are listed in a terminal. A pipe gets them all.

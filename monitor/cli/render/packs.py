@@ -2,12 +2,12 @@
 
 from collections import Counter
 
-from monitor.cli.render.formatting import format_command, format_counts, format_time
 from monitor.cli.render.streams import safe_text, terminal, write
 from monitor.cli.render.tables import Cell, write_table, write_with_note
 from monitor.model.packs import AllocationDetails, PackDetails
 from monitor.model.records import Request
 from monitor.model.status import JobStatus
+from monitor.render.formatting import format_command, format_counts, format_time
 from monitor.rules.advice import sizing
 
 # The most allocations that are listed in a terminal. A pipe gets them all.

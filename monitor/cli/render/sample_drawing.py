@@ -4,12 +4,12 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
-from monitor.cli.render.formatting import format_rough_duration, format_size, format_time
 from monitor.cli.render.sample_tables import PARTIAL_NOTE, format_cores
 from monitor.cli.render.streams import safe_text, terminal, write
 from monitor.cli.render.tables import Cell, write_table, write_with_note
 from monitor.model.responses import JobDetails
 from monitor.model.samples import Sample
+from monitor.render.formatting import format_rough_duration, format_size, format_time
 from monitor.rules.samples.journal import busy_gpus
 
 _LEVELS = "▁▂▃▄▅▆▇█"

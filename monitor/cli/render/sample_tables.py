@@ -5,12 +5,12 @@ import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from monitor.cli.render.csv_cells import CsvDialect, csv_cell
-from monitor.cli.render.formatting import format_size, format_time, pluralize
 from monitor.cli.render.listings import fit_time
 from monitor.cli.render.streams import safe_text, write
 from monitor.cli.render.tables import Cell, write_table, write_with_note
 from monitor.model.samples import Sample
+from monitor.render.csv_cells import CsvDialect, csv_cell
+from monitor.render.formatting import format_size, format_time, pluralize
 from monitor.rules.samples.journal import busy_gpus
 
 PARTIAL_NOTE = "A partial sample may have missed a part of the job, so the true use may be higher."

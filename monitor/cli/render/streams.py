@@ -93,5 +93,5 @@ def as_string(text: "Text | str | None") -> str:
     if not text:
         return ""
     if isinstance(text, str):
-        return text if text.isprintable() else printable(text)
+        return printable(text)
     return text.plain

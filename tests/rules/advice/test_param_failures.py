@@ -7,10 +7,10 @@ from datetime import UTC, datetime
 
 import pytest
 
-from monitor.cli.render.params import describe_failures
 from monitor.model.records import Job, Problem
 from monitor.model.report import ParamCondition
 from monitor.model.status import JobStatus
+from monitor.render.params import describe_failures
 from monitor.rules.advice.report import param_failures
 from monitor.rules.advice.report.param_failures import OutcomeSample, Suspect, SuspectTotals, outcome_of
 

@@ -10,8 +10,8 @@ import numpy
 from matplotlib import dates, ticker
 from matplotlib.figure import Figure
 
-from monitor.cli.render.formatting import format_rough_duration
 from monitor.model.report import JobSeries, MemoryBar, PlotData, Timeline
+from monitor.render.formatting import format_rough_duration
 
 # From the bottom of the stack.
 PALETTE = {

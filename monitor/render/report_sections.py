@@ -4,8 +4,11 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Sequence, Sized
 from typing import NamedTuple
 
-from monitor.cli.render.dag_results import dag_lines
-from monitor.cli.render.formatting import (
+from monitor.model.records import Request
+from monitor.model.report import BatchReport, CauseSummary, Distribution, ParamFailures, Report, Resources, ResourceUse
+from monitor.model.status import FINAL, JobStatus
+from monitor.render.dag_results import dag_lines
+from monitor.render.formatting import (
     format_command,
     format_counts,
     format_rough_duration,
@@ -13,10 +16,7 @@ from monitor.cli.render.formatting import (
     format_time,
     pluralize,
 )
-from monitor.cli.render.params import describe_failures
-from monitor.model.records import Request
-from monitor.model.report import BatchReport, CauseSummary, Distribution, ParamFailures, Report, Resources, ResourceUse
-from monitor.model.status import FINAL, JobStatus
+from monitor.render.params import describe_failures
 from monitor.rules.advice import sizing
 
 # How many causes, hosts, batches, programs or DAGs are shown. The JSON report has them all.

@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 
-from monitor.cli.render.formatting import pluralize
 from monitor.model.dags import DagResult, FailedNode
 from monitor.model.status import FINAL, JobStatus
+from monitor.render.formatting import pluralize
 
 # `--json` has more.
 _NODES_NAMED = 20

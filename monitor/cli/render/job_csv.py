@@ -7,12 +7,12 @@ import tempfile
 from collections.abc import AsyncIterator, Callable
 from operator import attrgetter
 
-from monitor.cli.render.csv_cells import CsvDialect, csv_cell
-from monitor.cli.render.formatting import format_command
 from monitor.cli.render.streams import as_string
 from monitor.model import run_times
 from monitor.model.ids import split_id
 from monitor.model.records import Job, Request, Usage
+from monitor.render.csv_cells import CsvDialect, csv_cell
+from monitor.render.formatting import format_command
 from monitor.rules.advice.groups import heading_of
 from monitor.rules.advice.report.causes import last_host
 from monitor.rules.advice.report.incidents import EVICTIONS

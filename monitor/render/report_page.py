@@ -4,11 +4,11 @@ import html
 from collections.abc import Sequence
 from importlib import resources
 
-from monitor.cli.render.formatting import format_rough_duration, pluralize
-from monitor.cli.render.report import plots
-from monitor.cli.render.report.sections import CommandNote, Section, dag_statuses, format_share, period, sections
-from monitor.cli.render.streams import as_string
 from monitor.model.report import PlotData, Report
+from monitor.model.text import printable
+from monitor.render import plots
+from monitor.render.formatting import format_rough_duration, pluralize
+from monitor.render.report_sections import CommandNote, Section, dag_statuses, format_share, period, sections
 from monitor.rules.advice.report.incidents import EVICTIONS
 
 _LONGEST_TEXT = 400
@@ -42,7 +42,7 @@ def page(title: str, report: Report) -> str:
     drawn = plots.draw_plots(report.timeline, report.plots)
     return _PAGE.format(
         title=_text(title),
-        style=resources.files("monitor.cli.render").joinpath("report.css").read_text(),
+        style=resources.files("monitor.render").joinpath("report.css").read_text(),
         period=" ".join(map(_text, filter(None, [covered, *dag_statuses(report)]))),
         outcomes=_outcomes(report),
         plots="\n".join(_plot(name, svg, is_wide=not index) for index, (name, svg) in enumerate(drawn.items())),
@@ -53,7 +53,7 @@ def page(title: str, report: Report) -> str:
 
 def _text(text: str | None) -> str:
     """Returns other people's text as HTML, cut if it is long."""
-    text = as_string(text)
+    text = printable(text or "")
     return html.escape(text if len(text) <= _LONGEST_TEXT else f"{text[:_LONGEST_TEXT]}…")
 
 
@@ -126,5 +126,5 @@ def _section(section: Section) -> str:
 
 def _note(note: str | CommandNote) -> str:
     if isinstance(note, CommandNote):
-        return f'<p class="note"><code>{html.escape(as_string(note.text))}</code></p>'
+        return f'<p class="note"><code>{html.escape(printable(note.text))}</code></p>'
     return f'<p class="note">{_text(note)}</p>'

@@ -1,10 +1,10 @@
 """The report in a terminal."""
 
-from monitor.cli.render.formatting import format_counts
-from monitor.cli.render.report.sections import CommandNote, dag_statuses, period, sections
 from monitor.cli.render.streams import safe_text, write
 from monitor.cli.render.tables import write_table, write_with_note
 from monitor.model.report import Report
+from monitor.render.formatting import format_counts
+from monitor.render.report_sections import CommandNote, dag_statuses, period, sections
 
 
 def write_report(report: Report) -> None:

@@ -4,9 +4,9 @@ import shlex
 from collections import Counter
 from collections.abc import Mapping, Sequence
 
-from monitor.cli.render.formatting import pluralize
 from monitor.model.records import Job
 from monitor.model.report import ParamFailures
+from monitor.render.formatting import pluralize
 
 # In a terminal's list of jobs.
 _WIDEST_VALUE = 24

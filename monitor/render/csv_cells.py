@@ -3,7 +3,7 @@
 import csv
 from datetime import datetime
 
-from monitor.cli.render.streams import as_string
+from monitor.model.text import printable
 
 
 class CsvDialect(csv.excel):
@@ -16,7 +16,7 @@ class CsvDialect(csv.excel):
 def csv_cell(value: object) -> object:
     """Returns a value as it is to be written. Text that would be taken for a formula gets a ' in front."""
     if isinstance(value, str):
-        text = as_string(value)
+        text = printable(value)
         return f"'{text}" if text.lstrip().startswith(tuple("=+-@\uff1d\uff0b\uff0d\uff20")) else text
     if isinstance(value, datetime):
         return value.isoformat().replace("+00:00", "Z")

@@ -1,1 +1,0 @@
-"""A report as tables, as a spreadsheet and as a page."""
