@@ -16,6 +16,7 @@ from monitor.model.errors import StoreDamaged, UsageError
 from monitor.rules.advice.problem_table import ProblemTable
 from monitor.store import disk_errors, schema
 from monitor.store.event_rows import EventRows
+from monitor.store.policy_news import PolicyNews
 from monitor.store.readers import Purpose, ReaderPool
 from monitor.store.writer import Writer
 from monitor.store.writes import Write
@@ -49,6 +50,7 @@ class Database:
         self.error: str | None = None
         # The first few records that were found damaged, such as "event 12".
         self.damaged_records: list[str] = []
+        self.policy_news = PolicyNews()
 
     @classmethod
     @contextlib.asynccontextmanager

@@ -31,6 +31,7 @@ class _Details(Struct, array_like=True, omit_defaults=True, gc=False):
     reason: str | None = None
     name: str | None = None
     counts: dict[str, int] | None = None
+    rerun_as: str | None = None
 
 
 class DecodedEvent(NamedTuple):
@@ -81,7 +82,7 @@ class EventRows:
 
     def add(self, job_row: int | None, event: Event) -> None:
         """Adds any event, with the row of the job that it is about or, for a group's, that selectors go by."""
-        details = _Details(event.reason, event.name, event.counts)
+        details = _Details(event.reason, event.name, event.counts, event.rerun_as)
         packed = NULL if details == _NO_DETAILS else bytearray(_encode_details(details))
         self._values += 0, job_row or NULL, self._add_template(event), event.time.timestamp(), 0, packed
 
@@ -105,7 +106,7 @@ class EventRows:
     def _add_template(self, event: Event) -> int:
         job = None if event.job is None else _THE_JOB
         template = replace(event, seq=0, id="", time=_NO_TIME, job=job, submission=job)
-        template.reason = template.name = template.counts = None
+        template.reason = template.name = template.counts = template.rerun_as = None
         if event.problem and event.problem.advice_command:
             template.problem = replace(event.problem, advice_command=_THE_JOB)
         record = json.encode(template)
@@ -133,6 +134,7 @@ def decode_event(store_id: str, row: Sequence[Any]) -> DecodedEvent:
             event.reason = DAMAGED_REASON
             return DecodedEvent(event, True)
         event.reason, event.name, event.counts = details.reason, details.name, details.counts
+        event.rerun_as = details.rerun_as
     return DecodedEvent(event, False)
 
 
