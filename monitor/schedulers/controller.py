@@ -24,6 +24,7 @@ from monitor.model.errors import SourceError
 from monitor.model.files import JobOutputs
 from monitor.model.nodes import Node
 from monitor.model.records import Job
+from monitor.model.reruns import OldJob, RerunGroup, RerunGroups, RerunPlan
 from monitor.model.samples import Sample
 from monitor.schedulers import allocation_jobs
 from monitor.schedulers.tools import SchedulerTools
@@ -54,6 +55,9 @@ class Controller:
     actions: ClassVar[frozenset[Action]] = frozenset()
     # The fields of `Request` that a release can change, and "reason" if the scheduler records one.
     action_fields: ClassVar[frozenset[str]] = frozenset()
+    # The fields of `Request` that a rerun can change. None means that it can't run jobs again. Otherwise it needs
+    # `group_reruns` and `plan_rerun`, besides what a submit needs.
+    rerun_fields: ClassVar[frozenset[str] | None] = None
     # The fields of `JobDescription` and the submit options by which `list_nodes` filters.
     # None means that it can't list nodes.
     node_filters: ClassVar[frozenset[str] | None] = None
@@ -79,6 +83,21 @@ class Controller:
     def judge_failure(self, errors: str) -> SubmitFailure:
         """Says, from the stderr of a plan's script that failed, whether its jobs may exist all the same."""
         return SubmitFailure.UNCLEAR if _NO_ANSWER.search(errors) or not errors.strip() else SubmitFailure.REFUSED
+
+    async def group_reruns(self, jobs: Sequence[OldJob]) -> RerunGroups:
+        """Looks up what is needed to reproduce these jobs, and groups them into as few submits as it can.
+
+        They are the login's own, they have ended badly, no two have one id, and none is of a pack. It changes nothing.
+        """
+        raise NotImplementedError
+
+    async def plan_rerun(self, group: RerunGroup, context: SubmitContext) -> RerunPlan:
+        """Plans, as `plan_submit` does, a new try of each job of a group that `group_reruns` gave.
+
+        `read_submitted` and `find_submitted` then serve it too, and must give its clusters in the same order. The
+        files that `known_output` names for the old jobs are moved aside before the script runs.
+        """
+        raise NotImplementedError
 
     @classmethod
     def pack_fields(cls) -> frozenset[str]:
