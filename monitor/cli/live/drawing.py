@@ -12,9 +12,8 @@ from rich.text import Text
 from monitor.cli.render.streams import COLOURS, safe_text
 from monitor.cli.render.tables import GAP
 from monitor.model.board import Board, BoardRow
-from monitor.model.status import JobStatus
 from monitor.render.formatting import format_counts, format_rough_duration, pluralize
-from monitor.rules.verdicts.outcome import OVER, STUCK
+from monitor.render.progress import format_rate, format_share_ended, time_left
 
 _CAUSES_SHOWN = 3
 _FINISHED_SHOWN = 20
@@ -147,7 +146,7 @@ def _table(board: Board, rows: Sequence[BoardRow], canvas: Canvas) -> Iterator[T
     columns["TOTAL"] = [safe_text(f"{row.total:,}") for row in rows]
     if any(row.running_since for row in rows):
         columns["LONGEST RUN"] = [safe_text(_time_since(row.running_since)) for row in rows]
-    columns["RATE"] = [safe_text(_rate(row.ends_per_hour)) for row in rows]
+    columns["RATE"] = [safe_text(format_rate(row.ends_per_hour)) for row in rows]
     columns["LEFT"] = list(map(_left, rows))
     names = [safe_text(row.name or "(no DAG)", "bold" if row.is_active else "") for row in rows]
 
@@ -196,33 +195,15 @@ def _bar(row: BoardRow, width: int, has_colour: bool) -> Text:
     bar = Text()
     for (mark, status), length in cells.items():
         bar.append(("━" if has_colour else mark) * length, COLOURS.get(status, "bright_black"))
-    # Nothing says how many nodes a DAG has yet to submit.
-    return bar.append("    ?" if row.dagman and row.is_active else f"{_ended(row) * 100 // row.total:>4}%")
-
-
-def _ended(row: BoardRow) -> int:
-    return sum(row.counts.get(status, 0) for status in OVER)
+    return bar.append(f"{format_share_ended(row):>5}")
 
 
 def _time_since(moment: datetime | None) -> str:
     return format_rough_duration(max(0, time.time() - moment.timestamp())) or "" if moment else ""
 
 
-def _rate(per_hour: float | None) -> str:
-    if not per_hour:
-        return ""
-    for unit, hours in ("s", 1 / 3600), ("min", 1 / 60), ("h", 1), ("day", 24):
-        if (count := per_hour * hours) >= 1 or unit == "day":
-            break
-    return f"{count:,.0f}/{unit}" if count >= 10 else f"{count:.1f}/{unit}"
-
-
 def _left(row: BoardRow) -> Text:
-    if row.dagman and row.dagman != JobStatus.RUNNING:
-        return safe_text("done" if row.dagman == JobStatus.COMPLETED else row.dagman, COLOURS.get(row.dagman, ""))
-    if not row.is_active:
-        is_good = row.counts.get(JobStatus.COMPLETED) == row.total
-        return safe_text("done", "green") if is_good else safe_text("ended", "red")
-    if (stuck := sum(row.counts.get(status, 0) for status in STUCK)) and _ended(row) + stuck == row.total:
-        return safe_text("stuck", "yellow")
-    return safe_text(f"~{format_rough_duration(row.seconds_left)}") if row.seconds_left else safe_text("?", "dim")
+    text, status = time_left(row)
+    if status is None:
+        return safe_text(text, "" if row.seconds_left else "dim")
+    return safe_text(text, "red" if text == "ended" else COLOURS.get(status, ""))
