@@ -31,6 +31,7 @@ _FILTERS = {
     "log": ("PATH", "Jobs in this log."),
     "status": ("STATUS", "Jobs in this status; commas separate several."),
     "problem": ("KIND", "Jobs with this problem, such as out_of_memory; commas separate several."),
+    "host": ("GLOB", "Jobs that run on a matching host now, or that ran on one and don't run now."),
     "since": ("TIME", "Jobs that changed status since then: 2h, yesterday or 2026-12-25T10:00."),
 }
 

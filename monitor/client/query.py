@@ -26,6 +26,7 @@ class Filters(TypedDict, total=False):
     log: str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
     status: str | Iterable[str]
     problem: str | Iterable[str]
+    host: str | Iterable[str]
     since: str | datetime
 
 

@@ -9,7 +9,7 @@ from monitor.model.report import CauseSummary
 
 
 class BoardRow(Struct, kw_only=True):
-    """The progress of one batch, cluster or DAG."""
+    """The progress of one batch, cluster, DAG or owner."""
 
     name: str | None
     total: int
@@ -29,7 +29,7 @@ class BoardRow(Struct, kw_only=True):
 class Board(Struct, kw_only=True):
     """The progress of the selected jobs at one moment."""
 
-    # What a row is: "batch", "cluster" or "dag".
+    # What a row is: "batch", "cluster", "dag" or "owner".
     by: str = "batch"
     counts: dict[str, int] = field(default_factory=dict)
     # How many job factories may still make jobs.

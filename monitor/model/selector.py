@@ -17,7 +17,7 @@ from monitor.model.status import JobStatus
 from monitor.model.text import suggest
 from monitor.model.times import parse_time
 
-KEYS = ("id", "source", "owner", "batch", "dag", "log", "status", "problem", "since")
+KEYS = ("id", "source", "owner", "batch", "dag", "log", "status", "problem", "host", "since")
 MAX_VALUES = 20_000
 _VALUES_NAMED = 10
 _SOURCE_AND_ID = re.compile(r"(?:([\w.-]+)/)?([^/\s]{1,200})", re.ASCII)
@@ -105,6 +105,8 @@ class Selector(Struct, frozen=True, kw_only=True):
     logs: tuple[str, ...] = ()
     statuses: tuple[JobStatus, ...] = ()
     problems: tuple[ProblemKind, ...] = ()
+    # A job that is on a slot matches by where it is now, and any other by wherever it has run.
+    hosts: tuple[str, ...] = ()
     since: datetime | None = None
     # Only the daemon sets these two. `packs` takes their allocations as well as their tasks, which `ids` does not.
     roles: tuple[Role, ...] = ()
@@ -129,8 +131,14 @@ class Selector(Struct, frozen=True, kw_only=True):
             logs=tuple(str(PurePosixPath(path)) for path in given["log"]),
             statuses=tuple(map(parse_status, given["status"])),
             problems=tuple(map(parse_problem, given["problem"])),
+            hosts=tuple(given["host"]),
             since=max(map(parse_time, given["since"]), default=None),
         )
+
+    @property
+    def asks_about_state(self) -> bool:
+        """Whether it has a condition that a job can come to meet, or cease to, as it runs."""
+        return bool(self.statuses or self.problems or self.hosts or self.since)
 
     def for_counting(self) -> Self:
         """Returns the selector for progress and outcomes, which has allocations only if it names their ids or logs."""
@@ -162,6 +170,7 @@ class Selector(Struct, frozen=True, kw_only=True):
             "log": self.logs,
             "status": self.statuses,
             "problem": self.problems,
+            "host": self.hosts,
             "since": [self.since.isoformat()] if self.since else [],
         }
         words = [*map(str, self.ids), *(f"--{key} {value}" for key, values in flags.items() for value in values)]

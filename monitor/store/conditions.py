@@ -98,6 +98,8 @@ def on_time_and_logs(selector: Selector) -> Where:
     where = Where()
     if selector.since:
         where.add("j.since >= ?", selector.since.timestamp())
+    if selector.hosts:
+        where.add(*matches("j.host", selector.hosts))
     if len(selector.logs) == 1:
         # A pool's event log can be in as many log sets as there are jobs, and a list of them would take long to make.
         where.add("EXISTS (SELECT 1 FROM log_set_members WHERE log = ? AND log_set = j.log_set)", *selector.logs)
@@ -134,8 +136,8 @@ def on_factories(selector: Selector) -> Where:
         where.add("f.since >= ?", selector.since.timestamp())
     where.add_for_values(f"f.log IN {EACH}", selector.logs)
     where.add_for_values(f"'{JobStatus.UNMATERIALIZED}' IN {EACH}", selector.statuses)
-    if selector.problems:
-        # A job that has not been made yet has no problem.
+    if selector.problems or selector.hosts:
+        # A job that has not been made yet has neither.
         where.add("0")
     return where
 
@@ -168,6 +170,16 @@ def in_clusters(table: str, column: str, patterns: Sequence[IdPattern]) -> Claus
     )
 
 
+def matches(column: str, globs: Sequence[str]) -> Clause:
+    """Returns the condition that a column matches one of these globs. A name matches itself even if it has brackets."""
+    is_named = f"{column} IN {EACH}"
+    # SQLite negates a set with ^, and shells with !.
+    if patterns := [each.replace("[!", "[^") for each in globs if set(each) & set("*?[")]:
+        is_matched = f"EXISTS (SELECT 1 FROM json_each(?) WHERE {column} GLOB value)"
+        return f"({is_named} OR {is_matched})", json_list(globs), json_list(patterns)
+    return is_named, json_list(globs)
+
+
 def json_list(values: Iterable[Any]) -> str:
     """Returns the parameter for an `EACH`."""
     return json.encode(list(values)).decode()
@@ -197,9 +209,6 @@ def _on_labels(selector: Selector, table: str) -> Where:
     where = Where()
     where.add_for_values(f"+{table}.source IN {EACH}", selector.sources)
     where.add_for_values(f"{table}.owner IN {EACH}", selector.owners)
-    # A batch's own name selects it even if that has brackets. SQLite negates a set with ^, and shells with !.
-    clauses: list[Clause] = [(f"{table}.batch IN {EACH}", json_list(selector.batches))] if selector.batches else []
-    if globs := [batch.replace("[!", "[^") for batch in selector.batches if set(batch) & set("*?[")]:
-        clauses.append((f"EXISTS (SELECT 1 FROM json_each(?) WHERE {table}.batch GLOB value)", json_list(globs)))
-    where.add_any(clauses)
+    if selector.batches:
+        where.add(*matches(f"{table}.batch", selector.batches))
     return where

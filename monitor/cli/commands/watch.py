@@ -18,7 +18,7 @@ from monitor.model.errors import NoDaemon, NoMatch
 @with_selection
 @click.option(
     "--by",
-    type=click.Choice(["batch", "cluster", "dag"], case_sensitive=False),
+    type=click.Choice(["batch", "cluster", "dag", "owner"], case_sensitive=False),
     help="What a row is. Default: a DAG if one is selected, else a batch.",
 )
 @click.option("--once", is_flag=True, help="Print the table as it is now, and exit.")

@@ -148,7 +148,8 @@ def _table(board: Board, rows: Sequence[BoardRow], canvas: Canvas) -> Iterator[T
         columns["LONGEST RUN"] = [safe_text(_time_since(row.running_since)) for row in rows]
     columns["RATE"] = [safe_text(format_rate(row.ends_per_hour)) for row in rows]
     columns["LEFT"] = list(map(_left, rows))
-    names = [safe_text(row.name or "(no DAG)", "bold" if row.is_active else "") for row in rows]
+    nameless = "(unknown)" if board.by == "owner" else "(no DAG)"
+    names = [safe_text(row.name or nameless, "bold" if row.is_active else "") for row in rows]
 
     widths = {heading: max(len(heading), *(cell.cell_len for cell in cells)) for heading, cells in columns.items()}
     title = board.by.upper()

@@ -70,7 +70,7 @@ async def select_jobs(
             if health.status == "down":
                 raise SourceError(f"No known job matches {unknown}, and {health.name} is down: {health.reason}")
         raise NoMatch(f"No job matches {unknown}. Nothing was done.")
-    is_narrowed = bool(selector.statuses or selector.problems or selector.since)
+    is_narrowed = selector.asks_about_state
     if not (with_ended or selector.ids or selector.statuses):
         selector = replace(selector, statuses=tuple(UNENDED))
     others = replace(selector, roles=(Role.ORDINARY, Role.ALLOCATION)) if tasks_apart else selector

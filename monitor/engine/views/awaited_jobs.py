@@ -45,7 +45,7 @@ class AwaitedJobs:
     def __init__(self, scope: Scope, goal: WaitGoal, records_changes: bool) -> None:
         self.scope = scope
         self._goal = goal
-        self.is_chosen_once = bool(scope.typed.statuses or scope.typed.problems or scope.typed.since)
+        self.is_chosen_once = scope.typed.asks_about_state
         # The last event that has been applied. None until the first listing.
         self.seq: int | None = None
         # Whether an event has told of a job that only a listing can place.

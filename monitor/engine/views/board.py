@@ -1,4 +1,4 @@
-"""The board view: the progress of the selected jobs by batch, cluster or DAG, once or at every change.
+"""The board view: the progress of the selected jobs by batch, cluster, DAG or owner, once or at every change.
 
 An event only says when to count. The store does the counting, so a start is quick with any number of jobs, and the
 counts are right after what makes no event: a label from a poll, a factory's total, pruning.
@@ -33,7 +33,7 @@ from monitor.model.times import to_datetime
 from monitor.rules.verdicts.outcome import group_verdict
 from monitor.store import queries, stderr_tails
 
-GROUPINGS = ("batch", "cluster", "dag")
+GROUPINGS = ("batch", "cluster", "dag", "owner")
 # With no event for this long, the board is given again with its warnings brought up to date.
 _TICK_SECONDS = 1
 # After a count, before the next one: when events have come, and when none has.
@@ -145,7 +145,7 @@ class BoardView:
         running_since = await queries.running_since(db, selector, grouping)
         dags = await self._dag_jobs(groups) if by == "dag" else {}
         outermost = sum(job.dag is None for job in dags.values())
-        if selector.dags and all(group.total == outermost for group in groups if not group.name):
+        if by == "dag" and selector.dags and all(group.total == outermost for group in groups if not group.name):
             # The jobs of no DAG are just the DAGs' own jobs, which their rows stand for.
             groups = [group for group in groups if group.name]
         rows = []

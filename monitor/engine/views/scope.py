@@ -127,8 +127,8 @@ class Scope:
 
 
 def without_status_and_time(selector: Selector) -> Selector:
-    """Drops the status, the problem and the time, which a job can cease to meet, and which differ for an event."""
-    return replace(selector, statuses=(), problems=(), since=None)
+    """Drops the status, the problem, the host and the time, all of which a job can cease to meet."""
+    return replace(selector, statuses=(), problems=(), hosts=(), since=None)
 
 
 async def read_jobs(db: Database, selector: Selector) -> AsyncIterator[Job]:
