@@ -1,12 +1,12 @@
 """The report as one page that needs no other file, and runs no script."""
 
 import html
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from importlib import resources
 
 from monitor.model.report import PlotData, Report
 from monitor.model.text import printable
-from monitor.render import plots
+from monitor.render import charts
 from monitor.render.formatting import format_rough_duration, pluralize
 from monitor.render.report_sections import CommandNote, Section, dag_statuses, format_share, period, sections
 from monitor.rules.advice.report.incidents import EVICTIONS
@@ -23,12 +23,9 @@ _PAGE = """<!doctype html>
 <style>{style}</style>
 </head>
 <body>
-<header><p class="brand">jobtrail report</p><h1>{title}</h1><p>{period}</p></header>
+<header><p class="brand">jobtrail report</p><h1>{title}</h1><p>{subtitle}</p></header>
 <main>
-<section class="wide">{outcomes}</section>
-{plots}
-{series}
-{sections}
+{body}
 </main>
 </body>
 </html>
@@ -39,16 +36,24 @@ def page(title: str, report: Report) -> str:
     """Returns the HTML of a report that was made with its plots."""
     assert report.plots
     covered = f"{period(report)}, in {report.began_at.astimezone().tzname()}." if report.began_at else None
-    drawn = plots.draw_plots(report.timeline, report.plots)
-    return _PAGE.format(
-        title=_text(title),
-        style=resources.files("monitor.render").joinpath("report.css").read_text(),
-        period=" ".join(map(_text, filter(None, [covered, *dag_statuses(report)]))),
-        outcomes=_outcomes(report),
-        plots="\n".join(_plot(name, svg, is_wide=not index) for index, (name, svg) in enumerate(drawn.items())),
-        series=_series(report.plots),
-        sections="\n".join(map(_section, sorted(sections(report), key=lambda each: each.title == "Hosts"))),
-    )
+    drawn = {
+        "Jobs by status over time": charts.statuses_chart(report.timeline),
+        "Run times": charts.run_times_chart(report.plots.run_seconds),
+        "Memory against the request": charts.memory_chart(report.plots.memory),
+    }
+    parts = [
+        f'<section class="wide">{_outcomes(report)}</section>',
+        *(_chart(name, chart, is_wide=not index) for index, (name, chart) in enumerate(drawn.items())),
+        _series(report.plots),
+        *map(section_html, sorted(sections(report), key=lambda each: each.title == "Hosts")),
+    ]
+    return document(title, filter(None, [covered, *dag_statuses(report)]), "\n".join(parts))
+
+
+def document(title: str, sentences: Iterable[str], body: str) -> str:
+    """Returns a whole page with a title, some sentences below it, and a body that is HTML already."""
+    style = "".join(resources.files(__package__).joinpath(name).read_text() for name in ("report.css", "charts.css"))
+    return _PAGE.format(title=_text(title), style=style, subtitle=" ".join(map(_text, sentences)), body=body)
 
 
 def _text(text: str | None) -> str:
@@ -71,29 +76,23 @@ def _outcomes(report: Report) -> str:
     }
     tiles = "".join(f"<li><b>{value or 'unknown'}</b>{name}</li>" for name, value in figures.items())
     bar = key = ""
-    for status in dict.fromkeys([*plots.PALETTE, *report.counts]):
+    for status in dict.fromkeys([*charts.STACKED_STATUSES, *report.counts]):
         if count := report.counts.get(status):
-            colour = f"background:{plots.PALETTE.get(status, plots.OTHER)}"
-            bar += f'<i style="flex:{count};{colour}"></i>'
-            key += f'<li><i style="{colour}"></i><b>{count:,}</b> {_text(status)}</li>'
+            bar += f'<i class="status-{_text(status)}" style="flex:{count}"></i>'
+            key += f'<li><i class="status-{_text(status)}"></i><b>{count:,}</b> {_text(status)}</li>'
     return f'<ul class="tiles">{tiles}</ul><div class="bar">{bar}</div><ul class="key">{key}</ul>'
 
 
-def _plot(title: str, svg: str | None, is_wide: bool) -> str:
-    body = f'<div role="img" aria-label="{title}">{svg}</div>' if svg else "<p>Too little is known to draw this.</p>"
+def _chart(title: str, chart: str | None, is_wide: bool) -> str:
+    body = chart or "<p>Too little is known to draw this.</p>"
     return f'<section class="{"wide" if is_wide else ""}"><h2>{title}</h2>{body}</section>'
 
 
 def _series(data: PlotData) -> str:
-    """Returns the plots of the sampled jobs, under one key to their colours."""
-    drawn = plots.draw_series(data.series)
-    if not drawn:
+    """Returns the charts of the sampled jobs."""
+    body = "".join(f"<h3>{name}</h3>{chart}" for name, chart in charts.use_charts(data.series).items())
+    if not body:
         return ""
-    key = "".join(
-        f'<li><i style="background:{colour}"></i><b>{_text(each.job)}</b> {_text(each.status)}</li>'
-        for each, colour in zip(data.series, plots.LINE_COLOURS, strict=False)
-    )
-    body = "".join(f'<h3>{name}</h3><div role="img" aria-label="{name}">{svg}</div>' for name, svg in drawn.items())
     notes = ["Time is counted from the start of each job's latest attempt with samples."]
     if data.sampled_jobs > len(data.series):
         notes.append(
@@ -103,10 +102,11 @@ def _series(data: PlotData) -> str:
     if any(each.partial for each in data.series):
         notes.append("A dashed line has partial samples, so the true use may be higher.")
     note = _note(" ".join(notes))
-    return f'<section class="wide"><h2>Use over time</h2><ul class="key">{key}</ul>{body}{note}</section>'
+    return f'<section class="wide"><h2>Use over time</h2>{body}{note}</section>'
 
 
-def _section(section: Section) -> str:
+def section_html(section: Section) -> str:
+    """Returns one table with its notes, without the columns that are empty."""
     columns = [index for index in range(len(section.headings)) if any(row[index] for row in section.rows)]
     # On a page there is room for the cause to come first.
     columns.sort(key=lambda index: section.headings[index] != "CAUSE")

@@ -43,12 +43,14 @@ async def test_it_draws_three_plots_needs_nothing_else_and_shows_hostile_text_as
     assert await browser_tab.locator("script, img, td b").count() == 0
     assert "<script>document.title='run'</script>" in await browser_tab.inner_text("body")
     assert " ".join((await browser_tab.inner_text(".key")).split()) == "19 completed 1 failed 1 held"
-    plots = [await each.text_content() for each in await browser_tab.locator("[role=img] svg").all()]
+    plots = [await each.text_content() for each in await browser_tab.locator(".chart").all()]
     assert [word in plot for word, plot in zip(("running", "run time", "request"), plots, strict=True)] == [True] * 3
     for width in 1280, 390:
         await browser_tab.set_viewport_size({"width": width, "height": 800})
         assert await browser_tab.evaluate("document.documentElement.scrollWidth") == width
-        assert all([(await each.bounding_box())["height"] > 80 for each in await browser_tab.locator("svg").all()])
+        assert all(
+            [(await each.bounding_box())["height"] > 80 for each in await browser_tab.locator("[role=img]").all()]
+        )
 
 
 async def test_it_says_when_there_is_nothing_to_draw(log):

@@ -25,8 +25,8 @@ import apprise
 import monitor
 
 MAX_REQUEST_BYTES = 1 << 20
-# The first runs the command. The others import matplotlib, which few commands need and which slows every fork.
-NOT_PRELOADED = ("monitor.__main__", "monitor.render.report_page", "monitor.render.plots")
+# It runs the command.
+NOT_PRELOADED = ("monitor.__main__",)
 
 
 def preload():

@@ -64,7 +64,7 @@ async def test_a_sampled_job_is_drawn_in_a_terminal_and_plotted_on_the_page(embe
     [curve] = [line for line in shown if line.startswith("memory") and "▁" in line]
     assert curve.endswith("0% of 1 GiB") and max(map(len, [curve, *table])) <= 80
     assert table[-1].endswith("sleep") and any(line.startswith("sleep ") for line in shown)
-    assert f"<b>{job.job}</b> running" in page and 'aria-label="Busy cores"' in page and "Busy GPUs" not in page
+    assert f"</i>{job.job} running<" in page and "<h3>Busy cores" in page and "Busy GPUs" not in page
 
 
 async def _jobs(daemon):
