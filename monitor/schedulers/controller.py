@@ -23,7 +23,7 @@ from monitor.model.control import (
 from monitor.model.errors import SourceError
 from monitor.model.files import JobOutputs
 from monitor.model.nodes import Node
-from monitor.model.records import Job
+from monitor.model.records import Job, Request
 from monitor.model.reruns import OldJob, RerunGroup, RerunGroups, RerunPlan
 from monitor.model.samples import Sample
 from monitor.schedulers import allocation_jobs
@@ -134,6 +134,20 @@ class Controller:
     async def act(self, bulk: BulkAction) -> Mapping[str, ActionResult]:
         """Carries out an action, and returns the result for each job by its id and for each factory by its cluster."""
         raise NotImplementedError
+
+    async def retry_obstacles(self, jobs: Sequence[Job]) -> Mapping[str, str]:
+        """Returns, by id, why a policy must leave some of these held or ended jobs alone. It changes nothing.
+
+        Each is a clause such as "job 51 depends on it", "the scheduler retries it itself" or "Nextflow submitted it".
+        """
+        return {}
+
+    async def raise_pending(self, jobs: Sequence[Job], request: Request) -> Sequence[str]:
+        """Raises to this request the jobs that wait to start in the clusters of these jobs, and those yet to be made.
+
+        It lowers no figure. It returns the id of each job, and the cluster of each factory, that it changed.
+        """
+        return []
 
     async def list_nodes(self, description: FullDescription) -> list[Node]:
         """Returns the nodes, in any state, that a job with this description could be given if they were free."""
