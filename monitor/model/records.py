@@ -139,6 +139,8 @@ class Job(Struct, kw_only=True, gc=False):
     # The ids of the try before this one and of the try after it, on the same source.
     rerun_of: str | None = None
     rerun_as: str | None = None
+    # Which try of its job it is, from 1.
+    try_number: int = 1
 
 
 def _written(default: object, name: str | None = None) -> Any:

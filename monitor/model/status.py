@@ -48,6 +48,13 @@ SPOOLING_HOLD_CODE = 16
 NEVER_SATISFIED = "DependencyNeverSatisfied"
 
 
+class RerunBy(StrEnum):
+    """What had a job run again."""
+
+    POLICY = "policy"
+    HAND = "hand"
+
+
 class Cause(StrEnum):
     """What made a job change its status. docs/statuses.md gives the evidence for each."""
 

@@ -21,7 +21,7 @@ _ADD_TO_CATEGORIES = (
     + ", lowest_cluster = min(lowest_cluster, excluded.lowest_cluster)"
     + ", first_stored_at = min(first_stored_at, excluded.first_stored_at)"
 )
-_LABELS = 10
+_LABELS = 11
 
 
 class CountChange(Struct, gc=False):

@@ -57,6 +57,7 @@ class JobRows:
                 job.seen_in_logs,
                 job.problem and job.problem.kind,
                 job.pack,
+                job.rerun_by,
             )
             key, change = places.get(shared) or places.setdefault(shared, self._place_of(job))
             if job.counted_in is not None:
@@ -116,7 +117,8 @@ class JobRows:
         dag_cluster = split_id(job.dag)[0] if job.dag else None
         hour, problem = int(job.since // 3600), job.problem and job.problem.kind
         role = job.pack and ("task" if job.is_task else "allocation")
-        labels = job.source, job.status, job.owner, job.batch, job.dag, dag_cluster, hour, problem, job.pack, role
+        names = job.owner, job.batch, job.dag, dag_cluster
+        labels = job.source, job.status, *names, hour, problem, job.pack, role, job.rerun_by
         paths = job.log, *(path for path in job.seen_in_logs if path != job.log)
         key = digest(labels), digest(paths), split_id(job.id)[0]
         self._categories[key[0]], self._log_sets[key[1]] = labels, paths

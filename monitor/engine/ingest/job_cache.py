@@ -6,9 +6,11 @@ from collections.abc import Mapping, Sequence, Set
 from msgspec import json
 
 from monitor.engine.ingest.allocation_jobs import AllocationJobs
+from monitor.engine.ingest.rerun_links import RerunLinks
 from monitor.engine.ingest.table_jobs import TableJobs
 from monitor.model.positions import LogPosition, SourceState
 from monitor.rules.jobs.source_jobs import SourceJobs
+from monitor.rules.jobs.tracked import TrackedJob
 from monitor.store.allocations import tie_write
 from monitor.store.database import Database
 from monitor.store.source_store import SourceStore
@@ -22,10 +24,15 @@ class JobCache:
     """Loads a source's jobs on demand, saves their changes, and drops them once they are saved. Not re-entrant."""
 
     def __init__(
-        self, db: Database, source_jobs: SourceJobs, table_jobs: TableJobs, allocation_jobs: AllocationJobs
+        self,
+        db: Database,
+        source_jobs: SourceJobs,
+        table_jobs: TableJobs,
+        allocation_jobs: AllocationJobs,
+        links: RerunLinks,
     ) -> None:
         self._db, self._source_jobs, self._store = db, source_jobs, SourceStore(db, source_jobs.source)
-        self._table_jobs, self._allocation_jobs = table_jobs, allocation_jobs
+        self._table_jobs, self._allocation_jobs, self._links = table_jobs, allocation_jobs, links
         self._keeps_all_unended = False
         self._lacks_some_unended = False
         # The ids and the log positions that the unsaved changes are about.
@@ -51,6 +58,11 @@ class JobCache:
         await self._load_absent(ids)
         self._unsaved_ids |= ids
 
+    async def submissions_of(self, ids: set[str]) -> list[TrackedJob]:
+        """Does what `load` does, and returns every submission of these ids."""
+        await self.load(ids)
+        return [job for id in ids for job in self._source_jobs.jobs.get(id, ())]
+
     async def keep_all_unended(self) -> None:
         """Loads every unended job, and from now on keeps each in memory as the same object."""
         self._keeps_all_unended = True
@@ -71,12 +83,13 @@ class JobCache:
 
     async def begin_saving(self, state: SourceState | None = None, other_writes: Sequence[Write] = ()) -> None:
         """Does what `save` does, but returns as soon as the commit is under way."""
+        links = await self._links.complete(self._source_jobs.changes.jobs, self.submissions_of)
         changes, ids, positions = self._source_jobs.take_changes(), self._unsaved_ids, self._unsaved_positions
         self._unsaved_ids, self._unsaved_positions = set(), {}
         await self._table_jobs.fill_in(changes.jobs)
         allocations = self._allocation_jobs.mark(changes.jobs)
         writes, events = await self._store.encode(changes, positions, state)
-        writes.append(tie_write(allocations))
+        writes += [tie_write(allocations), links]
         await self._finish_saving(spare=ids)
         if not self._keeps_all_unended and len(self._source_jobs.jobs) > MOST_JOBS_HELD:
             self._source_jobs.forget_oldest(MOST_JOBS_HELD, spare={job.id for job in changes.jobs})

@@ -17,6 +17,7 @@ from monitor.model.backoff import Backoff
 from monitor.model.errors import SourceError
 from monitor.model.pacing import Pace
 from monitor.model.problems import Diagnosis
+from monitor.model.records import Job
 from monitor.model.status import JobStatus
 from monitor.model.text import printable
 from monitor.rules.jobs.table import ACTIVE
@@ -122,6 +123,10 @@ class SourcePacks:
         self._is_needed.set()
         if not self._tasks.has_all(pack):
             await self._shield(lambda: self._tasks.make_some(pack))
+
+    async def link_tries(self, pairs: Sequence[tuple[Job, str]], policy: str | None, submitted_at: float) -> None:
+        """Does what `Source.link_tries` does, for tasks."""
+        await self._shield(lambda: self._tasks.link_tries(pairs, policy, submitted_at))
 
     async def read_journals(self) -> None:
         """Returns when the journals that are followed have been read to their end. Raises SourceError."""

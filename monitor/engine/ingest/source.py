@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import itertools
 import time
-from collections.abc import Awaitable, Callable, Collection, Iterable
+from collections.abc import Awaitable, Callable, Collection, Iterable, Sequence
 from datetime import datetime
 from functools import partial
 from typing import Self, TypeVar
@@ -22,9 +22,11 @@ from monitor.engine.ingest.source_config import SourceConfig
 from monitor.engine.ingest.tracker import Tracker
 from monitor.hosts.host import Host
 from monitor.model.errors import NoDaemon, NoMatch, SourceError
+from monitor.model.ids import is_pack_id, split_id
 from monitor.model.observations import Factory, Observation
 from monitor.model.polls import Snapshot
 from monitor.model.positions import LogPattern, LogPosition
+from monitor.model.records import Job
 from monitor.model.responses import LogProblem, SourceHealth
 from monitor.model.text import printable, valid_utf8
 from monitor.model.times import to_datetime
@@ -193,6 +195,13 @@ class Source:
             await self.tracker.adopt(snapshot)
 
         await self._run_shielded(take_in)
+
+    async def link_tries(self, pairs: Sequence[tuple[Job, str]], policy: str | None, submitted_at: float) -> None:
+        """Records that one submit reran each of these jobs under the id beside it. Doing so twice does no harm."""
+        if pairs and is_pack_id(split_id(pairs[0][0].job)[0]):
+            await self.packs.link_tries(pairs, policy, submitted_at)
+        else:
+            await self._result_of(lambda: self.tracker.link_tries(pairs, policy, submitted_at))
 
     async def refresh(self) -> None:
         """Returns when a search, a poll and a read to the end, all begun after this call, have been tried.

@@ -4,10 +4,12 @@ import asyncio
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Sequence
 
+from monitor.engine.ingest.rerun_links import RerunLinks
 from monitor.engine.ingest.task_maker import TASKS_PER_COMMIT, TaskMaker
 from monitor.model.pacing import let_other_tasks_run
 from monitor.model.pack_journal import PackLine
 from monitor.model.problems import Diagnosis
+from monitor.model.records import Job
 from monitor.model.status import JobStatus
 from monitor.rules.advice import task_problems
 from monitor.rules.jobs.allocation_journal import AllocationRun
@@ -43,6 +45,7 @@ class TaskTracker:
         self._makers: dict[str, TaskMaker] = {}
         # The packs in which a task may have yet to be told of a blocker's end.
         self._with_news: dict[str, Pack] = {}
+        self._links = RerunLinks(db, source)
         self._has_work = asyncio.Event()
         self._lock = asyncio.Lock()
         # Held throughout a removal, so that none of its tasks is taken for the dependant of another.
@@ -50,6 +53,7 @@ class TaskTracker:
 
     async def load(self) -> bool:
         """Learns from the store which packs have work left, and returns whether any has."""
+        await self._links.reload()
         for id in await AllocationStore(self._db, self._source).open_packs():
             if pack := await packs.with_id(self._db, id):
                 await self._take_up(pack)
@@ -132,6 +136,14 @@ class TaskTracker:
         async with self._lock:
             await self._db.commit([*packs.allocation_writes(self._source, allocations), moving, *other_writes])
 
+    async def link_tries(self, pairs: Sequence[tuple[Job, str]], policy: str | None, submitted_at: float) -> None:
+        """Does what `Source.link_tries` does, for tasks."""
+        async with self._lock:
+            await self._links.add(pairs, policy, submitted_at)
+            changes = TaskChanges()
+            changes.jobs |= dict.fromkeys(await self._links.store.tasks([new_id for _, new_id in pairs]))
+            await self._commit(changes, [])
+
     async def _take_up(self, pack: Pack) -> None:
         made = await TaskStore(self._db, pack).made_count() or 0
         if made < pack.task_count:
@@ -197,6 +209,7 @@ class TaskTracker:
 
     async def _commit(self, changes: TaskChanges, other_writes: Iterable[Write], ended_in: Iterable[Pack] = ()) -> None:
         """Commits the changes, and marks the ends among them for the tasks that wait in the packs of `ended_in`."""
+        links = await self._links.complete(changes.jobs, self._links.store.tasks)
         writes, events = await SourceStore(self._db, self._source).encode(changes, {}, None)
         for pack in ended_in:
             marks = TaskStore(self._db, pack).end_writes(changes.transitions)
@@ -204,4 +217,4 @@ class TaskTracker:
                 writes += marks
                 self._with_news[pack.id] = pack
                 self._has_work.set()
-        await self._db.commit([*writes, *other_writes], events)
+        await self._db.commit([*writes, links, *other_writes], events)

@@ -11,13 +11,14 @@ from msgspec import msgpack
 
 from monitor.engine.ingest.allocation_jobs import AllocationJobs
 from monitor.engine.ingest.job_cache import JobCache
+from monitor.engine.ingest.rerun_links import RerunLinks
 from monitor.engine.ingest.table_jobs import TableJobs
 from monitor.model.ids import ClusterId
 from monitor.model.observations import Factory, LogOrigin, Observation
 from monitor.model.pacing import let_other_tasks_run
 from monitor.model.polls import PollRequest, Snapshot
 from monitor.model.positions import LogPosition, SourceState
-from monitor.model.records import SOURCE_DOWN, SOURCE_UP, Event
+from monitor.model.records import SOURCE_DOWN, SOURCE_UP, Event, Job
 from monitor.model.times import to_datetime
 from monitor.rules.advice.problem_table import ProblemTable
 from monitor.rules.jobs.dags import DAG_JOB_LOG
@@ -52,7 +53,8 @@ class Tracker:
         self._lock = asyncio.Lock()
         self._table_jobs = TableJobs(db, source_jobs)
         self._allocation_jobs = AllocationJobs(db, source_jobs)
-        self._job_cache = JobCache(db, source_jobs, self._table_jobs, self._allocation_jobs)
+        self._links = RerunLinks(db, source_jobs.source)
+        self._job_cache = JobCache(db, source_jobs, self._table_jobs, self._allocation_jobs, self._links)
         # It is set when jobs that were already stored may have turned out to be allocations.
         self.has_tied_allocations = asyncio.Event()
         # The clusters of tables that were just submitted. Some of their jobs may have been stored without a row.
@@ -80,6 +82,7 @@ class Tracker:
         await tracker._job_cache.load_unended()
         await tracker._table_jobs.load_clusters()
         await tracker._allocation_jobs.reload()
+        await tracker._links.reload()
         return tracker
 
     async def read(self, evidence: LogEvidence, positions: Mapping[str, LogPosition], *, more: bool = False) -> None:
@@ -88,6 +91,8 @@ class Tracker:
         With `more` it may return before the commit, which a later `read` or `flush` then sees to.
         """
         await self._allocation_jobs.wait_for_answers(origin.path for origin, batch in evidence if _has_submit(batch))
+        if any(_has_submit(batch) for _, batch in evidence):
+            await self._links.wait_for_answers()
         async with self._lock:
             events = itertools.chain.from_iterable(batch for _, batch in evidence)
             ids = self._source_jobs.ids_needed(events)
@@ -146,6 +151,7 @@ class Tracker:
 
     async def reconcile(self, request: PollRequest, snapshot: Snapshot, backfill_before: float) -> None:
         """Applies and commits a poll's snapshot. Call it after the logs have been read to their end."""
+        await self._links.wait_for_answers()
         async with self._lock:
             await self._load_jobs_of(snapshot)
             self._take_back_future_times(now=snapshot.time + time.monotonic() - self._poll_began)
@@ -155,6 +161,7 @@ class Tracker:
             self.state.history_cursor = snapshot.history_cursor
             await self._job_cache.save(self.state if has_moved else None)
             self._ended_but_queued = {job.row for job in self._polls.queued if job.row and job.ended_at}
+            await self._links.drop_hopeless()
 
     def expect_table(self, clusters: Collection[ClusterId]) -> None:
         """Takes the clusters of a table's submit, after its record is stored. Call `adopt` next."""
@@ -172,12 +179,14 @@ class Tracker:
             clusters = self._allocation_jobs.expected_clusters()
             stored = await self._store.ids_in_clusters(clusters) if clusters else []
             if ids := set(filter(self._allocation_jobs.is_expected, stored)):
-                await self._job_cache.load(ids)
-                self._source_jobs.changes.jobs |= {
-                    job: None for id in ids for job in self._source_jobs.jobs.get(id, ())
-                }
-                await self._job_cache.save()
+                await self._save_again(ids)
                 self.has_tied_allocations.set()
+
+    async def link_tries(self, pairs: Sequence[tuple[Job, str]], policy: str | None, submitted_at: float) -> None:
+        """Does what `Source.link_tries` does, for jobs other than tasks."""
+        async with self._lock:
+            await self._links.add(pairs, policy, submitted_at)
+            await self._save_again({new_id for _, new_id in pairs})
 
     async def adopt(self, snapshot: Snapshot) -> None:
         """Applies and commits a listing of some jobs, such as those just submitted. It says nothing of the others."""
@@ -195,9 +204,8 @@ class Tracker:
         The `writes` are part of the same transaction.
         """
         async with self._lock:
-            await self._job_cache.load(ids)
-            changes = self._source_jobs.changes
-            for job in [job for id in ids for job in self._source_jobs.jobs.get(id, ())]:
+            jobs, changes = await self._job_cache.submissions_of(ids), self._source_jobs.changes
+            for job in jobs:
                 before = msgpack.encode(job)
                 change(job)
                 if msgpack.encode(job) != before:
@@ -261,6 +269,11 @@ class Tracker:
                     self._future_dates[path] = wrong, problem
                     logger = structlog.get_logger().bind(source=self._source_jobs.source)
                     logger.warning("a log is ahead of the clock", file=path, found=problem)
+
+    async def _save_again(self, ids: set[str]) -> None:
+        """Saves the known jobs with these ids, which marks those that have turned out to be allocations or reruns."""
+        self._source_jobs.changes.jobs |= dict.fromkeys(await self._job_cache.submissions_of(ids))
+        await self._job_cache.save()
 
     async def _give_rows_to_stored_jobs(self) -> None:
         """Fills in the jobs of new tables that a poll or a log showed before their submit was recorded."""

@@ -10,7 +10,7 @@ from monitor.model.evidence import FailedStart, Hold, ScriptEnd
 from monitor.model.ids import ClusterId
 from monitor.model.observations import Observation
 from monitor.model.problems import Diagnosis
-from monitor.model.status import Cause, JobStatus
+from monitor.model.status import Cause, JobStatus, RerunBy
 
 # A time, and the bytes of memory and of disk that a running job was using then.
 UsageSample = tuple[float, int | None, int | None]
@@ -180,11 +180,17 @@ class TrackedJob(Struct, array_like=True, eq=False, gc=False):
     reported_cpu: tuple[float, int] | None = None
     # The pack that it is a task or an allocation of.
     pack: str | None = None
-    # Only a task has the rest. These are its allocation's number, and that one's job id once it is known.
+    # Only a task has the next three. These are its allocation's number, and that one's job id once it is known.
     allocation_number: int | None = None
     allocation: str | None = None
     # When each of its attempts began by its node's clock, which identifies the attempt in a journal.
     journal_starts: tuple[float, ...] = ()
+
+    # Any job can have these. They are the ids of the tries before and after it, and what made the one after it.
+    rerun_of: str | None = None
+    rerun_as: str | None = None
+    rerun_by: RerunBy | None = None
+    try_number: int = 1
 
     @property
     def is_task(self) -> bool:

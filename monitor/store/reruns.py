@@ -1,0 +1,122 @@
+"""Keeps the links between a job's tries. A link is open until its new try is stored, and complete from then on."""
+
+import time
+from collections.abc import Collection, Iterable, Sequence
+from typing import NamedTuple
+
+from monitor.model.ids import ClusterId, split_id
+from monitor.model.records import Job
+from monitor.rules.jobs.tracked import TrackedJob
+from monitor.store.conditions import EACH, json_list
+from monitor.store.database import Database
+from monitor.store.readers import Purpose
+from monitor.store.records import read_tracked_jobs
+from monitor.store.writes import Write
+
+# A scheduler that has named a job, and has no factory for it, shows it within this long or never.
+_OPEN_SECONDS = 600
+# The jobs `j` of the source ?1 that the parameter ?2 lists as `w`, which `_listed` makes.
+_LISTED_JOBS = """json_each(?2) w CROSS JOIN jobs j INDEXED BY jobs_by_id
+    ON j.cluster = json_extract(w.value, '$[0]') AND j.proc = json_extract(w.value, '$[1]')
+    AND j.source = ?1 AND j.submission = json_extract(w.value, '$[2]')"""
+
+
+class NextTry(NamedTuple):
+    """What a job was rerun as."""
+
+    id: str
+    # None for a rerun by hand.
+    policy: str | None
+
+
+class OpenLink(NamedTuple):
+    """A link whose new try has not been stored as such."""
+
+    old_row: int
+    old_id: str
+    new_id: str
+    policy: str | None
+    # By the scheduler's clock. A job that is older has only the same id as the new try.
+    submitted_at: float
+
+
+async def next_tries(db: Database, source: str, jobs: Iterable[Job]) -> dict[str, NextTry]:
+    """Returns, by its id, what each of these jobs was rerun as. Unlike `rerun_as`, that includes unmade jobs."""
+    rest = f"{_LISTED_JOBS} CROSS JOIN reruns r ON r.old = j.id"
+    rows = await db.many_rows("r.old_id, r.new_id, r.policy", rest, [source, _listed((job,) for job in jobs)])
+    return {old_id: NextTry(new_id, policy) for old_id, new_id, policy in rows}
+
+
+class LinkStore:
+    """Reads and writes the links of one source."""
+
+    def __init__(self, db: Database, source: str) -> None:
+        self._db, self._source = db, source
+
+    async def add(self, pairs: Sequence[tuple[Job, str]], policy: str | None, submitted_at: float) -> None:
+        """Commits an open link from each job to the id of its new try, unless the job has a link."""
+        statement = f"""INSERT OR IGNORE INTO reruns
+            SELECT j.id, j.source, j.name, j.cluster, json_extract(w.value, '$[3]'), json_extract(w.value, '$[4]'), ?3,
+                   CASE WHEN ?3 IS NOT NULL THEN coalesce((SELECT origin FROM reruns WHERE new = j.id), j.id) END,
+                   ?4, ?5, NULL
+            FROM {_LISTED_JOBS}"""
+        listed = _listed((job, new_id, split_id(new_id)[0]) for job, new_id in pairs)
+        await self._db.commit([(statement, [(self._source, listed, policy, submitted_at, time.time())])])
+
+    async def open_clusters(self) -> set[ClusterId]:
+        """Returns the clusters in which a new try is expected."""
+        rest = "(SELECT DISTINCT new_cluster FROM reruns WHERE new IS NULL AND source = ?)"
+        return {cluster for (cluster,) in await self._db.many_rows("new_cluster", rest, [self._source], Purpose.INGEST)}
+
+    async def open_links(self, new_ids: Collection[str]) -> list[OpenLink]:
+        """Returns the open links to these ids."""
+        rows = await self._db.many_rows(
+            "old, old_id, new_id, policy, submitted_at",
+            f"reruns INDEXED BY reruns_by_new WHERE new IS NULL AND source = ? AND new_id IN {EACH}",
+            [self._source, json_list(new_ids)],
+            Purpose.INGEST,
+        )
+        return [OpenLink(*row) for row in rows]
+
+    async def tasks(self, ids: Collection[str]) -> list[TrackedJob]:
+        """Returns those of these tasks that are stored."""
+        return await read_tracked_jobs(
+            self._db,
+            """json_each(?) w CROSS JOIN jobs j INDEXED BY jobs_by_id
+               ON j.cluster = json_extract(w.value, '$[0]') AND j.proc = json_extract(w.value, '$[1]')""",
+            "j.source = ?",
+            [json_list(map(split_id, ids)), self._source],
+            Purpose.INGEST,
+        )
+
+    async def unanswered_submits(self) -> dict[str, float]:
+        """Returns when each submit of reruns was begun that may have made jobs and has no links yet, by its key."""
+        rows = await self._db.rows(
+            """SELECT i.key, began_at FROM (
+                   SELECT key, json_extract(text, '$.context.time') AS began_at
+                   FROM (SELECT key, CAST(record AS TEXT) AS text FROM submit_intents)
+                   WHERE json_extract(text, '$.source') = ? AND json_extract(text, '$.rerun') IS NOT NULL) i
+               WHERE NOT EXISTS (SELECT 1 FROM submit_records s CROSS JOIN reruns r ON r.new_cluster = s.cluster
+                                 WHERE s.key = i.key AND r.source = s.source AND r.stored_at >= s.stored_at)""",
+            [self._source],
+            Purpose.INGEST,
+        )
+        return dict(rows)
+
+    async def drop_hopeless(self) -> None:
+        """Deletes the open links whose new tries will never exist, so that the old ones count as the last."""
+        hopeless = """reruns WHERE new IS NULL AND source = ?1 AND coalesce(
+            (SELECT NOT open AND (unmade IS NOT 0 OR stored_at < ?2) FROM factories
+             WHERE source = ?1 AND cluster = new_cluster), stored_at < ?2)"""
+        parameters = [self._source, time.time() - _OPEN_SECONDS]
+        if await self._db.rows(f"SELECT 1 FROM {hopeless} LIMIT 1", parameters, Purpose.INGEST):
+            await self._db.commit([(f"DELETE FROM {hopeless}", [parameters])])
+
+
+def completion_write(rows: Sequence[tuple[int, int]]) -> Write:
+    """Returns the write that completes links, each given as the rows of its old try and its new one."""
+    return "UPDATE reruns SET new = ?2 WHERE old = ?1", rows
+
+
+def _listed(entries: Iterable[tuple[Job, *tuple[object, ...]]]) -> str:
+    return json_list((*split_id(job.job), job.submission, *more) for job, *more in entries)
