@@ -337,6 +337,17 @@ class Client:
         async for chunk in control.output(self._connection, f"{await self._route(id, may_poll=True)}/{stream}", follow):
             yield chunk
 
+    async def _output_at(self, job: str, stream: OutputStream, offset: int) -> OutputChunk:
+        """Returns the chunk at this offset of the output of "source/id", for the web page that follows it."""
+        pairs = query_pairs((), {"offset": offset, "follow": "true"})
+        return await self._connection.ask(OutputChunk, "GET", f"/v1/jobs/{job}/{stream}", pairs, patient=True)
+
+    async def _latest_events(self, types: Iterable[str], after: int, limit: int) -> tuple[list[Event], int]:
+        """Returns the last events of these types, newest first, and the `seq` to go on after, for the web page."""
+        pairs = query_pairs((), {"type": types, "after": after, "limit": limit})
+        page = await self._connection.ask(_EventPage, "GET", "/v1/events/latest", pairs)
+        return list(map(read_event, page.events)), page.next
+
     def _remote_wait(
         self, ids: Iterable[Ids], options: Mapping[str, object], on_update: Callable[[WaitUpdate], None]
     ) -> streams.RemoteWait:

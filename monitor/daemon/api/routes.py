@@ -28,16 +28,17 @@ from monitor.engine.views.packs import pack_details, summary_with_allocations, t
 from monitor.engine.views.report import reported_selector
 from monitor.engine.views.scope import Scope
 from monitor.model.errors import NoMatch, UsageError
-from monitor.model.records import Job
+from monitor.model.records import EVENT_TYPES, TRANSITION, Job
 from monitor.model.responses import Health, JobDetails
 from monitor.model.samples import Samples
 from monitor.model.selector import IdPattern, Selector
 from monitor.model.status import JobStatus
-from monitor.model.text import valid_utf8
+from monitor.model.text import check_choice, valid_utf8
 from monitor.rules.advice.stderr_lines import telling_line, visible_lines
 from monitor.sinks.delivery.loop import Delivery
 from monitor.store import queries, samples, stderr_tails
 from monitor.store.database import Database
+from monitor.store.latest_events import latest_events
 
 MAX_REQUEST_BYTES = 1024 * 1024
 # How many records a page has by default, and at most.
@@ -81,6 +82,7 @@ class Routes:
                 web.get("/v1/packs/{pack}", self.pack),
                 web.get("/v1/report/jobs", self.reported_jobs),
                 web.get("/v1/events", self.events, allow_head=False),
+                web.get("/v1/events/latest", self.latest_events),
                 web.get("/v1/logs", self.logs),
                 web.post("/v1/refresh", self.refresh),
                 web.post("/v1/track", self.track),
@@ -189,6 +191,13 @@ class Routes:
         if wants_stream(request):
             return await self._subscriptions.serve(request, selector, after)
         return await page_response("events", partial(queries.events, self._db, selector()), after, _limit(request))
+
+    async def latest_events(self, request: web.Request) -> web.Response:
+        """Answers with the latest events of the types that the query names, newest first."""
+        known = [each for each in EVENT_TYPES if each != TRANSITION]
+        types = [check_choice("type", each, known) for each in request.query.getall("type", known)]
+        last_seq, after = self._db.last_seq, parse_cursor(self._db, request.query.get("after", "0"))
+        return json_response({"events": await latest_events(self._db, types, after, _limit(request)), "next": last_seq})
 
     async def logs(self, request: web.Request) -> web.Response:
         """Answers with those of the query's log paths that some source follows."""
