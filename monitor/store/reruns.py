@@ -15,10 +15,14 @@ from monitor.store.writes import Write
 
 # A scheduler that has named a job, and has no factory for it, shows it within this long or never.
 _OPEN_SECONDS = 600
-# The jobs `j` of the source ?1 that the parameter ?2 lists as `w`, which `_listed` makes.
+# The jobs `j` of the source ?1 that the parameter ?2 lists, each as a `w` of [cluster, proc, submission, ...].
 _LISTED_JOBS = """json_each(?2) w CROSS JOIN jobs j INDEXED BY jobs_by_id
     ON j.cluster = json_extract(w.value, '$[0]') AND j.proc = json_extract(w.value, '$[1]')
     AND j.source = ?1 AND j.submission = json_extract(w.value, '$[2]')"""
+
+
+# The id and the submission of a job, and the id of its new try.
+Link = tuple[str, str, str]
 
 
 class NextTry(NamedTuple):
@@ -43,7 +47,8 @@ class OpenLink(NamedTuple):
 async def next_tries(db: Database, source: str, jobs: Iterable[Job]) -> dict[str, NextTry]:
     """Returns, by its id, what each of these jobs was rerun as. Unlike `rerun_as`, that includes unmade jobs."""
     rest = f"{_LISTED_JOBS} CROSS JOIN reruns r ON r.old = j.id"
-    rows = await db.many_rows("r.old_id, r.new_id, r.policy", rest, [source, _listed((job,) for job in jobs)])
+    listed = json_list((*split_id(job.job), job.submission) for job in jobs)
+    rows = await db.many_rows("r.old_id, r.new_id, r.policy", rest, [source, listed])
     return {old_id: NextTry(new_id, policy) for old_id, new_id, policy in rows}
 
 
@@ -53,14 +58,14 @@ class LinkStore:
     def __init__(self, db: Database, source: str) -> None:
         self._db, self._source = db, source
 
-    async def add(self, pairs: Sequence[tuple[Job, str]], policy: str | None, submitted_at: float) -> None:
+    async def add(self, links: Sequence[Link], policy: str | None, submitted_at: float) -> None:
         """Commits an open link from each job to the id of its new try, unless the job has a link."""
         statement = f"""INSERT OR IGNORE INTO reruns
             SELECT j.id, j.source, j.name, j.cluster, json_extract(w.value, '$[3]'), json_extract(w.value, '$[4]'), ?3,
                    CASE WHEN ?3 IS NOT NULL THEN coalesce((SELECT origin FROM reruns WHERE new = j.id), j.id) END,
                    ?4, ?5, NULL
             FROM {_LISTED_JOBS}"""
-        listed = _listed((job, new_id, split_id(new_id)[0]) for job, new_id in pairs)
+        listed = json_list((*split_id(old), submission, new, split_id(new)[0]) for old, submission, new in links)
         await self._db.commit([(statement, [(self._source, listed, policy, submitted_at, time.time())])])
 
     async def open_clusters(self) -> set[ClusterId]:
@@ -116,7 +121,3 @@ class LinkStore:
 def completion_write(rows: Sequence[tuple[int, int]]) -> Write:
     """Returns the write that completes links, each given as the rows of its old try and its new one."""
     return "UPDATE reruns SET new = ?2 WHERE old = ?1", rows
-
-
-def _listed(entries: Iterable[tuple[Job, *tuple[object, ...]]]) -> str:
-    return json_list((*split_id(job.job), job.submission, *more) for job, *more in entries)

@@ -17,7 +17,6 @@ from monitor.model.backoff import Backoff
 from monitor.model.errors import SourceError
 from monitor.model.pacing import Pace
 from monitor.model.problems import Diagnosis
-from monitor.model.records import Job
 from monitor.model.status import JobStatus
 from monitor.model.text import printable
 from monitor.rules.jobs.table import ACTIVE
@@ -27,6 +26,7 @@ from monitor.schedulers.scheduler import Scheduler
 from monitor.store.allocations import AllocationKey, AllocationStore, OpenAllocation, close_write
 from monitor.store.database import Database
 from monitor.store.packs import Allocation, Pack
+from monitor.store.reruns import Link
 from monitor.store.tasks import TaskStore
 from monitor.store.writes import Write
 
@@ -124,9 +124,9 @@ class SourcePacks:
         if not self._tasks.has_all(pack):
             await self._shield(lambda: self._tasks.make_some(pack))
 
-    async def link_tries(self, pairs: Sequence[tuple[Job, str]], policy: str | None, submitted_at: float) -> None:
+    async def link_tries(self, links: Sequence[Link], policy: str | None, submitted_at: float) -> None:
         """Does what `Source.link_tries` does, for tasks."""
-        await self._shield(lambda: self._tasks.link_tries(pairs, policy, submitted_at))
+        await self._shield(lambda: self._tasks.link_tries(links, policy, submitted_at))
 
     async def read_journals(self) -> None:
         """Returns when the journals that are followed have been read to their end. Raises SourceError."""

@@ -6,11 +6,10 @@ import time
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 
 from monitor.model.ids import ClusterId, split_id
-from monitor.model.records import Job
 from monitor.model.status import RerunBy
 from monitor.rules.jobs.tracked import TrackedJob
 from monitor.store.database import Database
-from monitor.store.reruns import LinkStore, OpenLink, completion_write
+from monitor.store.reruns import Link, LinkStore, OpenLink, completion_write
 from monitor.store.submit_records import CLOCK_SLACK_SECONDS
 from monitor.store.writes import Write
 
@@ -36,9 +35,9 @@ class RerunLinks:
         """Learns from the store where new tries are expected."""
         self._clusters = await self.store.open_clusters()
 
-    async def add(self, pairs: Sequence[tuple[Job, str]], policy: str | None, submitted_at: float) -> None:
+    async def add(self, links: Sequence[Link], policy: str | None, submitted_at: float) -> None:
         """Stores a link from each job to the id of its new try."""
-        await self.store.add(pairs, policy, submitted_at)
+        await self.store.add(links, policy, submitted_at)
         await self.reload()
         self._has_added.set()
 

@@ -26,12 +26,12 @@ from monitor.model.ids import is_pack_id, split_id
 from monitor.model.observations import Factory, Observation
 from monitor.model.polls import Snapshot
 from monitor.model.positions import LogPattern, LogPosition
-from monitor.model.records import Job
 from monitor.model.responses import LogProblem, SourceHealth
 from monitor.model.text import printable, valid_utf8
 from monitor.model.times import to_datetime
 from monitor.schedulers.scheduler import Scheduler
 from monitor.store.database import Database
+from monitor.store.reruns import Link
 from monitor.store.source_store import SourceStore
 from monitor.tail.follower import LogFollower
 
@@ -196,12 +196,12 @@ class Source:
 
         await self._run_shielded(take_in)
 
-    async def link_tries(self, pairs: Sequence[tuple[Job, str]], policy: str | None, submitted_at: float) -> None:
-        """Records that one submit reran each of these jobs under the id beside it. Doing so twice does no harm."""
-        if pairs and is_pack_id(split_id(pairs[0][0].job)[0]):
-            await self.packs.link_tries(pairs, policy, submitted_at)
+    async def link_tries(self, links: Sequence[Link], policy: str | None, submitted_at: float) -> None:
+        """Records that one submit made these new tries, of jobs or else of tasks. Doing so twice does no harm."""
+        if links and is_pack_id(split_id(links[0][0])[0]):
+            await self.packs.link_tries(links, policy, submitted_at)
         else:
-            await self._result_of(lambda: self.tracker.link_tries(pairs, policy, submitted_at))
+            await self._result_of(lambda: self.tracker.link_tries(links, policy, submitted_at))
 
     async def refresh(self) -> None:
         """Returns when a search, a poll and a read to the end, all begun after this call, have been tried.

@@ -9,7 +9,6 @@ from monitor.engine.ingest.task_maker import TASKS_PER_COMMIT, TaskMaker
 from monitor.model.pacing import let_other_tasks_run
 from monitor.model.pack_journal import PackLine
 from monitor.model.problems import Diagnosis
-from monitor.model.records import Job
 from monitor.model.status import JobStatus
 from monitor.rules.advice import task_problems
 from monitor.rules.jobs.allocation_journal import AllocationRun
@@ -23,6 +22,7 @@ from monitor.store.allocations import AllocationKey, AllocationStore, OpenAlloca
 from monitor.store.database import Database
 from monitor.store.journals import JournalStore, JournalUpdate
 from monitor.store.packs import Allocation, Pack
+from monitor.store.reruns import Link
 from monitor.store.source_store import SourceStore
 from monitor.store.tasks import TaskStore
 from monitor.store.writes import Write
@@ -136,12 +136,12 @@ class TaskTracker:
         async with self._lock:
             await self._db.commit([*packs.allocation_writes(self._source, allocations), moving, *other_writes])
 
-    async def link_tries(self, pairs: Sequence[tuple[Job, str]], policy: str | None, submitted_at: float) -> None:
+    async def link_tries(self, links: Sequence[Link], policy: str | None, submitted_at: float) -> None:
         """Does what `Source.link_tries` does, for tasks."""
         async with self._lock:
-            await self._links.add(pairs, policy, submitted_at)
+            await self._links.add(links, policy, submitted_at)
             changes = TaskChanges()
-            changes.jobs |= dict.fromkeys(await self._links.store.tasks([new_id for _, new_id in pairs]))
+            changes.jobs |= dict.fromkeys(await self._links.store.tasks([new_id for _, _, new_id in links]))
             await self._commit(changes, [])
 
     async def _take_up(self, pack: Pack) -> None:

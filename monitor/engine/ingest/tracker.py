@@ -18,7 +18,7 @@ from monitor.model.observations import Factory, LogOrigin, Observation
 from monitor.model.pacing import let_other_tasks_run
 from monitor.model.polls import PollRequest, Snapshot
 from monitor.model.positions import LogPosition, SourceState
-from monitor.model.records import SOURCE_DOWN, SOURCE_UP, Event, Job
+from monitor.model.records import SOURCE_DOWN, SOURCE_UP, Event
 from monitor.model.times import to_datetime
 from monitor.rules.advice.problem_table import ProblemTable
 from monitor.rules.jobs.dags import DAG_JOB_LOG
@@ -28,6 +28,7 @@ from monitor.rules.jobs.table import EVICTION_GRACE, SUBMITTED
 from monitor.rules.jobs.tracked import TrackedJob
 from monitor.store import retention
 from monitor.store.database import Database
+from monitor.store.reruns import Link
 from monitor.store.source_store import SourceStore
 from monitor.store.writes import Write
 
@@ -182,11 +183,11 @@ class Tracker:
                 await self._save_again(ids)
                 self.has_tied_allocations.set()
 
-    async def link_tries(self, pairs: Sequence[tuple[Job, str]], policy: str | None, submitted_at: float) -> None:
+    async def link_tries(self, links: Sequence[Link], policy: str | None, submitted_at: float) -> None:
         """Does what `Source.link_tries` does, for jobs other than tasks."""
         async with self._lock:
-            await self._links.add(pairs, policy, submitted_at)
-            await self._save_again({new_id for _, new_id in pairs})
+            await self._links.add(links, policy, submitted_at)
+            await self._save_again({new_id for _, _, new_id in links})
 
     async def adopt(self, snapshot: Snapshot) -> None:
         """Applies and commits a listing of some jobs, such as those just submitted. It says nothing of the others."""

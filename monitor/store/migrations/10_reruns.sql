@@ -11,3 +11,9 @@ CREATE INDEX reruns_by_new_cluster ON reruns (new_cluster);
 
 -- It is 'policy' or 'hand' for the jobs that have been rerun, and NULL for a job's latest try.
 ALTER TABLE categories ADD COLUMN rerun_by TEXT;
+
+-- Output files that were moved aside for a rerun. `kept_as` has what the jobs up to the row `last_row` that had ended
+-- by `kept_at` wrote to `path`.
+CREATE TABLE kept_outputs (
+    source TEXT NOT NULL, path TEXT NOT NULL, kept_as TEXT NOT NULL, last_row INTEGER NOT NULL, kept_at REAL NOT NULL,
+    PRIMARY KEY (source, path, kept_as));
