@@ -50,7 +50,7 @@ async def act_on_jobs(slurm: SlurmTools, bulk: BulkAction) -> dict[str, ActionRe
             return refusals
         if problem := await _change_request(slurm, bulk.request, jobs, queue):
             return refusals | dict.fromkeys(jobs, f"can't change its request: {problem}")
-        errors = (await _run(slurm, "\n".join(_commands(bulk.action, jobs, queue)))).errors
+        errors = (await run_twice_if_busy(slurm, "\n".join(_commands(bulk.action, jobs, queue)))).errors
         if bulk.action is Action.SUSPEND:
             # Only an operator can suspend a job, but its owner can stop its processes.
             queue = await slurm.queue(users)
@@ -78,6 +78,14 @@ def _refuse_lone_components(bulk: BulkAction, jobs: list[str], queue: Queue) -> 
 
 async def _change_request(slurm: SlurmTools, request: Request, jobs: list[str], queue: Queue) -> str | None:
     """Sets the fields of the request that are given, and returns what went wrong, if anything did."""
+    if not (updates := update_commands(request, jobs, queue)):
+        return None
+    result = await run_twice_if_busy(slurm, " && ".join(updates))
+    return slurm_error(result) if result.code else None
+
+
+def update_commands(request: Request, jobs: list[str], queue: Queue) -> list[str]:
+    """Returns the shell commands that set, on these waiting jobs, the fields of the request that are given."""
     values = {
         "MinMemoryNode": request.memory_bytes and in_units(request.memory_bytes, MIB),
         "MinTmpDiskNode": request.disk_bytes and in_units(request.disk_bytes, MIB),
@@ -86,13 +94,11 @@ async def _change_request(slurm: SlurmTools, request: Request, jobs: list[str], 
     }
     changes = [f"{name}={value}" for name, value in values.items() if value]
     if not changes:
-        return None
-    updates = [join(["scontrol", "update", f"JobId={','.join(ids)}", *changes]) for ids in _id_lists(jobs, queue)]
-    result = await _run(slurm, " && ".join(updates))
-    return slurm_error(result) if result.code else None
+        return []
+    return [join(["scontrol", "update", f"JobId={','.join(ids)}", *changes]) for ids in _id_lists(jobs, queue)]
 
 
-async def _run(slurm: SlurmTools, script: str) -> ScriptResult:
+async def run_twice_if_busy(slurm: SlurmTools, script: str) -> ScriptResult:
     """Runs a script, and again if a busy controller turned it away. Making a change twice does no harm."""
     result = await slurm.run(script, "scontrol")
     if "Resource temporarily unavailable" in result.errors:

@@ -22,7 +22,7 @@ from monitor.model.control import (
 from monitor.model.errors import SourceError
 from monitor.model.ids import ClusterId
 from monitor.model.nodes import Node
-from monitor.model.records import Job
+from monitor.model.records import Job, Request
 from monitor.model.samples import Sample
 from monitor.schedulers import allocation_jobs, scripts, split_submit
 from monitor.schedulers.controller import Controller, OnlyQueueSearched
@@ -34,6 +34,7 @@ from monitor.schedulers.slurm import (
     node_count,
     nodes,
     pending_reasons,
+    retries,
     sbatch,
     split_arrays,
     sstat,
@@ -150,6 +151,12 @@ class SlurmController(Controller):
 
     async def act(self, bulk: BulkAction) -> Mapping[str, ActionResult]:
         return await act_on_jobs(self._slurm, bulk)
+
+    async def retry_obstacles(self, jobs: Sequence[Job]) -> Mapping[str, str]:
+        return await retries.obstacles(self._slurm, jobs) if jobs else {}
+
+    async def raise_pending(self, jobs: Sequence[Job], request: Request) -> Sequence[str]:
+        return await retries.raise_pending(self._slurm, jobs, request)
 
     async def list_nodes(self, description: FullDescription) -> list[Node]:
         cluster = await nodes.read_cluster(self._slurm)

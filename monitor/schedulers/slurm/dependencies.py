@@ -1,5 +1,6 @@
 """Turns the ids of jobs to wait for into a dependency that sbatch takes."""
 
+import re
 from collections.abc import Iterable, Sequence
 
 from monitor.model.errors import UsageError
@@ -8,6 +9,15 @@ from monitor.model.status import JobStatus
 from monitor.schedulers.queue_poller import NoHistory
 from monitor.schedulers.slurm.records import SlurmRecord
 from monitor.schedulers.slurm.tools import SlurmTools
+
+
+def conditions(dependency: str) -> list[tuple[str, str]]:
+    """Lists the kind and the id of each condition in text such as `afterok:12:13_4,singleton`, or in squeue's form."""
+    found = []
+    for part in re.split("[,?]", re.sub(r"\(\w*\)|_\*|\+\d+", "", dependency)):
+        kind, *ids = ("afterany", part) if part.isdigit() else part.split(":")
+        found += [(kind, id) for id in ids or [""] if kind]
+    return found
 
 
 async def after_ok(slurm: SlurmTools, ids: Sequence[str]) -> list[str]:

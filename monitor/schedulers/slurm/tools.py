@@ -99,6 +99,15 @@ class SlurmTools:
             self._accounting_fields = older
             return await self.accounting(*selection)
 
+    async def submit_lines(self, fields: Sequence[str], *selection: str) -> list[ToolRow]:
+        """Returns SubmitLine and these fields of the selected jobs. Raises NoHistory if accounting has no such line."""
+        try:
+            return await self.sacct([*fields, "SubmitLine"], "--allocations", *selection)
+        except SourceError as error:
+            if "Invalid field requested" in str(error):
+                raise NoHistory("Slurm before 21.08 keeps no command line of sbatch") from None
+            raise
+
     async def sacct(self, fields: Sequence[str], *selection: str) -> list[ToolRow]:
         """Returns these fields of the selected runs. Raises NoHistory if accounting is off, or closed to us."""
         separator = _random_separator()
