@@ -4,6 +4,7 @@ import importlib
 from typing import TYPE_CHECKING
 
 from monitor.client import Client
+from monitor.client.blocking import BlockingClient
 from monitor.model.control import Action, SubmitOption, SubmitPlan, SubmitResult
 from monitor.model.errors import SourceError, UsageError
 from monitor.model.ids import JobID
@@ -12,7 +13,7 @@ from monitor.model.records import Event, Job, Request
 from monitor.model.sink import Rejected, Sink
 from monitor.model.status import JobStatus
 
-__all__ = ["Client", "Event", "Job", "JobID", "JobStatus", "Node", "Rejected", "Sink"]
+__all__ = ["BlockingClient", "Client", "Event", "Job", "JobID", "JobStatus", "Node", "Rejected", "Sink"]
 # For writing a back end.
 __all__ += ["Action", "Backend", "Controller", "JobRecord", "QueuePoller", "Request", "SourceError", "SubmitOption"]
 __all__ += ["SubmitPlan", "SubmitResult", "UsageError", "act_and_verify"]

@@ -1,61 +1,29 @@
 """The Python client of the daemon's socket. It only carries requests and answers."""
 
-import contextlib
 import os
-from collections.abc import AsyncGenerator, Callable, Iterable, Mapping
-from typing import Any, Self, Unpack
+from collections.abc import Iterable, Mapping
+from typing import Any, Unpack
 
-from msgspec import Raw, Struct
+from msgspec import Struct
 
-from monitor.client import control, fetching, sending, streams
-from monitor.client.connection import DaemonConnection
-from monitor.client.decoding import read_event, read_job, read_job_details
+from monitor.client import control, sending
+from monitor.client.arguments import read_keywords
 from monitor.client.query import Filters, Ids, query_pairs
+from monitor.client.query_client import PathList, QueryClient
 from monitor.client.table_files import Commands, Rows
-from monitor.model.board import Board
-from monitor.model.control import Action, Analysis, OutputStream
-from monitor.model.control_messages import ActionReport, ActionRequest, OutputChunk, SubmitRequest, Submitted
-from monitor.model.errors import NoDaemon, NoMatch, UsageError
-from monitor.model.files import Fetched, OnProgress
-from monitor.model.nodes import Node, NodeList
-from monitor.model.packs import PackDetails
-from monitor.model.records import Event, Job
-from monitor.model.report import Report
-from monitor.model.responses import Health, JobDetails, Resent, Summary
-from monitor.model.samples import Samples
-from monitor.model.selector import IdPattern, ambiguous_id
+from monitor.model.control import Action
+from monitor.model.control_messages import ActionReport, ActionRequest, SubmitRequest, Submitted
+from monitor.model.errors import NoDaemon, UsageError
+from monitor.model.files import OnProgress
+from monitor.model.responses import Resent
 from monitor.model.text import valid_utf8
-from monitor.model.waits import WaitUpdate
-
-_EXCERPT_BYTES = 16 * 1024
-
-
-class _JobPage(Struct):
-    jobs: list[Raw]
-    next: str | None
-
-
-class _EventPage(Struct):
-    events: list[Raw]
-    next: int
-
-
-class _Paths(Struct):
-    paths: list[str]
 
 
 class _Discarded(Struct):
     discarded: int
 
 
-class Waited(list[Job]):
-    """The jobs at the end of a wait."""
-
-    # As `jobtrail wait` would exit. A DAG can succeed with failed nodes, and a factory fail with none.
-    success: bool
-
-
-class Client:
+class Client(QueryClient):
     """Asks the daemon about jobs, and has it act on them. Use it as `async with Client() as client`.
 
     Where a method takes `*ids`, each may be a string, a number, a `JobID`, or a list of those.
@@ -65,82 +33,6 @@ class Client:
     A status that only a newer daemon knows comes as a plain string.
     """
 
-    def __init__(self, socket: str | os.PathLike[str] | None = None) -> None:
-        self._connection = DaemonConnection(socket)
-
-    async def __aenter__(self) -> Self:
-        return self
-
-    async def __aexit__(self, *_: object) -> None:
-        await self.close()
-
-    async def close(self) -> None:
-        """Ends every request that is under way."""
-        await self._connection.close()
-
-    async def health(self) -> Health:
-        """Returns the state of the daemon's store, sources and sinks."""
-        return await self._connection.ask(Health, "GET", "/v1/health")
-
-    async def refresh(self, *sources: str, ids: Iterable[Ids] = ()) -> Health:
-        """Has these sources, or all, poll and read their logs to the end. Returns when they have tried.
-
-        With `ids`, only the sources that can have such a job are asked.
-        """
-        pairs = query_pairs(ids, {"source": sources})
-        # A first read of large logs can take long.
-        return await self._connection.ask(Health, "POST", "/v1/refresh", pairs, patient=True)
-
-    async def summary(self, *ids: Ids, by: str | None = None, **filters: Unpack[Filters]) -> Summary:
-        """Counts the selected jobs by status, and for each source, owner, batch, cluster or dag if `by` says which."""
-        return await self._connection.ask(Summary, "GET", "/v1/summary", query_pairs(ids, {**filters, "by": by}))
-
-    async def jobs(self, *ids: Ids, nodes: bool = False, **filters: Unpack[Filters]) -> AsyncGenerator[Job, None]:
-        """Yields the selected jobs in the order of their ids. With `nodes`, a DAG's id also means its nodes."""
-        route = "/v1/report/jobs" if nodes else "/v1/jobs"
-        selector = pairs = query_pairs(ids, filters)
-        while True:
-            page = await self._connection.ask(_JobPage, "GET", route, pairs)
-            for record in page.jobs:
-                yield read_job(record)
-            if page.next is None:
-                return
-            pairs = [*selector, ("cursor", page.next)]
-
-    async def job(self, id: Ids) -> JobDetails:
-        """Returns the id's latest submission, with its `events`."""
-        return read_job_details(await self._connection.ask(Raw, "GET", await self._route(id)))
-
-    async def pack(self, id: str) -> PackDetails:
-        """Returns a pack, such as "p3", with the counts of its tasks and with its allocations."""
-        if not (pattern := IdPattern.parse(id)).is_whole_pack:
-            raise UsageError(f"{id} is not the id of a pack, such as p3.")
-        pack = await self._connection.ask(PackDetails, "GET", f"/v1/packs/{pattern.cluster}")
-        if pattern.source not in (None, pack.source) and (await self.summary(id)).is_empty:
-            raise NoMatch(f"There is no pack {id}. {pack.pack} is on {pack.source}.")
-        return pack
-
-    async def events(self, *ids: Ids, after: int | str = 0, **filters: Unpack[Filters]) -> AsyncGenerator[Event, None]:
-        """Yields the stored events after this `seq` or event `id`."""
-        selector = query_pairs(ids, filters)
-        while True:
-            page = await self._connection.ask(_EventPage, "GET", "/v1/events", [*selector, ("after", str(after))])
-            if not page.events:
-                return
-            for record in page.events:
-                yield read_event(record)
-            after = page.next
-
-    async def subscribe(
-        self, *ids: Ids, after: int | str = 0, **filters: Unpack[Filters]
-    ) -> AsyncGenerator[Event, None]:
-        """Yields what `events` does, and then each new event. Once connected, it outlasts the daemon's restarts."""
-        # With the store's id, so that a new store is noticed even before the first event.
-        cursor = str(after) if ":" in str(after) else f"{(await self.health()).store_id}:{after}"
-        async with contextlib.aclosing(streams.events(self._connection, query_pairs(ids, filters), cursor)) as events:
-            async for event in events:
-                yield event
-
     async def track(self, *paths: str | os.PathLike[str], source: str | None = None) -> list[str]:
         """Follows more files, folders or globs, from now on. Returns them as the daemon understood them."""
         return await self._send_paths("/v1/track", paths, source)
@@ -149,49 +41,11 @@ class Client:
         """Stops following these files, folders or globs. Returns the logs that are no longer followed."""
         return await self._send_paths("/v1/untrack", paths, source)
 
-    async def followed(self, *logs: str | os.PathLike[str]) -> list[str]:
-        """Returns those of these logs that the daemon is following now."""
-        return (await self._connection.ask(_Paths, "GET", "/v1/logs", query_pairs((), {"log": logs}))).paths
-
-    async def wait(
-        self,
-        *ids: Ids,
-        any: bool = False,
-        until: str | None = None,
-        timeout: float | None = None,
-        fail_on_hold: bool = False,
-        **filters: Unpack[Filters],
-    ) -> Waited:
-        """Returns the jobs once they have ended, as a list that also has `success`.
-
-        Raises TimeoutError after `timeout` seconds.
-        """
-        options = {**filters, "any": any, "until": until, "fail_on_hold": fail_on_hold, "jobs": True}
-        wait = self._remote_wait(ids, options, lambda _: None)
-        result = await wait.result(timeout)
-        if result.success is None:
-            raise TimeoutError(" ".join([f"The wait was not over after {timeout:g} s.", *result.warnings]))
-        waited = Waited(wait.jobs)
-        waited.success = result.success
-        return waited
-
-    async def board(self, *ids: Ids, by: str | None = None, **filters: Unpack[Filters]) -> Board:
-        """Returns the table of `jobtrail watch` as it is now, with a row for each batch, cluster or dag."""
-        return await self._connection.ask(Board, "GET", "/v1/board", query_pairs(ids, {**filters, "by": by}))
-
-    def boards(self, *ids: Ids, by: str | None = None, **filters: Unpack[Filters]) -> AsyncGenerator[Board, None]:
-        """Yields the `board` at each change. Once connected, it outlasts the daemon's restarts."""
-        return streams.boards(self._connection, query_pairs(ids, {**filters, "by": by}, keep_durations=True))
-
-    async def report(self, *ids: Ids, plots: bool = False, **filters: Unpack[Filters]) -> Report:
-        """Returns the outcomes, causes, times and use of these jobs, and what to request next time."""
-        pairs = query_pairs(ids, {**filters, "plots": plots})
-        return await self._connection.ask(Report, "GET", "/v1/report", pairs, patient=True)
-
     async def submit(
         self,
-        *words: str,
-        file: str | None = None,
+        /,
+        *words: str | float | os.PathLike[str],
+        file: str | os.PathLike[str] | None = None,
         each: Rows | None = None,
         commands: Commands | None = None,
         send: sending.Paths = (),
@@ -203,10 +57,13 @@ class Client:
         `each` makes a job of each row of a table: a file on this machine, or a mapping for each row. `commands` makes a
         job of each line of shell, in a file or a list. `send` names files and folders on this machine, which are
         first copied to the work folder. `on_progress` is told how far that has come.
-        The `options` are the fields of `SubmitRequest`, such as `memory_bytes`, `batch` and `dry_run`.
+        The `options` are the flags of `jobtrail submit`, as in `memory="4G"`, or fields such as `memory_bytes`.
         """
-        request = SubmitRequest(file=file, **options)
-        request.command, request.arguments = ([], list(words)) if file else (list(words), [])
+        request = SubmitRequest(**read_keywords({"file": file, **options}))
+        if odd := [word for word in words if not isinstance(word, str | int | float | os.PathLike)]:
+            raise UsageError(f"Give each word of a command by itself, as text, a number or a path, not {odd[0]!r:.80}.")
+        texts = list(map(str, words))
+        request.command, request.arguments = ([], texts) if file else (texts, [])
         # From here on, no answer could mean that it was done.
         if (problem := (await self.health()).store_error) and (each or commands or not request.dry_run):
             raise NoDaemon(problem)
@@ -216,11 +73,6 @@ class Client:
         submitted.description = unsent + submitted.description
         submitted.warnings = f"{warning} {submitted.warnings}".strip()
         return submitted
-
-    async def nodes(self, source: str | None = None, **filters: Any) -> list[Node]:
-        """Returns the nodes that a job could have, given such options of `submit` as `partition` and `memory_bytes`."""
-        pairs = query_pairs((), {"source": source, **filters})
-        return (await self._connection.ask(NodeList, "GET", "/v1/nodes", pairs, patient=True)).nodes
 
     async def hold(
         self,
@@ -291,96 +143,16 @@ class Client:
         route = f"/v1/sinks/{sink}/discard"
         return (await self._connection.ask(_Discarded, "POST", route, body={"seqs": seqs}, patient=True)).discarded
 
-    async def why(self, id: Ids) -> Analysis:
-        """Returns why the job is not running, by the scheduler's own analysis."""
-        return await self._connection.ask(Analysis, "GET", f"{await self._route(id, may_poll=True)}/why", patient=True)
-
-    async def samples(self, id: Ids) -> Samples:
-        """Returns the series of what the job has used."""
-        route = f"{await self._route(id, may_poll=True)}/samples"
-        return await self._connection.ask(Samples, "GET", route, patient=True)
-
-    async def output(
-        self, id: Ids, stream: OutputStream = "stdout", *, follow: bool = False
-    ) -> AsyncGenerator[bytes, None]:
-        """Yields the job's output, a piece at a time. With `follow`, until it ends."""
-        async for chunk in self._output_chunks(id, stream, follow):
-            if chunk.data:
-                yield chunk.data
-
-    async def fetch(
-        self,
-        *ids: Ids,
-        to: str | os.PathLike[str],
-        files: str | Iterable[str] = (),
-        on_progress: OnProgress | None = None,
-        **filters: Unpack[Filters],
-    ) -> Fetched:
-        """Copies the outputs of ended jobs into the folder `to`. `files` are globs for more, in each job's folder.
-
-        What it could not bring is in the answer's `notes`, and makes its `success` false.
-        """
-        return await fetching.fetch(self._connection, query_pairs(ids, {**filters, "file": files}), to, on_progress)
-
-    async def last_lines(self, id: Ids, stream: OutputStream = "stderr", lines: int = 10) -> list[str]:
-        """Returns the last lines of the job's output, from its last 16 KiB."""
-        route = f"{await self._route(id, may_poll=True)}/{stream}"
-        piece = await self._connection.ask(OutputChunk, "GET", route, [("offset", str(-_EXCERPT_BYTES))], patient=True)
-        if piece.warning and not piece.data:
-            # No lines would say that the job wrote none.
-            raise NoMatch(piece.warning)
-        found = piece.data.rstrip().split(b"\n") if piece.data.strip() and lines > 0 else []
-        return [line.removesuffix(b"\r").decode(errors="replace") for line in found[-lines:]]
-
-    async def _output_chunks(self, id: Ids, stream: OutputStream, follow: bool) -> AsyncGenerator[OutputChunk, None]:
-        """Yields the job's output with the daemon's warnings about it. The command line uses this too."""
-        async for chunk in control.output(self._connection, f"{await self._route(id, may_poll=True)}/{stream}", follow):
-            yield chunk
-
-    async def _output_at(self, job: str, stream: OutputStream, offset: int) -> OutputChunk:
-        """Returns the chunk at this offset of the output of "source/id", for the web page that follows it."""
-        pairs = query_pairs((), {"offset": offset, "follow": "true"})
-        return await self._connection.ask(OutputChunk, "GET", f"/v1/jobs/{job}/{stream}", pairs, patient=True)
-
-    async def _latest_events(self, types: Iterable[str], after: int, limit: int) -> tuple[list[Event], int]:
-        """Returns the last events of these types, newest first, and the `seq` to go on after, for the web page."""
-        pairs = query_pairs((), {"type": types, "after": after, "limit": limit})
-        page = await self._connection.ask(_EventPage, "GET", "/v1/events/latest", pairs)
-        return list(map(read_event, page.events)), page.next
-
-    def _remote_wait(
-        self, ids: Iterable[Ids], options: Mapping[str, object], on_update: Callable[[WaitUpdate], None]
-    ) -> streams.RemoteWait:
-        """Prepares a wait whose progress and warnings go to `on_update`. The command line uses this too."""
-        return streams.RemoteWait(self._connection, query_pairs(ids, options), on_update)
-
     async def _send_paths(self, route: str, paths: Iterable[str | os.PathLike[str]], source: str | None) -> list[str]:
         body = {
             "paths": [valid_utf8(os.fspath(path)) for path in paths],
             "source": source,
             "cwd": valid_utf8(os.getcwd()),
         }
-        return (await self._connection.ask(_Paths, "POST", route, body=body)).paths
+        return (await self._connection.ask(PathList, "POST", route, body=body)).paths
 
     async def _act(
         self, action: Action, ids: Iterable[Ids], filters: Mapping[str, object], request: ActionRequest
     ) -> ActionReport:
         pairs = query_pairs(ids, filters)
         return await self._connection.ask(ActionReport, "POST", f"/v1/{action}", pairs, body=request, patient=True)
-
-    async def _route(self, id: Ids, may_poll: bool = False) -> str:
-        """Returns the route of the one job that an id means. `may_poll` has the daemon look for one that it lacks."""
-        name = ",".join(value for _, value in query_pairs([id], {}))
-        page = await self._connection.ask(_JobPage, "GET", "/v1/jobs", query_pairs([name], {"limit": 2}))
-        if not page.jobs and may_poll:
-            await self.refresh(ids=[name])
-            return await self._route(name)
-        if not page.jobs:
-            raise NoMatch(f"There is no job {name}. `jobtrail jobs` lists them all.")
-        first, *others = (f"{job.source}/{job.job}" for job in map(read_job, page.jobs))
-        if others:
-            sources = [str(group.name) for group in (await self.summary(name, by="source")).groups or []]
-            if len(sources) > 1:
-                raise ambiguous_id(name, sources)
-            raise UsageError(f"{name} means several jobs. Name one, such as {first}.")
-        return f"/v1/jobs/{first}"

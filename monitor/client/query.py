@@ -2,13 +2,13 @@
 
 import os
 from collections.abc import Iterable, Mapping
-from datetime import datetime
+from datetime import timedelta
 from typing import TypedDict
 
 from monitor.model.errors import UsageError
 from monitor.model.ids import JobID
 from monitor.model.text import valid_utf8
-from monitor.model.times import is_duration, parse_time
+from monitor.model.times import Moment, is_duration, parse_time
 
 Id = str | int | JobID
 # One id, or a list of them such as `Client.submit` returns.
@@ -27,7 +27,7 @@ class Filters(TypedDict, total=False):
     status: str | Iterable[str]
     problem: str | Iterable[str]
     host: str | Iterable[str]
-    since: str | datetime
+    since: Moment
 
 
 def query_pairs(ids: Iterable[Ids], options: Mapping[str, object], *, keep_durations: bool = False) -> Query:
@@ -38,18 +38,23 @@ def query_pairs(ids: Iterable[Ids], options: Mapping[str, object], *, keep_durat
     """
     pairs = []
     for given in ids:
-        values = _values(given)
+        values = text_values(given)
         if not values:
             # To leave it out would select every job.
             raise UsageError("The list of ids is empty, so it selects no job.")
         pairs += [("id", value) for value in values]
     for key, option in options.items():
-        for value in _values(option):
+        for value in text_values(option):
             is_moment = key == "since" and not (keep_durations and is_duration(value))
-            pairs.append((key, parse_time(value).isoformat() if is_moment else value))
+            if is_moment:
+                value = parse_time(value).isoformat()
+            pairs.append((key, valid_utf8(os.path.abspath(value)) if key == "log" else value))
     return pairs
 
 
-def _values(given: object) -> list[str]:
+def text_values(given: object) -> list[str]:
+    """Returns a value, or each of a list of values, as the command line would have it."""
+    if isinstance(given, timedelta):
+        return [f"{given.total_seconds():f}"]
     values = given if isinstance(given, Iterable) and not isinstance(given, str) else [given]
     return [valid_utf8(str(value)) for value in values if value is not None]

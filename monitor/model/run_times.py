@@ -1,8 +1,10 @@
-"""Works out from a job's record how long it waited and how long it ran."""
+"""Works out from a job's record how long it waited, and how long and where it ran."""
 
 from monitor.model.records import Job
-from monitor.model.status import JobStatus
+from monitor.model.status import Cause, JobStatus
 
+# The causes of an attempt's end that count as an eviction.
+EVICTIONS = (Cause.EVICTED, Cause.INTERRUPTED)
 _EXITED = (JobStatus.COMPLETED, JobStatus.FAILED)
 _ON_A_SLOT = (JobStatus.RUNNING, JobStatus.SUSPENDED)
 
@@ -36,3 +38,10 @@ def slot_seconds(job: Job, now: float) -> float:
     """Returns how long a job has held a slot, over all of its attempts."""
     ended = sum((each.ended_at - each.started_at).total_seconds() for each in job.attempts if each.ended_at)
     return max(ended + (running_seconds(job, now) or 0), job.usage.wall_seconds or 0)
+
+
+def last_host(job: Job) -> str | None:
+    """Returns the host of a job's last attempt, if that is known."""
+    if job.attempts:
+        return job.attempts[-1].host
+    return job.hosts[0] if len(job.hosts) == 1 else None

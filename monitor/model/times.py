@@ -2,11 +2,15 @@
 
 import math
 import re
-from datetime import UTC, datetime, time, timedelta
+from datetime import UTC, date, datetime, time, timedelta
 from functools import lru_cache
 from zoneinfo import ZoneInfo
 
 from monitor.model.errors import UsageError
+
+# What Python programs may give where the command line takes a duration, or a time.
+Duration = str | float | timedelta
+Moment = Duration | date
 
 _UNITS = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86400}
 _ESTIMATE_PART = r"(\d{1,10}(?:\.\d+)?) ?(d|days?|h|hrs?|hours?|m|mins?|minutes?|s|secs?|seconds?) ?"
@@ -19,9 +23,9 @@ def to_datetime(seconds: float) -> datetime:
     return datetime.fromtimestamp(seconds, UTC)
 
 
-def parse_duration(value: str | float) -> float:
+def parse_duration(value: Duration) -> float:
     """Returns the seconds in a duration such as 90, 5m, 2h, 30d or 01:30:00."""
-    text = str(value).strip().lower()
+    text = (f"{value.total_seconds():f}" if isinstance(value, timedelta) else str(value)).strip().lower()
     if match := re.fullmatch(r"(\d{1,10}(?:\.\d*)?|\.\d+) ?([smhd]?)", text):
         return float(match[1]) * _UNITS[match[2]]
     if match := re.fullmatch(r"(\d{1,6}):([0-5]\d):([0-5]\d)", text):

@@ -5,11 +5,11 @@ from collections.abc import Iterable, Sequence
 from importlib import resources
 
 from monitor.model.report import PlotData, Report
+from monitor.model.run_times import EVICTIONS
 from monitor.model.text import printable
 from monitor.render import charts
 from monitor.render.formatting import format_rough_duration, pluralize
 from monitor.render.report_sections import CommandNote, Section, dag_statuses, format_share, period, sections
-from monitor.rules.advice.report.incidents import EVICTIONS
 
 _LONGEST_TEXT = 400
 _PAGE = """<!doctype html>

@@ -21,10 +21,9 @@ async def events(client: Client, selection: Selection, follow: bool, after: str,
 
     Here --status is the status entered, and --since is the event's time.
     """
-    start = (await client.health()).last_seq if after.lower() == "now" else after
     found = False
     async for event in (client.subscribe if follow else client.events)(
-        *selection.ids, after=start, **selection.filters
+        *selection.ids, after=after, **selection.filters
     ):
         found = True
         (render.write_json if as_json else render.write_event)(event)

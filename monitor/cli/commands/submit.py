@@ -1,7 +1,6 @@
 """The `jobtrail submit` command."""
 
 import contextlib
-import os
 import sys
 from collections.abc import Callable
 from typing import Any
@@ -16,7 +15,6 @@ from monitor.cli.transfer_progress import sending_progress
 from monitor.client import Client
 from monitor.model.control import flag_name
 from monitor.model.errors import UsageError
-from monitor.model.times import parse_duration
 
 _EACH_HELP = "A job for each row of this CSV file, with the row's values in place of {column}. - is stdin."
 _AFTER_OK_HELP = "Start only when this job or cluster has succeeded; commas separate several."
@@ -65,14 +63,6 @@ def _nodes(_ctx: click.Context, _: click.Parameter, text: str | None) -> int | s
         raise UsageError(f'--nodes takes a number, idle or all, and not "{text!s:.40}".') from None
 
 
-def _sample_seconds(_ctx: click.Context, _: click.Parameter, text: str | None) -> int | None:
-    if text is None or text == "off":
-        return None if text is None else 0
-    if (seconds := parse_duration(text)) < 1:
-        raise UsageError(f'--sample takes 1s or more, or off, and not "{text[:40]}".')
-    return round(seconds)
-
-
 def _duration_option(field: str, help: str) -> Callable[[Command], Command]:
     return click.option(flag_name(field), field, metavar="DURATION", callback=read_seconds, help=help)
 
@@ -102,7 +92,7 @@ def _duration_option(field: str, help: str) -> Callable[[Command], Command]:
 @click.option("--after-ok", metavar="ID", multiple=True, shell_complete=complete.ids, help=_AFTER_OK_HELP)
 @click.option("--stdout", metavar="PATH", help="The file for a job's output.")
 @click.option("--stderr", metavar="PATH", help="The file for a job's errors.")
-@click.option("--sample", "sample_seconds", metavar="DURATION", callback=_sample_seconds, help=_SAMPLE_HELP)
+@click.option("--sample", "sample_seconds", metavar="DURATION", help=_SAMPLE_HELP)
 @click.option("--send", metavar="PATH", multiple=True, shell_complete=complete.files, help=_SEND_HELP)
 @click.option("--pre-run", metavar="COMMAND", help="A line of shell that must succeed before the job's command runs.")
 @click.option("--post-run", metavar="COMMAND", help="A line of shell to run after it, however it ends.")
@@ -124,16 +114,12 @@ async def submit(
     client: Client,
     words: tuple[str, ...],
     command: list[str],
-    env: tuple[str, ...],
-    extra: tuple[str, ...],
-    after_ok: tuple[str, ...],
     wait: bool,
     as_json: bool,
     **fields: Any,
 ) -> None:
     """Submit a submit file, a DAG, a batch script or a command, and print the id. Paths are the access point's."""
     file, *words_after = (*words, *command) if words else (None, *command)
-    fields |= {"env": dict(map(_variable, env)), "extra": list(extra), "after_ok": list(after_ok)}
     try:
         with sending_progress() as show:
             submitted = await client.submit(*map(str, words_after), file=file, on_progress=show, **fields)
@@ -154,11 +140,3 @@ async def submit(
         # So that stdout stays the ids alone.
         with contextlib.redirect_stdout(sys.stderr):
             sys.exit(await wait_for(client, submitted.ids, {"source": submitted.source}, WaitGoal(), None, False))
-
-
-def _variable(text: str) -> tuple[str, str]:
-    """Returns the name and value that one --env gives. A name alone takes its value from our own environment."""
-    name, has_value, value = text.partition("=")
-    if not has_value and name not in os.environ:
-        raise UsageError(f'There is no variable "{name[:80]}" here to pass on. Write --env NAME=VALUE.')
-    return name, value if has_value else os.environ[name]

@@ -17,11 +17,11 @@ from monitor.model.ids import id_order, is_pack_id
 from monitor.model.packs import AllocationDetails, PackDetails, PackProgress, PackReport, is_task
 from monitor.model.records import Job, Request
 from monitor.model.responses import Summary
+from monitor.model.run_times import last_host
 from monitor.model.selector import IdPattern, Role, Selector
 from monitor.model.status import FINAL, JobStatus
 from monitor.model.times import to_datetime
 from monitor.rules.advice import pack_waits
-from monitor.rules.advice.report.causes import last_host
 from monitor.rules.verdicts.outcome import OVER
 from monitor.schedulers.pack_files import UNFINISHED_EXIT_CODE
 from monitor.store import open_packs, pack_queries, packs, queries

@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from monitor.model.problems import ProblemKind
 from monitor.model.records import Job, Problem
 from monitor.model.report import CauseSummary
+from monitor.model.run_times import last_host
 from monitor.model.selector import Selector
 from monitor.model.status import Cause, JobStatus
 from monitor.rules.advice.commands import release_command
@@ -31,13 +32,6 @@ class Incident(NamedTuple):
     line: TellingLine | None = None
     # How many jobs had it, where one stands for many that are alike.
     jobs: int = 1
-
-
-def last_host(job: Job) -> str | None:
-    """Returns the host of a job's last attempt, if that is known."""
-    if job.attempts:
-        return job.attempts[-1].host
-    return job.hosts[0] if len(job.hosts) == 1 else None
 
 
 def common_lines(lines: Mapping[str, TellingLine]) -> dict[str, TellingLine]:

@@ -6,15 +6,14 @@ from collections.abc import Iterable
 from monitor.model.problems import ProblemKind
 from monitor.model.records import Job, Problem
 from monitor.model.report import HostSummary, LostTime
+from monitor.model.run_times import EVICTIONS, last_host
 from monitor.model.status import FINAL, Cause, JobStatus
 from monitor.rules.advice.phrases import generalize, one_line, shorten
-from monitor.rules.advice.report.causes import Incident, last_host
+from monitor.rules.advice.report.causes import Incident
 from monitor.rules.advice.report.transitions import Change
 
 # The cause that lost time is listed under when nothing says why an attempt ended.
 UNKNOWN = "unknown"
-# The causes that count as an eviction in a host's totals.
-EVICTIONS = (Cause.EVICTED, Cause.INTERRUPTED)
 
 
 def holds_of(job: Job, transitions: Iterable[tuple[float, Change]]) -> list[Incident]:

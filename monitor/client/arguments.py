@@ -1,0 +1,70 @@
+"""Reads the keywords of a submission or an action, whether written as fields or as the command line's flags."""
+
+import os
+from collections.abc import Iterable, Mapping
+from datetime import timedelta
+from typing import Any
+
+from monitor.client.query import text_values
+from monitor.model.control import flag_name
+from monitor.model.control_messages import SubmitRequest
+from monitor.model.errors import UsageError
+from monitor.model.sizes import parse_size
+from monitor.model.times import Duration, parse_duration
+
+# Each field by its flag's name as a keyword, such as `memory_bytes` by `memory`.
+_FIELDS = {flag_name(name)[2:].replace("-", "_"): name for name in SubmitRequest.__struct_fields__}
+_FIELDS["batch_name"] = "batch"
+
+
+def read_keywords(keywords: Mapping[str, Any]) -> dict[str, Any]:
+    """Returns the keywords under their fields' names, with values of the fields' types. None is left out."""
+    fields = {}
+    for keyword, value in keywords.items():
+        name = _FIELDS.get(keyword, keyword)
+        if value is None:
+            continue
+        if name in fields:
+            raise TypeError(f"{flag_name(name)} is given twice, the second time as `{keyword}`.")
+        fields[name] = _field_value(name, value, is_flag=keyword != name)
+    return fields
+
+
+def _field_value(name: str, value: Any, is_flag: bool) -> Any:
+    if name.endswith("_bytes"):
+        # As on the command line, a bare number for `memory` is of MiB.
+        return parse_size(str(value)) if is_flag or isinstance(value, str) else int(value)
+    if name == "sample_seconds":
+        return _sample_seconds(value)
+    if name.endswith("_seconds"):
+        return round(parse_duration(value))
+    if name == "estimate":
+        return str(value.total_seconds() if isinstance(value, timedelta) else value)
+    if name == "env":
+        return _variables(value)
+    if name == "after_ok":
+        return text_values(value)
+    if name == "extra":
+        return [value] if isinstance(value, str) else list(value)
+    return os.fspath(value) if isinstance(value, os.PathLike) else value
+
+
+def _sample_seconds(value: Duration) -> int:
+    if value in ("off", 0):
+        return 0
+    if (seconds := parse_duration(value)) < 1:
+        raise UsageError(f'--sample takes 1s or more, or off, and not "{value!s:.40}".')
+    return round(seconds)
+
+
+def _variables(given: Mapping[str, object] | Iterable[str]) -> dict[str, str]:
+    """Reads a mapping, or what --env takes. A name alone has its value from our own environment."""
+    if isinstance(given, Mapping):
+        return {name: str(value) for name, value in given.items()}
+    variables = {}
+    for text in [given] if isinstance(given, str) else given:
+        name, has_value, value = text.partition("=")
+        if not has_value and name not in os.environ:
+            raise UsageError(f'There is no variable "{name[:80]}" here to pass on. Write --env NAME=VALUE.')
+        variables[name] = value if has_value else os.environ[name]
+    return variables
