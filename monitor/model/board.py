@@ -5,10 +5,11 @@ from datetime import datetime
 from msgspec import Struct, field
 
 from monitor.model.packs import PackProgress
+from monitor.model.public_record import PublicRecord
 from monitor.model.report import CauseSummary
 
 
-class BoardRow(Struct, kw_only=True):
+class BoardRow(Struct, PublicRecord, kw_only=True):
     """The progress of one batch, cluster, DAG or owner."""
 
     name: str | None
@@ -26,7 +27,7 @@ class BoardRow(Struct, kw_only=True):
     running_since: datetime | None = None
 
 
-class Board(Struct, kw_only=True):
+class Board(Struct, PublicRecord, kw_only=True):
     """The progress of the selected jobs at one moment."""
 
     # What a row is: "batch", "cluster", "dag" or "owner".

@@ -14,6 +14,7 @@ from msgspec.structs import asdict
 from monitor.model.errors import UsageError
 from monitor.model.ids import ClusterId
 from monitor.model.observations import Factory, Observation
+from monitor.model.public_record import PublicRecord
 from monitor.model.records import Job, Request
 from monitor.model.status import FINAL, JobStatus
 from monitor.model.tables import Table
@@ -309,7 +310,7 @@ class ActionResult(NamedTuple):
     detail: str | None = None
 
 
-class Analysis(Struct, kw_only=True):
+class Analysis(Struct, PublicRecord, kw_only=True):
     """Why a job is not running."""
 
     # One sentence.

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 from msgspec import Struct, field
 
+from monitor.model.public_record import PublicRecord
 from monitor.model.records import Problem
 
 
@@ -17,7 +18,7 @@ class DagFiles(NamedTuple):
     dependents: list[str] | None = None
 
 
-class FailedNode(Struct, kw_only=True):
+class FailedNode(Struct, PublicRecord, kw_only=True):
     """A node that failed. It has no job if it failed before it submitted one, or if that job is not known."""
 
     name: str
@@ -25,7 +26,7 @@ class FailedNode(Struct, kw_only=True):
     problem: Problem | None = None
 
 
-class DagResult(Struct, kw_only=True):
+class DagResult(Struct, PublicRecord, kw_only=True):
     """How one DAG's nodes fared. Each list is cut at 1,000 nodes, and has its full length beside it."""
 
     dag: str

@@ -4,8 +4,10 @@ from datetime import datetime
 
 from msgspec import Struct
 
+from monitor.model.public_record import PublicRecord
 
-class Hold(Struct, frozen=True, gc=False):
+
+class Hold(Struct, PublicRecord, frozen=True, gc=False):
     """Why a job could not go on: it was held, or it waited for a dependency that could never be met."""
 
     reason: str | None = None
@@ -13,7 +15,7 @@ class Hold(Struct, frozen=True, gc=False):
     subcode: int | None = None
 
 
-class FailedStart(Struct, frozen=True, gc=False):
+class FailedStart(Struct, PublicRecord, frozen=True, gc=False):
     """A time that a job was given a slot, and lost it before it began to execute."""
 
     time: datetime
@@ -21,7 +23,7 @@ class FailedStart(Struct, frozen=True, gc=False):
     reason: str | None = None
 
 
-class ScriptEnd(Struct, frozen=True, gc=False):
+class ScriptEnd(Struct, PublicRecord, frozen=True, gc=False):
     """How a script ended that the scheduler ran for a job."""
 
     exit_code: int | None = None

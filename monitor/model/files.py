@@ -10,6 +10,7 @@ from typing import Literal, NamedTuple, Self
 from msgspec import Struct, field
 
 from monitor.model.control_messages import SubmitRequest
+from monitor.model.public_record import PublicRecord
 
 
 class Progress(NamedTuple):
@@ -73,7 +74,7 @@ class RemoteFile(Struct, kw_only=True, gc=False):
     modified_ns: int
 
 
-class FetchNote(Struct, kw_only=True, gc=False):
+class FetchNote(Struct, PublicRecord, kw_only=True, gc=False):
     """What there is to say of a job whose outputs were asked for."""
 
     source: str
@@ -97,7 +98,7 @@ class ArchiveRequest(Struct, kw_only=True, forbid_unknown_fields=True):
     paths: list[str]
 
 
-class FetchedFile(Struct, kw_only=True, gc=False):
+class FetchedFile(Struct, PublicRecord, kw_only=True, gc=False):
     """A file that is now where the client runs."""
 
     source: str
@@ -108,7 +109,7 @@ class FetchedFile(Struct, kw_only=True, gc=False):
     is_new: bool
 
 
-class Fetched(Struct, kw_only=True):
+class Fetched(Struct, PublicRecord, kw_only=True):
     """What a fetch brought, and what it did not."""
 
     files: list[FetchedFile] = field(default_factory=list)

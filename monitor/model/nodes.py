@@ -4,6 +4,8 @@ from enum import StrEnum
 
 from msgspec import Struct, field
 
+from monitor.model.public_record import PublicRecord
+
 
 class NodeState(StrEnum):
     """Whether a node would take one of the user's jobs."""
@@ -28,7 +30,7 @@ class NodeState(StrEnum):
 USABLE = frozenset({NodeState.IDLE, NodeState.MIXED, NodeState.BUSY, NodeState.PLANNED, NodeState.OFF})
 
 
-class Node(Struct, frozen=True, kw_only=True):
+class Node(Struct, PublicRecord, frozen=True, kw_only=True):
     """One machine. A figure that is not known is None."""
 
     name: str

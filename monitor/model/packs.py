@@ -4,6 +4,7 @@ from datetime import datetime
 
 from msgspec import Struct, field
 
+from monitor.model.public_record import PublicRecord
 from monitor.model.records import Event, Job, Request
 
 
@@ -17,7 +18,7 @@ def is_allocation(record: Job | Event) -> bool:
     return bool(record.pack and record.job) and not is_task(record)
 
 
-class PackProgress(Struct, kw_only=True):
+class PackProgress(Struct, PublicRecord, kw_only=True):
     """The allocations of a pack that has tasks left."""
 
     source: str
@@ -35,7 +36,7 @@ class PackProgress(Struct, kw_only=True):
         return [*self.obstacles, *filter(None, [self.queue_note])]
 
 
-class AllocationDetails(Struct, kw_only=True):
+class AllocationDetails(Struct, PublicRecord, kw_only=True):
     """One of a pack's allocations."""
 
     number: int
@@ -50,7 +51,7 @@ class AllocationDetails(Struct, kw_only=True):
     detail: str | None = None
 
 
-class PackDetails(Struct, kw_only=True):
+class PackDetails(Struct, PublicRecord, kw_only=True):
     """A pack with its allocations."""
 
     source: str
@@ -77,7 +78,7 @@ class PackDetails(Struct, kw_only=True):
     notes: list[str]
 
 
-class PackReport(Struct, kw_only=True):
+class PackReport(Struct, PublicRecord, kw_only=True):
     """The allocations of a pack that a report has tasks of."""
 
     source: str

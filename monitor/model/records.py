@@ -6,6 +6,7 @@ from typing import Any
 from msgspec import Struct, field
 
 from monitor.model.evidence import FailedStart, Hold, ScriptEnd
+from monitor.model.public_record import PublicRecord
 from monitor.model.status import JobStatus
 
 TRANSITION = "job.transition"
@@ -17,7 +18,7 @@ ACTION = "job.action"
 EVENT_TYPES = (TRANSITION, ALERT, ACTION, GROUP_FINISHED, SOURCE_DOWN, SOURCE_UP)
 
 
-class Usage(Struct, frozen=True, kw_only=True, gc=False):
+class Usage(Struct, PublicRecord, frozen=True, kw_only=True, gc=False):
     """What a job has used. A figure that is not known is None."""
 
     wall_seconds: int | None = None
@@ -30,7 +31,7 @@ class Usage(Struct, frozen=True, kw_only=True, gc=False):
     average_gpus: float | None = None
 
 
-class Request(Struct, frozen=True, kw_only=True, gc=False):
+class Request(Struct, PublicRecord, frozen=True, kw_only=True, gc=False):
     """The resources that a job asks for. A figure that is not known is None."""
 
     cpus: int | None = None
@@ -40,7 +41,7 @@ class Request(Struct, frozen=True, kw_only=True, gc=False):
     wall_seconds: int | None = None
 
 
-class Layout(Struct, frozen=True, kw_only=True, gc=False):
+class Layout(Struct, PublicRecord, frozen=True, kw_only=True, gc=False):
     """How a job that can span several nodes divides its request, which is of all the nodes together."""
 
     nodes: int | None = None
@@ -49,7 +50,7 @@ class Layout(Struct, frozen=True, kw_only=True, gc=False):
     memory_per_node_bytes: int | None = None
 
 
-class Problem(Struct, frozen=True, kw_only=True, gc=False):
+class Problem(Struct, PublicRecord, frozen=True, kw_only=True, gc=False):
     """Why a job went wrong, and what to do about it."""
 
     # One of `ProblemKind`. It is plain text here, so that a client can read a newer daemon's kinds.
@@ -65,7 +66,7 @@ class Problem(Struct, frozen=True, kw_only=True, gc=False):
     next_request: Request | None = None
 
 
-class Attempt(Struct, kw_only=True, gc=False):
+class Attempt(Struct, PublicRecord, kw_only=True, gc=False):
     """One stay on a slot."""
 
     host: str | None = None
@@ -79,7 +80,7 @@ class Attempt(Struct, kw_only=True, gc=False):
     disk_bytes: int | None = None
 
 
-class Job(Struct, kw_only=True, gc=False):
+class Job(Struct, PublicRecord, kw_only=True, gc=False):
     """One submission of a job id. What is not known is None."""
 
     source: str
@@ -148,7 +149,7 @@ def _written(default: object, name: str | None = None) -> Any:
     return field(default_factory=lambda: default, name=name)
 
 
-class Event(Struct, kw_only=True, omit_defaults=True, gc=False):
+class Event(Struct, PublicRecord, kw_only=True, omit_defaults=True, gc=False):
     """Something that happened. Fields that don't apply to its type are None."""
 
     seq: int = _written(0)

@@ -6,13 +6,14 @@ from msgspec import UNSET, Struct, UnsetType, field
 
 from monitor.model.dags import DagResult
 from monitor.model.packs import PackReport
+from monitor.model.public_record import PublicRecord
 from monitor.model.records import Request
 
 # A whole number stays one in JSON, as a count of bytes should.
 Number = int | float
 
 
-class Distribution(Struct, kw_only=True):
+class Distribution(Struct, PublicRecord, kw_only=True):
     """The spread of one figure over some jobs. Each percentile is some job's own figure."""
 
     # How many jobs gave one.
@@ -25,7 +26,7 @@ class Distribution(Struct, kw_only=True):
     total: Number
 
 
-class ResourceUse(Struct, kw_only=True):
+class ResourceUse(Struct, PublicRecord, kw_only=True):
     """How much of one resource some jobs used, how much they requested, and what to request next time."""
 
     used: Distribution | None
@@ -39,7 +40,7 @@ class ResourceUse(Struct, kw_only=True):
     suggested_for: str | None = None
 
 
-class Resources(Struct, kw_only=True):
+class Resources(Struct, PublicRecord, kw_only=True):
     """The use of each resource that a job can request."""
 
     cpus: ResourceUse
@@ -49,7 +50,7 @@ class Resources(Struct, kw_only=True):
     wall_seconds: ResourceUse
 
 
-class CauseSummary(Struct, kw_only=True):
+class CauseSummary(Struct, PublicRecord, kw_only=True):
     """Failures, holds, removals or failed starts with one cause."""
 
     cause: str
@@ -73,7 +74,7 @@ class CauseSummary(Struct, kw_only=True):
     node: str | None = None
 
 
-class ParamCondition(Struct, frozen=True):
+class ParamCondition(Struct, PublicRecord, frozen=True):
     """What a job's value in one column of its table must be, such as mass, = and 900."""
 
     column: str
@@ -82,7 +83,7 @@ class ParamCondition(Struct, frozen=True):
     value: str
 
 
-class ParamFailures(Struct, kw_only=True):
+class ParamFailures(Struct, PublicRecord, kw_only=True):
     """The jobs whose parameters meet some conditions, among which far more have failed than among the others."""
 
     conditions: list[ParamCondition]
@@ -101,7 +102,7 @@ class ParamFailures(Struct, kw_only=True):
     other_failed: int = 0
 
 
-class CommandSummary(Struct, kw_only=True):
+class CommandSummary(Struct, PublicRecord, kw_only=True):
     """The jobs that ran one program."""
 
     # That of the first of them, with its arguments.
@@ -109,7 +110,7 @@ class CommandSummary(Struct, kw_only=True):
     jobs: int
 
 
-class HostSummary(Struct, kw_only=True):
+class HostSummary(Struct, PublicRecord, kw_only=True):
     """How many attempts ran on one host, and how they ended."""
 
     host: str
@@ -120,7 +121,7 @@ class HostSummary(Struct, kw_only=True):
     evicted: int = 0
 
 
-class LostTime(Struct, kw_only=True):
+class LostTime(Struct, PublicRecord, kw_only=True):
     """Attempts that were cut short for one cause."""
 
     cause: str
@@ -130,7 +131,7 @@ class LostTime(Struct, kw_only=True):
     unmeasured: int = 0
 
 
-class BatchReport(Struct, kw_only=True):
+class BatchReport(Struct, PublicRecord, kw_only=True):
     """The outcomes and the use of the jobs with one batch name."""
 
     name: str | None
@@ -141,14 +142,14 @@ class BatchReport(Struct, kw_only=True):
     pack: str | None = None
 
 
-class Timeline(Struct, kw_only=True):
+class Timeline(Struct, PublicRecord, kw_only=True):
     """How many jobs were in each status at each of `times`."""
 
     times: list[datetime]
     counts: dict[str, list[int]]
 
 
-class MemoryBar(Struct, kw_only=True):
+class MemoryBar(Struct, PublicRecord, kw_only=True):
     """Some jobs that are neighbours by memory request and use, given as the one among them that used the most."""
 
     jobs: int
@@ -165,7 +166,7 @@ class UsePoint(Struct, array_like=True):
     busy_gpus: float | None
 
 
-class JobSeries(Struct, kw_only=True):
+class JobSeries(Struct, PublicRecord, kw_only=True):
     """One sampled job's use over its last attempt that has samples."""
 
     job: str
@@ -176,7 +177,7 @@ class JobSeries(Struct, kw_only=True):
     points: list[UsePoint]
 
 
-class PlotData(Struct, kw_only=True):
+class PlotData(Struct, PublicRecord, kw_only=True):
     """What the plots of a report's page need besides its timeline. Its size does not grow with the number of jobs."""
 
     # For "completed" and "failed": pairs of a run time, to three significant digits, and how many jobs had it.
@@ -187,7 +188,7 @@ class PlotData(Struct, kw_only=True):
     series: list[JobSeries] = field(default_factory=list)
 
 
-class Report(Struct, kw_only=True):
+class Report(Struct, PublicRecord, kw_only=True):
     """The outcomes, causes, times and use of some jobs."""
 
     total: int

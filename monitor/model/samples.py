@@ -4,8 +4,10 @@ from datetime import datetime
 
 from msgspec import Struct, field
 
+from monitor.model.public_record import PublicRecord
 
-class ProcessSample(Struct, kw_only=True, gc=False):
+
+class ProcessSample(Struct, PublicRecord, kw_only=True, gc=False):
     """What one of a job's heaviest processes was using."""
 
     pid: int
@@ -14,7 +16,7 @@ class ProcessSample(Struct, kw_only=True, gc=False):
     memory_bytes: int
 
 
-class GpuSample(Struct, kw_only=True, gc=False):
+class GpuSample(Struct, PublicRecord, kw_only=True, gc=False):
     """What one of a job's GPUs was doing."""
 
     index: int
@@ -24,7 +26,7 @@ class GpuSample(Struct, kw_only=True, gc=False):
     memory_bytes: int | None = None
 
 
-class MachineSample(Struct, kw_only=True, gc=False):
+class MachineSample(Struct, PublicRecord, kw_only=True, gc=False):
     """What the whole machine was using. Bytes that were moved are counted from the start of the job's attempt."""
 
     cpu_cores: float | None = None
@@ -37,7 +39,7 @@ class MachineSample(Struct, kw_only=True, gc=False):
     sent_bytes: int | None = None
 
 
-class Sample(Struct, gc=False):
+class Sample(Struct, PublicRecord, gc=False):
     """What a job was using at one moment. A figure that is not known is None."""
 
     time: datetime
@@ -61,7 +63,7 @@ class Sample(Struct, gc=False):
     peak_memory_bytes: int | None = None
 
 
-class Samples(Struct, kw_only=True):
+class Samples(Struct, PublicRecord, kw_only=True):
     """A job's samples, oldest first."""
 
     samples: list[Sample]
