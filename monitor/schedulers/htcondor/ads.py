@@ -44,7 +44,7 @@ _TIME_LIMITS = (
     "JOB_EXPECTED_MAX_LIFETIME",
 )
 # The minutes that CERN allows a job of each JobFlavour, unless it has a MaxRuntime.
-_FLAVOUR_MINUTES = {
+FLAVOUR_MINUTES = {
     "espresso": 20,
     "microcentury": 60,
     "longlunch": 2 * 60,
@@ -199,7 +199,7 @@ def _time_limit(ad: Ad, time_attribute: str | None) -> int | None:
     if time_attribute:
         limits += [amount(ad, name) for name in ad if name.lower() == time_attribute.lower()]
     if "JobFlavour" in ad and "MaxRuntime" not in ad:
-        limits.append(_FLAVOUR_MINUTES.get((text(ad, "JobFlavour") or "").lower(), 0) * 60)
+        limits.append(FLAVOUR_MINUTES.get((text(ad, "JobFlavour") or "").lower(), 0) * 60)
     return min(filter(None, limits), default=None)
 
 

@@ -31,6 +31,19 @@ def covering_clusters(clusters: Collection[ClusterId]) -> str:
     return f"{span} && {in_clusters(clusters)}" if len(clusters) <= _MAX_CLUSTERS_LISTED else span
 
 
+def covering_jobs(jobs: Collection[tuple[ClusterId, int]]) -> str:
+    """Selects at least the jobs with these clusters and procs, as briefly as `covering_clusters`."""
+    procs = sorted({proc for _, proc in jobs})
+    listed = f"member(ProcId, {{{','.join(map(str, procs))}}})" if len(procs) <= _MAX_CLUSTERS_LISTED else ALL_JOBS
+    clusters = covering_clusters({cluster for cluster, _ in jobs})
+    return f"ProcId >= {procs[0]} && ProcId <= {procs[-1]} && {clusters} && {listed}"
+
+
+def with_ids(jobs: Iterable[str]) -> str:
+    """Selects exactly the jobs with these ids, of which there may be some thousands."""
+    return f'''stringListMember(strcat(ClusterId, ".", ProcId), "{",".join(jobs)}")'''
+
+
 def with_id(job: str) -> str:
     """Selects the job with an id such as 12.3."""
     cluster, _, proc = job.partition(".")

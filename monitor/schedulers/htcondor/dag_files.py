@@ -37,7 +37,7 @@ async def read_dag(files: Files, job: Job, known_failed: Collection[str]) -> Dag
     if not (job.log and job.log.endswith(DAG_JOB_LOG)):
         return DagFiles()
     dag_file = job.log.removesuffix(DAG_JOB_LOG)
-    rescue_file = await _find_rescue_file(files, dag_file, job)
+    rescue_file = await find_rescue_file(files, dag_file, job)
     [rescue] = await _read_texts(files, [rescue_file], MAX_BYTES) if rescue_file else [None]
     listed = _FAILED.search(rescue or "")
     failed = [name for name in listed[1].split(",") if name] if listed else None
@@ -50,7 +50,7 @@ async def read_dag(files: Files, job: Job, known_failed: Collection[str]) -> Dag
     return DagFiles(rescue_file, failed, [name for name in graph.dependents(roots) if name not in done])
 
 
-async def _find_rescue_file(files: Files, dag_file: str, job: Job) -> str | None:
+async def find_rescue_file(files: Files, dag_file: str, job: Job) -> str | None:
     """Returns the rescue file that this run wrote. Earlier and later runs of the DAG leave theirs beside it."""
     names = [f"{dag_file}{several}.rescue{number:03}" for several in ("", "_multi") for number in _RESCUE_NUMBERS]
     paths = [path for path, found in (await files.stat(names)).items() if found.is_file]

@@ -14,22 +14,13 @@ from monitor.model.ids import split_id
 from monitor.model.status import JobStatus
 from monitor.schedulers.actions import DONE, ID_REUSED, LEFT_QUEUE, all_failed
 from monitor.schedulers.htcondor import ads, constraints
-from monitor.schedulers.htcondor.classads import KIB, MIB, number
+from monitor.schedulers.htcondor.classads import number
 from monitor.schedulers.htcondor.control.quoting import literal
+from monitor.schedulers.htcondor.control.requests import attribute_values
 from monitor.schedulers.htcondor.control.submit_file import SITE_TIME_LIMITS
 from monitor.schedulers.htcondor.schedd import IDENTITY_ATTRIBUTES, Schedd, is_same_job
-from monitor.schedulers.scripts import in_units
 from monitor.schedulers.tools import error_text
 
-# Each field of a request, with its attributes and their unit.
-REQUEST_ATTRIBUTES = {
-    "memory_bytes": (["RequestMemory"], MIB),
-    "disk_bytes": (["RequestDisk"], KIB),
-    "cpus": (["RequestCpus"], 1),
-    "gpus": (["RequestGPUs"], 1),
-    # Either could be what held it.
-    "wall_seconds": (["AllowedJobDuration", "AllowedExecuteDuration"], 1),
-}
 _PROGRAMS = {
     Action.HOLD: "condor_hold",
     Action.RELEASE: "condor_release",
@@ -109,17 +100,9 @@ def _status(ad: ads.Ad) -> JobStatus | None:
 
 async def _change_request(schedd: Schedd, bulk: BulkAction, jobs: Mapping[str, ads.Ad]) -> str | None:
     """Sets the fields of the request that are given, in one transaction, and returns what went wrong, if anything."""
-    edits = [
-        f"{attribute}={in_units(value, unit)}"
-        for field, (attributes, unit) in REQUEST_ATTRIBUTES.items()
-        if (value := getattr(bulk.request, field)) is not None
-        for attribute in attributes
-    ]
-    if bulk.request.wall_seconds:
-        # A site's own limit would hold the job again.
-        in_use = {SITE_TIME_LIMITS.get(name) for ad in jobs.values() for name in ad}
-        in_use.add(schedd.tools.options.get("time_attribute"))
-        edits += [f"{name}={bulk.request.wall_seconds}" for name in sorted(filter(None, in_use))]
+    in_use = {name for ad in jobs.values() for name in ad}
+    values = attribute_values(bulk.request, in_use, schedd.tools.options.get("time_attribute"))
+    edits = [f"{name}={value}" for name, value in values.items()]
     if not edits:
         return None
     result = await schedd.run("condor_qedit", *jobs, *edits, timeout=_TIMEOUT)

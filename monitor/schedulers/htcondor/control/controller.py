@@ -1,5 +1,6 @@
 """HTCondor's controller, which passes each kind of request to the module that handles it."""
 
+import asyncio
 from collections.abc import Mapping, Sequence
 
 from monitor.model.allocations import NewAllocations, PackSupport, SubmittedAllocation
@@ -18,7 +19,8 @@ from monitor.model.control import (
 )
 from monitor.model.files import JobOutputs
 from monitor.model.nodes import Node
-from monitor.model.records import Job
+from monitor.model.records import Job, Request
+from monitor.model.reruns import OldJob, RerunGroup, RerunGroups, RerunPlan
 from monitor.schedulers.controller import Controller
 from monitor.schedulers.htcondor.control import (
     allocation_job,
@@ -27,11 +29,16 @@ from monitor.schedulers.htcondor.control import (
     nodes,
     output_files,
     output_location,
+    raise_pending,
+    rerun_file,
+    rerun_groups,
+    retry_obstacles,
     submit_file,
     submit_result,
     submit_script,
 )
-from monitor.schedulers.htcondor.control.actions import REQUEST_ATTRIBUTES, act_on_jobs
+from monitor.schedulers.htcondor.control.actions import act_on_jobs
+from monitor.schedulers.htcondor.control.requests import REQUEST_ATTRIBUTES
 from monitor.schedulers.htcondor.schedd import Schedd
 from monitor.schedulers.tools import SchedulerTools
 
@@ -42,6 +49,7 @@ class CondorController(Controller):
     submit_fields = submit_file.FIELDS
     actions = frozenset(Action)
     action_fields = frozenset({*REQUEST_ATTRIBUTES, "reason"})
+    rerun_fields = frozenset(REQUEST_ATTRIBUTES)
     node_filters = nodes.FILTERS
 
     def __init__(self, tools: SchedulerTools) -> None:
@@ -59,6 +67,13 @@ class CondorController(Controller):
 
     async def find_submitted(self, context: SubmitContext) -> SubmitResult | None:
         return await submit_result.find(self._schedd, context)
+
+    async def group_reruns(self, jobs: Sequence[OldJob]) -> RerunGroups:
+        return await rerun_groups.group(self._schedd, jobs)
+
+    async def plan_rerun(self, group: RerunGroup, context: SubmitContext) -> RerunPlan:
+        assert isinstance(group, rerun_groups.AdGroup)
+        return await asyncio.to_thread(rerun_file.plan, self._schedd, group, context)
 
     def pack_support(self, description: FullDescription) -> PackSupport:
         # The throttle needs a job factory, which can't be spooled.
@@ -78,6 +93,12 @@ class CondorController(Controller):
 
     async def act(self, bulk: BulkAction) -> Mapping[str, ActionResult]:
         return await act_on_jobs(self._schedd, bulk)
+
+    async def retry_obstacles(self, jobs: Sequence[Job]) -> Mapping[str, str]:
+        return await retry_obstacles.find(self._schedd, jobs)
+
+    async def raise_pending(self, jobs: Sequence[Job], request: Request) -> Sequence[str]:
+        return await raise_pending.raise_pending(self._schedd, jobs, request)
 
     async def list_nodes(self, description: FullDescription) -> list[Node]:
         return await nodes.list_nodes(self._schedd, description)

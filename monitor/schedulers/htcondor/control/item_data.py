@@ -1,7 +1,7 @@
 """Writes a table as HTCondor's item data: the file for `queue ... from`, with a line of macro values for each job."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from operator import itemgetter
 
 from msgspec import json
@@ -23,7 +23,7 @@ _DEFINITIONS = {"Comma": ",", "Space": "$(NoText$(Process)) $(NoText$(Process))"
 # It also passes over what is empty or a comment, and joins a line that ends in a backslash to the next.
 _FRAGILE = re.compile(r"\A(?:#|\Z)|\\\Z")
 # The most that condor_submit can send to a factory as one line.
-_LINE_BYTES = 65_000
+LINE_BYTES = 65_000
 
 
 def job_template(description: FullDescription, words: Sequence[str]) -> RowJob:
@@ -74,20 +74,16 @@ class ItemData:
 
     def queue_lines(self, data: bytes, path: str) -> list[str]:
         """Returns the lines that make a job for each row, given the file and its path from the work folder."""
-        if not data:
-            return [f"queue {self._table.row_count}"]
-        # condor_submit warns of a macro that is not used.
-        macros = [f"{name} = {value}" for name, value in _DEFINITIONS.items() if f"$({name})".encode() in data]
-        return [*macros, f"queue {','.join(self._values)} from {path}"]
+        return queue_from(self._values, data, path) if data else [f"queue {self._table.row_count}"]
 
     def file(self, *, for_factory: bool) -> bytes:
         """Returns the file, which is empty if no macro is used. Raises UsageError for a row that it can't hold."""
         data, values = bytearray(), list(self._values.values())
         for number, row in enumerate(self._table.rows() if values else (), 1):
             try:
-                line = ",".join([_as_item(value(row)) for value in values]).encode()
-                if for_factory and len(line) > _LINE_BYTES:
-                    raise UsageError(f"Its values take {len(line):,} bytes, and a job factory takes {_LINE_BYTES:,}.")
+                line = ",".join([as_item(value(row)) for value in values]).encode()
+                if for_factory and len(line) > LINE_BYTES:
+                    raise UsageError(f"Its values take {len(line):,} bytes, and a job factory takes {LINE_BYTES:,}.")
             except UsageError as error:
                 raise UsageError(f"Row {number:,}: {error}") from None
             data += line + b"\n"
@@ -99,6 +95,13 @@ class ItemData:
         return " and ".join(f"{{{name}}}" for index, name in columns if quoting.macro(_column_macro(index)) in template)
 
 
+def queue_from(names: Iterable[str], data: bytes, path: str) -> list[str]:
+    """Returns the lines that make a job for each line of a file of items, which are the values of these macros."""
+    # condor_submit warns of a macro that is not used.
+    macros = [f"{name} = {value}" for name, value in _DEFINITIONS.items() if f"$({name})".encode() in data]
+    return [*macros, f"queue {','.join(names)} from {path}"]
+
+
 def _column_macro(index: int) -> str:
     # A column's own name could be one of HTCondor's commands, such as `input`.
     return f"Column{index + 1}"
@@ -108,6 +111,7 @@ def _then(text: RowText, quote: Callable[[str], str]) -> RowText:
     return lambda row: quote(text(row))
 
 
-def _as_item(value: str) -> str:
+def as_item(value: str) -> str:
+    """Returns a value that is in the submit language as one item of a line."""
     value = value.replace(",", "$(Comma)").replace(" ", "$(Space)")
     return f"$(NoText){value}$(NoText)" if _FRAGILE.search(value) else value

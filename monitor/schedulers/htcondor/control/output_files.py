@@ -172,7 +172,7 @@ async def _transfer(schedd: Schedd, spooled: Sequence[Ad]) -> str:
             folder, targets = output_location.fetched_folder(ad), output_location.remaps(ad, "SUBMIT_").values()
             relative = [path for path in targets if not (path.startswith("/") or _URL.match(path))]
             folders |= {posixpath.join(folder, posixpath.dirname(path)) for path in ["", *relative]}
-        chosen = f'''stringListMember(strcat(ClusterId, ".", ProcId), "{",".join(map(_id, batch))}")'''
+        chosen = constraints.with_ids(map(_id, batch))
         script = (
             f"printf '%s\\0' {join(sorted(folders))} | xargs -0 mkdir -p -- &&\n"
             f"{schedd.command('condor_qedit', *edits, constraint=chosen)} &&\n"

@@ -14,6 +14,9 @@ MACRO = re.compile(r"\0(\w+)\0")
 ESCAPED_PREFIX = "Escaped"
 _BEYOND_A_LINE = re.compile(r"[\x01-\x1f\x7f]|\$\$|\$\(DOLLAR", re.IGNORECASE)
 _ESCAPED = re.compile(r'[\x01-\x1f\x7f$"\\]')
+# A dollar sign that would begin a macro. Two of them begin one that the schedd expands, and condor_submit passes on.
+_MACRO_START = re.compile(r"(?<!\$)\$(?=\w*\()")
+_BEYOND_AN_EXPRESSION = re.compile(r"(?<!\$)(\$\$)+\$\w*\(|(?<!\$)\$\(DOLLAR\)", re.IGNORECASE)
 
 
 def macro(name: str) -> str:
@@ -45,6 +48,16 @@ def words_line(command: str, attribute: str, words: Iterable[str]) -> str:
         return f'MY.{attribute} = eval("\\"{_with_only_our_macros(_escape(text))}\\"")'
     doubled = _with_only_our_macros(text).replace('"', '""')
     return f'{command} = "{doubled}"'
+
+
+def is_expression_writable(expression: str) -> bool:
+    """Returns whether `expression_value` can keep a ClassAd expression as it is."""
+    return "$" not in expression or not _BEYOND_AN_EXPRESSION.search(expression)
+
+
+def expression_value(expression: str) -> str:
+    """Escapes a ClassAd expression from an ad as the value of an attribute. It keeps its `$$(x)`, and our macros."""
+    return MACRO.sub(r"$(\1)", _MACRO_START.sub("$(DOLLAR)", expression))
 
 
 def plain_value(text: str) -> str:

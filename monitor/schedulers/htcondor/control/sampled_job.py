@@ -116,7 +116,7 @@ def wrapper_arguments(is_sent: str, command: list[str]) -> list[str]:
     return [_JOB_ID, is_sent, *command]
 
 
-def wrapper_file(description: FullDescription, context: SubmitContext, own: Mapping[str, str]) -> bytes:
+def wrapper_file(description: JobDescription, context: SubmitContext, own: Mapping[str, str]) -> bytes:
     """Returns the wrapper, which is the runner too: sh reads a file from its start, and Python a zip from its end."""
     every, partial = description.sample_seconds or 0, is_parallel(own) and own.get("machinecount") != "1"
     wrapper, node_journal = quote(wrapper_path(context)), f'"$_CONDOR_SCRATCH_DIR"/{_NODE_JOURNAL}'

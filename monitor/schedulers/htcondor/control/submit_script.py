@@ -74,18 +74,18 @@ def plan_written(
         script += f"chmod +x {quote(sampled_job.wrapper_path(context))} || exit\n"
     heading = f"# {join(['condor_submit', *options])}\n" if options else ""
     return SubmitPlan(
-        description=heading + text + _first_items(files.get(submit_result.ITEMS_FILE, b"")),
-        script=script + _submit_command(schedd, [*options, "-file", file]),
+        description=heading + text + first_items(files.get(submit_result.ITEMS_FILE, b"")),
+        script=script + submit_command(schedd, [*options, "-file", file]),
         command=tuple(words),
         files=files,
     )
 
 
-def _first_items(data: bytes) -> str:
+def first_items(data: bytes) -> str:
     """Returns comments that show how the item data begins."""
     if not data:
         return ""
-    lines = (line.decode().rstrip("\n") for line in islice(BytesIO(data), _SHOWN_ITEMS))
+    lines = (line.decode(errors="replace").rstrip("\n") for line in islice(BytesIO(data), _SHOWN_ITEMS))
     count = data.count(b"\n")
     shown = [f"That file has a line for each of the {count:,} rows, and begins:", *lines]
     return "".join(f"# {line[:_SHOWN_ITEM_CHARACTERS]}\n" for line in shown)
@@ -124,7 +124,7 @@ def _plan_submit_file(
     if count := description.given.count if submit_lines.QUEUE_LINE.search(text) else description.count:
         arguments += ["-queue", str(count)]
     return SubmitPlan(
-        description=f"# {join(['condor_submit', *arguments])}\n{text}", script=_submit_command(schedd, arguments)
+        description=f"# {join(['condor_submit', *arguments])}\n{text}", script=submit_command(schedd, arguments)
     )
 
 
@@ -143,7 +143,7 @@ def _plan_dag(schedd: Schedd, description: FullDescription, context: SubmitConte
     script = (
         f"{submit_result.note_new_dag_files(context, name)}\n"
         # It reports errors on stdout.
-        f'said=$({prepare} 2>&1) || {{ printf %s "$said" >&2; exit 1; }}\n{_submit_command(schedd, arguments)}'
+        f'said=$({prepare} 2>&1) || {{ printf %s "$said" >&2; exit 1; }}\n{submit_command(schedd, arguments)}'
     )
     return SubmitPlan(description=f"# {prepare}\n# {join(['condor_submit', *arguments])}\n{text}", script=script)
 
@@ -163,7 +163,7 @@ def _appended(lines: list[str]) -> list[str]:
     return [word for line in lines for word in ("-append", line)]
 
 
-def _submit_command(schedd: Schedd, arguments: list[str]) -> str:
+def submit_command(schedd: Schedd, arguments: list[str]) -> str:
     """Returns the shell line that runs condor_submit, filters its stdout and stderr, and exits with its code.
 
     With -verbose it prints each job's ad, which spares a poll. Only the part that we read leaves the host.
