@@ -107,6 +107,8 @@ class SummaryGroup(Struct, kw_only=True):
     # The latest change of status among its jobs, and the earliest end.
     changed_at: datetime | None = None
     first_ended_at: datetime | None = None
+    # As in `Summary`.
+    undecided: dict[str, int] | UnsetType = UNSET
 
 
 class Summary(Struct, kw_only=True):
@@ -120,11 +122,20 @@ class Summary(Struct, kw_only=True):
     groups: list[SummaryGroup] | UnsetType = UNSET
     # The allocations of the selected packs by status, if there are any. They are in none of the other counts.
     allocations: dict[str, int] | UnsetType = UNSET
+    # Those of the counted jobs that a policy may be about to retry, by status, if there are any.
+    undecided: dict[str, int] | UnsetType = UNSET
 
     @property
     def is_empty(self) -> bool:
         """Whether the selector matches neither a job nor a job factory."""
         return not (self.total or self.open_factories or self.abandoned_factories)
+
+
+class Try(Job, kw_only=True):
+    """One of a job's tries."""
+
+    # The policy that made it. It is None for the first try, and for a rerun by hand.
+    policy: str | None = None
 
 
 class JobDetails(Job, kw_only=True):
@@ -141,3 +152,5 @@ class JobDetails(Job, kw_only=True):
     stderr_line: str | None = None
     # Of a task that waits to start: a sentence on how it stands with its allocation.
     allocation_note: str | None = None
+    # Every try of a job that has had several, from the first, with this one among them.
+    tries: list[Try] = field(default_factory=list)

@@ -36,6 +36,17 @@ class Role(StrEnum):
     ORDINARY = "ordinary"
 
 
+class Tries(StrEnum):
+    """What a selector makes of a job that has been rerun."""
+
+    # Each try is a job of its own.
+    EACH = "each"
+    # The next try takes its place. That has the same labels, so it is selected too.
+    LATEST = "latest"
+    # The next try takes its place if a policy made it, though that has another id and may have another log.
+    FOLLOWED = "followed"
+
+
 class IdPattern(NamedTuple):
     """An id as a selector gives it. With no `proc` it means a whole cluster, and with no `source` any source's."""
 
@@ -111,6 +122,11 @@ class Selector(Struct, frozen=True, kw_only=True):
     # Only the daemon sets these two. `packs` takes their allocations as well as their tasks, which `ids` does not.
     roles: tuple[Role, ...] = ()
     packs: tuple[IdPattern, ...] = ()
+    # It sets these too. `only_replaced` selects just the tries that `tries` would leave out, and `only_decided` leaves
+    # out of a list of jobs those that a policy may be about to retry.
+    tries: Tries = Tries.EACH
+    only_replaced: bool = False
+    only_decided: bool = False
 
     @classmethod
     def parse(cls, pairs: Iterable[tuple[str, str]], is_id: IdCheck | None = None) -> Self:
@@ -143,6 +159,14 @@ class Selector(Struct, frozen=True, kw_only=True):
     def for_counting(self) -> Self:
         """Returns the selector for progress and outcomes, which has allocations only if it names their ids or logs."""
         return self if self.ids or self.logs or self.roles else replace(self, roles=(Role.ORDINARY, Role.TASK))
+
+    def by_latest_try(self) -> Self:
+        """Returns the selector that has each job once. To one that names jobs, a rerun by hand is a job apart."""
+        return replace(self, tries=Tries.FOLLOWED if self.ids or self.logs or self.dags else Tries.LATEST)
+
+    def with_earlier_tries(self) -> Self:
+        """Returns the selector to which each try is a job of its own."""
+        return replace(self, tries=Tries.EACH)
 
     def whole_packs(self) -> Self | None:
         """Returns the selector for the selected tasks that are not named one by one, or None if there can be none."""

@@ -6,8 +6,8 @@ from typing import Any
 from msgspec import json
 from msgspec.structs import replace
 
-from monitor.model.selector import IdPattern, Role, Selector
-from monitor.model.status import JobStatus
+from monitor.model.selector import IdPattern, Role, Selector, Tries
+from monitor.model.status import JobStatus, RerunBy
 
 # The values of a parameter that `json_list` made. However many they are, they take one of SQLite's few variables.
 EACH = "(SELECT value FROM json_each(?))"
@@ -66,6 +66,38 @@ class Where:
 
 def on_jobs(selector: Selector) -> Where:
     """Returns the selector's conditions on `jobs j`."""
+    own = on_own_jobs(selector)
+    if selector.tries is not Tries.FOLLOWED:
+        return own
+    (tables, reruns), where = followed_reruns(selector), Where()
+    is_followed = f"j.id IN (SELECT j.id FROM {tables} WHERE {reruns})", *reruns.parameters
+    where.add_any([(str(own), *own.parameters), is_followed])
+    return where
+
+
+def followed_reruns(selector: Selector) -> tuple[str, Where]:
+    """Returns the tables and the conditions for the jobs `j` that are selected only as a policy's reruns of others.
+
+    `s.cluster` is the cluster of the job that each comes from. The parameters of the tables come first.
+    """
+    packs = () if selector.ids else selector.packs
+    names = Selector(ids=selector.ids, logs=selector.logs, dags=selector.dags, packs=packs, sources=selector.sources)
+    is_named, first = on_own_jobs(names), Where()
+    first.add_for_values(f"r.old_cluster IN {EACH}", [pattern.cluster for pattern in names.ids or packs])
+    tables = f"""(WITH RECURSIVE later (job, cluster) AS (
+            SELECT r.new, j.cluster FROM reruns r CROSS JOIN jobs j ON j.id = r.old
+                WHERE r.policy IS NOT NULL AND {first} AND {is_named}
+            UNION ALL SELECT r.new, l.cluster FROM later l CROSS JOIN reruns r ON r.old = l.job
+                WHERE r.policy IS NOT NULL)
+        SELECT job, min(cluster) AS cluster FROM later GROUP BY 1) s CROSS JOIN jobs j ON j.id = s.job"""
+    where = on_own_jobs(replace(selector, ids=(), logs=(), dags=(), packs=() if packs else selector.packs))
+    where.add(f"NOT ({is_named})", *is_named.parameters)
+    where.parameters[:0] = *first.parameters, *is_named.parameters
+    return tables, where
+
+
+def on_own_jobs(selector: Selector) -> Where:
+    """Returns the conditions on `jobs j` for the selected jobs other than the `followed_reruns`."""
     where = on_time_and_logs(selector)
     where.add_for_values(f"+j.source IN {EACH}", selector.sources)
     if labels := on_categories(replace(selector, sources=(), dags=(), since=None)):
@@ -84,6 +116,9 @@ def on_categories(selector: Selector) -> Where:
     where.add_for_values(f"c.status IN {EACH}", selector.statuses)
     where.add_for_values(f"c.problem IN {EACH}", selector.problems)
     where.add_for_values(f"coalesce(c.role, '{Role.ORDINARY}') IN {EACH}", selector.roles)
+    if selector.tries is not Tries.EACH:
+        is_kept = "c.rerun_by IS NULL" if selector.tries is Tries.LATEST else f"c.rerun_by IS NOT '{RerunBy.POLICY}'"
+        where.add(f"NOT ({is_kept})" if selector.only_replaced else is_kept)
     if selector.packs:
         where.add(*in_clusters("c", "pack", selector.packs))
     if selector.dags:
@@ -136,8 +171,8 @@ def on_factories(selector: Selector) -> Where:
         where.add("f.since >= ?", selector.since.timestamp())
     where.add_for_values(f"f.log IN {EACH}", selector.logs)
     where.add_for_values(f"'{JobStatus.UNMATERIALIZED}' IN {EACH}", selector.statuses)
-    if selector.problems or selector.hosts:
-        # A job that has not been made yet has neither.
+    if selector.problems or selector.hosts or selector.only_replaced:
+        # A job that has not been made yet has no problem, host or later try.
         where.add("0")
     return where
 

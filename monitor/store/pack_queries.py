@@ -6,15 +6,15 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from monitor.model.ids import split_id
+from monitor.model.ids import is_pack_id, split_id
 from monitor.model.problems import ProblemKind
 from monitor.model.records import Job
-from monitor.model.selector import Role, Selector
+from monitor.model.selector import IdPattern, Role, Selector, Tries
 from monitor.model.status import FINAL, JobStatus
 from monitor.rules.advice.stderr_lines import TellingLine
 from monitor.rules.jobs.public_records import to_job
 from monitor.store import conditions, query_plans
-from monitor.store.conditions import EACH, json_list, sql_list
+from monitor.store.conditions import EACH, Where, json_list, sql_list
 from monitor.store.database import Database
 from monitor.store.readers import Purpose
 from monitor.store.records import read_tracked_jobs
@@ -52,9 +52,19 @@ _PLACE_COLUMNS = """j.cluster, j.proc,
 
 async def packs_in(db: Database, selector: Selector) -> list[str]:
     """Returns the packs of the selected tasks or allocations. The selector must have a role, and no ids."""
-    where = conditions.on_categories(selector)
+    where = conditions.on_categories(await with_rerun_packs(db, selector))
     query = f"SELECT DISTINCT pack FROM categories c WHERE {where}"
     return [pack for (pack,) in await db.rows(query, where.parameters, Purpose.CLIENT)]
+
+
+async def with_rerun_packs(db: Database, selector: Selector) -> Selector:
+    """Adds to a selector's `packs` those in which policies have rerun their tasks, if it follows such reruns."""
+    if not (selector.packs and selector.tries is Tries.FOLLOWED):
+        return selector
+    tables, where = conditions.followed_reruns(Selector(packs=selector.packs, sources=selector.sources))
+    query = f"SELECT DISTINCT j.source, j.cluster FROM {tables} WHERE {where}"
+    found = await db.rows(query, where.parameters, Purpose.CLIENT)
+    return replace(selector, packs=(*selector.packs, *(IdPattern.of(source, pack) for source, pack in found)))
 
 
 async def allocation_counts(db: Database, packs: Iterable[str]) -> defaultdict[str, dict[str, int]]:
@@ -84,15 +94,20 @@ async def tasks_given(db: Database, pack: str) -> dict[int, int]:
 
 async def earliest_task(db: Database, whole_packs: Selector) -> Job | None:
     """Returns the selected task that has had its status the longest."""
-    [(tables, where)] = query_plans.by_category(whole_packs)
-    first = f"j.id = (SELECT j.id FROM {tables} WHERE {where} ORDER BY j.since, j.id LIMIT 1)"
-    found = await read_tracked_jobs(db, "jobs j", first, where.parameters, Purpose.CLIENT)
-    return to_job(found[0]) if found else None
+    found = []
+    for tables, where in await query_plans.plan(db, whole_packs):
+        first = f"j.id = (SELECT j.id FROM {tables} WHERE {where} ORDER BY j.since, j.id LIMIT 1)"
+        found += await read_tracked_jobs(db, "jobs j", first, where.parameters, Purpose.CLIENT)
+    return to_job(min(found, key=lambda task: task.since)) if found else None
 
 
 async def alike_tasks(db: Database, with_problems: Selector, most_lines: int) -> list[AlikeTasks]:
     """Groups the tasks of a selector from `Selector.whole_packs` by their problem and the commonest lines of stderr."""
-    [(tables, where)] = query_plans.by_category(with_problems)
+    parts = *query_plans.by_category(with_problems), *query_plans.by_reruns(with_problems)
+    return [group for part in parts for group in await _alike_tasks_of(db, *part, most_lines)]
+
+
+async def _alike_tasks_of(db: Database, tables: str, where: Where, most_lines: int) -> list[AlikeTasks]:
     tasks = f"{tables} CROSS JOIN categories g ON g.id = j.category"
     # Before the totals, which can only grow meanwhile.
     by_line = await db.rows(

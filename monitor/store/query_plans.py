@@ -4,11 +4,12 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from monitor.model.selector import Selector
+from monitor.model.selector import Selector, Tries
 from monitor.store import conditions
 from monitor.store.conditions import EACH, Where, json_list
 from monitor.store.database import Database
 from monitor.store.readers import Purpose
+from monitor.store.undecided import UNDECIDED
 
 # Each category or log set costs a seek. With more than this, the selected jobs are common enough to look for in order.
 MOST_SEEKS = 10_000
@@ -26,6 +27,18 @@ class QueryPart(NamedTuple):
 
 async def plan(db: Database, selector: Selector) -> list[QueryPart]:
     """Returns the parts that together give the selector's jobs at the least cost."""
+    parts = [*await _own_parts(db, selector), *by_reruns(selector)]
+    for _, where in parts if selector.only_decided else ():
+        where.add(f"j.id NOT IN {UNDECIDED}")
+    return parts
+
+
+def by_reruns(selector: Selector) -> list[QueryPart]:
+    """Returns the part for `conditions.followed_reruns`, if there can be any. No other `by_` function gives those."""
+    return [QueryPart(*conditions.followed_reruns(selector))] if selector.tries is Tries.FOLLOWED else []
+
+
+async def _own_parts(db: Database, selector: Selector) -> list[QueryPart]:
     if selector.ids:
         return by_ids_and_packs(selector)
     categories = _categories(selector)
@@ -56,7 +69,7 @@ def by_id(selector: Selector) -> QueryPart:
     """Returns the part that goes through the selector's ids, or through all jobs in the order of their ids."""
     # The ids of single jobs come as a list of rows.
     names_jobs = any(pattern.proc is not None for pattern in selector.ids)
-    return QueryPart("jobs j" if names_jobs else "jobs j INDEXED BY jobs_by_id", conditions.on_jobs(selector))
+    return QueryPart("jobs j" if names_jobs else "jobs j INDEXED BY jobs_by_id", conditions.on_own_jobs(selector))
 
 
 def by_category(selector: Selector, only: str = "1") -> list[QueryPart]:
@@ -83,6 +96,6 @@ def _categories(selector: Selector) -> Where:
 
 
 def _by_log(selector: Selector) -> QueryPart:
-    where = conditions.on_jobs(replace(selector, logs=()))
+    where = conditions.on_own_jobs(replace(selector, logs=()))
     where.parameters.insert(0, json_list(selector.logs))
     return QueryPart(f"{LOG_SETS} s CROSS JOIN jobs j INDEXED BY jobs_by_log_set ON j.log_set = s.log_set", where)

@@ -4,13 +4,20 @@ import time
 from collections.abc import Collection, Iterable, Sequence
 from typing import NamedTuple
 
+from msgspec.structs import asdict, replace
+
 from monitor.model.ids import ClusterId, split_id
 from monitor.model.records import Job
+from monitor.model.responses import Try
+from monitor.model.selector import Selector
+from monitor.rules.jobs.public_records import to_job
 from monitor.rules.jobs.tracked import TrackedJob
+from monitor.store import conditions
+from monitor.store.job_rows import JOB_COLUMNS, JOB_JOINS
 from monitor.store.conditions import EACH, json_list
 from monitor.store.database import Database
 from monitor.store.readers import Purpose
-from monitor.store.records import read_tracked_jobs
+from monitor.store.records import job_of_row, read_tracked_jobs
 from monitor.store.writes import Write
 
 # A scheduler that has named a job, and has no factory for it, shows it within this long or never.
@@ -50,6 +57,40 @@ async def next_tries(db: Database, source: str, jobs: Iterable[Job]) -> dict[str
     listed = json_list((*split_id(job.job), job.submission) for job in jobs)
     rows = await db.many_rows("r.old_id, r.new_id, r.policy", rest, [source, listed])
     return {old_id: NextTry(new_id, policy) for old_id, new_id, policy in rows}
+
+
+async def count_links(db: Database) -> int:
+    """Returns how many links are complete, which changes whenever a new try is stored."""
+    [(count,)] = await db.rows("SELECT count(*) FROM reruns WHERE new IS NOT NULL", (), Purpose.CLIENT)
+    return int(count)
+
+
+async def replacements(db: Database, selector: Selector) -> dict[str, str]:
+    """Returns the next try of each job that the selector leaves out for having one, both as "source/job/submission"."""
+    where = conditions.on_jobs(replace(selector, only_replaced=True))
+    rows = await db.many_rows(
+        ", ".join(f"{job}.source || '/' || {job}.name || '/' || {job}.submission" for job in "jn"),
+        f"reruns r CROSS JOIN jobs j ON j.id = r.old CROSS JOIN jobs n ON n.id = r.new WHERE {where}",
+        where.parameters,
+        Purpose.CLIENT,
+    )
+    return dict(rows)
+
+
+async def tries_of(db: Database, job: Job) -> list[Try]:
+    """Returns every try of a job that has had several, from the first."""
+    rows = await db.many_rows(
+        f"{JOB_COLUMNS}, (SELECT policy FROM reruns WHERE new = j.id)",
+        f"""(WITH RECURSIVE tries (job) AS (
+                 SELECT j.id FROM {_LISTED_JOBS}
+                 UNION SELECT CASE WHEN old = job THEN new ELSE old END
+                 FROM tries CROSS JOIN reruns WHERE old = job OR new = job)
+             SELECT job FROM tries) t CROSS JOIN jobs j ON j.id = t.job {JOB_JOINS}""",
+        [job.source, json_list([(*split_id(job.job), job.submission)])],
+        Purpose.CLIENT,
+    )
+    tries = [Try(**asdict(to_job(job_of_row(db, row))), policy=row[-1]) for row in rows]
+    return sorted(tries, key=lambda each: each.try_number) if len(tries) > 1 else []
 
 
 class LinkStore:

@@ -5,23 +5,30 @@ from collections import Counter
 from operator import itemgetter
 from typing import NamedTuple
 
+from msgspec import UNSET
 from msgspec.structs import replace
 
 from monitor.model.errors import UsageError
 from monitor.model.pacing import let_other_tasks_run
 from monitor.model.responses import Summary, SummaryGroup
-from monitor.model.selector import Role, Selector
+from monitor.model.selector import Role, Selector, Tries
 from monitor.model.status import FINAL, JobStatus
 from monitor.model.text import suggest
 from monitor.model.times import to_datetime
 from monitor.store import conditions, query_plans
 from monitor.store.conditions import Clause, json_list
 from monitor.store.database import Database
-from monitor.store.query_plans import LOG_SETS
+from monitor.store.query_plans import LOG_SETS, QueryPart
 from monitor.store.readers import Purpose
+from monitor.store.undecided import UNDECIDED
 
 # About a millisecond's work.
 _GROUPS_AT_ONCE = 200
+# What a row of counts is of. Undecided jobs are in a row of jobs too.
+_ABANDONED_FACTORY, _OPEN_FACTORY, _JOBS, _UNDECIDED = range(4)
+# The jobs of the factory `f` whose earlier tries are counted until they are made.
+_UNMADE_RERUNS = """(SELECT count(*) FROM reruns r INDEXED BY reruns_by_new_cluster
+    WHERE r.new_cluster = f.cluster AND r.source = f.source AND r.new IS NULL)"""
 
 
 class _Grouping(NamedTuple):
@@ -54,19 +61,23 @@ async def summary(db: Database, selector: Selector, by: str | None = None) -> Su
     selects = _selects(selector.for_counting(), _GROUPINGS[by] if by else _Grouping("NULL"))
     # One statement sees one commit, so a job is never counted both as made and as unmade.
     rows = await db.many_rows(
-        "name, status, jobs, earliest, latest, is_open",
+        "name, status, jobs, earliest, latest, kind",
         f"({' UNION ALL '.join(select[0] for select in selects)} ORDER BY 1, 2 LIMIT -1)",
         [parameter for select in selects for parameter in select[1:]],
         Purpose.CLIENT,
     )
     totals: Counter[str] = Counter()
-    factories: Counter[int] = Counter()
+    undecided: Counter[str] = Counter()
+    kinds: Counter[int] = Counter()
     groups = []
     for count, (name, of_group) in enumerate(itertools.groupby(rows, key=itemgetter(0)), 1):
         group = SummaryGroup(name=name, total=0, counts={})
-        for _, status, jobs, earliest, latest, is_open in of_group:
-            factories[is_open] += 1
-            if jobs:
+        for _, status, jobs, earliest, latest, kind in of_group:
+            kinds[kind] += 1
+            if kind == _UNDECIDED:
+                undecided[status] += jobs
+                group.undecided = dict(Counter(group.undecided or {}) + Counter({status: jobs}))
+            elif jobs:
                 totals[status] += jobs
                 _add(group, status, jobs, earliest, latest)
         if group.total:
@@ -74,7 +85,13 @@ async def summary(db: Database, selector: Selector, by: str | None = None) -> Su
         if count % _GROUPS_AT_ONCE == 0:
             await let_other_tasks_run()
     counts = dict(sorted(totals.items()))
-    result = Summary(total=totals.total(), counts=counts, open_factories=factories[1], abandoned_factories=factories[0])
+    result = Summary(
+        total=totals.total(),
+        counts=counts,
+        open_factories=kinds[_OPEN_FACTORY],
+        abandoned_factories=kinds[_ABANDONED_FACTORY],
+        undecided=dict(undecided) or UNSET,
+    )
     if by:
         result.groups = groups
     return result
@@ -85,10 +102,9 @@ async def running_since(db: Database, selector: Selector, by: str) -> dict[str |
     if selector.statuses and JobStatus.RUNNING not in selector.statuses:
         return {}
     running = replace(selector, statuses=(JobStatus.RUNNING,))
-    name = _GROUPINGS[by].name.format(labels="g", cluster="j.cluster")
     earliest: dict[str | None, float] = {}
     parts = query_plans.by_ids_and_packs(running) if running.ids else query_plans.by_category(running)
-    for tables, where in parts:
+    for name, (tables, where) in _with_reruns(running, parts, _GROUPINGS[by]):
         found = f"""(SELECT {name} AS name, min(j.since) AS since
                      FROM {tables} CROSS JOIN categories g ON g.id = j.category WHERE {where} GROUP BY 1)"""
         for group, since in await db.many_rows("name, since", found, where.parameters, Purpose.CLIENT):
@@ -104,13 +120,14 @@ async def count_problems(db: Database) -> dict[tuple[str, str], int]:
 
 
 def _selects(selector: Selector, grouping: _Grouping) -> list[Clause]:
-    """Returns queries that between them count each selected job once. Only a factory's row has an `is_open`."""
+    """Returns queries that between them count each selected job once. Any others count the undecided jobs."""
     where = conditions.on_factories(selector)
+    unmade = f"max(f.unmade - {_UNMADE_RERUNS}, 0)" if selector.tries is Tries.LATEST else "f.unmade"
     selects: list[Clause] = [
         (
             f"""SELECT {grouping.name.format(labels="f", cluster="f.cluster")} AS name,
-                       '{JobStatus.UNMATERIALIZED}' AS status, f.open * coalesce(f.unmade, 0) AS jobs,
-                       f.since AS earliest, f.since AS latest, f.open AS is_open
+                       '{JobStatus.UNMATERIALIZED}' AS status, f.open * coalesce({unmade}, 0) AS jobs,
+                       f.since AS earliest, f.since AS latest, f.open AS kind
                 FROM factories f WHERE {where}""",
             *where.parameters,
         )
@@ -126,16 +143,29 @@ def _selects(selector: Selector, grouping: _Grouping) -> list[Clause]:
             is_whole = "0"
         selects += _from_counts(counted, grouping, is_whole)
         parts += query_plans.by_category(counted, only=f"NOT ({is_whole})")
-    name = grouping.name.format(labels="g", cluster="j.cluster")
-    for tables, where in parts:
-        selects.append(
-            (
-                f"""SELECT {name}, g.status, count(*), min(j.since), max(j.since), NULL
-                    FROM {tables} CROSS JOIN categories g ON g.id = j.category WHERE {where} GROUP BY 1, 2""",
-                *where.parameters,
-            )
-        )
+    selects += (_count_each(name, part, _JOBS) for name, part in _with_reruns(selector, parts, grouping))
+    if selector.tries is not Tries.EACH:
+        own = QueryPart(f"{UNDECIDED} u CROSS JOIN jobs j ON j.id = u.job", conditions.on_own_jobs(selector))
+        for name, part in _with_reruns(selector, [own], grouping):
+            if part is not own:
+                part.where.add(f"j.id IN {UNDECIDED}")
+            selects.append(_count_each(name, part, _UNDECIDED))
     return selects
+
+
+def _with_reruns(selector: Selector, parts: list[QueryPart], grouping: _Grouping) -> list[tuple[str, QueryPart]]:
+    """Returns these parts and that of the followed reruns, each with the SQL that names its jobs' groups."""
+    # A followed rerun is counted in the cluster that it comes from.
+    own, followed = (grouping.name.format(labels="g", cluster=cluster) for cluster in ("j.cluster", "s.cluster"))
+    return [*((own, part) for part in parts), *((followed, part) for part in query_plans.by_reruns(selector))]
+
+
+def _count_each(name: str, part: QueryPart, kind: int) -> Clause:
+    return (
+        f"""SELECT {name}, g.status, count(*), min(j.since), max(j.since), {kind}
+            FROM {part.tables} CROSS JOIN categories g ON g.id = j.category WHERE {part.where} GROUP BY 1, 2""",
+        *part.where.parameters,
+    )
 
 
 def _from_counts(selector: Selector, grouping: _Grouping, is_whole: str) -> list[Clause]:
@@ -152,7 +182,7 @@ def _from_counts(selector: Selector, grouping: _Grouping, is_whole: str) -> list
     return [
         (
             f"""SELECT {grouping.name.format(labels="c", cluster=cluster)}, c.status,
-                       sum({counts}.jobs), min({counts}.earliest), max({counts}.latest), NULL
+                       sum({counts}.jobs), min({counts}.earliest), max({counts}.latest), {_JOBS}
                 FROM {tables} WHERE {only} AND {is_whole} AND {where} GROUP BY 1, 2""",
             *parameters,
         )

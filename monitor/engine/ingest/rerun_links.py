@@ -80,6 +80,8 @@ class RerunLinks:
 
 def _is_new_try(job: TrackedJob, link: OpenLink) -> bool:
     """Returns whether the job is the one that the link's submit made, and not an earlier one with its id."""
+    if job.row == link.old_row:
+        return False
     # A log's times can be in another zone than we take them to be.
     has_just_appeared = job.row is None and not job.backfill
     return has_just_appeared or job.first_seen_at >= link.submitted_at - CLOCK_SLACK_SECONDS

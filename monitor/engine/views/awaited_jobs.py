@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from monitor.engine.views.awaited_reruns import AwaitedReruns, read_with_undecided
 from monitor.engine.views.counted_tasks import CountedTasks
 from monitor.engine.views.dags import pattern_of
 from monitor.engine.views.leftovers import Leftovers
@@ -39,7 +40,7 @@ class AwaitedJobs:
 
     The tasks of whole packs are only counted, where that is enough.
     An id means the submission that was its latest when the wait first saw it. A selector with a status or a time
-    chooses its jobs once, at the start, and those are then followed wherever they go.
+    chooses its jobs once, at the start, and those are then followed wherever they go. A job's new try takes its place.
     """
 
     def __init__(self, scope: Scope, goal: WaitGoal, records_changes: bool) -> None:
@@ -61,8 +62,9 @@ class AwaitedJobs:
         # Later submissions of awaited ids, and jobs that reached the goal before any listing had them.
         self._ignored: set[str] = set()
         self._reached_unlisted: set[str] = set()
-        self._nodes = NodeResults()
-        # The rest is from the last listing.
+        self._nodes, self._reruns = NodeResults(), AwaitedReruns()
+        # The rest is from the last listing. It may have missed both tries of a job that was rerun meanwhile.
+        self._may_lack_reruns = False
         self._poll_states = scope.poll_states()
         self._has_node_changed = False
         self._awaited_dags: set[str] = set()
@@ -91,7 +93,13 @@ class AwaitedJobs:
         listed = sorted(self._first_in, key=lambda state: self._first_in[state].since)
         counts = self._all_counts()
         in_order = {state: counts[state] for state in [*listed, *counts]}
+        unmade = unmade._replace(to_come=unmade.to_come or self._may_lack_reruns)
         return judge(self._goal, in_order, self._awaited_dags, unmade)
+
+    @property
+    def has_undecided(self) -> bool:
+        """Whether a policy may be about to retry one of the jobs."""
+        return any(state.is_undecided for state in self._all_counts())
 
     def deciding_jobs(self, outcome: Outcome) -> tuple[list[Job], int]:
         """Returns the first few of the jobs that decided an outcome, and how many there are in all."""
@@ -123,7 +131,7 @@ class AwaitedJobs:
         """Yields the record of each awaited job, or of those in `only` these states."""
         # A job that decided the wait is given as it was then, though it may since have been released.
         named = {submission_key(job): job for jobs in self._examples.values() for job in jobs}
-        async for job in self._read_listed(with_status_and_time=False):
+        async for job, _ in self._read_listed(with_status_and_time=False):
             key = submission_key(job)
             entry = self._entries.get(key)
             if entry and (only is None or entry.state in only):
@@ -163,12 +171,14 @@ class AwaitedJobs:
         """Applies the transitions that have been stored since the last call."""
         db = self.scope.db
         last_seq = db.last_seq
+        await self._take_new_tries()
         if self.seq is not None and (listed := self._tasks.others(self.scope)):
             async for event in read_transitions(db, without_status_and_time(listed), self.seq, last_seq):
                 self._apply(event)
         if self.seq != last_seq and any(source.packs.is_in_use for source in self.scope.sources()):
             await self._tasks.count(self.scope)
         self.seq = last_seq
+        self.needs_listing |= self.has_undecided and self._reruns.may_have_decided(self.scope)
         if self._goal.fail_on_hold and self._poll_states != self.scope.poll_states():
             # A poll can give a held or a blocked job a worse reason, and that makes no transition.
             waiting = (state for state in +self._counts if state.status in (JobStatus.HELD, JobStatus.BLOCKED))
@@ -180,6 +190,8 @@ class AwaitedJobs:
         self._listing += 1
         self._shared_entries.clear()
         self.needs_listing, self._poll_states = False, self.scope.poll_states()
+        self._may_lack_reruns = False
+        self._reruns.begin_listing(self.scope)
         is_closed = self.is_chosen_once and bool(self._entries)
         # A second round is needed only when the first has met a later submission of an awaited id.
         while await self._read_listing(is_closed):
@@ -201,13 +213,29 @@ class AwaitedJobs:
     def _all_counts(self) -> Counter[AwaitedState]:
         return self._counts + self._tasks.states
 
-    async def _read_listed(self, *, with_status_and_time: bool) -> AsyncIterator[Job]:
-        """Yields the selected jobs that are followed one by one."""
+    async def _read_listed(self, *, with_status_and_time: bool) -> AsyncIterator[tuple[Job, bool]]:
+        """Yields the selected jobs that are followed one by one, each with whether it is undecided."""
         if selector := self._tasks.others(self.scope):
-            async for job in read_jobs(
-                self.scope.db, selector if with_status_and_time else without_status_and_time(selector)
-            ):
-                yield job
+            selector = selector if with_status_and_time else without_status_and_time(selector)
+            async for listed in read_with_undecided(self.scope.db, selector):
+                yield listed
+
+    async def _take_new_tries(self) -> bool:
+        """Puts each awaited job's new try in its place, as idle until a listing. Returns whether there may be any."""
+        if (new_tries := await self._reruns.replacements(self.scope)) is None:
+            return False
+        for old in new_tries.keys() & self._entries.keys():
+            state, new = self._entries[old].state, old
+            while new in new_tries:
+                new = new_tries[new]
+            self._forget(old)
+            known = self._entries[new].state if new in self._entries else AwaitedState(JobStatus.IDLE)
+            has_reached = known.has_reached or (state.has_reached and self._goal.until is not None)
+            self._set(new, known._replace(has_reached=has_reached), self._listing)
+        self._unlisted = [key for key in self._unlisted if key in self._entries]
+        self._dag_job_keys = [key for key in self._dag_job_keys if key in self._entries]
+        self.needs_listing = True
+        return True
 
     async def _read_listing(self, is_closed: bool) -> bool:
         """Goes through the selected jobs once. Returns whether it took in jobs that it then had to drop."""
@@ -219,7 +247,7 @@ class AwaitedJobs:
         is_for_batches = selector.batches and not (selector.ids or selector.dags or self.is_chosen_once)
         may_be_reused = bool(selector.ids and self._entries)
         added, listed = [], 0
-        async for job in self._read_listed(with_status_and_time=not is_closed):
+        async for job, is_undecided in self._read_listed(with_status_and_time=not is_closed):
             key = submission_key(job)
             entry = self._entries.get(key)
             if not entry and (is_closed or key in self._ignored):
@@ -229,6 +257,8 @@ class AwaitedJobs:
             had_reached = entry.state.has_reached if entry else key in self._reached_unlisted
             self._has_node_changed |= self._nodes.add(job)
             state = self._state_of(job, had_reached)
+            if is_undecided:
+                state = state._replace(is_undecided=True, counts_as_held=False)
             self._set(key, state, self._listing)
             self._note_record(job, state)
             if is_for_batches:
@@ -237,7 +267,8 @@ class AwaitedJobs:
                 self._awaited_dags.add(f"{job.source}/{job.log}")
                 self._dag_job_keys.append(key)
             listed += 1
-        await self._give_up_unlisted(listed)
+        self._may_lack_reruns |= await self._take_new_tries()
+        await self._give_up_unlisted(0 if self._may_lack_reruns else listed)
         unlisted_names = set(map(_name, self._unlisted))
         reused = [key for key in added if _name(key) in unlisted_names]
         for key in reused:
@@ -278,7 +309,7 @@ class AwaitedJobs:
             state, listing = self._entries[key]
             if state.status not in FINAL:
                 state = state._replace(status=JobStatus.MISSING, counts_as_held=False)
-                self._set(key, state, listing)
+            self._set(key, state := state._replace(is_undecided=False), listing)
             self._note_record(self._stand_in(key), state)
 
     def _apply(self, event: Event) -> None:
@@ -288,7 +319,7 @@ class AwaitedJobs:
             # A listing can be newer than the event.
             state = entry.state._replace(has_reached=has_reached or entry.state.has_reached)
             if state.status not in FINAL:
-                state = state._replace(status=event.to, counts_as_held=counts_as_held(event))
+                state = state._replace(status=event.to, counts_as_held=counts_as_held(event), is_undecided=False)
             self._set(key, state, entry.listing)
         elif key in self._ignored:
             return

@@ -30,7 +30,7 @@ from monitor.model.staleness import staleness_warnings
 from monitor.model.status import FINAL
 from monitor.model.text import check_choice
 from monitor.model.times import to_datetime
-from monitor.rules.verdicts.outcome import group_verdict
+from monitor.rules.verdicts.outcome import summary_verdict
 from monitor.store import queries, stderr_tails
 
 GROUPINGS = ("batch", "cluster", "dag", "owner")
@@ -83,7 +83,7 @@ class BoardView:
 
     async def _follow(self) -> AsyncIterator[Board]:
         db, poll_states = self._scope.db, self._scope.poll_states()
-        counted_seq, board = db.last_seq, await self.current()
+        counted_seq, policy_news, board = db.last_seq, db.policy_news.changed, await self.current()
         next_count, took = time.monotonic() + _QUIET_PACE.pause_after(0), 0.0
         while True:
             yield board
@@ -97,9 +97,10 @@ class BoardView:
             if was_polled:
                 # A DAG's id stands for its nodes too, as soon as a poll has said whose they are.
                 self._selector = await self._dag_tree.selector_with_nodes()
-            # That a pack's allocations can't be submitted makes no event.
-            if was_polled or has_events or board.packs or began > next_count:
-                counted_seq, board = db.last_seq, await self._count()
+            # That a pack's allocations can't be submitted makes no event, and nor does a policy that leaves a job be.
+            if was_polled or has_events or board.packs or policy_news.is_set() or began > next_count:
+                counted_seq, policy_news = db.last_seq, db.policy_news.changed
+                board = await self._count()
                 next_count = began + _QUIET_PACE.pause_after(time.monotonic() - began)
             took = time.monotonic() - began
             # After the count, so that each failure in it has its cause.
@@ -156,13 +157,12 @@ class BoardView:
             rows.append(row)
             if len(rows) % _ROWS_AT_ONCE == 0:
                 await asyncio.sleep(0)
-        jobs_to_come = summary.open_factories > 0 or any(row.is_active for row in rows)
         return Board(
             by=by,
             counts=summary.counts,
             open_factories=summary.open_factories,
             rows=sort_rows(rows),
-            is_over=group_verdict(summary.counts, jobs_to_come=jobs_to_come) is not None,
+            is_over=summary_verdict(summary, jobs_to_come=any(row.is_active for row in rows)) is not None,
             since=selector.since,
             packs=(await waiting_packs(db, selector)).progress,
         )

@@ -43,16 +43,20 @@ class CountedTasks:
         if selector := self.selector(scope):
             summary = await queries.summary(scope.db, selector, "source")
             summary.counts.pop(JobStatus.UNMATERIALIZED, None)
-            self.states = Counter({self.state_of(JobStatus(status)): jobs for status, jobs in summary.counts.items()})
+            undecided = Counter(summary.undecided or {})
+            decided = Counter(summary.counts) - undecided
+            self.states = Counter({self.state_of(JobStatus(status)): jobs for status, jobs in decided.items()})
+            for status, jobs in undecided.items():
+                self.states[self.state_of(JobStatus(status))._replace(is_undecided=True)] = jobs
             self.source_names = {str(group.name) for group in summary.groups or []}
 
     async def examples(self, scope: Scope, limit: int) -> AsyncIterator[Job]:
         """Yields the ended tasks that the wait's result may have to name."""
         selector = self.selector(scope)
         for state in self.states:
-            if not (selector and state.status in FINAL):
+            if not (selector and state.status in FINAL) or (state.is_undecided and not state.has_reached):
                 continue
-            in_status = replace(selector, statuses=(state.status,))
+            in_status = replace(selector, statuses=(state.status,), only_decided=state.fell_short)
             jobs = [job for _, job in (await queries.jobs(scope.db, in_status, None, limit)).jobs if state.fell_short]
             if self._goal.any and (first := await pack_queries.earliest_task(scope.db, in_status)) not in (None, *jobs):
                 jobs += filter(None, [first])

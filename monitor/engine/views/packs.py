@@ -5,6 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import AsyncIterator, Mapping, Sequence
 from typing import NamedTuple
 
+from msgspec import UNSET
 from msgspec.structs import replace
 
 from monitor.engine.control.packs.decisions import next_submit
@@ -44,10 +45,9 @@ class WaitingPacks(NamedTuple):
 async def summary_with_allocations(db: Database, selector: Selector, by: str | None) -> Summary:
     """Returns the summary of the selected jobs, and apart from it the allocations that go with the selector."""
     summary = await queries.summary(db, selector, by)
-    if (tasks := selector.whole_packs()) and (
-        counts := (await queries.summary(db, replace(tasks, roles=(Role.ALLOCATION,)))).counts
-    ):
-        summary.allocations = counts
+    if tasks := selector.whole_packs():
+        allocations = replace(await pack_queries.with_rerun_packs(db, tasks), roles=(Role.ALLOCATION,))
+        summary.allocations = (await queries.summary(db, allocations.with_earlier_tries())).counts or UNSET
     return summary
 
 
@@ -125,7 +125,8 @@ async def pack_details(db: Database, id: str) -> PackDetails:
     """Returns all that is known of a pack but its single tasks. Raises NoMatch if there is none with this id."""
     if not (pack := await packs.with_id(db, id)):
         raise NoMatch(f"There is no pack {id[:80]}. `jobtrail watch --once --by cluster` lists them all.")
-    selector, request, context = Selector(ids=(IdPattern.of(pack.source, id),)), pack.request, pack.context
+    selector = Selector(ids=(IdPattern.of(pack.source, id),)).by_latest_try()
+    request, context = pack.request, pack.context
     waiting = await waiting_packs(db, selector)
     return PackDetails(
         source=pack.source,

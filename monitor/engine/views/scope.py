@@ -59,11 +59,11 @@ class Scope:
 
     @property
     def selector(self) -> Selector:
-        """The selector to query the store with. It has only those allocations that were named."""
+        """The selector to query the store with. It has each job's latest try, and only the named allocations."""
         if self._resolved_for != list(self.all_sources.values()):
             self._resolved_for = list(self.all_sources.values())
             self._resolved = selectors.resolve(self.typed, self.all_sources)
-        return self._resolved.for_counting()
+        return self._resolved.for_counting().by_latest_try()
 
     def sources(self) -> list[Source]:
         """Returns the running sources that can have a selected job."""
@@ -133,13 +133,19 @@ def without_status_and_time(selector: Selector) -> Selector:
 
 async def read_jobs(db: Database, selector: Selector) -> AsyncIterator[Job]:
     """Yields every selected job, in the order of their ids."""
-    cursor = None
-    while True:
-        page = await queries.jobs(db, selector, cursor, _PAGE)
-        for count, (_, job) in enumerate(page.jobs, 1):
+    async for page in read_pages(db, selector):
+        for count, (_, job) in enumerate(page, 1):
             yield job
             if count % _RECORDS_AT_ONCE == 0:
                 await asyncio.sleep(0)
+
+
+async def read_pages(db: Database, selector: Selector) -> AsyncIterator[list[tuple[int, Job]]]:
+    """Yields every selected job with its row, a page at a time."""
+    cursor = None
+    while True:
+        page = await queries.jobs(db, selector, cursor, _PAGE)
+        yield page.jobs
         cursor = page.next
         if cursor is None:
             return

@@ -263,7 +263,8 @@ class Wait:
             await self._send_progress()
             may_list = began >= self._next_listing
             # Each node that ends makes a wait for any job look over, until a listing shows that it is a node.
-            if self._jobs.judge(self._unmade) and (may_list or not self._goal.any):
+            # So does each hold that a policy is about to release.
+            if self._jobs.judge(self._unmade) and (may_list or not (self._goal.any or self._jobs.has_undecided)):
                 return
             if may_list and self._jobs.needs_listing:
                 return

@@ -8,7 +8,7 @@ from monitor.engine.views.awaited_jobs import AwaitedJobs
 from monitor.engine.views.scope import without_status_and_time
 from monitor.model.status import FINAL
 from monitor.model.waits import CONFIRM_SECONDS
-from monitor.rules.verdicts.outcome import Outcome, WaitGoal, group_verdict
+from monitor.rules.verdicts.outcome import Outcome, WaitGoal, summary_verdict
 from monitor.store import queries
 
 # How long a poll may take once it has begun: after a wait's time is up, and where it is only a precaution.
@@ -42,7 +42,7 @@ class WaitPolls:
         if self._is_bounded_by_logs:
             return False
         summary = await queries.summary(scope.db, without_status_and_time(scope.selector))
-        looks_over = group_verdict(summary.counts, jobs_to_come=summary.open_factories > 0) is not None
+        looks_over = summary_verdict(summary) is not None
         may_be_reused = scope.typed.ids and summary.counts.keys() & FINAL and not is_resumed
         # Each of a site's servers counts its own ids, so there an old job often has the id of a new one.
         has_children = any(source.parent for source in polled) and len(polled) > 1

@@ -8,6 +8,7 @@ from msgspec import Struct
 
 from monitor.model.errors import UsageError
 from monitor.model.records import Job
+from monitor.model.responses import Summary
 from monitor.model.selector import parse_status
 from monitor.model.status import FINAL, JobStatus
 
@@ -29,6 +30,12 @@ def group_verdict(counts: Mapping[str, int], *, jobs_to_come: bool = False, aban
     return not abandoned and statuses <= {JobStatus.COMPLETED}
 
 
+def summary_verdict(summary: Summary, *, jobs_to_come: bool = False) -> bool | None:
+    """Returns the `group_verdict` on the counted jobs. There is none while a policy may be about to retry one."""
+    to_come = jobs_to_come or summary.open_factories > 0 or bool(summary.undecided)
+    return group_verdict(summary.counts, jobs_to_come=to_come, abandoned=summary.abandoned_factories > 0)
+
+
 class AwaitedState(NamedTuple):
     """All that a wait's outcome depends on in one job."""
 
@@ -39,11 +46,13 @@ class AwaitedState(NamedTuple):
     dag: str | None = None
     was_retried: bool = False
     counts_as_held: bool = False
+    # Whether a policy may be about to retry it, so that its end or its hold decides nothing yet.
+    is_undecided: bool = False
 
     @property
     def fell_short(self) -> bool:
         """Whether it has ended without ever being in the awaited status."""
-        return not self.has_reached and self.status in OVER
+        return not self.has_reached and self.status in OVER and not self.is_undecided
 
 
 class WaitGoal(Struct, frozen=True, kw_only=True):
@@ -120,4 +129,4 @@ def _status_against_goal(state: AwaitedState) -> JobStatus:
     """To a wait, a job that has reached the awaited status has completed, and one that ended without has failed."""
     if state.has_reached:
         return JobStatus.COMPLETED
-    return JobStatus.FAILED if state.fell_short else state.status
+    return JobStatus.FAILED if state.fell_short else JobStatus.IDLE
