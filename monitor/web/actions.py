@@ -1,0 +1,111 @@
+"""The two steps of an action: count the jobs and ask, and then act on just those and report."""
+
+import secrets
+from collections import defaultdict
+from typing import NamedTuple
+from urllib.parse import parse_qsl
+
+from aiohttp import web
+
+from monitor.model.control_messages import ActionReport, JobActionResult
+from monitor.model.errors import NoDaemon, UsageError
+from monitor.web.action_command import ACTIONS, RESOURCES, ActionCommand
+from monitor.web.site import Site
+
+# The most jobs that are sent to the daemon by their ids. A selector takes twice as many values.
+_MOST_IDS = 10_000
+_QUESTIONS_KEPT = 20
+_RESULT_ORDER = ("failed", "done", "planned", "skipped")
+
+
+class _Question(NamedTuple):
+    """An action that the user has been asked about, with the dry run that they were shown."""
+
+    command: ActionCommand
+    plan: ActionReport
+
+
+class ActionRoutes:
+    """Serves the steps. Each answer is a whole page, of which the script shows the main part as a dialog."""
+
+    def __init__(self, site: Site) -> None:
+        self._site = site
+        # A question is answered once, so a double click or a reload does nothing twice.
+        self._questions: dict[str, _Question] = {}
+
+    def routes(self) -> list[web.RouteDef]:
+        return [web.post("/actions/ask", self.ask), web.post("/actions/confirm", self.confirm)]
+
+    async def ask(self, request: web.Request) -> web.Response:
+        """Says how many jobs an action would touch.
+
+        The form has an `advice` command, or else an `action` with a `selector` as a query string, some `id`s, or both.
+        """
+        fields = parse_qsl(await request.text())
+        form = dict(fields)
+        if "advice" in form:
+            command = ActionCommand.parse(form["advice"])
+        else:
+            pairs = [pair for pair in fields if pair[0] in ("id", *RESOURCES)]
+            command = ActionCommand.of(form.get("action", ""), [*parse_qsl(form.get("selector", "")), *pairs])
+        if not (command.ids or command.filters):
+            raise UsageError("No job is selected. Tick some jobs, or set a filter.")
+        return self._question(request, command, await command.send(self._site.client, dry_run=True))
+
+    async def confirm(self, request: web.Request) -> web.Response:
+        """Carries out the action of a `question` on the jobs that were counted for it."""
+        question = self._questions.pop(dict(parse_qsl(await request.text())).get("question", ""), None)
+        if question is None:
+            raise UsageError("This question has been answered already, or is too old. Nothing was done this time.")
+        (command, plan), client = question, self._site.client
+        planned = _planned(plan)
+        # `as_of` leaves out new jobs, but not an old one that has come to match, as by being held a moment ago.
+        if len(planned) <= _MOST_IDS and not any(map(_stands_for_many, planned)) and not plan.unmade:
+            exact = command._replace(ids=list(map(_name, planned)))
+        else:
+            exact, again = command, await command.send(client, dry_run=True, as_of=plan.as_of)
+            if again.unmade > plan.unmade or not set(map(_name, _planned(again))) <= set(map(_name, planned)):
+                return self._question(request, command, again, "More jobs match now, so nothing has been done yet.")
+        try:
+            report = await exact.send(client, as_of=plan.as_of)
+        except NoDaemon as error:
+            raise NoDaemon(f"{error} Whether the jobs were {ACTIONS[command.action]} is not known.") from None
+        done = [entry for entry in report.jobs if entry.result == "done"]
+        return self._render(request, command, report, count=_count(done, report), question=None, note=None)
+
+    def _question(
+        self, request: web.Request, command: ActionCommand, plan: ActionReport, note: str | None = None
+    ) -> web.Response:
+        key = secrets.token_urlsafe(12)
+        if planned := _planned(plan):
+            self._questions[key] = _Question(command, plan)
+            if len(self._questions) > _QUESTIONS_KEPT:
+                del self._questions[next(iter(self._questions))]
+        return self._render(request, command, plan, count=_count(planned, plan), question=key, note=note)
+
+    def _render(
+        self, request: web.Request, command: ActionCommand, report: ActionReport, **values: object
+    ) -> web.Response:
+        groups: defaultdict[tuple[str, str | None], list[JobActionResult]] = defaultdict(list)
+        for entry in sorted(report.jobs, key=lambda entry: _RESULT_ORDER.index(entry.result)):
+            groups[entry.result, entry.detail].append(entry)
+        values |= {"command": command, "done": ACTIONS[command.action], "groups": groups, "report": report}
+        return self._site.render(request, "action.html", 200, **values)
+
+
+def _planned(plan: ActionReport) -> list[JobActionResult]:
+    return [entry for entry in plan.jobs if entry.result == "planned"]
+
+
+def _name(entry: JobActionResult) -> str:
+    return f"{entry.source}/{entry.job}"
+
+
+def _stands_for_many(entry: JobActionResult) -> bool:
+    """Returns whether an entry is for a pack's tasks, or for the jobs that a factory has yet to make."""
+    return entry.detail is not None
+
+
+def _count(entries: list[JobActionResult], report: ActionReport) -> int:
+    many = sum(map(_stands_for_many, entries))
+    return len(entries) - many + (report.unmade if many else 0)

@@ -1,0 +1,32 @@
+"""The addresses of the pages."""
+
+import glob
+import re
+from collections.abc import Iterable
+from urllib.parse import quote, urlencode
+
+from monitor.model.responses import SourceHealth
+
+_CLUSTER_NAME = re.compile(r"([\w.-]+)/p?\d+", re.ASCII)
+
+
+def url(path: str, **query: object) -> str:
+    """Returns an address with these parameters. One that is a list is repeated, and one that is None is left out."""
+    given = {key: value for key, value in query.items() if value is not None}
+    return f"{path}?{urlencode(given, doseq=True, safe='/,')}" if given else path
+
+
+def job_url(source: str | None, job: str) -> str:
+    """Returns the address of a job's page. With no source, the id has its own or is the only one of its kind."""
+    return f"/job/{quote(f'{source}/{job}' if source else job)}"
+
+
+def batch_selector(name: str) -> dict[str, str]:
+    """Returns the selector of the batch with just this name, which may look like a glob."""
+    return {"batch": glob.escape(name)}
+
+
+def row_selector(name: str, sources: Iterable[SourceHealth]) -> dict[str, str]:
+    """Returns the selector of a board's row. Jobs with no batch name are in a row named as their cluster or pack."""
+    match = _CLUSTER_NAME.fullmatch(name)
+    return {"id": name} if match and any(source.name == match[1] for source in sources) else batch_selector(name)
