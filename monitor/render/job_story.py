@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from monitor.model.records import ACTION, ALERT, Attempt, Event
 from monitor.model.responses import JobDetails
-from monitor.model.status import Cause, JobStatus
+from monitor.model.status import FINAL, Cause, JobStatus
 from monitor.render.formatting import format_rough_duration, format_size, status_detail
 from monitor.render.job_facts import attempt_seconds
 from monitor.rules.advice import sizing
@@ -26,28 +26,19 @@ class Step(NamedTuple):
 
 def job_story(job: JobDetails) -> list[Step]:
     """Returns the steps, oldest first. The start of an attempt says where it ran, for how long, and what it used."""
-    steps, attempts = [], list(enumerate(job.attempts, 1))
+    starts = [_attempt_step(job, number, attempt) for number, attempt in enumerate(job.attempts, 1)]
+    steps = []
     for event in job.events:
         is_start = event.to == JobStatus.RUNNING and event.cause != Cause.RESUMED
-        # An attempt that no event tells of, as between two polls, still gets its step.
-        while attempts and attempts[0][1].started_at <= event.time:
-            number, attempt = attempts[0]
-            if not is_start and attempt.started_at == event.time and not (attempt.ended_at and _is_end(event)):
-                break
-            steps.append(_attempt_step(job, *attempts.pop(0)))
-            if is_start and attempt.started_at == event.time:
-                break
-        if not (is_start and steps and steps[-1].kind == JobStatus.RUNNING):
-            steps.append(_event_step(event))
-    steps += [_attempt_step(job, number, attempt) for number, attempt in attempts]
-    for start in job.failed_starts:
-        step = Step(start.time, "alert", f"Failed to start on {start.host or 'a host'}", start.reason or "")
-        steps.insert(sum(each.time <= start.time for each in steps), step)
+        told = [start for start in starts if is_start and start.time <= event.time][-1:]
+        steps += told or [_event_step(event)]
+        starts = [start for start in starts if start not in told]
+    # No event tells of a start that failed, or of an attempt that came and went between two polls.
+    for each in job.failed_starts:
+        starts.append(Step(each.time, "alert", f"Failed to start on {each.host or 'a host'}", each.reason or ""))
+    for start in starts:
+        steps.insert(sum(step.time <= start.time and step.kind not in FINAL for step in steps), start)
     return steps
-
-
-def _is_end(event: Event) -> bool:
-    return event.to in (JobStatus.COMPLETED, JobStatus.FAILED)
 
 
 def _attempt_step(job: JobDetails, number: int, attempt: Attempt) -> Step:
