@@ -1,5 +1,6 @@
 """What hold, release, suspend, resume and remove share: their options, the confirmation, and the report."""
 
+import functools
 import sys
 from collections import Counter
 from collections.abc import Awaitable, Callable
@@ -10,10 +11,10 @@ import click
 from monitor.cli import render
 from monitor.cli.options import Command, Selection, json_option, with_client, with_selection
 from monitor.model.control import flag_name
-from monitor.model.control_messages import ActionReport
+from monitor.model.control_messages import FACTOR_FIELDS, ActionReport
 from monitor.model.errors import UsageError
 from monitor.model.records import Request
-from monitor.model.sizes import parse_size
+from monitor.model.sizes import parse_factor, parse_size
 from monitor.model.times import parse_duration
 from monitor.rules.advice.commands import MAX_UNCONFIRMED_JOBS
 
@@ -39,7 +40,7 @@ def action_options(command: Command) -> Command:
     return with_selection(command)
 
 
-def request_options(command: Command) -> Command:
+def request_options(command: Command, *, takes_factors: bool = False) -> Command:
     """Adds a flag for each field of `Request`, such as --memory, whose value is passed under the field's name."""
     for field in reversed(Request.__struct_fields__):
         value: dict[str, Any] = {"metavar": "N", "type": int}
@@ -47,8 +48,33 @@ def request_options(command: Command) -> Command:
             value = {"metavar": "SIZE", "callback": read_size}
         elif field.endswith("_seconds"):
             value = {"metavar": "DURATION", "callback": read_seconds}
-        click.option(flag_name(field), field, help=_REQUEST_HELP[field], **value)(command)
+        text = _REQUEST_HELP[field]
+        if takes_factors and field in FACTOR_FIELDS:
+            value["callback"] = functools.partial(_read_factor_or, value["callback"])
+            text += " A factor, such as 2x, multiplies each job's own."
+        click.option(flag_name(field), field, help=text, **value)(command)
     return command
+
+
+def request_or_factor_options(command: Command) -> Command:
+    """Adds the flags of `request_options`. One that is given a factor, such as 2x, passes that in place of a figure."""
+
+    @functools.wraps(command)
+    def split(**options: Any) -> Any:
+        for field, factor_field in FACTOR_FIELDS.items():
+            if isinstance(options[field], float):
+                options[factor_field] = options.pop(field)
+        return command(**options)
+
+    return request_options(split, takes_factors=True)
+
+
+def _read_factor_or(
+    read: Callable[..., int | None], ctx: click.Context, flag: click.Parameter, text: str | None
+) -> Any:
+    """Reads a flag's factor as a float, or else its figure as an int."""
+    factor = parse_factor(text or "")
+    return read(ctx, flag, text) if factor is None else factor
 
 
 def read_size(_ctx: click.Context, _: click.Parameter, text: str | None) -> int | None:
@@ -98,7 +124,12 @@ def _confirm(plan: ActionReport, done: str) -> None:
     count = plan.unmade + sum(entry.detail is None for entry in planned)
     if count <= MAX_UNCONFIRMED_JOBS and not (plan.cleaned and len(plan.jobs) > MAX_UNCONFIRMED_JOBS):
         return
-    what = f"{count:,} jobs would be {done}" + (f", and {len(plan.cleaned):,} files deleted" if plan.cleaned else "")
+    deleted = f", and {len(plan.cleaned):,} files deleted" if plan.cleaned else ""
+    ask_to_go_ahead(f"{count:,} jobs would be {done}{deleted}")
+
+
+def ask_to_go_ahead(what: str) -> None:
+    """Says what would happen, and exits unless the user answers yes."""
     if not sys.stdin.isatty():
         raise UsageError(f"{what}. Add --yes to go ahead, or --dry-run to list them.")
     print(f"{what}. Go ahead? [y/N] ", end="", file=sys.stderr, flush=True)

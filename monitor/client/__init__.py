@@ -7,12 +7,19 @@ from typing import Any, Unpack
 from msgspec import Struct
 
 from monitor.client import control, sending
-from monitor.client.arguments import read_keywords
+from monitor.client.arguments import read_keywords, read_request
 from monitor.client.query import Filters, Ids, query_pairs
 from monitor.client.query_client import PathList, QueryClient
 from monitor.client.table_files import Commands, Rows
 from monitor.model.control import Action
-from monitor.model.control_messages import ActionReport, ActionRequest, SubmitRequest, Submitted
+from monitor.model.control_messages import (
+    ActionReport,
+    ActionRequest,
+    RerunReport,
+    RerunRequest,
+    SubmitRequest,
+    Submitted,
+)
 from monitor.model.errors import NoDaemon, UsageError
 from monitor.model.files import OnProgress
 from monitor.model.responses import Resent
@@ -86,28 +93,23 @@ class Client(QueryClient):
         return await self._act(Action.HOLD, ids, filters, ActionRequest(reason=reason, dry_run=dry_run, as_of=as_of))
 
     async def release(
-        self,
-        *ids: Ids,
-        memory_bytes: int | None = None,
-        disk_bytes: int | None = None,
-        cpus: int | None = None,
-        gpus: int | None = None,
-        wall_seconds: int | None = None,
-        dry_run: bool = False,
-        as_of: int | None = None,
-        **filters: Unpack[Filters],
+        self, /, *ids: Ids, dry_run: bool = False, as_of: int | None = None, **options: Any
     ) -> ActionReport:
-        """Releases held jobs. Any resource that is given, such as `memory_bytes`, becomes their request first."""
-        request = ActionRequest(
-            memory_bytes=memory_bytes,
-            disk_bytes=disk_bytes,
-            cpus=cpus,
-            gpus=gpus,
-            wall_seconds=wall_seconds,
-            dry_run=dry_run,
-            as_of=as_of,
-        )
-        return await self._act(Action.RELEASE, ids, filters, request)
+        """Releases held jobs. The `options` are filters, and any resources that are to become their request first.
+
+        Those are written as fields, such as `memory_bytes`, or as flags, such as `memory="4G"` or `time="2x"`.
+        """
+        fields, filters = read_request(options)
+        return await self._act(Action.RELEASE, ids, filters, ActionRequest(dry_run=dry_run, as_of=as_of, **fields))
+
+    async def rerun(self, /, *ids: Ids, dry_run: bool = False, as_of: int | None = None, **options: Any) -> RerunReport:
+        """Submits again those of these jobs that failed or were removed. The `options` are as for `release`.
+
+        A job is rerun only once, so after a ConnectionError the same call finds out what is left to do.
+        """
+        fields, filters = read_request(options)
+        pairs, request = query_pairs(ids, filters), RerunRequest(dry_run=dry_run, as_of=as_of, **fields)
+        return await self._connection.ask(RerunReport, "POST", "/v1/rerun", pairs, body=request, patient=True)
 
     async def suspend(
         self, *ids: Ids, dry_run: bool = False, as_of: int | None = None, **filters: Unpack[Filters]

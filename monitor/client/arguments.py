@@ -7,9 +7,10 @@ from typing import Any
 
 from monitor.client.query import text_values
 from monitor.model.control import flag_name
-from monitor.model.control_messages import SubmitRequest
+from monitor.model.control_messages import FACTOR_FIELDS, SubmitRequest
 from monitor.model.errors import UsageError
-from monitor.model.sizes import parse_size
+from monitor.model.records import Request
+from monitor.model.sizes import parse_factor, parse_size
 from monitor.model.times import Duration, parse_duration
 
 # Each field by its flag's name as a keyword, such as `memory_bytes` by `memory`.
@@ -28,6 +29,22 @@ def read_keywords(keywords: Mapping[str, Any]) -> dict[str, Any]:
             raise TypeError(f"{flag_name(name)} is given twice, the second time as `{keyword}`.")
         fields[name] = _field_value(name, value, is_flag=keyword != name)
     return fields
+
+
+def read_request(keywords: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
+    """Divides keywords into the fields of a request, in which "2x" is a factor, and the rest, which are filters."""
+    figures, factors, filters = {}, {}, {}
+    for keyword, value in keywords.items():
+        name = _FIELDS.get(keyword, keyword)
+        if name in FACTOR_FIELDS.values():
+            factors[name] = value
+        elif name in FACTOR_FIELDS and (factor := parse_factor(str(value))) is not None:
+            factors[FACTOR_FIELDS[name]] = factor
+        elif name in Request.__struct_fields__:
+            figures[keyword] = value
+        else:
+            filters[keyword] = value
+    return read_keywords(figures) | factors, filters
 
 
 def _field_value(name: str, value: Any, is_flag: bool) -> Any:

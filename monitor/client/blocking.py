@@ -123,6 +123,7 @@ class BlockingClient:
     nodes = _call(Client.nodes)
     hold = _call(Client.hold)
     release = _call(Client.release)
+    rerun = _call(Client.rerun)
     suspend = _call(Client.suspend)
     resume = _call(Client.resume)
     remove = _call(Client.remove)

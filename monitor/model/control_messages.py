@@ -8,12 +8,18 @@ from typing import Literal
 from msgspec import Struct, field
 
 from monitor.model.control import JobDescription, RequestFields
+from monitor.model.records import Request
+
+# For each field of `Request` that can be given as a factor, the field of a message that does so.
+FACTOR_FIELDS = {"memory_bytes": "memory_factor", "disk_bytes": "disk_factor", "wall_seconds": "time_factor"}
 
 
 class _TopLevelOptions(JobDescription, kw_only=True):
     """The submit options that clients may also give as keys of the request itself. Any other goes in `options`."""
 
     requirements: str | None = None
+    constraint: str | None = None
+    spool: bool | None = None
     partition: str | None = None
     reservation: str | None = None
     nodelist: str | None = None
@@ -41,12 +47,26 @@ class SubmitRequest(_TopLevelOptions, kw_only=True):
         return JobDescription(**common)
 
 
-class ActionRequest(RequestFields, kw_only=True):
-    """The body of a request to hold, release, suspend, resume or remove jobs. A release may ask for other resources."""
+class RerunRequest(RequestFields, kw_only=True):
+    """The body of a request to run jobs again, which may ask for other resources."""
 
     dry_run: bool = False
     # From a dry run's report. Jobs that have appeared since are left out.
     as_of: int | None = None
+    # In place of a figure: how many times each job's own request to ask for.
+    memory_factor: float | None = None
+    disk_factor: float | None = None
+    time_factor: float | None = None
+
+    @property
+    def factors(self) -> dict[str, float]:
+        """The factors that are given, by the fields of `Request` that they multiply."""
+        return {field: factor for field, name in FACTOR_FIELDS.items() if (factor := getattr(self, name)) is not None}
+
+
+class ActionRequest(RerunRequest, kw_only=True):
+    """The body of a request to hold, release, suspend, resume or remove jobs. A release may ask for other resources."""
+
     reason: str | None = None
     # Whether a removal also deletes the files that `submit` made.
     clean: bool = False
@@ -91,6 +111,26 @@ class ActionReport(Struct, kw_only=True):
     cleaned: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
     # Give it back with the same selector, to leave out jobs that have appeared since.
+    as_of: int = 0
+
+
+class JobRerunResult(JobActionResult, kw_only=True):
+    """What a rerun did, or in a dry run would do, to one job."""
+
+    # The id of its next try, also if it was skipped because it had one.
+    rerun_as: str | None = None
+    # The figures that were changed for it.
+    request: Request | None = None
+
+
+class RerunReport(Struct, kw_only=True):
+    """The socket's answer to a request to run jobs again."""
+
+    jobs: list[JobRerunResult]
+    # The new clusters and packs, each fit for a selector.
+    ids: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+    # As in `ActionReport`.
     as_of: int = 0
 
 

@@ -1,11 +1,18 @@
 """The records by which the engine asks a back end to run ended jobs again, and remembers what it asked."""
 
+import contextlib
+from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
 from msgspec import Struct, field
 
 from monitor.model.control import JobDescription, SubmitContext, SubmitPlan
+from monitor.model.ids import ClusterId
 from monitor.model.records import Job, Request
+from monitor.model.status import JobStatus
+
+# The statuses of the jobs that can be rerun.
+ENDED_BADLY = (JobStatus.FAILED, JobStatus.REMOVED)
 
 
 class Origin(Struct, frozen=True, kw_only=True):
@@ -78,3 +85,49 @@ class RerunResult(NamedTuple):
     detail: str | None = None
     # The id of its next try, whoever asked for that.
     rerun_as: str | None = None
+
+
+class NewTry(Struct, array_like=True, gc=False):
+    """One job of a submit of reruns, as that is stored."""
+
+    old_id: str
+    old_submission: str
+    # As in `RerunPlan.new_ids`.
+    new_id: str
+    # These four are those of its `OldJob`. The origin is given by its place in the note's `origins`.
+    request: Request
+    origin: int | None
+    row: int
+    values: tuple[str, ...]
+    # What the old job ran, unless its row says that.
+    command: tuple[str, ...]
+
+
+class RerunNote(Struct, kw_only=True):
+    """What the intent and the record of a submit of reruns say besides. It holds all that a further rerun needs."""
+
+    # None for a rerun by hand.
+    policy: str | None
+    origins: list[Origin]
+    tries: list[NewTry]
+
+    def by_new_id(self, clusters: Sequence[ClusterId]) -> dict[str, NewTry]:
+        """Returns the tries by their ids, given the clusters that the submit made. It may have made only the first."""
+        found = {}
+        for each in self.tries:
+            with contextlib.suppress(IndexError):
+                found[each.new_id.format(*clusters)] = each
+        return found
+
+
+class PackRerunNote(Struct, kw_only=True):
+    """What the record of a pack says besides, if it runs some of another pack's tasks again."""
+
+    # None for a rerun by hand.
+    policy: str | None
+    # The other pack's id, and the submission that all of its tasks have.
+    pack: str
+    submission: str
+    # For each row of this pack: its row in that one, and its JOBTRAIL_INDEX, which is its row in the very first.
+    rows: list[int]
+    indexes: list[int]

@@ -14,3 +14,9 @@ def parse_size(text: str) -> int:
     if not match:
         raise UsageError(f'"{text[:80]}" is not a size. Write 512M, 4G or 1.5T.')
     return math.ceil(float(match[1]) * _UNIT_BYTES[match[2] or "m"])
+
+
+def parse_factor(text: str) -> float | None:
+    """Returns the number of a factor such as 2x or 1.5x, or None if the text is not one."""
+    match = re.fullmatch(r"(\d{1,9}(?:\.\d*)?|\.\d+)x", text.strip().lower(), re.ASCII)
+    return float(match[1]) if match else None

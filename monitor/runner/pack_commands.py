@@ -59,7 +59,8 @@ class TaskCommands:
     def command(self, row: int, values: List[str], place: int) -> Message:
         """Returns a task as a slot takes it. `place` is below the concurrency, and no other running task has it."""
         env = {name: value.format(*values) for name, value in self._own_env.items()}
-        env["JOBTRAIL_INDEX"] = str(row)
+        # A task that is a rerun has its first try's row as a further value.
+        env["JOBTRAIL_INDEX"] = values[-1] if len(values) > len(self._columns) else str(row)
         if self._gpus:
             env["CUDA_VISIBLE_DEVICES"] = ",".join(self._gpus[place % len(self._gpus) :: self._concurrency])
         if self._apptainer:

@@ -9,7 +9,7 @@ from typing import Any, Callable, Dict, List, Optional
 
 from .detach import CannotDetach, way_out
 from .queue_cluster_files import MAX_UNENDED, RECORDS, ROWS, SPEC, ClusterFiles
-from .queue_folder import QueueFolder, Refusal, numbers_in, replace_file, write_json
+from .queue_folder import FIRST_FORMAT, FORMAT, QueueFolder, Refusal, numbers_in, replace_file, write_json
 from .queue_listing import describe_cluster, list_for_poll
 from .queue_records import RECORD_BYTES
 from .queue_requests import ask, turn_to_ask
@@ -28,6 +28,11 @@ def submit(folder: QueueFolder, given: Dict[str, Any]) -> Any:
     umask = os.umask(0o077)
     spec.update(source_cpus=source_cpus, umask=umask, host=os.uname().nodename, token=os.urandom(8).hex())
     spec["env"] = {**_inherited_variables(given["withheld"]), **spec["env"]}
+    if spec.get("rerun_of"):
+        # A rerun has the variables that its job had, as long as the queue still knows them.
+        old = ClusterFiles.load(folder, spec["rerun_of"]["cluster"])
+        if old and old.spec["folder"] == spec["rerun_of"]["folder"]:
+            spec.update(env=old.spec["env"], umask=old.spec["umask"])
     folder.create()
     with turn_to_ask(folder):
         warning = None if folder.has_runner() else way_out()[1]
@@ -35,7 +40,7 @@ def submit(folder: QueueFolder, given: Dict[str, Any]) -> Any:
         with open(sys.argv[0], "rb") as file:
             replace_file(folder.runner_file, file.read())
         _write_incoming(folder, spec, given["rows"])
-        number = ask(folder, "submit")["cluster"]
+        number = ask(folder, "submit", FORMAT if spec.get("rerun_of") else FIRST_FORMAT)["cluster"]
     if warning:
         print(warning, file=sys.stderr)
     return _submitted(folder, ClusterFiles(folder, number, spec))

@@ -9,7 +9,8 @@ from typing import Any, List, Optional
 from .processes import read_text
 
 # Of the files in the folder and of the requests. A runner refuses a request of a later format.
-FORMAT = 1
+# Only the submit of a rerun needs the second, so all else goes on working with a runner from before an upgrade.
+FIRST_FORMAT, FORMAT = 1, 2
 
 
 class Refusal(Exception):

@@ -176,7 +176,8 @@ class QueueJobs:
 def command_of(cluster: Cluster, job: JobRecord) -> Dict[str, Any]:
     """Returns what a slot needs to run the job, as the fields of `command.CommandSpec`."""
     spec, row = cluster.spec, cluster.files.row(job)
-    ours = {"JOBTRAIL_INDEX": str(job.index), JOB_VARIABLE: job_mark(cluster, job), "PWD": spec["workdir"]}
+    index = row.env["JOBTRAIL_INDEX"] if spec.get("rerun_of") else str(job.index)
+    ours = {"JOBTRAIL_INDEX": index, JOB_VARIABLE: job_mark(cluster, job), "PWD": spec["workdir"]}
     return {
         "words": row.command,
         "env": {**spec["env"], **row.env, **ours},

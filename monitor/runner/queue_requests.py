@@ -7,7 +7,7 @@ import time
 from typing import Any, Dict, Iterator
 
 from .detach import start_detached
-from .queue_folder import FORMAT, QueueFolder, Refusal, open_locked, read_json, write_json
+from .queue_folder import FIRST_FORMAT, QueueFolder, Refusal, open_locked, read_json, write_json
 
 _ANSWER_SECONDS = 100
 _PAUSE_SECONDS = 0.005
@@ -28,10 +28,10 @@ def turn_to_ask(folder: QueueFolder) -> Iterator[None]:
         os.close(lock)
 
 
-def ask(folder: QueueFolder, verb: str, **fields: Any) -> Dict[str, Any]:
+def ask(folder: QueueFolder, verb: str, format: int = FIRST_FORMAT, **fields: Any) -> Dict[str, Any]:
     """Returns the runner's answer to a request. Call it within `turn_to_ask`."""
     request_id = os.urandom(8).hex()
-    write_json(folder.request, dict(fields, verb=verb, id=request_id, format=FORMAT), durable=False)
+    write_json(folder.request, dict(fields, verb=verb, id=request_id, format=format), durable=False)
     try:
         answer = _wait_for_answer(folder, request_id)
     finally:

@@ -72,14 +72,17 @@ class ListedTask(NamedTuple):
     values: Sequence[str] = ()
     # The tasks that have yet to succeed first, each as its row and the number of its allocation, which may be this one.
     blockers: Sequence[tuple[int, int]] = ()
+    # Its JOBTRAIL_INDEX, if that is not its row. The list has it as a further value.
+    first_row: int | None = None
 
 
 def task_list(settings: TaskSettings, tasks: Iterable[ListedTask]) -> bytes:
     """Returns the content of an allocation's list of tasks. They start in this order, as far as blockers allow."""
     columns, lines, encode = used_columns(settings.job), BytesIO(), json.Encoder().encode
     count = 0
-    for row, values, blockers in tasks:
-        lines.write(encode((row, [values[column] for column in columns], blockers)) + b"\n")
+    for row, values, blockers, first_row in tasks:
+        index = [] if first_row is None else [str(first_row)]
+        lines.write(encode((row, [values[column] for column in columns] + index, blockers)) + b"\n")
         count += 1
     header = {"list": LIST_FORMAT, "count": count, "columns": columns, "settings": settings}
     return b"%b\n%b" % (encode(header), lines.getvalue())

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from monitor.model.control import JobDescription, SubmitContext
 from monitor.model.pack_plan import PackTasks
+from monitor.model.reruns import PackRerunNote
 from monitor.model.status import JobStatus
 from monitor.store.conditions import EACH, json_list
 from monitor.store.database import Database
@@ -45,6 +46,8 @@ class Pack(Struct, kw_only=True):
     # How many tasks had completed when an allocation last ended early, and how many have so ended since that grew.
     completed_count: int = 0
     ends_since_success: int = 0
+    # Only if its tasks are new tries of another pack's.
+    rerun: PackRerunNote | None = None
 
 
 class Allocation(Struct, kw_only=True, omit_defaults=True):

@@ -9,6 +9,7 @@ from monitor.model.control import JobDescription, SubmitContext
 from monitor.model.ids import ClusterId
 from monitor.model.observations import Factory
 from monitor.model.records import Job
+from monitor.model.reruns import RerunNote
 from monitor.model.selector import Selector
 from monitor.store import conditions, queries
 from monitor.store.database import Database
@@ -36,6 +37,8 @@ class SubmitIntent(Struct, kw_only=True):
     request: JobDescription | None = None
     # The paths of the plan's files.
     files: list[str] = field(default_factory=list)
+    # Only if it runs ended jobs again.
+    rerun: RerunNote | None = None
 
 
 class SubmitRecord(Struct, kw_only=True):
@@ -52,6 +55,8 @@ class SubmitRecord(Struct, kw_only=True):
     command: tuple[str, ...] = ()
     first_rows: list[int] = field(default_factory=list)
     logs: list[str] = field(default_factory=list)
+    # Its intent's.
+    rerun: RerunNote | None = None
 
     @property
     def table_id(self) -> str | None:
@@ -104,6 +109,7 @@ async def prune(db: Database) -> None:
             """packs WHERE stored_at < ? AND id NOT IN (SELECT pack FROM categories WHERE pack IS NOT NULL)""",
             [now - _KEPT_SECONDS],
         ),
+        ("kept_outputs WHERE last_row < coalesce((SELECT min(id) FROM jobs), last_row + 1)", []),
         (
             """param_table_uses WHERE key NOT IN (SELECT key FROM submit_intents)
                AND key NOT IN (SELECT key FROM submit_records)""",
@@ -128,11 +134,12 @@ async def intents(db: Database) -> list[SubmitIntent]:
 
 
 async def table_clusters(db: Database, source: str) -> set[ClusterId]:
-    """Returns the clusters of a source that were submitted from a table."""
+    """Returns the clusters of a source that were submitted from a table, or that are reruns."""
     rows = await db.many_rows(
         "cluster", "param_table_uses CROSS JOIN submit_records r USING (key) WHERE +r.source = ?", [source]
     )
-    return {cluster for (cluster,) in rows}
+    reruns = """submit_records WHERE source = ? AND instr(CAST(record AS TEXT), '"rerun":{')"""
+    return {cluster for (cluster,) in rows + await db.many_rows("cluster", reruns, [source])}
 
 
 async def may_have_events(db: Database, intent: SubmitIntent, after: int, end: int) -> bool:

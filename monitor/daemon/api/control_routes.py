@@ -19,7 +19,7 @@ from monitor.engine.control.submit import Submitter
 from monitor.engine.control.task_output import TaskChunks, is_in_shared_file
 from monitor.engine.ingest.source import Source
 from monitor.model.control import Action, OutputStream
-from monitor.model.control_messages import ActionRequest, StoredTable, SubmitRequest
+from monitor.model.control_messages import ActionRequest, RerunRequest, StoredTable, SubmitRequest
 from monitor.model.errors import UsageError
 from monitor.model.pacing import let_other_tasks_run
 from monitor.model.records import Job
@@ -47,6 +47,7 @@ class ControlRoutes:
             web.get("/v1/nodes", self.nodes),
             web.post("/v1/tables", self.store_table),
             *(web.post(f"/v1/{action}", self.act) for action in Action),
+            web.post("/v1/rerun", self.rerun),
             web.get("/v1/jobs/{source}/{job}/why", self.why),
             web.get("/v1/jobs/{source}/{job}/{stream:stdout|stderr}", self.output),
             *FileRoutes(self._db, self._sources).routes(),
@@ -90,6 +91,13 @@ class ControlRoutes:
         acting = act.act(self._db, self._sources, self._submitter.supervisor, action, selector, body)
         return json_response(await self._run_to_its_end(acting))
 
+    async def rerun(self, request: web.Request) -> web.Response:
+        require_own_user(request)
+        selector, body = read_selector(request), await read_json_body(request, RerunRequest, '{"memory_factor": 2}')
+        if self._db.error and not body.dry_run:
+            raise web.HTTPServiceUnavailable(text=self._db.error)
+        return json_response(await self._run_to_its_end(self._submitter.reruns.by_hand(selector, body)))
+
     async def nodes(self, request: web.Request) -> web.Response:
         require_own_user(request)
         query = request.query
@@ -110,7 +118,9 @@ class ControlRoutes:
         if is_in_shared_file(job, stream):
             return json_response(await self._task_chunks.read(source, job, stream, int(offset), kept))
         return json_response(
-            await job_output.read_chunk(self._output_locations, source, job, stream, int(offset), follow, kept)
+            await job_output.read_chunk(
+                self._db, self._output_locations, source, job, stream, int(offset), follow, kept
+            )
         )
 
     async def _job(self, request: web.Request) -> tuple[Source, Job]:

@@ -2,11 +2,13 @@
 
 import asyncio
 import contextlib
+from collections import defaultdict
 from collections.abc import Mapping
 
 import structlog
-from msgspec.structs import asdict
+from msgspec.structs import replace
 
+from monitor.engine import selectors
 from monitor.engine.control import cleanup
 from monitor.engine.control.packs.actions import PackRemoval, with_allocations
 from monitor.engine.control.packs.supervisor import PackSupervisor
@@ -16,13 +18,17 @@ from monitor.engine.ingest.source import Source
 from monitor.model.control import APPLIES_TO, Action, ActionResult, BulkAction, check_values
 from monitor.model.control_messages import ActionReport, ActionRequest, JobActionResult
 from monitor.model.errors import SourceError, UsageError
+from monitor.model.records import Request
 from monitor.model.selector import Selector
-from monitor.model.status import FINAL
+from monitor.model.status import FINAL, JobStatus
+from monitor.rules.advice import factors
 from monitor.schedulers.actions import ID_REUSED, all_failed
 from monitor.store.database import Database
 
 # How long an action waits for the poll after it, so that the user's next command shows the change.
 _POLL_SECONDS = 3
+# How long a release by a factor waits for the poll before it.
+_REQUEST_SECONDS = 30
 
 
 async def act(
@@ -35,11 +41,15 @@ async def act(
 ) -> ActionReport:
     """Carries out an action on the selected jobs, and reports on each. If any source would refuse it, none is asked."""
     check_values(request)
-    flags = [name for name, value in asdict(request.request).items() if value is not None]
+    factors.check_factors(request.request, request.factors)
+    flags = [*factors.changed_figures(request.request), *request.factors]
     if (flags and action is not Action.RELEASE) or (request.clean and action is not Action.REMOVE):
         raise UsageError("Only `release` can change a request, and only `remove` can clean.")
     if request.reason:
         flags.append("reason")
+    if request.factors and request.as_of is None:
+        # A log does not say what a job asks for now.
+        await refresh(selectors.sources_involved(selectors.resolve(selector, sources), sources), _REQUEST_SECONDS)
     selected = await select_jobs(db, sources, selector, with_ended=request.clean, as_of=request.as_of, tasks_apart=True)
     pack_rows = [each.stored_row for each in selected.packs]
     selected = await with_allocations(db, action, selector, selected)
@@ -83,7 +93,9 @@ async def _act_on_source(
         reason=request.reason,
         request=request.request,
     )
-    results = {} if request.dry_run else await _carry_out(control, bulk)
+    bulks, results = _by_request(bulk, request.factors) if request.factors else ([bulk], {})
+    for each in () if request.dry_run else bulks:
+        results |= await _carry_out(control, each)
     report = ActionReport(jobs=[], unmade=sum(max((each.total or 0) - each.made, 0) for each in bulk.factories))
     for job in jobs:
         entry = JobActionResult(source=name, job=job.job, result="skipped", detail=f"it is {job.status}")
@@ -94,7 +106,7 @@ async def _act_on_source(
         elif request.dry_run and job.status in APPLIES_TO[action]:
             entry.result, entry.detail = "planned", None
         report.jobs.append(entry)
-    for cluster in (str(factory.cluster) for factory in bulk.factories):
+    for cluster in (str(factory.cluster) for each in bulks for factory in each.factories):
         entry = JobActionResult(source=name, job=cluster, result="planned", detail="the jobs that it has yet to make")
         if cluster in results:
             entry.result, entry.detail = results[cluster].result, results[cluster].detail or entry.detail
@@ -109,6 +121,26 @@ async def _act_on_source(
             async with asyncio.timeout(_POLL_SECONDS if is_logged else None):
                 await refresh([control.source], _POLL_SECONDS)
     return report
+
+
+def _by_request(bulk: BulkAction, given: factors.Factors) -> tuple[list[BulkAction], dict[str, ActionResult]]:
+    """Divides a release among the figures that its factors come to. Also returns the results of the jobs with none."""
+    requests, results = dict[str, Request](), dict[str, ActionResult]()
+    for job in bulk.jobs:
+        try:
+            if job.status is JobStatus.HELD:
+                requests[job.job] = factors.scaled(factors.current_request(job), bulk.request, given)
+        except UsageError as error:
+            results[job.job] = ActionResult("failed", str(error))
+    final, groups = factors.with_few_different(requests, given), defaultdict(list)
+    for job in bulk.jobs:
+        if job.job in final:
+            groups[final[job.job]].append(job)
+    bulks = [replace(bulk, jobs=jobs, factories=(), request=request) for request, jobs in groups.items()]
+    # A factory has no request to multiply. It comes last, as its release can reach held jobs of its cluster.
+    if bulk.factories and not results:
+        bulks.append(replace(bulk, jobs=(), request=Request()))
+    return bulks, results
 
 
 async def _carry_out(control: SourceControl, bulk: BulkAction) -> Mapping[str, ActionResult]:

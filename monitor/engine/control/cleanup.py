@@ -15,7 +15,7 @@ from monitor.model.records import Job
 from monitor.model.selector import IdPattern, Selector
 from monitor.model.status import FINAL
 from monitor.schedulers.sampling import journal_path
-from monitor.store import submit_records
+from monitor.store import kept_outputs, submit_records
 from monitor.store.database import Database
 from monitor.store.submit_records import CLOCK_SLACK_SECONDS, SubmitRecord
 
@@ -52,7 +52,8 @@ async def clean(
         chosen = [job for job in jobs if (job.job, job.submission) in wanted]
         ended = [job for job in chosen if dry_run or job.status in FINAL]
         kept += len(chosen) - len(ended)
-        outputs = (path for job in ended for path in (job.stdout, job.stderr) if path)
+        written = [(job, path) for job in ended for path in (job.stdout, job.stderr) if path]
+        outputs = [*(path for _, path in written), *(await kept_outputs.places(db, source, written)).values()]
         files += [path for path in outputs if os.path.dirname(path) == record.context.folder]
         if record.request and record.request.sample_seconds:
             files += [journal_path(record.context, job.job) for job in ended]

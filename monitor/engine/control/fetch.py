@@ -28,7 +28,7 @@ from monitor.model.selector import Selector
 from monitor.model.status import FINAL, JobStatus
 from monitor.model.text import valid_utf8
 from monitor.schedulers.pack_output import Pieces
-from monitor.store import queries
+from monitor.store import kept_outputs, queries
 from monitor.store.database import Database
 
 # A plan is held in memory, at about 3 kB for each task.
@@ -111,6 +111,7 @@ class _SourceFiles:
         if self._others:
             outputs += await self._control.controller.list_outputs(self._others, not self._source.config.read_only)
         outputs += (JobOutputs.of(task.workdir, task.stdout, task.stderr) for task in self._tasks)
+        outputs = await self._with_kept_files(outputs)
         for stream in task_output.STREAMS:
             tasks = [task for task in self._tasks if task_output.is_in_shared_file(task, stream)]
             found_pieces = await task_output.pieces_of(self._db, self._source, shell, tasks, stream)
@@ -121,6 +122,18 @@ class _SourceFiles:
         paths.update(path for found in matches.values() for in_folder in found.values() for path in in_folder)
         listing = await archives.list_files(shell, paths)
         await asyncio.to_thread(lambda: self._add_all(outputs, matches, archives.read_listing(listing)))
+
+    async def _with_kept_files(self, outputs: Sequence[JobOutputs]) -> list[JobOutputs]:
+        """Returns the jobs' outputs with the paths that they have now, as a rerun moves stdout and stderr aside."""
+        pairs = list(zip(self._jobs, outputs, strict=True))
+        files = ((job, path) for job, each in pairs for path in each.names)
+        kept = await kept_outputs.places(self._db, self._source.name, files)
+        return [
+            each._replace(
+                names={kept.get((job.job, job.submission, path), path): each.names[path] for path in each.names}
+            )
+            for job, each in pairs
+        ]
 
     def _add_streams(self, tasks: Sequence[Job], stream: OutputStream, found: Mapping[str, Pieces]) -> None:
         """Adds a file for each task's stream that is kept in its allocation's file."""

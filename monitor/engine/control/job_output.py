@@ -18,7 +18,7 @@ from monitor.model.packs import is_task
 from monitor.model.records import Job
 from monitor.model.status import FINAL, JobStatus
 from monitor.rules.advice import pack_waits
-from monitor.store import pack_queries, packs
+from monitor.store import kept_outputs, pack_queries, packs
 from monitor.store.database import Database
 
 CHUNK_BYTES = 4 * 1024 * 1024
@@ -103,6 +103,7 @@ def is_written_later(job: Job, modified: float, size: int) -> bool:
 
 
 async def read_chunk(
+    db: Database,
     locations: OutputLocations,
     source: Source,
     job: Job,
@@ -124,6 +125,8 @@ async def read_chunk(
     if peek := locations.peeks.take(reader, offset):
         return await _read_peek(locations.peeks, reader, peek, chunk)
     location = await locations.get(control, job, stream)
+    if location.path and job.ended_at:
+        location = location._replace(path=await kept_outputs.place_of(db, job, location.path))
     if kept and not await _ends_with(control.shell, location.path, kept):
         chunk.offset = min(offset, len(kept)) if offset >= 0 else max(len(kept) + offset, 0)
         chunk.data = kept[chunk.offset :]

@@ -20,7 +20,7 @@ from monitor.model.packs import is_task
 from monitor.model.records import Job
 from monitor.model.selector import Selector
 from monitor.rules.advice.stderr_lines import telling_line
-from monitor.store import stderr_tails
+from monitor.store import kept_outputs, stderr_tails
 from monitor.store.database import Database
 from monitor.store.stderr_tails import Failure, KeptTail, StderrStore
 
@@ -140,6 +140,8 @@ class StderrKeeper:
             if job.owner == self._user
             and (path := job.stderr if is_task(job) else controller.known_output(job, "stderr"))
         }
+        moved = await kept_outputs.places(self._db, self._source.name, ((jobs[each], paths[each]) for each in paths))
+        paths = {each: moved.get((jobs[each].job, jobs[each].submission, path), path) for each, path in paths.items()}
         stats = await files.stat(set(paths.values()))
         ranges = {
             failure: ByteRange(path, max(stat.size - TAIL_BYTES, 0), TAIL_BYTES)

@@ -12,6 +12,7 @@ from monitor.engine.control import after_ok, table_checks
 from monitor.engine.control.family_control import choose_submit_source
 from monitor.engine.control.packs.submit import PackSubmitter, PlannedPack
 from monitor.engine.control.packs.supervisor import PackSupervisor
+from monitor.engine.control.reruns.rerunner import Rerunner
 from monitor.engine.control.source_control import SourceControl
 from monitor.engine.control.submit_attempt import SubmitAttempt
 from monitor.engine.control.submit_context import make_context
@@ -38,6 +39,7 @@ class Submitter:
         self._db, self._sources, self.outcomes = db, sources, SubmitOutcomes(db, sources, tasks)
         self.supervisor = PackSupervisor(db, sources, self.outcomes, tasks)
         self._packs = PackSubmitter(db, self.supervisor)
+        self.reruns = Rerunner(db, sources, self.outcomes, self._packs)
 
     async def submit(self, request: SubmitRequest) -> Submitted:
         """Submits the request and returns its ids. If its key has been used, returns the ids that it got then."""

@@ -55,10 +55,10 @@ def close(context: SubmitContext) -> str:
 def was_never_started(context: SubmitContext, witness: str) -> str:
     """Returns a script that keeps the submit script from starting, and exits 0 only if that never did start.
 
-    `witness` is the folder of another claim beside this one, which shows that the claims have not been deleted.
+    `witness` is the path of an earlier link that would have been deleted with the claim, which shows that it was not.
     """
     claim = quote(claim_path(context.folder))
-    return f"""[ -h {quote(claim_path(witness))} ] && mkdir -p {quote(context.folder)} || exit
+    return f"""[ -h {quote(witness)} ] && mkdir -p {quote(context.folder)} || exit
         ln -sT closed {claim} 2>/dev/null
         [ "$(readlink {claim})" = closed ]"""
 

@@ -76,6 +76,7 @@ class SubmitOutcomes:
             command=intent.command,
             first_rows=result.first_rows,
             logs=result.logs,
+            rerun=intent.rerun,
         )
         await submit_records.save(self._db, record)
         # A log would have to be read first, and the next requests must not wait for a host.
@@ -94,9 +95,9 @@ class SubmitOutcomes:
             _, storing = await asyncio.wait(storing, timeout=_RECHECK_SECONDS)
 
     def search_in_background(self, intent: SubmitIntent) -> None:
-        """Goes on searching for jobs that would lack their rows or their samples if no client ever asked again."""
+        """Goes on searching for jobs that would lack their rows, samples or links if no client ever asked again."""
         request, key = intent.request, intent.context.key
-        if request and (request.table_id or request.sample_seconds) and key not in self._searched:
+        if request and (request.table_id or request.sample_seconds or intent.rerun) and key not in self._searched:
             self._searched.add(key)
             self._tasks.create_task(self._keep_searching(intent.source, key))
 
@@ -112,7 +113,11 @@ class SubmitOutcomes:
     async def _adopt(self, source: Source, record: SubmitRecord, result: SubmitResult) -> None:
         """Stores a submit's jobs. Its intent is deleted only after that, so that a restart can finish the work."""
         await source.tracker.expect_allocations()
-        if record.table_id:
+        if record.rerun:
+            new_tries = record.rerun.by_new_id(record.clusters).items()
+            links = [(each.old_id, each.old_submission, id) for id, each in new_tries]
+            await source.link_tries(links, record.rerun.policy, record.context.time)
+        if record.table_id or record.rerun:
             source.tracker.expect_table(record.clusters)
         elif record.command:
             for ad in result.ads:

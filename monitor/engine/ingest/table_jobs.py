@@ -43,6 +43,11 @@ class TableJobs:
             by_cluster[split_id(job.id)[0]].append(job)
         records = await submit_records.of_clusters(self._db, self._source_jobs.source, by_cluster)
         for record in sorted(records, key=lambda record: record.context.time, reverse=True):
+            if record.rerun:
+                await self._fill_in_reruns(
+                    record, (job for each in record.clusters for job in by_cluster.get(each, ()))
+                )
+                continue
             first_rows = record.first_rows or [0] * len(record.clusters)
             for cluster, first_row in zip(record.clusters, first_rows, strict=True):
                 of_cluster = by_cluster.get(cluster, [])
@@ -55,6 +60,23 @@ class TableJobs:
     def _lacks_row_of(self, job: TrackedJob, record: SubmitRecord) -> bool:
         factory = self._source_jobs.factories.get(split_id(job.id)[0])
         return job.params is None and is_from(job, record, self._source_jobs.jobs.get(job.id, ()), factory)
+
+    async def _fill_in_reruns(self, record: SubmitRecord, jobs: Iterable[TrackedJob]) -> None:
+        """Gives each new try the row of the job's first try, or else the command of the try before."""
+        assert record.rerun
+        new_tries = record.rerun.by_new_id(record.clusters)
+        fillers = [
+            row_filler(each.description, each.command, each.columns, each.context.workdir)
+            for each in record.rerun.origins
+        ]
+        for count, job in enumerate(jobs, 1):
+            if (new := new_tries.get(job.id)) and self._lacks_row_of(job, record):
+                if new.values and new.origin is not None:
+                    fillers[new.origin](job, new.values)
+                else:
+                    job.params, job.command = {}, new.command or job.command
+            if count % _JOBS_AT_ONCE == 0:
+                await let_other_tasks_run()
 
     async def _fill_in_rows(self, record: SubmitRecord, jobs_by_row: dict[int, TrackedJob]) -> None:
         request = record.request

@@ -10,10 +10,10 @@ from monitor.model.times import exact_duration
 from monitor.rules.advice.sizing import spell
 
 # What an allocation needs beyond its tasks' memory.
-_RUNNER_BYTES = 64 * 1024**2
+RUNNER_BYTES = 64 * 1024**2
 # An allocation gets this much time beyond its estimate: a share of that, and at least some minutes.
 _SPARE_SHARE = 0.25
-_SPARE_SECONDS = 300
+SPARE_SECONDS = 300
 
 
 def concurrency(description: FullDescription) -> int:
@@ -34,10 +34,10 @@ def with_request(description: FullDescription, at_once: int, longest_seconds: fl
     if description.task_cpus:
         needs["cpus"] = description.task_cpus * at_once
     if description.task_memory_bytes:
-        needs["memory_bytes"] = description.task_memory_bytes * at_once + _RUNNER_BYTES
+        needs["memory_bytes"] = description.task_memory_bytes * at_once + RUNNER_BYTES
     if planned := description.pack_time_seconds or longest_seconds:
         seconds = max(planned, description.task_time_seconds or 0)
-        needs["wall_seconds"] = 60 * math.ceil((seconds + max(seconds * _SPARE_SHARE, _SPARE_SECONDS)) / 60)
+        needs["wall_seconds"] = 60 * math.ceil((seconds + max(seconds * _SPARE_SHARE, SPARE_SECONDS)) / 60)
     needs = {name: value for name, value in needs.items() if getattr(description, name) is None}
     return replace(description, given=replace(description.given, **needs), **needs)
 

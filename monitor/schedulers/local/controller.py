@@ -1,6 +1,6 @@
 """The controller of the local queue, which has the runner submit jobs and act on them."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from msgspec.structs import asdict, replace
 
@@ -18,11 +18,12 @@ from monitor.model.control import (
 from monitor.model.errors import SourceError
 from monitor.model.nodes import Node
 from monitor.model.records import Job
+from monitor.model.reruns import OldJob, RerunGroup, RerunGroups, RerunPlan
 from monitor.model.status import NEVER_SATISFIED, JobStatus
 from monitor.schedulers import allocation_jobs
 from monitor.schedulers.actions import LEFT_QUEUE
 from monitor.schedulers.controller import Controller
-from monitor.schedulers.local import nodes, submit_plan
+from monitor.schedulers.local import nodes, reruns, submit_plan
 from monitor.schedulers.local.queue_commands import ask_queue, decode_answer
 from monitor.schedulers.local.records import ListedCluster
 
@@ -36,6 +37,7 @@ class LocalController(Controller):
     submit_fields = submit_plan.FIELDS
     actions = frozenset(Action)
     action_fields = frozenset({"cpus", "memory_bytes", "disk_bytes", "wall_seconds", "reason"})
+    rerun_fields = action_fields - {"reason"}
     node_filters = nodes.FILTERS
 
     async def plan_submit(self, description: FullDescription, context: SubmitContext) -> SubmitPlan:
@@ -49,6 +51,12 @@ class LocalController(Controller):
         jobs = replace(jobs, memory_bytes=None, after_ok=[*jobs.after_ok, *new.after])
         plan = await submit_plan.plan_submit(self.tools, jobs, context, has_post_run=bool(description.post_run))
         return allocation_jobs.with_script(plan, description, new)
+
+    async def group_reruns(self, jobs: Sequence[OldJob]) -> RerunGroups:
+        return reruns.group_reruns(jobs)
+
+    async def plan_rerun(self, group: RerunGroup, context: SubmitContext) -> RerunPlan:
+        return await reruns.plan_rerun(self.tools, group, context)
 
     async def read_submitted(self, context: SubmitContext, output: bytes) -> SubmitResult:
         if not (cluster := decode_answer(output, ListedCluster)):

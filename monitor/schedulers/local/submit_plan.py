@@ -5,13 +5,15 @@ import os
 import re
 from collections.abc import Sequence
 from shlex import join, quote
+from typing import NamedTuple
 
 from msgspec import json
 from msgspec.structs import asdict
 
 from monitor.model.control import FullDescription, SubmitContext, SubmitPlan
 from monitor.model.errors import UsageError
-from monitor.model.row_jobs import row_jobs
+from monitor.model.ids import ClusterId
+from monitor.model.row_jobs import INDEX_VARIABLE, RowJob, row_jobs
 from monitor.model.tables import MAX_ROWS
 from monitor.runner.command import GRACE_SECONDS
 from monitor.schedulers import around_command, scripts
@@ -33,8 +35,23 @@ _SHARED_VARIABLE = re.compile(
 )
 
 
+class Rerun(NamedTuple):
+    """What makes the jobs of a submit new tries of others."""
+
+    # Those jobs' cluster, and the folder of the submit that made it.
+    cluster: ClusterId
+    folder: str
+    # The JOBTRAIL_INDEX of each new job.
+    indexes: Sequence[int]
+
+
 async def plan_submit(
-    tools: SchedulerTools, description: FullDescription, context: SubmitContext, *, has_post_run: bool
+    tools: SchedulerTools,
+    description: FullDescription,
+    context: SubmitContext,
+    *,
+    has_post_run: bool,
+    rerun: Rerun | None = None,
 ) -> SubmitPlan:
     """Returns the plan that sends the runner and any rows, and has the runner queue the jobs."""
     table, cpus, most_cpus = description.table, description.cpus or 1, source_cpus(tools)
@@ -52,15 +69,16 @@ async def plan_submit(
         script_path = [os.path.normpath(os.path.join(context.workdir, words[0]))] if interpreter else []
         kept_files[STARTER_NAME] = around_command.starter_file(description, context, script_path)
         start = ["/bin/sh", f"{context.folder}/{STARTER_NAME}", *interpreter]
-    if table:
-        files[_ROWS_NAME] = await asyncio.to_thread(_rows_file, description, start, words)
+    has_rows = bool(table or rerun)
+    if has_rows:
+        files[_ROWS_NAME] = await asyncio.to_thread(_rows_file, description, start, words, rerun)
     request = {name: value for name, value in asdict(description.request).items() if value} | {"cpus": cpus}
     spec = {
         "folder": context.folder,
         "workdir": context.workdir,
         "labels": {"owner": context.user, "batch": description.batch, "account": description.account},
         "count": count,
-        "row": None if table else [[*start, *words], {}, description.stdout, description.stderr],
+        "row": None if has_rows else [[*start, *words], {}, description.stdout, description.stderr],
         "env": description.env,
         "request": request,
         "max_running": description.max_running,
@@ -68,10 +86,12 @@ async def plan_submit(
         "sample_seconds": description.sample_seconds or 0,
         "grace_seconds": around_command.GRACE_SECONDS if has_post_run else GRACE_SECONDS,
     }
+    if rerun:
+        spec["rerun_of"] = {"cluster": rerun.cluster, "folder": rerun.folder}
     given = {
         "spec": spec,
         "cpus": most_cpus,
-        "rows": f"{context.folder}/{_ROWS_NAME}" if table else None,
+        "rows": f"{context.folder}/{_ROWS_NAME}" if has_rows else None,
         "withheld": [name for name in os.environ if tools.shell.is_local and _is_private(name)],
     }
     script = (
@@ -94,11 +114,14 @@ async def _command(
     return first_line.strip().split(maxsplit=1), [work.path, *description.arguments]
 
 
-def _rows_file(description: FullDescription, start: Sequence[str], words: Sequence[str]) -> bytes:
+def _rows_file(description: FullDescription, start: Sequence[str], words: Sequence[str], rerun: Rerun | None) -> bytes:
     """Returns a line for each row: its command, the variables that are its own, and its stdout and stderr."""
     lines, encoder, common = bytearray(), json.Encoder(), description.env
-    for command, env, stdout, stderr in row_jobs(description, words):
+    alike = [RowJob(list(words), common, description.stdout, description.stderr)] * (description.count or 1)
+    for row, (command, env, stdout, stderr) in enumerate(row_jobs(description, words) if description.table else alike):
         own = {name: value for name, value in env.items() if value != common.get(name)}
+        if rerun:
+            own[INDEX_VARIABLE] = str(rerun.indexes[row])
         encoder.encode_into([[*start, *command], own, stdout, stderr], lines, -1)
         lines += b"\n"
     return bytes(lines)

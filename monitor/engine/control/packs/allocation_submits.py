@@ -24,6 +24,7 @@ from monitor.model.problems import Diagnosis, ProblemKind
 from monitor.model.status import JobStatus
 from monitor.model.tables import Table
 from monitor.rules.advice.phrases import one_line, shorten
+from monitor.rules.jobs.tasks import task_id
 from monitor.rules.packs.placement import MAX_ALLOCATIONS
 from monitor.schedulers.allocation_jobs import changed
 from monitor.schedulers.pack_files import TaskSettings
@@ -57,7 +58,7 @@ class AllocationSubmits:
         for key in await open_packs.keys_in_doubt(db, pack.id):
             async with self._outcomes.lock(key):
                 if (intent := await submit_records.intent_with_key(db, key)) and not intent.over_at:
-                    script = submit_once.was_never_started(intent.context, pack.context.folder)
+                    script = submit_once.was_never_started(intent.context, submit_once.claim_path(pack.context.folder))
                     if not (await self._control.shell.run(script, doing="the search for the submission")).code:
                         await submit_records.delete_intent(db, key)
                 record = await self._outcomes.of_key(key)
@@ -134,6 +135,11 @@ class AllocationSubmits:
 
     async def _accept(self) -> None:
         pack = self._pack
+        if (old := pack.rerun) and not pack.is_accepted:
+            links = [
+                (task_id(old.pack, row), old.submission, task_id(pack.id, new)) for new, row in enumerate(old.rows)
+            ]
+            await self._control.source.link_tries(links, old.policy, pack.context.time)
         if not pack.is_accepted or pack.submit_limit:
             pack.is_accepted, pack.refused_since = True, None
             pack.submit_limit = min(pack.submit_limit * 2, MAX_ALLOCATIONS) if pack.submit_limit else None

@@ -20,7 +20,8 @@ from monitor.hosts.programs import first_line
 from monitor.model.allocations import NewAllocations
 from monitor.model.control import FullDescription, SubmitContext
 from monitor.model.errors import SourceError, UsageError
-from monitor.model.pack_plan import PackPlan
+from monitor.model.pack_plan import PackPlan, PackTasks
+from monitor.model.reruns import PackRerunNote
 from monitor.rules.packs.plan import plan_pack
 from monitor.rules.packs.plan_text import plan_text
 from monitor.schedulers.pack_files import REMOVALS_NAME
@@ -59,9 +60,18 @@ class PackSubmitter:
             await self._supervisor.open(SourceControl(source, source.host.for_control), pack).submits.find_out()
         return pack if pack.is_accepted else None
 
-    async def plan(self, control: SourceControl, description: FullDescription, context: SubmitContext) -> PlannedPack:
-        """Divides the tasks among allocations, and has the scheduler's back end check the first submit."""
-        plan = await asyncio.to_thread(plan_pack, description)
+    async def plan(
+        self,
+        control: SourceControl,
+        description: FullDescription,
+        context: SubmitContext,
+        tasks: PackTasks | None = None,
+    ) -> PlannedPack:
+        """Divides the tasks among allocations, and has the scheduler's back end check the first submit.
+
+        Without `tasks`, their estimates and blockers are read from the table.
+        """
+        plan = await asyncio.to_thread(plan_pack, description, tasks=tasks)
         support = control.controller.pack_support(plan.description)
         first = next_submit(_allocations("", plan), description.max_running, support)
         assert first
@@ -70,7 +80,9 @@ class PackSubmitter:
         text = f"{await asyncio.to_thread(plan_text, plan)}\n{submit.description}"
         return PlannedPack(replace(plan, description=replace(plan.description, table=None)), context, text)
 
-    async def submit(self, control: SourceControl, planned: PlannedPack) -> tuple[Pack, str]:
+    async def submit(
+        self, control: SourceControl, planned: PlannedPack, rerun: PackRerunNote | None = None
+    ) -> tuple[Pack, str]:
         """Returns the new pack and any warnings, once the scheduler has taken its first submit."""
         db, (plan, context, _) = self._db, planned
         await self._claim_folder(control, context)
@@ -83,6 +95,7 @@ class PackSubmitter:
             defaults=plan.description.defaults,
             task_count=plan.tasks.count,
             concurrency=plan.concurrency,
+            rerun=rerun,
         )
         await db.commit(
             packs.pack_writes(pack, plan.tasks) + packs.allocation_writes(pack.source, _allocations(pack.id, plan))

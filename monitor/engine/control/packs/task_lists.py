@@ -106,7 +106,7 @@ class TaskLists:
             values.seek(0)
             for row, line in zip(rows, values, strict=True):
                 unmet = [(blocker, allocation_of[blocker]) for blocker in blockers(row) if not succeeded[blocker]]
-                yield ListedTask(row, _decode_values(line), unmet)
+                yield ListedTask(row, _decode_values(line), unmet, pack.rerun.indexes[row] if pack.rerun else None)
             values.close()
 
         return await asyncio.to_thread(task_list, settings, listed()) if rows else b""

@@ -1,0 +1,1 @@
+"""Runs ended jobs again, for `rerun` and for policies."""
