@@ -10,14 +10,13 @@ from monitor.model.control_messages import ActionReport
 from monitor.model.errors import UsageError
 from monitor.model.records import Request
 from monitor.model.selector import KEYS
-from monitor.model.sizes import parse_size
 from monitor.model.text import check_choice
-from monitor.model.times import parse_duration, parse_time
+from monitor.model.times import parse_time
 
 # Each action, with its past participle.
 ACTIONS = {"hold": "held", "release": "released", "remove": "removed", "rerun": "rerun"}
-# The name of each field of `Request` as a flag has it, such as "memory".
-RESOURCES = {flag_name(field).removeprefix("--"): field for field in Request.__struct_fields__}
+# The fields of `Request` as their flags name them, such as "memory".
+RESOURCES = [flag_name(field).removeprefix("--") for field in Request.__struct_fields__]
 _TAKE_RESOURCES = ("release", "rerun")
 
 
@@ -70,13 +69,16 @@ class ActionCommand(NamedTuple):
 
     async def send(self, client: Client, *, dry_run: bool = False, as_of: int | None = None) -> ActionReport:
         """Has the daemon carry it out, or only say what it would do."""
-        options: dict[str, Any] = {RESOURCES[key]: _amount(key, value) for key, value in self.resources.items()}
+        options: dict[str, Any] = {key: _amount(key, text) for key, text in self.resources.items()} | self.filters
         method = getattr(client, self.action)
-        report: ActionReport = await method(*self.ids, dry_run=dry_run, as_of=as_of, **self.filters, **options)
+        report: ActionReport = await method(*self.ids, dry_run=dry_run, as_of=as_of, **options)
         return report
 
 
-def _amount(key: str, text: str) -> int:
-    if RESOURCES[key].endswith("_bytes"):
-        return parse_size(text)
-    return round(parse_duration(text)) if key == "time" else int(text)
+def _amount(key: str, text: str) -> int | str:
+    """The client reads sizes, times and factors itself, but takes a count as a number."""
+    if key not in ("cpus", "gpus") or text.endswith("x"):
+        return text
+    if not (text.isascii() and text.isdecimal() and len(text) < 10):
+        raise UsageError(f'--{key} takes a whole number, not "{text[:40]}".')
+    return int(text)
