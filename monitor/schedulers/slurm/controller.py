@@ -23,6 +23,7 @@ from monitor.model.errors import SourceError
 from monitor.model.ids import ClusterId
 from monitor.model.nodes import Node
 from monitor.model.records import Job, Request
+from monitor.model.reruns import OldJob, RerunGroup, RerunGroups, RerunPlan
 from monitor.model.samples import Sample
 from monitor.schedulers import allocation_jobs, scripts, split_submit
 from monitor.schedulers.controller import Controller, OnlyQueueSearched
@@ -34,6 +35,8 @@ from monitor.schedulers.slurm import (
     node_count,
     nodes,
     pending_reasons,
+    reruns,
+    resubmission,
     retries,
     sbatch,
     split_arrays,
@@ -69,7 +72,7 @@ class SlurmController(Controller):
 
     submit_fields = sbatch.FIELDS
     actions = frozenset(Action)
-    action_fields = REQUEST_FIELDS
+    action_fields = rerun_fields = REQUEST_FIELDS
     node_filters = sbatch.NODE_FILTERS
 
     def __init__(self, tools: SchedulerTools) -> None:
@@ -151,6 +154,13 @@ class SlurmController(Controller):
 
     async def act(self, bulk: BulkAction) -> Mapping[str, ActionResult]:
         return await act_on_jobs(self._slurm, bulk)
+
+    async def group_reruns(self, jobs: Sequence[OldJob]) -> RerunGroups:
+        return await reruns.group_jobs(self.tools, self._slurm, jobs) if jobs else RerunGroups()
+
+    async def plan_rerun(self, group: RerunGroup, context: SubmitContext) -> RerunPlan:
+        assert isinstance(group, resubmission.SlurmGroup)
+        return await asyncio.to_thread(resubmission.plan, group, context)
 
     async def retry_obstacles(self, jobs: Sequence[Job]) -> Mapping[str, str]:
         return await retries.obstacles(self._slurm, jobs) if jobs else {}

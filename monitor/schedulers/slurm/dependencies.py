@@ -50,6 +50,17 @@ async def after_end(slurm: SlurmTools, ids: Sequence[str]) -> list[str]:
     return [":".join(["afterany", *words])] if words else []
 
 
+async def unended(slurm: SlurmTools, ids: Sequence[str]) -> dict[str, int]:
+    """Returns the submit time of each of these jobs and arrays that has yet to end."""
+    queue = await slurm.queue(_selection(ids)) if ids else {}
+    return {
+        name: record.submitted
+        for job, record in queue.items()
+        if not record.is_over
+        for name in (job, job.partition("_")[0])
+    }
+
+
 async def _check_succeeded(slurm: SlurmTools, ids: Sequence[str]) -> None:
     try:
         runs = sorted(await slurm.accounting("--allocations", _selection(ids)), key=lambda run: run.submitted)

@@ -30,8 +30,14 @@ class Submission:
     """
 
     def __init__(
-        self, work: BatchScript | list[str], description: FullDescription, context: SubmitContext, cluster: str | None
+        self,
+        work: BatchScript | list[str],
+        description: FullDescription,
+        context: SubmitContext,
+        cluster: str | None,
+        options: list[str] | None = None,
     ) -> None:
+        """`options` are used in the place of those that the description's flags would give."""
         self._description, self._context, self._cluster = description, context, cluster
         if isinstance(work, BatchScript):
             self._script: BatchScript | None = work
@@ -42,6 +48,8 @@ class Submission:
             self._script, self.own_options, self.options = None, [], sbatch.command_options(description)
             self._command, self._job = tuple(work), row_scripts.marked_job(description, work)
         self.options += sbatch.thread_options(self.all_options, description)
+        if options is not None:
+            self.options = options
         self._launcher = placement.launcher_words(description, None if self._script else self._job.command, "srun")
         self._guard = sbatch.guard(self.all_options, cluster)
         # How many jobs are ours to number. It is 0 for a single job, and for an array that the user spelled out.
@@ -56,10 +64,8 @@ class Submission:
         """Returns the plan for arrays of at most this size, whose jobs also have these dependencies."""
         description, context, is_split = self._description, self._context, self.count > array_size
         is_wrapped = self._script is None or self._needs_wrapping(self._script, is_split)
-        text, writing = self._job_script(is_split) if is_wrapped else ("", "true")
-        # A job that has no script of ours can get its index only from sbatch.
-        index = f"unset {INDEX_VARIABLE}" if is_wrapped or self._array else f"export {INDEX_VARIABLE}=0"
-        start, files = f"{self._guard}{index}\n", {}
+        text, writing = self._job_script(is_split) if is_wrapped else ("", self._keep_copy())
+        start, files = f"{self._guard}{self._index_line(is_wrapped)}\n", {}
         if is_split:
             waits = self._all_dependencies(dependencies, is_chained=bool(description.max_running))
             submits = split_arrays.submit_lines(self.count, array_size, description.max_running, waits)
@@ -86,7 +92,20 @@ class Submission:
 
     def _value(self, setting: str) -> str:
         """Returns the value that counts for one of sbatch's settings, or empty text."""
-        return next(reversed(sbatch_options.values(self.all_options, setting)), "")
+        return sbatch_options.last_setting(self.all_options, setting)
+
+    def _index_line(self, is_wrapped: bool) -> str:
+        """Returns the line before sbatch that sets the index of a job which has no script of ours to do that."""
+        return f"unset {INDEX_VARIABLE}" if is_wrapped or self._array else f"export {INDEX_VARIABLE}=0"
+
+    def _keep_copy(self) -> str:
+        """Returns the shell command that copies the user's script for a rerun, as most sites store none."""
+        assert self._script
+        copy = quote(f"{self._context.folder}/{job_script.COPY_NAME}")
+        return f"{{ cp -- {quote(self._script.path)} {copy} 2>/dev/null || rm -f {copy}; }}"
+
+    def _first_lines(self, is_split: bool) -> list[str]:
+        return job_script.first_lines(self._job, self._context, is_split=is_split)
 
     @property
     def _array(self) -> str:
@@ -123,7 +142,7 @@ class Submission:
     def _job_script(self, is_split: bool) -> tuple[str, str]:
         """Returns our lines of the job's script, and the shell command that writes that script."""
         description, context, job = self._description, self._context, self._job
-        first = job_script.first_lines(job, context, is_split=is_split)
+        first = self._first_lines(is_split)
         if placement.has_tasks(description) or (self._script and TASKS_VARIABLE in self._script.head):
             first.append(_EXPORT_TASKS)
         # dash would drop exported functions, such as `module`.

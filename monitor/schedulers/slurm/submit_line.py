@@ -3,15 +3,10 @@
 Accounting joins the line's words with spaces and no quotes, so a word that has a space in it comes out as several.
 """
 
-import re
 from posixpath import basename
 
-# The options of sbatch whose value, if they have one, is never the next word.
-_SHORT_SWITCHES = frozenset("HkOQsvW")
-_LONG_SWITCH = re.compile(
-    "--(contiguous|exclusive|get-user-env|hold|ignore-pbs|nice|no-kill|no-requeue|overcommit|oversubscribe|parsable"
-    "|propagate|quiet|reboot|requeue|spread-job|use-min-nodes|verbose|wait)?"
-)
+from monitor.schedulers.slurm.sbatch_options import LONG_SWITCHES, SHORT_SWITCHES
+
 # More than this is never kept, so it need not be split.
 _CHARACTERS_READ = 10_000
 
@@ -42,5 +37,5 @@ def read_command(line: str, job_name: str) -> tuple[str, ...] | None:
 
 def _takes_next_word(option: str) -> bool:
     if option.startswith("--"):
-        return "=" not in option and not _LONG_SWITCH.fullmatch(option)
-    return len(option) == 2 and option[1] not in _SHORT_SWITCHES
+        return "=" not in option and option != "--" and option not in LONG_SWITCHES
+    return len(option) == 2 and option[1] not in SHORT_SWITCHES

@@ -1,0 +1,148 @@
+"""Recovers the exact words of a call of sbatch from the line that accounting keeps, or says why that can't be done.
+
+The line has the words joined by spaces, with no quotes. What else is known of the job shows where a word had spaces.
+"""
+
+import itertools
+import re
+from collections.abc import Mapping
+from posixpath import basename
+from typing import NamedTuple
+
+from monitor.schedulers.slurm import sbatch_options
+from monitor.schedulers.submitted_files import CannotReproduce
+
+_WRAP = "--wrap"
+_SHELL = re.compile(r"#!.*\b(ba|da|k|z)?sh\b")
+_COMMENT_LINE = re.compile(r"^\s*#.*", re.MULTILINE)
+_NUMBERED_ARGUMENT = re.compile(r"\$(?:(\d)|\{(\d+))")
+_ALL_ARGUMENTS = re.compile(r"\$\{?[@*#!]|\b(shift|getopts|source)\b|\bfor \w+\s*(;|do\b)|^\s*\. ", re.MULTILINE)
+_FLAG = re.compile(r"--?[A-Za-z][\w-]*")
+# A number, a path or a setting, which is unlikely to be half of an argument.
+_WHOLE_VALUE = re.compile(r"[-+]?\d+|[\w+:,@%-]*[./=][\w+:,@%./=-]*")
+
+
+class SbatchCall(NamedTuple):
+    """What sbatch was given."""
+
+    # Each is one word, with the option's full name.
+    options: list[str]
+    # None if the script came on stdin or from --wrap.
+    path: str | None
+    # The words that follow the path, which `check_arguments` has yet to vouch for.
+    arguments: list[str]
+    wrap: str | None
+
+
+def read_call(line: str, known: Mapping[str, str], path: str | None) -> SbatchCall:
+    """Splits a submit line. `known` has the values of some options, and `path` is the script's if the queue has it.
+
+    An empty `path` means that the job is known to have had no script file.
+    """
+    if "\ufffd" in line:
+        raise CannotReproduce("its sbatch command has bytes that are not UTF-8")
+    words, options, wrap = line.split(" ")[1:], list[str](), None
+    while words:
+        if words[0] == ":":
+            raise CannotReproduce("it is a heterogeneous job")
+        if not words[0].startswith("-"):
+            if length := _script_length(words, path, known.get("--job-name", "")):
+                return SbatchCall(options, " ".join(words[:length]), words[length:], wrap)
+            # It is the rest of a value. A short option after it could be part of that too.
+            if not options or (len(words) > 1 and re.match(r"-[^-]", words[1])):
+                raise _ambiguous(line)
+            options[-1] += f"{' ' if '=' in options[-1] else '='}{words.pop(0)}"
+            continue
+        *switches, (name, value) = _next_options(words)
+        options += [switch for switch, _ in switches]
+        if value is not None:
+            value = _whole_value(value, words, known.get(name))
+        if name != _WRAP:
+            options.append(name if value is None else f"{name}={value}")
+        elif name in known:
+            wrap = value
+        elif any(map(_is_option, words)):
+            raise CannotReproduce(
+                "Slurm has no copy of its script, and keeps the sbatch command without quotes, "
+                f"which does not show where --wrap ends: {line[:200]}"
+            )
+        else:
+            return SbatchCall(options, None, [], " ".join([value or "", *words]))
+    if path:
+        raise _ambiguous(line)
+    return SbatchCall(options, None, [], wrap)
+
+
+def check_arguments(words: list[str], script: str) -> None:
+    """Raises CannotReproduce unless the script, or the look of the words, shows that each was one argument."""
+    if len(words) < 2:
+        return
+    count = argument_count(script)
+    is_clear = all(map(_is_clear_gap, words, words[1:])) if count is None else (count == 0 or len(words) <= count)
+    if not is_clear or any(not word or re.search(r"""["'{}]""", word) for word in words):
+        raise CannotReproduce(
+            f"Slurm keeps its arguments without quotes, and these are ambiguous: {' '.join(words):.200}"
+        )
+
+
+def argument_count(script: str) -> int | None:
+    """Returns how many arguments a shell script reads by their numbers, or None if it may read any number."""
+    code = _COMMENT_LINE.sub("", script)
+    if not _SHELL.match(script) or _ALL_ARGUMENTS.search(code):
+        return None
+    return max((int(short or long) for short, long in _NUMBERED_ARGUMENT.findall(code)), default=0)
+
+
+def _is_clear_gap(left: str, right: str) -> bool:
+    is_beside_flag = _FLAG.fullmatch(left) or _FLAG.match(right)
+    return bool(is_beside_flag or (_WHOLE_VALUE.fullmatch(left) and _WHOLE_VALUE.fullmatch(right)))
+
+
+def _next_options(words: list[str]) -> list[tuple[str, str | None]]:
+    """Takes one word off the list, with the next if that is its value. Only the last of its options has a value."""
+    word = words.pop(0)
+    if word.startswith("--"):
+        name, equals, value = word.partition("=")
+        found: list[tuple[str, str | None]] = [(sbatch_options.full_name(name), value if equals else None)]
+    else:
+        letters = "".join(itertools.takewhile(sbatch_options.SHORT_SWITCHES.__contains__, word[1:]))
+        rest = word[1 + len(letters) :]
+        found = [(f"-{letter}", None) for letter in letters]
+        if rest or not found:
+            found.append((sbatch_options.full_name(f"-{rest[:1]}"), rest[1:] or None))
+    name, given = found[-1]
+    if given is None and words and sbatch_options.takes_value(name):
+        found[-1] = name, words.pop(0)
+    return found
+
+
+def _whole_value(first: str, words: list[str], known: str | None) -> str:
+    """Returns an option's value, and takes its further words off the list if the known value shows them."""
+    count = (known or "").count(" ")
+    if known and " ".join([first, *words[:count]]) == known:
+        del words[:count]
+        return known
+    return first
+
+
+def _script_length(words: list[str], path: str | None, job_name: str) -> int:
+    """Returns how many words at the start of the list are the script's path, or 0 if they are not that."""
+    name = basename(path or job_name)
+    for length in range(1, (path or name).count(" ") + 2):
+        start = " ".join(words[:length])
+        # The queue may have the path as it was typed, or made absolute.
+        if path != "" and basename(start) == name and (not path or f"/{path}".endswith(start.lstrip("."))):
+            return length
+    if path and basename(words[0]) == name:
+        return 1
+    # With no such name to go by, the first word is taken for it. The file has to be there to bear that out.
+    return int(path is None)
+
+
+def _is_option(word: str) -> bool:
+    name = word.partition("=")[0] if word.startswith("--") else word[:2]
+    return sbatch_options.is_known(name)
+
+
+def _ambiguous(line: str) -> CannotReproduce:
+    return CannotReproduce(f"Slurm keeps its sbatch command without quotes, and this one is ambiguous: {line[:200]}")
