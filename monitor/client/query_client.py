@@ -83,14 +83,26 @@ class QueryClient:
         # A first read of large logs can take long.
         return await self._connection.ask(Health, "POST", "/v1/refresh", pairs, patient=True)
 
-    async def summary(self, *ids: Ids, by: str | None = None, **filters: Unpack[Filters]) -> Summary:
-        """Counts the selected jobs by status, and for each source, owner, batch, cluster or dag if `by` says which."""
-        return await self._connection.ask(Summary, "GET", "/v1/summary", query_pairs(ids, {**filters, "by": by}))
+    async def summary(
+        self, *ids: Ids, by: str | None = None, tries: str | None = None, **filters: Unpack[Filters]
+    ) -> Summary:
+        """Counts the selected jobs by status, and for each source, owner, batch, cluster or dag if `by` says which.
 
-    async def jobs(self, *ids: Ids, nodes: bool = False, **filters: Unpack[Filters]) -> AsyncGenerator[Job, None]:
-        """Yields the selected jobs in the order of their ids. With `nodes`, a DAG's id also means its nodes."""
+        A job that has been rerun counts once, by its latest try, unless `tries` is "all".
+        """
+        pairs = query_pairs(ids, {**filters, "by": by, "tries": tries})
+        return await self._connection.ask(Summary, "GET", "/v1/summary", pairs)
+
+    async def jobs(
+        self, *ids: Ids, nodes: bool = False, tries: str | None = None, **filters: Unpack[Filters]
+    ) -> AsyncGenerator[Job, None]:
+        """Yields the selected jobs in the order of their ids. With `nodes`, a DAG's id also means its nodes.
+
+        Each try is a job of its own. `tries="latest"` gives only the latest, and "decided" also leaves out those that
+        a policy may be about to retry.
+        """
         route = "/v1/report/jobs" if nodes else "/v1/jobs"
-        selector = pairs = query_pairs(ids, filters)
+        selector = pairs = query_pairs(ids, {**filters, "tries": tries})
         while True:
             page = await self._connection.ask(_JobPage, "GET", route, pairs)
             for record in page.jobs:

@@ -4,7 +4,7 @@ import time
 
 from monitor.model.packs import is_allocation
 from monitor.model.records import Attempt, Layout
-from monitor.model.responses import JobDetails
+from monitor.model.responses import JobDetails, Try
 from monitor.model.run_times import running_seconds, slot_seconds
 from monitor.model.status import Cause, JobStatus
 from monitor.render.formatting import (
@@ -32,6 +32,11 @@ def success_exit_code_note(job: JobDetails) -> str | None:
     )
 
 
+def try_origin(each: Try) -> str:
+    """Returns what made one of a job's tries."""
+    return f"policy {each.policy}" if each.policy else "rerun" if each.rerun_of else "submit"
+
+
 def job_facts(job: JobDetails) -> dict[str, object]:
     """Returns the rows of the table of facts, by name. One whose value is false is not shown."""
     usage = job.usage
@@ -48,6 +53,8 @@ def job_facts(job: JobDetails) -> dict[str, object]:
         "batch": job.batch,
         "pack": f"{job.pack}, of which this is an allocation" if is_allocation(job) else job.pack,
         "allocation": job.allocation,
+        "rerun of": job.rerun_of,
+        "rerun as": job.rerun_as,
         "dag": job.dag,
         "node": job.node,
         "hold code": job.hold_code is not None and f"{job.hold_code}, subcode {job.hold_subcode or 0}",

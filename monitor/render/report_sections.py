@@ -25,7 +25,13 @@ _HOSTS_NAMED = 3
 _POORLY_FILLED = 0.5
 _UNKNOWN = "unknown"
 # What the table of lost time calls each cause of a lost attempt.
-_LOSSES = {"evicted": "evictions", "interrupted": "interruptions", "held": "holds", "retried": "retries"}
+_LOSSES = {
+    "evicted": "evictions",
+    "interrupted": "interruptions",
+    "held": "holds",
+    "retried": "retries",
+    "rerun": "earlier tries",
+}
 
 # Writes an amount of one resource, such as a number of bytes, as text.
 _Formatter = Callable[[float], str | None]

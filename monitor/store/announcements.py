@@ -11,7 +11,7 @@ from monitor.model.ids import ClusterId, cluster_order, split_id
 from monitor.model.problems import ProblemKind
 from monitor.model.records import Event
 from monitor.model.selector import Role
-from monitor.model.status import FINAL, JobStatus
+from monitor.model.status import FINAL, JobStatus, RerunBy
 from monitor.rules.jobs.table import ACTIVE
 from monitor.rules.jobs.tracked import TrackedJob
 from monitor.rules.verdicts.alerts import (
@@ -29,6 +29,7 @@ from monitor.store.event_rows import EventRows
 from monitor.store.job_rows import JOB_COLUMNS, JOB_JOINS
 from monitor.store.readers import Purpose
 from monitor.store.records import job_of_row, read_tracked_jobs
+from monitor.store.undecided import UNDECIDED
 from monitor.store.writes import BulkInsert, Write
 
 CLUSTERS_PER_PAGE = 1000
@@ -38,6 +39,14 @@ _ACTIVE = sql_list(ACTIVE)
 _JOBS = "categories c CROSS JOIN jobs j INDEXED BY jobs_by_category ON j.category = c.id"
 _UNANNOUNCED = "NOT EXISTS (SELECT 1 FROM announced WHERE job = j.id AND what = '{}' AND episode = {})"
 _NOT_COUNTED_AS_MISSING = _UNANNOUNCED.format(JobStatus.MISSING, 0)
+# A policy's rerun `j` is counted with the job `o` that it comes from, in place of its previous try `p`.
+_ORIGIN = """LEFT JOIN reruns r ON r.new = j.id AND r.policy IS NOT NULL LEFT JOIN jobs o ON o.id = r.origin
+    LEFT JOIN jobs p ON p.id = r.old LEFT JOIN categories pc ON pc.id = p.category"""
+# The jobs `j` whose cluster and batch must wait, as a policy may be about to retry them or has a rerun under way.
+_AWAITING_RERUNS = f"""(SELECT coalesce((SELECT origin FROM reruns WHERE new = u.job), u.job) AS job FROM {UNDECIDED} u
+        UNION SELECT r.origin FROM reruns r CROSS JOIN jobs n ON n.id = r.new
+        CROSS JOIN categories nc ON nc.id = n.category WHERE r.origin IS NOT NULL AND nc.status IN {_ACTIVE}) w
+    CROSS JOIN jobs j ON j.id = w.job CROSS JOIN categories c ON c.id = j.category"""
 _SINCE = "CAST(j.since AS INTEGER)"
 _SAVE_ANNOUNCED = "INSERT OR REPLACE INTO announced VALUES {}"
 
@@ -63,14 +72,16 @@ class AnnouncementStore:
         return bool(await self._db.rows("SELECT 1 FROM group_totals WHERE source = ? LIMIT 1", [self._source]))
 
     async def busy_clusters(self) -> tuple[int, list[BusyCluster]]:
-        """Returns a `seq`, and the clusters that have an unended job or an open factory as of that event."""
+        """Returns a `seq`, and the clusters that as of that event have an unended job or may yet gain one."""
         [(seq, listed)] = await self._db.rows(
             f"""SELECT last_seq, (SELECT json_group_array(json_array(cluster, dag_cluster, owner, batch, since)) FROM (
                     SELECT cluster, dag_cluster, owner, batch, max(n.latest) AS since
                     FROM categories CROSS JOIN cluster_counts n ON category = id
                     WHERE status IN {_ACTIVE} AND source = ?1 GROUP BY 1, 2, 3, 4
                     UNION ALL SELECT cluster, dag_cluster, owner, batch, CASE WHEN unmade IS NULL THEN since END
-                    FROM factories WHERE source = ?1 AND open))
+                    FROM factories WHERE source = ?1 AND open
+                    UNION ALL SELECT DISTINCT j.cluster, c.dag_cluster, c.owner, c.batch, NULL
+                    FROM {_AWAITING_RERUNS} WHERE j.source = ?1))
                 FROM meta""",
             [self._source],
         )
@@ -100,26 +111,37 @@ class AnnouncementStore:
             end = min(start + _EVENTS_AT_ONCE, until)
             # Beside max(), SQLite takes the other columns from the same row.
             ends = await self._db.many_rows(
-                "cluster, status, jobs, ended_at, job, backfill",
-                f"""(SELECT j.cluster, t.status, count(*) AS jobs, max(e.time) AS ended_at, e.job,
+                "cluster, status, replaced, jobs, ended_at, job, backfill",
+                f"""(SELECT coalesce(o.cluster, j.cluster) AS cluster, t.status, pc.status AS replaced,
+                            count(*) AS jobs, max(e.time) AS ended_at, coalesce(o.id, j.id) AS job,
                             e.seq <= ? OR t.backfill AS backfill
                      FROM events e CROSS JOIN event_templates t ON t.id = e.template CROSS JOIN jobs j ON j.id = e.job
+                     {_ORIGIN}
                      WHERE e.seq > ? AND e.seq <= ? AND t.source = ?
                      AND t.status IN {sql_list({*FINAL, JobStatus.MISSING})} AND {_NOT_COUNTED_AS_MISSING}
-                     GROUP BY 1, 2)""",
+                     GROUP BY 1, 2, 3)""",
                 [old_seq, start, end, self._source],
             )
             # With nothing to add, the cursor moves only now and then, to spare the disk.
             if ends or end - start == _EVENTS_AT_ONCE:
                 totals = await self._totals(f"kind = '{CLUSTER}' AND key IN {EACH}", json_list(row[0] for row in ends))
-                for cluster, status, jobs, ended_at, row, backfill in ends:
+                for cluster, status, _, jobs, ended_at, row, backfill in ends:
                     counts = {status: jobs} if status in FINAL else {}
                     more = GroupTotals(
                         counts=counts, ended_at=ended_at, row=row, backfill=bool(backfill), counted_at=time.time()
                     )
                     totals.setdefault((CLUSTER, cluster), GroupTotals()).add(more)
+                for cluster, status, replaced, jobs, *_ in ends:
+                    if replaced and status in FINAL:
+                        totals[CLUSTER, cluster].take_back(replaced, jobs)
                 cursor = "INSERT OR REPLACE INTO group_cursors VALUES (?, ?, ?)", [(self._source, end, old_seq)]
                 await self._db.commit([*self._totals_writes(totals), cursor])
+
+    async def rerun_by_hand(self, batch: GroupTotals) -> dict[str, int]:
+        """Returns how many of the ends in a batch's totals are of jobs that somebody has rerun, by status."""
+        query = f"""SELECT c.status, count(*) FROM {_JOBS} WHERE c.status IN {sql_list(FINAL)} AND c.source = ?
+            AND c.rerun_by = '{RerunBy.HAND}' AND c.batch = ? AND c.owner IS ? AND j.since > ? GROUP BY 1"""
+        return dict(await self._db.rows(query, [self._source, batch.batch, batch.owner, batch.submitted_at]))
 
     async def parent_totals(self) -> dict[GroupKey, GroupTotals]:
         """Returns the totals of the DAGs and batches."""
@@ -140,7 +162,11 @@ class AnnouncementStore:
             job.row: job
             for job in await read_tracked_jobs(self._db, "jobs j", f"j.id IN {EACH}", last_rows, Purpose.BACKGROUND)
         }
-        missing = await self._missing_rows(totals)
+        missing = defaultdict(list)
+        for cluster, row, replaced in await self._missing_jobs(totals):
+            missing[cluster].append(row)
+            if replaced:
+                totals[cluster].take_back(replaced, 1)
         clusters = [
             EndedCluster(cluster, totals[cluster], last.get(totals[cluster].row), bool(is_abandoned), missing[cluster])
             for cluster, _, is_abandoned in rows
@@ -165,6 +191,7 @@ class AnnouncementStore:
         rows = await self._db.many_rows(
             "j.id",
             f"""{_JOBS} WHERE c.status IN {_ACTIVE} AND c.source = ?
+                AND (c.status != '{JobStatus.HELD}' OR j.id NOT IN {UNDECIDED})
                 AND (c.role IS NOT '{Role.TASK}' OR c.status = '{JobStatus.RUNNING}')
                 AND (c.status = '{JobStatus.RUNNING}'
                 OR c.status = '{JobStatus.HELD}' AND j.since <= ? AND {_UNANNOUNCED.format(HELD_TOO_LONG, _SINCE)}
@@ -192,16 +219,14 @@ class AnnouncementStore:
         announced = BulkInsert.of_rows(_SAVE_ANNOUNCED, [(row, alert.name, alert.episode) for row, alert, _ in raised])
         await self._db.commit([announced], _event_rows((row, event) for row, _, event in raised))
 
-    async def _missing_rows(self, clusters: Iterable[ClusterId]) -> defaultdict[ClusterId, list[int]]:
-        missing = defaultdict(list)
-        for cluster, row in await self._db.many_rows(
-            "j.cluster, j.id",
-            f"""{_JOBS} WHERE c.status = '{JobStatus.MISSING}' AND c.source = ? AND +j.cluster IN {EACH}
-                AND {_NOT_COUNTED_AS_MISSING}""",
+    async def _missing_jobs(self, clusters: Iterable[ClusterId]) -> list[tuple[ClusterId, int, str | None]]:
+        """Returns the cluster and the row of each, and the status of the try that it takes the place of."""
+        return await self._db.many_rows(
+            "coalesce(o.cluster, j.cluster), j.id, pc.status",
+            f"""{_JOBS} {_ORIGIN} WHERE c.status = '{JobStatus.MISSING}' AND c.source = ?
+                AND coalesce(o.cluster, j.cluster) IN {EACH} AND {_NOT_COUNTED_AS_MISSING}""",
             [self._source, json_list(clusters)],
-        ):
-            missing[cluster].append(row)
-        return missing
+        )
 
     async def _totals(self, condition: str, *parameters: str) -> dict[GroupKey, GroupTotals]:
         rest = f"group_totals WHERE source = ? AND {condition}"

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from monitor.model.ids import is_pack_id, split_id
+from monitor.model.ids import split_id
 from monitor.model.problems import ProblemKind
 from monitor.model.records import Job
 from monitor.model.selector import IdPattern, Role, Selector, Tries

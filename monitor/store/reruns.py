@@ -13,15 +13,15 @@ from monitor.model.selector import Selector
 from monitor.rules.jobs.public_records import to_job
 from monitor.rules.jobs.tracked import TrackedJob
 from monitor.store import conditions
-from monitor.store.job_rows import JOB_COLUMNS, JOB_JOINS
 from monitor.store.conditions import EACH, json_list
 from monitor.store.database import Database
+from monitor.store.job_rows import JOB_COLUMNS, JOB_JOINS
 from monitor.store.readers import Purpose
 from monitor.store.records import job_of_row, read_tracked_jobs
 from monitor.store.writes import Write
 
-# A scheduler that has named a job, and has no factory for it, shows it within this long or never.
-_OPEN_SECONDS = 600
+# Unless a factory is to make it, a job shows up within this long of its submit or never.
+_LATE_SECONDS = 600
 # The jobs `j` of the source ?1 that the parameter ?2 lists, each as a `w` of [cluster, proc, submission, ...].
 _LISTED_JOBS = """json_each(?2) w CROSS JOIN jobs j INDEXED BY jobs_by_id
     ON j.cluster = json_extract(w.value, '$[0]') AND j.proc = json_extract(w.value, '$[1]')
@@ -135,26 +135,25 @@ class LinkStore:
             Purpose.INGEST,
         )
 
-    async def unanswered_submits(self) -> dict[str, float]:
-        """Returns when each submit of reruns was begun that may have made jobs and has no links yet, by its key."""
+    async def unanswered_submits(self) -> list[str]:
+        """Returns the keys of the submits of reruns that may have made jobs, and have no links yet."""
         rows = await self._db.rows(
-            """SELECT i.key, began_at FROM (
-                   SELECT key, json_extract(text, '$.context.time') AS began_at
-                   FROM (SELECT key, CAST(record AS TEXT) AS text FROM submit_intents)
-                   WHERE json_extract(text, '$.source') = ? AND json_extract(text, '$.rerun') IS NOT NULL) i
-               WHERE NOT EXISTS (SELECT 1 FROM submit_records s CROSS JOIN reruns r ON r.new_cluster = s.cluster
-                                 WHERE s.key = i.key AND r.source = s.source AND r.stored_at >= s.stored_at)""",
-            [self._source],
+            """SELECT i.key FROM (SELECT key, CAST(record AS TEXT) AS text FROM submit_intents) i
+               WHERE json_extract(text, '$.source') = ?1 AND json_extract(text, '$.rerun') IS NOT NULL
+               AND coalesce(json_extract(text, '$.over_at'), ?2) >= ?2
+               AND NOT EXISTS (SELECT 1 FROM submit_records s CROSS JOIN reruns r ON r.new_cluster = s.cluster
+                               WHERE s.key = i.key AND r.source = s.source AND r.stored_at >= s.stored_at)""",
+            [self._source, time.time() - _LATE_SECONDS],
             Purpose.INGEST,
         )
-        return dict(rows)
+        return [key for (key,) in rows]
 
     async def drop_hopeless(self) -> None:
         """Deletes the open links whose new tries will never exist, so that the old ones count as the last."""
         hopeless = """reruns WHERE new IS NULL AND source = ?1 AND coalesce(
             (SELECT NOT open AND (unmade IS NOT 0 OR stored_at < ?2) FROM factories
              WHERE source = ?1 AND cluster = new_cluster), stored_at < ?2)"""
-        parameters = [self._source, time.time() - _OPEN_SECONDS]
+        parameters = [self._source, time.time() - _LATE_SECONDS]
         if await self._db.rows(f"SELECT 1 FROM {hopeless} LIMIT 1", parameters, Purpose.INGEST):
             await self._db.commit([(f"DELETE FROM {hopeless}", [parameters])])
 

@@ -17,6 +17,19 @@ _TABLES_BY_JOB = ("announced", "stderr_tails", "samples", "journals")
 # A pack's jobs go together, so that its counts and its outcome stay whole.
 _PACKS_IN_USE = f"""SELECT pack FROM categories
     WHERE role = 'task' AND (status NOT IN {sql_list(FINAL)} OR latest >= ?)"""
+# Clusters that reruns link go together too, so that no job loses some of its tries.
+_LINKED_CLUSTERS_IN_USE = f"""WITH RECURSIVE
+    pairs (one, other) AS (SELECT old_cluster, new_cluster FROM reruns WHERE source = ?1
+                           UNION SELECT new_cluster, old_cluster FROM reruns WHERE source = ?1),
+    in_use (cluster) AS (
+        SELECT old_cluster FROM reruns WHERE new IS NULL AND source = ?1
+        UNION SELECT one FROM (SELECT DISTINCT one FROM pairs) WHERE EXISTS (
+            SELECT 1 FROM jobs j INDEXED BY jobs_by_id CROSS JOIN categories c ON c.id = j.category
+            WHERE j.cluster = one AND j.source = ?1 AND (
+                j.stored_at >= ?2 OR c.status NOT IN {sql_list(FINAL)} OR c.role = 'task' AND c.latest >= ?4
+                OR j.id IN (SELECT value FROM json_each(?3)) OR EXISTS (SELECT 1 FROM events WHERE job = j.id)))
+        UNION SELECT other FROM in_use CROSS JOIN pairs ON one = cluster)
+    SELECT cluster FROM in_use"""
 _DELETE_UNUSED_LOG_SETS: list[Write] = [
     (f"DELETE FROM {table} WHERE NOT EXISTS (SELECT 1 FROM log_counts l WHERE l.log_set = {table}.{id})", [()])
     for table, id in [("log_sets", "id"), ("log_set_members", "log_set")]
@@ -62,8 +75,11 @@ async def prune_jobs(
     old = f"""SELECT j.id FROM categories c CROSS JOIN jobs j INDEXED BY jobs_by_category ON j.category = c.id
         WHERE c.status IN {sql_list(FINAL)} AND c.source = ? AND c.first_stored_at < ? AND j.stored_at < ?
         AND (c.pack IS NULL OR c.pack NOT IN ({_PACKS_IN_USE}))
-        AND j.id NOT IN {EACH} AND NOT EXISTS (SELECT 1 FROM events WHERE job = j.id) LIMIT {ROWS_PER_BATCH}"""
-    parameters = [source, stored_before, stored_before, stored_before + skew, json_list(spare)]
+        AND j.id NOT IN {EACH} AND NOT EXISTS (SELECT 1 FROM events WHERE job = j.id)
+        AND +j.cluster NOT IN {EACH} LIMIT {ROWS_PER_BATCH}"""
+    in_use = await db.rows(_LINKED_CLUSTERS_IN_USE, [source, stored_before, json_list(spare), stored_before + skew])
+    kept = json_list(cluster for (cluster,) in in_use)
+    parameters = [source, stored_before, stored_before, stored_before + skew, json_list(spare), kept]
     jobs = await read_tracked_jobs(
         db, f"({old}) old CROSS JOIN jobs j ON j.id = old.id", "1", parameters, Purpose.BACKGROUND
     )
@@ -81,6 +97,7 @@ async def prune_jobs(
             (f"DELETE FROM jobs WHERE id IN {EACH}", rows),
             *((f"DELETE FROM {table} WHERE job IN {EACH}", rows) for table in _TABLES_BY_JOB),
             # A later job could be given the row.
+            *((f"DELETE FROM reruns WHERE {column} IN {EACH}", rows) for column in ("old", "new")),
             (f"UPDATE allocations SET job_row = NULL, is_closed = 1 WHERE job_row IN {EACH}", rows),
             *counts.writes({}, stored_before),
             *([] if more else _DELETE_UNUSED_LOG_SETS),

@@ -49,7 +49,7 @@ async def jobs(client: Client, selection: Selection, as_json: bool) -> None:
         # Only a summary knows of the jobs that a factory has yet to make, and an id with a proc selects none of those.
         ids, allocation_counts = selection.selector.ids, None
         if is_cut or not ids or any(each.proc is None for each in ids):
-            summary = await client.summary(*selection.ids, **selection.filters)
+            summary = await client.summary(*selection.ids, tries="all", **selection.filters)
             counts, allocation_counts = summary.counts, summary.allocations
         else:
             counts = Counter(job.status for job in listed)

@@ -16,7 +16,7 @@ from monitor.model.status import JobStatus
 from monitor.model.times import parse_duration
 from monitor.rules.advice.pack_waits import needs_a_person
 from monitor.rules.verdicts.holds import counts_as_held
-from monitor.rules.verdicts.outcome import group_verdict
+from monitor.rules.verdicts.outcome import summary_verdict
 
 _MAY_BE_STUCK = (JobStatus.HELD, JobStatus.BLOCKED)
 
@@ -44,13 +44,11 @@ async def _ask(client: Client, pattern: IdPattern, fail_on_hold: bool) -> str:
     if summary.groups and len(summary.groups) > 1:
         raise ambiguous_id(id, [str(group.name) for group in summary.groups])
     if fail_on_hold and summary.counts.keys() & _MAY_BE_STUCK:
-        async with contextlib.aclosing(client.jobs(id, status=_MAY_BE_STUCK)) as jobs:
+        async with contextlib.aclosing(client.jobs(id, status=_MAY_BE_STUCK, tries="decided")) as jobs:
             async for job in jobs:
                 if counts_as_held(job):
                     return "failed"
-    success = group_verdict(
-        summary.counts, jobs_to_come=summary.open_factories > 0, abandoned=summary.abandoned_factories > 0
-    )
+    success = summary_verdict(summary)
     if success is None:
         is_stuck = is_pack_id(pattern.cluster) and (
             await _is_stalled(client, pattern) or (fail_on_hold and await _has_held_allocation(client, pattern))

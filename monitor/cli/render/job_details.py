@@ -17,11 +17,11 @@ from monitor.render.formatting import (
     pluralize,
     status_detail,
 )
-from monitor.render.job_facts import attempt_end, attempt_seconds, job_facts, success_exit_code_note
+from monitor.render.job_facts import attempt_end, attempt_seconds, job_facts, success_exit_code_note, try_origin
 
 
 def write_job_details(job: JobDetails, dag_result: DagResult | None) -> None:
-    """Writes a job's status with any advice, and then its facts, events, attempts, failed starts and samples."""
+    """Writes a job's status with any advice, and then its facts, tries, events, attempts, failed starts and samples."""
     detail = status_detail(job)
     since = f" since {format_time(job.since)}{': ' if detail else ''}"
     headline = safe_text(f"{job.source}/{job.job} is ") + coloured(job.status) + safe_text(since)
@@ -37,6 +37,9 @@ def write_job_details(job: JobDetails, dag_result: DagResult | None) -> None:
         write(note)
     write("")
     write_table(["", ""], [[safe_text(name, "dim"), str(value)] for name, value in job_facts(job).items() if value])
+    if job.tries:
+        write("")
+        _write_tries(job)
     if job.events:
         write("")
         rows: list[list[Cell]] = [
@@ -66,6 +69,22 @@ def _write_problem(problem: Problem) -> None:
         write_with_note(safe_text(""), safe_text(problem.advice))
     if problem.advice_command:
         write(safe_text(f"  {problem.advice_command}", "bold"))
+
+
+def _write_tries(job: JobDetails) -> None:
+    rows: list[list[Cell]] = [
+        [
+            str(each.try_number),
+            each.job,
+            try_origin(each),
+            format_size(each.request.memory_bytes),
+            format_duration(each.request.wall_seconds),
+            coloured(each.status),
+            each.problem.summary if each.problem else status_detail(each),
+        ]
+        for each in job.tries
+    ]
+    write_table(["TRY", "JOB", "MADE BY", "MEMORY", "TIME", "STATUS", "DETAIL"], rows, right=["MEMORY", "TIME"])
 
 
 def _write_attempts(job: JobDetails) -> None:

@@ -4,9 +4,11 @@ from typing import TypeVar
 
 from aiohttp import web
 from msgspec import DecodeError, json
+from msgspec.structs import replace
 
 from monitor.model.errors import UsageError
 from monitor.model.selector import Selector
+from monitor.model.text import check_choice
 from monitor.schedulers.registry import is_job_id
 
 T = TypeVar("T")
@@ -15,6 +17,12 @@ T = TypeVar("T")
 def read_selector(request: web.Request, *other_keys: str) -> Selector:
     """Returns the selector in the query. A key that is neither a selector's nor in `other_keys` is refused."""
     return Selector.parse([(key, value) for key, value in request.query.items() if key not in other_keys], is_job_id)
+
+
+def with_tries(request: web.Request, selector: Selector, default: str) -> Selector:
+    """Returns the selector with the tries that the query's key `tries` asks for."""
+    tries = check_choice("tries", request.query.get("tries", default), ("all", "latest", "decided"))
+    return selector if tries == "all" else replace(selector.by_latest_try(), only_decided=tries == "decided")
 
 
 def read_flag(request: web.Request, key: str, default: bool = False) -> bool:

@@ -13,7 +13,7 @@ from monitor.daemon.api.control_routes import ControlRoutes
 from monitor.daemon.api.event_stream import EventSubscriptions, parse_cursor
 from monitor.daemon.api.json_responses import errors_as_problem_json, json_response, page_response
 from monitor.daemon.api.peers import hide_private_from_others, is_own_user, require_own_user
-from monitor.daemon.api.request_parsing import read_json_body, read_selector
+from monitor.daemon.api.request_parsing import read_json_body, read_selector, with_tries
 from monitor.daemon.api.server_sent_events import wants_stream
 from monitor.daemon.api.sink_routes import SinkRoutes
 from monitor.daemon.api.view_routes import ViewRoutes, allow_large_checkpoints
@@ -36,7 +36,7 @@ from monitor.model.status import JobStatus
 from monitor.model.text import check_choice, valid_utf8
 from monitor.rules.advice.stderr_lines import telling_line, visible_lines
 from monitor.sinks.delivery.loop import Delivery
-from monitor.store import queries, samples, stderr_tails
+from monitor.store import queries, reruns, samples, stderr_tails
 from monitor.store.database import Database
 from monitor.store.latest_events import latest_events
 
@@ -110,13 +110,14 @@ class Routes:
 
     async def summary(self, request: web.Request) -> web.Response:
         """Counts the selected jobs by status, and also for each group if `by` names a grouping."""
-        selector = selectors.resolve(await self._selector(request, "by"), self._sources)
+        selector = selectors.resolve(await self._selector(request, "by", "tries"), self._sources)
+        selector = with_tries(request, selector, "latest")
         return json_response(await summary_with_allocations(self._db, selector, request.query.get("by")))
 
     async def jobs(self, request: web.Request) -> web.Response:
         """Answers with one page of the selected jobs."""
-        selector = selectors.resolve(await self._selector(request, "cursor", "limit"), self._sources)
-        return await self._job_page(request, selector)
+        selector = selectors.resolve(await self._selector(request, "cursor", "limit", "tries"), self._sources)
+        return await self._job_page(request, with_tries(request, selector, "all"))
 
     async def reported_jobs(self, request: web.Request) -> web.Response:
         """Answers as `jobs` does, but selects as a report does: a DAG's id also means its nodes."""
@@ -136,6 +137,7 @@ class Routes:
         """Answers with one job's details. The daemon's own user also gets the end of a failed job's stderr."""
         job = await self._job_with_latest_samples(request)
         job.samples = await samples.series(self._db, job, samples.SAMPLES_TO_DRAW) or job.samples
+        job.tries = await reruns.tries_of(self._db, job) if job.rerun_of or job.rerun_as else []
         job.allocation_note = await task_note(self._db, job)
         if job.status is JobStatus.FAILED and is_own_user(request):
             await self._add_stored_stderr(job)

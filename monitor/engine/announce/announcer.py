@@ -5,6 +5,7 @@ import contextlib
 import time
 
 from monitor.engine.announce.alerts_config import AlertsConfig
+from monitor.engine.ingest.rerun_links import RerunLinks
 from monitor.engine.ingest.source import Source
 from monitor.model.ids import ClusterId
 from monitor.model.pacing import Pace
@@ -13,6 +14,7 @@ from monitor.model.times import to_datetime
 from monitor.rules.advice.commands import to_problem
 from monitor.rules.verdicts.alerts import Alert, due_alerts
 from monitor.rules.verdicts.groups import CLUSTER, EndedCluster, Freshness, GroupPass, is_left_behind
+from monitor.rules.verdicts.outcome import group_verdict
 from monitor.store.announcements import CLUSTERS_PER_PAGE, AnnouncementStore
 from monitor.store.database import Database
 from monitor.store.source_store import SourceStore
@@ -22,6 +24,8 @@ _GROUPS_PACE = Pace(30, shortest=0.5, longest=30)
 _ALERTS_PACE = Pace(200, shortest=0.5, longest=30)
 # About two milliseconds' work.
 _CANDIDATES_AT_ONCE = 200
+# The longest that groups wait for the answer to one submit of reruns.
+_ANSWER_SECONDS = 300
 
 
 class Announcer:
@@ -29,7 +33,7 @@ class Announcer:
 
     def __init__(self, source: Source, db: Database, config: AlertsConfig) -> None:
         self._source, self._db, self._kinds, self._limits = source, db, config.groups, config.thresholds()
-        self._store = AnnouncementStore(db, source.name)
+        self._store, self._links = AnnouncementStore(db, source.name), RerunLinks(db, source.name)
 
     async def run(self) -> None:
         """Announces until it is cancelled."""
@@ -41,7 +45,7 @@ class Announcer:
         read_at = 0.0
         while True:
             seq, needs_read, took = self._db.last_seq, False, 0.0
-            await self._store.count_ends(seq)
+            await self._count_ends(seq)
             if await self._store.has_unannounced_ends():
                 began = time.monotonic()
                 needs_read = await self._close_groups(read_at)
@@ -53,12 +57,17 @@ class Announcer:
                 read_at = time.time()
                 await self._source.wait_until_read()
 
+    async def _count_ends(self, seq: int) -> None:
+        # Only its link says in which cluster a rerun is counted.
+        await self._links.wait_for_answers(_ANSWER_SECONDS)
+        await self._store.count_ends(seq)
+
     async def _close_groups(self, read_at: float) -> bool:
         """Announces the groups that are over, and returns whether one waits only for the logs to be read."""
         source = self._source
         freshness = Freshness(read_at, source.polled_at if await self._has_polls() else None, source.skew)
         seq, busy = await self._store.busy_clusters()
-        await self._store.count_ends(seq)
+        await self._count_ends(seq)
         group_pass = GroupPass(source.name, freshness, busy, await self._store.parent_totals())
         below = None
         while True:
@@ -68,6 +77,7 @@ class Announcer:
             if len(clusters) < CLUSTERS_PER_PAGE:
                 # In the commit of their last cluster, so that a digest can make one line of both.
                 await self._stop_waiting_for_leftovers(group_pass)
+                await self._count_by_latest_tries(group_pass)
                 group_pass.close_parents()
             await self._save(group_pass, clusters)
             if len(clusters) < CLUSTERS_PER_PAGE:
@@ -79,6 +89,13 @@ class Announcer:
         for key, cutoff, clusters in group_pass.batches_after_busy_clusters():
             if await self._are_left_behind(clusters, cutoff):
                 group_pass.stop_waiting(key)
+
+    async def _count_by_latest_tries(self, group_pass: GroupPass) -> None:
+        """Takes out of each finished batch the jobs that were rerun by hand before its end, as it has their reruns."""
+        for batch in group_pass.finished_batches():
+            for status, jobs in ({} if batch.success else await self._store.rerun_by_hand(batch)).items():
+                batch.take_back(status, jobs)
+                batch.success = bool(group_verdict(batch.counts))
 
     async def _are_left_behind(self, clusters: list[ClusterId], cutoff: float) -> bool:
         async with contextlib.aclosing(self._store.jobs_of(clusters)) as jobs:

@@ -7,6 +7,7 @@ from collections.abc import Awaitable, Callable, Iterable, Sequence
 
 from monitor.model.ids import ClusterId, split_id
 from monitor.model.status import RerunBy
+from monitor.rules.jobs.dags import DAG_JOB_LOG
 from monitor.rules.jobs.tracked import TrackedJob
 from monitor.store.database import Database
 from monitor.store.reruns import Link, LinkStore, OpenLink, completion_write
@@ -14,7 +15,7 @@ from monitor.store.submit_records import CLOCK_SLACK_SECONDS
 from monitor.store.writes import Write
 
 # The longest that a source's new jobs wait for the answer to one submit of reruns.
-ANSWER_SECONDS = 20
+_ANSWER_SECONDS = 20
 _RECHECK_SECONDS = 0.2
 
 # Gives every submission of some ids, as the objects that their tracker would change.
@@ -47,12 +48,12 @@ class RerunLinks:
             await self.store.drop_hopeless()
             await self.reload()
 
-    async def wait_for_answers(self) -> None:
+    async def wait_for_answers(self, seconds: float = _ANSWER_SECONDS) -> None:
         """Waits a while for the submits of reruns that are under way, as only an answer says which jobs are theirs."""
         while True:
             self._has_added.clear()
             keys, now = await self.store.unanswered_submits(), time.monotonic()
-            self._deadlines = {key: self._deadlines.get(key, now + ANSWER_SECONDS) for key in keys}
+            self._deadlines = {key: self._deadlines.get(key, now + seconds) for key in keys}
             if all(deadline <= now for deadline in self._deadlines.values()):
                 return
             with contextlib.suppress(TimeoutError):
@@ -71,7 +72,10 @@ class RerunLinks:
         for new in candidates:
             link = links.get(new.id)
             if link and _is_new_try(new, link) and (old := old_tries.get(link.old_row)) and not old.rerun_as:
-                old.rerun_as, old.rerun_by = new.id, RerunBy.POLICY if link.policy else RerunBy.HAND
+                old.rerun_as = new.id
+                # Each run of a DAG can have a batch name of its own, and is then counted as a DAG of its own.
+                if old.batch == new.batch or not (old.log or "").endswith(DAG_JOB_LOG):
+                    old.rerun_by = RerunBy.POLICY if link.policy else RerunBy.HAND
                 new.rerun_of, new.try_number, new.row = old.id, old.try_number + 1, new.row or self._db.new_job_row()
                 changed[old] = None
                 rows.append((link.old_row, new.row))

@@ -63,6 +63,8 @@ class AwaitedJobs:
         self._ignored: set[str] = set()
         self._reached_unlisted: set[str] = set()
         self._nodes, self._reruns = NodeResults(), AwaitedReruns()
+        # "source/id" of the jobs that have given way to a new try. If one ran a DAG, the new try decides for its nodes.
+        self._replaced_names: set[str] = set()
         # The rest is from the last listing. It may have missed both tries of a job that was rerun meanwhile.
         self._may_lack_reruns = False
         self._poll_states = scope.poll_states()
@@ -204,7 +206,7 @@ class AwaitedJobs:
         self._reached_unlisted.clear()
         self._counts = +self._counts
         dags = {state.dag for state in self._counts if state.dag}
-        self._awaited_dags.update(await self.statuses_of(dags))
+        self._awaited_dags.update(await self.statuses_of(dags), dags & self._replaced_names)
         await self._tasks.count(self.scope)
         self.source_names |= self._tasks.source_names
         async for task in self._tasks.examples(self.scope, JOBS_NAMED):
@@ -224,6 +226,7 @@ class AwaitedJobs:
         """Puts each awaited job's new try in its place, as idle until a listing. Returns whether there may be any."""
         if (new_tries := await self._reruns.replacements(self.scope)) is None:
             return False
+        self._replaced_names = set(map(_name, new_tries))
         for old in new_tries.keys() & self._entries.keys():
             state, new = self._entries[old].state, old
             while new in new_tries:

@@ -26,7 +26,7 @@ async def read_with_undecided(db: Database, selector: Selector) -> AsyncIterator
 
 
 class AwaitedReruns:
-    """Watches the store for one wait. Neither a policy's decision nor a link between tries makes an event of its own."""
+    """Watches the store for one wait. Neither a policy's decision nor a link between tries makes an event."""
 
     def __init__(self) -> None:
         self._link_count = 0

@@ -2,6 +2,8 @@
 
 import asyncio
 
+from msgspec.structs import replace
+
 from monitor.engine import selectors
 from monitor.engine.control.stderr_keeper import wait_until_kept
 from monitor.engine.views.cause_counts import CauseFinder, check_selectors
@@ -18,6 +20,7 @@ from monitor.rules.advice.commands import without_source
 from monitor.rules.advice.report.builder import ReportBuilder
 from monitor.rules.advice.report.param_failures import OutcomeSample, SuspectTotals, outcome_of
 from monitor.rules.advice.report.sampled_jobs import SampledJobs, job_series
+from monitor.rules.verdicts.nodes import is_dag_job
 from monitor.store import queries, samples
 from monitor.store.database import Database
 
@@ -57,6 +60,9 @@ async def make_report(scope: Scope, with_plots: bool = False) -> Report:
             outcomes.add(outcome_of(job, finder.line_of(job)))
         if is_dag:
             dags = sorted([*dags, job], key=lambda dag: dag.status is JobStatus.COMPLETED)[:MAX_DAG_RESULTS]
+    async for job in read_jobs(db, replace(selector, only_replaced=True)):
+        if not is_dag_job(job):
+            builder.add_earlier_try(job)
     # Only a daemon's store can show that a selector means no other jobs.
     if not scope.is_standalone:
         await check_selectors(db, builder.problems.holds)

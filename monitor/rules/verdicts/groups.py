@@ -1,6 +1,7 @@
 """Decides when a cluster, a DAG or a batch has really ended, and makes the event that announces it.
 
 Ends are counted per cluster. A cluster that is over is announced and added to its batch, or else added to its DAG.
+A policy's rerun is counted in the cluster of the job that it comes from.
 """
 
 from collections import Counter, defaultdict
@@ -48,6 +49,8 @@ class GroupTotals(Struct, kw_only=True):
     parts: list[str] = field(default_factory=list)
     # A job of its name that only a log knows, and that has been silent since before this time, is of an earlier batch.
     cutoff: float = 0
+    # When the first of a batch's clusters was submitted. Jobs of its name that ended earlier are of an earlier batch.
+    submitted_at: float | None = None
 
     def add(self, other: "GroupTotals") -> None:
         """Adds another group's ends to this one's."""
@@ -56,6 +59,10 @@ class GroupTotals(Struct, kw_only=True):
         self.counted_at = max(self.counted_at, other.counted_at)
         if other.ended_at >= self.ended_at:
             self.ended_at, self.row, self.backfill = other.ended_at, other.row, other.backfill
+
+    def take_back(self, status: str, jobs: int) -> None:
+        """Takes out the ends of some jobs whose reruns are counted in their place."""
+        self.counts = dict(Counter(self.counts) - Counter({status: jobs}))
 
 
 class BusyCluster(NamedTuple):
@@ -165,6 +172,7 @@ class GroupPass:
                 batch.add(totals)
                 batch.owner, batch.batch, batch.parts = last.owner, last.batch, [*batch.parts, kind][:2]
                 batch.cutoff = max(batch.cutoff, batch_cutoff(last.first_seen_at, is_polled=bool(last.first_polled_at)))
+                batch.submitted_at = min(last.first_seen_at, batch.submitted_at or last.first_seen_at)
 
     def batches_after_busy_clusters(self) -> Iterator[tuple[GroupKey, float, list[ClusterId]]]:
         """Yields each batch whose busy clusters may all be of an earlier batch, with its cutoff and those clusters."""
@@ -176,6 +184,10 @@ class GroupPass:
     def stop_waiting(self, batch: GroupKey) -> None:
         """Lets this batch finish without its busy clusters."""
         self._freed_batches.add(batch)
+
+    def finished_batches(self) -> list[GroupTotals]:
+        """Returns the totals of the batches that `close_parents` would announce."""
+        return [totals for _, totals in self._idle_parents() if totals.batch]
 
     def close_parents(self) -> None:
         """Announces the batches that have nothing left to wait for. Call it after the last cluster."""

@@ -76,6 +76,13 @@ class ReportBuilder:
         elif not (job.pack in self._named_packs and is_allocation(job)):
             self._add_work(job, now, [hold.problem for hold in holds if not hold.is_current])
 
+    def add_earlier_try(self, job: Job) -> None:
+        """Takes in a job whose rerun is counted in its place. Only its time and its hosts are added."""
+        seconds = run_times.slot_seconds(job, now=0)
+        self._slot_seconds += seconds
+        self._lost_time.add_earlier_try(job, seconds)
+        self._hosts.add_attempts(job)
+
     def name_of(self, job: Job) -> str:
         """Returns a job's id as the report writes it, once all jobs are in: with its source if they have several."""
         return f"{job.source}/{job.job}" if len(self._sources) > 1 else job.job

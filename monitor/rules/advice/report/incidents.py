@@ -13,6 +13,8 @@ from monitor.rules.advice.report.causes import Incident
 from monitor.rules.advice.report.transitions import Change
 
 # The cause that lost time is listed under when nothing says why an attempt ended.
+# The cause of the time that was lost in earlier tries.
+_RERUN = "rerun"
 UNKNOWN = "unknown"
 
 
@@ -106,6 +108,13 @@ class LostTimeTotals:
             loss = self._loss(UNKNOWN)
             loss.attempts += unseen
             loss.unmeasured += unseen
+
+    def add_earlier_try(self, job: Job, slot_seconds: float) -> None:
+        """Takes in a job that has been rerun, all of whose time is lost."""
+        if attempts := max(len(job.attempts), job.starts):
+            loss = self._loss(_RERUN)
+            loss.attempts += attempts
+            loss.seconds += slot_seconds
 
     def summaries(self) -> list[LostTime]:
         """Returns the time lost to each cause, the longest first."""
