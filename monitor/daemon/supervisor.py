@@ -4,6 +4,7 @@ import asyncio
 import dataclasses
 import time
 
+from monitor.daemon.attached_reports import AttachedReports
 from monitor.daemon.config import Config
 from monitor.daemon.ssh_connections import SshConnections
 from monitor.engine.announce.announcer import Announcer
@@ -14,6 +15,7 @@ from monitor.engine.ingest.source_config import SourceConfig
 from monitor.engine.ingest.stored_scheduler import has_jobs, refuse_other_scheduler
 from monitor.engine.selectors import resolve_for_sink
 from monitor.sinks.delivery.loop import Delivery
+from monitor.sinks.delivery.per_owner import PerOwnerDelivery
 from monitor.sinks.delivery.sink_config import SinkConfig
 from monitor.store import retention, submit_records
 from monitor.store.database import Database
@@ -29,6 +31,7 @@ class Supervisor:
         # Others hold these two, so they are changed in place.
         self.sources: dict[str, Source] = {}
         self.deliveries: dict[str, Delivery] = {}
+        self._reports = AttachedReports(db, self.sources)
         self._running: dict[str, asyncio.Task[None]] = {}
         self._families: dict[str, Family] = {}
         # The parent of each child source, whose settings it shares.
@@ -109,7 +112,8 @@ class Supervisor:
         # Sinks first: a new one starts at the next event, and must not miss the first of a new source.
         for name, sink in _sinks(self.config, self._parents).items():
             if (part := f"sink {name}") not in self._running:
-                self.deliveries[name] = await Delivery.load(name, sink, self.db)
+                kind = PerOwnerDelivery if sink.per_owner else Delivery
+                self.deliveries[name] = await kind.load(name, sink, self.db, self._reports.page)
                 self._running[part] = self._tasks.create_task(self.deliveries[name].run(self._next_poll))
         wanted = _sources(self.config, self._parents)
         # All are loaded before any runs, since a source shares out a log's jobs by what the others are.

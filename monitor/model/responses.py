@@ -52,6 +52,16 @@ class Rejection(Struct, kw_only=True):
     reason: str
 
 
+class FailingRecipient(Struct, kw_only=True):
+    """An owner whose messages a sink can't deliver. They are kept, and tried again."""
+
+    owner: str
+    since: datetime
+    error: str
+    # A sentence while some of this owner's events are near to being dropped.
+    warning: str | None = None
+
+
 class SinkHealth(Struct, kw_only=True):
     """Whether one sink is working, and how many events it has yet to be sent."""
 
@@ -71,6 +81,11 @@ class SinkHealth(Struct, kw_only=True):
     warning: str | None = None
     # How many rejected events are kept, to be sent again or discarded.
     kept: int = 0
+    # Only of a sink with `per = "owner"`: the 100 owners that have been failing longest.
+    failing_recipients: list[FailingRecipient] = field(default_factory=list)
+    # And how many events it has sent to nobody: those with no known owner, and by owner those with no recipient.
+    no_owner: int = 0
+    no_recipient: dict[str, int] = field(default_factory=dict)
 
 
 class Resent(Struct, kw_only=True):

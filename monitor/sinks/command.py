@@ -39,6 +39,10 @@ class CommandSink:
         self._workdir = workdir
         self.secrets = [secret for word in command if "://" in word for secret in url_secrets(word)]
 
+    def destinations(self) -> list[str]:
+        """Names the program, but not its arguments, which can hold a secret."""
+        return self._command[:1]
+
     async def send(self, events: Sequence[Event]) -> str:
         """Runs the program once for each event."""
         answers = [await self._run([event], _variables(event)) for event in events]

@@ -32,6 +32,10 @@ class JsonlSink(Struct):
 
     path: Path
 
+    def destinations(self) -> list[str]:
+        """Says which file the events go to."""
+        return [str(self.path)]
+
     async def send(self, events: Sequence[Event]) -> str:
         """Appends those of the events that the file does not have yet, and syncs it to disk."""
         await asyncio.to_thread(self._append, events)

@@ -14,7 +14,7 @@ from msgspec import json
 from monitor.model.errors import UsageError
 from monitor.model.records import Event
 from monitor.model.sink import Rejected
-from monitor.sinks.delivery.secrets import is_url, read_line, read_urls, url_secrets
+from monitor.sinks.delivery.secrets import is_url, read_line, read_urls, url_secrets, url_without_secrets
 
 try:
     from nats.aio.client import Client
@@ -70,6 +70,10 @@ class NatsSink:
         # The delivery loop hides these strings in error messages.
         self.secrets = [password or "", token or "", *(secret for each in self._urls for secret in url_secrets(each))]
         self._client: Client | None = None
+
+    def destinations(self) -> list[str]:
+        """Says which servers the events go to."""
+        return [url_without_secrets(url) for url in self._urls]
 
     async def send(self, events: Sequence[Event]) -> str:
         """Publishes the events in order, and returns where the last was stored, for `jobtrail sink test` to print.

@@ -3,18 +3,22 @@
 import asyncio
 import logging
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 from typing import ClassVar
 
-from apprise import Apprise, AppriseAsset, NotifyBase, NotifyType
+from apprise import Apprise, NotifyBase, NotifyType
+from apprise.attachment.memory import AttachMemory
 
 from monitor.model.errors import UsageError
-from monitor.model.records import ALERT, GROUP_FINISHED, SOURCE_DOWN, SOURCE_UP, Event
+from monitor.model.records import ACTION, ALERT, GROUP_FINISHED, SOURCE_DOWN, SOURCE_UP, Event
+from monitor.model.text import check_choice
 from monitor.sinks.delivery import digest_text, requests_defaults
 from monitor.sinks.delivery.digest import Digest
 from monitor.sinks.delivery.markup import message_for
 from monitor.sinks.delivery.secrets import read_urls, url_secrets
+from monitor.sinks.recipients import Recipients, describe_service, make_service
 
 # A service that answers after we have hung up would get each message again and again. This can be longer than the
 # sink's `timeout`, because the thread waits on, and notes the answer for the next try.
@@ -32,18 +36,62 @@ requests_defaults.install()
 
 
 class NotifySink:
-    """Sends the text of a digest to each of its Apprise URLs."""
+    """Sends the text of a digest to each of its Apprise URLs, or with `per` gives a sender for each owner."""
 
     default_keys: ClassVar[dict[str, object]] = {
-        "on": ["failed", "held", "missing", ALERT, GROUP_FINISHED, SOURCE_DOWN, SOURCE_UP],
+        "on": ["failed", "held", "missing", ALERT, ACTION, GROUP_FINISHED, SOURCE_DOWN, SOURCE_UP],
         "digest": "5m",
     }
     max_events = 1
 
-    def __init__(self, url: str | list[str] | None = None, url_file: Path | None = None) -> None:
-        urls = read_urls(url, url_file)
-        self._services = [_service(each, number) for number, each in enumerate(urls, 1)]
-        self.secrets = [secret for each in urls for secret in url_secrets(each)]
+    def __init__(
+        self,
+        url: str | list[str] | None = None,
+        url_file: Path | None = None,
+        per: str | None = None,
+        recipients: dict[str, str | list[str]] | None = None,
+        attach_report: bool = False,
+    ) -> None:
+        if per is not None:
+            check_choice("per", per, ["owner"])
+        elif recipients is not None:
+            raise UsageError('`recipients` needs per = "owner"')
+        needs_url = url or url_file or not recipients
+        urls = read_urls(url, url_file, per_owner=per is not None) if needs_url else []
+        self._recipients = Recipients(urls, recipients or {}) if per else None
+        own_urls = self._recipients.own_urls if self._recipients else []
+        self.secrets = [secret for each in (*urls, *own_urls) for secret in url_secrets(each)]
+        self._services = [] if per else [make_service(each, f"URL number {n}") for n, each in enumerate(urls, 1)]
+        self._sender = _Sender(lambda: self._services, self.secrets)
+
+    def destinations(self) -> list[str]:
+        """Says who gets the messages."""
+        return self._recipients.describe() if self._recipients else [*map(describe_service, self._services)]
+
+    def has_recipient(self, owner: str) -> bool:
+        """Says whether this owner is to get messages of their own."""
+        return bool(self._recipients and self._recipients.has(owner))
+
+    def for_owner(self, owner: str) -> "_Sender":
+        """Returns the sink for one owner's messages. Each of its tries fails if the name can't be in an address."""
+        assert self._recipients
+        return _Sender(partial(self._recipients.services, owner), self.secrets)
+
+    async def send(self, events: Sequence[Event]) -> str:
+        """Sends one message about these events."""
+        return await self._sender.send(events)
+
+    async def send_digest(self, digest: Digest) -> str:
+        """Sends one message about a digest, and raises if any recipient did not take it."""
+        return await self._sender.send_digest(digest)
+
+
+class _Sender:
+    """Sends each message to the same few services, which `make_services` returns."""
+
+    def __init__(self, make_services: Callable[[], list[NotifyBase]], secrets: list[str]) -> None:
+        self._make_services, self.secrets = make_services, secrets
+        self._services: list[NotifyBase] = []
         self._sending = threading.Lock()
         # The id of the last event in the message that was last tried.
         self._message_id = ""
@@ -63,6 +111,7 @@ class NotifySink:
         if not self._sending.acquire(blocking=False):
             raise ConnectionError("timed out: an earlier message has had no answer yet")
         try:
+            self._services = self._services or [*map(_adjust, self._make_services())]
             if self._message_id != digest.last_event_id:
                 self._message_id = digest.last_event_id
                 self._delivered = [set() for _ in self._services]
@@ -79,12 +128,8 @@ class NotifySink:
         return f"accepted by {', '.join(str(service.service_name) for service in self._services)}"
 
 
-def _service(url: str, number: int) -> NotifyBase:
-    """Returns Apprise's sender for a URL. An error gives only the URL's number, as a URL can hold a secret."""
-    asset = AppriseAsset(app_id="jobtrail", app_desc="jobtrail", async_mode=False, service_timeout=0)
-    service = Apprise.instantiate(url, asset=asset)
-    if service is None:
-        raise UsageError(f"Apprise can't use URL number {number}. See why with: apprise --dry-run -v -b test URL")
+def _adjust(service: NotifyBase) -> NotifyBase:
+    """Gives one of Apprise's senders our timeouts and certificates, and returns it."""
     service.socket_read_timeout = max(service.socket_read_timeout, _ANSWER_SECONDS)
     # For mail, Apprise waits no longer for any of the relay's answers than for the connection.
     connect_seconds = _ANSWER_SECONDS if hasattr(service, "smtp_host") else _CONNECT_SECONDS
@@ -109,11 +154,13 @@ def _send(service: NotifyBase, digest: Digest, delivered: set[str]) -> str | Non
         mark_delivered=lambda key, per_message=False: delivered.add(repr(key)),
     )
     message = message_for(service, digest)
+    reports = digest.reports if service.attachment_support else {}
     result = Apprise(service).notify(
         message.body,
         message.title,
         NotifyType.FAILURE if digest_text.has_problems(digest) else NotifyType.SUCCESS,
         body_format=message.body_format,
+        attach=[AttachMemory(page, name, "text/html") for name, page in reports.items()] or None,
         log_level=logging.DEBUG,
     )
     lines = [

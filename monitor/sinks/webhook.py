@@ -19,7 +19,7 @@ from monitor.model.errors import UsageError
 from monitor.model.records import Event
 from monitor.model.sink import Busy, Rejected
 from monitor.model.text import printable
-from monitor.sinks.delivery.secrets import is_url, read_line, read_lines, read_urls, url_secrets
+from monitor.sinks.delivery.secrets import is_url, read_line, read_lines, read_urls, url_secrets, url_without_secrets
 
 # These statuses are about the event. Any other, such as 401, 410 or 415, would meet every event and can be mended.
 _REJECTIONS = (400, 409, 413, 422)
@@ -61,6 +61,10 @@ class WebhookSink:
         if self._proxy and "@" in self._proxy:
             self.secrets += url_secrets(self._proxy)
         self._session: aiohttp.ClientSession | None = None
+
+    def destinations(self) -> list[str]:
+        """Says where the requests go."""
+        return [url_without_secrets(self._url)]
 
     async def send(self, events: Sequence[Event]) -> str:
         """Posts each event in a request of its own."""

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from typing import TypeVar
 
 from monitor.store.database import Database
-from monitor.store.sink_rejections import RejectedEvent, keeping
 from monitor.store.writes import Write
 
 T = TypeVar("T")
@@ -19,14 +18,19 @@ async def load(db: Database, sink: str, kind: type[T]) -> tuple[int, T] | None:
     return None
 
 
-async def start_at(db: Database, sink: str, cursor: int) -> None:
+async def start_at(db: Database, sink: str, cursor: int, also: Sequence[Write]) -> None:
     """Stores the cursor of a sink that is starting. A disk that can't be written does not hold up the start."""
-    await db.commit_or_queue([(_SAVE_CURSOR, [(sink, cursor)])])
+    await db.commit_or_queue([(_SAVE_CURSOR, [(sink, cursor)]), *also])
 
 
-async def save(db: Database, sink: str, cursor: int, failures: bytes | None, rejected: Sequence[RejectedEvent]) -> None:
-    """Stores a sink's cursor with the rejected events that it passes, and the JSON record of its failures if given."""
-    writes: list[Write] = [(_SAVE_CURSOR, [(sink, cursor)]), keeping(sink, rejected)]
+async def save(db: Database, sink: str, cursor: int, failures: bytes | None, also: Sequence[Write]) -> None:
+    """Stores a sink's cursor together with these writes, and the JSON record of its failures if given."""
+    writes: list[Write] = [(_SAVE_CURSOR, [(sink, cursor)]), *also]
     if failures is not None:
-        writes.append(("INSERT OR REPLACE INTO sink_failures VALUES (?, ?)", [(sink, failures)]))
+        writes.append(saving_failures(sink, failures))
     await db.commit(writes)
+
+
+def saving_failures(sink: str, failures: bytes) -> Write:
+    """Returns the write that stores the JSON record of a sink's failures."""
+    return "INSERT OR REPLACE INTO sink_failures VALUES (?, ?)", [(sink, failures)]

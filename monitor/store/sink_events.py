@@ -8,13 +8,16 @@ from msgspec.structs import replace
 from monitor.model.ids import ClusterId
 from monitor.model.positions import SourceState
 from monitor.model.records import Event, Job
-from monitor.model.selector import Selector
+from monitor.model.selector import IdPattern, Selector
+from monitor.model.status import JobStatus
 from monitor.rules.advice.commands import to_problem
 from monitor.rules.advice.limits import RESOURCES
 from monitor.rules.jobs.public_records import to_job
 from monitor.store import conditions, query_plans
+from monitor.store.awaiting_policy import AWAITING_POLICY, SETBACKS
 from monitor.store.conditions import EACH, Where, json_list
 from monitor.store.database import Database
+from monitor.store.digest_conditions import OUTCOME, POLICY_STEP, DigestRange, template_field
 from monitor.store.event_rows import EVENT_COLUMNS, EVENT_TABLES
 from monitor.store.job_rows import decode_diagnosis
 from monitor.store.readers import Purpose
@@ -37,8 +40,11 @@ _IS_CURRENT = f"(now.status = t.status AND (j.since <= e.time OR NOT EXISTS ({_R
 _NEWER_DIAGNOSIS = f"""CASE WHEN j.stored_at > e.stored_at AND {_IS_CURRENT}
     AND (now.problem IS NOT t.problem OR now.problem IN ({", ".join(f"'{kind}'" for kind in RESOURCES)}))
     THEN j.diagnosis END"""
+# An event that is stored against no job can name its owner itself.
+_OWNER = f"coalesce(now.owner, {template_field('owner')})"
 # The fields of an event that a digest counts it by, and those that can name a job's own file or host.
-_COUNTED_BY = "to backfill alert hold_code owner batch problem.heading problem.next_request problem.advice_command"
+_COUNTED_BY = """to backfill alert hold_code owner batch problem.heading problem.next_request problem.advice_command
+    type policy action request result"""
 _PARTICULARS = "problem.summary problem.advice"
 
 
@@ -54,12 +60,24 @@ class StoredEvent(NamedTuple):
     batch: str | None
 
 
+class Sequel(NamedTuple):
+    """What else a digest knows of an event's job."""
+
+    # Of a hold or an end: `RETRIED` or `AWAITING` if a policy has dealt with it, or may be about to.
+    policy_step: str | None = None
+    # Of an action: the status that the job, or its new try, has now.
+    outcome: str | None = None
+    # Of an alert or an action: whether the digest also counts the job for another event.
+    is_repeat: bool = False
+
+
 class AlikeEvents(NamedTuple):
     """The earliest of some events that are alike, and the ids and the clusters of all their jobs."""
 
     first: StoredEvent
     jobs: list[str]
     clusters: list[ClusterId]
+    sequel: Sequel
 
 
 class SinkEventPage(NamedTuple):
@@ -73,14 +91,28 @@ class SinkEventQuery:
     """Reads the events that one sink's selector, statuses and `backfill` setting let through."""
 
     def __init__(
-        self, db: Database, selector: Selector, statuses: Collection[str], backfill: bool, *, renews_problems: bool
+        self,
+        db: Database,
+        selector: Selector,
+        statuses: Collection[str],
+        backfill: bool,
+        *,
+        renews_problems: bool,
+        needs_owner: bool = False,
     ) -> None:
         """If `statuses` has any, only transitions to those are wanted. Other types of event always get through.
 
         With `renews_problems`, an event that is current has its job's problem as later evidence has made it.
+        With `needs_owner`, a job with no owner yet is unlabelled whatever the selector.
         """
         self._db, self._selector, self._statuses, self._backfill = db, selector, statuses, backfill
-        self._renews_problems = renews_problems
+        self._renews_problems, self._needs_owner = renews_problems, needs_owner
+        self._owner: str | None = None
+        self._outages: Collection[int] = ()
+
+    def narrow_to_owner(self, owner: str, outages: Collection[int]) -> None:
+        """Leaves only this owner's events, and those whose `seq` is in `outages` at the time of a query."""
+        self._owner, self._outages = owner, outages
 
     async def page(self, after: int, end: int, limit: int) -> SinkEventPage:
         """Returns up to `limit` events after one `seq` and up to another."""
@@ -92,26 +124,29 @@ class SinkEventQuery:
     async def alike(self, after: int, end: int, *, by_stderr: bool) -> AsyncIterator[list[AlikeEvents]]:
         """Yields, some at a time, the events of a range in groups that a digest counts as one.
 
-        A job that enters a status several times in the range gives only the last of those events.
+        A job that has several transitions in the range gives only the last, and so does one with several retries.
         """
         where = self._where(self._selector)
-        where.add(f"NOT EXISTS ({_REPEATS} AND l.seq <= ?)", end)
+        told = DigestRange(after, end, self._statuses_always_told(), self._backfill)
+        where.add(f"NOT {told.is_superseded()}")
+        sequel = f"{POLICY_STEP}, {OUTCOME}, {told.is_counted_elsewhere()}"
         stderr = "(SELECT folded FROM stderr_tails WHERE job = e.job)" if by_stderr else "NULL"
         alone = "CASE WHEN NOT t.is_about_job THEN e.seq END"
-        shared = f"j.category, {_IS_CURRENT}, hex({_NEWER_DIAGNOSIS}), {stderr}, {alone}"
+        shared = f"j.category, {_IS_CURRENT}, hex({_NEWER_DIAGNOSIS}), {stderr}, {alone}, {sequel}"
         # Beside min(), SQLite takes a plain column from the row that has the least value.
         groups = f"""(
             SELECT e.seq, min(e.time) AS time, json_group_array(j.name) AS jobs,
-                json_group_array(j.cluster) AS clusters, json_array({shared}) AS shared, e.template
+                json_group_array(j.cluster) AS clusters, json_array({shared}) AS shared,
+                json_array({sequel}) AS sequel, e.template
             FROM {_IN_SPAN} AND {where} GROUP BY e.template, {shared}
         ) g CROSS JOIN event_templates t ON t.id = g.template"""
-        columns = f"""g.time, g.seq, json(g.jobs), json(g.clusters),
+        columns = f"""g.time, g.seq, json(g.jobs), json(g.clusters), json(g.sequel),
             g.shared || {_of_template(_COUNTED_BY)}, '' || {_of_template(_PARTICULARS)}"""
         for start in range(after, end, SPAN):
             found = await self._db.many_rows(columns, groups, [start, min(end, start + SPAN), *where.parameters])
             merged = _merge_groups(found)
             for index in range(0, len(merged), _GROUPS_AT_ONCE):
-                ids = {seq: (jobs, clusters) for seq, jobs, clusters in merged[index : index + _GROUPS_AT_ONCE]}
+                ids = {group[0]: group[1:] for group in merged[index : index + _GROUPS_AT_ONCE]}
                 firsts = self._decode(await self._rows(EACH, [json_list(ids)], Purpose.BACKGROUND))
                 yield [AlikeEvents(first, *ids[first.event.seq]) for first in firsts]
 
@@ -120,7 +155,8 @@ class SinkEventQuery:
 
         `polled` has, by source, the last event that is not worth waiting for.
         """
-        wanted = {"owner": self._selector.owners, "batch": self._selector.batches, "dag": self._selector.dags}
+        selector = self._selector
+        wanted = {"owner": selector.owners or self._needs_owner, "batch": selector.batches, "dag": selector.dags}
         if not (lacking := [f"now.{label} IS NULL" for label, values in wanted.items() if values]):
             return None
         where = self._where(replace(self._selector, owners=(), batches=(), dags=()))
@@ -136,6 +172,20 @@ class SinkEventQuery:
         where = self._where(self._selector)
         query = f"SELECT DISTINCT t.source FROM {_IN_SPAN} AND j.id IS NOT NULL AND now.owner IS NULL AND {where}"
         return [source for (source,) in await self._db.rows(query, [max(after, end - SPAN), end, *where.parameters])]
+
+    async def awaits_policy(self, after: int, end: int) -> bool:
+        """Returns whether a policy may be about to retry the job of any of the latest of these events."""
+        where = self._where(self._selector)
+        where.add(f"t.status IN {SETBACKS} AND e.job IN {AWAITING_POLICY}")
+        query = f"SELECT 1 FROM {_IN_SPAN} AND {where} LIMIT 1"
+        return bool(await self._db.rows(query, [max(after, end - SPAN), end, *where.parameters]))
+
+    def _statuses_always_told(self) -> list[JobStatus]:
+        """Returns the statuses whose transitions get through for any job of which some event does."""
+        if self._selector.problems:
+            return []
+        wanted = self._selector.statuses or JobStatus
+        return [status for status in wanted if not self._statuses or status in self._statuses]
 
     async def _rows(self, seqs: str, parameters: Sequence[Any], purpose: Purpose) -> list[Any]:
         """Returns, in order, the rows of the events whose `seq` a subquery gives."""
@@ -157,6 +207,8 @@ class SinkEventQuery:
 
     def _where(self, selector: Selector) -> Where:
         where = Where()
+        if self._owner is not None:
+            where.add(f"{_OWNER} = ? OR e.seq IN {EACH}", self._owner, json_list(self._outages))
         if not self._backfill:
             where.add("NOT t.backfill")
         where.add_for_values(f"t.status IS NULL OR t.status IN {EACH}", self._statuses)
@@ -168,6 +220,8 @@ class SinkEventQuery:
         of_sources = conditions.on_events(
             Selector(sources=selector.sources, statuses=selector.statuses, since=selector.since)
         )
+        # What a policy does to a factory has no job either, but it has an owner.
+        of_sources.add_for_values(f"{_OWNER} IS NULL OR {_OWNER} IN {EACH}", selector.owners)
         where.add(f"({of_jobs}) OR (e.job IS NULL AND {of_sources})", *of_jobs.parameters, *of_sources.parameters)
         return where
 
@@ -178,22 +232,22 @@ def _of_template(fields: str) -> str:
     return f"CASE WHEN json_valid({record}) THEN json_extract({record}, {paths}) ELSE '' END"
 
 
-def _merge_groups(groups: list[Any]) -> list[tuple[int, list[str], list[ClusterId]]]:
-    """Merges the groups that differ only in their particulars, and returns each one's first `seq`, jobs and clusters.
+def _merge_groups(groups: list[Any]) -> list[tuple[int, list[str], list[ClusterId], Sequel]]:
+    """Merges the groups that differ only in their particulars, and returns each one's first `seq`, jobs and so on.
 
     Where each job lacks a file of its own, there are as many groups as jobs. Two of them stay apart, which shows a
     digest that the particulars differ.
     """
     first_particulars: dict[str, str] = {}
-    merged: dict[tuple[str, bool], tuple[int, list[str], list[ClusterId]]] = {}
-    for _, seq, jobs, clusters, shared, particulars in sorted(groups):
+    merged: dict[tuple[str, bool], tuple[int, list[str], list[ClusterId], Sequel]] = {}
+    for _, seq, jobs, clusters, sequel, shared, particulars in sorted(groups):
         key = shared, first_particulars.setdefault(shared, particulars) == particulars
         if key in merged:
             merged[key][1].extend(jobs)
             merged[key][2].extend(clusters)
         else:
-            merged[key] = seq, jobs, clusters
-    return sorted((seq, jobs, list(dict.fromkeys(clusters))) for seq, jobs, clusters in merged.values())
+            merged[key] = seq, jobs, clusters, Sequel(*sequel)
+    return sorted((seq, jobs, [*dict.fromkeys(clusters)], sequel) for seq, jobs, clusters, sequel in merged.values())
 
 
 async def jobs_of(db: Database, events: Iterable[StoredEvent]) -> dict[int | None, Job]:
@@ -203,6 +257,16 @@ async def jobs_of(db: Database, events: Iterable[StoredEvent]) -> dict[int | Non
         job.row: to_job(job)
         for job in await read_tracked_jobs(db, "jobs j", f"j.id IN {EACH}", [rows], Purpose.BACKGROUND)
     }
+
+
+async def jobs_named(
+    db: Database, names: Iterable[tuple[str, str]], after: int, end: int
+) -> dict[tuple[str, str], Job]:
+    """Returns the jobs with these sources and ids. Of a reused id, that is the job which has an event in the range."""
+    rows, parameter = conditions.named_rows([IdPattern.of(source, job) for source, job in names])
+    condition = f"j.id IN ({rows}) AND EXISTS (SELECT 1 FROM events WHERE job = j.id AND seq > ? AND seq <= ?)"
+    jobs = await read_tracked_jobs(db, "jobs j", condition, [parameter, after, end], Purpose.BACKGROUND)
+    return {(job.source, job.id): to_job(job) for job in sorted(jobs, key=lambda job: job.first_seen_at)}
 
 
 async def stderr_lines_of(db: Database, events: Iterable[StoredEvent]) -> dict[int | None, str | None]:

@@ -83,7 +83,7 @@ async def test_a_file_is_named_only_if_all_the_jobs_lack_that_one(embedded, log,
 
     await send_as_digest(embedded, log, burst, "notify", url=mailbox.url)
 
-    assert mailbox.texts[0].splitlines()[::2] == [
+    assert mailbox.texts[0].splitlines()[::3] == [
         "same: 4 held (missing input file a): 1.0, 1.1, 1.2, 1.3",
         "mixed: 4 held (missing input file): 2.0, 2.1, 2.2, 2.3",
         "own: 4 held (missing input file): 3.0, 3.1, 3.2, 3.3",
@@ -97,7 +97,9 @@ async def test_a_job_that_is_held_again_counts_once_and_one_that_is_released_is_
     await send_as_digest(embedded, log, events, "notify", url=mailbox.url)
 
     assert mailbox.first_lines == ["cluster 1: 2 held (by alice): 1.0, 1.1"]
-    assert "→ 1 no longer held. " in mailbox.texts[0] and mailbox.texts[0].endswith("jobtrail release local/1.0")
+    _, advice, example = mailbox.texts[0].splitlines()
+    assert advice.startswith("→ 1 no longer held. ") and advice.endswith("jobtrail release local/1.0")
+    assert example == "→ See: jobtrail show local/1.0"
 
 
 async def test_a_pending_digest_survives_a_kill_and_is_due_when_it_was(daemon, log, mailbox):

@@ -40,7 +40,7 @@ async def test_each_sink_gets_the_parts_that_it_asks_for(fail_a_job, receiver, m
 
     [event], [text], archive = receiver.events, mailbox.texts, (folder / "all.jsonl").read_text()
     assert event["stderr_line"] == "KeyError: 'energy'" and "command" not in event
-    assert text.splitlines()[-2:] == ["→ 1 × KeyError: 'energy'", "→ 1.0 ran: /fit.sh --mass 900"]  # noqa: RUF001
+    assert text.splitlines()[-3:-1] == ["→ 1 × KeyError: 'energy'", "→ 1.0 ran: /fit.sh --mass 900"]  # noqa: RUF001
     assert "failed" in archive and "energy" not in archive and "mass" not in archive
 
 

@@ -89,7 +89,16 @@ def test_notify_digests_what_matters_unless_told_otherwise(load):
     loaded = load(sink("notify", url="json://localhost"))
 
     assert (loaded.digest, loaded.backfill) == (300, False)
-    assert loaded.on == {"failed", "held", "missing", "job.alert", "group.finished", "source.down", "source.up"}
+    assert loaded.on == {
+        "failed",
+        "held",
+        "missing",
+        "job.alert",
+        "job.action",
+        "group.finished",
+        "source.down",
+        "source.up",
+    }
 
 
 def test_two_configs_are_equal_until_their_table_or_a_secret_changes(load, folder):

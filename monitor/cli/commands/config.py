@@ -85,10 +85,10 @@ def _write_summary(checked: "Config") -> None:
         rows.append([f"source {name}", f"{source.scheduler} on {source.ssh or 'this machine'}, {polled}"])
         rows += [[f"  {key}", value] for key, value in source.options.items()]
         rows += [["  log", pattern] for pattern in source.logs]
-    rows += [
-        [f"sink {name}", f"{sink.type}, on {', '.join(sorted(sink.on)) or 'all'}"]
-        for name, sink in checked.sinks.items()
-    ]
+    for name, sink in checked.sinks.items():
+        on = ", ".join(sorted(sink.on)) or ("any event that matches" if sink.filters else "all")
+        rows.append([f"sink {name}", f"{sink.type}, on {on}"])
+        rows += [[f"  {key}", value] for key, value in sink.settings_in_words()]
     render.write_table(["", ""], rows)
 
 

@@ -1,6 +1,7 @@
 """`jobtrail sink`, which tries a sink of the config file, and resends or discards the events that one rejected."""
 
 import asyncio
+import getpass
 import logging
 import os
 import sys
@@ -36,8 +37,9 @@ def sink() -> None:
 
 @sink.command(epilog="Example: jobtrail sink test mail")
 @click.argument("name")
+@click.option("--owner", metavar="NAME", help='Whom a sink with per = "owner" sends it to. By default, you.')
 @config_option
-def test(name: str, config_file: Path | None) -> None:
+def test(name: str, owner: str | None, config_file: Path | None) -> None:
     """Send a sample event through a sink, whatever its filters, and print the answer. Needs no daemon."""
     from monitor.cli.long_running import set_up_logging
     from monitor.daemon.config import load
@@ -50,6 +52,13 @@ def test(name: str, config_file: Path | None) -> None:
         raise UsageError(f'{path} has no sink "{name}". {advice}')
     set_up_logging(logging.INFO)
     config = configs[name]
+    if config.per_owner:
+        owner = owner or getpass.getuser()
+        if not config.has_recipient(owner):
+            raise UsageError(f'{name} has no recipient for "{owner}". Name one of its owners with --owner.')
+        config = config.for_owner(owner)
+    elif owner:
+        raise UsageError(f'--owner is for a sink with per = "owner", which {name} is not.')
     with asyncio.Runner() as runner:
         try:
             answer = runner.run(_send_sample(config))

@@ -26,6 +26,7 @@ TABLE_ROWS = 500
 # A terminal with fewer columns than this shows times without their year.
 _WIDE_TERMINAL = 100
 _WIDEST_COMMAND = 40
+_OWNERS_SHOWN = 10
 _REJECTIONS_SHOWN = 3
 
 
@@ -174,7 +175,8 @@ def _write_sinks(sinks: Sequence[SinkHealth]) -> None:
     rows = [[sink.name, sink.type, f"{sink.lag:,}", _sink_state(sink)] for sink in sinks]
     write_table(["SINK", "TYPE", "LAG", "STATE"], rows)
     for sink in sinks:
-        if sink.warning:
+        _write_recipients(sink)
+        if sink.warning and not sink.failing_recipients:
             write_with_note(safe_text(f"{sink.name}: ", "bold red"), safe_text(sink.warning, "bold red"))
         for rejection in sink.rejections[-_REJECTIONS_SHOWN:]:
             of_job = f" of {rejection.job}" if rejection.job else ""
@@ -186,9 +188,27 @@ def _write_sinks(sinks: Sequence[SinkHealth]) -> None:
             write(safe_text(f"{sink.name}: {kept}. To send again: {command}", "yellow"))
 
 
+def _write_recipients(sink: SinkHealth) -> None:
+    """Writes who is not getting their messages from a sink that sends to each owner."""
+    for each in sink.failing_recipients:
+        note = f"failing for {each.owner} since {fit_time(format_time(each.since))}: {each.error} {each.warning or ''}"
+        write_with_note(safe_text(f"{sink.name}: ", "red"), safe_text(note.rstrip(), "red"))
+    unsent = [f"{sink.no_owner:,} with no known owner"] if sink.no_owner else []
+    if owners := sorted(sink.no_recipient, key=lambda owner: -sink.no_recipient[owner]):
+        more = f" and {len(owners) - _OWNERS_SHOWN:,} more" if len(owners) > _OWNERS_SHOWN else ""
+        unsent.append(
+            f"{sum(sink.no_recipient.values()):,} with no recipient ({', '.join(owners[:_OWNERS_SHOWN])}{more})"
+        )
+    if unsent:
+        note = f"events sent to nobody: {', '.join(unsent)}"
+        write_with_note(safe_text(f"{sink.name}: ", "yellow"), safe_text(note, "yellow"))
+
+
 def _sink_state(sink: SinkHealth) -> Cell:
     """Returns what a sink is doing, with the numbers of events that it has rejected or dropped."""
     losses = [f"{count:,} {what}" for what, count in (("rejected", sink.kept), ("dropped", sink.dropped)) if count]
+    if sink.failing_recipients:
+        return safe_text(", ".join([*losses, "failing for some owners"]), "red")
     if sink.failing_since or (sink.last_error and not sink.rejections):
         since = f" since {fit_time(format_time(sink.failing_since))}" if sink.failing_since else ""
         return safe_text(", ".join([*losses, f"failing{since}: {sink.last_error}"]), "red")

@@ -43,7 +43,7 @@ def sink_configs(document: dict[str, Any], folder: Path) -> dict[str, SinkConfig
     found: dict[str, SinkConfig] = {}
     for name, table in named_tables(document, "sinks"):
         config = found[name] = _sink_config(f"[sinks.{name}]", table, folder)
-        _check_sources(f"[sinks.{name}]", config.selector, document.get("sources", {}))
+        check_sources(f"[sinks.{name}]", config.selector, document.get("sources", {}))
         # Each would take the other's lines for its own, and leave events out.
         if config.type == "jsonl" and [other.sink for other in found.values()].count(config.sink) > 1:
             raise UsageError(f"[sinks.{name}] has the path of another sink. Give each a file of its own.")
@@ -59,7 +59,8 @@ def _sink_config(where: str, table: dict[str, Any], folder: Path) -> SinkConfig:
     check_keys(where, table, [*_CommonKeys.__struct_fields__, *KEYS, *plugin.keys])
     common = {**getattr(plugin.sink_class, "default_keys", {}), **table}
     options = {key: common.pop(key) for key in plugin.keys - _RESERVED if key in common}
-    selector = _selector(where, {key: common.pop(key) for key in KEYS if key in common}, folder)
+    filters = {key: common.pop(key) for key in KEYS if key in common}
+    selector = table_selector(where, filters, folder)
     common |= {key: [common[key]] for key in ("on", "include") if isinstance(common.get(key), str)}
     settings, sink = convert(where, common, _CommonKeys, folder), plugin.make(options, folder)
     is_off = str(settings.digest).strip().lower() == "off"
@@ -73,11 +74,18 @@ def _sink_config(where: str, table: dict[str, Any], folder: Path) -> SinkConfig:
         digest=0 if is_off else _seconds(f"{where} digest", settings.digest, least=0),
         timeout=_seconds(f"{where} timeout", settings.timeout, least=0.1),
         keep_undelivered=_seconds(f"{where} keep_undelivered", settings.keep_undelivered, least=1),
+        filters=tuple((key, _in_quotes(given)) for key, given in filters.items()),
+        per_owner=kind == "notify" and "per" in options,
+        attach_report=kind == "notify" and options.get("attach_report", False),
         fingerprint=hashlib.sha256(ascii((sorted(table.items()), getattr(sink, "secrets", ()))).encode()).digest(),
     )
 
 
-def _check_sources(where: str, selector: Selector, known: Collection[str]) -> None:
+def _in_quotes(given: object) -> str:
+    return ", ".join(f'"{value}"' for value in (given if isinstance(given, list) else [given]))
+
+
+def check_sources(where: str, selector: Selector, known: Collection[str]) -> None:
     """Refuses a source that the file lacks. Where it has none, the flags of `jobtrail run` name the source.
 
     A child source, such as cern.bigbird11, is not in the file, so any name after a source's and a dot passes.
@@ -97,7 +105,8 @@ def _seconds(where: str, value: str | float, least: float) -> float:
     return seconds
 
 
-def _selector(where: str, table: dict[str, Any], folder: Path) -> Selector:
+def table_selector(where: str, table: dict[str, Any], folder: Path) -> Selector:
+    """Reads the keys of a table that choose jobs."""
     pairs = []
     for key, given in table.items():
         values = given if isinstance(given, list) else [given]

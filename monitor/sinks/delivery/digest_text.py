@@ -6,13 +6,15 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 
 from monitor.model.ids import id_order
-from monitor.model.records import ALERT
+from monitor.model.records import ALERT, Job
 from monitor.model.status import JobStatus
 from monitor.model.text import printable
-from monitor.rules.advice.commands import release_command
+from monitor.render.formatting import format_rough_duration
+from monitor.rules.advice.commands import job_name, release_command
 from monitor.sinks.delivery.digest import (
     MAX_NAMED,
     OF_ALLOCATIONS,
+    PROBLEM_STATUSES,
     SPOOLING,
     BatchDigest,
     BatchKey,
@@ -21,6 +23,7 @@ from monitor.sinks.delivery.digest import (
     FinishedGroups,
     Outage,
 )
+from monitor.store.digest_conditions import AWAITING, RETRIED
 
 # These four are in characters.
 _MAX_TITLE = 150
@@ -29,8 +32,9 @@ _MAX_SENTENCE = 400
 _MAX_ALERT = 1000
 _CAUSES_SHOWN = 5
 _STDERR_LINES_SHOWN = 3
-_PROBLEM_STATUSES = (JobStatus.HELD, JobStatus.FAILED, JobStatus.MISSING)
-_ALERT_WORDS = {
+_STATE_WORDS = {
+    RETRIED: "retried by a policy",
+    AWAITING: "awaiting a policy's retry",
     "restart_loop": "restarting in a loop",
     "dependency_never_satisfied": "waiting for what can't happen",
     "no_cpu_use": "using no CPU",
@@ -44,6 +48,7 @@ def title(digest: Digest, names: re.Pattern[str] | None = None) -> str:
     If `names` is given, a batch is named only if it matches that.
     """
     parts = [f"{source} is {'up' if outage.is_over else 'down'}" for source, outage in digest.outages.items()]
+    parts += [f"policy {name} is paused" for name in digest.paused_policies]
     if totals := _totals(digest.batches.values()):
         batches = {key.name if key else None for key in digest.batches}
         name = batches.pop() if len(batches) == 1 else None
@@ -57,6 +62,7 @@ def body(digest: Digest, limit: int) -> str:
     The batches that do not fit in `limit` characters are still counted, in the last line.
     """
     lines = [printable(_outage_line(source, outage)) for source, outage in digest.outages.items()]
+    lines += [printable(_paused_line(name, reason)) for name, reason in digest.paused_policies.items()]
     keys = sorted(digest.batches, key=lambda key: (key is not None, *_severity(digest.batches[key])), reverse=True)
     batches = [digest.batches[key] for key in keys]
     room = limit - len(_remainder_line(batches)) - _length(lines)
@@ -68,7 +74,7 @@ def body(digest: Digest, limit: int) -> str:
         if key:
             whose = f" of {_cut(key.owner, _MAX_NAME)}" if len(owners) > 1 and key.owner else ""
             whose += f" on {key.source}" if len(sources) > 1 else ""
-            paragraph = [printable(line) for line in _paragraph(key, batch, whose, limit)]
+            paragraph = [printable(line) for line in _paragraph(key, batch, whose, limit, digest.examples)]
         room -= _length(paragraph)
         if room < 0 and is_first and len(paragraph[0]) < limit / 2:
             # A first line with only some of its notes says more than a bare count.
@@ -82,23 +88,24 @@ def body(digest: Digest, limit: int) -> str:
 
 
 def has_problems(digest: Digest) -> bool:
-    """Says whether a source is still down, or any batch has a hold, a failure, a missing job or an alert."""
+    """Says whether a source is still down or a policy paused, or some job is held, failed, missing or has an alert."""
     is_down = any(not outage.is_over for outage in digest.outages.values())
-    return is_down or any(_problem_count(batch) for batch in digest.batches.values())
+    return is_down or bool(digest.paused_policies) or any(_problem_count(batch) for batch in digest.batches.values())
 
 
 def _problem_count(batch: BatchDigest) -> int:
     jobs = sum(
         counted.count
         for (state, _), counted in batch.causes.items()
-        if state.removesuffix(OF_ALLOCATIONS) in _PROBLEM_STATUSES or counted.first_event.type == ALERT
+        if state.removesuffix(OF_ALLOCATIONS) in PROBLEM_STATUSES or counted.first_event.type == ALERT
     )
+    jobs += sum(counted.count for counted in batch.actions.values() if counted.has_failed)
     return jobs + sum(groups.failures for groups in batch.finished.values())
 
 
 def _severity(batch: BatchDigest) -> tuple[int, int]:
     """Returns a key that ranks batches by their number of problems, and then by their number of jobs."""
-    return _problem_count(batch), sum(counted.count for counted in batch.causes.values())
+    return _problem_count(batch), sum(counted.count for counted in (*batch.causes.values(), *batch.actions.values()))
 
 
 def _outage_line(source: str, outage: Outage) -> str:
@@ -109,24 +116,33 @@ def _outage_line(source: str, outage: Outage) -> str:
     return f"{source} is up again. It was down{times}: {reason}" if outage.count else f"{source} is up again"
 
 
+def _paused_line(policy: str, reason: str) -> str:
+    reason = _cut(reason, _MAX_ALERT)
+    text = reason if policy in reason else f"Policy {policy} has paused itself. {reason}".rstrip()
+    command = f"jobtrail policy resume {shlex.quote(policy)}"
+    return text if "policy resume" in text else f"{text} To let it go on: {command}"
+
+
 def _batch_name(key: BatchKey, batch: BatchDigest) -> str:
     """Returns the batch's name. Jobs that are in no batch are named by their pack or cluster, if they have only one."""
     if key.name:
         return _cut(key.name, _MAX_NAME)
-    clusters = {cluster for counted in batch.causes.values() for cluster in counted.clusters}
+    clusters = {cluster for counted in batch.causes.values() for cluster in counted.clusters} | batch.action_clusters
     if len(batch.packs) == 1 and None not in batch.packs:
         return f"pack {next(iter(batch.packs))}"
     is_one_cluster = len(clusters) == len(batch.packs) == 1
     return _cut(f"cluster {clusters.pop()}", _MAX_NAME) if is_one_cluster else "jobs in no batch"
 
 
-def _paragraph(key: BatchKey, batch: BatchDigest, whose: str, limit: int) -> Iterator[str]:
-    """Yields the lines about one batch: its counts, a note for each main cause, and the groups that finished.
+def _paragraph(
+    key: BatchKey, batch: BatchDigest, whose: str, limit: int, examples: Mapping[tuple[str, str], Job]
+) -> Iterator[str]:
+    """Yields the lines about one batch: its counts, notes on its main causes, what policies did, and its end.
 
     `whose` names the owner and the source, where the message is about more than one. `limit` is that of `body`.
     """
     heading = _batch_name(key, batch) + whose
-    ranked = sorted(batch.causes.items(), key=lambda item: (item[0][1] is None, -item[1].count))
+    ranked = sorted(batch.causes.items(), key=lambda item: (item[0][1] is None, bool(item[1].repeats), -item[1].count))
     shown = [(state, counted) for (state, cause), counted in ranked[:_CAUSES_SHOWN] if cause is not None]
     others: Counter[str] = Counter()
     for (state, _), counted in ranked[len(shown) :]:
@@ -137,17 +153,59 @@ def _paragraph(key: BatchKey, batch: BatchDigest, whose: str, limit: int) -> Ite
         about = f"{_in_words(state, counted.count).capitalize()}{_in_brackets(counted)}: " if len(ranked) > 1 else ""
         for note in filter(None, _notes(state, counted, limit)):
             yield f"→ {about}{note}"
+        jobs = [examples[name] for job in counted.to_show if (name := (key.source, job)) in examples]
+        if jobs and state != SPOOLING:
+            yield from (f"→ {line}" for line in _examples(jobs, is_all=counted.count <= MAX_NAMED))
+    for action in sorted(batch.actions.values(), key=lambda action: -action.count):
+        yield f"{heading}: {_cut(action.sentence(), _MAX_ALERT)}"
     if batch.allocations:
         yield f"{heading}: {_format_counts(_of_allocations(batch))}"
     for kind, groups in _widest_groups(batch):
-        yield _finished_line(kind, groups, heading if key.name else None, whose)
+        yield _finished_line(kind, groups, heading if key.name else None, whose, _told_above(batch, kind, groups))
+    if batch.report_command:
+        yield f"→ Its report is not attached. Make it with: {batch.report_command}"
+
+
+def _examples(jobs: list[Job], is_all: bool) -> Iterator[str]:
+    """Yields lines such as "48.7 ran for 3m 20s on node7. See: jobtrail show ap/48.7".
+
+    There is one for each job that has run, if these are all the jobs of their cause, and otherwise just one.
+    """
+    jobs = sorted(jobs, key=lambda job: id_order(job.job))
+    shown = [job for job in jobs if _time_and_host(job)] or jobs[:1]
+    for job in shown if is_all else shown[:1]:
+        command = f"See: jobtrail show {shlex.quote(job_name(job.source, job.job))}"
+        verb = "runs" if job.status is JobStatus.RUNNING else "ran"
+        facts = _time_and_host(job)
+        yield f"{'' if is_all else 'For example, '}{job.job} {verb}{facts}. {command}" if facts else command
+
+
+def _time_and_host(job: Job) -> str:
+    """Returns a text such as " for 3m 20s on node7" of a job's last attempt, without what is not known."""
+    attempt = job.attempts[-1] if job.attempts else None
+    if attempt and attempt.ended_at:
+        seconds: float | None = (attempt.ended_at - attempt.started_at).total_seconds()
+    else:
+        seconds = None if job.status is JobStatus.RUNNING else job.usage.wall_seconds or None
+    host = (attempt and attempt.host) or (job.hosts[-1] if job.hosts else None)
+    time = "" if seconds is None else f" for {format_rough_duration(seconds)}"
+    return f"{time} on {_cut(host, _MAX_NAME)}" if host else time
+
+
+def _told_above(batch: BatchDigest, kind: str, groups: FinishedGroups) -> bool:
+    """Says whether the failed jobs of these groups are just those that the batch's first line has counted."""
+    failures = [counted for (state, _), counted in batch.causes.items() if state == JobStatus.FAILED]
+    clusters = {str(cluster) for counted in failures for cluster in counted.clusters}
+    are_theirs = kind == "batch" or (groups.count == 1 and clusters == set(groups.names))
+    return are_theirs and 0 < groups.job_counts[JobStatus.FAILED] == sum(counted.count for counted in failures)
 
 
 def _counts_by_cause(shown: list[tuple[str, CauseCount]], others: Mapping[str, int]) -> str:
     """Returns a text such as "40 held (by alice), 2 failed (exit 1): 48.7, 48.9; 3 more failed"."""
     text = ""
     for state, counted in shown:
-        text += f"{counted.count:,} {_in_words(state, counted.count)}{_in_brackets(counted)}"
+        of_them = "of them " if counted.repeats == counted.count and text else ""
+        text += f"{counted.count:,} {of_them}{_in_words(state, counted.count)}{_in_brackets(counted)}"
         if counted.count <= MAX_NAMED:
             text += f": {', '.join(sorted(counted.jobs, key=id_order))}; "
         else:
@@ -171,6 +229,8 @@ def _notes(state: str, counted: CauseCount, limit: int) -> Iterator[str]:
     if first.type == ALERT:
         reason = _cut(first.reason or "", _MAX_ALERT)
         yield f"For {first.job}: {reason}" if counted.count > 1 else reason
+    elif state in (RETRIED, AWAITING):
+        return
     elif counted.released == counted.count:
         yield "" if state == SPOOLING else "No longer held."
     else:
@@ -209,10 +269,13 @@ def _widest_groups(batch: BatchDigest) -> list[tuple[str, FinishedGroups]]:
     return list(batch.finished.items())
 
 
-def _finished_line(kind: str, groups: FinishedGroups, batch_heading: str | None, whose: str) -> str:
-    """Returns a line such as "scan: cluster 48 finished successfully: 200 completed"."""
+def _finished_line(kind: str, groups: FinishedGroups, batch_heading: str | None, whose: str, are_told: bool) -> str:
+    """Returns a line such as "scan: cluster 48 finished successfully: 200 completed".
+
+    If its failed jobs `are_told` in an earlier line, they are not counted again.
+    """
     noun = _group_noun(kind, groups.count)
-    which = f"{noun} {groups.first_name}" if groups.count == 1 else f"{groups.count:,} {noun}"
+    which = f"{noun} {groups.names[0]}" if groups.count == 1 else f"{groups.count:,} {noun}"
     if kind == "batch" and groups.count == 1:
         subject = f"{batch_heading}:"
     elif batch_heading:
@@ -225,6 +288,9 @@ def _finished_line(kind: str, groups: FinishedGroups, batch_heading: str | None,
         verdict = "with failures"
     else:
         verdict = f"({groups.failures:,} with failures)"
+    if are_told:
+        others = _format_counts(groups.job_counts - Counter({JobStatus.FAILED: groups.job_counts[JobStatus.FAILED]}))
+        return f"{subject} finished {verdict}" + (f". Its other jobs: {others}" if others else "")
     return f"{subject} finished {verdict}: {_format_counts(groups.job_counts)}"
 
 
@@ -234,18 +300,24 @@ def _remainder_line(batches: list[BatchDigest], is_all: bool = False) -> str:
 
 
 def _totals(batches: Iterable[BatchDigest]) -> str:
-    """Returns a text such as "40 held, 3 failed, 2 clusters finished successfully"."""
+    """Returns a text such as "40 held, 3 failed, 2 clusters finished successfully", with each job in it once."""
     jobs: Counter[str] = Counter()
     allocations: Counter[str] = Counter()
     finished: Counter[tuple[str, str]] = Counter()
     for batch in batches:
         allocations += _of_allocations(batch)
         for (state, _), counted in batch.causes.items():
-            jobs[state] += counted.count
+            jobs[state] += counted.count - counted.repeats
+        for action in batch.actions.values():
+            jobs[action.word] += action.count - action.repeats
+        states = {state for state, _ in batch.causes}
         for kind, groups in _widest_groups(batch):
-            finished[kind, "with failures"] += groups.failures
-            finished[kind, "successfully"] += groups.count - groups.failures
-    parts = [_format_counts(jobs)] if jobs else []
+            # The end of a group would count once more the jobs that decided it.
+            if states.isdisjoint([JobStatus.FAILED, JobStatus.MISSING, JobStatus.REMOVED]):
+                finished[kind, "with failures"] += groups.failures
+            if JobStatus.COMPLETED not in states:
+                finished[kind, "successfully"] += groups.count - groups.failures
+    parts = [_format_counts(jobs)] if jobs.total() else []
     for (kind, verdict), count in finished.items():
         if count:
             parts.append(f"{count:,} {_group_noun(kind, count)} finished {verdict}")
@@ -270,7 +342,7 @@ def _of_allocations(batch: BatchDigest) -> Counter[str]:
 def _in_words(state: str, count: int) -> str:
     """Returns the name of a status or an alert as it reads after a number of jobs."""
     state, is_of_allocations, _ = state.partition(OF_ALLOCATIONS)
-    words = _ALERT_WORDS.get(state, state.replace("_", " "))
+    words = _STATE_WORDS.get(state, state.replace("_", " "))
     return f"{_group_noun('allocation', count)} {words}" if is_of_allocations else words
 
 

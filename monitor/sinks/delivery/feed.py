@@ -12,12 +12,13 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 from msgspec.structs import replace
 
 from monitor.model.errors import UsageError
-from monitor.model.records import TRANSITION
+from monitor.model.records import ACTION, TRANSITION
 from monitor.sinks.delivery import digest_commands, private
 from monitor.sinks.delivery.digest import Digest
 from monitor.sinks.delivery.sink_config import SinkConfig
 from monitor.store import sink_events, stderr_tails
 from monitor.store.database import Database
+from monitor.store.digest_conditions import RETRIED
 from monitor.store.sink_events import SPAN, SinkEventPage, StoredEvent
 
 # Takes the name of a source, and returns when that source has been polled once more.
@@ -29,7 +30,7 @@ _OUTAGE_SECONDS = 600
 _OUTAGE_RETRY_SECONDS = 1.0
 # A digest that is due stays open until no event has come for this long.
 _QUIET_SECONDS = 1.5
-# The longest that events are put off for a burst to end, and again for a poll, and again for their jobs' stderr.
+# The longest that events are put off for a burst to end, and again for each of a poll, stderr and a policy.
 _MAX_DELAY_SECONDS = 30
 
 
@@ -42,9 +43,11 @@ class EventFeed:
         selector = config.selector
         statuses = () if TRANSITION in config.on else config.on
         self._query = sink_events.SinkEventQuery(
-            db, selector, statuses, config.backfill, renews_problems=bool(config.digest)
+            db, selector, statuses, config.backfill, renews_problems=bool(config.digest), needs_owner=config.per_owner
         )
-        self._fills_in_labels = bool(config.digest or selector.owners or selector.batches or selector.dags)
+        self._fills_in_labels = bool(
+            config.digest or config.per_owner or selector.owners or selector.batches or selector.dags
+        )
         # For each source, the seq of the last event whose job a poll has had its chance to label.
         self._polled_up_to: dict[str, int] = {}
         # For each source that is down, when events first waited for it.
@@ -67,13 +70,19 @@ class EventFeed:
                 yield row
 
     async def digest(self, after: int, end: int) -> Digest:
-        """Counts the sink's events in a range. A job that entered the same status twice counts once."""
+        """Counts the sink's events in a range. A job counts once, for the last status that it entered."""
+        await self._wait_for_policies(after, end)
+        on = self._config.on
+        tells_actions = (not on or ACTION in on) and not self._config.selector.statuses
         digest = Digest()
         async for groups in self._query.alike(after, end, by_stderr=private.STDERR in self._config.include):
             taken = [each for each in groups if self._config.takes(each.first.event)]
             await self._fill_in([each.first for each in taken])
-            for first, jobs, clusters in taken:
-                digest.add(first.event, first.is_current, jobs, clusters)
+            for first, jobs, clusters, sequel in taken:
+                # The policy's own event tells of it, in this digest or the next.
+                if not (tells_actions and sequel.policy_step == RETRIED):
+                    digest.add(first.event, first.is_current, jobs, clusters, sequel)
+        digest.examples = await sink_events.jobs_named(self._db, digest.example_names(), after, end)
         await digest_commands.add_commands(self._db, digest)
         return digest
 
@@ -136,6 +145,17 @@ class EventFeed:
             with contextlib.suppress(UsageError):
                 selector = replace(self._config.selector, statuses=(), problems=())
                 await stderr_tails.wait_until_read(self._db, selector, _MAX_DELAY_SECONDS)
+
+    async def _wait_for_policies(self, after: int, end: int) -> None:
+        """Waits until policies have retried, or passed over, the jobs that were held or ended in a range."""
+        news = self._db.policy_news
+        deadline = time.monotonic() + _MAX_DELAY_SECONDS
+        while news.sources and (left := deadline - time.monotonic()) > 0:
+            changed = news.changed
+            if not await self._query.awaits_policy(after, end):
+                return
+            with contextlib.suppress(TimeoutError):
+                await asyncio.wait_for(changed.wait(), left)
 
     async def _more_events_come(self) -> bool:
         """Waits for a moment, and says whether the sink got any new event meanwhile."""

@@ -2,7 +2,7 @@
 
 import asyncio
 import contextlib
-from collections.abc import Awaitable, Callable, Collection, Coroutine
+from collections.abc import Callable, Collection, Coroutine
 from typing import Any, Self, TypeVar
 
 from msgspec.structs import replace
@@ -14,6 +14,7 @@ from monitor.model.responses import Resent, SinkHealth
 from monitor.model.sink import Busy, Rejected
 from monitor.sinks.delivery.digest import Digest
 from monitor.sinks.delivery.feed import EventFeed, NextPoll
+from monitor.sinks.delivery.reports import ReportMaker, add_reports
 from monitor.sinks.delivery.resend import Resender
 from monitor.sinks.delivery.sink_config import SinkConfig, SinkTimeout
 from monitor.sinks.delivery.state import DeliveryState
@@ -36,10 +37,20 @@ class _EventsDropped(Exception):
     """The events that were being sent have waited too long, and the cursor has been moved past them."""
 
 
+class _SinkFailed(Exception):
+    """Carries a sink's error, to tell it from an error of the store."""
+
+    def __init__(self, error: Exception) -> None:
+        self.error = error
+
+
 class Delivery:
     """The task that delivers events to one sink. Each sink has its own, so one that is slow holds up only itself."""
 
-    def __init__(self, config: SinkConfig, db: Database, state: DeliveryState) -> None:
+    def __init__(
+        self, config: SinkConfig, db: Database, state: DeliveryState, make_report: ReportMaker | None = None
+    ) -> None:
+        self._make_report = make_report
         self._config = config
         self._db = db
         self._state = state
@@ -54,9 +65,9 @@ class Delivery:
         self._requests: set[asyncio.Task[Any]] | None = None
 
     @classmethod
-    async def load(cls, name: str, config: SinkConfig, db: Database) -> Self:
+    async def load(cls, name: str, config: SinkConfig, db: Database, make_report: ReportMaker | None = None) -> Self:
         """Makes the delivery for the sink of this name, which goes on from its stored cursor."""
-        return cls(config, db, await DeliveryState.load(name, config, db))
+        return cls(config, db, await DeliveryState.load(name, config, db), make_report)
 
     @property
     def cursor(self) -> int:
@@ -78,9 +89,7 @@ class Delivery:
         requests = self._requests = set()
         try:
             await self._state.keep_old_rejections()
-            while True:
-                with contextlib.suppress(_EventsDropped):
-                    await self._deliver_next(next_poll)
+            await self._keep_delivering(next_poll)
         finally:
             self._requests = None
             for task in requests:
@@ -116,11 +125,23 @@ class Delivery:
         async with self._sending:
             return await self._config.send(events)
 
+    async def _keep_delivering(self, next_poll: NextPoll | None) -> None:
+        while True:
+            await self._deliver_next(next_poll)
+
     async def _deliver_next(self, next_poll: NextPoll | None) -> None:
-        """Waits for events after the cursor, and delivers one page of them or one digest."""
+        """Waits for events after the cursor, and delivers one page of them or one digest, unless they are dropped."""
+        with contextlib.suppress(_EventsDropped):
+            await self._deliver_page_or_digest(next_poll)
+
+    async def _deliver_page_or_digest(self, next_poll: NextPoll | None) -> None:
         if self._ready_up_to <= self.cursor:
             self._ready_up_to = await self._feed.wait_until_ready(self.cursor, next_poll)
         rows, end = await self._feed.page(self.cursor, self._ready_up_to)
+        if rows and self._config.sends_counts and not self._config.digest:
+            for row in rows:
+                await self._send_digest_counts(row, row.event.seq)
+            return
         if not (rows and self._config.digest):
             await self._send_events(rows, end)
             return
@@ -128,22 +149,31 @@ class Delivery:
         await self._state.advance(first.event.seq - 1)
         end = await self._feed.wait_until_digest_due(first, next_poll)
         self._ready_up_to = end
-        if send_digest := getattr(self._config.sink, "send_digest", None):
-            await self._send_digest_counts(send_digest, first, end)
+        if self._config.sends_counts:
+            await self._send_digest_counts(first, end)
         else:
             await self._send_digest_events(end)
 
-    async def _send_digest_counts(
-        self, send: Callable[[Digest], Awaitable[object]], first: StoredEvent, end: int
-    ) -> None:
+    async def _send_digest_counts(self, first: StoredEvent, end: int) -> None:
         digest = await self._feed.digest(self.cursor, end)
         # It is empty if a poll has given all its jobs labels that the selector does not match.
-        while digest.last_event_id:
+        if not digest.last_event_id:
+            await self._record_answer(end)
+            return
+        if self._config.attach_report and self._make_report:
+            await add_reports(digest, self._make_report)
+        while True:
             try:
-                await self._config.call(send, digest)
-                break
-            except Exception as error:
-                await self._pause_after_failure(error, first)
+                return await self._try_digest(digest, end)
+            except _SinkFailed as failure:
+                await self._pause_after_failure(failure.error, first)
+
+    async def _try_digest(self, digest: Digest, end: int) -> None:
+        """Sends a digest once, and leaves the cursor at `end`. Raises `_SinkFailed` if the sink did not take it."""
+        try:
+            await self._config.call(self._config.sink.send_digest, digest)  # type: ignore[attr-defined]
+        except Exception as error:
+            raise _SinkFailed(error) from None
         await self._record_answer(end)
 
     async def _send_digest_events(self, end: int) -> None:

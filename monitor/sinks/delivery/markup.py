@@ -16,7 +16,7 @@ from monitor.sinks.delivery.digest import Digest
 _MAX_BODY_LENGTH = 6000
 # A title can't be put in a code block, so where it may be read as markup, only such a batch name goes in it.
 _PLAIN_NAME = re.compile(r"[^\W_]+(?:[ _.+-][^\W_]+)*")
-_COMMAND = re.compile(r"^(→ .*?)( jobtrail release .*)$")
+_COMMAND = re.compile(r"^(→ .*?)( jobtrail (?:release|rerun|show|report) .*)$")
 # It has no width, and keeps a service from recognising the characters on its two sides as one sequence.
 _WORD_JOINER = "\u2060"
 

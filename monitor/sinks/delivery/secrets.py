@@ -9,6 +9,8 @@ from urllib.parse import quote, unquote, unquote_to_bytes, urlsplit
 
 from monitor.model.errors import UsageError
 
+# In a URL, this stands for the name of the owner whom a message is for.
+OWNER = "{owner}"
 MAX_SECRET_BYTES = 64 * 1024
 # A shorter piece of a URL is no token, and a shorter secret is hidden only where it stands as a word.
 _TOKEN_LENGTH = 8
@@ -40,7 +42,7 @@ def read_line(key: str, path: Path) -> str:
     return line
 
 
-def read_urls(given: str | list[str] | None, file: Path | None) -> list[str]:
+def read_urls(given: str | list[str] | None, file: Path | None, *, per_owner: bool = False) -> list[str]:
     """Returns the URLs in a sink's `url` or in its `url_file`, where a line that starts with # is a comment."""
     if given and file:
         raise UsageError("give either url or url_file, not both")
@@ -50,6 +52,8 @@ def read_urls(given: str | list[str] | None, file: Path | None) -> list[str]:
     urls = [line.strip() for line in lines if line.strip() and not line.startswith("#")]
     if not urls:
         raise UsageError(f"the url_file {file} has no URL" if file else "needs the key `url` or `url_file`")
+    if not per_owner and any(OWNER in unquote(url).lower() for url in urls):
+        raise UsageError(f'its URL has {OWNER}, which is filled in only by a `notify` sink with per = "owner"')
     return urls
 
 
@@ -76,6 +80,18 @@ def url_secrets(url: str) -> list[str]:
     found += [piece for piece in pieces if len(piece) >= _TOKEN_LENGTH and piece != "localhost"]
     # HTTP's basic authentication sends the login in base64.
     return [*found, *map(unquote, found), base64.b64encode(unquote_to_bytes(login)).decode()]
+
+
+def url_without_secrets(url: str) -> str:
+    """Returns a URL's scheme and host, with *** for whatever else it has."""
+    scheme, _, rest = url.partition("://")
+    # A password can have any character in it, so with an @ further on it is not certain which part is the host.
+    host = re.split("[/?#]", rest)[0].rpartition("@")[2]
+    is_certain = "@" not in rest.partition(host)[2] if host else False
+    # Some services put a token where the host would be.
+    if not (is_certain and re.fullmatch(r"(localhost|[\w-]+(\.[\w-]+)+)(:\d+)?", host)):
+        return f"{scheme}://***"
+    return f"{scheme}://{host}" + ("/***" if rest.partition(host)[2].strip("/") else "")
 
 
 def conceal(text: str, secrets: Iterable[str]) -> str:

@@ -8,19 +8,22 @@ Beside `send`, a sink may have:
 - `default_keys`: defaults for the keys of its table.
 - `wants_backfill`: its default for the key `backfill`.
 - `close()`, for its connections.
+- `destinations()`: lines for `config check` that say where it sends to, with no secret.
 """
 
 import asyncio
 import contextlib
-from collections.abc import Awaitable, Callable
-from dataclasses import dataclass, field
-from typing import TypeVar
+import inspect
+from collections.abc import Awaitable, Callable, Iterator
+from dataclasses import dataclass, field, replace
+from typing import Self, TypeVar
 
 from monitor.model.records import Event
 from monitor.model.selector import Selector
 from monitor.model.sink import Sink
 from monitor.model.status import JobStatus
 from monitor.model.text import printable
+from monitor.model.times import exact_duration
 from monitor.rules.verdicts.holds import is_passing_hold
 from monitor.sinks.delivery.secrets import conceal
 
@@ -56,6 +59,12 @@ class SinkConfig:
     timeout: float = TIMEOUT
     # How many seconds an event waits for a sink that is failing, before it is dropped.
     keep_undelivered: float = KEEP_UNDELIVERED
+    # Whether each owner gets messages of their own. The sink then has `for_owner` and `has_recipient`.
+    per_owner: bool = False
+    # Whether a digest that tells of a finished batch carries its report.
+    attach_report: bool = False
+    # The selector's keys and values, as the file has them.
+    filters: tuple[tuple[str, str], ...] = field(default=(), compare=False)
     # A hash of its table and its secrets. It stands for `sink` and `selector` when two configs are compared.
     fingerprint: bytes = field(default=b"", repr=False)
 
@@ -67,6 +76,30 @@ class SinkConfig:
             return True
         # Whoever asks for holds wants to hear of those that need somebody to act.
         return event.to in self.on and not (event.to is JobStatus.HELD and is_passing_hold(event))
+
+    def settings_in_words(self) -> Iterator[tuple[str, str]]:
+        """Yields a word and a line for each filter, each recipient and so on, with no secret in them."""
+        yield from (("only", f"{key} = {values}") for key, values in self.filters)
+        if self.digest:
+            yield "digest", exact_duration(self.digest)
+        if parts := [*sorted(self.include), *["report"] * self.attach_report]:
+            yield "with", ", ".join(parts)
+        # A plug-in may have an option of that name.
+        if inspect.ismethod(destinations := getattr(self.sink, "destinations", None)):
+            yield from (("to", line) for line in destinations())
+
+    def has_recipient(self, owner: str) -> bool:
+        """Says whether a sink that is `per_owner` has anywhere to send this owner's messages."""
+        return bool(self.sink.has_recipient(owner))  # type: ignore[attr-defined]
+
+    def for_owner(self, owner: str) -> Self:
+        """Returns the same settings with the sink for one owner, of a sink that is `per_owner`."""
+        return replace(self, sink=self.sink.for_owner(owner))  # type: ignore[attr-defined]
+
+    @property
+    def sends_counts(self) -> bool:
+        """Whether the sink's `send_digest` gets its events. `notify` takes even a single event in that form."""
+        return hasattr(self.sink, "send_digest") and (bool(self.digest) or self.type == "notify")
 
     @property
     def sends_batches(self) -> bool:

@@ -1,0 +1,134 @@
+"""Works out where the `notify` sink sends one owner's messages, from `{owner}` in its URLs and from `recipients`.
+
+Apprise decodes a URL before it splits it at commas and spaces, so escaping a name is not enough: `a,b@example.org`
+would go to b. Each URL is therefore also made with a plain word, and the two must differ in just that word.
+"""
+
+import re
+from collections.abc import Mapping, Sequence
+from urllib.parse import quote, unquote
+
+from apprise import Apprise, AppriseAsset, NotifyBase
+from apprise.plugins.email import NotifyEmail
+from apprise.utils.parse import is_email
+
+from monitor.model.errors import UsageError
+from monitor.sinks.delivery.secrets import OWNER, url_without_secrets
+
+_PLAIN_WORD = "plainowner"
+# With these, a name could lead a web server to another path, or a mail relay to another host.
+_ROUTING = re.compile(r"[/\\?#%!]|^\.*$")
+
+
+class Recipients:
+    """The destinations of each owner. Raises UsageError for URLs or a table that can't give each their own."""
+
+    def __init__(self, urls: Sequence[str], table: Mapping[str, str | list[str]]) -> None:
+        self._templates = [url for url in urls if OWNER in url]
+        self._relays = []
+        for number, url in enumerate(urls, 1):
+            is_mail = isinstance(make_service(url.replace(OWNER, _PLAIN_WORD), f"URL number {number}"), NotifyEmail)
+            if is_mail:
+                self._relays.append(url)
+            if OWNER not in url and not (is_mail and table):
+                raise UsageError(
+                    f"URL number {number} would get everybody's messages. "
+                    f"Put {OWNER} in it, or give a mail URL and a table `recipients`"
+                )
+        self._table = {owner: [given] if isinstance(given, str) else given for owner, given in table.items()}
+        for owner in self._table:
+            try:
+                self.services(owner)
+            except UsageError as error:
+                raise UsageError(f'recipients has "{owner}", but {error}') from None
+
+    @property
+    def own_urls(self) -> list[str]:
+        """The whole URLs that the table has."""
+        return [value for values in self._table.values() for value in values if "://" in value]
+
+    def has(self, owner: str) -> bool:
+        """Says whether this owner is to get messages."""
+        return bool(self._table.get(owner, self._templates))
+
+    def services(self, owner: str) -> list[NotifyBase]:
+        """Returns Apprise's senders for an owner. Raises UsageError if the name can't be part of an address."""
+        if owner in self._table:
+            return [service for value in self._table[owner] for service in self._listed(owner, value)]
+        try:
+            return [_with_name(url, owner) for url in self._templates]
+        except UsageError as error:
+            raise UsageError(f"{error}. Give this owner an address in the sink's `recipients`.") from None
+
+    def describe(self) -> list[str]:
+        """Returns a line for each owner in the table and for all the others, with no secret in it."""
+        lines = [
+            f"{owner}: {', '.join(map(describe_service, self.services(owner))) or 'nothing'}" for owner in self._table
+        ]
+        others = (make_service(url.replace(OWNER, _PLAIN_WORD), "its URL") for url in self._templates)
+        described = ", ".join(map(describe_service, others)).replace(_PLAIN_WORD, OWNER)
+        return [*lines, f"{'any other' if lines else 'each'} owner: {described or 'nothing'}"]
+
+    def _listed(self, owner: str, value: str) -> list[NotifyBase]:
+        """Returns the senders for a value in the table: a whole URL, a mail address, or a name for `{owner}`."""
+        if "://" in value:
+            return [_with_name(value, owner) if OWNER in value else make_service(value, "its URL")]
+        if "@" in value and self._relays:
+            return [_with_address(url, owner, value) for url in self._relays]
+        if not self._templates:
+            raise UsageError(
+                f"its value is no URL, and `url` has neither {OWNER} for a name nor a relay for an address"
+            )
+        return [_with_name(url, value) for url in self._templates]
+
+
+def make_service(url: str, what: str) -> NotifyBase:
+    """Returns Apprise's sender for a URL. An error calls the URL `what`, as a URL can hold a secret."""
+    asset = AppriseAsset(app_id="jobtrail", app_desc="jobtrail", async_mode=False, service_timeout=0)
+    service = Apprise.instantiate(url, asset=asset)
+    if service is None:
+        raise UsageError(f"Apprise can't use {what}. See why with: apprise --dry-run -v -b test URL")
+    return service
+
+
+def describe_service(service: NotifyBase) -> str:
+    """Says where a sender sends to, with no secret."""
+    if isinstance(service, NotifyEmail):
+        return f"{', '.join([*_addresses(service), *service.invalid_targets])} through {service.smtp_host}"
+    return f"{service.service_name} at {url_without_secrets(service.url(privacy=True))}"
+
+
+def _with_name(url: str, name: str) -> NotifyBase:
+    """Returns the sender for a URL with this name for `{owner}`, unless Apprise takes the name for anything else."""
+    refusal = UsageError(f'the name "{name[:80]}" can\'t stand for {OWNER} in the URL')
+    if not name.isprintable() or _ROUTING.search(name):
+        raise refusal
+    plain = make_service(url.replace(OWNER, _PLAIN_WORD), "its URL")
+    try:
+        named = make_service(url.replace(OWNER, quote(name, safe="")), "its URL")
+    except UsageError:
+        raise refusal from None
+    if isinstance(named, NotifyEmail) and isinstance(plain, NotifyEmail):
+        expected = {each.replace(_PLAIN_WORD, name).lower() for each in (*_addresses(plain), *plain.invalid_targets)}
+        is_whole = expected == {each.lower() for each in _addresses(named)}
+    else:
+        places = unquote(plain.url()).count(_PLAIN_WORD)
+        is_whole = len(named) == len(plain) and unquote(named.url()).lower().count(name.lower()) >= places
+    if not is_whole:
+        raise refusal
+    return named
+
+
+def _with_address(url: str, owner: str, address: str) -> NotifyBase:
+    """Returns the sender for a mail URL, with this address in place of those that the URL sends to."""
+    parsed = is_email(address)
+    if not parsed or parsed["full_email"] != address:
+        raise UsageError(f'"{address[:80]}" is not one mail address. Give several as a list')
+    # The name may be in a header too. One that is not plain is often why the owner is in the table.
+    service = make_service(url.replace(OWNER, re.sub(r"[^\w.-]", "_", owner, flags=re.ASCII)), "its URL")
+    vars(service).update(targets=[(False, address)], invalid_targets=[])
+    return service
+
+
+def _addresses(service: NotifyEmail) -> list[str]:
+    return [*(address for _, address in service.targets), *sorted(service.cc), *sorted(service.bcc)]

@@ -1,0 +1,133 @@
+"""Where the `notify` sink sends one owner's messages, and what `config check` and `sink test` say of that."""
+
+from urllib.parse import unquote
+
+import pytest
+
+from monitor.daemon import config
+from monitor.model.errors import UsageError
+from monitor.sinks.delivery.secrets import url_without_secrets
+from monitor.sinks.recipients import Recipients
+from tests.support.daemon import jobtrail
+from tests.support.sink_events import sink
+
+RELAY = "mailto://localhost?from=jobs@example.org"
+MAIL = f"{RELAY}&to={{owner}}@example.org"
+
+
+def addresses(url, owner, **table):
+    services = Recipients([url], table).services(owner)
+    assert not any(each.cc or each.bcc for each in services)
+    return [address for each in services for _, address in each.targets]
+
+
+@pytest.mark.parametrize("name", ["alice", "A.Smith-2", "a+b", "a_b", "a&cc=b"])
+def test_a_name_that_can_be_in_an_address_is_there_whole(name):
+    assert addresses(MAIL, name) == [f"{name}@example.org"]
+
+
+@pytest.mark.parametrize(
+    "name", ["a,b", "a b", "a;b", "x:y", "o'b", "a@b.org", "a@b.org,c", "<b", "a%2Cb", "a\nb", "josé", "b.org!a", ""]
+)
+def test_a_name_that_apprise_would_split_or_change_gets_no_address(name):
+    with pytest.raises(UsageError, match="recipients"):
+        addresses(MAIL, name)
+
+
+def test_a_name_with_a_domain_can_be_the_whole_address():
+    assert addresses(f"{RELAY}&to={{owner}}", "al@cern.ch") == ["al@cern.ch"]
+    for name in ("al", "al@cern.ch,bob@cern.ch", "Bob <bob@cern.ch>"):
+        with pytest.raises(UsageError):
+            addresses(f"{RELAY}&to={{owner}}", name)
+
+
+def test_a_name_stays_text_in_a_path_and_a_header_and_is_one_topic():
+    hook = Recipients(["json://localhost/to/{owner}?+X-Owner={owner}"], {})
+    for name in ("josé", "a,b", "a&+X-Other=1"):
+        [service] = hook.services(name)
+        assert (unquote(service.fullpath), service.headers) == (f"/to/{name}", {"X-Owner": name})
+    for recipients, name in [(hook, "../admin"), (hook, ".."), (Recipients(["ntfy://localhost/{owner}"], {}), "a,b")]:
+        with pytest.raises(UsageError):
+            recipients.services(name)
+
+
+def test_the_table_gives_an_address_a_name_or_a_url_in_place_of_the_usual():
+    table = {"a": "x@example.com", "b": "bee", "c": [f"{RELAY}&to=c@example.net"], "d": []}
+    assert [addresses(MAIL, owner, **table) for owner in "abcde"] == [
+        ["x@example.com"],
+        ["bee@example.org"],
+        ["c@example.net"],
+        [],
+        ["e@example.org"],
+    ]
+
+
+@pytest.mark.parametrize(
+    ("kind", "keys", "error"),
+    [
+        ("notify", {"url": MAIL}, 'per = "owner"'),
+        ("webhook", {"url": "http://localhost/%7Bowner%7D"}, 'per = "owner"'),
+        ("notify", {"url": RELAY, "recipients": {"a": "a@example.org"}}, 'needs per = "owner"'),
+        ("notify", {"url": MAIL, "per": "owners"}, 'Did you mean "owner"?'),
+        ("notify", {"url": [MAIL, "json://localhost"], "per": "owner"}, "URL number 2 would get everybody's"),
+        ("notify", {"url": RELAY, "per": "owner", "recipients": {"a": "a@x.org, b@x.org"}}, "not one mail address"),
+        ("notify", {"per": "owner", "recipients": {"a": "a@example.org"}}, 'recipients has "a", but'),
+        ("notify", {"per": "owner", "recipients": {"a": "nosuch://SECRET"}}, "Apprise can't use its URL"),
+    ],
+)
+def test_a_config_that_cannot_give_each_their_own_is_refused(folder, kind, keys, error):
+    (folder / "c.toml").write_text(sink(kind, **keys))
+    with pytest.raises(UsageError) as raised:
+        config.load(folder / "c.toml")
+    assert "[sinks.out]" in str(raised.value) and error in str(raised.value) and "SECRET" not in str(raised.value)
+
+
+@pytest.mark.parametrize(
+    ("url", "shown"),
+    [
+        ("https://example.org", "https://example.org"),
+        ("https://me:SECRET@example.org:8/SECRET?a=SECRET", "https://example.org:8/***"),
+        ("nats://SECRET.SECRET/SECRET@example.org", "nats://***"),
+        ("slack://SECRET/SECRET", "slack://***"),
+    ],
+)
+def test_only_the_host_of_a_url_is_shown(url, shown):
+    assert url_without_secrets(url) == shown
+
+
+@pytest.mark.slow
+async def test_config_check_gives_filters_and_recipients_but_no_secret(folder):
+    login = "mailtos://example.org?smtp=smtp.example.org&user=me&pass=SECRET-1&to="
+    table = {"bob": "mmosts://chat.example.org/SECRET-2", "eve": []}
+    (folder / "c.toml").write_text(
+        sink("notify", "one", url=f"{login}al@example.org", owner="alcie", batch=["a*", "b"], on="failed")
+        + sink("notify", "all", url=login + "{owner}@example.org", per="owner", recipients=table, attach_report=True)
+        + sink("webhook", "hook", url="https://example.org/SECRET-3", owner="alcie")
+    )
+
+    result = await jobtrail("config", "check", folder / "c.toml")
+
+    lines = [" ".join(line.split()) for line in result.stdout.splitlines()]
+    assert result.code == 0 and "SECRET" not in result.stdout
+    assert {
+        'only owner = "alcie"',
+        'only batch = "a*", "b"',
+        "to al@example.org through smtp.example.org",
+        "with report",
+        "to bob: Mattermost at mmosts://chat.example.org/***",
+        "to eve: nothing",
+        "to any other owner: {owner}@example.org through smtp.example.org",
+        "sink hook webhook, on any event that matches",
+        "to https://example.org/***",
+    } <= set(lines)
+
+
+@pytest.mark.slow
+async def test_sink_test_sends_to_one_owner(folder, mailbox):
+    (folder / "c.toml").write_text(sink("notify", url=mailbox.url, per="owner", recipients={"bob": "b@example.org"}))
+
+    sent = await jobtrail("sink", "test", "out", "--owner", "bob", "--config", folder / "c.toml")
+    unknown = await jobtrail("sink", "test", "out", "--owner", "eve", "--config", folder / "c.toml")
+
+    assert sent.code == 0 and [mail["To"] for mail in mailbox.messages] == ["b@example.org"]
+    assert unknown.code == 2 and 'no recipient for "eve"' in unknown.stderr
