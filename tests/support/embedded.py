@@ -14,7 +14,7 @@ from tests.support.daemon import Daemon, without_announcements
 class EmbeddedDaemon(Daemon):
     """A `Daemon` that runs as a task, on a real socket. A start returns once its sources have been read."""
 
-    task = None
+    task = supervisor = None
 
     async def start_with(self, text):
         path = self.state_dir.with_name("embedded.toml")
@@ -24,7 +24,7 @@ class EmbeddedDaemon(Daemon):
         ready = asyncio.get_running_loop().create_future()
 
         async def run():
-            async with running(settings):
+            async with running(settings) as self.supervisor:
                 ready.set_result(None)
                 await asyncio.Future()
 
