@@ -6,11 +6,11 @@ from typing import Any, NamedTuple, Self
 
 from monitor.client import Client
 from monitor.model.control import flag_name
-from monitor.model.control_messages import ActionReport
+from monitor.model.control_messages import ActionReport, RerunReport
 from monitor.model.errors import UsageError
 from monitor.model.records import Request
 from monitor.model.selector import KEYS
-from monitor.model.text import check_choice
+from monitor.model.text import check_choice, printable
 from monitor.model.times import parse_time
 
 # Each action, with its past participle.
@@ -18,6 +18,7 @@ ACTIONS = {"hold": "held", "release": "released", "remove": "removed", "rerun": 
 # The fields of `Request` as their flags name them, such as "memory".
 RESOURCES = [flag_name(field).removeprefix("--") for field in Request.__struct_fields__]
 _TAKE_RESOURCES = ("release", "rerun")
+Report = ActionReport | RerunReport
 
 
 class ActionCommand(NamedTuple):
@@ -65,14 +66,23 @@ class ActionCommand(NamedTuple):
     def __str__(self) -> str:
         filters = (word for key, values in self.filters.items() for value in values for word in (f"--{key}", value))
         resources = (word for key, value in self.resources.items() for word in (f"--{key}", value))
-        return shlex.join(["jobtrail", self.action, *self.ids, *filters, *resources])
+        return shell_line(["jobtrail", self.action, *self.ids, *filters, *resources])
 
-    async def send(self, client: Client, *, dry_run: bool = False, as_of: int | None = None) -> ActionReport:
+    async def send(self, client: Client, *, dry_run: bool = False, as_of: int | None = None) -> Report:
         """Has the daemon carry it out, or only say what it would do."""
         options: dict[str, Any] = {key: _amount(key, text) for key, text in self.resources.items()} | self.filters
         method = getattr(client, self.action)
-        report: ActionReport = await method(*self.ids, dry_run=dry_run, as_of=as_of, **options)
+        report: Report = await method(*self.ids, dry_run=dry_run, as_of=as_of, **options)
         return report
+
+
+def shell_line(words: Iterable[str]) -> str:
+    """Returns a command that can be shown as text and still be pasted: control characters are in $'...'."""
+    return " ".join(shlex.quote(word) if printable(word) == word else _escaped_for_shell(word) for word in words)
+
+
+def _escaped_for_shell(word: str) -> str:
+    return "$'" + printable(word.replace("\\", "\\\\").replace("'", "\\'")) + "'"
 
 
 def _amount(key: str, text: str) -> int | str:

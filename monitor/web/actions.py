@@ -9,7 +9,7 @@ from aiohttp import web
 
 from monitor.model.control_messages import ActionReport, JobActionResult
 from monitor.model.errors import NoDaemon, UsageError
-from monitor.web.action_command import ACTIONS, RESOURCES, ActionCommand
+from monitor.web.action_command import ACTIONS, RESOURCES, ActionCommand, Report
 from monitor.web.site import Site
 
 # The most jobs that are sent to the daemon by their ids. A selector takes twice as many values.
@@ -22,7 +22,7 @@ class _Question(NamedTuple):
     """An action that the user has been asked about, with the dry run that they were shown."""
 
     command: ActionCommand
-    plan: ActionReport
+    plan: Report
 
 
 class ActionRoutes:
@@ -60,11 +60,11 @@ class ActionRoutes:
         (command, plan), client = question, self._site.client
         planned = _planned(plan)
         # `as_of` leaves out new jobs, but not an old one that has come to match, as by being held a moment ago.
-        if len(planned) <= _MOST_IDS and not any(map(_stands_for_many, planned)) and not plan.unmade:
+        if len(planned) <= _MOST_IDS and not _unmade(plan):
             exact = command._replace(ids=list(map(_name, planned)))
         else:
             exact, again = command, await command.send(client, dry_run=True, as_of=plan.as_of)
-            if again.unmade > plan.unmade or not set(map(_name, _planned(again))) <= set(map(_name, planned)):
+            if _unmade(again) > _unmade(plan) or not set(map(_name, _planned(again))) <= set(map(_name, planned)):
                 return self._question(request, command, again, "More jobs match now, so nothing has been done yet.")
         try:
             report = await exact.send(client, as_of=plan.as_of)
@@ -74,7 +74,7 @@ class ActionRoutes:
         return self._render(request, command, report, count=_count(done, report), question=None, note=None)
 
     def _question(
-        self, request: web.Request, command: ActionCommand, plan: ActionReport, note: str | None = None
+        self, request: web.Request, command: ActionCommand, plan: Report, note: str | None = None
     ) -> web.Response:
         key = secrets.token_urlsafe(12)
         if planned := _planned(plan):
@@ -83,9 +83,7 @@ class ActionRoutes:
                 del self._questions[next(iter(self._questions))]
         return self._render(request, command, plan, count=_count(planned, plan), question=key, note=note)
 
-    def _render(
-        self, request: web.Request, command: ActionCommand, report: ActionReport, **values: object
-    ) -> web.Response:
+    def _render(self, request: web.Request, command: ActionCommand, report: Report, **values: object) -> web.Response:
         groups: defaultdict[tuple[str, str | None], list[JobActionResult]] = defaultdict(list)
         for entry in sorted(report.jobs, key=lambda entry: _RESULT_ORDER.index(entry.result)):
             groups[entry.result, entry.detail].append(entry)
@@ -93,7 +91,7 @@ class ActionRoutes:
         return self._site.render(request, "action.html", 200, **values)
 
 
-def _planned(plan: ActionReport) -> list[JobActionResult]:
+def _planned(plan: Report) -> list[JobActionResult]:
     return [entry for entry in plan.jobs if entry.result == "planned"]
 
 
@@ -101,11 +99,12 @@ def _name(entry: JobActionResult) -> str:
     return f"{entry.source}/{entry.job}"
 
 
-def _stands_for_many(entry: JobActionResult) -> bool:
-    """Returns whether an entry is for a pack's tasks, or for the jobs that a factory has yet to make."""
-    return entry.detail is not None
+def _unmade(report: Report) -> int:
+    """Returns how many jobs the entries for packs and factories stand for."""
+    return report.unmade if isinstance(report, ActionReport) else 0
 
 
-def _count(entries: list[JobActionResult], report: ActionReport) -> int:
-    many = sum(map(_stands_for_many, entries))
-    return len(entries) - many + (report.unmade if many else 0)
+def _count(entries: list[JobActionResult], report: Report) -> int:
+    """Returns how many jobs some entries are about. One for a pack or a factory has a detail, and a job's has none."""
+    groups = sum(entry.detail is not None for entry in entries) if _unmade(report) else 0
+    return len(entries) - groups + (_unmade(report) if groups else 0)

@@ -1,12 +1,13 @@
 """Sets up Jinja, with the filters and functions that the templates use."""
 
+import re
 from collections.abc import Mapping
 from datetime import UTC, datetime
 from urllib.parse import urlencode
 
 import jinja2
 from jinja2.runtime import Context
-from markupsafe import Markup
+from markupsafe import Markup, escape
 from msgspec.structs import asdict
 
 from monitor.model.records import Request
@@ -16,6 +17,7 @@ from monitor.render import formatting, progress
 from monitor.render.job_story import action_summary
 from monitor.rules.advice import sizing
 from monitor.web import links
+from monitor.web.action_command import shell_line
 
 # The order of a progress bar: what has ended, what is stuck, what runs, and what waits.
 _BAR_ORDER = ("completed", "failed", "removed", "missing", "held", "suspended", "transferring_output", "running")
@@ -36,8 +38,9 @@ def make_environment() -> jinja2.Environment:
     )
     environment.filters |= {
         "ago": _ago,
+        "as_code": _quotes_as_code,
         "clock": _clock,
-        "command": formatting.format_command,
+        "command": shell_line,
         "duration": formatting.format_rough_duration,
         "flags": lambda request: " ".join(sizing.flags(request)),
         "in_words": _request_in_words,
@@ -83,6 +86,11 @@ def _clock(context: Context, time: datetime) -> Markup:
 def _ago(time: datetime) -> str:
     # The access point's clock may be ahead of ours.
     return f"{formatting.format_rough_duration(max(0, (datetime.now(UTC) - time).total_seconds()))} ago"
+
+
+def _quotes_as_code(text: str) -> Markup:
+    """Sets as code what a message has between backquotes."""
+    return Markup(re.sub(r"`([^`]+)`", r"<code>\1</code>", escape(printable(text))))
 
 
 def _request_in_words(request: Request | None) -> str:

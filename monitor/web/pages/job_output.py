@@ -1,4 +1,4 @@
-"""Serves a job's stdout and stderr: a piece at a time for the page that follows them, and whole as a file."""
+"""Serves the texts that a job's page loads apart: its stdout and stderr, and why it is not running."""
 
 import codecs
 import re
@@ -16,7 +16,11 @@ _PATH = "/job/{source}/{job}/{stream:stdout|stderr}"
 
 
 def routes(site: Site) -> list[web.RouteDef]:
-    return [site.route(_PATH, output_piece), site.route(f"{_PATH}.txt", whole_output)]
+    return [
+        site.route(_PATH, output_piece),
+        site.route(f"{_PATH}.txt", whole_output),
+        site.route("/job/{source}/{job}/why", analysis),
+    ]
 
 
 async def output_piece(site: Site, request: web.Request) -> web.Response:
@@ -29,19 +33,19 @@ async def output_piece(site: Site, request: web.Request) -> web.Response:
         if len(chunk.data) > 4 * _TAIL_BYTES:
             chunk = await site.client._output_at(*_job_and_stream(request), -_TAIL_BYTES)
     except (NoMatch, PermissionError, SourceDown) as error:
-        return web.json_response({"text": "", "note": str(error), "live": isinstance(error, SourceDown)})
+        return web.json_response({"text": "", "note": printable(str(error)), "live": isinstance(error, SourceDown)})
     # A character can be split between two pieces, and so can a line's end. Its first part is read again next time.
     decoder = codecs.getincrementaldecoder("utf-8")("backslashreplace")
     data = chunk.data.removesuffix(b"\r") if chunk.live else chunk.data
     text = re.sub(r"\r\n?", "\n", decoder.decode(data, final=not chunk.live))
     return web.json_response(
         {
-            "text": re.sub(r"[^\t\n]+", lambda run: printable(run[0]), text),
+            "text": _as_text(text),
             "replaces": chunk.offset != int(asked),
             "is_cut": bool(chunk.offset) or len(chunk.data) >= _TAIL_BYTES,
             # What is read from the machine that runs the job has no offset.
             "next": None if chunk.offset is None else chunk.offset + len(data) - len(decoder.getstate()[0]),
-            "note": chunk.warning,
+            "note": chunk.warning and printable(chunk.warning),
             "live": chunk.live,
         }
     )
@@ -61,6 +65,19 @@ async def whole_output(site: Site, request: web.Request) -> web.StreamResponse:
     async for piece in pieces:
         await response.write(piece)
     return response
+
+
+async def analysis(site: Site, request: web.Request) -> web.Response:
+    """Answers with why the job is not running, in the form of a last piece of output."""
+    try:
+        why = await site.client.why("{source}/{job}".format_map(request.match_info))
+    except (NoMatch, UsageError, PermissionError, SourceDown) as error:
+        return web.json_response({"text": "", "note": printable(str(error)), "live": False})
+    return web.json_response({"text": _as_text(why.text), "note": printable(why.summary), "live": False})
+
+
+def _as_text(lines: str) -> str:
+    return re.sub(r"[^\t\n]+", lambda run: printable(run[0]), lines)
 
 
 def _job_and_stream(request: web.Request) -> tuple[str, OutputStream]:

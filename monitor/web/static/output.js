@@ -5,9 +5,10 @@ const RETRY_MS = 2000;
 const MOST_CHARACTERS = 1_000_000;
 const followed = new WeakSet();
 
-/** Begins to follow those that are not followed yet. */
+/** Begins to follow those that are not followed yet, unless they are folded away. */
 export function followOutput() {
   for (const element of document.querySelectorAll("[data-output]")) {
+    if (element.closest("details:not([open])")) continue;
     if (!followed.has(element)) follow(element);
     followed.add(element);
   }

@@ -10,6 +10,7 @@ document.cookie = `jobtrail-zone=${encodeURIComponent(zone)}; path=/; max-age=31
 keepLive(document.body.dataset.zone !== zone);
 followOutput();
 document.addEventListener("updated", followOutput);
+document.addEventListener("toggle", followOutput, { capture: true });
 
 document.addEventListener("keydown", (event) => {
   if (event.key !== "/" || event.target.closest("input:not([type=checkbox]), select, dialog")) return;
