@@ -16,6 +16,7 @@ from tests.support.short_pauses import SHORT_PAUSES
 from tests.support.ssh_server import SshServer
 
 pytest_plugins = [
+    "tests.support.browser",
     "tests.support.embedded",
     "tests.support.failing_jobs",
     "tests.support.followed_pack",

@@ -1,26 +1,12 @@
 """The report's page, in Chromium."""
 
-import shutil
-
 import pytest
-from playwright.async_api import async_playwright
 
 from tests.support.campaigns import ran
 from tests.support.daemon import jobtrail
 from tests.support.logs import append, execute, held, submit
-from tests.support.programs import need
 
 HOSTILE = "<script>document.title='run'</script><img src=x> $\\frac{$ " + "w" * 300
-QUIET = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
-
-
-@pytest.fixture
-async def browser_tab():
-    need("chromium")
-    async with async_playwright() as playwright:
-        browser = await playwright.chromium.launch(executable_path=shutil.which("chromium"), args=QUIET)
-        yield await browser.new_page()
-        await browser.close()
 
 
 async def page_of(log):
