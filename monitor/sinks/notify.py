@@ -155,12 +155,13 @@ def _send(service: NotifyBase, digest: Digest, delivered: set[str]) -> str | Non
     )
     message = message_for(service, digest)
     reports = digest.reports if service.attachment_support else {}
+    files = [AttachMemory(page, name, "text/html") for name, page in reports.items()]  # type: ignore[no-untyped-call]
     result = Apprise(service).notify(
         message.body,
         message.title,
         NotifyType.FAILURE if digest_text.has_problems(digest) else NotifyType.SUCCESS,
         body_format=message.body_format,
-        attach=[AttachMemory(page, name, "text/html") for name, page in reports.items()] or None,
+        attach=[*files] or None,
         log_level=logging.DEBUG,
     )
     lines = [

@@ -44,8 +44,10 @@ class Recipients:
 
     @property
     def own_urls(self) -> list[str]:
-        """The whole URLs that the table has."""
-        return [value for values in self._table.values() for value in values if "://" in value]
+        """The table's whole URLs, and those that its names make, as either can hold a token."""
+        values = [value for values in self._table.values() for value in values]
+        named = [url.replace(OWNER, value) for url in self._templates for value in values if url not in self._relays]
+        return [*(value for value in values if "://" in value), *named]
 
     def has(self, owner: str) -> bool:
         """Says whether this owner is to get messages."""
@@ -95,7 +97,7 @@ def describe_service(service: NotifyBase) -> str:
     """Says where a sender sends to, with no secret."""
     if isinstance(service, NotifyEmail):
         return f"{', '.join([*_addresses(service), *service.invalid_targets])} through {service.smtp_host}"
-    return f"{service.service_name} at {url_without_secrets(service.url(privacy=True))}"
+    return f"{service.service_name} at {url_without_secrets(_url_of(service, privacy=True))}"
 
 
 def _with_name(url: str, name: str) -> NotifyBase:
@@ -112,8 +114,8 @@ def _with_name(url: str, name: str) -> NotifyBase:
         expected = {each.replace(_PLAIN_WORD, name).lower() for each in (*_addresses(plain), *plain.invalid_targets)}
         is_whole = expected == {each.lower() for each in _addresses(named)}
     else:
-        places = unquote(plain.url()).count(_PLAIN_WORD)
-        is_whole = len(named) == len(plain) and unquote(named.url()).lower().count(name.lower()) >= places
+        places = unquote(_url_of(plain)).count(_PLAIN_WORD)
+        is_whole = len(named) == len(plain) and unquote(_url_of(named)).lower().count(name.lower()) >= places
     if not is_whole:
         raise refusal
     return named
@@ -121,13 +123,18 @@ def _with_name(url: str, name: str) -> NotifyBase:
 
 def _with_address(url: str, owner: str, address: str) -> NotifyBase:
     """Returns the sender for a mail URL, with this address in place of those that the URL sends to."""
-    parsed = is_email(address)
+    parsed = is_email(address)  # type: ignore[no-untyped-call]
     if not parsed or parsed["full_email"] != address:
         raise UsageError(f'"{address[:80]}" is not one mail address. Give several as a list')
     # The name may be in a header too. One that is not plain is often why the owner is in the table.
     service = make_service(url.replace(OWNER, re.sub(r"[^\w.-]", "_", owner, flags=re.ASCII)), "its URL")
     vars(service).update(targets=[(False, address)], invalid_targets=[])
     return service
+
+
+def _url_of(service: NotifyBase, privacy: bool = False) -> str:
+    """Returns the URL as Apprise has understood it."""
+    return str(service.url(privacy=privacy))  # type: ignore[no-untyped-call]
 
 
 def _addresses(service: NotifyEmail) -> list[str]:

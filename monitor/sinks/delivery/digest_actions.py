@@ -8,6 +8,7 @@ from monitor.model.problems import ProblemKind
 from monitor.model.records import Event, Request
 from monitor.model.status import JobStatus
 from monitor.rules.advice.sizing import in_words
+from monitor.store.digest_conditions import RETRIED
 
 _RAISE = "raise"
 # What follows a number of jobs.
@@ -47,7 +48,7 @@ class ActionCount:
     @property
     def word(self) -> str:
         """What a title calls these jobs."""
-        verb = "raised" if self.first_event.action == _RAISE else "retried"
+        verb = "raised" if self.first_event.action == _RAISE else RETRIED
         return f"not {verb}" if self.has_failed else verb
 
     def add(self, event: Event, count: int, outcome: str | None, is_repeat: bool) -> None:

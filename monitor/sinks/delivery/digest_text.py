@@ -105,7 +105,8 @@ def _problem_count(batch: BatchDigest) -> int:
 
 def _severity(batch: BatchDigest) -> tuple[int, int]:
     """Returns a key that ranks batches by their number of problems, and then by their number of jobs."""
-    return _problem_count(batch), sum(counted.count for counted in (*batch.causes.values(), *batch.actions.values()))
+    jobs = sum(counted.count for counted in batch.causes.values())
+    return _problem_count(batch), jobs + sum(action.count for action in batch.actions.values())
 
 
 def _outage_line(source: str, outage: Outage) -> str:
