@@ -9,8 +9,8 @@ from msgspec.structs import replace
 
 from monitor.model.records import Event
 from monitor.model.times import to_datetime
-from monitor.rules.advice.commands import job_name, release_command
-from monitor.rules.jobs.public_records import to_event
+from monitor.rules.advice.commands import is_rerun_command, job_name, release_command, rerun_command
+from monitor.rules.jobs.public_records import can_rerun, to_event
 from monitor.rules.jobs.tracked import Transition
 from monitor.store.writes import NULL, BulkInsert, Write, digest
 
@@ -23,6 +23,8 @@ _SAVE_TEMPLATES = """INSERT INTO event_templates VALUES {}
     ON CONFLICT (id) DO UPDATE SET last_seq = excluded.last_seq, record = excluded.record"""
 # In a template, this stands for the id of whichever job the event is about, and for the command that releases it.
 _THE_JOB = ""
+# This stands for the command that reruns it.
+_THE_RERUN = "rerun"
 
 
 class _Details(Struct, array_like=True, omit_defaults=True, gc=False):
@@ -73,6 +75,7 @@ class EventRows:
                 each.batch,
                 each.problem,
                 job.pack,
+                each.problem and can_rerun(job, each.to),
             )
             template = template_ids.get(shared)
             if template is None:
@@ -108,7 +111,8 @@ class EventRows:
         template = replace(event, seq=0, id="", time=_NO_TIME, job=job, submission=job)
         template.reason = template.name = template.counts = template.rerun_as = None
         if event.problem and event.problem.advice_command:
-            template.problem = replace(event.problem, advice_command=_THE_JOB)
+            command = _THE_RERUN if is_rerun_command(event.problem.advice_command) else _THE_JOB
+            template.problem = replace(event.problem, advice_command=command)
         record = json.encode(template)
         id, problem = digest(record), event.problem and event.problem.kind
         self._templates[id] = event.source, event.to, event.backfill, job is not None, problem, record
@@ -125,7 +129,8 @@ def decode_event(store_id: str, row: Sequence[Any]) -> DecodedEvent:
     if event.job is not None:
         event.job, event.submission = job, submission
         if (problem := event.problem) and problem.advice_command is not None:
-            command = release_command([job_name(event.source, job)], problem.next_request)
+            make = rerun_command if problem.advice_command == _THE_RERUN else release_command
+            command = make([job_name(event.source, job)], problem.next_request)
             event.problem = replace(problem, advice_command=command)
     if details_hex:
         try:

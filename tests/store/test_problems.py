@@ -31,7 +31,7 @@ async def test_jobs_events_sinks_metrics_and_replay_agree(embedded, log, folder)
     assert (await embedded.client.summary(problem="out_of_memory")).counts == {"held": 1, "removed": 1}
     events = await embedded.events(problem="out_of_memory")
     commands = [f"jobtrail release local/1.{n} --memory 4G" for n in range(3)]
-    assert [event.problem.advice_command for event in events] == [*commands, None]
+    assert [event.problem.advice_command for event in events] == [*commands, "jobtrail rerun local/1.2 --memory 4G"]
     await eventually(lambda: [line["seq"] for line in lines_of(folder / "out.jsonl")] == [each.seq for each in events])
     async with request(embedded, "/metrics") as response:
         assert 'jobtrail_problems{kind="out_of_memory",source="local"} 2.0' in await response.text()

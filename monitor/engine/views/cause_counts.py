@@ -9,9 +9,9 @@ from monitor.engine.views.dag_results import DagResults
 from monitor.engine.views.scope import Scope, read_jobs, submission_key, without_status_and_time
 from monitor.model.problems import ProblemKind
 from monitor.model.records import Job
-from monitor.model.selector import Role, Selector
+from monitor.model.selector import Role, Selector, Tries
 from monitor.model.status import JobStatus
-from monitor.rules.advice.report.causes import MAX_STDERR_CAUSES, CauseTotals, Incident, ProblemTotals, common_lines
+from monitor.rules.advice.report.causes import MAX_STDERR_CAUSES, Incident, ProblemTotals, common_lines
 from monitor.rules.advice.stderr_lines import TellingLine
 from monitor.rules.verdicts.nodes import is_dag_job
 from monitor.store import pack_queries, queries, stderr_tails
@@ -73,6 +73,7 @@ async def current_problems(scope: Scope, selector: Selector) -> ProblemTotals:
             causes = totals.removals if first.status is JobStatus.REMOVED else totals.failures
             causes.add(scope.as_shown(first), [Incident(first.problem, None, line=line, jobs=count)])
         if not (others := selector.without_whole_packs()):
+            await check_selectors(scope.db, totals)
             return totals
         selector = others
     finder = await CauseFinder.load(scope, selector)
@@ -81,15 +82,16 @@ async def current_problems(scope: Scope, selector: Selector) -> ProblemTotals:
         if job.status is JobStatus.HELD and job.problem:
             totals.holds.add(job, [Incident(job.problem, None)])
         await finder.add_problem(job, totals)
-    await check_selectors(scope.db, totals.holds)
+    await check_selectors(scope.db, totals)
     return totals
 
 
-async def check_selectors(db: Database, holds: CauseTotals) -> None:
+async def check_selectors(db: Database, totals: ProblemTotals) -> None:
     """For each cause with too many jobs to name in a command, finds out whether a selector means just those."""
-    for total in holds:
+    for total in (*totals.holds, *totals.failures, *totals.removals):
         for selector in total.selectors_to_check():
-            # The command would reach allocations too.
-            if (await queries.summary(db, replace(selector, roles=tuple(Role)))).total == total.group.to_release:
+            # The command would reach allocations too, but no job that has been rerun.
+            reached = replace(selector, roles=tuple(Role), tries=Tries.LATEST)
+            if (await queries.summary(db, reached)).total == total.group.to_release:
                 total.exact_selector = selector
                 break

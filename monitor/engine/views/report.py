@@ -65,11 +65,11 @@ async def make_report(scope: Scope, with_plots: bool = False) -> Report:
             builder.add_earlier_try(job)
     # Only a daemon's store can show that a selector means no other jobs.
     if not scope.is_standalone:
-        await check_selectors(db, builder.problems.holds)
+        await check_selectors(db, builder.problems)
     unmade = (await queries.summary(db, selector)).counts.get(JobStatus.UNMATERIALIZED, 0)
     # The last step goes through every transition once more, so the event loop must not wait for it.
     report = await asyncio.to_thread(builder.report, unmade, with_plots)
-    for cause in report.holds if scope.is_standalone else ():
+    for cause in (*report.holds, *report.failures, *report.removals) if scope.is_standalone else ():
         cause.advice_command = cause.advice_command and without_source(cause.advice_command)
     results = (finder.dag_results.of_dag(dag, builder.name_of(dag)) for dag in dags)
     report.dag_results = await asyncio.gather(*results)

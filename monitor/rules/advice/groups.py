@@ -7,9 +7,10 @@ from msgspec.structs import astuple
 from monitor.model.ids import ClusterId, id_parts
 from monitor.model.problems import ProblemKind
 from monitor.model.records import Event, Job, Problem
+from monitor.model.reruns import ENDED_BADLY
 from monitor.model.selector import IdPattern, Selector
 from monitor.model.status import JobStatus
-from monitor.rules.advice.commands import job_name, release_command
+from monitor.rules.advice.commands import is_rerun_command, job_name, release_command, rerun_command
 from monitor.rules.advice.phrases import remedy_sentence
 
 # With more characters of ids than this, a command has a selector in their place if there is an exact one.
@@ -35,6 +36,9 @@ class ProblemGroup:
     def __init__(self, records: Iterable[Job | Event] = ()) -> None:
         # How many of the jobs the command is for.
         self.to_release = 0
+        # The status of those jobs, and the problem among theirs whose figure is enough for them all.
+        self.status = JobStatus.HELD
+        self._largest: Problem | None = None
         self._first: Problem | None = None
         self._has_one_summary = True
         # The problem whose advice holds for them all.
@@ -70,23 +74,35 @@ class ProblemGroup:
             self._leading = problem
         if problem.advice_command and record.job:
             self.to_release += len(jobs) or 1
+            self.status = (record.status if isinstance(record, Job) else record.to) or self.status
+            self._largest = max(self._largest or problem, problem, key=_rank)
             self._ids.extend(record.source, jobs or [record.job])
             self._clusters.extend(record.source, clusters or [id_parts(record.job)[0]])
 
+    def add_unnamed(self, count: int) -> None:
+        """Adds more jobs like the last one, whose ids are not known. Only a selector can then reach them all."""
+        self.to_release += count
+        self._ids.length += MAX_IDS_LENGTH
+
+    def command(self, selector: Sequence[str], jobs: int) -> str:
+        """Returns the command that the advice calls for, for this many jobs that the selector's words mean."""
+        make = rerun_command if self.status in ENDED_BADLY else release_command
+        return make(selector, self._largest.next_request if self._largest else None, jobs)
+
     @property
     def has_many_ids(self) -> bool:
-        """Whether the jobs to release are so many that a selector would read better than their ids."""
+        """Whether the jobs that the command is for are so many that a selector would read better than their ids."""
         return self._ids.length > SHORT_IDS_LENGTH
 
     def selector_to_check(self) -> Selector | None:
-        """Returns a selector for the jobs to release if they are many, and if their clusters are not.
+        """Returns a selector for the command's jobs if they are many, and if their clusters are not.
 
-        It means all the jobs to release, and perhaps others. So it is exact if it means `to_release` jobs.
+        It means all those jobs, and perhaps others. So it is exact if it means `to_release` jobs.
         """
         if not (self._leading and self.has_many_ids) or self._clusters.is_too_long:
             return None
         clusters = tuple(IdPattern.of(*name.split("/", 1)) for name in self._clusters.names)
-        return Selector(ids=clusters, statuses=(JobStatus.HELD,), problems=(ProblemKind(self._leading.kind),))
+        return Selector(ids=clusters, statuses=(self.status,), problems=(ProblemKind(self._leading.kind),))
 
     def problem(self, *, selector_is_exact: bool = False) -> Problem | None:
         """Returns the problem of the jobs together, or None if none was added that has one.
@@ -109,18 +125,19 @@ class ProblemGroup:
     def _advice(self, leading: Problem) -> str | None:
         if self._has_one_advice or leading.kind not in _SHARED_ADVICE:
             return leading.advice
-        return remedy_sentence(_SHARED_ADVICE[leading.kind], bool(leading.advice_command), has_ended=True)
+        needs_release = bool(leading.advice_command) and self.status not in ENDED_BADLY
+        return remedy_sentence(_SHARED_ADVICE[leading.kind], needs_release, has_ended=True)
 
     def _command(self, leading: Problem, selector_is_exact: bool) -> str | None:
         if not self.to_release:
             return None
         if selector_is_exact and self.selector_to_check():
-            words = [*self._clusters.names, "--status", JobStatus.HELD, "--problem", leading.kind]
+            words = [*self._clusters.names, "--status", self.status, "--problem", leading.kind]
         elif not self._ids.is_too_long:
             words = list(self._ids.names)
         else:
             return None
-        return release_command(words, leading.next_request, self.to_release)
+        return self.command(words, self.to_release)
 
 
 class _ShortList:
@@ -147,4 +164,5 @@ class _ShortList:
 def _rank(problem: Problem) -> tuple[bool, float]:
     """Orders problems by whose advice holds for the others. No figure is known to be enough for a job with none."""
     figures = [figure for figure in astuple(problem.next_request) if figure] if problem.next_request else []
-    return bool(problem.advice_command), max(figures, default=float("inf"))
+    is_release = bool(problem.advice_command and not is_rerun_command(problem.advice_command))
+    return is_release, max(figures, default=float("inf"))

@@ -1,7 +1,9 @@
 """Makes the public `Job` and `Event` records from the forms that the state machine works on."""
 
 from monitor.model.records import Attempt, Event, Job, Layout, Request, Usage
+from monitor.model.reruns import ENDED_BADLY
 from monitor.model.samples import Sample
+from monitor.model.status import JobStatus
 from monitor.model.times import to_datetime
 from monitor.rules.advice.commands import to_problem
 from monitor.rules.jobs.tracked import TrackedAttempt, TrackedJob, Transition
@@ -74,8 +76,15 @@ def to_job(job: TrackedJob) -> Job:
         step_out_of_memory=job.step_out_of_memory,
         sample_count=job.sampled.count if job.sampled else 0,
         partial_usage=job.partial_usage,
-        problem=to_problem(job.problem, job.source, job.id) if job.problem else None,
+        problem=to_problem(job.problem, job.source, job.id, can_rerun=can_rerun(job, job.status))
+        if job.problem
+        else None,
     )
+
+
+def can_rerun(job: TrackedJob, status: JobStatus) -> bool:
+    """Returns whether `rerun` takes the job in this status. It leaves out a DAG's nodes and a pack's allocations."""
+    return status in ENDED_BADLY and not (job.rerun_as or job.dag or job.node or (job.pack and not job.is_task))
 
 
 def to_samples(job: TrackedJob) -> list[Sample]:
@@ -102,7 +111,8 @@ def to_event(transition: Transition) -> Event:
         hold_code=transition.hold_code,
         owner=transition.owner,
         batch=transition.batch,
-        problem=to_problem(transition.problem, job.source, job.id) if transition.problem else None,
+        problem=transition.problem
+        and to_problem(transition.problem, job.source, job.id, can_rerun=can_rerun(job, transition.to)),
         pack=job.pack,
     )
 

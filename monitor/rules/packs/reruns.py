@@ -1,5 +1,6 @@
 """Works out the tasks and the request of the pack that runs some of another pack's tasks again."""
 
+import math
 from array import array
 from collections.abc import Collection, Sequence
 
@@ -25,7 +26,10 @@ def changes_for(pack: JobDescription, concurrency: int, requests: Collection[Req
     changes = {}
     for name in Request.__struct_fields__:
         if figures := [figure for each in requests if (figure := getattr(each, name)) is not None]:
-            changes[_limiting_field(pack, name)] = max(figures)
+            # Tasks with no limit of their own get more by sharing a larger allocation.
+            is_above_allocation = max(figures) > (getattr(pack, name) or math.inf)
+            field = _limiting_field(pack, name) if is_above_allocation else _TASK_FIELDS.get(name, name)
+            changes[field] = max(figures)
     for name, spare in (("cpus", 0), ("memory_bytes", RUNNER_BYTES), ("wall_seconds", SPARE_SECONDS)):
         if (each_task := changes.get(_TASK_FIELDS[name])) and (whole := getattr(pack, name)):
             changes[name] = max(whole, each_task + spare)

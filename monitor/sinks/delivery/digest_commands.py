@@ -7,9 +7,7 @@ from datetime import datetime
 from msgspec.structs import replace
 
 from monitor.model.problems import ProblemKind
-from monitor.model.selector import Selector
-from monitor.model.status import JobStatus
-from monitor.rules.advice.commands import release_command
+from monitor.model.selector import Selector, Tries
 from monitor.sinks.delivery.digest import BatchKey, CauseCount, Digest
 from monitor.store import sink_events
 from monitor.store.database import Database
@@ -35,19 +33,19 @@ async def add_commands(db: Database, digest: Digest) -> None:
             continue
         # Each candidate means all the jobs, so one that means as many jobs means no other.
         for selector in _candidates(key, counted, ProblemKind(problem.kind)):
-            if await sink_events.count_jobs(db, selector) == count:
-                counted.selector_command = release_command(_words(selector), problem.next_request, count)
+            if await sink_events.count_jobs(db, replace(selector, tries=Tries.LATEST)) == count:
+                counted.selector_command = counted.group.command(_words(selector), count)
                 break
 
 
 def _candidates(key: BatchKey, counted: CauseCount, kind: ProblemKind) -> Iterator[Selector]:
-    """Yields selectors for a cause's jobs: by cluster, then by batch, and each again without the earlier holds."""
+    """Yields selectors for a cause's jobs: by cluster, then by batch, and each again without the earlier jobs."""
     by_batch = Selector(
         sources=(key.source,),
         owners=_if_copyable(key.owner),
         # Brackets make a character of a pattern stand for itself.
         batches=tuple(re.sub(r"[*?[]", r"[\g<0>]", name) for name in _if_copyable(key.name)),
-        statuses=(JobStatus.HELD,),
+        statuses=(counted.group.status,),
         problems=(kind,),
     )
     for selector in filter(None, [counted.group.selector_to_check(), by_batch]):

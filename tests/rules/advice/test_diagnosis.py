@@ -30,10 +30,10 @@ def test_a_held_job_is_told_the_command_that_mends_it():
     assert advice(held_for(OVER_2G, 34)) == ("Ask for 4 GB of memory.", "jobtrail release ap/48.7 --memory 4G")
 
 
-def test_a_job_that_is_removed_while_held_keeps_the_problem_and_gets_flags_for_next_time():
+def test_a_job_that_is_removed_while_held_keeps_the_problem_and_gets_a_rerun():
     story = case("oom-then-removed")
 
-    assert advice(story.job()) == ("Ask for 4 GB of memory next time: --memory 4G", None)
+    assert advice(story.job()) == ("Ask for 4 GB of memory next time: --memory 4G", "jobtrail rerun ap/1.0 --memory 4G")
     kinds = [event.problem and event.problem.kind for event in story.events if event.job == "1.0"]
     assert (kinds[0], kinds[-2:], story.job("2.0").problem) == (None, ["out_of_memory"] * 2, None)
 

@@ -67,7 +67,7 @@ class OpenPack:
         stored = await self._intents()
         of_pack = [each for each in stored if each.target == self.pack.id]
         if removal := next((each for each in of_pack if not each.rows), None):
-            await self._remove_allocations(removal.reason)
+            await self._remove_allocations(removal, {each.target for each in stored if each.is_done})
             return True
         progress = await task_removals.advance(self.db, self.control, self.pack, of_pack)
         stuck = await open_packs.with_problems(self.db, self.pack.id, decisions.DEAD_ENDS)
@@ -75,18 +75,25 @@ class OpenPack:
         await self.db.commit(progress.writes)
         return not progress.are_tasks_left
 
-    async def _remove_allocations(self, reason: str | None) -> None:
-        """Removes all the allocations that are in the queue, or that a factory has yet to make."""
+    async def _remove_allocations(self, removal: Intent, done: Collection[str]) -> None:
+        """Removes all the allocations that are in the queue, or that a factory has yet to make.
+
+        It leaves out the jobs and factories that are `done`. The store shows those as unended until the next poll.
+        """
         unsettled, controller = await open_packs.unsettled(self.db, self.pack.id), self.control.controller
+        factories = (await open_packs.factories(self.db, self.pack.id)).values()
         bulk = BulkAction(
             action=Action.REMOVE,
-            jobs=await self._ready_for_removal(unsettled),
-            factories=[each for each in (await open_packs.factories(self.db, self.pack.id)).values() if each.open],
-            reason=reason if "reason" in controller.action_fields else None,
+            jobs=await self._ready_for_removal([each for each in unsettled if each.job not in done]),
+            factories=[each for each in factories if each.open and str(each.cluster) not in done],
+            reason=removal.reason if "reason" in controller.action_fields else None,
         )
         if bulk.ids:
-            _require_no_failure((await controller.act(bulk)).values())
+            results = await controller.act(bulk)
+            removed = (id for id, result in results.items() if result.result == "done")
+            await self.db.commit(intents.writes(replace(removal, target=id, is_done=True) for id in removed))
             self.control.source.schedule.request()
+            _require_no_failure(results.values())
 
     async def _intents(self) -> list[Intent]:
         return await intents.of_actor(self.db, self.pack.id)

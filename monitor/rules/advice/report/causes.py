@@ -13,7 +13,6 @@ from monitor.model.report import CauseSummary
 from monitor.model.run_times import last_host
 from monitor.model.selector import Selector
 from monitor.model.status import Cause, JobStatus
-from monitor.rules.advice.commands import release_command
 from monitor.rules.advice.groups import ProblemGroup
 from monitor.rules.advice.stderr_lines import TellingLine
 
@@ -51,7 +50,7 @@ class CauseTotal:
     group: ProblemGroup = field(default_factory=ProblemGroup)
     # The source, owner and batch that all the jobs which still have the problem share, as keys of a selector.
     labels: dict[str, str] = field(default_factory=dict)
-    # One of `selectors_to_check`, if the store has shown that it means the jobs to release and no others.
+    # One of `selectors_to_check`, if the store has shown that it means the command's jobs and no others.
     exact_selector: Selector | None = None
     count: int = 0
     jobs: int = 0
@@ -66,6 +65,8 @@ class CauseTotal:
         self.headings.add(incident.problem.heading)
         record = job if incident.problem is job.problem else replace(job, problem=incident.problem)
         self.group.add(record, is_current=incident.is_current)
+        if incident.jobs > 1 and incident.problem.advice_command:
+            self.group.add_unnamed(incident.jobs - 1)
         if self.line and incident.line and incident.line.text != self.line.text:
             self.line = self.line._replace(text=self.line.folded)
         if incident.host:
@@ -80,7 +81,7 @@ class CauseTotal:
             self.current += incident.jobs
 
     def selectors_to_check(self) -> list[Selector]:
-        """Returns selectors for the jobs to release, if they are many. Each means all of them, and perhaps others."""
+        """Returns selectors for the command's jobs, if they are many. Each means all of them, and perhaps others."""
         problem = self.group.problem()
         if not (problem and self.group.has_many_ids):
             return []
@@ -95,7 +96,7 @@ class CauseTotal:
         cause, command = problem.summary, problem.advice_command
         if exact and not exact.ids:
             words = [word for key, value in self._label_pairs(problem) for word in (f"--{key}", value)]
-            command = release_command(words, problem.next_request, self.group.to_release)
+            command = self.group.command(words, self.group.to_release)
         if self.line:
             cause = f"{cause}: {self.line.text}" if len(self.headings) == 1 else self.line.text
         return CauseSummary(
@@ -115,7 +116,7 @@ class CauseTotal:
         )
 
     def _label_pairs(self, problem: Problem) -> list[tuple[str, str]]:
-        return [*self.labels.items(), ("status", JobStatus.HELD.value), ("problem", problem.kind)]
+        return [*self.labels.items(), ("status", self.group.status.value), ("problem", problem.kind)]
 
 
 class CauseTotals:

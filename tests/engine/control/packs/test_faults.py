@@ -172,9 +172,7 @@ async def test_tasks_and_then_their_whole_pack_are_removed(site, flags):
     await eventually(lambda: pack.runs().total() > 1, PATIENCE_SECONDS)
     done = await site.cli("remove", pack.id)
 
-    # condor_rm fails for a factory in which it finds nothing to remove, and the daemon then finishes the removal.
-    is_retried = site.scheduler == "htcondor" and done.stdout.endswith("The daemon goes on trying\n")
-    assert is_retried or done.stdout == f"{pack.id} removed: 7 tasks and their allocations\n"
+    assert done.stdout == f"{pack.id} removed: 7 tasks and their allocations\n"
     await pack.reach(*["removed"] * 9)
     await pack.allocations_end()
     assert (pack.runs()[0], pack.runs()[1]) == (1, 0)
