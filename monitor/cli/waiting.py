@@ -140,6 +140,7 @@ def _finish(result: WaitResult, as_json: bool) -> int:
         for job in result.jobs:
             name = f"{job.source}/{job.job}" if len(result.sources) > 1 else job.job
             node = f" (node {job.node})" if job.node else f" (allocation of {job.pack})" if is_allocation(job) else ""
+            node += f" (try {job.try_number})" if job.rerun_of else ""
             detail = render.safe_text(f"  {render.problem_and_detail(job)}")
             render.write(render.safe_text(f"{name}{node} ") + render.coloured(job.status) + detail)
         if result.more_jobs:
