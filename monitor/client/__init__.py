@@ -3,11 +3,13 @@
 import os
 from collections.abc import Iterable, Mapping
 from typing import Any, Unpack
+from urllib.parse import quote
 
 from msgspec import Struct
 
 from monitor.client import control, sending
 from monitor.client.arguments import read_keywords, read_request
+from monitor.client.policies import PolicyList, Resumed, trial_request
 from monitor.client.query import Filters, Ids, query_pairs
 from monitor.client.query_client import PathList, QueryClient
 from monitor.client.table_files import Commands, Rows
@@ -22,6 +24,7 @@ from monitor.model.control_messages import (
 )
 from monitor.model.errors import NoDaemon, UsageError
 from monitor.model.files import OnProgress
+from monitor.model.policies import PolicyStatus, PolicyTrial
 from monitor.model.responses import Resent
 from monitor.model.text import valid_utf8
 
@@ -135,6 +138,22 @@ class Client(QueryClient):
         """Removes jobs. `clean` also deletes the files that `submit` made for them."""
         request = ActionRequest(reason=reason, clean=clean, dry_run=dry_run, as_of=as_of)
         return await self._act(Action.REMOVE, ids, filters, request)
+
+    async def policies(self) -> list[PolicyStatus]:
+        """Returns what each policy has done, and whether it is paused."""
+        return (await self._connection.ask(PolicyList, "GET", "/v1/policies")).policies
+
+    async def try_policies(
+        self, *ids: Ids, config: str | os.PathLike[str] | None = None, **filters: Unpack[Filters]
+    ) -> PolicyTrial:
+        """Returns what the policies of a config file, or else the daemon's, would do to the selected jobs."""
+        pairs, body = query_pairs(ids, filters), trial_request(config)
+        return await self._connection.ask(PolicyTrial, "POST", "/v1/policies/try", pairs, body=body, patient=True)
+
+    async def resume_policy(self, name: str) -> bool:
+        """Lets a policy that has paused itself go on. Returns whether it was paused."""
+        route = f"/v1/policies/{quote(name, safe='')}/resume"
+        return (await self._connection.ask(Resumed, "POST", route, patient=True)).was_paused
 
     async def resend(self, sink: str, *seqs: int) -> Resent:
         """Sends the events with these `seq`s, or all that the sink has rejected, to it again."""

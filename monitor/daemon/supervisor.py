@@ -4,16 +4,20 @@ import asyncio
 import dataclasses
 import time
 
+from msgspec.structs import replace
+
 from monitor.daemon.attached_reports import AttachedReports
 from monitor.daemon.config import Config
 from monitor.daemon.ssh_connections import SshConnections
 from monitor.engine.announce.announcer import Announcer
+from monitor.engine.control.policies.supervisor import PolicySupervisor
 from monitor.engine.control.stderr_keeper import StderrKeeper
 from monitor.engine.ingest.family import Family
 from monitor.engine.ingest.source import Source
 from monitor.engine.ingest.source_config import SourceConfig
 from monitor.engine.ingest.stored_scheduler import has_jobs, refuse_other_scheduler
 from monitor.engine.selectors import resolve_for_sink
+from monitor.rules.policies.policy import Policy
 from monitor.sinks.delivery.loop import Delivery
 from monitor.sinks.delivery.per_owner import PerOwnerDelivery
 from monitor.sinks.delivery.sink_config import SinkConfig
@@ -32,6 +36,7 @@ class Supervisor:
         self.sources: dict[str, Source] = {}
         self.deliveries: dict[str, Delivery] = {}
         self._reports = AttachedReports(db, self.sources)
+        self.policies = PolicySupervisor(db, self.sources)
         self._running: dict[str, asyncio.Task[None]] = {}
         self._families: dict[str, Family] = {}
         # The parent of each child source, whose settings it shares.
@@ -68,11 +73,12 @@ class Supervisor:
                 await source.prune(before)
             await retention.prune_dropped_sources(db, self.sources, before)
             await submit_records.prune(db)
+            await self.policies.prune(before)
 
     async def _change(self, config: Config, parents: dict[str, str]) -> list[str]:
         old, new = _wanted(self.config, self._parents), _wanted(config, parents)
         changed = [part for part in old | new if old.get(part) != new.get(part)]
-        await self._stop([self._running.pop(part) for part in changed if part in old])
+        await self._stop([self._running.pop(part) for part in changed if part in self._running])
         self.config, self._parents = config, parents
         # One that restarts keeps its place until then, or its jobs would seem gone to a client.
         for name in self.sources.keys() - _sources(config, parents).keys():
@@ -80,6 +86,8 @@ class Supervisor:
         for name in self.deliveries.keys() - config.sinks.keys():
             del self.deliveries[name]
         await self._connections.keep_only(config.sources.values())
+        usable = {name for name, source in _sources(config, parents).items() if not source.read_only}
+        await self.policies.configure(_policies(config, parents), usable)
         await self._start()
         return changed
 
@@ -161,6 +169,14 @@ def _sinks(config: Config, parents: dict[str, str]) -> dict[str, SinkConfig]:
     }
 
 
+def _policies(config: Config, parents: dict[str, str]) -> list[Policy]:
+    """Returns the config's policies, each with a selector that names all the sources that it means."""
+    backends = {name: source.backend for name, source in _sources(config, parents).items()}
+    return [
+        replace(each, selector=resolve_for_sink(each.selector, backends, parents)) for each in config.policies.values()
+    ]
+
+
 def _wanted(config: Config, parents: dict[str, str]) -> dict[str, object]:
     """Returns the name of each task that should run, with all the settings that it depends on."""
     wanted: dict[str, object] = {}
@@ -168,4 +184,4 @@ def _wanted(config: Config, parents: dict[str, str]) -> dict[str, object]:
         wanted[f"sink {name}"] = sink, sink.selector.sources, sink.selector.ids, sink.selector.dags
     for name, source in _sources(config, parents).items():
         wanted |= {f"source {name}": source, f"stderr of {name}": source, f"alerts of {name}": (source, config.alerts)}
-    return wanted
+    return wanted | {f"policy {name}": policy for name, policy in config.policies.items()}

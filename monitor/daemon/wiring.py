@@ -61,7 +61,8 @@ async def running(
                 metrics = Metrics(db, supervisor.sources, supervisor.deliveries)
                 await _wait_for_start(tasks.create_task(_start(supervisor, config)), db, unix)
                 tasks.create_task(_keep_pruning(supervisor, metrics))
-                api = metrics.added_to(Routes(db, supervisor.sources, supervisor.deliveries, tasks).application())
+                routes = Routes(db, supervisor.sources, supervisor.deliveries, supervisor.policies, tasks)
+                api = metrics.added_to(routes.application())
                 async with contextlib.AsyncExitStack() as servers:
                     if tcp:
                         metrics_only = metrics.added_to(web.Application())

@@ -41,7 +41,7 @@ APPLIES_TO = {
     Action.RESUME: frozenset({JobStatus.SUSPENDED}),
     Action.REMOVE: UNENDED,
 }
-_NEVER_REFUSED = ("command", "file", "arguments", "workdir", "options", "sent", "unsent_head")
+_NEVER_REFUSED = ("command", "file", "arguments", "workdir", "options", "sent", "unsent_head", "max_retries")
 # The fields of `JobDescription` that only a pack has.
 PACK_FIELDS = (
     "pack",
@@ -53,6 +53,7 @@ PACK_FIELDS = (
     "task_time_seconds",
     "depends_column",
 )
+MOST_RETRIES = 100
 _LARGEST = 2**60
 _TYPE_NAMES = {str: "text", int: "a whole number", bool: "true or false"}
 
@@ -157,6 +158,8 @@ class JobDescription(RequestFields, kw_only=True):
     smt: bool | None = None
     # The start of a command line that runs the command as each of those tasks, or "none".
     launcher: str | None = None
+    # How often the usual policy may retry each job. The daemon sees to that, so no back end needs to.
+    max_retries: int | None = None
 
     @property
     def is_pack(self) -> bool:
@@ -221,6 +224,8 @@ def check_values(fields: RequestFields) -> None:
             raise UsageError(f"{flag_name(name)} must be at least {least}, and within reason. It is {value}.")
         if _has_nul(value):
             raise UsageError(f"The {name} has a NUL character, which no program can be given.")
+    if (values.get("max_retries") or 0) > MOST_RETRIES:
+        raise UsageError(f"--max-retries can be at most {MOST_RETRIES}.")
     if invalid := [name for name in values.get("env", ()) if not re.fullmatch(r"[A-Za-z_]\w*", name, re.ASCII)]:
         raise UsageError(f'"{invalid[0][:80]}" is not the name of a variable.')
 

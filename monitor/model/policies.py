@@ -1,9 +1,11 @@
 """What the socket says of the policies that retry jobs."""
 
 from datetime import datetime
-from typing import Literal
+from typing import Any, Literal
 
-from msgspec import Struct
+from msgspec import Struct, field
+
+from monitor.model.records import Request
 
 # A policy releases a held job, reruns an ended one, and raises the request of one that has yet to start.
 PolicyAction = Literal["release", "rerun", "raise"]
@@ -33,3 +35,36 @@ class PolicyStatus(Struct, kw_only=True):
     # How many jobs it is about to retry.
     pending: int = 0
     last_action_at: datetime | None = None
+
+
+class TriedJob(Struct, kw_only=True):
+    """What a policy would do about one job."""
+
+    source: str
+    job: str
+    status: str
+    # The kind of its problem.
+    problem: str
+    policy: str
+    # With the figures that it would raise. It is None if the job would be left alone, and `why_not` is then a clause.
+    action: PolicyAction | None
+    request: Request = Request()
+    why_not: str | None = None
+
+
+class PolicyTrial(Struct, kw_only=True):
+    """What some policies would do about the stored jobs."""
+
+    # What each policy does, as one sentence, by its name.
+    policies: dict[str, str]
+    # Only those that some policy picks.
+    jobs: list[TriedJob] = field(default_factory=list)
+
+
+class TrialRequest(Struct, kw_only=True, forbid_unknown_fields=True):
+    """The body of POST /v1/policies/try."""
+
+    # The `policies` table of a config file. None means the policies that the daemon has now.
+    policies: dict[str, Any] | None = None
+    # What relative paths in it are relative to.
+    folder: str = "/"

@@ -64,6 +64,12 @@ def act(folder: QueueFolder, given: Dict[str, Any]) -> Any:
         return ask(folder, "act", **given)["results"]
 
 
+def raise_waiting(folder: QueueFolder, given: Dict[str, Any]) -> Any:
+    """Has the runner raise the jobs that wait to start, and returns their ids. An older runner raises none."""
+    with turn_to_ask(folder):
+        return ask(folder, "raise", **given).get("raised", [])
+
+
 def poll(folder: QueueFolder, given: Dict[str, Any]) -> Any:
     """Lists the queue. With `may_restart` it first replaces a runner that was lost, so that queued jobs go on."""
     problem = "The runner was killed, or the machine has restarted. Queued jobs wait until another is started."
@@ -110,7 +116,7 @@ def _inherited_variables(withheld: List[str]) -> Dict[str, str]:
 
 
 _COMMANDS: Dict[str, Callable[[QueueFolder, Dict[str, Any]], Any]] = {
-    command.__name__: command for command in (submit, find, act, poll)
+    command.__name__: command for command in (submit, find, act, raise_waiting, poll)
 }
 
 

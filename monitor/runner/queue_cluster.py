@@ -124,6 +124,12 @@ class Cluster:
                 self._last_reason = reason, offset
         job.reason_offset = self._last_reason[1] if reason == self._last_reason[0] else 0
 
+    def change_request(self, job: JobRecord, figures: Dict[str, int]) -> None:
+        """Changes what a job that has not started asks for. Polls tell of it."""
+        for name, value in figures.items():
+            setattr(job, name, value)
+        self._changed[job.index] = job
+
     def change_factory(self, **changes: Any) -> None:
         """Records what is done to the jobs that are yet to be made."""
         write_json(self.files.path(FACTORY), dict(self.factory, **changes))

@@ -12,6 +12,7 @@ from .queue_actions import QueueAction
 from .queue_cluster import Cluster
 from .queue_folder import FORMAT, QueueFolder, Refusal, open_locked, read_json, write_json
 from .queue_jobs import JOB_VARIABLE, QueueJobs, command_of, job_mark
+from .queue_raises import raise_waiting
 from .queue_records import JobRecord
 from .slots import Slots
 
@@ -105,6 +106,8 @@ class QueueRunner:
                 raise Refusal("An older jobtrail's runner still has jobs on this machine. Wait until they have ended.")
             if request["verb"] == "submit":
                 self._answer = {"cluster": self._jobs.add_incoming()}
+            elif request["verb"] == "raise":
+                self._answer = {"raised": raise_waiting(self._jobs, request)}
             elif request["verb"] == "act":
                 self._action = QueueAction(self._jobs, request, self._slots.tell)
                 self._answer_by = time.monotonic() + _STOP_SECONDS

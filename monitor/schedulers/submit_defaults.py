@@ -35,6 +35,7 @@ _FIELD_TYPES: dict[str, Any] = {
     "batch": str,
     "count": int,
     "max_running": int,
+    "max_retries": int,
     "stdout": str,
     "stderr": str,
     "sample_seconds": int | str,
@@ -74,7 +75,7 @@ def read_submit_defaults(table: Mapping[str, Any], backend: Backend, where: str 
     supported = getattr(backend.controller, "submit_fields", None) or frozenset()
     supported |= getattr(backend.controller, "pack_fields", frozenset)()
     options = {option.name: option.type for option in backend.submit_options}
-    fields = {_key(name): name for name in _FIELD_TYPES if name in supported or name == "workdir"}
+    fields = {_key(name): name for name in _FIELD_TYPES if name in supported or name in ("workdir", "max_retries")}
     known = [*fields, *options, *supported & {_TIME_ATTRIBUTE}]
     flags, time_attribute = JobDescription(), None
     for key, value in table.items():

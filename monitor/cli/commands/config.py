@@ -89,6 +89,7 @@ def _write_summary(checked: "Config") -> None:
         on = ", ".join(sorted(sink.on)) or ("any event that matches" if sink.filters else "all")
         rows.append([f"sink {name}", f"{sink.type}, on {on}"])
         rows += [[f"  {key}", value] for key, value in sink.settings_in_words()]
+    rows += [[f"policy {name}", policy.describe()] for name, policy in checked.policies.items()]
     render.write_table(["", ""], rows)
 
 

@@ -18,6 +18,7 @@ from monitor.model.errors import UsageError
 
 _EACH_HELP = "A job for each row of this CSV file, with the row's values in place of {column}. - is stdin."
 _AFTER_OK_HELP = "Start only when this job or cluster has succeeded; commas separate several."
+_RETRIES_HELP = "Retry each job up to N times: with twice what ran out, or after a node failure."
 _SEND_HELP = "First copy this file or folder from here to the work folder."
 _SAMPLE_HELP = "Record what each job uses this often, such as 10s. `off` undoes a default."
 _NODES_HELP = "Run on this many nodes at once, on those that are idle now, or on all that are usable."
@@ -27,7 +28,7 @@ _HELP_GROUPS = {
     "Where it runs": "source workdir account partition reservation constraint requirements nodelist exclude",
     "What a job asks for": "cpus memory disk gpus time exclusive",
     "One job on several nodes": "nodes min-nodes tasks tasks-per-node tasks-per-socket tasks-per-core smt launcher",
-    "Many jobs": "count each commands batch max-running after-ok",
+    "Many jobs": "count each commands batch max-running after-ok max-retries",
     "Packs of short tasks": "pack pack-time estimate concurrency task-cpus task-memory task-time depends-column",
     "Environment": "env image pre-run post-run",
     "Files and output": "send spool stdout stderr sample",
@@ -90,6 +91,7 @@ def _duration_option(field: str, help: str) -> Callable[[Command], Command]:
 @click.option("--commands", metavar="FILE", shell_complete=complete.files, help="A job for each line of shell in FILE.")
 @click.option("--max-running", type=int, metavar="N", help="Run at most this many of the jobs at once.")
 @click.option("--after-ok", metavar="ID", multiple=True, shell_complete=complete.ids, help=_AFTER_OK_HELP)
+@click.option("--max-retries", type=int, metavar="N", help=_RETRIES_HELP)
 @click.option("--stdout", metavar="PATH", help="The file for a job's output.")
 @click.option("--stderr", metavar="PATH", help="The file for a job's errors.")
 @click.option("--sample", "sample_seconds", metavar="DURATION", help=_SAMPLE_HELP)

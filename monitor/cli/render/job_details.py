@@ -7,7 +7,7 @@ from monitor.cli.render.streams import coloured, safe_text, write
 from monitor.cli.render.tables import Cell, write_table, write_with_note
 from monitor.model.dags import DagResult
 from monitor.model.problems import ProblemKind
-from monitor.model.records import Attempt, Problem
+from monitor.model.records import ACTION, Attempt, Event, Problem
 from monitor.model.responses import JobDetails
 from monitor.render.dag_results import dag_lines
 from monitor.render.formatting import (
@@ -18,6 +18,7 @@ from monitor.render.formatting import (
     status_detail,
 )
 from monitor.render.job_facts import attempt_end, attempt_seconds, job_facts, success_exit_code_note, try_origin
+from monitor.render.job_story import action_summary
 
 
 def write_job_details(job: JobDetails, dag_result: DagResult | None) -> None:
@@ -42,11 +43,7 @@ def write_job_details(job: JobDetails, dag_result: DagResult | None) -> None:
         _write_tries(job)
     if job.events:
         write("")
-        rows: list[list[Cell]] = [
-            [format_time(each.time), each.to or each.type, each.cause or each.alert, each.via, status_detail(each)]
-            for each in job.events
-        ]
-        write_table(["TIME", "STATUS", "CAUSE", "VIA", "DETAIL"], rows)
+        write_table(["TIME", "STATUS", "CAUSE", "VIA", "DETAIL"], map(_event_row, job.events))
     if job.attempts:
         write("")
         _write_attempts(job)
@@ -61,6 +58,13 @@ def write_excerpt(heading: str, lines: Sequence[str]) -> None:
     write(safe_text(heading, "bold"))
     for line in lines:
         write(f"  {line.rstrip().expandtabs()}")
+
+
+def _event_row(event: Event) -> list[Cell]:
+    time = format_time(event.time)
+    if event.type == ACTION:
+        return [time, event.type, event.action, "policy", f"{event.policy}: {action_summary(event)}"]
+    return [time, event.to or event.type, event.cause or event.alert, event.via, status_detail(event)]
 
 
 def _write_problem(problem: Problem) -> None:

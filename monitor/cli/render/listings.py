@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 
 from monitor.cli.render.streams import COLOURS, safe_text, terminal, write
 from monitor.cli.render.tables import Cell, write_table, write_with_note
-from monitor.model.records import ALERT, GROUP_FINISHED, TRANSITION, Event, Job
+from monitor.model.records import ACTION, ALERT, GROUP_FINISHED, TRANSITION, Event, Job
 from monitor.model.responses import Health, SinkHealth, SourceHealth
 from monitor.model.run_times import running_seconds
 from monitor.render.formatting import (
@@ -18,6 +18,7 @@ from monitor.render.formatting import (
     problem_and_detail,
     status_detail,
 )
+from monitor.render.job_story import action_summary
 from monitor.render.params import brief_params, format_params
 from monitor.rules.verdicts.nodes import is_dag_job
 
@@ -122,6 +123,13 @@ def _style_and_note(event: Event) -> tuple[str, str]:
     """Returns the style for the type of an event that is no transition, and the text that follows the type."""
     if event.type == ALERT:
         return "yellow", ": ".join(filter(None, [event.alert, event.reason]))
+    if event.type == ACTION:
+        subject = f"the unmade jobs of cluster {event.name}, " if event.name else ""
+        because = f" ({event.problem.kind})" if event.problem else ""
+        return (
+            "bold red" if event.result == "failed" else "cyan",
+            f"{event.policy}: {subject}{action_summary(event)}{because}",
+        )
     if event.type == GROUP_FINISHED:
         verdict, style = ("succeeded", "green") if event.success else ("failed", "bold red")
         return style, f"{event.kind} {event.name} {verdict}. {format_counts(event.counts or {})}"

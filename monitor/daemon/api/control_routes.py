@@ -14,6 +14,7 @@ from monitor.daemon.api.peers import require_own_user
 from monitor.daemon.api.request_parsing import read_json_body, read_selector
 from monitor.engine.control import act, job_output
 from monitor.engine.control.list_nodes import list_nodes
+from monitor.engine.control.policies.supervisor import PolicySupervisor
 from monitor.engine.control.select_jobs import one_job
 from monitor.engine.control.submit import Submitter
 from monitor.engine.control.task_output import TaskChunks, is_in_shared_file
@@ -35,9 +36,11 @@ _TABLE_PIECE_BYTES = 32 * 1024
 class ControlRoutes:
     """Serves submissions, actions on jobs, nodes, `why`, and jobs' output."""
 
-    def __init__(self, db: Database, sources: Mapping[str, Source], tasks: asyncio.TaskGroup) -> None:
+    def __init__(
+        self, db: Database, sources: Mapping[str, Source], policies: PolicySupervisor, tasks: asyncio.TaskGroup
+    ) -> None:
         self._db, self._sources, self._tasks = db, sources, tasks
-        self._submitter = Submitter(db, sources, tasks)
+        self._submitter = Submitter(db, sources, policies, tasks)
         self._output_locations = job_output.OutputLocations()
         self._task_chunks = TaskChunks(db, job_output.CHUNK_BYTES)
 

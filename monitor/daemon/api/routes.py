@@ -13,12 +13,14 @@ from monitor.daemon.api.control_routes import ControlRoutes
 from monitor.daemon.api.event_stream import EventSubscriptions, parse_cursor
 from monitor.daemon.api.json_responses import errors_as_problem_json, json_response, page_response
 from monitor.daemon.api.peers import hide_private_from_others, is_own_user, require_own_user
+from monitor.daemon.api.policy_routes import PolicyRoutes
 from monitor.daemon.api.request_parsing import read_json_body, read_selector, with_tries
 from monitor.daemon.api.server_sent_events import wants_stream
 from monitor.daemon.api.sink_routes import SinkRoutes
 from monitor.daemon.api.view_routes import ViewRoutes, allow_large_checkpoints
 from monitor.engine import selectors
 from monitor.engine.control.family_control import track_logs, untrack_logs
+from monitor.engine.control.policies.supervisor import PolicySupervisor
 from monitor.engine.control.source_control import choose_source
 from monitor.engine.control.stderr_keeper import wait_until_kept
 from monitor.engine.ingest.source import Source
@@ -61,14 +63,16 @@ class Routes:
         db: Database,
         sources: Mapping[str, Source],
         deliveries: Mapping[str, Delivery],
+        policies: PolicySupervisor,
         tasks: asyncio.TaskGroup,
     ) -> None:
         self._db, self._sources, self._deliveries, self._tasks = db, sources, deliveries, tasks
+        self._policies = policies
         self._subscriptions = EventSubscriptions(db)
         self._version = version("jobtrail")
 
     def application(self) -> web.Application:
-        control = ControlRoutes(self._db, self._sources, self._tasks)
+        control = ControlRoutes(self._db, self._sources, self._policies, self._tasks)
         middlewares = [hide_private_from_others, errors_as_problem_json, allow_large_checkpoints]
         app = web.Application(middlewares=middlewares, client_max_size=MAX_REQUEST_BYTES)
         app.middlewares.append(control.wait_for_submitted_jobs)
@@ -89,6 +93,7 @@ class Routes:
                 web.post("/v1/untrack", self.untrack),
                 *ViewRoutes(self._db, self._sources).routes(),
                 *control.routes(),
+                *PolicyRoutes(self._db, self._sources, self._policies).routes(),
                 *SinkRoutes(self._db, self._deliveries).routes(),
             ]
         )

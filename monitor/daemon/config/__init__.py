@@ -8,6 +8,7 @@ from typing import Any
 
 from msgspec import Struct, field
 
+from monitor.daemon.config.policy_tables import read_policies
 from monitor.daemon.config.sink_tables import sink_configs
 from monitor.daemon.config.toml_tables import check_keys, convert, named_tables
 from monitor.engine.announce.alerts_config import AlertsConfig
@@ -15,6 +16,7 @@ from monitor.engine.ingest.source_config import SourceConfig
 from monitor.model import locations
 from monitor.model.errors import UsageError
 from monitor.model.times import parse_duration
+from monitor.rules.policies.policy import Policy
 from monitor.schedulers import registry
 from monitor.schedulers.submit_defaults import read_submit_defaults
 from monitor.sinks.delivery.sink_config import SinkConfig
@@ -63,12 +65,13 @@ class DaemonConfig(Struct, kw_only=True):
 
 
 class Config(Struct, kw_only=True):
-    """A whole config file, with its sources and sinks by name."""
+    """A whole config file, with its sources, sinks and policies by name."""
 
     daemon: DaemonConfig = field(default_factory=DaemonConfig)
     sources: dict[str, SourceConfig] = field(default_factory=dict)
     sinks: dict[str, SinkConfig] = field(default_factory=dict)
     alerts: AlertsConfig = field(default_factory=AlertsConfig)
+    policies: dict[str, Policy] = field(default_factory=dict)
 
 
 def load(path: Path) -> Config:
@@ -96,6 +99,7 @@ def _build(document: dict[str, Any], folder: Path) -> Config:
         config.sources[name] = _source(name, table, folder)
     config.sinks = sink_configs(document, folder)
     config.alerts = convert("[alerts]", document.get("alerts", {}), AlertsConfig, folder)
+    config.policies = read_policies(document, folder)
     return config
 
 

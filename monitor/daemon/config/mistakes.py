@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from monitor.daemon.config import Config
+from monitor.model.selector import Selector
 
 _VARIABLE = r"\$[A-Za-z_{]|`"
 _NO_VARIABLES = "Variables and commands are not expanded. Write ~ for the home folder, or the path in full."
@@ -59,17 +60,23 @@ def _judged_values(config: Config) -> Iterator[tuple[str, str, str | None]]:
             yield f"[sources.{name}] owners", owner, None if owner == "*" else _advice(owner, _IN_AN_OWNER)
         if workdir := source.submit_defaults.flags.workdir:
             yield f"[sources.{name}.submit] workdir", workdir, _advice(workdir, _IN_A_PATH, source.ssh is None)
+    for name, policy in config.policies.items():
+        yield from _judged_selector(f"[policies.{name}]", policy.selector)
     for name, sink in config.sinks.items():
-        for owner in sink.selector.owners:
-            yield f"[sinks.{name}] owner", owner, _advice(owner, _IN_AN_OWNER)
-        for batch in sink.selector.batches:
-            yield f"[sinks.{name}] batch", batch, _advice(batch, _IN_A_BATCH)
-        for log in sink.selector.logs:
-            rules = _IN_A_LOG | {r"[*?]": "This key takes whole paths, and no patterns. Name each log."}
-            yield f"[sinks.{name}] log", log, _advice(log, rules, is_local_path=True)
+        yield from _judged_selector(f"[sinks.{name}]", sink.selector)
         for key in ("path", "workdir"):
             if isinstance(value := getattr(sink.sink, key, None), Path):
                 yield f"[sinks.{name}] {key}", str(value), _advice(str(value), _IN_A_PATH, is_local_path=True)
+
+
+def _judged_selector(where: str, selector: Selector) -> Iterator[tuple[str, str, str | None]]:
+    for owner in selector.owners:
+        yield f"{where} owner", owner, _advice(owner, _IN_AN_OWNER)
+    for batch in selector.batches:
+        yield f"{where} batch", batch, _advice(batch, _IN_A_BATCH)
+    for log in selector.logs:
+        rules = _IN_A_LOG | {r"[*?]": "This key takes whole paths, and no patterns. Name each log."}
+        yield f"{where} log", log, _advice(log, rules, is_local_path=True)
 
 
 def _advice(value: str, rules: dict[str, str], is_local_path: bool = False) -> str | None:

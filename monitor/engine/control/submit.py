@@ -12,6 +12,7 @@ from monitor.engine.control import after_ok, table_checks
 from monitor.engine.control.family_control import choose_submit_source
 from monitor.engine.control.packs.submit import PackSubmitter, PlannedPack
 from monitor.engine.control.packs.supervisor import PackSupervisor
+from monitor.engine.control.policies.supervisor import PolicySupervisor
 from monitor.engine.control.reruns.rerunner import Rerunner
 from monitor.engine.control.source_control import SourceControl
 from monitor.engine.control.submit_attempt import SubmitAttempt
@@ -35,11 +36,15 @@ from monitor.store.submit_records import SubmitIntent
 class Submitter:
     """Submits the daemon's requests. Requests with the same key wait for each other, and only the first submits."""
 
-    def __init__(self, db: Database, sources: Mapping[str, Source], tasks: asyncio.TaskGroup) -> None:
+    def __init__(
+        self, db: Database, sources: Mapping[str, Source], policies: PolicySupervisor, tasks: asyncio.TaskGroup
+    ) -> None:
         self._db, self._sources, self.outcomes = db, sources, SubmitOutcomes(db, sources, tasks)
         self.supervisor = PackSupervisor(db, sources, self.outcomes, tasks)
         self._packs = PackSubmitter(db, self.supervisor)
         self.reruns = Rerunner(db, sources, self.outcomes, self._packs)
+        self._policies = policies
+        tasks.create_task(policies.run(self.reruns))
 
     async def submit(self, request: SubmitRequest) -> Submitted:
         """Submits the request and returns its ids. If its key has been used, returns the ids that it got then."""
@@ -55,6 +60,8 @@ class Submitter:
             description, doubts = await prepared_description(self._db, control, request)
             began_at = time.time()
             context, description = await make_context(control, description, request.cwd, key)
+            if not request.dry_run:
+                await self._policies.expect_submit(source.name, key, description.max_retries)
             if description.is_pack:
                 planned = await self._packs.plan(control, description, context)
                 # A large table need not stay in memory while the pack is submitted.
@@ -123,6 +130,8 @@ def checked_description(control: SourceControl, request: SubmitRequest) -> FullD
         defaults = replace(defaults, count=None)
     if request.sample_seconds == 0:
         request, defaults = replace(request, sample_seconds=None), replace(defaults, sample_seconds=None)
+    if request.max_retries == 0:
+        request, defaults = replace(request, max_retries=None), replace(defaults, max_retries=None)
     check_values(request)
     given, declared = request.description(), control.source.scheduler.backend.submit_options
     given.options |= {
@@ -131,6 +140,8 @@ def checked_description(control: SourceControl, request: SubmitRequest) -> FullD
     check_values(given)
     description = with_defaults(given, applicable_defaults(given, defaults))
     check_pack_flags(description)
+    if description.max_retries and control.controller.rerun_fields is None:
+        control.require_flags("submit", ["max_retries"], ())
     if description.is_pack:
         fields = control.controller.pack_fields()
     names = {option.name for option in declared}

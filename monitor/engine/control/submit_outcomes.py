@@ -95,9 +95,10 @@ class SubmitOutcomes:
             _, storing = await asyncio.wait(storing, timeout=_RECHECK_SECONDS)
 
     def search_in_background(self, intent: SubmitIntent) -> None:
-        """Goes on searching for jobs that would lack their rows, samples or links if no client ever asked again."""
+        """Goes on searching for jobs that would lack their rows, samples, retries or links if no client asked again."""
         request, key = intent.request, intent.context.key
-        if request and (request.table_id or request.sample_seconds or intent.rerun) and key not in self._searched:
+        is_needed = request and (request.table_id or request.sample_seconds or request.max_retries or intent.rerun)
+        if is_needed and key not in self._searched:
             self._searched.add(key)
             self._tasks.create_task(self._keep_searching(intent.source, key))
 

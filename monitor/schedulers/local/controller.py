@@ -16,10 +16,12 @@ from monitor.model.control import (
     SubmitResult,
 )
 from monitor.model.errors import SourceError
+from monitor.model.ids import split_id
 from monitor.model.nodes import Node
-from monitor.model.records import Job
+from monitor.model.records import Job, Request
 from monitor.model.reruns import OldJob, RerunGroup, RerunGroups, RerunPlan
 from monitor.model.status import NEVER_SATISFIED, JobStatus
+from monitor.rules.advice.factors import changed_figures
 from monitor.schedulers import allocation_jobs
 from monitor.schedulers.actions import LEFT_QUEUE
 from monitor.schedulers.controller import Controller
@@ -79,6 +81,13 @@ class LocalController(Controller):
             "request": {name: value for name, value in asdict(bulk.request).items() if value},
         }
         return await ask_queue(self.tools, "act", given, dict[str, ActionResult]) or dict.fromkeys(targets, LEFT_QUEUE)
+
+    async def raise_pending(self, jobs: Sequence[Job], request: Request) -> Sequence[str]:
+        given = {
+            "targets": {str(split_id(job.job)[0]): (job.submitted_at or job.since).timestamp() for job in jobs},
+            "request": changed_figures(request),
+        }
+        return await ask_queue(self.tools, "raise_waiting", given, list[str]) or []
 
     async def list_nodes(self, description: FullDescription) -> list[Node]:
         return await nodes.list_nodes(self.tools, description)
