@@ -39,8 +39,11 @@ _TRY_AFTER = f"""(CASE WHEN {template_field("action")} = 'rerun' AND {template_f
 # For an action: the status that that try has now.
 OUTCOME = f"""CASE WHEN {_is_type(ACTION)} THEN (SELECT oc.status FROM jobs oj
     CROSS JOIN categories oc ON oc.id = oj.category WHERE oj.id = {_TRY_AFTER}) END"""
+# It does not depend on the event, so SQLite works it out once, and a store with no policies pays for none of this.
+_HAS_POLICIES = f"""EXISTS (SELECT 1 FROM policy_cursors UNION ALL SELECT 1 FROM pending_retries
+    UNION ALL SELECT 1 FROM event_templates at WHERE {_is_type(ACTION, "at")})"""
 # For a hold or an end: `RETRIED`, `AWAITING` or NULL.
-POLICY_STEP = f"""CASE WHEN t.status IS NULL OR t.status NOT IN {SETBACKS} THEN NULL
+POLICY_STEP = f"""CASE WHEN NOT {_HAS_POLICIES} OR t.status IS NULL OR t.status NOT IN {SETBACKS} THEN NULL
     WHEN EXISTS (SELECT 1 FROM reruns WHERE old = e.job AND policy IS NOT NULL)
         OR {_has_event("e.job", f"l.seq > e.seq AND {_IS_RETRY}")} THEN '{RETRIED}'
     WHEN e.job IN {AWAITING_POLICY} THEN '{AWAITING}' END"""

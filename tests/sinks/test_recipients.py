@@ -5,9 +5,11 @@ from urllib.parse import unquote
 import pytest
 
 from monitor.daemon import config
+from monitor.daemon.config.mistakes import find_mistakes
 from monitor.model.errors import UsageError
 from monitor.sinks.delivery.secrets import url_without_secrets
 from monitor.sinks.recipients import Recipients
+from tests.support.api import logs_only
 from tests.support.daemon import jobtrail
 from tests.support.sink_events import sink
 
@@ -80,6 +82,15 @@ def test_a_config_that_cannot_give_each_their_own_is_refused(folder, kind, keys,
     with pytest.raises(UsageError) as raised:
         config.load(folder / "c.toml")
     assert "[sinks.out]" in str(raised.value) and error in str(raised.value) and "SECRET" not in str(raised.value)
+
+
+def test_keys_that_could_never_take_effect_are_pointed_out(folder):
+    table = sink("notify", url=MAIL, per="owner", attach_report=True, on="failed")
+    (folder / "c.toml").write_text(logs_only(folder / "job.log") + table)
+
+    report, owner = find_mistakes(config.load(folder / "c.toml"))
+
+    assert 'Add "group.finished"' in report and "poll_interval" in owner
 
 
 @pytest.mark.parametrize(

@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from monitor.daemon.config import Config
+from monitor.model.records import GROUP_FINISHED
 from monitor.model.selector import Selector
 
 _VARIABLE = r"\$[A-Za-z_{]|`"
@@ -64,6 +65,18 @@ def _judged_values(config: Config) -> Iterator[tuple[str, str, str | None]]:
         yield from _judged_selector(f"[policies.{name}]", policy.selector)
     for name, sink in config.sinks.items():
         yield from _judged_selector(f"[sinks.{name}]", sink.selector)
+        if sink.attach_report and sink.on and GROUP_FINISHED not in sink.on:
+            advice = f'A report goes with the news of a finished batch. Add "{GROUP_FINISHED}" to `on`.'
+            yield f"[sinks.{name}] attach_report", "true", advice
+        if sink.per_owner and config.sources and not any(each.poll_seconds for each in config.sources.values()):
+            yield f"[sinks.{name}] per", "owner", "Only a poll names a job's owner. Turn `poll_interval` on."
+        for owner in sink.selector.owners:
+            yield f"[sinks.{name}] owner", owner, _advice(owner, _IN_AN_OWNER)
+        for batch in sink.selector.batches:
+            yield f"[sinks.{name}] batch", batch, _advice(batch, _IN_A_BATCH)
+        for log in sink.selector.logs:
+            rules = _IN_A_LOG | {r"[*?]": "This key takes whole paths, and no patterns. Name each log."}
+            yield f"[sinks.{name}] log", log, _advice(log, rules, is_local_path=True)
         for key in ("path", "workdir"):
             if isinstance(value := getattr(sink.sink, key, None), Path):
                 yield f"[sinks.{name}] {key}", str(value), _advice(str(value), _IN_A_PATH, is_local_path=True)

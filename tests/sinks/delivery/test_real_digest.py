@@ -27,7 +27,7 @@ async def test_5000_jobs_held_at_once_make_one_message_whose_command_releases_th
 
         assert mailbox.first_lines == ["burst: 5,000 held (by alice)"]
 
-        released = await daemon.cli(*shlex.split(mailbox.texts[0].partition("Run: jobtrail ")[2]))
+        released = await daemon.cli(*shlex.split(mailbox.texts[0].partition("Run: jobtrail ")[2].splitlines()[0]))
 
         assert released.code == 0, released.stderr
         await eventually(lambda: all_are("idle"), timeout=120)
