@@ -6,8 +6,10 @@ from typing import Any, NamedTuple
 from msgspec.structs import replace
 
 from monitor.model.ids import ClusterId
+from monitor.model.packs import is_allocation
 from monitor.model.positions import SourceState
 from monitor.model.records import Event, Job
+from monitor.model.reruns import ENDED_BADLY
 from monitor.model.selector import IdPattern, Selector
 from monitor.model.status import JobStatus
 from monitor.rules.advice.commands import to_problem
@@ -190,16 +192,21 @@ class SinkEventQuery:
     async def _rows(self, seqs: str, parameters: Sequence[Any], purpose: Purpose) -> list[Any]:
         """Returns, in order, the rows of the events whose `seq` a subquery gives."""
         diagnosis = f"hex({_NEWER_DIAGNOSIS})" if self._renews_problems else "NULL"
-        columns = f"{EVENT_COLUMNS}, e.stored_at, e.job, {_IS_CURRENT} IS 1, now.owner, now.batch, {diagnosis}"
+        columns = f"""{EVENT_COLUMNS}, e.stored_at, e.job, {_IS_CURRENT} IS 1, now.owner, now.batch,
+            now.dag IS NULL AND now.rerun_by IS NULL, {diagnosis}"""
         return sorted(await self._db.many_rows(columns, f"{_TABLES} WHERE e.seq IN {seqs}", parameters, purpose))
 
     def _decode(self, rows: Iterable[Sequence[Any]]) -> list[StoredEvent]:
         decoded = []
         for row in rows:
             if event := event_of_row(self._db, row):
+                has_ended = event.to in ENDED_BADLY
+                can_rerun = has_ended and bool(row[-2]) and not is_allocation(event)
                 if row[-1] and (diagnosis := decode_diagnosis(row[-1])):
-                    event.problem = to_problem(diagnosis, event.source, str(event.job))
-                decoded.append(StoredEvent(event, *row[-6:-1]))
+                    event.problem = to_problem(diagnosis, event.source, str(event.job), can_rerun=can_rerun)
+                elif self._renews_problems and event.problem and has_ended and not can_rerun:
+                    event.problem = replace(event.problem, advice_command=None)
+                decoded.append(StoredEvent(event, *row[-7:-2]))
         return decoded
 
     def _purpose(self, after: int) -> Purpose:

@@ -38,6 +38,7 @@ async def test_jobs_events_sinks_metrics_and_replay_agree(embedded, log, folder)
     served = [job["problem"] for job in (await embedded.cli("jobs", "--json")).records]
     # A log file belongs to no source, so its command names none.
     served[0]["advice_command"] = "jobtrail release 1.0 --memory 4G"
+    served[2]["advice_command"] = "jobtrail rerun 1.2 --memory 4G"
     assert [job["problem"] for job in (await jobtrail("replay", log, "--json")).records] == served
 
 

@@ -10,7 +10,7 @@ from monitor.model.records import ALERT, Job
 from monitor.model.status import JobStatus
 from monitor.model.text import printable
 from monitor.render.formatting import format_rough_duration
-from monitor.rules.advice.commands import job_name, release_command
+from monitor.rules.advice.commands import job_name
 from monitor.sinks.delivery.digest import (
     MAX_NAMED,
     OF_ALLOCATIONS,
@@ -258,7 +258,7 @@ def _advice(counted: CauseCount, limit: int) -> str:
     if command and (len(command) <= limit / 2 or counted.group.to_release <= len(counted.example_ids)):
         return f"{advice} Run: {command}"
     if counted.example_ids:
-        command = release_command(counted.example_ids, problem.next_request)
+        command = counted.group.command(counted.example_ids, len(counted.example_ids))
         return f"{advice} For {len(counted.example_ids)} of them, run: {command}"
     return advice
 

@@ -45,6 +45,26 @@ def test_no_figure_is_given_for_ended_jobs_of_which_one_has_none():
     assert ProblemGroup([known, diagnosed("failed", step_out_of_memory=True)]).problem().next_request is None
 
 
+def test_ended_jobs_get_a_rerun_of_those_that_it_takes_and_that_have_a_figure():
+    def ran_out(id, had=GB, **story):
+        return diagnosed("failed", id=id, step_out_of_memory=True, requested_memory_bytes=had, **story)
+
+    others = [
+        ran_out("2.0", None),
+        ran_out("2.1", rerun_as="3.0"),
+        ran_out("2.2", dag="1.0"),
+        ran_out("2.3", pack="p1"),
+    ]
+    group = ProblemGroup([ran_out("1.0"), *others, ran_out("1.1", 2 * GB)])
+    assert group.problem().advice_command == "jobtrail rerun ap/1.0 ap/1.1 --memory 4G"
+    assert diagnosed("failed", exit_code=1).problem.advice_command is None
+
+    group.add_unnamed(5000)
+    assert group.problem().advice_command is None
+    exact = "jobtrail rerun ap/1 --status failed --problem out_of_memory --memory 4G --yes"
+    assert group.problem(selector_is_exact=True).advice_command == exact
+
+
 def test_many_jobs_are_named_by_a_selector_only_if_it_is_exact():
     ids = [f"{7 + n % 2}.{n}" for n in range(500)]
     group = ProblemGroup(map(over, ids))
