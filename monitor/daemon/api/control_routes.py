@@ -11,7 +11,7 @@ from aiohttp.typedefs import Handler
 from monitor.daemon.api.file_routes import FileRoutes
 from monitor.daemon.api.json_responses import json_response
 from monitor.daemon.api.peers import require_own_user
-from monitor.daemon.api.request_parsing import read_json_body, read_selector
+from monitor.daemon.api.request_parsing import named_sources, read_json_body, read_selector
 from monitor.engine.control import act, job_output
 from monitor.engine.control.list_nodes import list_nodes
 from monitor.engine.control.policies.supervisor import PolicySupervisor
@@ -60,7 +60,7 @@ class ControlRoutes:
     async def wait_for_submitted_jobs(self, request: web.Request, handler: Handler) -> web.StreamResponse:
         """Holds a request until the jobs of the submits before it are stored, so that its answer can't lack them."""
         if request.path not in ("/v1/health", "/metrics"):
-            await self._submitter.outcomes.wait_until_stored()
+            await self._submitter.outcomes.wait_until_stored(named_sources(request))
         return await handler(request)
 
     async def submit(self, request: web.Request) -> web.Response:

@@ -19,6 +19,15 @@ def read_selector(request: web.Request, *other_keys: str) -> Selector:
     return Selector.parse([(key, value) for key, value in request.query.items() if key not in other_keys], is_job_id)
 
 
+def named_sources(request: web.Request) -> set[str]:
+    """Returns the sources that a request's path or selector limits it to. It is empty if any source may be meant."""
+    if source := request.match_info.get("source"):
+        return {source}
+    ids = [id.strip() for value in request.query.getall("id", []) for id in value.split(",")]
+    of_ids = {id.rpartition("/")[0] for id in ids}
+    return set(request.query.getall("source", [])) or (set() if "" in of_ids else of_ids)
+
+
 def with_tries(request: web.Request, selector: Selector, default: str) -> Selector:
     """Returns the selector with the tries that the query's key `tries` asks for."""
     tries = check_choice("tries", request.query.get("tries", default), ("all", "latest", "decided"))

@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import time
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from weakref import WeakValueDictionary
 
 import structlog
@@ -41,8 +41,8 @@ class SubmitOutcomes:
         self._locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
         # The keys that are being searched for in the background.
         self._searched: set[str] = set()
-        # The tasks that store the jobs of submits which have been answered.
-        self._storing: set[asyncio.Task[None]] = set()
+        # The tasks that store the jobs of submits which have been answered, each with its source.
+        self._storing: dict[asyncio.Task[None], Source] = {}
         tasks.create_task(self._search_for_stored_intents())
 
     def lock(self, key: str) -> asyncio.Lock:
@@ -82,15 +82,18 @@ class SubmitOutcomes:
         # A log would have to be read first, and the next requests must not wait for a host.
         if record.table_id and len(result.ads) in JOBS_STORED_AFTER_ANSWER and not result.logs:
             storing = self._tasks.create_task(self._adopt_later(source, intent, record, result))
-            self._storing.add(storing)
-            storing.add_done_callback(self._storing.discard)
+            self._storing[storing] = source
+            storing.add_done_callback(self._storing.pop)
         else:
             await self._adopt(source, record, result)
         return record
 
-    async def wait_until_stored(self) -> None:
-        """Returns when the jobs of all submits that have been answered are stored, or the store can't be written."""
-        storing = set(self._storing)
+    async def wait_until_stored(self, names: Collection[str] = ()) -> None:
+        """Returns when the jobs of the answered submits are stored, or the store can't be written.
+
+        Given the names of some sources, it waits only for those and their children.
+        """
+        storing = {task for task, to in self._storing.items() if not names or to.name in names or to.parent in names}
         while storing and not self._db.error:
             _, storing = await asyncio.wait(storing, timeout=_RECHECK_SECONDS)
 

@@ -155,11 +155,14 @@ async def test_a_large_table_is_answered_before_its_jobs_are_stored_and_the_next
     assert (await submit(embedded)).ids == ["20", "21"]
 
     listing = asyncio.create_task(rows_of(embedded))
+    named = [asyncio.create_task(embedded.jobs(*ids)) for ids in (["lab/20", "other/1"], ["20", "other/1"])]
     await embedded.source()
+    assert await embedded.jobs(source="other") == await embedded.jobs("other/20") == {}
     assert count(embedded, "jobs") == 0
     may_store.set()
 
     assert await listing == WITH_ROWS
+    assert [list(await each) for each in named] == [IDS[:3], IDS[:3]]
 
 
 async def test_a_large_table_s_jobs_get_their_rows_if_the_daemon_stops_after_its_answer(arrays, embedded, may_store):
