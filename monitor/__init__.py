@@ -10,13 +10,14 @@ from monitor.model.errors import SourceError, UsageError
 from monitor.model.ids import JobID
 from monitor.model.nodes import Node
 from monitor.model.records import Event, Job, Request
+from monitor.model.reruns import RerunGroup, RerunGroups, RerunPlan
 from monitor.model.sink import Rejected, Sink
 from monitor.model.status import JobStatus
 
 __all__ = ["BlockingClient", "Client", "Event", "Job", "JobID", "JobStatus", "Node", "Rejected", "Sink"]
 # For writing a back end.
 __all__ += ["Action", "Backend", "Controller", "JobRecord", "QueuePoller", "Request", "SourceError", "SubmitOption"]
-__all__ += ["SubmitPlan", "SubmitResult", "UsageError", "act_and_verify"]
+__all__ += ["SubmitPlan", "SubmitResult", "UsageError", "act_and_verify", "RerunGroup", "RerunGroups", "RerunPlan"]
 
 # The modules of `monitor.schedulers` are slow to import, and a client needs none of them.
 _LAZY_MODULES = {

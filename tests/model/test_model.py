@@ -15,7 +15,10 @@ def test_the_public_names():
     for_clients = {"Client", "Event", "Job", "JobID", "JobStatus", "Node", "Rejected", "Sink"}
     for_polls = {"Backend", "JobRecord", "QueuePoller", "Request", "SourceError"}
     for_control = {"Action", "Controller", "SubmitOption", "SubmitPlan", "SubmitResult", "UsageError", "act_and_verify"}
-    assert {getattr(monitor, name).__name__ for name in monitor.__all__} == for_clients | for_polls | for_control
+    for_reruns = {"RerunGroup", "RerunGroups", "RerunPlan"}
+    assert {
+        getattr(monitor, name).__name__ for name in monitor.__all__
+    } == for_clients | for_polls | for_control | for_reruns
     assert not hasattr(monitor, "Poller")
 
 

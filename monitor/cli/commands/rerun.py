@@ -46,9 +46,8 @@ async def rerun(client: Client, selection: Selection, dry_run: bool, yes: bool, 
         render.warn(warning)
     results = {entry.result for entry in report.jobs}
     if "failed" in results or not results & {"done", "planned"}:
-        why = "" if "failed" in results else ": no selected job has failed or been removed, and has no later try"
-        if "done" not in results:
-            render.warn(f"Nothing was rerun{why}.")
+        if "failed" not in results:
+            render.warn("There is nothing to rerun.")
         sys.exit(1)
 
 

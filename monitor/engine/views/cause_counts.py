@@ -92,6 +92,6 @@ async def check_selectors(db: Database, totals: ProblemTotals) -> None:
         for selector in total.selectors_to_check():
             # The command would reach allocations too, but no job that has been rerun.
             reached = replace(selector, roles=tuple(Role), tries=Tries.LATEST)
-            if (await queries.summary(db, reached)).total == total.group.to_release:
+            if (await queries.summary(db, reached)).total == total.group.command_jobs:
                 total.exact_selector = selector
                 break

@@ -35,7 +35,7 @@ class ProblemGroup:
 
     def __init__(self, records: Iterable[Job | Event] = ()) -> None:
         # How many of the jobs the command is for.
-        self.to_release = 0
+        self.command_jobs = 0
         # The status of those jobs, and the problem among theirs whose figure is enough for them all.
         self.status = JobStatus.HELD
         self._largest: Problem | None = None
@@ -73,7 +73,7 @@ class ProblemGroup:
         if self._leading is None or _rank(problem) > _rank(self._leading):
             self._leading = problem
         if problem.advice_command and record.job:
-            self.to_release += len(jobs) or 1
+            self.command_jobs += len(jobs) or 1
             self.status = (record.status if isinstance(record, Job) else record.to) or self.status
             self._largest = max(self._largest or problem, problem, key=_rank)
             self._ids.extend(record.source, jobs or [record.job])
@@ -81,7 +81,7 @@ class ProblemGroup:
 
     def add_unnamed(self, count: int) -> None:
         """Adds more jobs like the last one, whose ids are not known. Only a selector can then reach them all."""
-        self.to_release += count
+        self.command_jobs += count
         self._ids.length += MAX_IDS_LENGTH
 
     def command(self, selector: Sequence[str], jobs: int) -> str:
@@ -97,7 +97,7 @@ class ProblemGroup:
     def selector_to_check(self) -> Selector | None:
         """Returns a selector for the command's jobs if they are many, and if their clusters are not.
 
-        It means all those jobs, and perhaps others. So it is exact if it means `to_release` jobs.
+        It means all those jobs, and perhaps others. So it is exact if it means `command_jobs` jobs.
         """
         if not (self._leading and self.has_many_ids) or self._clusters.is_too_long:
             return None
@@ -129,7 +129,7 @@ class ProblemGroup:
         return remedy_sentence(_SHARED_ADVICE[leading.kind], needs_release, has_ended=True)
 
     def _command(self, leading: Problem, selector_is_exact: bool) -> str | None:
-        if not self.to_release:
+        if not self.command_jobs:
             return None
         if selector_is_exact and self.selector_to_check():
             words = [*self._clusters.names, "--status", self.status, "--problem", leading.kind]
@@ -137,7 +137,7 @@ class ProblemGroup:
             words = list(self._ids.names)
         else:
             return None
-        return self.command(words, self.to_release)
+        return self.command(words, self.command_jobs)
 
 
 class _ShortList:

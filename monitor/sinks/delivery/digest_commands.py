@@ -24,11 +24,11 @@ async def add_commands(db: Database, digest: Digest) -> None:
         (key, counted)
         for key, batch in digest.batches.items()
         for (_, heading), counted in batch.causes.items()
-        if key and heading is not None and counted.group.to_release
+        if key and heading is not None and counted.group.command_jobs
     ]
-    causes.sort(key=lambda cause: -cause[1].group.to_release)
+    causes.sort(key=lambda cause: -cause[1].group.command_jobs)
     for key, counted in causes[:_MAX_COMMANDS]:
-        problem, count = counted.group.problem(), counted.group.to_release
+        problem, count = counted.group.problem(), counted.group.command_jobs
         if not (problem and counted.group.has_many_ids):
             continue
         # Each candidate means all the jobs, so one that means as many jobs means no other.

@@ -255,7 +255,7 @@ def _advice(counted: CauseCount, limit: int) -> str:
     advice = _cut(problem.advice, _MAX_SENTENCE)
     command = counted.selector_command or problem.advice_command
     # A list of ids must leave room for the rest of the message.
-    if command and (len(command) <= limit / 2 or counted.group.to_release <= len(counted.example_ids)):
+    if command and (len(command) <= limit / 2 or counted.group.command_jobs <= len(counted.example_ids)):
         return f"{advice} Run: {command}"
     if counted.example_ids:
         command = counted.group.command(counted.example_ids, len(counted.example_ids))

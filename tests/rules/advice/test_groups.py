@@ -71,7 +71,7 @@ def test_many_jobs_are_named_by_a_selector_only_if_it_is_exact():
 
     assert group.problem().advice_command == f"jobtrail release ap/{' ap/'.join(ids)} --memory 4G --yes"
     words = "ap/7 ap/8 --status held --problem out_of_memory"
-    assert (str(group.selector_to_check()), group.to_release) == (words, 500)
+    assert (str(group.selector_to_check()), group.command_jobs) == (words, 500)
     assert group.problem(selector_is_exact=True).advice_command == f"jobtrail release {words} --memory 4G --yes"
 
 

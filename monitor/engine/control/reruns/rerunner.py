@@ -8,7 +8,6 @@ from collections.abc import Mapping, Sequence
 from msgspec.structs import replace
 
 from monitor.engine import selectors
-from monitor.engine.control import stderr_keeper
 from monitor.engine.control.packs.submit import PackSubmitter
 from monitor.engine.control.reruns.source_rerun import ALREADY_RERUN, SourceRerun, Wanted, reason_to_skip
 from monitor.engine.control.select_jobs import SelectedJobs, select_jobs
@@ -81,7 +80,6 @@ class Rerunner:
             planned = [*results.values(), *(each for rerun in by_source.values() for each in rerun.results.values())]
             is_refused = any(each.result in ("failed", "unknown") for each in planned)
             if not (is_refused or request.dry_run):
-                await stderr_keeper.wait_until_kept(self._db, map(self._sources.__getitem__, names), Selector())
                 for rerun in by_source.values():
                     await rerun.submit()
         entries = [

@@ -4,6 +4,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
+from monitor.engine.control import stderr_keeper
 from monitor.engine.control.packs.submit import PackSubmitter
 from monitor.engine.control.reruns import job_groups, old_output, pack_tasks
 from monitor.engine.control.reruns.job_groups import GroupRerun
@@ -18,6 +19,7 @@ from monitor.model.ids import ClusterId
 from monitor.model.packs import is_allocation, is_task
 from monitor.model.records import Job, Request
 from monitor.model.reruns import ENDED_BADLY, OldJob, RerunResult
+from monitor.model.selector import Selector
 from monitor.model.status import JobStatus
 from monitor.rules.advice.factors import changed_figures
 from monitor.store import open_packs, packs, reruns, submit_records
@@ -62,7 +64,9 @@ class SourceRerun:
 
     async def submit(self) -> None:
         """Keeps the old output and makes the planned submits. It goes on after one that is refused."""
-        planned = list(self._planned)
+        if not (planned := list(self._planned)):
+            return
+        await stderr_keeper.wait_until_kept(self._db, [self._control.source], Selector())
         try:
             await old_output.move_aside(self._db, self._control, [job for each in planned for job in each.jobs])
             while planned:

@@ -96,7 +96,7 @@ class CauseTotal:
         cause, command = problem.summary, problem.advice_command
         if exact and not exact.ids:
             words = [word for key, value in self._label_pairs(problem) for word in (f"--{key}", value)]
-            command = self.group.command(words, self.group.to_release)
+            command = self.group.command(words, self.group.command_jobs)
         if self.line:
             cause = f"{cause}: {self.line.text}" if len(self.headings) == 1 else self.line.text
         return CauseSummary(

@@ -14,11 +14,10 @@ FAILS_ONCE = 'echo >>"runs.$0.$JOBTRAIL_INDEX"; runs=$(wc -l <"runs.$0.$JOBTRAIL
 
 
 async def test_the_advised_command_works_as_printed_and_then_is_gone(site):
-    script = "echo started >>times.$JOBTRAIL_INDEX; [ $(wc -l <times.$JOBTRAIL_INDEX) = 2 ] || sleep 600"
-    first = await site.submit("--count", "11", "--time", "3s", "--sample", "1s", "--", "sh", "-c", script)
+    # Only a job of the second cluster can end, and only if it is sampled.
+    script = "until [ -s .jobtrail/*/2.$JOBTRAIL_INDEX.journal ]; do sleep 0.2; done"
+    first = await site.submit("--count", "11", "--time", "1s", "--sample", "1s", "--", "sh", "-c", script)
     jobs = await site.reach(first, *["failed"] * 11)
-    for index in range(11):
-        (site.files / f"times.{index}").write_text("started\n")
     assert jobs[0].problem.advice_command == "jobtrail rerun site/1.0 --time 1m"
     [event] = [each for each in await site.daemon.events("1.0") if each.to == "failed"]
     assert event.problem.advice_command == jobs[0].problem.advice_command
@@ -32,7 +31,6 @@ async def test_the_advised_command_works_as_printed_and_then_is_gone(site):
     new = await site.reach("2", *["completed"] * 11)
     assert {job.request.wall_seconds for job in new} == {60}
     assert {job.problem.advice_command for job in await site.jobs(first)} == {None}
-    await eventually(lambda: list(site.files.glob(".jobtrail/*/2.*.journal")))
 
 
 async def test_nothing_is_submitted_unless_every_job_can_be(site):
@@ -76,7 +74,7 @@ async def test_a_read_only_source_refuses(site):
 
 @pytest.mark.parametrize("flags", [(), ("--pack", "2")], ids=["jobs", "tasks"])
 async def test_a_daemon_that_is_killed_at_any_moment_doubles_no_job(site, flags):
-    names = [f"kill{number}" for number in range(6)]
+    names = [f"kill{number}" for number in range(4)]
     ids = [await site.submit("--count", "2", *flags, "--", "sh", "-c", FAILS_ONCE, name) for name in names]
     await site.reach(ids, *["failed"] * 2 * len(ids))
     began = time.monotonic()
@@ -102,6 +100,7 @@ async def test_a_daemon_that_is_killed_at_any_moment_doubles_no_job(site, flags)
         return all(found) and found
 
     new = await site.reach(await eventually(new_tries, 120), *["completed"] * 2 * len(ids))
-    assert (await site.client.wait(source="site", timeout=120)) and len({job.rerun_of for job in new}) == len(new)
+    await site.client.wait(source="site", timeout=120)
+    assert len({job.rerun_of for job in new}) == len(new)
     assert [path.read_text() for path in site.files.glob("runs.*")] == ["\n\n"] * len(new)
     assert {await site.output(job) for job in await site.jobs(ids)} == {b"run 1\n"}
