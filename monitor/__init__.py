@@ -17,7 +17,7 @@ from monitor.model.status import JobStatus
 __all__ = ["BlockingClient", "Client", "Event", "Job", "JobID", "JobStatus", "Node", "Rejected", "Sink"]
 # For writing a back end.
 __all__ += ["Action", "Backend", "Controller", "JobRecord", "QueuePoller", "Request", "SourceError", "SubmitOption"]
-__all__ += ["SubmitPlan", "SubmitResult", "UsageError", "act_and_verify", "RerunGroup", "RerunGroups", "RerunPlan"]
+__all__ += ["RerunGroup", "RerunGroups", "RerunPlan", "SubmitPlan", "SubmitResult", "UsageError", "act_and_verify"]
 
 # The modules of `monitor.schedulers` are slow to import, and a client needs none of them.
 _LAZY_MODULES = {

@@ -12,7 +12,7 @@ from tests.support.logs import CORPUS
 
 
 def test_the_public_names():
-    for_clients = {"Client", "Event", "Job", "JobID", "JobStatus", "Node", "Rejected", "Sink"}
+    for_clients = {"BlockingClient", "Client", "Event", "Job", "JobID", "JobStatus", "Node", "Rejected", "Sink"}
     for_polls = {"Backend", "JobRecord", "QueuePoller", "Request", "SourceError"}
     for_control = {"Action", "Controller", "SubmitOption", "SubmitPlan", "SubmitResult", "UsageError", "act_and_verify"}
     for_reruns = {"RerunGroup", "RerunGroups", "RerunPlan"}
