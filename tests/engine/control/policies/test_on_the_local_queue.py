@@ -151,7 +151,7 @@ async def test_jobs_over_the_hourly_limit_wait_until_their_policy_is_taken_away(
         return (status.rerun, status.succeeded, status.pending) == (2, 2, 1)
 
     await eventually(is_at_its_limit, 100)
-    assert (await site.cli("outcome", first)).code not in (0, 1)
+    assert (await site.cli("outcome", first)).stdout == "running\n"
     await restart(site, "")
     assert (await wait(site, first)).code == 1
     assert sorted(runs(site).values()) == [1, 2, 2] and await site.client.policies() == []

@@ -1,0 +1,74 @@
+"""Policies on the held jobs of a real HTCondor pool. $HELD_JOBS sets how many are held at once."""
+
+import os
+import shlex
+import time
+from collections import Counter
+
+from tests.support.daemon import eventually
+
+JOBS = int(os.environ.get("HELD_JOBS", 100))
+# The job never starts, and is held as if for its memory until it asks for at least 2000 MB.
+HELD_FOR_MEMORY = [
+    "requirements = false",
+    "periodic_hold = RequestMemory < 2000",
+    "periodic_hold_subcode = 102",
+    'periodic_hold_reason = "memory usage exceeded request_memory"',
+]
+COUNTED = '#!/bin/sh\necho "${0##*/}" >>"${0%/*}/calls"\nexec "/usr/bin/${0##*/}" "$@"\n'
+
+
+def source(pool, *lines):
+    keys = f'ssh = "ap"\nssh_config = "{pool.ssh_config}"\nowners = ["*"]\npoll_interval = "1h"'
+    return "\n".join(["[sources.ap]", keys, *lines, ""])
+
+
+async def test_many_held_jobs_are_released_in_a_few_commands_and_no_other_is_touched(pool, daemon):
+    folder = await pool.workdir()
+    await pool.run(f"cd {folder}; for tool in qedit release; do printf %s {shlex.quote(COUNTED)} >condor_$tool; done")
+    await pool.run(f"cd {folder}; chmod +x condor_*; touch calls")
+    calls, batch = pool.root / folder.lstrip("/") / "calls", f"batch_name = {folder}"
+    lines = "0 0", batch, *HELD_FOR_MEMORY
+    many = await pool.submit(*lines, "request_memory = 1000 + $(Process) % 500", count=JOBS)
+    bobs = await pool.submit(*lines, host="ap-bob")
+    removed, by_hand = await pool.submit(*lines), await pool.submit("0 0", batch, "hold = true")
+    retried_by_the_pool = await pool.submit(*lines, "periodic_release = time() < 0")
+    policy = f'[policies.more]\nmemory = "2x"\nbatch = "{folder}"\n'
+
+    async def counts(cluster):
+        return (await daemon.client.summary(cluster)).counts
+
+    async def reach(cluster, **wanted):
+        await daemon.client.refresh()
+        return await counts(cluster) == wanted
+
+    try:
+        await daemon.start_with(source(pool, "read_only = true") + policy)
+        await eventually(lambda: reach(many, held=JOBS), 600, 1)
+        for each in (bobs, removed, retried_by_the_pool):
+            await eventually(lambda each=each: reach(each, held=1), 600, 1)
+        assert (await daemon.cli("wait", many, "--fail-on-hold")).code != 0
+        tried = await daemon.client.try_policies()
+        assert {job.why_not for job in tried.jobs} == {"its source is read-only"}
+        await daemon.stop()
+
+        await pool.run(f"condor_rm {removed}")
+        began = time.monotonic()
+        await daemon.start_with(source(pool, f'setup = "PATH={folder}:$PATH"') + policy)
+
+        async def is_done():
+            [status] = await daemon.client.policies()
+            return status.released >= JOBS and not status.pending and await counts(many) == {"idle": JOBS}
+
+        await eventually(is_done, 600, 0.5)
+        used = Counter(calls.read_text().split())
+        print(f"{JOBS} jobs were released {time.monotonic() - began:.0f} s after the start, by {dict(used)}")
+        assert 1 <= used["condor_release"] == used["condor_qedit"] <= 4
+        asked = [line.split() for line in (await pool.run(f"condor_q {many} -af ProcId RequestMemory")).splitlines()]
+        assert len(asked) == JOBS and all(2 <= int(now) / (1000 + int(proc) % 500) < 2.4 for proc, now in asked)
+        events = [event async for event in daemon.client.events(batch=folder) if event.type == "job.action"]
+        assert sorted(event.job for event in events) == sorted(f"{many}.{proc}" for proc in range(JOBS))
+        others = [await counts(each) for each in (bobs, by_hand, retried_by_the_pool, removed)]
+        assert others == [{"held": 1}] * 3 + [{"removed": 1}]
+    finally:
+        await pool.as_root(f"condor_rm {many} {bobs} {by_hand} {retried_by_the_pool}")
