@@ -46,6 +46,11 @@ def kind(number):
     return KINDS[number % len(KINDS)]
 
 
+def batch(site):
+    """Returns a name that no other test has used on a pool that they share."""
+    return f"campaign-{site.files.name}"
+
+
 def parts(site):
     """Yields the numbers of the jobs of each submit, and their time limit in seconds. Only slow ones can reach it."""
     yield [number for number in range(JOBS) if kind(number) != "slow"], 3600
@@ -55,7 +60,7 @@ def parts(site):
 async def submit_by_jobtrail(site):
     for numbers, seconds in parts(site):
         (site.laptop / "rows.csv").write_text("\n".join(["n", *map(str, numbers)]))
-        flags = ["--each", "rows.csv", "--batch", "campaign", "--memory", f"{MEMORY_MB}M", "--time", f"{seconds}s"]
+        flags = ["--each", "rows.csv", "--batch", batch(site), "--memory", f"{MEMORY_MB}M", "--time", f"{seconds}s"]
         flags += ["--extra", MEMORY_HOLD] if site.scheduler == "htcondor" else []
         await site.submit(*flags, "--max-retries", "5", "--", "./work.sh", site.workdir, "{n}")
 
@@ -64,10 +69,15 @@ async def submit_plainly(site):
     for numbers, seconds in parts(site):
         listed = ",".join(map(str, numbers))
         if site.scheduler == "slurm":
-            options = f"-J campaign --mem={MEMORY_MB}M --time={seconds // 60} --array={listed}"
+            options = f"-J {batch(site)} --mem={MEMORY_MB}M --time={seconds // 60} --array={listed}"
             await site.run(f"sbatch {options} work.sh {site.workdir}")
         else:
-            lines = ["executable = work.sh", f"arguments = {site.workdir} $(n)", "batch_name = campaign", MEMORY_HOLD]
+            lines = [
+                "executable = work.sh",
+                f"arguments = {site.workdir} $(n)",
+                f"batch_name = {batch(site)}",
+                MEMORY_HOLD,
+            ]
             lines += [f"request_memory = {MEMORY_MB}", f"allowed_job_duration = {seconds}", f"queue n in ({listed})"]
             await site.run("cat >job.sub <<'.'\n{}\n.\ncondor_submit job.sub".format("\n".join(lines)))
 
@@ -85,7 +95,7 @@ async def ids_in_history(site):
 
 
 async def check_the_end(site, waited):
-    jobs = {job.job: job async for job in site.client.jobs(batch="campaign")}
+    jobs = {job.job: job async for job in site.client.jobs(batch=batch(site))}
     last_tries = [job for job in jobs.values() if not job.rerun_as]
     failed = [job for job in last_tries if job.status != "completed"]
     kinds = Counter(map(kind, range(JOBS)))
@@ -105,7 +115,7 @@ async def check_the_end(site, waited):
     )
     runs = {int(path.suffix[1:]): len(path.read_text()) for path in site.files.glob("runs.*")}
     assert {runs[number] for number in range(JOBS) if kind(number) in ("buggy", "well")} == {1}
-    actions = [event async for event in site.client.events(batch="campaign") if event.type == "job.action"]
+    actions = [event async for event in site.client.events(batch=batch(site)) if event.type == "job.action"]
     problems = Counter(event.problem.kind for event in actions if event.result == "done")
     assert (
         problems["out_of_memory"] == kinds["twice"] + 2 * kinds["fourfold"] and problems["out_of_time"] >= kinds["slow"]
@@ -115,16 +125,16 @@ async def check_the_end(site, waited):
 
 
 async def wait(site):
-    return await site.cli("wait", "--batch", "campaign", timeout=None)
+    return await site.cli("wait", "--batch", batch(site), timeout=None)
 
 
 @contextlib.asynccontextmanager
-async def ssh_port(site):
+async def ssh_port(scheduler, testbed):
     """Gives a port on loopback for the testbed's SSH server. Slurm's has none, so each connection starts one."""
-    if site.scheduler != "slurm":
-        yield site.testbed.ssh_port if site.testbed else 0
+    if scheduler != "slurm":
+        yield testbed.ssh_port if testbed else 0
         return
-    command, servers = re.search(r"ProxyCommand (.*)", site.testbed.ssh_config.read_text())[1].split(), []
+    command, servers = re.search(r"ProxyCommand (.*)", testbed.ssh_config.read_text())[1].split(), []
 
     async def serve(listener):
         while True:
@@ -140,6 +150,13 @@ async def ssh_port(site):
         finally:
             serving.cancel()
             await asyncio.wait_for(asyncio.gather(*(each.wait() for each in servers)), 60)
+
+
+@pytest.fixture
+async def relay(scheduler, testbed):
+    """The network to the testbed. Name it before `site`, which needs it to remove its jobs."""
+    async with ssh_port(scheduler, testbed) as port, Relay(port) as relay:
+        yield relay
 
 
 async def restart(site, tables="", port=None):
@@ -180,20 +197,19 @@ async def strike(site, relay, waiting):
     print(dict(faults))
 
 
-async def test_a_campaign_ends_with_no_help_though_the_daemon_is_killed_and_ssh_is_cut(site):
+async def test_a_campaign_ends_with_no_help_though_the_daemon_is_killed_and_ssh_is_cut(relay, site):
     await site.program("work.sh", WORK)
-    async with ssh_port(site) as port, Relay(port) as relay:
-        await restart(site, port=relay.port)
-        await submit_by_jobtrail(site)
-        async with asyncio.TaskGroup() as tasks:
-            waiting = tasks.create_task(wait(site))
-            await strike(site, relay, waiting)
-        await check_the_end(site, waiting.result())
+    await restart(site, port=relay.port)
+    await submit_by_jobtrail(site)
+    async with asyncio.TaskGroup() as tasks:
+        waiting = tasks.create_task(wait(site))
+        await strike(site, relay, waiting)
+    await check_the_end(site, waiting.result())
 
 
 @pytest.mark.parametrize("scheduler", ["htcondor", "slurm"])
 async def test_a_campaign_that_was_submitted_without_us_ends_with_no_help(site):
     await site.program("work.sh", WORK)
-    await restart(site, '[policies.usual]\nbatch = "camp*"\nmax_retries = 5\n')
+    await restart(site, f'[policies.usual]\nbatch = "{batch(site)}"\nmax_retries = 5\n')
     await submit_plainly(site)
     await check_the_end(site, await wait(site))
