@@ -78,9 +78,7 @@ class ReportBuilder:
 
     def add_earlier_try(self, job: Job) -> None:
         """Takes in a job whose rerun is counted in its place. Only its time and its hosts are added."""
-        seconds = run_times.slot_seconds(job, now=0)
-        self._slot_seconds += seconds
-        self._lost_time.add_earlier_try(job, seconds)
+        self._lost_time.add_earlier_try(job, self._add_slot_time(job, now=0))
         self._hosts.add_attempts(job)
 
     def name_of(self, job: Job) -> str:
@@ -93,14 +91,19 @@ class ReportBuilder:
         self._commands.add(job)
         resources.count_value(self._queue_seconds, run_times.queue_seconds(job))
         resources.count_value(self._running_seconds, run_times.running_seconds(job, now))
-        seconds, pack = run_times.slot_seconds(job, now), job.pack if is_task(job) else None
-        self._slot_seconds += seconds
-        if pack:
-            self.task_counts[pack] += 1
-            self.task_seconds[pack] += seconds
+        self._add_slot_time(job, now)
+        pack = job.pack if is_task(job) else None
         self._add_use(job, (job.batch, pack), earlier_problems)
         self._batch_counts[job.batch, pack][job.status.value] += 1
         self._plots.add(job)
+
+    def _add_slot_time(self, job: Job, now: float) -> float:
+        seconds = run_times.slot_seconds(job, now)
+        self._slot_seconds += seconds
+        if job.pack and is_task(job):
+            self.task_counts[job.pack] += 1
+            self.task_seconds[job.pack] += seconds
+        return seconds
 
     def _add_use(self, job: Job, batch: _BatchKey, earlier_problems: Sequence[Problem]) -> None:
         """Most reports are of one batch. Its totals are the overall ones, until a job of another batch comes."""
