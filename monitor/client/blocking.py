@@ -119,6 +119,7 @@ class BlockingClient:
     board = _call(Client.board)
     boards = _stream(Client.boards)
     report = _call(Client.report)
+    totals = _call(Client.totals)
     submit = _call(Client.submit)
     nodes = _call(Client.nodes)
     hold = _call(Client.hold)

@@ -14,6 +14,7 @@ from monitor.client.arguments import read_keywords
 from monitor.client.connection import DaemonConnection
 from monitor.client.decoding import read_event, read_job, read_job_details
 from monitor.client.query import Filters, Ids, query_pairs
+from monitor.client.totals import period_pairs
 from monitor.model.board import Board
 from monitor.model.control import Analysis, OutputStream
 from monitor.model.control_messages import OutputChunk
@@ -27,7 +28,8 @@ from monitor.model.report import Report
 from monitor.model.responses import Health, JobDetails, Summary
 from monitor.model.samples import Samples
 from monitor.model.selector import IdPattern, ambiguous_id
-from monitor.model.times import Duration, parse_duration
+from monitor.model.times import Duration, Moment, parse_duration
+from monitor.model.totals import Totals
 from monitor.model.waits import WaitUpdate
 
 _EXCERPT_BYTES = 16 * 1024
@@ -199,6 +201,18 @@ class QueryClient:
         """Returns the outcomes, causes, times and use of these jobs, and what to request next time."""
         pairs = query_pairs(ids, {**filters, "plots": plots})
         return await self._connection.ask(Report, "GET", "/v1/report", pairs, patient=True)
+
+    async def totals(
+        self,
+        *ids: Ids,
+        by: str | None = None,
+        from_: Moment | None = None,
+        to: Moment | None = None,
+        **filters: Unpack[Filters],
+    ) -> Totals:
+        """Adds up what these jobs held and used in a period, with a row for each owner, batch, host, source or day."""
+        pairs = query_pairs(ids, {**filters, "by": by}) + period_pairs(by, from_, to)
+        return await self._connection.ask(Totals, "GET", "/v1/report/totals", pairs, patient=True)
 
     async def nodes(self, /, source: str | None = None, **filters: Any) -> list[Node]:
         """Returns the nodes that a job could have, given such options of `submit` as `partition` and `memory_bytes`."""

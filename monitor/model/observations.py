@@ -17,6 +17,23 @@ MAX_FOREIGN_BYTES = 512 * 1024
 MAX_LEADING_BYTES = 256 * 1024 * 1024
 
 
+class AccountedRun(Struct, array_like=True, frozen=True, gc=False):
+    """A run that has ended, as a scheduler's history has it. It is stored, so a new field needs a default."""
+
+    started_at: float
+    ended_at: float
+    hosts: tuple[str, ...]
+    # It is shorter than the time between those if the job was suspended.
+    seconds: float
+    submitted_at: float | None = None
+    # The cores, GPUs and bytes of memory that it was given.
+    request: tuple[int | None, int | None, int | None] | None = None
+    cpu_seconds: float | None = None
+    memory_bytes: int | None = None
+    # Whether the job was put back in the queue after it.
+    is_requeued: bool = False
+
+
 class Observation(Struct, kw_only=True, gc=False):
     """What one log event, or one job's entry in a poll, says about that job. What it does not say is None."""
 
@@ -64,6 +81,8 @@ class Observation(Struct, kw_only=True, gc=False):
     success_exit_code: int | None = None
     hold_before_removal: Hold | None = None
     step_out_of_memory: bool = False
+    # Only of a job that has had more than one start: those of its runs that the history has.
+    runs: Sequence[AccountedRun] = ()
 
 
 class Factory(Struct, kw_only=True):

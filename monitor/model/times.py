@@ -53,7 +53,9 @@ def exact_duration(seconds: float) -> str:
 
 
 def parse_time(text: str) -> datetime:
-    """Reads a date, a date and time, "today", "yesterday", or a duration before now. A time with no zone is local."""
+    """Reads a date, a date and time, "now", "today", "yesterday", or a duration ago. With no zone it is local."""
+    if text.strip().lower() == "now":
+        return datetime.now(UTC)
     days_ago = _DAYS_AGO.get(text.strip().lower())
     if days_ago is not None:
         return datetime.combine(datetime.now().astimezone().date() - timedelta(days=days_ago), time.min).astimezone(UTC)

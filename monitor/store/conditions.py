@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from monitor.model.selector import IdPattern, Role, Selector, Tries
 from monitor.model.status import JobStatus, RerunBy
+from monitor.rules.jobs.runs import RunFlags
 
 # The values of a parameter that `json_list` made. However many they are, they take one of SQLite's few variables.
 EACH = "(SELECT value FROM json_each(?))"
@@ -70,7 +71,7 @@ def on_jobs(selector: Selector) -> Where:
     if selector.tries is not Tries.FOLLOWED:
         return own
     (tables, reruns), where = followed_reruns(selector), Where()
-    is_followed = f"j.id IN (SELECT j.id FROM {tables} WHERE {reruns})", *reruns.parameters
+    is_followed: Clause = f"j.id IN (SELECT j.id FROM {tables} WHERE {reruns})", *reruns.parameters
     where.add_any([(str(own), *own.parameters), is_followed])
     return where
 
@@ -134,7 +135,10 @@ def on_time_and_logs(selector: Selector) -> Where:
     if selector.since:
         where.add("j.since >= ?", selector.since.timestamp())
     if selector.hosts:
-        where.add(*matches("j.host", selector.hosts))
+        on_host, *hosts = matches("r.host", selector.hosts)
+        is_current = f"(r.ended_at IS NULL OR NOT r.flags & {RunFlags.RUNNING})"
+        has_run_there = f"EXISTS (SELECT 1 FROM runs r WHERE r.job = j.id AND {is_current} AND {on_host})"
+        where.add(f"{matches('j.host', selector.hosts)[0]} OR {has_run_there}", *hosts, *hosts)
     if len(selector.logs) == 1:
         # A pool's event log can be in as many log sets as there are jobs, and a list of them would take long to make.
         where.add("EXISTS (SELECT 1 FROM log_set_members WHERE log = ? AND log_set = j.log_set)", *selector.logs)

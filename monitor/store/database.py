@@ -18,6 +18,7 @@ from monitor.store import disk_errors, schema
 from monitor.store.event_rows import EventRows
 from monitor.store.policy_news import PolicyNews
 from monitor.store.readers import Purpose, ReaderPool
+from monitor.store.usage_backfill import backfill_usage
 from monitor.store.writer import Writer
 from monitor.store.writes import Write
 
@@ -238,6 +239,7 @@ class Database:
             upgrade_store(self._path, format, self._progress, self._problem_table_of)
             format = schema.latest_format()
         schema.prepare_for_writing(self._path, format, self.store_id)
+        backfill_usage(self._path, self._progress)
         return is_checked
 
     def _uri_while_stalled(self) -> str:

@@ -1,7 +1,7 @@
 """Turns jobs into rows and back. A job is indexed columns and one packed record, with its shared labels kept apart."""
 
 import itertools
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any
 
@@ -15,6 +15,7 @@ from monitor.rules.jobs.id_reuse import cluster_began_at
 from monitor.rules.jobs.tracked import TrackedJob
 from monitor.store.event_rows import DAMAGED_REASON
 from monitor.store.job_counts import CountChange, CountChanges, CountKey
+from monitor.store.usage_sums import UsageRows, uncount_writes
 from monitor.store.writes import NULL, BulkInsert, Write, digest
 
 # What to join to `jobs j` to read a job, and the columns for `decode_job`.
@@ -35,14 +36,17 @@ class JobRows:
         self._stored_at = stored_at
         self._values: list[Any] = []
         self._counts = CountChanges()
+        self._usage = UsageRows()
+        self._replaced: list[int | None] = []
         self._categories: dict[int, tuple[object, ...]] = {}
         self._log_sets: dict[int, tuple[str | None, ...]] = {}
         # Most jobs of a commit are counted in the same place as some job before them.
         self._places: dict[tuple[object, ...], tuple[CountKey, CountChange]] = {}
 
-    def add(self, jobs: Iterable[TrackedJob], stored_at: float | None = None) -> None:
+    def add(self, jobs: Sequence[TrackedJob], stored_at: float | None = None) -> None:
         """Adds these jobs as they are now. Each must have its row, and is then taken to be stored."""
         values, places, counts, stored_at = self._values, self._places, self._counts, stored_at or self._stored_at
+        self._usage.add(jobs)
         for job in jobs:
             (cluster, index), since = split_id(job.id), job.since
             shared = (
@@ -62,6 +66,7 @@ class JobRows:
             key, change = places.get(shared) or places.setdefault(shared, self._place_of(job))
             if job.counted_in is not None:
                 counts[job.counted_in].jobs -= 1
+                self._replaced.append(job.row)
             job.counted_in = key
             change.jobs += 1
             if since < change.earliest:
@@ -103,11 +108,13 @@ class JobRows:
         return *cluster_order(highest), max(itertools.compress(indexes, [each == highest for each in clusters]))
 
     def writes(self) -> list[Write]:
-        """Returns the writes that store the jobs, their labels and their counts."""
+        """Returns the writes that store the jobs, their labels, their counts and their use."""
         log_sets = [(id, json.encode(paths).decode()) for id, paths in self._log_sets.items()]
         members = [(path, id) for id, paths in self._log_sets.items() for path in paths if path is not None]
         return [
+            *uncount_writes(self._replaced),
             BulkInsert("INSERT OR REPLACE INTO jobs VALUES {}", _COLUMNS, self._values),
+            *self._usage.writes(),
             BulkInsert.of_rows("INSERT OR IGNORE INTO log_sets VALUES {}", log_sets),
             BulkInsert.of_rows("INSERT OR IGNORE INTO log_set_members VALUES {}", members),
             *self._counts.writes(self._categories, self._stored_at),

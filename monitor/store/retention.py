@@ -4,6 +4,7 @@ from collections.abc import Collection
 
 from monitor.model.positions import SourceState
 from monitor.model.status import FINAL
+from monitor.store import usage_sums
 from monitor.store.conditions import EACH, json_list, sql_list
 from monitor.store.database import Database
 from monitor.store.job_counts import CountChanges
@@ -94,6 +95,7 @@ async def prune_jobs(
         counts[job.counted_in].jobs -= 1
     await db.commit(
         [
+            *usage_sums.prune_writes([job.row for job in jobs]),
             (f"DELETE FROM jobs WHERE id IN {EACH}", rows),
             *((f"DELETE FROM {table} WHERE job IN {EACH}", rows) for table in _TABLES_BY_JOB),
             # A later job could be given the row.

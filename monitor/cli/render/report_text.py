@@ -1,10 +1,12 @@
 """The report in a terminal."""
 
+from collections.abc import Iterable
+
 from monitor.cli.render.streams import safe_text, write
 from monitor.cli.render.tables import write_table, write_with_note
 from monitor.model.report import Report
 from monitor.render.formatting import format_counts
-from monitor.render.report_sections import CommandNote, dag_statuses, period, sections
+from monitor.render.report_sections import CommandNote, Section, dag_statuses, period, sections
 
 
 def write_report(report: Report) -> None:
@@ -12,7 +14,12 @@ def write_report(report: Report) -> None:
     write(safe_text(format_counts(report.counts), "bold"))
     for line in filter(None, [period(report), *dag_statuses(report)]):
         write(line)
-    for section in sections(report):
+    write_sections(sections(report))
+
+
+def write_sections(tables: Iterable[Section]) -> None:
+    """Writes each table under its title, and then its notes."""
+    for section in tables:
         write("")
         write(safe_text(section.title, "bold cyan"))
         if section.rows:

@@ -1,4 +1,4 @@
-"""The routes of the views: a wait, the board and a report."""
+"""The routes of the views: a wait, the board, a report and totals."""
 
 import asyncio
 import contextlib
@@ -19,8 +19,9 @@ from monitor.engine.views.board import BoardView
 from monitor.engine.views.job_samples import read_journals
 from monitor.engine.views.report import make_report
 from monitor.engine.views.scope import Scope
+from monitor.engine.views.totals import make_totals
 from monitor.engine.views.wait import Wait
-from monitor.model.times import is_duration, parse_duration
+from monitor.model.times import is_duration, parse_duration, parse_time, parse_zone
 from monitor.model.waits import WaitCheckpoint, WaitResult, WaitUpdate
 from monitor.rules.verdicts.outcome import WaitGoal
 from monitor.store.database import Database
@@ -50,6 +51,7 @@ class ViewRoutes:
         self._boards = BoardSubscriptions()
         self._wait_count = 0
         self._reporting = asyncio.Semaphore(_REPORTS_AT_ONCE)
+        self._totalling = asyncio.Semaphore(_REPORTS_AT_ONCE)
 
     def routes(self) -> list[web.RouteDef]:
         return [
@@ -58,6 +60,7 @@ class ViewRoutes:
             web.post("/v1/wait", self.wait),
             web.get("/v1/board", self.board, allow_head=False),
             web.get("/v1/report", self.report, allow_head=False),
+            web.get("/v1/report/totals", self.totals, allow_head=False),
         ]
 
     async def board(self, request: web.Request) -> web.StreamResponse:
@@ -72,6 +75,13 @@ class ViewRoutes:
         await read_journals(scope.sources())
         async with self._reporting:
             return json_response(await make_report(scope, with_plots))
+
+    async def totals(self, request: web.Request) -> web.Response:
+        scope, query = await self._scope(request, "by", "from", "to", "zone"), request.query
+        start, end = (parse_time(query[key]) if key in query else None for key in ("from", "to"))
+        zone = parse_zone(query["zone"]) if "zone" in query else None
+        async with self._totalling:
+            return json_response(await make_totals(scope, query.get("by"), start, end, zone))
 
     async def wait(self, request: web.Request) -> web.StreamResponse:
         if self._wait_count >= MAX_WAITS:

@@ -75,6 +75,11 @@ class Scope:
             return with_bare_command(job)
         return job if self.is_own_user else replace(job, command=None, params=None)
 
+    @property
+    def log_ends(self) -> Mapping[str | None, float] | None:
+        """The time of each log's last event, if the scope is of log files that were read once."""
+        return self._log_files and self._log_files.ends
+
     def present_for(self, job: Job) -> float:
         """Returns the time up to which a running job is counted: now by its host's clock, or the end of its log."""
         if self._log_files:

@@ -3,7 +3,7 @@
 from msgspec.structs import replace
 
 from monitor.model.observations import Observation
-from monitor.model.records import Usage
+from monitor.model.records import Request, Usage
 from monitor.model.status import Cause
 from monitor.rules.jobs.table import ON_A_SLOT, STARTED, VANISHED
 from monitor.rules.jobs.tracked import TrackedAttempt, TrackedJob, UsageSample
@@ -78,6 +78,16 @@ def end_attempt(job: TrackedJob, left: Observation, cause: Cause | None) -> None
         attempt.ended_at = left.time if left.time > attempt.started_at else attempt.started_at
     if left.usage is not None:
         _add_peaks(attempt, left.usage)
+
+
+def keep_request(job: TrackedJob, new: Request) -> None:
+    """Leaves the job's request with the attempts that have ended, if the new one is to change it."""
+    old = job.requested_cpus, job.requested_gpus, job.requested_memory_bytes
+    pairs = zip(old, (new.cpus, new.gpus, new.memory_bytes), strict=True)
+    if any(None not in pair and pair[0] != pair[1] for pair in pairs):
+        for attempt in job.attempts:
+            if attempt.ended_at is not None:
+                attempt.request = attempt.request or old
 
 
 def nearest_attempt(job: TrackedJob, time: float) -> TrackedAttempt | None:

@@ -6,6 +6,7 @@ This runs for every event of every log, so it spells out its comparisons where a
 from monitor.model.observations import Observation
 from monitor.model.records import Layout, Request, Usage
 from monitor.model.status import FINAL
+from monitor.rules.jobs.attempts import MAX_ATTEMPTS, keep_request
 from monitor.rules.jobs.tracked import TrackedJob
 
 MAX_HOSTS = 1000
@@ -58,6 +59,10 @@ def add_poll_details(job: TrackedJob, ad: Observation) -> None:
         job.success_exit_code = ad.success_exit_code
     if ad.step_out_of_memory:
         job.step_out_of_memory = True
+    # A log tells of every run by itself.
+    if ad.runs and not job.files:
+        by_start = {run.started_at: run for run in (*job.accounted_runs, *ad.runs)}
+        job.accounted_runs = tuple(by_start[start] for start in sorted(by_start)[-MAX_ATTEMPTS:])
 
 
 def add_status_details(job: TrackedJob, seen: Observation, *, overrule: bool) -> None:
@@ -131,6 +136,8 @@ def _is_latest(job: TrackedJob, seen: Observation) -> bool:
 
 
 def _add_request(job: TrackedJob, request: Request) -> None:
+    if job.attempts and job.attempts[0].ended_at is not None and job.status not in FINAL:
+        keep_request(job, request)
     if request.cpus is not None:
         job.requested_cpus = request.cpus
     if request.gpus is not None:

@@ -8,7 +8,7 @@ from msgspec import Struct, field
 
 from monitor.model.evidence import FailedStart, Hold, ScriptEnd
 from monitor.model.ids import ClusterId
-from monitor.model.observations import Observation
+from monitor.model.observations import AccountedRun, Observation
 from monitor.model.problems import Diagnosis
 from monitor.model.status import Cause, JobStatus, RerunBy
 
@@ -45,6 +45,8 @@ class TrackedAttempt(Struct, array_like=True, gc=False):
     cpu_seconds: int | None = None
     memory_bytes: int | None = None
     disk_bytes: int | None = None
+    # The cores, GPUs and bytes of memory that it had asked for, if the job's request has changed since.
+    request: tuple[int | None, int | None, int | None] | None = None
 
 
 class SampledUse(Struct, array_like=True, frozen=True, gc=False):
@@ -191,6 +193,8 @@ class TrackedJob(Struct, array_like=True, eq=False, gc=False):
     rerun_as: str | None = None
     rerun_by: RerunBy | None = None
     try_number: int = 1
+    # What the scheduler's history says of its runs, if it has had several. Polls can miss a run, or the end of one.
+    accounted_runs: tuple[AccountedRun, ...] = ()
 
     @property
     def is_task(self) -> bool:

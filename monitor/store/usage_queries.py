@@ -1,0 +1,220 @@
+"""Adds up what jobs held and used in periods: from `usage_sums` where those can say, and otherwise run by run.
+
+A row of `usage_sums` serves a period whose edges cut none of its runs. So the cost follows the number of categories,
+and the number of jobs that were on slots, or were submitted, at about the time of an edge.
+"""
+
+from collections.abc import Collection, Mapping, Sequence
+from typing import NamedTuple
+
+from msgspec import json
+from msgspec.structs import replace
+
+from monitor.model.positions import SourceState
+from monitor.model.selector import Role, Selector, Tries
+from monitor.model.status import FINAL, JobStatus
+from monitor.rules.advice.report.totals import Counts, Sums
+from monitor.rules.jobs.runs import NOT_YET, RunFlags
+from monitor.store import conditions, query_plans
+from monitor.store.conditions import EACH, Clause, Where, json_list, sql_list
+from monitor.store.database import Database
+from monitor.store.readers import Purpose
+from monitor.store.usage_sums import (
+    AMOUNTS,
+    COUNTERS,
+    DAG_JOBS,
+    FIGURES,
+    PLAIN_RUNS,
+    STORED_RUNS,
+    Runs,
+    counters_of,
+    sums_of,
+)
+
+_NAMES = {None: "NULL", "owner": "c.owner", "batch": "c.batch", "source": "c.source", "day": "p.name"}
+_TABLES = f"""WITH periods AS (
+        SELECT json_extract(value, '$[0]') AS name, json_extract(value, '$[1]') AS low,
+               json_extract(value, '$[2]') AS high FROM json_each(?) LIMIT -1),
+    present AS (SELECT key, value FROM json_each(?) LIMIT -1),
+    whole_packs AS (SELECT value FROM json_each(?)),
+    dag_jobs AS ({DAG_JOBS})"""
+_PRESENT_OF_SOURCE = "(SELECT value FROM present WHERE key = c.source)"
+_PRESENT_OF_LOG = """(SELECT value FROM present
+    WHERE key = (SELECT json_extract(paths, '$[0]') FROM log_sets WHERE id = j.log_set))"""
+# Whether the row of sums `u` can't serve the period `p`.
+_IS_CUT = f"""(u.flags & {RunFlags.RUNNING} OR c.id IN (SELECT category FROM jobs WHERE id IN dag_jobs)
+    OR p.low BETWEEN u.first_started AND u.last_ended OR p.high BETWEEN u.first_started AND u.last_ended
+    OR p.low BETWEEN u.first_queued AND u.last_queued OR p.high BETWEEN u.first_queued AND u.last_queued) IS 1"""
+_MAY_OVERLAP = f"""coalesce(u.first_queued, u.first_started) < p.high
+    AND (u.last_ended >= p.low OR u.flags & {RunFlags.RUNNING})"""
+
+
+class Period(NamedTuple):
+    """A span of time that includes its start and not its end. A day has a name."""
+
+    name: str | None
+    start: float
+    end: float
+
+
+class SelectedRuns(NamedTuple):
+    """Says which runs to add up."""
+
+    # Its hosts choose runs, and not jobs.
+    selector: Selector
+    # The packs of which both the tasks and the allocations are selected. None means all.
+    whole_packs: Collection[str] | None
+    # The time up to which an unended job counts, by its source or, with `is_by_log`, by its log.
+    present: Mapping[str, float]
+    is_by_log: bool = False
+
+
+async def add_up(db: Database, selected: SelectedRuns, by: str | None, periods: Sequence[Period]) -> list[Sums]:
+    """Returns the sums of the selected runs within the periods, by `by`. All are of one commit."""
+    selector = selected.selector
+    picks_jobs = selector.ids or selector.logs or selector.dags or selector.since or selector.hosts
+    if picks_jobs or by == "host" or selected.is_by_log:
+        selects = [
+            _run_by_run(
+                selected,
+                by,
+                runs,
+                f"{tables} CROSS JOIN categories c ON c.id = j.category {runs.join} CROSS JOIN periods p",
+                where,
+            )
+            for tables, where in await _plan(db, replace(selector, hosts=()))
+            for runs in (PLAIN_RUNS, STORED_RUNS)
+        ]
+    else:
+        selects = _by_category(selected, by)
+    shared = json_list(periods), json.encode(selected.present).decode(), json_list(selected.whole_packs or ())
+    rows = await db.many_rows(
+        ", ".join(Sums._fields),
+        f"({_TABLES} {' UNION ALL '.join(select[0] for select in selects)})",
+        [*shared, *(parameter for select in selects for parameter in select[1:])],
+        Purpose.CLIENT,
+    )
+    return list(map(Sums._make, rows))
+
+
+async def span(db: Database, selector: Selector) -> tuple[float, float] | None:
+    """Returns times between which all selected jobs waited and ran, with `NOT_YET` as the end if some still do."""
+    where = conditions.on_categories(replace(selector, dags=()).with_earlier_tries())
+    [(first, last)] = await db.rows(
+        f"""SELECT min(coalesce(u.first_queued, u.first_started)),
+                   max(CASE WHEN u.flags & {RunFlags.RUNNING} THEN {NOT_YET} ELSE u.last_ended END)
+            FROM categories c CROSS JOIN usage_sums u ON u.category = c.id WHERE {where}""",
+        where.parameters,
+        Purpose.CLIENT,
+    )
+    return None if first is None else (first, last)
+
+
+async def source_states(db: Database, sources: Collection[str]) -> dict[str, SourceState]:
+    """Returns the stored state of each of these sources, which says from when on its jobs are all there."""
+    rows = await db.rows(f"SELECT source, record FROM sources WHERE source IN {EACH}", [json_list(sources)])
+    return {source: db.decode(record, SourceState) for source, record in rows}
+
+
+async def counters(db: Database) -> dict[tuple[str, str], dict[str, float]]:
+    """Returns each of `COUNTERS` by source and owner, over all the runs that have ended, pruned or not."""
+    of_dags = (counters_of(f"({sums_of(runs, DAG_JOBS, -1)})") for runs in (PLAIN_RUNS, STORED_RUNS))
+    parts = " UNION ALL ".join(["SELECT * FROM pruned_usage", counters_of("usage_sums"), *of_dags])
+    totals = ", ".join(f"total({name}) AS {name}" for name in COUNTERS)
+    rows = await db.many_rows(
+        ", ".join(["source", "owner", *COUNTERS]), f"(SELECT source, owner, {totals} FROM ({parts}) GROUP BY 1, 2)"
+    )
+    return {(source, owner): dict(zip(COUNTERS, values, strict=True)) for source, owner, *values in rows}
+
+
+async def mean_queued_at(db: Database) -> dict[str, float]:
+    """Returns, by source, the mean time of submission of the idle jobs that have yet to start. Tasks are left out."""
+    query = f"""SELECT c.source, sum(u.queued_sum) / sum(u.jobs)
+        FROM categories c CROSS JOIN usage_sums u ON u.category = c.id
+        WHERE c.status = '{JobStatus.IDLE}' AND c.role IS NOT '{Role.TASK}'
+        AND u.flags & {RunFlags.WAITING | RunFlags.NO_WAIT} = {RunFlags.WAITING} GROUP BY 1"""
+    return dict(await db.rows(query))
+
+
+async def _plan(db: Database, selector: Selector) -> list[query_plans.QueryPart]:
+    """Returns the parts that give the selected jobs, with the tries that a rerun has taken the place of."""
+    replaced = [] if selector.tries is Tries.EACH else await query_plans.plan(db, replace(selector, only_replaced=True))
+    return await query_plans.plan(db, selector) + replaced
+
+
+def _by_category(selected: SelectedRuns, by: str | None) -> list[Clause]:
+    """Returns queries that between them count each run once: those of the rows that are cut, and the other rows."""
+    where = conditions.on_categories(selected.selector)
+    where.add(_MAY_OVERLAP)
+    pairs = "categories c CROSS JOIN usage_sums u ON u.category = c.id CROSS JOIN periods p"
+    # Each job of a row that is not cut lies wholly inside the period, or waited through some of it and ran later.
+    rows = f"""SELECT {_NAMES[by]} AS name, {_counts(selected)} AS counts, c.status, u.*, p.low,
+            CASE WHEN u.flags & {RunFlags.WAITING} THEN max(p.low, min(p.high, coalesce({_PRESENT_OF_SOURCE}, 0)))
+                ELSE p.high END AS high,
+            u.first_started < p.high AS is_inside
+        FROM {pairs} WHERE {where} AND NOT {_IS_CUT} LIMIT -1"""
+    has_waited = "(first_queued < high AND low < high) IS 1"
+    has_run, has_ended = f"is_inside AND NOT flags & {RunFlags.NEVER_RAN}", f"is_inside AND status IN {sql_list(FINAL)}"
+    counted = {"jobs": f"{has_waited} OR {has_run} OR {has_ended}", "ran": has_run}
+    counted |= {"waited": has_waited, "ended": has_ended}
+    whole = f"""SELECT name, counts, status, flags,
+            {", ".join(f"sum(({condition}) * jobs) AS {name}" for name, condition in counted.items())},
+            total(({has_waited}) * (min(started_sum, high * jobs) - max(queued_sum, low * jobs))) AS queue_seconds,
+            {", ".join(f"total(is_inside * {name}) AS {name}" for name in AMOUNTS)}
+        FROM ({rows}) GROUP BY 1, 2, 3, 4"""
+    selects: list[Clause] = [(whole, *where.parameters)]
+    for runs in (PLAIN_RUNS, STORED_RUNS):
+        of_row = Where()
+        of_row.add(f"{where} AND {_IS_CUT} AND {runs.columns['flags']} = u.flags", *where.parameters)
+        tables = f"{pairs} CROSS JOIN jobs j INDEXED BY jobs_by_category ON j.category = c.id {runs.join}"
+        selects.append(_run_by_run(selected, by, runs, tables, of_row))
+    return selects
+
+
+def _run_by_run(selected: SelectedRuns, by: str | None, runs: Runs, tables: str, where: Where) -> Clause:
+    """Returns the query for the sums of some runs. `tables` has their jobs `j`, categories `c` and periods `p`."""
+    run = runs.columns
+    on_host, *hosts = conditions.matches(run["host"], selected.selector.hosts) if selected.selector.hosts else ("1",)
+    present = f"coalesce({_PRESENT_OF_LOG if selected.is_by_log else _PRESENT_OF_SOURCE}, 0)"
+    start, queued = run["started_at"], run["queued_at"]
+    end = f"coalesce({run['ended_at']}, max({present}, {start}))"
+    same = ", ".join(f"{run[name]} AS {name}" for name in ("flags", "queued_at", "started_at", *FIGURES))
+    rows = f"""SELECT j.id AS job, {run["host"] if by == "host" else _NAMES[by]} AS name, c.status, p.low, p.high,
+            CASE WHEN j.id IN dag_jobs THEN '{Counts.OUTCOMES}' ELSE {_counts(selected)} END AS counts,
+            {same}, {end} AS ended_at,
+            CASE WHEN {run["ended_at"]} IS NULL THEN {end} - {start} ELSE {run["seconds"]} END AS seconds,
+            CASE WHEN {start} < {NOT_YET} THEN {start} ELSE {present} END AS waited_until,
+            {run["is_last"]} AND j.since >= p.low AND j.since < p.high AND c.status IN {sql_list(FINAL)} AS has_ended
+        FROM {tables} WHERE {where} AND {on_host}
+        AND (coalesce({queued}, {start}) < p.high OR j.since < p.high) AND max({end}, j.since) >= p.low LIMIT -1"""
+    parts = f"""SELECT *, {_overlap("queued_at", "waited_until")} AS wait,
+            ({_is_in_period("queued_at", "waited_until")}) IS 1 AS has_waited,
+            {_is_in_period("started_at", "ended_at")} AND NOT flags & {RunFlags.NEVER_RAN} AS has_run,
+            CASE WHEN ended_at > started_at THEN {_overlap("started_at", "ended_at")} / (ended_at - started_at)
+                ELSE (started_at >= low AND started_at < high) * 1.0 END / host_count AS part
+        FROM ({rows}) LIMIT -1"""
+    count = "sum({})" if runs is PLAIN_RUNS else "count(DISTINCT CASE WHEN {} THEN job END)"
+    counted = {"jobs": "has_waited OR has_run OR has_ended", "ran": "has_run"}
+    counted |= {"waited": "has_waited", "ended": "has_ended"}
+    query = f"""SELECT name, counts, status, flags,
+            {", ".join(f"{count.format(condition)} AS {name}" for name, condition in counted.items())},
+            total(wait) AS queue_seconds,
+            {", ".join(f"total({amount.format(part='part')}) AS {name}" for name, amount in AMOUNTS.items())}
+        FROM ({parts}) GROUP BY 1, 2, 3, 4"""
+    parameters = [*where.parameters, *hosts]
+    return query, *parameters
+
+
+def _counts(selected: SelectedRuns) -> str:
+    is_whole = "c.role IS NOT NULL" if selected.whole_packs is None else "c.pack IN whole_packs"
+    return f"""CASE WHEN ({is_whole}) IS NOT 1 THEN '{Counts.ALL}'
+        WHEN c.role = '{Role.TASK}' THEN '{Counts.WORK}' ELSE '{Counts.SLOTS}' END"""
+
+
+def _overlap(start: str, end: str) -> str:
+    return f"max(0.0, min({end}, high) - max({start}, low)) * 1.0"
+
+
+def _is_in_period(start: str, end: str) -> str:
+    """A span of no length is in the period that has its moment."""
+    return f"{start} < high AND ({end} > low OR {start} >= low)"
