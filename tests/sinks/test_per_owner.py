@@ -122,11 +122,11 @@ async def test_retention_keeps_what_a_failing_owner_needs_until_it_is_dropped_wi
     await eventually(lambda: group.told)
     group.submit({"2.0": "bob"})
     await sink_is(embedded, failing)
+    group.submit({"3.0": "alice"})
+    await eventually(lambda: len(group.told) == 2)
 
-    async def only_bobs_job_is_left():
-        return list(await embedded.jobs()) == ["2.0"]
-
-    await eventually(only_bobs_job_is_left)
+    with_events = "SELECT DISTINCT j.name FROM events e JOIN jobs j ON j.id = e.job"
+    await eventually(lambda: sorted(sql(embedded.state_dir / "jobtrail.db", with_events)) == [("2.0",), ("3.0",)])
     await embedded.stop()
     await embedded.start_with(group.config(keep_undelivered=2))
     warned = await sink_is(embedded, lambda out: out.warning)

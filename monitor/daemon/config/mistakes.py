@@ -70,13 +70,6 @@ def _judged_values(config: Config) -> Iterator[tuple[str, str, str | None]]:
             yield f"[sinks.{name}] attach_report", "true", advice
         if sink.per_owner and config.sources and not any(each.poll_seconds for each in config.sources.values()):
             yield f"[sinks.{name}] per", "owner", "Only a poll names a job's owner. Turn `poll_interval` on."
-        for owner in sink.selector.owners:
-            yield f"[sinks.{name}] owner", owner, _advice(owner, _IN_AN_OWNER)
-        for batch in sink.selector.batches:
-            yield f"[sinks.{name}] batch", batch, _advice(batch, _IN_A_BATCH)
-        for log in sink.selector.logs:
-            rules = _IN_A_LOG | {r"[*?]": "This key takes whole paths, and no patterns. Name each log."}
-            yield f"[sinks.{name}] log", log, _advice(log, rules, is_local_path=True)
         for key in ("path", "workdir"):
             if isinstance(value := getattr(sink.sink, key, None), Path):
                 yield f"[sinks.{name}] {key}", str(value), _advice(str(value), _IN_A_PATH, is_local_path=True)

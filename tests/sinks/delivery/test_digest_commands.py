@@ -103,4 +103,4 @@ async def test_its_figure_is_the_jobs_own_where_only_a_later_poll_gave_the_reque
     text = await digest_after_poll("Job used too much memory", {"1.0": {"RequestMemory": 3072}})
 
     command = (await embedded.client.job("1.0")).problem.advice_command
-    assert text.endswith(command) and command.endswith("--memory 6G")
+    assert f"Run: {command}\n" in text and command.endswith("--memory 6G")
