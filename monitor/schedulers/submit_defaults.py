@@ -74,8 +74,10 @@ def read_submit_defaults(table: Mapping[str, Any], backend: Backend, where: str 
     """Checks a table against what this back end's `submit` takes. Errors are UsageErrors that begin with `where`."""
     supported = getattr(backend.controller, "submit_fields", None) or frozenset()
     supported |= getattr(backend.controller, "pack_fields", frozenset)()
+    if getattr(backend.controller, "rerun_fields", None) is not None:
+        supported |= {"max_retries"}
     options = {option.name: option.type for option in backend.submit_options}
-    fields = {_key(name): name for name in _FIELD_TYPES if name in supported or name in ("workdir", "max_retries")}
+    fields = {_key(name): name for name in _FIELD_TYPES if name in supported or name == "workdir"}
     known = [*fields, *options, *supported & {_TIME_ATTRIBUTE}]
     flags, time_attribute = JobDescription(), None
     for key, value in table.items():

@@ -9,6 +9,7 @@ import contextlib
 import os
 import sqlite3
 import tempfile
+import time
 import uuid
 from collections.abc import Iterator
 from pathlib import Path
@@ -19,6 +20,7 @@ from monitor.model.errors import UsageError
 from monitor.model.locations import LOCK_NAME, STORE_NAME
 from monitor.store import disk_errors, schema
 from monitor.store.database import Database
+from monitor.store.writes import Write
 
 # What the store id of a copy begins with.
 _COPY_PREFIX = "copy of "
@@ -62,11 +64,16 @@ async def renew_if_restored(db: Database) -> None:
     if not db.store_id.startswith(_COPY_PREFIX):
         return
     new = str(uuid.uuid4())
-    await db.commit_or_queue([("UPDATE meta SET store_id = ?", [(new,)])])
+    await db.commit_or_queue([("UPDATE meta SET store_id = ?", [(new,)]), *_policy_writes()])
     db.store_id = new
     structlog.get_logger().info(
         "store was restored from a backup, and has a new id", store_id=new, last_seq=db.last_seq
     )
+
+
+def _policy_writes() -> list[Write]:
+    """Returns the writes that make every policy new, as a copy does not know which jobs have been retried since."""
+    return [("UPDATE policies SET since = ?", [(time.time(),)]), ("DELETE FROM pending_retries", [()])]
 
 
 def _files_of(store: Path) -> list[Path]:

@@ -23,6 +23,7 @@ from monitor.model.selector import Selector
 from monitor.model.status import FINAL, JobStatus
 from monitor.rules.advice import factors
 from monitor.schedulers.actions import ID_REUSED, all_failed
+from monitor.store import pending_retries
 from monitor.store.database import Database
 
 # How long an action waits for the poll after it, so that the user's next command shows the change.
@@ -59,6 +60,9 @@ async def act(
     for control in controls:
         control.require_command(action, action in control.controller.actions)
         control.require_flags(action, flags, control.controller.action_fields)
+    if action is Action.REMOVE and not request.dry_run:
+        # Otherwise those that have just failed would be run again a moment later.
+        await pending_retries.call_off(db, selectors.resolve(selector, sources))
     reports = await asyncio.gather(
         *(_act_on_source(db, control, action, selected, request) for control in controls),
         *(

@@ -80,6 +80,8 @@ def test_the_bounds_of_the_first_policy_that_picks_a_job_hold_whatever_a_later_o
         ([OVER_MEMORY], {"owner": "bob"}, "it is bob's job"),
         ([OVER_MEMORY], {"owner": None}, "its owner is not known"),
         ([OVER_MEMORY], {"dag": "7.0"}, "it is a node of the DAG 7.0"),
+        ([OVER_MEMORY], {"command": ["/w/.snakemake/tmp.x1/snakejob.fit.3.sh"]}, "Snakemake submitted it"),
+        ([OVER_MEMORY], {"command": ["bash", ".command.run"]}, "Nextflow submitted it"),
         ([OVER_MEMORY], {"pack": "p1"}, "it is an allocation, which its pack replaces"),
         ([OVER_MEMORY, aborted(at=9)], {}, "a person removed it"),
         ([OVER_MEMORY, aborted(at=9, reason="not needed (by user alice)")], {}, "a person removed it"),

@@ -103,10 +103,11 @@ class Planner:
     def _existed(self, policy: Policy, pending: Pending, found: Found) -> bool:
         """Returns whether a policy was there before the job ended. A job that is held has not ended."""
         stored, job = self._setbacks.stored.get(policy.name), found.tracked
-        if not stored or stored.source or job.status not in FINAL:
+        if not stored or job.status not in FINAL:
             return bool(stored)
-        # A scheduler's times are whole seconds.
-        return pending.seq > stored.since_seq and (job.ended_at or job.since) >= int(stored.since + self._source.skew)
+        # A scheduler's times are whole seconds. A submit's own jobs can't be older, whatever the clocks say.
+        since = int(stored.since + self._source.skew) - (CLOCK_SLACK_SECONDS if stored.source else 0)
+        return pending.seq > stored.since_seq and (job.ended_at or job.since) >= since
 
     async def _drop(self, dropped: Sequence[Pending]) -> None:
         if dropped:
@@ -138,7 +139,7 @@ async def pause_if_failing(db: Database, policy: Policy, stored: StoredPolicy, l
         policy=policy.name,
     )
     events.add(last.tracked.row, alert)
-    await db.commit([policies.pause_write(stored.id, reason)], events)
+    await db.commit([policies.pause_write(stored.id, reason), pending_retries.undelay_write(stored.id)], events)
     structlog.get_logger().warning("policy has paused itself", policy=policy.name, failed_retries=failed)
     return True
 

@@ -20,6 +20,7 @@ from monitor.rules.jobs.tracked import TrackedJob
 from monitor.rules.packs import reruns as pack_reruns
 from monitor.rules.policies.decision import Decision, Setback, Site, decide_all
 from monitor.rules.policies.policy import Policy
+from monitor.schedulers.actions import ID_REUSED
 from monitor.store import packs, pending_retries, policies, policy_actions
 from monitor.store.database import Database
 from monitor.store.policies import StoredPolicy
@@ -59,6 +60,7 @@ class Setbacks:
             for id in {job.pack for job in jobs.values() if job.pack and job.is_task}
             if (pack := await packs.with_id(db, id))
         }
+        latest = set(await policy_actions.latest_rows(db, self._source, {split_id(job.id) for job in jobs.values()}))
         found = {}
         for count, row in enumerate(jobs.keys() & rows, 1):
             first_job, retries, last_request = histories[row]
@@ -66,6 +68,7 @@ class Setbacks:
             matching += [policy for policy, meant in selected if row in meant or first_job in meant]
             setback = Setback(job=to_job(jobs[row]), policies=matching, retries=retries, last_request=last_request)
             setback.task_limits = limits.get(jobs[row].pack or "")
+            setback.obstacle = None if row in latest else ID_REUSED.detail
             found[row] = Found(setback, jobs[row], first_job)
             if count % JOBS_AT_ONCE == 0:
                 await let_other_tasks_run()
@@ -86,7 +89,7 @@ async def decide(db: Database, control: SourceControl, setbacks: Sequence[Setbac
     chosen = [(each, made) for each, made in zip(setbacks, decisions, strict=True) if made and made.action]
     if not (obstacles := await _obstacles(db, control, chosen) if chosen else {}):
         return decisions
-    known = [replace(each, obstacle=obstacles.get(each.job.job)) for each in setbacks]
+    known = [replace(each, obstacle=each.obstacle or obstacles.get(each.job.job)) for each in setbacks]
     return await asyncio.to_thread(decide_all, known, site)
 
 

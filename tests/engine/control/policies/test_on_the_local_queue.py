@@ -6,7 +6,7 @@ import time
 import pytest
 
 from monitor import Request
-from tests.support.daemon import eventually
+from tests.support.daemon import eventually, jobtrail
 from tests.support.local_queue import kill_runner, queue_folder
 
 MB = 1024**2
@@ -141,16 +141,20 @@ async def test_a_policy_whose_retries_keep_failing_pauses_once_until_it_is_resum
     assert (runs(site)["p0"], runs(site)["r0"]) == (1, 2)
 
 
-async def test_jobs_over_the_hourly_limit_wait_until_their_policy_is_taken_away(site):
+async def test_jobs_over_the_hourly_limit_wait_until_they_are_removed_or_their_policy_is(site):
     await restart(site, "[policies.again]\nexit_code = 75\nmax_per_hour = 2\n")
     await site.program("flaky.sh", FLAKY)
     first = await site.submit("--count", "3", "--", "./flaky.sh", "2", "75")
 
-    async def is_at_its_limit():
+    async def is_at_its_limit(pending):
         [status] = await site.client.policies()
-        return (status.rerun, status.succeeded, status.pending) == (2, 2, 1)
+        return (status.rerun, status.succeeded, status.pending) == (2, 2, pending)
 
-    await eventually(is_at_its_limit, 100)
+    await eventually(lambda: is_at_its_limit(1), 100)
+    unwanted = await site.submit("--", "sh", "-c", "exit 75")
+    await eventually(lambda: is_at_its_limit(2), 100)
+    await site.cli("remove", unwanted)
+    assert (await wait(site, unwanted)).code == 1
     assert (await site.cli("outcome", first)).stdout == "running\n"
     await restart(site, "")
     assert (await wait(site, first)).code == 1
@@ -183,3 +187,19 @@ async def test_a_job_that_its_machine_lost_is_run_again_as_it_was(site):
     assert (await wait(site, first)).code == 0
     [action] = await actions(site)
     assert (action.problem.kind, action.request) == ("node_failure", Request())
+
+
+async def test_a_store_from_a_backup_does_not_rerun_what_has_been_rerun_since(site):
+    await restart(site, "[policies.again]\nexit_code = 75\n")
+    await site.program("flaky.sh", f"until [ -e go ]; do sleep 0.1; done; {FLAKY}")
+    first, copy = await site.submit("--", "./flaky.sh", "2", "75"), site.laptop / "copy.db"
+    assert (await jobtrail("backup", "--state-dir", site.daemon.state_dir, copy)).code == 0
+    (site.files / "go").touch()
+    assert (await wait(site, first)).code == 0
+    ended_at = (await site.jobs(first))[0].ended_at.timestamp()
+
+    await site.daemon.stop()
+    await eventually(lambda: time.time() > ended_at + 2)
+    assert (await jobtrail("restore", "--state-dir", site.daemon.state_dir, copy)).code == 0
+    await site.daemon.start()
+    assert (await wait(site, first)).code == 1 and runs(site) == {"0": 2}
