@@ -1,0 +1,113 @@
+"""The pages Overview, Job and Activity, and the actions, in Chromium on `local` jobs."""
+
+import re
+from zoneinfo import ZoneInfo
+
+import pytest
+from playwright.async_api import expect
+
+from tests.support.browser import assert_usable, confirm
+
+pytestmark = [pytest.mark.slow, pytest.mark.timeout(300)]
+
+HOSTILE = "<img src=x onerror=alert(1)>\x1b[31m\"'</pre><script>alert(2)</script>"
+SHOWN = HOSTILE.replace("\x1b", "\\x1b")
+# The second line ends in half of an "é", and the rest comes when the test says.
+TALKS = r"""printf '%s\nfirst \303' "$1"; until [ -e go ]; do sleep 0.1; done; printf '\251 last\n'
+[ -e mended ] || { echo "ValueError: $1" >&2; exit 3; }"""
+NEEDS_MEMORY = "exec python3 -c \"import time; held = b'x' * 70_000_000; time.sleep(600)\""
+
+
+async def test_from_an_empty_page_to_the_line_that_says_why_and_a_rerun(local_site, open_web, browser_tab):
+    site, tab = local_site, browser_tab
+    origin = await open_web(site.daemon)
+    assert tab.url == f"{origin}/"
+    await expect(tab.get_by_text("No jobs yet")).to_be_visible()
+    await site.program("talk", TALKS)
+    options = {"each": [{"label": HOSTILE}], "batch": "<b>scan*", "workdir": site.workdir, "sample": "1s"}
+    await site.client.submit("./talk", "{label}", **options)
+    await expect(tab.get_by_role("row", name="<b>scan*")).to_contain_text("0%")
+
+    await tab.goto(f"{origin}/job/1.0")
+    await expect(tab.locator("#stdout pre")).to_have_text(f"{SHOWN}\nfirst ")
+    await expect(tab.locator(".params")).to_have_text(f"label{SHOWN}")
+    await expect(tab.get_by_role("img", name="Memory over time")).to_be_visible()
+    (site.files / "go").touch()
+    await expect(tab.locator("#stdout pre")).to_have_text(f"{SHOWN}\nfirst é last")
+    await expect(tab.locator("#stderr pre")).to_have_text(f"ValueError: {SHOWN}")
+    async with tab.expect_download() as saving:
+        await tab.locator("#stdout").get_by_text("Download").click()
+    assert (await (await saving.value).path()).read_text() == f"{HOSTILE}\nfirst é last\n"
+
+    await tab.get_by_role("link", name="Overview").click()
+    await expect(tab.locator("#attention li")).to_contain_text(re.compile(r"1\s+failed\s+exit 3: ValueError: <img"))
+    await expect(tab.get_by_role("img", name="Jobs by status over time")).to_be_visible()
+    await assert_usable(tab)
+    await tab.get_by_role("link", name="See it").click()
+    await expect(tab.locator("#problem samp")).to_contain_text("ValueError: <img src=x")
+    [job] = await site.jobs("1")
+    await expect(tab.locator("#heading time")).to_contain_text(f"{job.since.astimezone(ZoneInfo('Asia/Kolkata')):%X}")
+    assert await tab.locator("main :is(img, script, b)").count() == 0
+    await assert_usable(tab)
+
+    (site.files / "mended").touch()
+    await tab.get_by_role("button", name="Rerun…").click()
+    await confirm(tab, "Rerun 1 job", "jobtrail rerun site/1.0", "Rerun 1 job")
+    await expect(tab.locator("#story")).to_contain_text(re.compile(r"Try 1.*Failed.*Try 2: 2\.0.*Completed", re.DOTALL))
+
+
+async def test_actions_ask_first_and_touch_just_the_jobs_that_were_counted(local_site, open_web, browser_tab):
+    site, tab = local_site, browser_tab
+    await site.program("needs", NEEDS_MEMORY)
+    await site.submit("--memory", "50M", "--", "./needs")
+    await site.reach("1", "failed")
+    origin = await open_web(site.daemon)
+    await tab.get_by_role("button", name="Rerun with 100 MB").click()
+    await expect(tab.get_by_role("dialog")).to_contain_text("jobtrail rerun site/1.0 --memory 100M")
+    await tab.get_by_text("Change the request").click()
+    await tab.get_by_label("Memory").fill("4x")
+    await expect(tab.get_by_role("button", name="Rerun 1 job")).to_be_disabled()
+    await tab.keyboard.press("Enter")
+    await expect(tab.get_by_role("dialog")).to_contain_text("--memory 4x")
+    await assert_usable(tab)
+    await confirm(tab, "Rerun 1 job", "jobtrail rerun site/1.0 --memory 4x", "Rerun 1 job")
+    assert (await site.reach("2", "running"))[0].request.memory_bytes == 200 * 1024**2
+
+    await tab.goto(f"{origin}/job/site/2.0")
+    await tab.get_by_role("button", name="Remove…").press("Enter")
+    await expect(tab.get_by_role("heading", name="Remove 1 job?")).to_be_visible()
+    # The keyboard starts on Cancel.
+    await tab.keyboard.press("Enter")
+    await expect(tab.get_by_role("dialog")).to_be_hidden()
+    for action, done, status in ("Hold", "Held", "held"), ("Release", "Released", "running"):
+        await tab.get_by_role("button", name=f"{action}…").first.click()
+        await confirm(tab, f"{action} 1 job", f"jobtrail {action.lower()} site/2.0", f"{done} 1 job")
+        await expect(tab.get_by_role("heading", level=1)).to_have_text(f"Job 2.0 {status}")
+    await tab.get_by_role("button", name="Remove…").click()
+    await confirm(tab, "Remove 1 job", "jobtrail remove site/2.0", "Removed 1 job")
+    await site.reach("2", "removed")
+
+    async def post(step, **form):
+        return await (await tab.request.post(f"{origin}/actions/{step}", form=form, headers={"Origin": origin})).text()
+
+    await site.submit("--count", "3", "--", "sleep", "600")
+    await site.client.hold("3.1")
+    await site.reach("3", "running", "held", "running")
+    asked = await post("ask", action="remove", selector="status=held")
+    await site.submit("--", "sleep", "600")
+    await site.client.hold("3.0", "4", reason=HOSTILE)
+    await site.reach(["3", "4"], "held", "held", "running", "held")
+    question = re.search(r'name="question" value="(.+?)"', asked)[1]
+    assert "Remove 1 job?" in asked and "Removed 1 job" in await post("confirm", question=question)
+    await site.reach(["3", "4"], "held", "removed", "running", "held")
+    assert "answered already" in await post("confirm", question=question)
+    assert "No job is selected" in await post("ask", action="remove")
+
+    read_only = await open_web(site.daemon, read_only=True)
+    await tab.goto(f"{read_only}/job/4.0")
+    await expect(tab.locator("#heading")).to_contain_text("<img src=x onerror=alert(1)>")
+    assert await tab.locator("form[method=post], main img").count() == 0
+    refused = await tab.request.post(f"{read_only}/actions/ask", form={"action": "hold"}, headers={"Origin": read_only})
+    assert refused.status == 404
+    # The second page's cookie has not replaced the first's.
+    assert (await tab.goto(origin)).status == 200
