@@ -60,7 +60,7 @@ class ActionRoutes:
         (command, plan), client = question, self._site.client
         planned = _planned(plan)
         # `as_of` leaves out new jobs, but not an old one that has come to match, as by being held a moment ago.
-        if len(planned) <= _MOST_IDS and not _unmade(plan):
+        if len(planned) <= _MOST_IDS and not any(entry.detail for entry in planned):
             exact = command._replace(ids=list(map(_name, planned)))
         else:
             exact, again = command, await command.send(client, dry_run=True, as_of=plan.as_of)

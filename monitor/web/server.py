@@ -12,7 +12,7 @@ from aiohttp.typedefs import Handler
 
 from monitor import render
 from monitor.client import Client
-from monitor.model.errors import NoMatch, SourceDown, UsageError
+from monitor.model.errors import DaemonRefused, DaemonTooOld, NoMatch, SourceDown, UsageError
 from monitor.web.actions import ActionRoutes
 from monitor.web.guards import Guard, add_security_headers
 from monitor.web.pages import activity, job, job_output, overview
@@ -34,6 +34,8 @@ _ERRORS: dict[type[Exception], tuple[int, str]] = {
     UsageError: (400, "That can't be done"),
     PermissionError: (403, "That is not allowed"),
     SourceDown: (502, "The source does not answer"),
+    DaemonRefused: (500, "The daemon could not answer that"),
+    DaemonTooOld: (500, "The daemon is too old"),
     ConnectionError: (503, "The daemon does not answer"),
 }
 
@@ -89,6 +91,9 @@ def _application(site: Site, guard: Guard, read_only: bool) -> web.Application:
         except tuple(_ERRORS) as error:
             status, heading = next(answer for kind, answer in _ERRORS.items() if isinstance(error, kind))
             message = str(error)
+        if request.writer.output_size and request.transport:
+            # A download that has begun must be seen to fail.
+            request.transport.abort()
         return site.render(request, "error.html", status, heading=heading, message=message)
 
     app = web.Application(middlewares=[guard.check, errors_as_pages])

@@ -6,6 +6,7 @@ from collections.abc import Awaitable, Callable, Hashable
 from dataclasses import dataclass
 from typing import Any, TypeVar, cast
 
+from monitor.model.errors import NoDaemon
 from monitor.model.pacing import Pace
 from monitor.web.live import Live
 
@@ -57,6 +58,9 @@ class SharedViews:
             asyncio.get_running_loop().call_later(pace.pause_after(view.took), self._live.wake_tabs)
         if view.asking and (patience := view.asked_at + _WAIT_SECONDS - now) > 0:
             await asyncio.wait([view.asking], timeout=patience)
+        # That the daemon was away is no answer to a question that it is now working on.
+        if view.asking and type(view.answer) is NoDaemon:
+            return None
         if isinstance(view.answer, Exception):
             raise view.answer.with_traceback(None)
         return cast(T | None, view.answer)
@@ -77,11 +81,9 @@ class SharedViews:
     async def _ask(self, view: _View, ask: Callable[[], Awaitable[Any]]) -> None:
         try:
             view.answer = await ask()
-        except ConnectionError as error:
-            # The page itself says when the daemon is away, and an old answer is better than none.
-            view.answer = error if view.answer is None else view.answer
         except Exception as error:
             view.answer = error
-        view.asking, view.took = None, time.monotonic() - view.asked_at
+        # The time until the daemon went away says nothing of what an answer costs.
+        view.asking, view.took = None, 0 if type(view.answer) is NoDaemon else time.monotonic() - view.asked_at
         if view.took > _WAIT_SECONDS:
             self._live.wake_tabs()

@@ -7,6 +7,7 @@ import pytest
 from playwright.async_api import expect
 
 from tests.support.browser import assert_usable, confirm
+from tests.support.recorded_schedd import ad
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(300)]
 
@@ -15,6 +16,22 @@ SHOWN = HOSTILE.replace("\x1b", "\\x1b")
 # The second line ends in half of an "é", and the rest comes when the test says.
 TALKS = r"""printf '%s\nfirst \303' "$1"; until [ -e go ]; do sleep 0.1; done; printf '\251 last\n'
 [ -e mended ] || { echo "ValueError: $1" >&2; exit 3; }"""
+CONFIG = """
+[sources.site]
+scheduler = "local"
+poll_interval = "1s"
+[sources.ap]
+poll_interval = "1s"
+[policies.again]
+source = "site"
+problem = "out_of_memory"
+memory = "4x"
+[sinks.broken]
+type = "command"
+command = ["false"]
+[alerts]
+held_too_long = "1s"
+"""
 NEEDS_MEMORY = "exec python3 -c \"import time; held = b'x' * 70_000_000; time.sleep(600)\""
 
 
@@ -111,3 +128,30 @@ async def test_actions_ask_first_and_touch_just_the_jobs_that_were_counted(local
     assert refused.status == 404
     # The second page's cookie has not replaced the first's.
     assert (await tab.goto(origin)).status == 200
+
+
+async def test_activity_and_a_source_that_goes_away(daemon, schedd, folder, open_web, browser_tab):
+    tab = browser_tab
+    await daemon.start_with(CONFIG)
+    await tab.goto(f"{await open_web(daemon)}/activity")
+    await expect(tab.locator("#actions")).to_contain_text("No policy has acted")
+    await expect(tab.locator("#policies")).to_contain_text("It has had nothing to do.")
+
+    schedd.answer(queue=[ad("7.0", status=5, HoldReason=HOSTILE, HoldReasonCode=13)])
+    script = f"[ -e ran ] || {{ touch ran; {NEEDS_MEMORY}; }}"
+    await daemon.client.submit("sh", "-c", script, source="site", workdir=str(folder), memory="50M")
+    await expect(tab.locator("#alerts")).to_contain_text(re.compile(r"Held too long\s+ap/7\.0"))
+    await expect(tab.locator("#actions")).to_contain_text("site/1.0 rerun as 2.0 with --memory 200M")
+    await expect(tab.locator("#policies")).to_contain_text(re.compile(r"1 rerun,\s+1 since succeeded"))
+    await expect(tab.locator("#finished")).to_contain_text("Succeeded")
+    await expect(tab.locator("#sinks")).to_contain_text(re.compile(r"failing\s+command · lag [1-9]"))
+
+    schedd.script("condor_q", "echo 'Failed to fetch ads' >&2; exit 1")
+    await expect(tab.locator("#warnings")).to_contain_text(re.compile(r"ap is down.*came at .* ago", re.DOTALL))
+    await assert_usable(tab)
+    schedd.mend()
+    await expect(tab.locator("#warnings")).to_have_count(0)
+    await expect(tab.locator("#alerts")).to_contain_text("ap is up again")
+
+    await tab.locator("#actions").get_by_role("link", name="site/1.0").click()
+    await expect(tab.locator("#story")).to_contain_text("Try 2: 2.0, by the policy again")

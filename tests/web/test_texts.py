@@ -40,7 +40,7 @@ async def test_a_story_has_each_attempt_in_its_place(embedded, log):
         ("Evicted", ""),
         ("Attempt 2 started on node8", "ran for 4s"),
         ("Held", "via condor_hold (by user alice)"),
-        ("Released", ""),
+        ("Released", "via condor_release (by user alice)"),
         ("Attempt 3 started on node7", "ran for 0s"),
         ("Failed", "exit 3"),
     ]
@@ -55,7 +55,7 @@ async def test_the_latest_events_of_a_type_are_found_among_transitions(embedded,
         return [event.name for event in events]
 
     for cluster in "123":
-        append(log, *whole_life(f"{cluster}.0"))
+        append(log, whole_life(f"{cluster}.0"))
 
         async def has_finished(name=cluster):
             return name in await latest()

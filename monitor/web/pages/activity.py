@@ -38,8 +38,11 @@ def routes(site: Site) -> list[web.RouteDef]:
     lists = {name: _LatestEvents(site.client, types) for name, types in _LISTS.items()}
 
     async def activity(request: web.Request) -> web.Response:
-        found = await asyncio.gather(*(site.views.latest(name, events.read) for name, events in lists.items()))
+        policies, found = await asyncio.gather(
+            site.views.latest("policies", site.client.policies),
+            asyncio.gather(*(site.views.latest(name, events.read) for name, events in lists.items())),
+        )
         events = dict(zip(lists, found, strict=True))
-        return await site.page(request, "activity.html", events=events, most=_EVENTS_SHOWN, policies=[])
+        return await site.page(request, "activity.html", events=events, most=_EVENTS_SHOWN, policies=policies)
 
     return [web.get("/activity", activity)]

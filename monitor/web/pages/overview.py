@@ -2,7 +2,9 @@
 
 import asyncio
 import contextlib
+from collections.abc import Awaitable, Callable
 from datetime import UTC, datetime
+from typing import TypeVar
 
 from aiohttp import web
 
@@ -12,6 +14,8 @@ from monitor.model.errors import NoMatch
 from monitor.model.report import Timeline
 from monitor.render.charts import statuses_chart
 from monitor.web.site import Site, zone_of
+
+T = TypeVar("T")
 
 _BOARD_SECONDS = 0.3
 _DAGS_SHOWN = 20
@@ -29,9 +33,9 @@ def routes(site: Site) -> list[web.RouteDef]:
 async def overview(site: Site, request: web.Request) -> web.Response:
     board, dags, packs, timeline = await asyncio.gather(
         site.live.board(_BOARD_SECONDS),
-        site.views.latest("dags", lambda: _dag_rows(site.client)),
-        site.views.latest("packs", lambda: _pack_rows(site)),
-        site.views.latest("timeline", lambda: _timeline(site.client)),
+        _optional(site, "dags", lambda: _dag_rows(site.client)),
+        _optional(site, "packs", lambda: _pack_rows(site)),
+        _optional(site, "timeline", lambda: _timeline(site.client)),
     )
     if board is None:
         return await site.page(request, "overview.html", board=None)
@@ -49,6 +53,13 @@ async def overview(site: Site, request: web.Request) -> web.Response:
         timeline=timeline,
         chart=timeline and statuses_chart(timeline, zone_of(request)),
     )
+
+
+async def _optional(site: Site, key: str, ask: Callable[[], Awaitable[T]]) -> T | None:
+    """Returns a shared view, or None if it can't be had, as the rest of the page must not depend on it."""
+    with contextlib.suppress(ConnectionError, NoMatch):
+        return await site.views.latest(key, ask)
+    return None
 
 
 async def _dag_rows(client: Client) -> list[BoardRow]:
