@@ -53,8 +53,8 @@ FLAVOUR_MINUTES = {
     "testmatch": 3 * 24 * 60,
     "nextweek": 7 * 24 * 60,
 }
-# Running, held, transferring output and suspended. In these, what was provisioned is of the run that matters.
-_HAS_PROVISIONS = (2, 5, 6, 7)
+# All but idle. In these, what was provisioned is of the run that matters.
+_HAS_PROVISIONS = (2, 3, 4, 5, 6, 7)
 _DEFAULT_DISK_REQUEST = "/Expr(DiskUsage)/"
 
 

@@ -186,6 +186,11 @@ def _read_expression(policy: str, expression: str, subcode: int | None) -> Readi
     return Reading(ProblemKind.OTHER, summary, suspects=suspects)
 
 
+def has_fixed_limit(expression: str, kind: ProblemKind) -> bool:
+    """Returns whether a policy's expression limits a job's use by something other than its request."""
+    return bool(_USE_TESTS[kind].search(expression)) and not _REQUESTS[kind].search(expression)
+
+
 def _over_limit(kind: ProblemKind, text: str) -> Reading:
     """Returns the reading for a job that went over this limit, with the figures that the reason has."""
     if pair := _USED_AND_LIMIT.search(text):

@@ -90,6 +90,7 @@ def test_a_request_that_is_an_expression_is_what_the_slot_was_given():
         return found.memory_bytes, found.disk_bytes
 
     assert request(2, formula, formula) == request(5, formula, formula) == (128 * MB, 2 * MB)
+    assert request(3, formula, formula) == request(4, formula, formula) == (128 * MB, 2 * MB)
     assert request(2, 100, "/Expr(DiskUsage)/") == (100 * MB, None)
     assert request(1, formula, "/Expr(4 * 1024)/") == (None, 4 * MB)
 

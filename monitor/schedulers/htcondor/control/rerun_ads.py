@@ -4,6 +4,8 @@ import posixpath
 import re
 from typing import NamedTuple
 
+from monitor.model.control import flag_name
+from monitor.model.problems import ProblemKind
 from monitor.model.records import Request
 from monitor.schedulers.htcondor.arguments import WRAPPER
 from monitor.schedulers.htcondor.classads import KIB
@@ -12,6 +14,7 @@ from monitor.schedulers.htcondor.control.output_location import FETCHED_TO
 from monitor.schedulers.htcondor.control.quoting import is_expression_writable, macro
 from monitor.schedulers.htcondor.control.requests import attribute_values
 from monitor.schedulers.htcondor.job_ads import JobAd
+from monitor.schedulers.htcondor.problems import has_fixed_limit
 
 # What HTCondor's daemons add to an ad, as a pattern for `grep -E`. Any other name could be the user's own.
 RUN_STATE = "|".join(
@@ -29,19 +32,20 @@ RUN_STATE = "|".join(
         "Num(Job(Starts|Completions|Matches|Reconnects|CoolDowns)|Shadow(Starts|Exceptions)|(In|Out)putTransferStarts)",
         "TotalSuspensions|TotalJobReconnectAttempts|CheckpointNumber|JobCheckpointNumber|TimerRemove",
         # Its slots.
-        "MATCH_.*|MachineAttr.*[0-9]|LastMatch(Name|List)[0-9]+|[a-z]+Provisioned|ProvisionedResources|Assigned(GPU|Cpu)s",
+        "MATCH_EXP_.*|MachineAttr.*[0-9]|LastMatch(Name|List)[0-9]+|[a-z]+Provisioned|ProvisionedResources|Assigned(GPU|Cpu)s",
         "(Last|All)?Remote(Hosts?|Pool|SlotID|Iwd)|(Last)?(Public)?ClaimIds?|Start[de]r?(IpAddr|Principal|SendsAlives)",
         "Last(MatchTime|RejMatch[a-z]+|JobLeaseRenewal|VacateTime|SuspensionTime|CheckpointTime)|ShadowBday",
         "CurrentHosts|OrigMaxHosts|WantMatchDiagnostics|Submitter(Group|NegotiatingGroup|Autoregroup)|OSHomeDir",
         "Job(Last)?StartDate|JobCurrent[a-z]+|JobDisconnectedDate|FirstJobMatchDate|InitialWaitDuration",
-        "JobPid|JobState|JobDuration|Activation[a-z]*Duration|ExecuteDirWasEncrypted|Std(out|err)Mtime",
+        "Activation[a-z]*Duration|ExecuteDirWasEncrypted|Std(out|err)Mtime",
         # Its use.
         "(Last|Cumulative)?Remote(WallClockTime|UserCpu|SysCpu)|WallClockCheckpoint|Local(User|Sys)Cpu|IOWait",
-        "(Committed|Cumulative|Uncommitted)(Slot|Suspension|Transfer)?Time|.*_RAW|ScratchDirFileCount",
+        "(Committed|Cumulative|Uncommitted)(Slot|Suspension|Transfer)?Time|ScratchDirFileCount",
+        "(ImageSize|ResidentSetSize|ProportionalSetSizeKb|ExecutableSize|DiskUsage|NumCkpts)_RAW",
         "ImageSize|ResidentSetSize|ProportionalSetSizeKb|(Memory|Disk|Cpus|GPUs(Memory|Average)?)Usage|JobVMCpuUtilization",
         "(Recent)?(Block(Read|Write)(s|K?bytes)|Stats[a-z]+Starter|WindowMaxStarter)|Bytes(Sent|Recvd)|Network(In|Out)",
         "Transfer(In|Out)?(Queued|Started|Finished)|Transfer(In|Out)put(Stats|FileCounts)|Transferring(In|Out)put(Time)?",
-        "(In|Out)putPluginResultList|Chirp.*",
+        "(In|Out)putPluginResultList",
         # DAGMan's account of itself.
         "DAG_(Stats|Status|InRecovery|AdUpdateTime|Jobs[a-z]+|Nodes[a-ce-z][a-z]+)|DAGMan_Max[a-z]+",
     ]
@@ -54,6 +58,11 @@ _READ_STATE = (
 NEW_CLUSTER = macro("Cluster")
 _NEW_ID = f"{NEW_CLUSTER}.{macro('Process')}"
 _SPOOLED = ("Iwd", "Cmd", "In", "TransferInput", "UserLog", "x509userproxy", "DataReuseManifestSHA256")
+_PROBLEMS = {
+    "memory_bytes": ProblemKind.OUT_OF_MEMORY,
+    "disk_bytes": ProblemKind.OUT_OF_DISK,
+    "wall_seconds": ProblemKind.OUT_OF_TIME,
+}
 _URL = re.compile(r"[A-Za-z][\w+.-]*://")
 
 
@@ -150,10 +159,21 @@ def change_request(ad: JobAd, request: Request, time_attribute: str | None) -> N
             ad.set("TransformOnEvict", as_string(" ".join(step for step in steps if step != name)))
 
 
+def warn_of_fixed_limits(ad: JobAd, request: Request) -> list[str]:
+    """Returns a sentence for each new figure that the job's own policy takes no notice of."""
+    return [
+        f"A job's own {setting} has a limit that {flag_name(field)} does not change: {ad.expression(name)[:200]}."
+        for name, setting in (("PeriodicHold", "periodic_hold"), ("PeriodicRemove", "periodic_remove"))
+        for field, kind in _PROBLEMS.items()
+        if getattr(request, field) and has_fixed_limit(ad.expression(name), kind)
+    ]
+
+
 def next_try(old: JobAd, folder: str, *, has_new_wrapper: bool) -> JobAd:
     """Returns the attributes to submit, with macros for the new id. `folder` is that of the new request."""
     ad = JobAd(dict(old.attributes))
-    ad.drop(*_READ_STATE)
+    # The schedd keeps under these names what each $$(x) came to. Only their case tells them from a user's.
+    ad.drop(*_READ_STATE, *[name for name, _ in old.attributes.values() if name.startswith("MATCH_")])
     if (size := old.number("ExecutableSize")) is not None:
         # The first estimates, which the default requests go by. The run has overwritten them.
         ad.set("ImageSize", str(size))

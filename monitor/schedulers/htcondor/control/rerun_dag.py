@@ -13,11 +13,14 @@ from monitor.schedulers.htcondor.job_ads import JobAd
 from monitor.schedulers.htcondor.schedd import HISTORY, HISTORY_SCAN, QUEUE, Schedd
 
 _SCHEDULER_UNIVERSE = 7
+_REMOVED = 3
 _WORD = r"(?:[^ ']|'[^']*')+"
 # With it, each sub-DAG would set its own rescue file aside.
 _FORCE = re.compile(r" -force(?= |$)", re.IGNORECASE)
 # The options that say where to begin.
-_STARTS = re.compile(rf" -(?:(?:AutoRescue|DoRescueFrom|load_save) {_WORD}|DoRecov(?:ery)?)(?= |$)", re.IGNORECASE)
+_STARTS = re.compile(
+    rf" -(?:(?:AutoRescue|DoRescueFrom|RescueFile|load_save) {_WORD}|DoRecov(?:ery)?)(?= |$)", re.IGNORECASE
+)
 
 
 def is_dagman(ad: JobAd) -> bool:
@@ -33,14 +36,17 @@ def dag_files(ad: JobAd) -> list[NeededFile]:
 
 
 async def list_runs(schedd: Schedd, dagmen: Sequence[JobAd]) -> list[JobAd]:
-    """Returns the DAGMan jobs that these jobs' owners have submitted since the first of them."""
+    """Returns the DAGMan jobs that these jobs' owners have submitted since the first of them.
+
+    Only those that are in the queue have a JobStatus.
+    """
     since = min(ad.number("QDate") or 0 for ad in dagmen)
     owned = constraints.owned_by({ad.text("Owner") for ad in dagmen})
     constraint, attributes = (
         f"JobUniverse == {_SCHEDULER_UNIVERSE} && QDate >= {since} && ({owned})",
         "ClusterId,QDate,UserLog",
     )
-    queued = await job_ads.read(schedd, QUEUE, constraint, attributes=attributes)
+    queued = await job_ads.read(schedd, QUEUE, constraint, attributes=f"{attributes},JobStatus")
     return queued + await job_ads.read(
         schedd, HISTORY, constraint, "-scanlimit", str(HISTORY_SCAN), attributes=attributes
     )
@@ -53,6 +59,8 @@ async def resume_from_rescue(schedd: Schedd, job: Job, ad: JobAd, runs: Sequence
         raise NotReproducible(
             f"its DAG has been submitted again since, as {max(later, key=_order).number('ClusterId')}"
         )
+    if any(_order(run) == _order(ad) and "JobStatus" in run for run in runs) and ad.number("JobStatus") == _REMOVED:
+        raise NotReproducible("its DAGMan is still stopping, and has yet to write the rescue file")
     rescue = await find_rescue_file(ShellFiles(schedd.tools.shell), log.removesuffix(DAG_JOB_LOG), job)
     if not rescue and (done := ad.number("DAG_NodesDone")):
         raise NotReproducible(

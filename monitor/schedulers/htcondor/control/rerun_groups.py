@@ -6,10 +6,12 @@ import posixpath
 from collections.abc import Collection, Hashable, Sequence
 from shlex import join
 
+from monitor.hosts.shell import HostLost
+from monitor.model.errors import SourceError
 from monitor.model.records import Request
 from monitor.model.reruns import OldJob, RerunGroup, RerunGroups
 from monitor.schedulers.htcondor import job_ads
-from monitor.schedulers.htcondor.control import rerun_ads, rerun_dag
+from monitor.schedulers.htcondor.control import rerun_ads, rerun_dag, rerun_own_files
 from monitor.schedulers.htcondor.control.rerun_ads import NeededFile, NotReproducible
 from monitor.schedulers.htcondor.job_ads import JobAd
 from monitor.schedulers.htcondor.schedd import Schedd
@@ -38,7 +40,7 @@ async def group(schedd: Schedd, jobs: Sequence[OldJob]) -> RerunGroups:
     """Groups the jobs, with a number of commands that grows only with the DAGs among them."""
     answer = RerunGroups(skipped={old.job.job: _of_node(old.job.dag) for old in jobs if old.job.dag})
     jobs = [old for old in jobs if not old.job.dag]
-    ads = await job_ads.find(schedd, [old.job for old in jobs], unwanted=rerun_ads.RUN_STATE)
+    ads = await _find_ads(schedd, jobs)
     time_attribute = schedd.tools.options.get("time_attribute")
     spooled, needs = await asyncio.to_thread(_restore_all, jobs, ads, time_attribute, answer)
     gone = await _find_gone(schedd, {each.path for files in needs.values() for each in files})
@@ -51,6 +53,20 @@ async def group(schedd: Schedd, jobs: Sequence[OldJob]) -> RerunGroups:
     answer.groups += await asyncio.to_thread(_grouped, ready, ads, spooled)
     answer.warnings = list(dict.fromkeys(answer.warnings))
     return answer
+
+
+async def _find_ads(schedd: Schedd, jobs: Sequence[OldJob]) -> dict[str, JobAd]:
+    try:
+        ads = await job_ads.find(schedd, [old.job for old in jobs], unwanted=rerun_ads.RUN_STATE)
+    except HostLost:
+        raise
+    except SourceError:
+        # Some pools keep no history.
+        ads = await rerun_own_files.work_out(schedd, jobs)
+        if len(ads) < len(jobs):
+            raise
+        return ads
+    return ads | await rerun_own_files.work_out(schedd, [old for old in jobs if old.job.job not in ads])
 
 
 def _of_node(dag: str) -> str:
@@ -82,6 +98,7 @@ def _restore_all(
                 # It has passed, and HTCondor holds a job that misses it. A cron job's is worked out anew.
                 ad.drop("DeferralTime")
             rerun_ads.change_request(ad, old.request, time_attribute)
+            answer.warnings += rerun_ads.warn_of_fixed_limits(ad, old.request)
             rerun_ads.check_writable(ad)
             needs[job] = rerun_ads.needed_files(ad) + (rerun_dag.dag_files(ad) if rerun_dag.is_dagman(ad) else [])
             if rerun_ads.is_wrapped(ad) and not old.origin:

@@ -41,6 +41,9 @@ output = older.out
 request_memory = 32
 queue
 """
+# Polls, which ask for JSON, still get the whole history.
+ONLY_OWN_FILE = """case $* in *-long*) set -- "$@" -constraint 'regexp("^own", Out)' ;; esac
+exec /usr/bin/condor_history "$@\""""
 # Those of a submitted ad that belong to one submit, or that the schedd rounds.
 OF_ONE_SUBMIT = {
     *("ClusterId", "ProcId", "QDate", "EnteredCurrentStatus", "GlobalJobId", "ServerTime", "TotalSubmitProcs"),
@@ -164,16 +167,20 @@ async def test_each_kind_of_our_own_submits_runs_again_with_its_row(pool_user):
     before = dict(zip(kinds, await asyncio.gather(*[story(*kind) for kind in kinds.values()]), strict=True))
     assert [len(outputs) for outputs in before.values()] == [3, 1, 2, 2, 1]
     outputs = {job: output for each in before.values() for job, output in each.items()}
-    # The second round is a rerun of a rerun.
+    # The second round is a rerun of a rerun, for which the history has only the jobs of the user's own file.
     for status in "failed", "completed":
-        await user.run("touch mended" if status == "completed" else "true")
+        if status == "completed":
+            await user.run("touch mended")
+            await user.wrap("condor_history", ONLY_OWN_FILE)
         old = await user.daemon.jobs(*outputs)
-        new = {each.rerun_as: old[each.job] for each in (await user.client.rerun(*outputs)).jobs}
+        report = await user.client.rerun(*outputs, **({"memory": "2x"} if status == "failed" else {}))
+        new = {each.rerun_as: old[each.job] for each in report.jobs}
         # A factory has yet to make some of them.
         assert {each.result for each in (await user.client.rerun(*outputs)).jobs} == {"skipped"}
         for name, job in (await ended(user, *new, count=len(new))).items():
             assert (job.status, job.params) == (status, new[name].params)
             assert await user.output(name) == outputs[new[name].job]
+            assert await history(user, name, "RequestMemory") == "128"
         outputs = {name: outputs[job.job] for name, job in new.items()}
 
     for job in (await user.daemon.jobs(*outputs)).values():

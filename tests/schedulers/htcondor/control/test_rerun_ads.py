@@ -69,6 +69,21 @@ async def test_a_job_is_missing_unless_its_own_ad_and_files_are_there(recorded, 
     assert [(each.id, each.text("Args")) for each in group.ads] == [("1.0", "this"), ("7.0", "")]
 
 
+async def test_a_new_figure_replaces_the_steps_of_a_retry_and_a_fixed_limit_gets_a_warning(recorded, controller):
+    limits = {"PeriodicRemove": "RemoteWallClockTime > 60", "PeriodicHold": "MemoryUsage > RequestMemory"}
+    steps = {"TransformOnEvict": '"RequestMemory RequestDisk"', "RetryRequestMemoryIndex": 1}
+    recorded.answer(history=long_ad("1.0", Requirements="true", ChirpMass=3, **limits, **steps))
+    request = Request(memory_bytes=2**32, wall_seconds=600, gpus=1)
+    answer = await controller.group_reruns([OldJob(job=job("1.0"), request=request)])
+    assert answer.warnings == [
+        "A job's own periodic_remove has a limit that --time does not change: RemoteWallClockTime > 60."
+    ]
+    [new] = answer.groups[0].ads
+    assert (new.number("RequestMemory"), new.text("TransformOnEvict")) == (4096, "RequestDisk")
+    assert "TARGET.GPUs >= RequestGPUs" in new.expression("Requirements")
+    assert "ChirpMass" in new and "RetryRequestMemoryIndex" not in new
+
+
 async def test_a_history_that_fails_is_not_taken_for_an_empty_one(recorded, controller):
     recorded.script("condor_history", "echo 'Failed to connect' >&2; exit 1")
     with pytest.raises(SourceError, match="condor_history failed: Failed to connect"):
