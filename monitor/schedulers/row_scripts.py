@@ -53,12 +53,15 @@ def rows_file(table: Table, job: RowJob) -> bytes:
     return entries.getvalue()
 
 
-def read_row_lines(path: str, job: RowJob) -> list[str]:
-    """Returns the shell lines that read the row with the job's index, in two short reads, or else end the job."""
+def read_row_lines(path: str, job: RowJob, place: str | None = None) -> list[str]:
+    """Returns the shell lines that read the job's row, in two short reads, or else end the job.
+
+    `place` is shell text for the row's place in the file, if that is not the job's index.
+    """
     # With -p the shell finds the program whatever the job's PATH is.
     read = f"command -p dd status=none if={quote(path)}"
     lines = [
-        f'set -- $({read} bs={_ENTRY_BYTES} count=1 skip="${INDEX_VARIABLE}")',
+        f'set -- $({read} bs={_ENTRY_BYTES} count=1 skip="{place or f"${INDEX_VARIABLE}"}")',
         f'jobtrail_row=$({read} iflag=skip_bytes,count_bytes skip="$1" count="$2") && [ "$jobtrail_row" ] ||',
         f'    {{ echo "jobtrail: can\'t read row ${INDEX_VARIABLE} of the table" >&2; exit 1; }}',
         'eval "set -- $jobtrail_row"',

@@ -40,6 +40,11 @@ def wrap_command(script: BatchScript, lines: str, copy: str, context: SubmitCont
     return f"cp -- {quote(script.path)} {copy} && {{ {' && '.join(parts)}; }} >{quote(scripts.script_path(context))}"
 
 
+def keep_copy_command(script: BatchScript, copy: str) -> str:
+    """Returns a shell command that keeps a whole copy of a user's script for a rerun, or else none. It never fails."""
+    return f"{{ cp -- {quote(script.path)} {quote(copy)} 2>/dev/null || rm -f {quote(copy)}; }}"
+
+
 def sampling_lines(description: FullDescription, context: SubmitContext, job_id: str, *, partial: bool) -> list[str]:
     """Returns the lines that start a job's sampling, if it is sampled. `job_id` is a word of shell for its id."""
     if not description.sample_seconds:

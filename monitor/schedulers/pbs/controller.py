@@ -2,7 +2,7 @@
 
 import asyncio
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
 from shlex import quote
 
@@ -24,12 +24,13 @@ from monitor.model.control import (
 from monitor.model.errors import SourceError
 from monitor.model.nodes import Node
 from monitor.model.records import Job
+from monitor.model.reruns import OldJob, RerunGroup, RerunGroups, RerunPlan
 from monitor.model.samples import Sample
 from monitor.model.status import FINAL, JobStatus
 from monitor.model.times import to_datetime
 from monitor.schedulers import around_command, scripts, split_submit
 from monitor.schedulers.controller import Controller
-from monitor.schedulers.pbs import dependencies, output_paths, resources, values
+from monitor.schedulers.pbs import dependencies, output_paths, reruns, resources, resubmission, values
 from monitor.schedulers.pbs.actions import REQUEST_FIELDS, act_on_jobs
 from monitor.schedulers.pbs.qsub_options import DIRECTIVE, RequestSettings
 from monitor.schedulers.pbs.records import Attributes
@@ -64,7 +65,7 @@ class PbsController(Controller):
         | {"nodes", "min_nodes", "tasks", "launcher"}
     )
     actions = frozenset(Action)
-    action_fields = REQUEST_FIELDS
+    action_fields = rerun_fields = REQUEST_FIELDS
     node_filters = frozenset(
         {"cpus", "memory_bytes", "gpus", "extra", "partition", "reservation", "nodelist", "exclude", "tasks_per_node"}
     )
@@ -108,6 +109,16 @@ class PbsController(Controller):
 
     async def act(self, bulk: BulkAction) -> Mapping[str, ActionResult]:
         return await act_on_jobs(self._pbs, bulk)
+
+    async def group_reruns(self, jobs: Sequence[OldJob]) -> RerunGroups:
+        return await reruns.group_jobs(self.tools, self._pbs, jobs) if jobs else RerunGroups()
+
+    async def plan_rerun(self, group: RerunGroup, context: SubmitContext) -> RerunPlan:
+        assert isinstance(group, resubmission.PbsGroup)
+        return await asyncio.to_thread(resubmission.plan, group, context, await self._pbs.server())
+
+    async def retry_obstacles(self, jobs: Sequence[Job]) -> Mapping[str, str]:
+        return await reruns.obstacles(self._pbs, jobs) if jobs else {}
 
     async def list_nodes(self, description: FullDescription) -> list[Node]:
         settings = RequestSettings(description, None)

@@ -27,7 +27,9 @@ jobtrail_make() {{
 _DESCRIPTORS = {"stdout": 1, "stderr": 2}
 
 
-def first_lines(job: RowJob, paths: Mapping[OutputStream, str], context: SubmitContext) -> list[str]:
+def first_lines(
+    job: RowJob, paths: Mapping[OutputStream, str], context: SubmitContext, row_place: str | None
+) -> list[str]:
     """Returns the lines that set the job's index, read its row and send each of these streams to its path.
 
     An empty path stands for a file in the request's folder.
@@ -35,7 +37,7 @@ def first_lines(job: RowJob, paths: Mapping[OutputStream, str], context: SubmitC
     # A job that submits others with -V would hand our variables on.
     lines = [f"unset {' '.join([SUBMIT_VARIABLE, CHECK_VARIABLE, *PATH_VARIABLES.values()])}"]
     lines.append(f"export {INDEX_VARIABLE}=${{PBS_ARRAY_INDEX:-${INDEX_VARIABLE}}}")
-    reading = row_scripts.read_row_lines(f"{context.folder}/{row_scripts.ROWS_NAME}", job)
+    reading = row_scripts.read_row_lines(f"{context.folder}/{row_scripts.ROWS_NAME}", job, row_place)
     opening = [_MAKE_FILE.format(workdir=quote(context.workdir), cannot_start=_CANNOT_START)] if paths else []
     for stream, path in paths.items():
         default = f"{quote(context.folder)}/{_FILE_STEM}.{SUFFIXES[stream]}"

@@ -15,7 +15,7 @@ DIRECTIVE = "#PBS"
 # The value of each option. Each resource of -l and each attribute of -W is a setting of its own, such as "-l walltime".
 Settings = dict[str, str]
 
-_OPTIONS = "a:A:c:C:e:fGhIj:J:k:l:m:M:N:o:p:q:r:R:S:u:v:VW:XzP:"
+OPTIONS = "a:A:c:C:e:fGhIj:J:k:l:m:M:N:o:p:q:r:R:S:u:v:VW:XzP:"
 # A comma starts a further setting only before a name and `=`, as `depend=afterok:1,afterany:2` is one.
 _NEXT_SETTING = re.compile(r""",\s*(?=[\w.-]+=)(?=(?:[^"']|"[^"]*"|'[^']*')*$)""")
 
@@ -55,7 +55,7 @@ class RequestSettings:
 def read(words: Sequence[str]) -> Settings:
     """Returns the settings that these options of qsub make. Raises UsageError for an option that it does not have."""
     try:
-        options = getopt.gnu_getopt(list(words), _OPTIONS)[0]
+        options = getopt.gnu_getopt(list(words), OPTIONS)[0]
     except getopt.GetoptError as error:
         raise UsageError(f'Can\'t read "{" ".join(words)[:80]}" as options of qsub: {error}.') from None
     settings: Settings = {}
@@ -73,7 +73,7 @@ def words(settings: Mapping[str, str]) -> list[str]:
     found = []
     for setting, value in settings.items():
         option, _, name = setting.partition(" ")
-        found += [option, f"{name}={value}" if name else value] if f"{option[1]}:" in _OPTIONS else [option]
+        found += [option, f"{name}={value}" if name else value] if f"{option[1]}:" in OPTIONS else [option]
     return found
 
 

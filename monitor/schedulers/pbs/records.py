@@ -90,7 +90,7 @@ def observe_job(record: PbsRecord, runs: Sequence[PbsRecord], via: str, now: int
     """Returns what a job's record says, or None if its state gives no status."""
     if observation := observe_record(record, [], via, now):
         observation.global_id = global_id(record.job, record.submitted)
-        observation.usage, observation.layout = record.usage, _layout(record.select)
+        observation.usage, observation.layout = record.usage, layout_of(record.select)
         if record.is_over and record.usage:
             observation.attempt_cpu_seconds = record.usage.cpu_seconds
         if record.status is JobStatus.REMOVED and record.reason == NEVER_SATISFIED:
@@ -199,7 +199,7 @@ def _request(attributes: Attributes) -> Request:
 
 
 @lru_cache(maxsize=256)
-def _layout(select: str) -> Layout | None:
+def layout_of(select: str) -> Layout | None:
     """Returns how a select statement divides the job's request. Each chunk is taken for a node."""
     if not (asked := chunks.parse(select)):
         return None

@@ -27,7 +27,7 @@ OTHER_FILES = (NOTE_NAME, job_script.COPY_NAME, split_submit.RECORD_NAME, split_
 _ARRAYS_SHOWN = 3
 _OUTPUT_OPTIONS: dict[OutputStream, str] = {"stdout": "-o", "stderr": "-e"}
 # With -V, qsub would hand on those of a job that the daemon was started in.
-_CLEAN_START = f"unset PBS_DPREFIX PBS_ARRAY_INDEX PBS_ARRAY_ID {' '.join(PATH_VARIABLES.values())}; set -f\n"
+CLEAN_START = f"unset PBS_DPREFIX PBS_ARRAY_INDEX PBS_ARRAY_ID {' '.join(PATH_VARIABLES.values())}; set -f\n"
 
 
 class SubmitNote(Struct):
@@ -53,7 +53,10 @@ class Submission:
         context: SubmitContext,
         settings: RequestSettings,
         server: Server,
+        row_place: str | None = None,
     ) -> None:
+        """A rerun's table has only its own rows. Its `row_place` is shell text for the place of a job's row there."""
+        self._row_place = row_place
         self._description, self._context, self._settings, self._server = description, context, settings, server
         self._script = work if isinstance(work, BatchScript) else None
         if isinstance(work, BatchScript):
@@ -74,7 +77,7 @@ class Submission:
         checks = dependencies.check_lines(awaited)
         lines, ours = [*checks, *self._task_lines(resources)], [f"{CHECK_VARIABLE}=1"] * bool(checks)
         is_wrapped = bool(lines) or self._needs_our_script()
-        text, writing = self._job_script(lines) if is_wrapped else ("", "true")
+        text, writing = self._job_script(lines) if is_wrapped else ("", self._keep_copy())
         after_ok = ":".join(["afterok", *awaited]) if awaited else None
         depend = ",".join(filter(None, [self._settings.all.get("-W depend"), after_ok]))
         parts = list(split_submit.array_parts(self.count, array_size, description.max_running)) if self.count else []
@@ -85,7 +88,7 @@ class Submission:
             submits = [_submit_line(part, depend) for part in parts]
             call = f'{self._qsub(settings | {"-h": ""}, "$first", ours)} "$@" {quote(script)}'
             release = "true" if "-h" in self._settings.all else "qrls $held"
-            whole = _CLEAN_START + "held=\n" + split_submit.script(context, call, submits, release, SERVER_DOWN)
+            whole = CLEAN_START + "held=\n" + split_submit.script(context, call, submits, release, SERVER_DOWN)
             files[split_submit.SCRIPT_NAME] = whole.encode(errors="surrogateescape")
             heading = f"{len(parts):,} arrays of up to {array_size:,} subjobs, each with its first row and options:"
             shown = [call, heading, *submits[:_ARRAYS_SHOWN], *["..."] * (len(submits) > _ARRAYS_SHOWN)]
@@ -107,16 +110,20 @@ class Submission:
             steps.insert(0, end_files.prepare_command(self._server))
         summary = f"{text}\n" + "".join(f"# {line}\n" for line in shown) if is_wrapped else f"{submitting}\n"
         return SubmitPlan(
-            description=summary, script=_CLEAN_START + " && ".join(steps), command=self._command, files=files
+            description=summary, script=CLEAN_START + " && ".join(steps), command=self._command, files=files
         )
 
     @property
     def _copy(self) -> str:
         return f"{self._context.folder}/{job_script.COPY_NAME}"
 
+    def _keep_copy(self) -> str:
+        assert self._script
+        return wrapped_scripts.keep_copy_command(self._script, self._copy)
+
     def _job_count(self) -> int:
         description = self._description
-        if description.table or description.given.count:
+        if (description.table or description.given.count) and not self._row_place:
             if "-J" in self._settings.flags:
                 raise UsageError("A table or --count makes an array of its own, so --extra can't have -J.")
             count = description.table.row_count if description.table else description.count or 0
@@ -163,7 +170,7 @@ class Submission:
     def _job_script(self, lines: list[str]) -> tuple[str, str]:
         """Returns our part of the job's script, with these lines in it, and the command that writes that script."""
         description, context, job = self._description, self._context, self._job
-        first, after = job_script.first_lines(job, self._paths, context) + lines, ""
+        first, after = job_script.first_lines(job, self._paths, context, self._row_place) + lines, ""
         is_partial = not self._script and bool(self._launcher or placement.has_tasks(description))
         last = wrapped_scripts.sampling_lines(description, context, job_script.JOB_ID, partial=is_partial)
         if not self._server.history_seconds:

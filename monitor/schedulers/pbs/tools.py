@@ -23,7 +23,7 @@ _FORMAT = f"-F dsv -D {quote(_DELIMITER)}"
 _ENVIRONMENT = "export TZ=UTC LC_ALL=C; set -f\n"
 # Runs a command once for some 50,000 ids.
 XARGS = "xargs -r -s 1000000"
-# Keeps the attributes that we read. The rest of a job's variables, which may be secrets, never leaves the host.
+# Keeps the attributes that we read. The rest of a job's variables, which may be secrets, stays on the host.
 _KEEP_WANTED = rf"""BEGIN {{ split("{" ".join(records.ATTRIBUTES)}", names, " "); for (n in names) wanted[names[n]]
     split("{" ".join(records.VARIABLES)}", variables, " ") }}
 {{ line = $1
@@ -101,15 +101,20 @@ class PbsTools:
         qselect = join(["qselect", *(["-u", ",".join(users)] if users else []), *selection])
         return await self._list(f"ids=$({qselect}) || exit", history="-x" in selection, subjobs=subjobs)
 
-    async def jobs(self, ids: Iterable[str], *, history: bool = False, subjobs: bool = True) -> Listing:
-        """Lists those of these jobs and arrays that the server has. With `history` that includes the ended ones."""
-        return await self._list(f"ids={quote(' '.join(ids))}", history=history, subjobs=subjobs)
+    async def jobs(
+        self, ids: Iterable[str], *, history: bool = False, subjobs: bool = True, whole: bool = False
+    ) -> Listing:
+        """Lists those of these jobs and arrays that the server has. With `history` that includes the ended ones.
 
-    async def _list(self, set_ids: str, *, history: bool, subjobs: bool) -> Listing:
+        With `whole` they have all their attributes, and so their variables.
+        """
+        return await self._list(f"ids={quote(' '.join(ids))}", history=history, subjobs=subjobs, whole=whole)
+
+    async def _list(self, set_ids: str, *, history: bool, subjobs: bool, whole: bool = False) -> Listing:
         # With -E it asks for all the ids in one request.
         qstat = f"qstat -E -f{' -x' * history}{' -t' * subjobs} {_FORMAT}"
         listing = f'{{ printf "%s\\n" $ids | {XARGS} {qstat}; echo "exit $?"; }}'
-        script = f"{set_ids}\n{listing} | awk -F {quote(_DELIMITER)} {quote(_KEEP_WANTED)}"
+        script = f"{set_ids}\n{listing}" + ("" if whole else f" | awk -F {quote(_DELIMITER)} {quote(_KEEP_WANTED)}")
         result = await self.run(script, "the PBS server (qstat)")
         if result.code:
             raise _failure("qselect", result)

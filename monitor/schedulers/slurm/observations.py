@@ -18,11 +18,17 @@ from monitor.schedulers.slurm.states import COMPLETING, STATES
 SETTLE_SECONDS = 10
 # ESLURMD_IO_ERROR, which is recorded as if it were the status of a process.
 _IO_ERROR = 4021 & 0x7F
+_SIGKILL = 9
 
 
-def observe_job(record: SlurmRecord, runs: Sequence[SlurmRecord], via: str, now: int) -> Observation | None:
+def observe_job(
+    record: SlurmRecord, runs: Sequence[SlurmRecord], via: str, now: int, *, awaits_accounting: bool = False
+) -> Observation | None:
     """Returns what a job's latest record and its runs say, or None if the record's state gives no status."""
-    if record.may_requeue and now < (record.ended or 0) + SETTLE_SECONDS:
+    # Only accounting's steps show that a job was killed for its memory, and a `wait` ends on the first word of an end.
+    was_killed = record.state == "FAILED" and (record.signal == _SIGKILL or record.exit_code == 128 + _SIGKILL)
+    lacks_steps = awaits_accounting and was_killed and not (runs and runs[-1].is_over)
+    if (record.may_requeue or lacks_steps) and now < (record.ended or 0) + SETTLE_SECONDS:
         record = replace(record, status=COMPLETING.status, reason=None, activity=COMPLETING.activity)
     observation = observe_record(record, runs, via, now)
     if observation is None:

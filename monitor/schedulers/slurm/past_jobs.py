@@ -18,8 +18,9 @@ from monitor.schedulers.slurm.records import ToolRow
 from monitor.schedulers.slurm.tools import SlurmTools
 
 _QUEUE_FORMAT = (
-    "JobArrayID,SubmitTime,BatchFlag,Command,Comment,cpus-per-task,MinTmpDisk,NumNodes,NumTasks,NTPerNode,QOS,"
-    "Reservation,Feature,Licenses,ReqNodes,ExcNodes,OverSubscribe,Requeue,tres-per-job,tres-per-node,StdIn,StdOut,StdErr"
+    "JobArrayID,SubmitTime,BatchFlag,Command,Comment,cpus-per-task,MinMemory,MinTmpDisk,NumNodes,NumTasks,NTPerNode,"
+    "QOS,Reservation,Feature,Licenses,ReqNodes,ExcNodes,OverSubscribe,Requeue,tres-per-job,tres-per-node,"
+    "StdIn,StdOut,StdErr"
 )
 _ACCOUNTING_FIELDS = ["JobID", "JobIDRaw", "Submit", "State", "Comment", "WorkDir"]
 # The states in which accounting leaves a run that was followed by another of the same job.

@@ -24,6 +24,7 @@ class SlurmPoller(QueuePoller[SlurmRecord]):
         super().__init__(tools, owners)
         self._slurm = SlurmTools(tools)
         self._accounting = Accounting(self._slurm)
+        self._has_read_accounting = False
 
     async def list_queue(self, users: Sequence[str] | None) -> Iterable[SlurmRecord]:
         selection = [f"--user={','.join(users)}"] if users else []
@@ -35,10 +36,13 @@ class SlurmPoller(QueuePoller[SlurmRecord]):
             raise
 
     async def list_history(self, query: HistoryQuery[SlurmRecord]) -> Iterable[SlurmRecord]:
-        return await self._accounting.read(query)
+        self._has_read_accounting = False
+        records = await self._accounting.read(query)
+        self._has_read_accounting = True
+        return records
 
     def observe(self, record: SlurmRecord, runs: Sequence[SlurmRecord], via: str, now: int) -> Observation | None:
-        return observe_job(record, runs, via, now)
+        return observe_job(record, runs, via, now, awaits_accounting=self._has_read_accounting)
 
     def infer_ends(self, jobs: Sequence[Job], listings: Listings[SlurmRecord]) -> list[Observation]:
         return cancelled_tasks(jobs, listings.history, listings.now)

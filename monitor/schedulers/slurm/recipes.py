@@ -11,7 +11,7 @@ from monitor.model.control import FullDescription, JobDescription, with_defaults
 from monitor.model.records import Job
 from monitor.model.reruns import Origin
 from monitor.schedulers import scripts
-from monitor.schedulers.scripts import BatchScript
+from monitor.schedulers.scripts import BatchScript, in_units
 from monitor.schedulers.slurm import sbatch, sbatch_line, sbatch_options, values
 from monitor.schedulers.slurm.past_jobs import PastJob
 from monitor.schedulers.slurm.records import ToolRow
@@ -76,8 +76,8 @@ def of_our_job(job: Job, origin: Origin, past: PastJob, script: str | None) -> R
         waits = [sbatch_options.last_setting(own + options, "--dependency"), ":".join(["afterok", *awaited])]
         options.append(f"--dependency={','.join(filter(None, waits))}")
     # Only the line has the size of a table, and of each array of a split request.
-    submitted = re.findall(r" --array=([\d,:-]+)", past.line.partition(f" {origin.command[0] if script else '/'}")[0])
-    array = submitted[-1] if submitted else sbatch_options.last_setting(own + options, "--array")
+    submitted = re.search(r" --array=([\d,:-]+)", past.line)
+    array = submitted[1] if submitted else sbatch_options.last_setting(own + options, "--array")
     limit = origin.description.max_running or sbatch_options.last_setting(own + options, "--array").partition("%")[2]
     return Recipe(
         first_try=_first_try(job, past),
@@ -104,11 +104,10 @@ def call_of(job: Job, past: PastJob, script: str | None) -> sbatch_line.SbatchCa
         if path and sbatch_line.argument_count(script) != 0:
             raise CannotReproduce("its script may read arguments, which only Slurm's accounting would have kept")
         return sbatch_line.SbatchCall(_queue_options(past.queued, job), path or None, [], None)
-    known = {"--job-name": job.batch or "", "--chdir": job.workdir or ""}
-    known["--comment"] = (past.queued or past.accounted or {})["Comment"]
+    known = {"--comment": (past.queued or past.accounted or {})["Comment"]}
     if script and script.startswith(WRAP_HEAD):
         known["--wrap"], path = script.removeprefix(WRAP_HEAD).removesuffix("\n"), ""
-    return sbatch_line.read_call(past.line, known, path)
+    return sbatch_line.read_call(past.line, job, known, path)
 
 
 def submit_dir_of(job: Job, options: list[str], environment: dict[str, str] | None) -> str | None:
@@ -190,6 +189,10 @@ def _queue_options(row: ToolRow, job: Job) -> list[str]:
         given[option] = None if re.search(r"/slurm-[\d_]+\.out$", path) else path
     if values.whole(row["NumTasks"]) not in (None, 0, 1):
         given |= {"--ntasks": row["NumTasks"], "--ntasks-per-node": row["NTPerNode"].strip("0*") and row["NTPerNode"]}
+    if memory := values.size(row["MinMemory"]):
+        # squeue does not say which kind it is.
+        is_per_cpu = memory * 2 <= (job.layout.memory_per_node_bytes or 0)
+        given["--mem-per-cpu" if is_per_cpu else "--mem"] = f"{in_units(memory, sbatch.MIB)}M"
     given["--nodes"] = row["NumNodes"] if row["NumNodes"] != "1" else None
     given["--gres"] = re.sub("gres[/:]", "", values.text(row["tres-per-node"]) or "")
     given["--gpus"] = re.sub("gres[/:]gpu[:=]", "", values.text(row["tres-per-job"]) or "")

@@ -10,7 +10,7 @@ from monitor.schedulers.scripts import in_units
 from monitor.schedulers.slurm import sbatch_options, values
 from monitor.schedulers.slurm.records import ToolRow
 from monitor.schedulers.slurm.sbatch import MIB
-from monitor.schedulers.slurm.sbatch_options import last_name, last_setting, last_value
+from monitor.schedulers.slurm.sbatch_options import last_name, last_setting, last_value, size
 from monitor.schedulers.slurm.tools import SlurmTools
 
 _MEMORY_OPTIONS = ("--mem", "--mem-per-cpu", "--mem-per-gpu")
@@ -42,10 +42,10 @@ def options_for(
     """Returns `options` with the job's resources in them. `own` are its script's, and `row` is the controller's."""
     given = own + options
     cpus = asked_cpus = values.whole(last_value(given, "--cpus-per-task", "-c")) or 1
-    disk = asked_disk = _size(last_value(given, "--tmp"))
+    disk = asked_disk = size(last_value(given, "--tmp"))
     if row:
         # A release can have changed them, which accounting does not show.
-        disk = max(disk, _size(row["MinTmpDisk"]))
+        disk = max(disk, size(row["MinTmpDisk"]))
         if not last_name(given, "--cpus-per-gpu", "--tres-per-task"):
             cpus = values.whole(row["cpus-per-task"]) or cpus
     # With --time-min, the limit that a job got is not the one that it asked for.
@@ -75,7 +75,7 @@ def _memory(
     """
     kind = last_name(own, *_MEMORY_OPTIONS) or last_name(options, *_MEMORY_OPTIONS)
     value = last_value(own + options, kind)
-    amount, last = _size(value), job.layout.memory_per_node_bytes or job.request.memory_bytes or 0
+    amount, last = size(value), job.layout.memory_per_node_bytes or job.request.memory_bytes or 0
     parts = 1.0
     if kind == "--mem-per-cpu":
         parts = _cpus_per_node(job)
@@ -91,9 +91,3 @@ def _memory(
 
 def _cpus_per_node(job: Job) -> float:
     return (job.request.cpus or 1) / (job.layout.nodes or 1)
-
-
-def _size(value: str) -> int:
-    """Parses a size as sbatch takes it, where a plain number is in mebibytes. Anything else gives 0."""
-    text = value.upper().removesuffix("B").removesuffix("I")
-    return values.size(f"{text}M" if text.isdigit() else text) or 0

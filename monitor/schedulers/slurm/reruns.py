@@ -26,7 +26,7 @@ from monitor.schedulers.slurm import (
 from monitor.schedulers.slurm.originals import Original
 from monitor.schedulers.slurm.past_jobs import PastJob, number_of
 from monitor.schedulers.slurm.rerun_request import DefaultMemory
-from monitor.schedulers.slurm.resubmission import EXTENT_VARIABLES, SlurmGroup, index_ranges
+from monitor.schedulers.slurm.resubmission import EXTENT_VARIABLES, SlurmGroup, first_row, index_ranges
 from monitor.schedulers.slurm.tools import SlurmTools
 from monitor.schedulers.submitted_files import CannotReproduce, HostFile, read_files
 from monitor.schedulers.tools import SchedulerTools
@@ -119,7 +119,7 @@ class _Grouping:
                 words = rerun_request.options_for(job, old.request, own, lasting, row, self._default_memory)
                 options_by_figures[figures] = (*words, *waits)
             new = replace(recipe, options=options_by_figures[figures])
-            key = new.first_try, frozenset(new.options), old.row - split_id(job.job)[1]
+            key = new.first_try, frozenset(new.options), first_row(old)
             if key not in self._groups:
                 self._groups[key] = SlurmGroup(
                     jobs=[],

@@ -10,7 +10,7 @@ from msgspec.structs import asdict, replace
 
 from monitor.model.control import SubmitContext
 from monitor.model.ids import split_id
-from monitor.model.reruns import RerunGroup, RerunPlan
+from monitor.model.reruns import OldJob, RerunGroup, RerunPlan
 from monitor.model.row_jobs import INDEX_VARIABLE
 from monitor.model.tables import Table
 from monitor.schedulers.scripts import BatchScript
@@ -49,6 +49,11 @@ def plan(group: SlurmGroup, context: SubmitContext) -> RerunPlan:
     return RerunPlan(**asdict(first), new_ids=new_ids)
 
 
+def first_row(old: OldJob) -> int:
+    """Returns the row of the task 0 of a job's first array. It is above 0 for the later arrays of a split request."""
+    return old.row - split_id(old.job.job)[1] if old.origin else 0
+
+
 def index_ranges(indexes: Iterable[int]) -> str:
     """Writes indexes as --array takes them, such as `1,4-6`."""
     words = []
@@ -64,7 +69,7 @@ class _Resubmission(Submission):
     def __init__(self, group: SlurmGroup, context: SubmitContext) -> None:
         self._group, recipe, old = group, group.recipe, group.jobs[0]
         indexes = {split_id(each.job.job)[1]: each for each in group.jobs}
-        self._is_ours, self._first_row = old.origin is not None, old.row - next(iter(indexes))
+        self._is_ours, self._first_row = old.origin is not None, first_row(old)
         description = recipes.description_of(old.origin, recipe.arguments, is_script=group.script is not None)
         if old.origin and old.origin.columns:
             # A task finds its row by its own index, so the rows of the other tasks are left blank.

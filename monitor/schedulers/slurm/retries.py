@@ -14,14 +14,11 @@ from monitor.schedulers.slurm import actions, dependencies
 from monitor.schedulers.slurm.accounting import sacct_time
 from monitor.schedulers.slurm.records import SlurmRecord, ToolRow
 from monitor.schedulers.slurm.tools import RangeTooWide, SlurmTools, slurm_error
+from monitor.schedulers.workflow_tools import workflow_tool
 
 _QUEUE_FIELDS = ["JobArrayID", "SubmitTime", "Dependency", "Comment", "Command"]
 _DEPENDENCY_OPTION = re.compile(r" (?:-d ?|--dep\w*[= ])(after\S+)")
-# Snakemake's own plug-in names a job by its run's UUID, and its generic one submits a script from .snakemake/.
-_WORKFLOW_TOOLS = {
-    "Snakemake": re.compile(r"(^|[/ ])\.snakemake/|(^|/)snakejob\.|-m snakemake .*--target-jobs"),
-    "Nextflow": re.compile(r"(^|[/ ])\.command\.run\b"),
-}
+# Snakemake's plug-in for Slurm names a job by its run's UUID.
 _SNAKEMAKE_NAME = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}$")
 _WAITING = (JobStatus.IDLE, JobStatus.BLOCKED, JobStatus.HELD)
 
@@ -102,10 +99,9 @@ def _users_option(jobs: Iterable[Job]) -> str:
 
 
 def _workflow_tool(job: Job, row: ToolRow | None) -> str | None:
-    texts = [" ".join(job.command or ()), job.stdout or "", row["Command"] if row else ""]
     if row and row["Comment"].startswith("rule_") and _SNAKEMAKE_NAME.search(job.batch or ""):
         return "Snakemake"
-    return next((tool for tool, mark in _WORKFLOW_TOOLS.items() if any(map(mark.search, texts))), None)
+    return workflow_tool([*(job.command or ()), job.stdout, row["Command"] if row else None])
 
 
 def _waits_in_queue(rows: Iterable[ToolRow]) -> Iterator[tuple[int, str, str]]:

@@ -9,7 +9,8 @@ from collections.abc import Mapping
 from posixpath import basename
 from typing import NamedTuple
 
-from monitor.schedulers.slurm import sbatch_options
+from monitor.model.records import Job
+from monitor.schedulers.slurm import sbatch_options, values
 from monitor.schedulers.submitted_files import CannotReproduce
 
 _WRAP = "--wrap"
@@ -34,11 +35,12 @@ class SbatchCall(NamedTuple):
     wrap: str | None
 
 
-def read_call(line: str, known: Mapping[str, str], path: str | None) -> SbatchCall:
-    """Splits a submit line. `known` has the values of some options, and `path` is the script's if the queue has it.
+def read_call(line: str, job: Job, known: Mapping[str, str], path: str | None) -> SbatchCall:
+    """Splits a job's submit line. `known` has the values of some options, and `path` is its script's in the queue.
 
     An empty `path` means that the job is known to have had no script file.
     """
+    known = {"--job-name": job.batch or "", "--chdir": job.workdir or "", "--output": job.stdout or "", **known}
     if "\ufffd" in line:
         raise CannotReproduce("its sbatch command has bytes that are not UTF-8")
     words, options, wrap = line.split(" ")[1:], list[str](), None
@@ -46,7 +48,7 @@ def read_call(line: str, known: Mapping[str, str], path: str | None) -> SbatchCa
         if words[0] == ":":
             raise CannotReproduce("it is a heterogeneous job")
         if not words[0].startswith("-"):
-            if length := _script_length(words, path, known.get("--job-name", "")):
+            if length := _script_length(words, path, known["--job-name"]):
                 return SbatchCall(options, " ".join(words[:length]), words[length:], wrap)
             # It is the rest of a value. A short option after it could be part of that too.
             if not options or (len(words) > 1 and re.match(r"-[^-]", words[1])):
@@ -61,13 +63,9 @@ def read_call(line: str, known: Mapping[str, str], path: str | None) -> SbatchCa
             options.append(name if value is None else f"{name}={value}")
         elif name in known:
             wrap = value
-        elif any(map(_is_option, words)):
-            raise CannotReproduce(
-                "Slurm has no copy of its script, and keeps the sbatch command without quotes, "
-                f"which does not show where --wrap ends: {line[:200]}"
-            )
         else:
-            return SbatchCall(options, None, [], " ".join([value or "", *words]))
+            end = _end_of_wrap(words, job, options, has_spaces=any(" " in each for each in known.values()))
+            wrap, words, path = " ".join([value or "", *words[:end]]), words[end:], ""
     if path:
         raise _ambiguous(line)
     return SbatchCall(options, None, [], wrap)
@@ -139,9 +137,50 @@ def _script_length(words: list[str], path: str | None, job_name: str) -> int:
     return int(path is None)
 
 
-def _is_option(word: str) -> bool:
-    name = word.partition("=")[0] if word.startswith("--") else word[:2]
-    return sbatch_options.is_known(name)
+def _end_of_wrap(words: list[str], job: Job, earlier: list[str], *, has_spaces: bool) -> int:
+    """Returns how many of the words after the first of --wrap are its text. Any others are options of sbatch."""
+    for end, word in enumerate(words):
+        name = word.partition("=")[0] if word.startswith("--") else word[:2]
+        if not sbatch_options.is_known(name):
+            continue
+        rest, verdicts = words[end:], list[bool | None]()
+        while rest and False not in verdicts:
+            found = _next_options(rest) if rest[0].startswith("-") else [("", None)]
+            verdicts += [_was_given(name, value, job, earlier) for name, value in found]
+        if all(verdicts):
+            return end
+        # A value with a space in it would look like the end of a command.
+        if False not in verdicts or has_spaces or name in ("--export", "--comment"):
+            raise CannotReproduce(
+                "Slurm has no copy of its script, and keeps the sbatch command without quotes, which does not show "
+                f"where --wrap ends: {' '.join(words[end:]):.200}"
+            )
+    return len(words)
+
+
+def _was_given(name: str, value: str | None, job: Job, earlier: list[str]) -> bool | None:
+    """Returns whether the job's record shows that sbatch was given this option, or None if it shows neither."""
+    if not sbatch_options.is_known(name) or (value is None and sbatch_options.takes_value(name)):
+        return False
+    if value is None or sbatch_options.values(earlier, name):
+        return None
+    is_default_output = basename(job.stdout or "") == f"slurm-{job.job}.out"
+    match name:
+        case "--job-name":
+            return value == job.batch
+        case "--array":
+            return "_" in job.job
+        case "--output" if job.stdout:
+            return not is_default_output or (value.startswith("slurm-%") and None)
+        case "--ntasks" | "--cpus-per-task":
+            return None if value.isdigit() and int(value) <= (job.request.cpus or int(value)) else False
+        case "--mem":
+            return sbatch_options.size(value) == job.layout.memory_per_node_bytes or None
+        case "--time":
+            return (
+                int(value) * 60 if value.isdigit() else values.seconds(value) or 0
+            ) == job.request.wall_seconds or None
+    return (name, value) in (("--partition", job.queue), ("--account", job.account)) or None
 
 
 def _ambiguous(line: str) -> CannotReproduce:

@@ -3,6 +3,8 @@
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+from monitor.schedulers.slurm.values import size as parse_size
+
 # For each setting, the other options that set it. sbatch refuses some of them together, such as two kinds of memory.
 _SPELLINGS = {
     "--account": "-A",
@@ -105,6 +107,12 @@ def is_known(name: str) -> bool:
 def takes_value(name: str) -> bool:
     """Returns whether an option with this full name takes the next word, if it has no value in its own."""
     return name in _LONG_NAMES and name not in LONG_SWITCHES
+
+
+def size(value: str) -> int:
+    """Parses a size as sbatch takes it, where a plain number is in mebibytes. Anything else gives 0."""
+    text = value.upper().removesuffix("B").removesuffix("I")
+    return parse_size(f"{text}M" if text.isdigit() else text) or 0
 
 
 def _read(words: Sequence[str]) -> Iterator[_Option]:

@@ -6,7 +6,7 @@ from shlex import join, quote
 from monitor.model.control import FullDescription, SubmitContext, SubmitPlan, flag_name
 from monitor.model.errors import UsageError
 from monitor.model.row_jobs import INDEX_VARIABLE
-from monitor.schedulers import around_command, placement, row_scripts, scripts, split_submit
+from monitor.schedulers import around_command, placement, row_scripts, scripts, split_submit, wrapped_scripts
 from monitor.schedulers.around_command import STARTER_NAME
 from monitor.schedulers.placement import TASKS_VARIABLE
 from monitor.schedulers.row_scripts import ROWS_NAME, has_marks
@@ -99,10 +99,8 @@ class Submission:
         return f"unset {INDEX_VARIABLE}" if is_wrapped or self._array else f"export {INDEX_VARIABLE}=0"
 
     def _keep_copy(self) -> str:
-        """Returns the shell command that copies the user's script for a rerun, as most sites store none."""
         assert self._script
-        copy = quote(f"{self._context.folder}/{job_script.COPY_NAME}")
-        return f"{{ cp -- {quote(self._script.path)} {copy} 2>/dev/null || rm -f {copy}; }}"
+        return wrapped_scripts.keep_copy_command(self._script, f"{self._context.folder}/{job_script.COPY_NAME}")
 
     def _first_lines(self, is_split: bool) -> list[str]:
         return job_script.first_lines(self._job, self._context, is_split=is_split)

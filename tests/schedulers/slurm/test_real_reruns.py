@@ -1,4 +1,4 @@
-"""Reruns on the real cluster: while its controller has the jobs, when it has forgotten them, and with stored scripts."""
+"""Reruns on the real cluster, with each of the records that Slurm may still have of a job."""
 
 import shlex
 
@@ -201,14 +201,14 @@ async def a_script_at_its_path(cluster, daemon):
 
 async def text_that_only_the_line_has(cluster, daemon):
     folder = await Folder.make(cluster, daemon)
-    wrapped = await folder.sbatch("""--mem=50 --wrap './job.sh --mass "9  0"'""")
-    unclear, piped = await folder.sbatch("--wrap './job.sh -n 3'"), await folder.sbatch("<job.sh")
+    wrapped = await folder.sbatch("""--wrap './job.sh -n "9  0"' --mem=50""")
+    unclear, piped = await folder.sbatch("--wrap './job.sh -v'"), await folder.sbatch("<job.sh")
     for job in (wrapped, unclear, piped):
         await folder.forgotten(job)
     await folder.is_refused(unclear, "does not show where --wrap ends")
     await folder.is_refused(piped, "came on the stdin")
     await folder.rerun(wrapped)
-    assert folder.runs[3:] == folder.runs[:1] and "<--mass><9  0>" in folder.runs[0]
+    assert folder.runs[3:] == folder.runs[:1] and "<-n><9  0>" in folder.runs[0]
 
 
 async def test_jobs_that_the_controller_has_forgotten(cluster, daemon):
