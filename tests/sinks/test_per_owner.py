@@ -65,10 +65,13 @@ async def test_fifteen_owners_get_their_own_news_through_a_refused_address_and_a
     await daemon.start_with(group.config())
     await daemon.client.refresh()
 
+    def waiting():
+        return {owner for (owner,) in sql(daemon.state_dir / "jobtrail.db", "SELECT owner FROM owner_cursors")}
+
     group.submit(jobs)
-    await eventually(lambda: len(mailbox.messages) >= 5, pause=0.01)
+    await eventually(lambda: len(mailbox.messages) >= 5 and len(waiting()) <= 11, pause=0.01)
     await daemon.kill()
-    stored = sql(daemon.state_dir / "jobtrail.db", "SELECT owner FROM owner_cursors")
+    unrecorded = waiting()
     mailbox.answer_seconds = 0
     await daemon.start()
     await eventually(lambda: len(group.told) == 14)
@@ -82,8 +85,7 @@ async def test_fifteen_owners_get_their_own_news_through_a_refused_address_and_a
     jobs |= {"16.0": "user1", "17.0": "user2"}
     assert set(group.told) == {(f"{owner}@example.org", job) for job, owner in jobs.items()}
     # Only a mail that was under way at the kill is repeated.
-    assert {(to.partition("@")[0],) for (to, _), count in group.told.items() if count > 1} <= set(stored)
-    assert len(stored) < 15
+    assert {to.partition("@")[0] for (to, _), count in group.told.items() if count > 1} <= unrecorded
     assert re.search(r"mail: failing for user1 since .*550.*no such user", status.stdout, re.DOTALL)
     assert (out.failing_recipients, out.last_error, out.dropped) == ([], None, 0)
 
