@@ -6,7 +6,7 @@ from posixpath import basename
 from msgspec.structs import replace
 
 from monitor.model.evidence import Hold
-from monitor.model.observations import Observation
+from monitor.model.observations import AccountedRun, Observation
 from monitor.model.records import Usage
 from monitor.model.status import NEVER_SATISFIED, JobStatus
 from monitor.schedulers.job_records import observe_record
@@ -38,6 +38,8 @@ def observe_job(
     if observation.started and record.activity == COMPLETING.activity:
         # While a requeued job is completing, its count of restarts has risen already.
         observation.starts = max(observation.starts - 1, 1)
+    if record.restarts or len(runs) > 1:
+        observation.runs = _accounted_runs(record, runs)
     if record.is_over:
         _set_exit(observation, record)
         _set_usage(observation, record, runs)
@@ -48,6 +50,25 @@ def observe_job(
         if record.lacks_dependency and record.status is JobStatus.REMOVED:
             observation.hold_before_removal = Hold(NEVER_SATISFIED)
     return observation
+
+
+def _accounted_runs(record: SlurmRecord, runs: Sequence[SlurmRecord]) -> list[AccountedRun]:
+    return [
+        AccountedRun(
+            started_at=run.started,
+            ended_at=run.ended,
+            hosts=tuple(run.nodes),
+            seconds=run.ended - run.started if run.wall_seconds is None else run.wall_seconds,
+            submitted_at=run.submitted,
+            request=(run.request.cpus, run.request.gpus, run.request.memory_bytes),
+            cpu_seconds=run.cpu_seconds,
+            memory_bytes=run.memory_bytes,
+            # A job that changes its size has a record for each.
+            is_requeued=run.state != "RESIZING" and not (record.is_over and run.started == record.started),
+        )
+        for run in runs
+        if run.started and run.ended
+    ]
 
 
 def _command(record: SlurmRecord, runs: Sequence[SlurmRecord]) -> tuple[str, ...] | None:
