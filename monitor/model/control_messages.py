@@ -6,6 +6,7 @@
 from typing import Literal
 
 from msgspec import Struct, field
+from monitor.model.public_record import PublicRecord
 
 from monitor.model.control import JobDescription, RequestFields
 from monitor.model.records import Request
@@ -72,7 +73,7 @@ class ActionRequest(RerunRequest, kw_only=True):
     clean: bool = False
 
 
-class Submitted(Struct, kw_only=True):
+class Submitted(Struct, PublicRecord, kw_only=True):
     """The socket's answer to a request to submit."""
 
     source: str
@@ -91,7 +92,7 @@ class StoredTable(Struct, kw_only=True):
     rows: int
 
 
-class JobActionResult(Struct, kw_only=True):
+class JobActionResult(Struct, PublicRecord, kw_only=True):
     """What an action did, or in a dry run would do, to one job."""
 
     source: str
@@ -101,7 +102,7 @@ class JobActionResult(Struct, kw_only=True):
     detail: str | None = None
 
 
-class ActionReport(Struct, kw_only=True):
+class ActionReport(Struct, PublicRecord, kw_only=True):
     """The socket's answer to an action."""
 
     jobs: list[JobActionResult]
@@ -123,7 +124,7 @@ class JobRerunResult(JobActionResult, kw_only=True):
     request: Request | None = None
 
 
-class RerunReport(Struct, kw_only=True):
+class RerunReport(Struct, PublicRecord, kw_only=True):
     """The socket's answer to a request to run jobs again."""
 
     jobs: list[JobRerunResult]

@@ -3,6 +3,7 @@
 from datetime import datetime
 
 from msgspec import UNSET, Struct, UnsetType, field
+from monitor.model.public_record import PublicRecord
 
 from monitor.model.records import Event, Job
 from monitor.model.samples import Sample
@@ -21,14 +22,14 @@ class ErrorBody(Struct, kw_only=True):
     detail: str
 
 
-class LogProblem(Struct):
+class LogProblem(Struct, PublicRecord):
     """Why a log can't be read, or can't be trusted."""
 
     path: str
     problem: str
 
 
-class SourceHealth(Struct, kw_only=True):
+class SourceHealth(Struct, PublicRecord, kw_only=True):
     """Whether one source is working, and how far it has read its logs."""
 
     name: str
@@ -43,7 +44,7 @@ class SourceHealth(Struct, kw_only=True):
     problems: list[LogProblem]
 
 
-class Rejection(Struct, kw_only=True):
+class Rejection(Struct, PublicRecord, kw_only=True):
     """An event that a sink refused. It is kept until it is sent again or discarded."""
 
     seq: int
@@ -52,7 +53,7 @@ class Rejection(Struct, kw_only=True):
     reason: str
 
 
-class FailingRecipient(Struct, kw_only=True):
+class FailingRecipient(Struct, PublicRecord, kw_only=True):
     """An owner whose messages a sink can't deliver. They are kept, and tried again."""
 
     owner: str
@@ -62,7 +63,7 @@ class FailingRecipient(Struct, kw_only=True):
     warning: str | None = None
 
 
-class SinkHealth(Struct, kw_only=True):
+class SinkHealth(Struct, PublicRecord, kw_only=True):
     """Whether one sink is working, and how many events it has yet to be sent."""
 
     name: str
@@ -88,7 +89,7 @@ class SinkHealth(Struct, kw_only=True):
     no_recipient: dict[str, int] = field(default_factory=dict)
 
 
-class Resent(Struct, kw_only=True):
+class Resent(Struct, PublicRecord, kw_only=True):
     """What came of sending a sink's rejected events again."""
 
     delivered: int = 0
@@ -100,7 +101,7 @@ class Resent(Struct, kw_only=True):
     reason: str | None = None
 
 
-class Health(Struct, kw_only=True):
+class Health(Struct, PublicRecord, kw_only=True):
     """The state of the daemon's store, sources and sinks."""
 
     version: str
@@ -113,7 +114,7 @@ class Health(Struct, kw_only=True):
     damaged_records: list[str] = field(default_factory=list)
 
 
-class SummaryGroup(Struct, kw_only=True):
+class SummaryGroup(Struct, PublicRecord, kw_only=True):
     """How many jobs of one batch, cluster, DAG, owner or source are in each status."""
 
     name: str | None
@@ -126,7 +127,7 @@ class SummaryGroup(Struct, kw_only=True):
     undecided: dict[str, int] | UnsetType = UNSET
 
 
-class Summary(Struct, kw_only=True):
+class Summary(Struct, PublicRecord, kw_only=True):
     """How many of the selected jobs are in each status."""
 
     total: int

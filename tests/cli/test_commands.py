@@ -198,6 +198,6 @@ async def test_without_a_terminal_the_demo_ends_by_itself_and_leaves_nothing(fol
     result = await jobtrail("demo", env=env)
 
     assert (result.code, result.stderr) == (0, "")
-    for change in ("running -> completed", "running -> failed", "running -> held", "held -> idle", "evicted"):
-        assert change in result.stdout
+    shown = ["over memory limit", "again with 128 MiB", "12 completed, 4 failed", "since succeeded", "with mass=900"]
+    assert [words for words in shown if words not in result.stdout] == []
     assert [path.name for path in folder.rglob("*")] == ["tmp"]

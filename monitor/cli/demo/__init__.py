@@ -1,1 +1,1 @@
-"""Holds the user log that `jobtrail demo` shows, which was recorded on a real pool, and the code that plays it."""
+"""The small campaign that `jobtrail demo` runs: its config, its program, and the steps that show it."""
