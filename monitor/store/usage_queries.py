@@ -12,9 +12,10 @@ from msgspec.structs import replace
 
 from monitor.model.positions import SourceState
 from monitor.model.selector import Role, Selector, Tries
-from monitor.model.status import FINAL, JobStatus
+from monitor.model.status import FINAL
 from monitor.rules.advice.report.totals import Counts, Sums
 from monitor.rules.jobs.runs import NOT_YET, RunFlags
+from monitor.rules.jobs.table import ON_A_SLOT
 from monitor.store import conditions, query_plans
 from monitor.store.conditions import EACH, Clause, Where, json_list, sql_list
 from monitor.store.database import Database
@@ -47,6 +48,12 @@ _IS_CUT = f"""(u.flags & {RunFlags.RUNNING} OR c.id IN (SELECT category FROM job
     OR p.low BETWEEN u.first_queued AND u.last_queued OR p.high BETWEEN u.first_queued AND u.last_queued) IS 1"""
 _MAY_OVERLAP = f"""coalesce(u.first_queued, u.first_started) < p.high
     AND (u.last_ended >= p.low OR u.flags & {RunFlags.RUNNING})"""
+
+# Rows like those of `pruned_usage` for the plain jobs that are running, which have only their waits to add.
+_RUNNING_WAITS = f"""SELECT c.source, coalesce(c.owner, ''), 0, 0, 0, 0, 0,
+        total(j.started_at - j.first_seen_at), count(*)
+    FROM categories c CROSS JOIN jobs j INDEXED BY jobs_by_category ON j.category = c.id {PLAIN_RUNS.join}
+    WHERE c.status IN {sql_list(ON_A_SLOT)} AND c.role IS NOT '{Role.TASK}' AND j.id NOT IN dag_jobs GROUP BY 1, 2"""
 
 
 class Period(NamedTuple):
@@ -86,7 +93,7 @@ async def add_up(db: Database, selected: SelectedRuns, by: str | None, periods: 
             for runs in (PLAIN_RUNS, STORED_RUNS)
         ]
     else:
-        selects = _by_category(selected, by)
+        selects = _from_sums(selected, by) + _unended_plain_jobs(selected, by)
     shared = json_list(periods), json.encode(selected.present).decode(), json_list(selected.whole_packs or ())
     rows = await db.many_rows(
         ", ".join(Sums._fields),
@@ -98,13 +105,17 @@ async def add_up(db: Database, selected: SelectedRuns, by: str | None, periods: 
 
 
 async def span(db: Database, selector: Selector) -> tuple[float, float] | None:
-    """Returns times between which all selected jobs waited and ran, with `NOT_YET` as the end if some still do."""
+    """Returns times between which all selected jobs waited and ran, with `NOT_YET` as the end if some go on."""
     where = conditions.on_categories(replace(selector, dags=()).with_earlier_tries())
     [(first, last)] = await db.rows(
-        f"""SELECT min(coalesce(u.first_queued, u.first_started)),
-                   max(CASE WHEN u.flags & {RunFlags.RUNNING} THEN {NOT_YET} ELSE u.last_ended END)
-            FROM categories c CROSS JOIN usage_sums u ON u.category = c.id WHERE {where}""",
-        where.parameters,
+        f"""SELECT min(first), max(last) FROM (
+                SELECT coalesce(u.first_queued, u.first_started) AS first,
+                       CASE WHEN c.status IN {sql_list(FINAL)} THEN u.last_ended ELSE {NOT_YET} END AS last
+                FROM categories c CROSS JOIN usage_sums u ON u.category = c.id WHERE {where}
+                UNION ALL SELECT j.first_seen_at, {NOT_YET}
+                FROM categories c CROSS JOIN jobs j INDEXED BY jobs_by_category ON j.category = c.id
+                WHERE c.status NOT IN {sql_list(FINAL)} AND {where})""",
+        where.parameters * 2,
         Purpose.CLIENT,
     )
     return None if first is None else (first, last)
@@ -117,23 +128,15 @@ async def source_states(db: Database, sources: Collection[str]) -> dict[str, Sou
 
 
 async def counters(db: Database) -> dict[tuple[str, str], dict[str, float]]:
-    """Returns each of `COUNTERS` by source and owner, over all the runs that have ended, pruned or not."""
-    of_dags = (counters_of(f"({sums_of(runs, DAG_JOBS, -1)})") for runs in (PLAIN_RUNS, STORED_RUNS))
-    parts = " UNION ALL ".join(["SELECT * FROM pruned_usage", counters_of("usage_sums"), *of_dags])
+    """Returns each of `COUNTERS` by source and owner, over all the waits and runs that have ended, pruned or not."""
+    of_dags = (counters_of(f"({sums_of(runs, 'dag_jobs', -1)})") for runs in (PLAIN_RUNS, STORED_RUNS))
+    parts = " UNION ALL ".join(["SELECT * FROM pruned_usage", counters_of("usage_sums"), *of_dags, _RUNNING_WAITS])
     totals = ", ".join(f"total({name}) AS {name}" for name in COUNTERS)
     rows = await db.many_rows(
-        ", ".join(["source", "owner", *COUNTERS]), f"(SELECT source, owner, {totals} FROM ({parts}) GROUP BY 1, 2)"
+        ", ".join(["source", "owner", *COUNTERS]),
+        f"(WITH dag_jobs AS ({DAG_JOBS}) SELECT source, owner, {totals} FROM ({parts}) GROUP BY 1, 2)",
     )
     return {(source, owner): dict(zip(COUNTERS, values, strict=True)) for source, owner, *values in rows}
-
-
-async def mean_queued_at(db: Database) -> dict[str, float]:
-    """Returns, by source, the mean time of submission of the idle jobs that have yet to start. Tasks are left out."""
-    query = f"""SELECT c.source, sum(u.queued_sum) / sum(u.jobs)
-        FROM categories c CROSS JOIN usage_sums u ON u.category = c.id
-        WHERE c.status = '{JobStatus.IDLE}' AND c.role IS NOT '{Role.TASK}'
-        AND u.flags & {RunFlags.WAITING | RunFlags.NO_WAIT} = {RunFlags.WAITING} GROUP BY 1"""
-    return dict(await db.rows(query))
 
 
 async def _plan(db: Database, selector: Selector) -> list[query_plans.QueryPart]:
@@ -142,8 +145,8 @@ async def _plan(db: Database, selector: Selector) -> list[query_plans.QueryPart]
     return await query_plans.plan(db, selector) + replaced
 
 
-def _by_category(selected: SelectedRuns, by: str | None) -> list[Clause]:
-    """Returns queries that between them count each run once: those of the rows that are cut, and the other rows."""
+def _from_sums(selected: SelectedRuns, by: str | None) -> list[Clause]:
+    """Returns queries for the jobs in `usage_sums`: one for the rows that no edge cuts, and two for the others."""
     where = conditions.on_categories(selected.selector)
     where.add(_MAY_OVERLAP)
     pairs = "categories c CROSS JOIN usage_sums u ON u.category = c.id CROSS JOIN periods p"
@@ -166,9 +169,31 @@ def _by_category(selected: SelectedRuns, by: str | None) -> list[Clause]:
     for runs in (PLAIN_RUNS, STORED_RUNS):
         of_row = Where()
         of_row.add(f"{where} AND {_IS_CUT} AND {runs.columns['flags']} = u.flags", *where.parameters)
+        if runs is PLAIN_RUNS:
+            of_row.add(f"c.status IN {sql_list(FINAL)}")
         tables = f"{pairs} CROSS JOIN jobs j INDEXED BY jobs_by_category ON j.category = c.id {runs.join}"
         selects.append(_run_by_run(selected, by, runs, tables, of_row))
     return selects
+
+
+def _unended_plain_jobs(selected: SelectedRuns, by: str | None) -> list[Clause]:
+    """Returns queries for the jobs that are not in `usage_sums`. Those that wait can be many, so theirs does little."""
+    where, running = (conditions.on_categories(selected.selector) for _ in range(2))
+    is_cut = f"c.status IN {sql_list(ON_A_SLOT)} OR c.id IN (SELECT category FROM jobs WHERE id IN dag_jobs)"
+    running.add(f"c.status NOT IN {sql_list(FINAL)} AND ({is_cut})")
+    where.add(f"c.status NOT IN {sql_list(FINAL)} AND NOT ({is_cut})")
+    jobs = "jobs j INDEXED BY jobs_by_category"
+    tables = f"categories c CROSS JOIN {jobs} ON j.category = c.id {PLAIN_RUNS.join} CROSS JOIN periods p"
+    pairs = f"""SELECT c.id, {_NAMES[by]} AS name, {_counts(selected)} AS counts, c.status, p.low,
+            min(p.high, coalesce({_PRESENT_OF_SOURCE}, 0)) AS high
+        FROM categories c CROSS JOIN periods p WHERE {where} LIMIT -1"""
+    waits = f"""SELECT json_array(count(*), total(high - max(j.first_seen_at, low))) FROM {jobs} {PLAIN_RUNS.join}
+        WHERE j.category = pair.id AND j.first_seen_at < high"""
+    waiting = f"""SELECT name, counts, status, {RunFlags.NEVER_RAN | RunFlags.WAITING},
+            sum(json_extract(waits, '$[0]')), 0, sum(json_extract(waits, '$[0]')), 0,
+            total(json_extract(waits, '$[1]')), {", ".join("0" for _ in AMOUNTS)}
+        FROM (SELECT *, ({waits}) AS waits FROM ({pairs}) pair WHERE low < high LIMIT -1) GROUP BY 1, 2, 3"""
+    return [(waiting, *where.parameters), _run_by_run(selected, by, PLAIN_RUNS, tables, running)]
 
 
 def _run_by_run(selected: SelectedRuns, by: str | None, runs: Runs, tables: str, where: Where) -> Clause:

@@ -1,6 +1,7 @@
 """Keeps the runs of jobs, and what each category's runs add up to, in step with the jobs of every commit.
 
 A job's old figures are taken off the sums and its new ones added, both by SQL, so no record has to be read for it.
+A plain job is left out until it has ended, which spares most jobs all but one addition.
 """
 
 from collections.abc import Iterable
@@ -23,12 +24,14 @@ _OF_PLAIN_JOB = {
     "flags": f"""CASE WHEN j.started_at IS NULL THEN {RunFlags.NEVER_RAN | RunFlags.WAITING} ELSE
         ({_PLAIN_CORES} IS NULL) * {RunFlags.NO_CORES} + (j.cpu_seconds IS NULL) * {RunFlags.NO_CPU_TIME}
         + (coalesce(j.requested_memory_bytes, 0) = 0) * {RunFlags.NO_MEMORY_REQUEST}
-        + (coalesce(j.memory_bytes, 0) = 0) * {RunFlags.NO_MEMORY_USE} END""",
+        + (coalesce(j.memory_bytes, 0) = 0) * {RunFlags.NO_MEMORY_USE}
+        + (j.wall_seconds IS NULL) * {RunFlags.RUNNING} END""",
     "host": "j.host",
     "queued_at": "j.first_seen_at",
     # A slot is held from before the program starts, while its input is sent.
-    "started_at": f"coalesce(max(j.first_seen_at, min(j.started_at, j.since - j.wall_seconds)), {NOT_YET})",
-    "ended_at": f"CASE WHEN j.started_at IS NULL THEN {NOT_YET} ELSE j.since END",
+    "started_at": f"""coalesce(
+        max(j.first_seen_at, min(j.started_at, j.since - j.wall_seconds)), j.started_at, {NOT_YET})""",
+    "ended_at": f"CASE WHEN j.started_at IS NULL THEN {NOT_YET} WHEN j.wall_seconds IS NOT NULL THEN j.since END",
     "is_last": "1",
     "loss": "0",
     "seconds": "j.wall_seconds * 1.0",
@@ -65,7 +68,8 @@ AMOUNTS = {
     "evicted_core_seconds": f"CASE WHEN loss = {Loss.EVICTION} THEN {{part}} * seconds * cores END",
 }
 # The rows of the jobs that run DAGs. They only wait for their nodes, and hold no slot.
-DAG_JOBS = """SELECT d.id FROM (SELECT DISTINCT source, dag_cluster FROM categories WHERE dag_cluster IS NOT NULL) n
+DAG_JOBS = """SELECT d.id AS value
+    FROM (SELECT DISTINCT source, dag_cluster FROM categories WHERE dag_cluster IS NOT NULL) n
     CROSS JOIN jobs d INDEXED BY jobs_by_id ON d.cluster = n.dag_cluster AND d.source = n.source"""
 _SUMMED = ["jobs", *AMOUNTS, "queued_sum", "started_sum"]
 _BOUNDS = {"first_queued": "min", "last_queued": "max", "first_started": "min", "last_ended": "max"}
@@ -86,22 +90,24 @@ COUNTERS = tuple(_COUNTERS)
 
 
 def sums_of(runs: Runs, rows: str, sign: int = 1) -> str:
-    """Returns the query for rows like those of `usage_sums`, of the jobs whose rows a subquery gives."""
+    """Returns the query for rows like those of `usage_sums`, of the jobs whose rows are the `value`s of a table."""
     columns = ", ".join(f"{value} AS {name}" for name, value in runs.columns.items())
-    are_plain = runs is PLAIN_RUNS
-    sums = [
-        "count(*)" if are_plain else "sum(number = 0)",
-        *(
-            "0" if are_plain and "loss" in each else f"total({each.format(part='1.0 / host_count')})"
-            for each in AMOUNTS.values()
-        ),
-        "total(queued_at)",
-        "total(CASE WHEN queued_at IS NOT NULL THEN started_at END)",
-    ]
-    return f"""SELECT category, flags,
-            {", ".join(f"{sign} * {each} AS {name}" for name, each in zip(_SUMMED, sums, strict=True))},
-            min(queued_at), max(queued_at), min(started_at), max(max(coalesce(ended_at, started_at), since))
-        FROM (SELECT j.category, j.since, {columns} FROM jobs j {runs.join} WHERE j.id IN ({rows})) GROUP BY 1, 2"""
+    if runs is STORED_RUNS:
+        is_summed, count = "1", "sum(number = 0)"
+        amounts = [f"total({each.format(part='1.0 / host_count')})" for each in AMOUNTS.values()]
+        started = "total(CASE WHEN queued_at IS NOT NULL THEN started_at END)"
+        last = "max(max(coalesce(ended_at, started_at), since))"
+    else:
+        # This runs for nearly every job that ends, so it leaves out what is the same for all plain jobs.
+        is_summed, count = "j.wall_seconds IS NOT NULL", "count(*)"
+        amounts = ["0" if "loss" in each else f"total({each.removeprefix('{part} * ')})" for each in AMOUNTS.values()]
+        started, last = "total(started_at)", "max(since)"
+    sums = zip(_SUMMED, [count, *amounts, "total(queued_at)", started], strict=True)
+    return f"""SELECT category, flags, {", ".join(f"{sign} * {each} AS {name}" for name, each in sums)},
+            min(queued_at), max(queued_at), min(started_at), {last}
+        FROM (SELECT j.category, j.since, {columns} FROM {rows} w CROSS JOIN jobs j ON j.id = w.value {runs.join}
+              WHERE {is_summed})
+        GROUP BY 1, 2"""
 
 
 def counters_of(sums: str) -> str:
@@ -114,11 +120,11 @@ def counters_of(sums: str) -> str:
 def _change_sums(runs: Runs, sign: int) -> str:
     changes = [f"{name} = {name} + excluded.{name}" for name in _SUMMED]
     changes += [f"{name} = {pick}({name}, excluded.{name})" for name, pick in _BOUNDS.items()]
-    rows = sums_of(runs, "SELECT value FROM json_each(?)", sign)
+    rows = sums_of(runs, "json_each(?)", sign)
     return f"INSERT INTO usage_sums {rows} ON CONFLICT (category, flags) DO UPDATE SET {', '.join(changes)}"
 
 
-_ADD_PLAIN, _ADD_STORED = _change_sums(PLAIN_RUNS, 1), _change_sums(STORED_RUNS, 1)
+_ADD_PLAIN, _ADD_STORED = _change_sums(PLAIN_RUNS._replace(join=""), 1), _change_sums(STORED_RUNS, 1)
 _TAKE_OFF = _change_sums(PLAIN_RUNS, -1), _change_sums(STORED_RUNS, -1)
 _DELETE_EMPTY = "DELETE FROM usage_sums INDEXED BY empty_usage_sums WHERE jobs = 0"
 
@@ -135,7 +141,8 @@ class UsageRows:
         """Adds these jobs as they are now. Each must have its row."""
         for job in jobs:
             if is_plain(job):
-                self._plain.append(job.row)
+                if job.wall_seconds is not None:
+                    self._plain.append(job.row)
                 continue
             self._others.append(job.row)
             runs, flags = runs_of(job)
@@ -165,7 +172,7 @@ def uncount_writes(rows: list[int | None]) -> list[Write]:
 def prune_writes(rows: list[int | None]) -> list[Write]:
     """Returns the writes that must come before these jobs are pruned, which keep their use in `pruned_usage`."""
     changes = ", ".join(f"{name} = {name} + excluded.{name}" for name in COUNTERS)
-    held_slots = f"SELECT value FROM json_each(?) EXCEPT {DAG_JOBS}"
+    held_slots = f"(SELECT value FROM json_each(?) EXCEPT {DAG_JOBS})"
     keep = [
         f"""INSERT INTO pruned_usage {counters_of(f"({sums_of(runs, held_slots)})")}
             ON CONFLICT (source, owner) DO UPDATE SET {changes}"""

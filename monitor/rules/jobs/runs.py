@@ -1,7 +1,5 @@
 """Works out what a job has held and used on each host, and when. Totals of use are added up from these runs."""
 
-from enum import IntEnum
-
 from msgspec import Struct
 from msgspec.structs import replace
 
@@ -27,8 +25,8 @@ class RunFlags:
     RUNNING = 256
 
 
-class Loss(IntEnum):
-    """Why a run was cut short. The values are stored."""
+class Loss:
+    """Why a run was cut short. These are plain numbers, as an enum is slow to store."""
 
     NONE = 0
     # The job was held, or it exited and the scheduler queued it again.
@@ -45,8 +43,8 @@ class Run(Struct, gc=False):
     started_at: float
     # None while it lasts.
     ended_at: float | None
-    is_last: bool = False
-    loss: Loss = Loss.NONE
+    is_last: int = 0
+    loss: int = Loss.NONE
     # How long it held its slot by the scheduler's account, which is taken to be spread evenly from start to end.
     seconds: float | None = None
     cores: int | None = None
@@ -58,7 +56,7 @@ class Run(Struct, gc=False):
     host_count: int = 1
 
 
-_LOSSES = {
+_LOSSES: dict[Cause | None, int] = {
     Cause.HELD: Loss.FAILURE,
     # A hold that is released at once is logged only as the release.
     Cause.RELEASED: Loss.FAILURE,
@@ -68,6 +66,8 @@ _LOSSES = {
     # A poll saw that it had left its slot, and nothing says why.
     Cause.OBSERVED: Loss.EVICTION,
 }
+# A running job that took longer to get its input is counted from when it got its slot.
+_QUICK_START_SECONDS = 5
 _OVER = FINAL | {JobStatus.MISSING}
 _NOT_WAITING = _OVER | ON_A_SLOT
 # A run, with all of its hosts.
@@ -75,23 +75,21 @@ _Stay = tuple[Run, tuple[str, ...]]
 
 
 def is_plain(job: TrackedJob) -> bool:
-    """Returns whether a job has yet to start, or ended with its only attempt, on one host. Most jobs are plain."""
-    attempts = job.attempts
+    """Returns whether a job has yet to start, or is in its first attempt or ended with it, on one host. Most are plain.
+
+    Of a plain job, `started_at` says whether it has started and `wall_seconds` whether it has ended.
+    """
+    attempts, started_at = job.attempts, job.started_at
     if job.submitted_at is None or job.accounted_runs:
         return False
     if not attempts:
-        return job.status not in _NOT_WAITING and not _has_started(job)
+        return job.status not in _NOT_WAITING and not job.starts and started_at is None and job.wall_seconds is None
     attempt = attempts[0]
-    return (
-        attempt.ended_at == job.since
-        and job.status in FINAL
-        and len(attempts) == 1 >= job.starts
-        and job.hosts == (attempt.host,)
-        and attempt.request is None
-        and job.wall_seconds is not None
-        and job.started_at is not None
-        and job.started_at <= job.since
-    )
+    if len(attempts) > 1 or job.starts > 1 or started_at is None or job.hosts != (attempt.host,):
+        return False
+    if job.wall_seconds is None:
+        return job.status in ON_A_SLOT and started_at - attempt.started_at <= _QUICK_START_SECONDS
+    return started_at <= job.since == attempt.ended_at and job.status in FINAL and attempt.request is None
 
 
 def runs_of(job: TrackedJob) -> tuple[list[Run], int]:
@@ -105,7 +103,7 @@ def runs_of(job: TrackedJob) -> tuple[list[Run], int]:
     elif job.status in _OVER:
         # Nothing says when a missing job left the queue.
         flags |= RunFlags.NEVER_RAN | (0 if job.status in FINAL else RunFlags.NO_WAIT)
-        runs = [Run(None, None, job.since, job.since, is_last=True)]
+        runs = [Run(None, None, job.since, job.since, is_last=1)]
     else:
         flags |= RunFlags.NEVER_RAN | RunFlags.WAITING
         runs = [Run(None, None, NOT_YET, NOT_YET)]
@@ -113,10 +111,6 @@ def runs_of(job: TrackedJob) -> tuple[list[Run], int]:
         submitted = job.accounted_runs[0].submitted_at if job.accounted_runs else None
         runs[0].queued_at = min(job.first_seen_at, submitted or NOT_YET, runs[0].started_at)
     return runs, flags
-
-
-def _has_started(job: TrackedJob) -> bool:
-    return bool(job.starts or job.wall_seconds or job.started_at is not None)
 
 
 def _stays(job: TrackedJob) -> list[_Stay]:
@@ -128,13 +122,14 @@ def _stays(job: TrackedJob) -> list[_Stay]:
         stays = [stay for stay in stays if not each.started_at <= stay[0].started_at < until]
     for each in job.accounted_runs:
         loss = Loss.EVICTION if each.is_requeued else Loss.NONE
-        run = Run(None, None, each.started_at, each.ended_at, False, loss, each.seconds)
+        run = Run(None, None, each.started_at, each.ended_at, 0, loss, each.seconds)
         _set_request(run, job, each.request)
         run.cpu_seconds, run.memory_bytes = each.cpu_seconds, each.memory_bytes or job.memory_bytes or None
         stays.append((run, each.hosts))
-    stays.sort(key=lambda stay: stay[0].started_at)
+    if job.accounted_runs:
+        stays.sort(key=lambda stay: stay[0].started_at)
     # One more stay stands for all that nobody saw: between two polls, or before the attempts that are kept.
-    if job.starts > len(stays) or (not stays and (_has_started(job) or job.status in ON_A_SLOT)):
+    if job.starts > len(stays) or (not stays and (job.wall_seconds or job.started_at or job.status in ON_A_SLOT)):
         began = job.since - (job.wall_seconds or 0) if job.started_at is None else job.started_at
         unseen = TrackedAttempt(min(began, stays[0][0].started_at) if stays else began)
         unseen.cause = Cause.OBSERVED if stays else None
@@ -149,8 +144,8 @@ def _stays(job: TrackedJob) -> list[_Stay]:
 
 def _of_attempt(job: TrackedJob, attempt: TrackedAttempt) -> _Stay:
     began, ended = attempt.started_at, attempt.ended_at
-    loss = _LOSSES.get(attempt.cause, Loss.NONE) if attempt.cause else Loss.NONE
-    run = Run(None, None, began, ended, False, loss, None if ended is None else ended - began)
+    loss = _LOSSES.get(attempt.cause, Loss.NONE)
+    run = Run(None, None, began, ended, 0, loss, None if ended is None else ended - began)
     _set_request(run, job, attempt.request)
     run.cpu_seconds, run.memory_bytes = attempt.cpu_seconds, attempt.memory_bytes or job.memory_bytes or None
     return run, (attempt.host,) if attempt.host else ()
@@ -165,12 +160,12 @@ def _set_request(run: Run, job: TrackedJob, request: tuple[int | None, int | Non
 def _add_times(job: TrackedJob, runs: list[Run]) -> int:
     """Gives each run its end and its length, from the job's total where it has none. Returns the flags."""
     last, flags = runs[-1], 0
-    last.is_last = True
+    last.is_last = 1
     if job.status in ON_A_SLOT and last.ended_at is None:
         flags, ended = RunFlags.RUNNING, runs[:-1]
     else:
         ended = runs
-        if job.status in FINAL and last.loss is Loss.EVICTION and (last.ended_at or 0) >= job.since:
+        if job.status in FINAL and last.loss == Loss.EVICTION and (last.ended_at or 0) >= job.since:
             # What took it off its slot was its end.
             last.loss = Loss.NONE
     for run, latest in zip(ended, [*(run.started_at for run in runs[1:]), job.since], strict=False):
@@ -229,7 +224,5 @@ def _by_host(job: TrackedJob, stays: list[_Stay]) -> list[Run]:
         else:
             run.host = hosts[0] if hosts else None
             runs.append(run)
-    last = runs[-1]
-    return runs + [
-        Run(host, None, last.started_at, last.started_at, seconds=0) for host in job.hosts if host not in placed
-    ]
+    began = runs[-1].started_at
+    return runs + [Run(host, None, began, began, seconds=0) for host in job.hosts if host not in placed]

@@ -6,9 +6,9 @@ CREATE TABLE runs (
     seconds REAL, cores INTEGER, gpus INTEGER, cpu_seconds REAL, requested_memory_bytes INTEGER, memory_bytes INTEGER,
     host_count INTEGER NOT NULL, PRIMARY KEY (job, number)) WITHOUT ROWID;
 
--- What the jobs of a category that have the same `RunFlags` add up to, over their whole lives. A run that is under way
--- adds no time. `queued_sum` and `started_sum` add up the moments at which the jobs' waits began and ended. The four
--- bounds are over all the jobs that have ever been in the row.
+-- What the jobs of a category that have the same `RunFlags` add up to, over their whole lives. Plain jobs that have not
+-- ended are left out, and a run that is under way adds no time. `queued_sum` and `started_sum` add up the moments at which
+-- the jobs' waits began and ended. The four bounds are over all the jobs that have ever been in the row.
 CREATE TABLE usage_sums (
     category INTEGER, flags INTEGER, jobs INTEGER NOT NULL,
     seconds REAL, core_seconds REAL, cpu_seconds REAL, gpu_seconds REAL,
