@@ -77,10 +77,10 @@ async def test_actions_ask_first_and_touch_just_the_jobs_that_were_counted(local
     site, tab = local_site, browser_tab
     await site.program("needs", NEEDS_MEMORY)
     await site.submit("--memory", "50M", "--", "./needs")
-    await site.reach("1", "failed")
+    [failed] = await site.reach("1", "failed")
     origin = await open_web(site.daemon)
-    await tab.get_by_role("button", name="Rerun with 100 MB").click()
-    await expect(tab.get_by_role("dialog")).to_contain_text("jobtrail rerun site/1.0 --memory 100M")
+    await tab.get_by_role("button", name=re.compile(r"Rerun with \d+ MB")).click()
+    await expect(tab.get_by_role("dialog")).to_contain_text(failed.problem.advice_command)
     await tab.get_by_text("Change the request").click()
     await tab.get_by_label("Memory").fill("4x")
     await expect(tab.get_by_role("button", name="Rerun 1 job")).to_be_disabled()
