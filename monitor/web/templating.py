@@ -90,7 +90,7 @@ def _ago(time: datetime) -> str:
 
 def _quotes_as_code(text: str) -> Markup:
     """Sets as code what a message has between backquotes."""
-    return Markup(re.sub(r"`([^`]+)`", r"<code>\1</code>", escape(printable(text))))
+    return Markup(re.sub(r"`([^`]+)`", r"<code>\1</code>", str(escape(printable(text)))))
 
 
 def _request_in_words(request: Request | None) -> str:

@@ -69,7 +69,7 @@ async def test_from_an_empty_page_to_the_line_that_says_why_and_a_rerun(local_si
 
     (site.files / "mended").touch()
     await tab.get_by_role("button", name="Rerun…").click()
-    await confirm(tab, "Rerun 1 job", "jobtrail rerun site/1.0", "Rerun 1 job")
+    await confirm(tab, "Rerun 1 job", "jobtrail rerun site/1.0", "Reran 1 job")
     await expect(tab.locator("#story")).to_contain_text(re.compile(r"Try 1.*Failed.*Try 2: 2\.0.*Completed", re.DOTALL))
 
 
@@ -87,7 +87,7 @@ async def test_actions_ask_first_and_touch_just_the_jobs_that_were_counted(local
     await tab.keyboard.press("Enter")
     await expect(tab.get_by_role("dialog")).to_contain_text("--memory 4x")
     await assert_usable(tab)
-    await confirm(tab, "Rerun 1 job", "jobtrail rerun site/1.0 --memory 4x", "Rerun 1 job")
+    await confirm(tab, "Rerun 1 job", "jobtrail rerun site/1.0 --memory 4x", "Reran 1 job")
     assert (await site.reach("2", "running"))[0].request.memory_bytes == 200 * 1024**2
 
     await tab.goto(f"{origin}/job/site/2.0")

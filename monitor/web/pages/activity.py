@@ -9,7 +9,7 @@ from monitor.model.errors import CursorGone
 from monitor.model.records import ACTION, ALERT, GROUP_FINISHED, SOURCE_DOWN, SOURCE_UP, Event
 from monitor.web.site import Site
 
-_EVENTS_SHOWN = 30
+_EVENTS_SHOWN = 20
 _LISTS = {"alerts": (ALERT, SOURCE_DOWN, SOURCE_UP), "actions": (ACTION,), "finished": (GROUP_FINISHED,)}
 
 
