@@ -93,7 +93,7 @@ def call_of(job: Job, past: PastJob, script: str | None) -> sbatch_line.SbatchCa
     program = posixpath.basename(past.line.partition(" ")[0])
     if "+" in job.job:
         raise CannotReproduce("it is part of a heterogeneous job")
-    if program not in ("", "sbatch") or (past.queued and past.queued["BatchFlag"] == "0"):
+    if (program and "sbatch" not in program) or (past.queued and past.queued["BatchFlag"] == "0"):
         raise CannotReproduce(f"it was started by {program or 'srun or salloc'}, and has no batch script")
     if "jobtrail-array:" in past.line:
         raise CannotReproduce("it is of a table that jobtrail submitted, and this daemon has no record of that")
@@ -101,7 +101,7 @@ def call_of(job: Job, past: PastJob, script: str | None) -> sbatch_line.SbatchCa
     if not past.line:
         if not (past.queued and script):
             raise CannotReproduce("neither Slurm's controller nor its accounting has a record of how it was submitted")
-        if path and sbatch_line.argument_count(script) != 0:
+        if path and sbatch_line.may_read_arguments(script):
             raise CannotReproduce("its script may read arguments, which only Slurm's accounting would have kept")
         return sbatch_line.SbatchCall(_queue_options(past.queued, job), path or None, [], None)
     known = {"--comment": (past.queued or past.accounted or {})["Comment"]}

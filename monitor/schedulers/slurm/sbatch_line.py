@@ -16,7 +16,10 @@ from monitor.schedulers.submitted_files import CannotReproduce
 _WRAP = "--wrap"
 _SHELL = re.compile(r"#!.*\b(ba|da|k|z)?sh\b")
 _COMMENT_LINE = re.compile(r"^\s*#.*", re.MULTILINE)
-_NUMBERED_ARGUMENT = re.compile(r"\$(?:(\d)|\{(\d+))")
+# Its $2 is a column.
+_AWK_PROGRAM = re.compile(r"\b[gm]?awk\b[^'\n]*('.'[^'\n]*)?'[^']*'")
+_NUMBERED_ARGUMENT = re.compile(r"\$(?:([1-9])|\{([1-9]\d*))")
+_OPTIONAL_ARGUMENT = re.compile(r"\$\{(\d+):?[-+=]")
 _ALL_ARGUMENTS = re.compile(r"\$\{?[@*#!]|\b(shift|getopts|source)\b|\bfor \w+\s*(;|do\b)|^\s*\. ", re.MULTILINE)
 _FLAG = re.compile(r"--?[A-Za-z][\w-]*")
 # A number, a path or a setting, which is unlikely to be half of an argument.
@@ -75,20 +78,28 @@ def check_arguments(words: list[str], script: str) -> None:
     """Raises CannotReproduce unless the script, or the look of the words, shows that each was one argument."""
     if len(words) < 2:
         return
-    count = argument_count(script)
-    is_clear = all(map(_is_clear_gap, words, words[1:])) if count is None else (count == 0 or len(words) <= count)
+    code = _COMMENT_LINE.sub("", script)
+    if not may_read_arguments(script):
+        is_clear = True
+    elif not _SHELL.match(script) or _ALL_ARGUMENTS.search(code):
+        is_clear = all(map(_is_clear_gap, words, words[1:]))
+    else:
+        code = _AWK_PROGRAM.sub("", code)
+        read = {int(short or long) for short, long in _NUMBERED_ARGUMENT.findall(code)}
+        needed = read - set(map(int, _OPTIONAL_ARGUMENT.findall(code)))
+        is_clear = len(words) <= max(needed, default=0) or (
+            len(words) <= max(read, default=0) and all(map(_is_clear_gap, words, words[1:]))
+        )
     if not is_clear or any(not word or re.search(r"""["'{}]""", word) for word in words):
         raise CannotReproduce(
             f"Slurm keeps its arguments without quotes, and these are ambiguous: {' '.join(words):.200}"
         )
 
 
-def argument_count(script: str) -> int | None:
-    """Returns how many arguments a shell script reads by their numbers, or None if it may read any number."""
+def may_read_arguments(script: str) -> bool:
+    """Returns False only for a shell script that makes no use of its arguments."""
     code = _COMMENT_LINE.sub("", script)
-    if not _SHELL.match(script) or _ALL_ARGUMENTS.search(code):
-        return None
-    return max((int(short or long) for short, long in _NUMBERED_ARGUMENT.findall(code)), default=0)
+    return bool(not _SHELL.match(script) or _ALL_ARGUMENTS.search(code) or _NUMBERED_ARGUMENT.search(code))
 
 
 def _is_clear_gap(left: str, right: str) -> bool:
