@@ -19,7 +19,8 @@ RowText = Callable[[list[str]], str]
 _NEEDS_ESCAPES = re.compile(r"[\x01-\x1f\x7f$]")
 # HTCondor splits a line at commas and spaces, and has no quoting there, so macros stand for those two. A space is kept
 # only between other text, which must not be worked out before a factory makes each job.
-_DEFINITIONS = {"Comma": ",", "Space": "$(NoText$(Process)) $(NoText$(Process))"}
+NO_TEXT_YET = "$(NoText$(Process))"
+_DEFINITIONS = {"Comma": ",", "Space": f"{NO_TEXT_YET} {NO_TEXT_YET}"}
 # It also passes over what is empty or a comment, and joins a line that ends in a backslash to the next.
 _FRAGILE = re.compile(r"\A(?:#|\Z)|\\\Z")
 # The most that condor_submit can send to a factory as one line.

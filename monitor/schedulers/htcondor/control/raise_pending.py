@@ -11,6 +11,7 @@ from monitor.model.records import Job, Request
 from monitor.schedulers.htcondor import constraints, job_ads
 from monitor.schedulers.htcondor.ads import FLAVOUR_MINUTES
 from monitor.schedulers.htcondor.control import submit_lines
+from monitor.schedulers.htcondor.control.item_data import NO_TEXT_YET
 from monitor.schedulers.htcondor.control.requests import attribute_values
 from monitor.schedulers.htcondor.control.submit_file import SITE_TIME_LIMITS
 from monitor.schedulers.htcondor.control.submit_result import SUBMIT_FILE
@@ -88,7 +89,7 @@ async def _with_one_value(schedd: Schedd, factories: Sequence[JobAd], name: str)
     for ad, digest in zip(factories, digests, strict=False):
         is_edited = name.lower() in ad.text("EditedClusterAttrs").lower().split(",")
         is_our_command = ad.text("JobSubmitFile").endswith(f"/{ad.text(constraints.KEY_ATTRIBUTE)}/{SUBMIT_FILE}")
-        varies = "$" in submit_lines.settings(digest).get(name.lower().replace("_", ""), "")
+        varies = "$" in submit_lines.settings(digest).get(name.lower().replace("_", ""), "").removesuffix(NO_TEXT_YET)
         if is_edited or (not varies if digest else is_our_command):
             clusters.add(_cluster(ad))
     return clusters

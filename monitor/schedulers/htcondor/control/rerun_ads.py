@@ -63,6 +63,8 @@ _PROBLEMS = {
     "disk_bytes": ProblemKind.OUT_OF_DISK,
     "wall_seconds": ProblemKind.OUT_OF_TIME,
 }
+_PROC_ID = re.compile(r"(?<![\w.])(?:MY\.)?ProcId\b", re.IGNORECASE)
+_EXPANSION = re.compile(r"\$\$\((\[.*?\]|[\w.]+)\)")
 _URL = re.compile(r"[A-Za-z][\w+.-]*://")
 
 
@@ -174,6 +176,9 @@ def next_try(old: JobAd, folder: str, *, has_new_wrapper: bool) -> JobAd:
     ad = JobAd(dict(old.attributes))
     # The schedd keeps under these names what each $$(x) came to. Only their case tells them from a user's.
     ad.drop(*_READ_STATE, *[name for name, _ in old.attributes.values() if name.startswith("MATCH_")])
+    for name, expression in list(ad.attributes.values()):
+        if "procid" in expression.lower():
+            ad.set(name, _with_proc(expression, old.expression("ProcId")))
     if (size := old.number("ExecutableSize")) is not None:
         # The first estimates, which the default requests go by. The run has overwritten them.
         ad.set("ImageSize", str(size))
@@ -187,6 +192,19 @@ def next_try(old: JobAd, folder: str, *, has_new_wrapper: bool) -> JobAd:
     if own := own_folder(old):
         _move_own_files(ad, old.id, own, folder, has_new_wrapper)
     return ad
+
+
+def _with_proc(expression: str, proc: str) -> str:
+    """Returns an expression with the old job's number in the place of ProcId, as the new job has another."""
+
+    def in_expansion(match: re.Match[str]) -> str:
+        return f"$$([{proc}])" if _PROC_ID.fullmatch(match[1]) else _PROC_ID.sub(proc, match[0])
+
+    # The odd parts are strings, in which only a $$(x) is worked out.
+    parts = re.split(r'("(?:\\"|[^"])*")', expression)
+    parts[0::2] = [_PROC_ID.sub(proc, part) for part in parts[0::2]]
+    parts[1::2] = [_EXPANSION.sub(in_expansion, part) for part in parts[1::2]]
+    return "".join(parts)
 
 
 def _move_own_files(ad: JobAd, old_id: str, old: str, new: str, has_new_wrapper: bool) -> None:

@@ -26,6 +26,8 @@ _UNSET = {
     **dict.fromkeys(["TransferExecutable", "TransferIn", "TransferOut", "TransferErr"], "true"),
     # Even an empty one would hide the older syntax, in Args and Env.
     **dict.fromkeys(["Arguments", "Environment"], "undefined"),
+    # A factory refuses it for a job that transfers no files.
+    "WhenToTransferOutput": "undefined",
 }
 _NO_LIMIT = 2**31 - 1
 # An item has no way to hold a tab, nor a dollar sign before the macro that stands for a space or a comma.
@@ -49,7 +51,8 @@ def plan(schedd: Schedd, group: AdGroup, context: SubmitContext) -> RerunPlan:
         "executable = /bin/true",
         "transfer_executable = false",
         *factory,
-        *settings,
+        # A factory keeps only the lines that could differ between jobs, and would use its own defaults for the others.
+        *([line + item_data.NO_TEXT_YET for line in settings] if factory else settings),
         submit_file.key_line(context),
     ]
     if items:

@@ -142,6 +142,23 @@ async def test_a_raised_request_takes_the_place_of_an_expression_and_of_a_sites_
     assert figures == "256 2 3600 3600"
 
 
+async def test_an_expression_keeps_the_old_proc_and_a_factory_the_old_folder(pool_user):
+    user = pool_user
+    await prepare(user)
+    await user.run("mkdir run")
+    lines = "initialdir = run", "should_transfer_files = NO", "request_memory = 10 + MY.ProcId", '+Word = "ProcId"'
+    flags = [word for line in lines for word in ("--extra", line)]
+    await user.write(
+        "own.sub", "executable = job.sh\narguments = $$([ProcId*2]) $$(Word)\noutput = $(Process)\nqueue 3"
+    )
+    cluster = await user.submit("--max-running", "1", *flags, "own.sub")
+    await ended(user, cluster, count=3)
+    [new] = (await user.client.rerun(f"{cluster}.1", f"{cluster}.2")).ids
+    await ended(user, new, count=2)
+    assert (user.files / "run/2").read_text() == "[4][ProcId]JOBTRAIL_INDEX=2\n"
+    assert await history(user, f"{new}.1", "RequestMemory Iwd") == f"12 {user.workdir}/run"
+
+
 async def test_each_kind_of_our_own_submits_runs_again_with_its_row(pool_user):
     user = pool_user
     await prepare(user)
