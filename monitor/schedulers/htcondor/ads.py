@@ -6,7 +6,7 @@ from pathlib import PurePosixPath
 from typing import Any
 
 from monitor.model.evidence import Hold
-from monitor.model.observations import Factory, Observation
+from monitor.model.observations import AccountedRun, Factory, Observation
 from monitor.model.records import Request, Usage
 from monitor.model.status import FINAL, SPOOLING_HOLD_CODE, Cause, JobStatus
 from monitor.schedulers.htcondor.arguments import read_command
@@ -23,7 +23,7 @@ ATTRIBUTES = (
     "Iwd,UserLog,SUBMIT_UserLog,DAGManNodesLog,Out,Err,"
     "RemoteWallClockTime,RemoteUserCpu,RemoteSysCpu,CumulativeRemoteUserCpu,CumulativeRemoteSysCpu,"
     "MemoryUsage,ResidentSetSize,DiskUsage,GPUsAverageUsage,BytesSent,BytesRecvd,"
-    "JobCurrentStartExecutingDate,StatsLifetimeStarter,"
+    "JobCurrentStartDate,JobCurrentStartExecutingDate,StatsLifetimeStarter,"
     "RequestCpus,RequestGPUs,RequestMemory,RequestDisk,MemoryProvisioned,DiskProvisioned,"
     "AllowedExecuteDuration,AllowedJobDuration,MaxRuntime,JobFlavour,RequestRuntime,JOB_EXPECTED_MAX_LIFETIME,"
     "TotalSubmitProcs,JobMaterializeNextProcId"
@@ -107,6 +107,8 @@ def observe(ad: Ad, via: str, polled_at: float, time_attribute: str | None = Non
         success_exit_code=number(ad, "JobSuccessExitCode") or None,
     )
     _read_status(observation, ad)
+    if observation.starts > 1 and observation.status in (JobStatus.COMPLETED, JobStatus.FAILED):
+        observation.runs = _last_run(observation, ad)
     # A job in the history has left the queue, so a last ad that calls it active proves nothing.
     return observation if via == "queue" or observation.status in FINAL else None
 
@@ -165,6 +167,16 @@ def _read_status(observation: Observation, ad: Ad) -> None:
         return
     # A factory's job inherits its cluster's older time.
     observation.status, observation.time = status, max(observation.time, timestamp(ad, "JobMaterializeDate") or 0)
+
+
+def _last_run(observation: Observation, ad: Ad) -> list[AccountedRun]:
+    """Returns the run in which a job exited. Of the earlier ones, an ad has only the totals."""
+    began, ended = timestamp(ad, "JobCurrentStartDate"), observation.time
+    if not began or began > ended:
+        return []
+    cpu_seconds = (number(ad, "RemoteUserCpu") or 0) + (number(ad, "RemoteSysCpu") or 0)
+    hosts = (observation.host,) if observation.host else ()
+    return [AccountedRun(began, ended, hosts, ended - began, cpu_seconds=cpu_seconds)]
 
 
 def _hold_before_removal(ad: Ad) -> Hold | None:
