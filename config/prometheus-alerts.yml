@@ -1,5 +1,6 @@
-# Prometheus rules for jobtrail's own health. Add this file to `rule_files`, and name the scrape job "jobtrail".
-# Trouble with jobs is for jobtrail's alerts and sinks, which can say which job and why.
+# Prometheus rules for jobtrail's own health, and for its jobs as a whole.
+# Add this file to `rule_files`, and name the scrape job "jobtrail".
+# Trouble with single jobs is for jobtrail's alerts and sinks, which can say which job and why.
 groups:
   - name: jobtrail
     rules:
@@ -63,3 +64,50 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "Sink {{ $labels.sink }} rejected events, or was down for so long that they were dropped."
+
+  - name: jobtrail-jobs
+    rules:
+      - alert: JobtrailManyProblems
+        expr: increase(jobtrail_new_problems_total{kind!="by_user"}[30m]) > 100
+        labels: {severity: warning}
+        annotations:
+          summary: "Over 100 jobs of {{ $labels.source }} had {{ $labels.kind }} in half an hour. See `jobtrail report --problem {{ $labels.kind }} --since 1h`."
+
+      - alert: JobtrailLongWaits
+        expr: increase(jobtrail_queue_seconds_sum[6h]) / increase(jobtrail_queue_seconds_count[6h]) > 4 * 3600
+        for: 30m
+        labels: {severity: info}
+        annotations:
+          summary: "Jobs of {{ $labels.source }} have lately waited over four hours on average. See `jobtrail report --by owner --from 1d`."
+
+      - alert: JobtrailCoresUnused
+        expr: increase(jobtrail_used_core_seconds_total[1d]) / (increase(jobtrail_held_core_seconds_total[1d]) > 100 * 3600) < 0.25
+        for: 30m
+        labels: {severity: info}
+        annotations:
+          summary: "Jobs of {{ $labels.source }} used under a quarter of the cores that they held. `jobtrail report --by owner --from 1d` says whose."
+
+      - alert: JobtrailTimeLost
+        expr: (increase(jobtrail_failed_core_seconds_total[1d]) + increase(jobtrail_evicted_core_seconds_total[1d])) / (increase(jobtrail_held_core_seconds_total[1d]) > 100 * 3600) > 0.3
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.source }} lost over 30% of its core time to failures and evictions. See `jobtrail report --by host --from 1d`."
+
+      - alert: JobtrailManyAlerts
+        expr: sum without (alert) (increase(jobtrail_alerts_total[1h])) > 100
+        labels: {severity: info}
+        annotations:
+          summary: "Jobs of {{ $labels.source }} raised over 100 alerts in an hour. See `jobtrail events --since 1h`."
+
+      - alert: JobtrailPolicyPaused
+        expr: jobtrail_policies_paused > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "The policy {{ $labels.policy }} has paused itself. `jobtrail policy list` says why."
+
+      - alert: JobtrailPolicyFailing
+        expr: increase(jobtrail_policy_actions_total{result="failed"}[1h]) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "The policy {{ $labels.policy }} could not {{ $labels.action }} jobs of {{ $labels.source }}. `jobtrail events` says why."

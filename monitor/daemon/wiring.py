@@ -58,7 +58,7 @@ async def running(
             async with asyncio.TaskGroup() as tasks:
                 tasks.create_task(asyncio.wait_for(owning, None))
                 supervisor = Supervisor(db, connections, tasks)
-                metrics = Metrics(db, supervisor.sources, supervisor.deliveries)
+                metrics = Metrics(db, supervisor.sources, supervisor.deliveries, settings.metrics_owners)
                 await _wait_for_start(tasks.create_task(_start(supervisor, config)), db, unix)
                 tasks.create_task(_keep_pruning(supervisor, metrics))
                 routes = Routes(db, supervisor.sources, supervisor.deliveries, supervisor.policies, tasks)

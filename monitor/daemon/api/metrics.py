@@ -1,4 +1,4 @@
-"""Serves `/metrics` for Prometheus. Labels are sources, sinks, statuses and problems, so none grows with jobs."""
+"""Serves `/metrics` for Prometheus. No label has more values for more jobs."""
 
 import asyncio
 import itertools
@@ -11,6 +11,7 @@ from prometheus_client import CollectorRegistry, Metric, ProcessCollector, gener
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, SummaryMetricFamily
 from prometheus_client.registry import Collector
 
+from monitor.daemon.api.job_metrics import JobMetrics
 from monitor.engine.ingest.source import Source
 from monitor.model.problems import ProblemKind
 from monitor.model.selector import Role, Selector
@@ -27,7 +28,10 @@ _ENTERED = [status for status in JobStatus if status not in (JobStatus.UNMATERIA
 class Metrics(Collector):
     """Collects the daemon's metrics from the store, the sources and the sinks, at each scrape."""
 
-    def __init__(self, db: Database, sources: Mapping[str, Source], deliveries: Mapping[str, Delivery]) -> None:
+    def __init__(
+        self, db: Database, sources: Mapping[str, Source], deliveries: Mapping[str, Delivery], most_owners: int
+    ) -> None:
+        self._job_metrics, self._most_owners = JobMetrics(db), most_owners
         self._db, self._sources, self._deliveries = db, sources, deliveries
         self._version = version("jobtrail")
         self._jobs: dict[str | None, dict[str, int]] = {}
@@ -50,7 +54,10 @@ class Metrics(Collector):
         """Adds the events stored since the last call to the counts. Call this before events are pruned."""
         async with self._counting:
             last = self._db.last_seq
-            for source, status, count in await queries.count_transitions(self._db, self._counted_to, last):
+            transitions = await queries.count_transitions(self._db, self._counted_to, last)
+            # Nothing is counted before this has its answer, so a scrape that is cancelled counts nothing twice.
+            await self._job_metrics.count_events(self._counted_to, last)
+            for source, status, count in transitions:
                 self._transitions[source, status] += count
             self._counted_to = last
 
@@ -60,6 +67,7 @@ class Metrics(Collector):
             self._jobs = await self._count(Role.ORDINARY, Role.TASK)
             self._allocations = await self._count(Role.ALLOCATION)
             self._problems = await queries.count_problems(self._db)
+            await self._job_metrics.refresh(self._sources, self._most_owners)
             return web.Response(body=generate_latest(self._registry), headers={"Content-Type": _TEXT_FORMAT})
 
     async def _count(self, *roles: Role) -> dict[str | None, dict[str, int]]:
@@ -71,6 +79,7 @@ class Metrics(Collector):
         yield CounterMetricFamily("jobtrail_events", "Events stored since the store was made.", self._db.last_seq)
         yield GaugeMetricFamily("jobtrail_store_stalled", "1 while the store can't be written.", bool(self._db.error))
         yield from self._of_jobs()
+        yield from self._job_metrics.collect(self._sources)
         yield from self._of_sources()
         yield from self._of_polls()
         sinks = {name: delivery.health() for name, delivery in self._deliveries.items()}

@@ -23,7 +23,8 @@ from monitor.sinks.delivery.sink_config import SinkConfig
 
 MAX_CONFIG_BYTES = 4 * 1024 * 1024
 # The keys of [daemon] that a reload can't change.
-NEED_RESTART = ("state_dir", "socket", "socket_group", "metrics_listen")
+NEED_RESTART = ("state_dir", "socket", "socket_group", "metrics_listen", "metrics_owners")
+MAX_METRICS_OWNERS = 1000
 _ADDRESS = re.compile(r"(?:(?:([\w.-]+)|\[([0-9a-fA-F:.]+)\]):)?(\d{1,5})", re.ASCII)
 
 
@@ -35,10 +36,13 @@ class DaemonConfig(Struct, kw_only=True):
     socket_group: str | None = None
     retention: str | float = "30d"
     metrics_listen: str | int | None = None
+    metrics_owners: int = 0
 
     def __post_init__(self) -> None:
         # Reading it checks it.
         _ = self.metrics_address
+        if not 0 <= self.metrics_owners <= MAX_METRICS_OWNERS:
+            raise UsageError(f"metrics_owners is how many owners get series: from 0 to {MAX_METRICS_OWNERS:,}.")
         if self.retention_seconds < 1:
             raise UsageError("retention must be at least 1s.")
         if self.socket_group is not None:

@@ -181,8 +181,9 @@ def _add_times(job: TrackedJob, runs: list[Run]) -> int:
             if rest <= 0:
                 run.ended_at = run.started_at
         return flags | (RunFlags.NO_TIME if rest <= 0 else 0)
-    # The scheduler's total includes a start that no log shows. It may be of the last run alone, so it shortens none.
-    if not flags and job.wall_seconds is not None and (rest > 0 or len(runs) == 1):
+    # The scheduler's total includes a start that no log shows. With no history it may be of the last run alone.
+    is_of_all = len(runs) == 1 or (job.accounted_runs and job.accounted_runs[-1].started_at == last.started_at)
+    if not flags and job.wall_seconds is not None and (rest > 0 or (is_of_all and job.status in FINAL)):
         for run in runs:
             run.seconds = job.wall_seconds * ((run.seconds or 0) / measured if measured else 1 / len(runs))
     return flags
