@@ -166,7 +166,8 @@ async def test_a_report_counts_time_once_and_says_how_well_the_allocations_were_
     assert (allocations.allocations, allocations.core_seconds, allocations.filled) == ({"completed": 1}, 320, 0.25)
     assert (await embedded.client.report("p1.0")).packs[0].filled is None
     text = (await embedded.cli("report", "p1")).stdout
-    assert "--task-memory 200M" in text.partition("Request next time")[2] and " --memory" not in text
+    next_time = text.partition("Request next time")[2]
+    assert "--task-memory 200M" in next_time and " --memory" not in next_time
     rows = csv.DictReader((await embedded.cli("report", "--csv")).stdout.splitlines())
     assert [(row["job"], row["pack"], row["allocation"]) for row in rows] == [
         ("p1.0", "p1", "7.0"),

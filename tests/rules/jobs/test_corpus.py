@@ -91,7 +91,9 @@ async def test_the_replay_command_prints_the_whole_record():
     [job] = (await jobtrail("replay", log, "--json")).records
     unknown = "activity reason signal hold_code hold_subcode owner account queue batch dag node workdir stdout stderr"
     unknown += " command params success_exit_code hold_before_removal post_script problem pack allocation"
+    unknown += " rerun_of rerun_as"
     assert job == dict.fromkeys(unknown.split()) | {
+        "try_number": 1,
         "source": "local",
         "job": "62.0",
         "layout": {"nodes": None, "tasks": None, "cpus_per_task": None, "memory_per_node_bytes": None},
