@@ -35,13 +35,17 @@ class Planner:
         self._db, self._source = db, source
         self._setbacks = Setbacks(db, source.name, configured)
 
-    async def drop_unpicked(self, due: Sequence[Pending]) -> list[Pending]:
-        """Passes over the jobs that no policy can come to pick, which need wait for no poll. Returns the others."""
+    async def drop_unpicked(self, due: Sequence[Pending]) -> list[Policy] | None:
+        """Passes over the jobs that no policy can come to pick, which need wait for no poll.
+
+        Returns the policies of the other undecided jobs, or None if no job is left.
+        """
         undecided = await self._decidable([each for each in due if not each.plan], due)
         dropped = [each for each, found in undecided if not found or not _may_be_picked(found)]
         await self._drop(dropped)
-        rows = {each.row for each in dropped}
-        return [each for each in due if each.row not in rows]
+        kept = (found.setback for _, found in undecided if found and _may_be_picked(found))
+        met = {policy.name: policy for setback in kept for policy in setback.policies}
+        return list(met.values()) if len(dropped) < len(due) else None
 
     async def decide(self, control: SourceControl, due: Sequence[Pending]) -> list[tuple[Pending, Found, Decision]]:
         """Passes over the jobs that are not to be retried, and returns the others. The source must be up to date."""

@@ -23,6 +23,8 @@ from monitor.store.submit_records import LONGEST_SECONDS
 # A round begins when no job has gone wrong for the first of these times, and at the latest after the second.
 QUIET_SECONDS: float = 3
 GATHER_SECONDS: float = 20
+# Where waiting jobs are to be raised, each moment lets more of them start and fail.
+_RAISE_SECONDS = 1
 _JOBS_PER_ROUND = 50_000
 # Jobs are given up on when rounds have failed for this long though polls work. It outlasts a submit's lost reply.
 PATIENCE_SECONDS: float = 1.5 * LONGEST_SECONDS
@@ -68,9 +70,10 @@ class Retrier:
         """Returns whether it has seen to all the jobs that were due."""
         if not (source := self._sources.get(self._name)) or source.config.read_only:
             return False
-        if not await Planner(self._db, source, self._configured()).drop_unpicked(await self._due()):
+        involved = await Planner(self._db, source, self._configured()).drop_unpicked(await self._due())
+        if involved is None:
             return True
-        await self._gather()
+        await self._gather(_RAISE_SECONDS if any(each.raise_pending for each in involved) else GATHER_SECONDS)
         # Only these are decided, as the poll may tell more of how each one ended.
         due = await self._due()
         await source.refresh()
@@ -107,8 +110,8 @@ class Retrier:
             await self._db.commit(pending_retries.drop_writes([each for each in due if not each.plan]))
             await PlannedActions(self._db, control, self._reruns).give_up([each for each in due if each.plan], trouble)
 
-    async def _gather(self) -> None:
-        deadline = time.monotonic() + GATHER_SECONDS
+    async def _gather(self, seconds: float) -> None:
+        deadline = time.monotonic() + seconds
         while time.monotonic() < deadline:
             self.has_news.clear()
             await self._wait_for_news(min(QUIET_SECONDS, deadline - time.monotonic()))

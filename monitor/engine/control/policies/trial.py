@@ -1,6 +1,5 @@
 """Works out what some policies would do about the stored jobs that have gone wrong. It changes nothing."""
 
-from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
 from msgspec.structs import replace
@@ -11,49 +10,74 @@ from monitor.engine.control.policies.setbacks import Setbacks
 from monitor.engine.control.source_control import SourceControl
 from monitor.engine.ingest.source import Source
 from monitor.model.errors import SourceError, UsageError
-from monitor.model.ids import id_order
+from monitor.model.ids import id_order, split_id
 from monitor.model.policies import PolicyTrial, TriedJob
+from monitor.model.records import Event, Layout, Request
 from monitor.model.selector import Selector
+from monitor.model.status import JobStatus
 from monitor.rules.policies.decision import SETBACKS, Decision, Setback, picks
 from monitor.rules.policies.policy import Policy
-from monitor.store import queries
+from monitor.store import policy_actions, queries
 from monitor.store.database import Database
 
 MAX_JOBS = 50_000
+_EVENTS_AT_ONCE = 2000
 
 
 async def try_policies(
     db: Database, sources: Mapping[str, Source], tried: Sequence[Policy], selector: Selector
 ) -> PolicyTrial:
-    """Decides on the selected jobs that are held or have ended badly, as if the policies had always been there."""
+    """Decides on the selected jobs that have been held or have ended badly, as if the policies had been there then."""
     tried = [replace(each, selector=selectors.resolve_for_events(each.selector, sources)) for each in tried]
     trial = PolicyTrial(policies={each.name: each.describe() for each in tried})
-    for name, rows in (await _rows_by_source(db, selectors.resolve(selector, sources), tried)).items():
-        if name not in sources:
-            continue
-        found = [each.setback for each in (await Setbacks(db, name, tried).read(rows)).values()]
-        found.sort(key=lambda each: id_order(each.job.job))
+    kinds = {kind for each in tried for kind in each.selector.problems}
+    problems = tuple(kinds.intersection(selector.problems or kinds))
+    resolved = replace(selectors.resolve(selector, sources), problems=problems)
+    for name in sorted(sources.keys() & resolved.sources) if problems else ():
+        found = await _setbacks(db, name, tried, replace(resolved, sources=(name,)))
         for each in found:
             each.policies = [policy for policy in each.policies if policy.name in trial.policies]
-        trial.jobs += [
-            _tried_job(each, decision)
-            for each, decision in zip(found, await _decide(db, sources[name], found), strict=True)
-            if decision
-        ]
+            each.job.rerun_as = None
+        decisions = await _decide(db, sources[name], found) if found else []
+        trial.jobs += [_tried_job(each, made) for each, made in zip(found, decisions, strict=True) if made]
     return trial
 
 
-async def _rows_by_source(db: Database, selector: Selector, tried: Sequence[Policy]) -> dict[str, set[int]]:
-    statuses = tuple(status for status in SETBACKS if status in (selector.statuses or SETBACKS))
-    kinds = {kind for each in tried for kind in each.selector.problems}
-    problems = tuple(kinds.intersection(selector.problems or kinds))
-    rows, count = defaultdict(set), 0
-    if statuses and problems:
-        async for row, job in queries.all_jobs(db, replace(selector, statuses=statuses, problems=problems)):
-            rows[job.source].add(row)
-            if (count := count + 1) > MAX_JOBS:
-                raise UsageError(f"Policies can be tried on up to {MAX_JOBS:,} jobs. Select fewer, such as by --since.")
-    return rows
+async def _setbacks(db: Database, source: str, tried: Sequence[Policy], selector: Selector) -> list[Setback]:
+    """Returns the jobs that have the selector's problems now, and as they were then those that had one in a hold."""
+    statuses, rows = tuple(status for status in SETBACKS if status in (selector.statuses or SETBACKS)), set()
+    if statuses:
+        async for row, _ in queries.all_jobs(db, replace(selector, statuses=statuses)):
+            rows.add(row)
+            _check_count(len(rows))
+    holds = await _first_holds(db, selector) if JobStatus.HELD in statuses else {}
+    held_rows = await policy_actions.latest_rows(db, source, {split_id(job) for job, _ in holds})
+    found = []
+    for row, (setback, _, _) in (await Setbacks(db, source, tried).read(rows.union(held_rows))).items():
+        if row in rows:
+            found.append(setback)
+        elif hold := holds.get((setback.job.job, setback.job.submission)):
+            # What it asked for then is not stored, so its problem's advice has to tell.
+            then = replace(setback.job, status=JobStatus.HELD, problem=hold.problem, request=Request(), layout=Layout())
+            found.append(Setback(job=then, policies=setback.policies))
+    return sorted(found, key=lambda each: id_order(each.job.job))
+
+
+async def _first_holds(db: Database, selector: Selector) -> dict[tuple[str, str], Event]:
+    """Returns the first hold for one of the selector's problems that each job has had, by its id and submission."""
+    holds: dict[tuple[str, str], Event] = {}
+    after, selector = 0, replace(selector, statuses=(JobStatus.HELD,))
+    while (page := await queries.events(db, selector, after, _EVENTS_AT_ONCE)).events:
+        for event in page.events:
+            holds.setdefault((event.job or "", event.submission or ""), event)
+        _check_count(len(holds))
+        after = page.next
+    return holds
+
+
+def _check_count(jobs: int) -> None:
+    if jobs > MAX_JOBS:
+        raise UsageError(f"Policies can be tried on up to {MAX_JOBS:,} jobs. Select fewer, such as by --since.")
 
 
 async def _decide(db: Database, source: Source, found: Sequence[Setback]) -> list[Decision | None]:

@@ -114,10 +114,10 @@ async def test_a_job_that_ended_before_the_policy_is_left_and_one_that_ended_wit
         f"{known}.0": None,
         f"{unknown}.0": None,
         f"{other}.0": None,
-        f"{down}.0": f"it has been rerun as {(await site.jobs(down))[0].rerun_as}",
+        f"{down}.0": None,
         f"{awaited}.0": "other jobs depend on it",
     }
-    assert "3 jobs (exit_code) would be rerun: " in (await site.daemon.cli("policy", "try", "--config", trial)).stdout
+    assert "4 jobs (exit_code) would be rerun: " in (await site.daemon.cli("policy", "try", "--config", trial)).stdout
     assert len(await actions(site)) == 1
 
 

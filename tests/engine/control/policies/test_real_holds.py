@@ -15,7 +15,12 @@ HELD_FOR_MEMORY = [
     "periodic_hold_subcode = 102",
     'periodic_hold_reason = "memory usage exceeded request_memory"',
 ]
-COUNTED = '#!/bin/sh\necho "${0##*/}" >>"${0%/*}/calls"\nexec "/usr/bin/${0##*/}" "$@"\n'
+# The reply to the first release is lost.
+COUNTED = """#!/bin/sh
+echo "${0##*/}" >>"${0%/*}/calls"
+[ "$(grep -c release "${0%/*}/calls") ${0##*/}" != "1 condor_release" ] || exec >/dev/null
+exec "/usr/bin/${0##*/}" "$@"
+"""
 
 
 def source(pool, *lines):
@@ -68,6 +73,8 @@ async def test_many_held_jobs_are_released_in_a_few_commands_and_no_other_is_tou
         assert len(asked) == JOBS and all(2 <= int(now) / (1000 + int(proc) % 500) < 2.4 for proc, now in asked)
         events = [event async for event in daemon.client.events(batch=folder) if event.type == "job.action"]
         assert sorted(event.job for event in events) == sorted(f"{many}.{proc}" for proc in range(JOBS))
+        tried = await daemon.client.try_policies(many)
+        assert Counter(job.action for job in tried.jobs) == {"release": JOBS}
         others = [await counts(each) for each in (bobs, by_hand, retried_by_the_pool, removed)]
         assert others == [{"held": 1}] * 3 + [{"removed": 1}]
     finally:
