@@ -2,6 +2,8 @@
 
 import pytest
 
+from monitor.schedulers.pbs.backend import BACKEND
+from monitor.schedulers.scheduler import Scheduler
 from tests.support.cluster import run_cases
 
 pytestmark = pytest.mark.parametrize("scheduler", ["pbs"])
@@ -76,3 +78,14 @@ async def our_script_and_one_that_waits_for_it(site):
 async def test_scripts_and_jobs_that_are_not_ours_run_again(site):
     cases = scattered_subjobs_by_hand, a_command_by_hand, what_can_t_be_reproduced, our_script_and_one_that_waits_for_it
     await run_cases(cases, site)
+
+
+async def test_a_policy_is_told_of_dependents_and_workflow_tools(site, connect):
+    await site.program(".command.run", "exit 1")
+    plain, awaited = await site.run("echo false | qsub -f"), await site.run("echo false | qsub -f -h")
+    dependent = await site.run(f"echo true | qsub -f -W depend=afterok:{awaited}; qrls {awaited}")
+    jobs = await site.reach([plain, awaited, dependent], "failed", "failed", "removed")
+    [nextflow] = await site.reach(await site.run("qsub -f .command.run"), "failed")
+    host = connect("pbs", site.testbed.ssh_config)
+    found = await Scheduler(BACKEND, host, []).controller(host.for_control).retry_obstacles([*jobs[:2], nextflow])
+    assert found == {jobs[1].job: f"job {jobs[2].job} depends on it", nextflow.job: "Nextflow submitted it"}

@@ -10,6 +10,9 @@ NOTE = """echo "$SLURM_JOB_NAME|$(printf '<%s>' "$1" "$2")|$GIVEN|$PWD|$SLURM_SU
     "$SLURM_ARRAY_TASK_COUNT $SLURM_ARRAY_TASK_MIN $SLURM_ARRAY_TASK_MAX $SLURM_ARRAY_TASK_STEP" >>{folder}/runs
 """
 STORE_SCRIPTS = "sacctmgr -i add account lab; sacctmgr -i add user alice account=lab"
+# The ids then start at 1 again.
+FORGET_JOBS = """scontrol shutdown slurmctld; while pgrep -x slurmctld; do sleep .1; done
+rm /var/lib/slurm/slurmctld/job_state*; slurmctld -i; until sinfo; do sleep .2; done"""
 
 
 class Folder:
@@ -237,3 +240,41 @@ async def test_with_no_accounting_the_controller_s_record_serves(cluster_without
     assert (new.request, new.layout, new.hosts, new.batch) == (old.request, old.layout, ["n2"], "w")
     assert (new.stdout, folder.runs[1:]) == (f"{folder.path}/o {again}", folder.runs[:1])
     await folder.is_refused(await folder.sbatch("job.sh a"), "its script may read arguments")
+
+
+async def test_lookups_don_t_grow_a_lost_reply_doubles_nothing_and_a_reused_id_misleads_nobody(cluster, daemon):
+    setup, calls = await cluster.count_commands()
+    await daemon.start_with(cluster.source(setup, poll_interval="1h"))
+    folder = await Folder.make(cluster, daemon)
+
+    async def poll_until_ended(number, count=1):
+        async def all_ended():
+            await daemon.client.refresh()
+            jobs = (await daemon.jobs(number)).values()
+            return len(jobs) == count and all(job.ended_at for job in jobs)
+
+        await eventually(all_ended, 180, 0.5)
+
+    async def lookups(*ids):
+        calls.write_text("")
+        assert (await daemon.cli("rerun", "--dry-run", *ids)).code == 0
+        return calls.read_text().split().count("scontrol")
+
+    jobs = (await folder.run("for n in 1 2 3 4 5 6; do sbatch --parsable job.sh $n; done")).split()
+    for job in jobs:
+        await poll_until_ended(job)
+    assert await lookups(jobs[0]) == await lookups(*jobs)
+
+    program = calls.with_name("sbatch")
+    program.write_text('#!/bin/sh\n/usr/bin/sbatch "$@" >/dev/null; echo "Socket timed out" >&2; exit 1\n')
+    done = await daemon.cli("rerun", jobs[1])
+    assert done.code == 0, done
+    await poll_until_ended(done.stdout.strip())
+    assert (await daemon.cli("rerun", jobs[1])).code == 1
+
+    await folder.accounted(done.stdout.strip(), "JobID")
+    await cluster.as_root(FORGET_JOBS)
+    assert await cluster.submit("exit 3", "--time=9", "--chdir=/tmp", host="slurm-bob") == jobs[0]
+    assert (await daemon.cli("rerun", jobs[0])).code == 0
+    await eventually(lambda: len(folder.runs) == 8, 180, 0.3)
+    assert sorted(line.split("|")[1][1] for line in folder.runs) == list("11223456")
