@@ -94,7 +94,7 @@ def to_samples(job: TrackedJob) -> list[Sample]:
 
 def to_event(transition: Transition) -> Event:
     """Returns the event that reports a transition. It has no `seq` or `id` yet."""
-    job = transition.job
+    job, problem = transition.job, transition.problem
     return Event(
         time=to_datetime(transition.time),
         backfill=transition.backfill,
@@ -111,8 +111,7 @@ def to_event(transition: Transition) -> Event:
         hold_code=transition.hold_code,
         owner=transition.owner,
         batch=transition.batch,
-        problem=transition.problem
-        and to_problem(transition.problem, job.source, job.id, can_rerun=can_rerun(job, transition.to)),
+        problem=to_problem(problem, job.source, job.id, can_rerun=can_rerun(job, transition.to)) if problem else None,
         pack=job.pack,
     )
 
