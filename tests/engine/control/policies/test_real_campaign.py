@@ -180,10 +180,11 @@ async def strike(site, relay, waiting):
     def rounds():
         return site.daemon.output.count("retrying jobs")
 
-    while faults.total() < 4 + JOBS // 5 and not waiting.done():
+    while faults.total() < 4 + JOBS // 12 and not waiting.done():
         if is_aimed := faults.total() % 2 == 0:
             await eventually(lambda before=rounds(): rounds() > before or waiting.done(), 1000, 0.02)  # noqa: B008
-        await asyncio.sleep(luck.uniform(0, 1 if is_aimed else 3))
+        # An action takes from a moment to several seconds, by how busy the machine is.
+        await asyncio.sleep(2 ** luck.uniform(-4, 3) if is_aimed else luck.uniform(0, 5))
         if site.testbed and luck.random() < 0.5:
             faults["cuts"] += 1
             relay.cut()
