@@ -32,9 +32,10 @@ class Plan(Struct, kw_only=True, omit_defaults=True):
     request: Request
     problem: Problem | None
     decided_at: float
-    # The row of the job's first try, and how many retries there have been with this one.
+    # The row of the job's first try, how many retries there have been with this one, and when the first was decided.
     first_job: int
     retries: int
+    began_at: float
     # The job's `since` and `starts`, which tell this hold from a later one.
     since: datetime
     starts: int

@@ -19,7 +19,7 @@ from monitor.store.writes import BulkInsert, Write
 _NEXT_ROW = """(SELECT min(n.id) FROM jobs n INDEXED BY jobs_by_id
     WHERE n.cluster = a.cluster AND n.proc = a.proc AND n.source = a.source AND n.id >= a.job)"""
 # The retries of the policy ?1 after its action ?2, each with its `outcome`. It is 'retried' if another followed.
-_OUTCOMES = f"""(SELECT a.id, a.retries, a.request, CASE
+_OUTCOMES = f"""(SELECT a.retries, a.began_at, a.request, CASE
         WHEN NOT a.is_done THEN 'undone'
         WHEN EXISTS (SELECT 1 FROM policy_actions l WHERE l.job = j.id AND l.id > a.id AND l.is_done
                      AND l.action != 'raise') THEN 'retried'
@@ -45,6 +45,7 @@ class PastAction(NamedTuple):
     # The id of the job that carries on.
     next_id: str
     retries: int
+    began_at: float
     request: Request
 
 
@@ -53,6 +54,7 @@ class History(NamedTuple):
 
     first_job: int
     retries: int = 0
+    began_at: float | None = None
     last_request: Request = Request()
 
 
@@ -68,21 +70,24 @@ class Totals(NamedTuple):
 
 def write(actions: Iterable[PastAction]) -> Write:
     """Returns the write that stores these actions."""
-    rows = [(None, *each[:7], *split_id(each.next_id), each.retries, _encode(each.request)) for each in actions]
+    rows = [
+        (None, *each[:7], *split_id(each.next_id), each.retries, each.began_at, _encode(each.request))
+        for each in actions
+    ]
     return BulkInsert.of_rows("INSERT INTO policy_actions VALUES {}", rows)
 
 
 async def histories(db: Database, rows: Collection[int]) -> dict[int, History]:
     """Returns the history of each of these jobs."""
     found = await db.many_rows(
-        "a.id, j.id, a.first_job, a.retries, CASE WHEN a.is_done THEN a.request END",
+        "a.id, j.id, a.first_job, a.retries, a.began_at, CASE WHEN a.is_done THEN a.request END",
         f"""jobs j CROSS JOIN policy_actions a ON a.cluster = j.cluster AND a.proc = j.proc AND a.source = j.source
             WHERE j.id IN {EACH} AND a.action != 'raise' AND j.id = {_NEXT_ROW}""",
         [json_list(rows)],
     )
     return {row: History(row) for row in rows} | {
-        row: History(first_job, retries, db.decode(request, Request) if request else Request())
-        for _, row, first_job, retries, request in sorted(found)
+        row: History(first_job, retries, began_at, db.decode(request, Request) if request else Request())
+        for _, row, first_job, retries, began_at, request in sorted(found)
     }
 
 
@@ -105,19 +110,18 @@ async def retries_since(db: Database, policy: str, since: float) -> tuple[int, f
 
 
 async def since_last_success(db: Database, policy: str, after: int) -> tuple[int, int]:
-    """Counts a policy's failed and unfinished retries after this action, and after the latest retry that succeeded.
+    """Counts the failed and the unfinished among a policy's retries after this action.
 
+    Only the jobs count that it first retried later than any that has succeeded, as hopeless ones outlast their fellows.
     A retry that raised a figure has not failed while the job may yet get more. If it then fails, all its retries have.
-    Retries that were made together count as made at once, so none of them comes after a success among them.
     """
     [(failed, unfinished)] = await db.rows(
-        f"""SELECT total(CASE WHEN outcome = 'failed' AND request NOT NULL THEN retries
+        f"""WITH retries AS {_OUTCOMES}
+            SELECT total(CASE WHEN outcome = 'failed' AND request NOT NULL THEN retries
                               ELSE outcome IN ('failed', 'undone') OR outcome = 'retried' AND request IS NULL END),
                    total(outcome = 'unfinished')
-            FROM {_OUTCOMES} WHERE id > coalesce((
-                SELECT max(id) FROM policy_actions WHERE policy = ?1 AND at = (
-                    SELECT at FROM policy_actions WHERE id = (
-                        SELECT id FROM {_OUTCOMES} WHERE outcome = 'succeeded' ORDER BY id DESC LIMIT 1))), 0)""",
+            FROM retries
+            WHERE began_at > (SELECT coalesce(max(began_at), 0) FROM retries WHERE outcome = 'succeeded')""",
         [policy, after],
     )
     return int(failed), int(unfinished)

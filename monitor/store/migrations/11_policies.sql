@@ -19,11 +19,13 @@ CREATE TABLE pending_retries (
 
 -- What the policies have done, or failed to do. `job` is the row of the job that was acted on, and `first_job` that of
 -- its first try. `cluster` and `proc` are of the job that carries on: the new try after a rerun, and else the same job.
--- `retries` counts the retries of all its tries up to this one, and `request` is the JSON of the figures that it raised.
+-- `retries` counts the retries of all its tries up to this one, the first of which was decided at `began_at`.
+-- `request` is the JSON of the figures that it raised.
 CREATE TABLE policy_actions (
     id INTEGER PRIMARY KEY AUTOINCREMENT, policy TEXT NOT NULL, at REAL NOT NULL, action TEXT NOT NULL,
     is_done INTEGER NOT NULL, job INTEGER NOT NULL, first_job INTEGER NOT NULL,
-    source TEXT NOT NULL, cluster NOT NULL, proc INTEGER NOT NULL, retries INTEGER NOT NULL, request TEXT);
+    source TEXT NOT NULL, cluster NOT NULL, proc INTEGER NOT NULL, retries INTEGER NOT NULL, began_at REAL NOT NULL,
+    request TEXT);
 CREATE INDEX policy_actions_by_policy ON policy_actions (policy, id);
 CREATE INDEX policy_actions_by_id ON policy_actions (cluster, proc, source);
 CREATE INDEX policy_actions_by_job ON policy_actions (job);

@@ -224,6 +224,7 @@ def _past_action(result: _Result, now: float) -> PastAction:
         source=result.job.source,
         next_id=result.rerun_as or result.job.job,
         retries=plan.retries,
+        began_at=plan.began_at,
         request=plan.request,
     )
 

@@ -24,6 +24,7 @@ from monitor.schedulers.actions import ID_REUSED
 from monitor.store import packs, pending_retries, policies, policy_actions
 from monitor.store.database import Database
 from monitor.store.policies import StoredPolicy
+from monitor.store.policy_actions import History
 
 # A few milliseconds' work.
 JOBS_AT_ONCE = 200
@@ -34,7 +35,7 @@ class Found(NamedTuple):
 
     setback: Setback
     tracked: TrackedJob
-    first_job: int
+    history: History
 
 
 class Setbacks:
@@ -63,13 +64,13 @@ class Setbacks:
         latest = set(await policy_actions.latest_rows(db, self._source, {split_id(job.id) for job in jobs.values()}))
         found = {}
         for count, row in enumerate(jobs.keys() & rows, 1):
-            first_job, retries, last_request = histories[row]
+            first_job, retries, _, last_request = histories[row]
             matching = [of_submits[first_job]] if first_job in of_submits else []
             matching += [policy for policy, meant in selected if row in meant or first_job in meant]
             setback = Setback(job=to_job(jobs[row]), policies=matching, retries=retries, last_request=last_request)
             setback.task_limits = limits.get(jobs[row].pack or "")
             setback.obstacle = None if row in latest else ID_REUSED.detail
-            found[row] = Found(setback, jobs[row], first_job)
+            found[row] = Found(setback, jobs[row], histories[row])
             if count % JOBS_AT_ONCE == 0:
                 await let_other_tasks_run()
         return found

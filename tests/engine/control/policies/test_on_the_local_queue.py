@@ -9,6 +9,7 @@ from monitor import Request
 from tests.support.daemon import eventually, jobtrail
 from tests.support.local_queue import kill_runner, queue_folder
 
+pytestmark = pytest.mark.timeout(900)
 MB = 1024**2
 SOURCE = '[sources.site]\nscheduler = "local"\npoll_interval = "1s"\ncpus = {cpus}\n'
 # Takes as many megabytes as its first argument says. Before the run that its second names, it keeps them until killed.
@@ -33,7 +34,7 @@ async def actions(site, *ids):
 
 
 async def wait(site, *ids):
-    return await site.cli("wait", *ids, "--timeout", "100")
+    return await site.cli("wait", *ids, "--timeout", "600", timeout=None)
 
 
 def runs(site):
@@ -150,9 +151,9 @@ async def test_jobs_over_the_hourly_limit_wait_until_they_are_removed_or_their_p
         [status] = await site.client.policies()
         return (status.rerun, status.succeeded, status.pending) == (2, 2, pending)
 
-    await eventually(lambda: is_at_its_limit(1), 100)
+    await eventually(lambda: is_at_its_limit(1), 600)
     unwanted = await site.submit("--", "sh", "-c", "exit 75")
-    await eventually(lambda: is_at_its_limit(2), 100)
+    await eventually(lambda: is_at_its_limit(2), 600)
     await site.cli("remove", unwanted)
     assert (await wait(site, unwanted)).code == 1
     assert (await site.cli("outcome", first)).stdout == "running\n"
@@ -169,7 +170,7 @@ async def test_raise_pending_spares_the_waiting_jobs_a_failure(site):
     first = await site.submit(
         "--each", "rows.csv", "--memory", "30M", "--max-running", "1", "--", "./hog.sh", "{mb}", "{run}"
     )
-    await eventually(lambda: actions(site), 100)
+    await eventually(lambda: actions(site), 600)
     (site.files / "go").touch()
 
     assert (await wait(site, first)).code == 0

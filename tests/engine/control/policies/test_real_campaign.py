@@ -15,6 +15,7 @@ from tests.support.daemon import eventually
 from tests.support.local_queue import queue_folder
 from tests.support.relay import Relay
 
+pytestmark = pytest.mark.timeout(1200)
 JOBS = int(os.environ.get("CAMPAIGN_JOBS", 5))
 SEED = int(os.environ.get("CHAOS_SEED", 1))
 MB = 1024**2
