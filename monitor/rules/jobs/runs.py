@@ -95,6 +95,8 @@ def is_plain(job: TrackedJob) -> bool:
 def runs_of(job: TrackedJob) -> tuple[list[Run], int]:
     """Returns a job's runs in their order, and its `RunFlags`. A job that never ran has one run, of no length."""
     flags = RunFlags.NO_WAIT if job.submitted_at is None else 0
+    if job.shares_id and job.accounted_runs:
+        job = _without_earlier_submissions(job)
     stays = _stays(job)
     if stays:
         runs = [run for run, _ in stays]
@@ -111,6 +113,26 @@ def runs_of(job: TrackedJob) -> tuple[list[Run], int]:
         submitted = job.accounted_runs[0].submitted_at if job.accounted_runs else None
         runs[0].queued_at = min(job.first_seen_at, submitted or NOT_YET, runs[0].started_at)
     return runs, flags
+
+
+def _without_earlier_submissions(job: TrackedJob) -> TrackedJob:
+    """A job that is requeued after its end was reported is a new one to us, but its history has the old one's runs."""
+    earlier = [run for run in job.accounted_runs if run.started_at < job.first_seen_at >= run.ended_at]
+    own = tuple(run for run in job.accounted_runs if run not in earlier)
+    left = {host for run in earlier for host in run.hosts}
+    left -= {*(host for run in own for host in run.hosts), *(attempt.host for attempt in job.attempts)}
+    return replace(
+        job,
+        accounted_runs=own,
+        starts=job.starts - len(earlier),
+        hosts=tuple(host for host in job.hosts if host not in left),
+        wall_seconds=_less(job.wall_seconds, sum(run.seconds for run in earlier)),
+        cpu_seconds=_less(job.cpu_seconds, sum(run.cpu_seconds or 0 for run in earlier)),
+    )
+
+
+def _less(total: int | None, part: float) -> int | None:
+    return total if total is None or total < round(part) else total - round(part)
 
 
 def _stays(job: TrackedJob) -> list[_Stay]:

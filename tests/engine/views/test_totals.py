@@ -7,9 +7,11 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from monitor.model.times import to_datetime
-from tests.support.api import assert_refused, logs_only
+from tests.support.api import assert_refused, logs_only, request
 from tests.support.daemon import eventually
 from tests.support.logs import START, aborted, append, event, execute, held, now, released, submit, terminated
+from tests.support.recorded_schedd import ad
+from tests.support.sources import source
 from tests.support.stored_pack import done
 
 HOUR = 3600
@@ -184,3 +186,30 @@ async def test_the_command_prints_tables_csv_json_and_a_page(embedded, campaign,
     assert_refused(await embedded.cli("report", "--from", "1h", "--to", "2h"), 2, "The period ends")
     assert_refused(await embedded.cli("report", "--from", "March"), 2, "is not a time")
     assert "No job matches" in (await embedded.cli("report", "--by", "day", "--owner", "nobody")).stderr
+
+
+@pytest.mark.slow
+async def test_the_job_that_runs_a_dag_holds_no_slot(daemon, schedd):
+    ran = {"JobStartDate": START, "RemoteWallClockTime": HOUR, "RequestCpus": 1, "NumJobStarts": 1, "ExitCode": 0}
+    schedd.answer(
+        history=[ad("1.0", 4, START, START + HOUR, **ran), ad("2.0", 4, START, START + HOUR, DAGManJobId=1, **ran)]
+    )
+    await daemon.start_with(source())
+    await daemon.reaches("2.0", "completed")
+
+    for ids in [(), ("1",)]:
+        assert figures((await daemon.client.totals(*ids)).total, "completed", "core_hours_held") == (2, 1)
+    async with request(daemon, "/metrics") as response:
+        assert 'jobtrail_held_core_seconds_total{source="ap"} 3600.0' in await response.text()
+
+
+@pytest.mark.slow
+async def test_every_try_of_a_job_counts(daemon, folder):
+    await daemon.start_with(
+        '[sources.here]\nscheduler = "local"\n[policies.again]\nproblem = "exit_code"\nmax_retries = 2'
+    )
+    await daemon.client.submit("sh", "-c", "exit 1", batch="scan", workdir=str(folder))
+    await daemon.client.wait(batch="scan", timeout=100)
+
+    for totals in (await daemon.client.totals(batch="scan"), await daemon.client.totals("1")):
+        assert figures(totals.total, "jobs", "failed") == (3, 3)

@@ -71,3 +71,7 @@ def test_a_requeued_job_is_divided_among_the_nodes_of_each_run():
         ("c", 70, Loss.NONE),
     ]
     assert [run.queued_at for run in found] == [5, None, None]
+
+    # The same, where the first run was reported as a job that had ended.
+    job.shares_id = True
+    assert [(run.host, run.queued_at, run.seconds) for run in runs_of(job)[0]] == [("c", 50, 35)]
