@@ -8,17 +8,13 @@ from monitor.model.status import JobStatus
 from monitor.schedulers.htcondor import job_ads
 from monitor.schedulers.htcondor.job_ads import JobAd
 from monitor.schedulers.htcondor.schedd import Schedd
+from monitor.schedulers.workflow_tools import workflow_tool
 
 _NAMING_A_TOOL = ("Cmd", "SUBMIT_Cmd", "Args", "Arguments", "UserLog")
 _ATTRIBUTES = (
     f"{job_ads.IDENTITY},{','.join(_NAMING_A_TOOL)},DAGManJobId,JobStatus,HoldReasonCode,RemoveReason,"
     "PeriodicRelease,OnExitRemove,JobMaxRetries,TransformOnEvict"
 )
-# Nextflow's script for a task. Snakemake's own folder, its script for a job, and the flag that its executors pass.
-_WORKFLOW_TOOLS = {
-    "Nextflow": re.compile(r"\.command\.run\b"),
-    "Snakemake": re.compile(r"\.snakemake/|\bsnakejob\.|--target-jobs\b"),
-}
 _HELD = 5
 # By condor_hold, and by `hold = true`.
 _HELD_BY_A_PERSON = (1, 15)
@@ -36,9 +32,8 @@ def obstacle(job: Job, ad: JobAd) -> str | None:
     """Returns why a policy must leave a job alone, or None if its ad shows no reason."""
     if "DAGManJobId" in ad:
         return "DAGMan submitted it"
-    for tool, pattern in _WORKFLOW_TOOLS.items():
-        if any(pattern.search(ad.expression(name)) for name in _NAMING_A_TOOL):
-            return f"{tool} submitted it"
+    if tool := workflow_tool(map(ad.text, _NAMING_A_TOOL)):
+        return f"{tool} submitted it"
     if ad.number("JobStatus") == _HELD and ad.number("HoldReasonCode") in _HELD_BY_A_PERSON:
         return "a person held it"
     if "(by user " in ad.text("RemoveReason"):
