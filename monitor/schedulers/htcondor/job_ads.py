@@ -35,8 +35,8 @@ class JobAd:
         # By the name in lower case: the name as it was spelled, and the expression.
         self.attributes = attributes
 
-    def __contains__(self, name: str) -> bool:
-        return self.expression(name) != "undefined"
+    def __contains__(self, name: object) -> bool:
+        return self.expression(str(name)) != "undefined"
 
     @property
     def id(self) -> str:

@@ -149,7 +149,7 @@ async def test_an_expression_keeps_the_old_proc_and_a_factory_the_old_folder(poo
     lines = "initialdir = run", "should_transfer_files = NO", "request_memory = 10 + MY.ProcId", '+Word = "ProcId"'
     flags = [word for line in lines for word in ("--extra", line)]
     await user.write(
-        "own.sub", "executable = job.sh\narguments = $$([ProcId*2]) $$(Word)\noutput = $(Process)\nqueue 3"
+        "own.sub", "executable = job.sh\narguments = $$([ProcId*2]) $$([Word])\noutput = $(Process)\nqueue 3"
     )
     cluster = await user.submit("--max-running", "1", *flags, "own.sub")
     await ended(user, cluster, count=3)

@@ -103,3 +103,12 @@ async def test_any_number_of_held_jobs_are_checked_raised_and_released_in_four_c
     assert [results[each.job].result for each in jobs] == ["done"] * count
     assert [call.split()[0] for call in recorded.calls] == ["condor_q", "condor_q", "condor_qedit", "condor_release"]
     assert recorded.calls[2].split()[1:] == [*(each.job for each in jobs), "RequestMemory=4096"]
+
+
+async def test_a_spooled_job_whose_files_were_fetched_is_rerun_only_if_its_folder_is_still_known(recorded, controller):
+    fetched = {"Iwd": '"/spool/1"', "SUBMIT_Iwd": "strcat(JobtrailFetchedTo)", "Cmd": '"sh"', "SUBMIT_Cmd": '"/bin/sh"'}
+    folders = {"1.0": '"/bin/.jobtrail/spool"', "2.0": '"/of/another/job/.jobtrail/spool"'}
+    recorded.answer(history=b"".join(long_ad(name, JobtrailFetchedTo=to, **fetched) for name, to in folders.items()))
+    answer = await controller.group_reruns([OldJob(job=job(name)) for name in folders])
+    assert [(group.workdir, group.is_spooled) for group in answer.groups] == [("/bin", True)]
+    assert answer.missing == {"2.0": "since its files were fetched, its ad no longer names the folder it came from"}
