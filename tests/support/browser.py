@@ -13,7 +13,9 @@ from tests.support.programs import need
 from tests.support.sites import Site
 
 _QUIET = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
-_PATIENCE_MS = 60_000
+# To start a process for each tab, and a spare one, would take most of a test's time.
+_THRIFTY = ["--process-per-site", "--renderer-process-limit=1"]
+_PATIENCE_MS = 120_000
 
 
 @pytest.fixture
@@ -22,7 +24,7 @@ async def browser():
     need("chromium")
     expect.set_options(timeout=_PATIENCE_MS)
     async with async_playwright() as playwright:
-        chromium = await playwright.chromium.launch(executable_path=shutil.which("chromium"), args=_QUIET)
+        chromium = await playwright.chromium.launch(executable_path=shutil.which("chromium"), args=_QUIET + _THRIFTY)
         window, errors = await chromium.new_context(timezone_id="Asia/Kolkata"), []
         window.set_default_timeout(_PATIENCE_MS)
         window.on("weberror", lambda error: errors.append(error.error))

@@ -11,7 +11,7 @@ from tests.support.campaigns import over_memory
 from tests.support.logs import append, execute, held, submit, terminated
 from tests.support.relay import Relay
 
-pytestmark = [pytest.mark.slow, pytest.mark.timeout(300)]
+pytestmark = [pytest.mark.slow, pytest.mark.timeout(900)]
 
 
 async def shows(tabs, text):

@@ -9,7 +9,7 @@ from playwright.async_api import expect
 from tests.support.browser import assert_usable, confirm
 from tests.support.recorded_schedd import ad
 
-pytestmark = [pytest.mark.slow, pytest.mark.timeout(300)]
+pytestmark = [pytest.mark.slow, pytest.mark.timeout(900)]
 
 HOSTILE = "<img src=x onerror=alert(1)>\x1b[31m\"'</pre><script>alert(2)</script>"
 SHOWN = HOSTILE.replace("\x1b", "\\x1b")
