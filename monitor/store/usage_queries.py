@@ -32,6 +32,8 @@ from monitor.store.usage_sums import (
     sums_of,
 )
 
+# A pass over all jobs goes in turns, so that no query nears its time limit or sorts much.
+_JOBS_PER_QUERY = 50_000
 _NAMES = {None: "NULL", "owner": "c.owner", "batch": "c.batch", "source": "c.source", "day": "p.name"}
 _TABLES = f"""WITH periods AS (
         SELECT json_extract(value, '$[0]') AS name, json_extract(value, '$[1]') AS low,
@@ -77,31 +79,24 @@ class SelectedRuns(NamedTuple):
 
 
 async def add_up(db: Database, selected: SelectedRuns, by: str | None, periods: Sequence[Period]) -> list[Sums]:
-    """Returns the sums of the selected runs within the periods, by `by`. All are of one commit."""
-    selector = selected.selector
-    picks_jobs = selector.ids or selector.logs or selector.dags or selector.since or selector.hosts
-    if picks_jobs or by == "host" or selected.is_by_log:
+    """Returns the sums of the selected runs within the periods, by `by`. Each job is counted as of one commit."""
+    selector = replace(selected.selector, hosts=())
+    if selector.ids or selector.logs or selector.dags:
+        turns = [await _plan(db, selector)]
+    elif by == "host" or selected.selector.hosts or selector.since or selected.is_by_log:
+        [(last_row,)] = await db.rows("SELECT coalesce(max(id), 0) FROM jobs", purpose=Purpose.CLIENT)
+        turns = [[_among_rows(selector, first)] for first in range(0, last_row + 1, _JOBS_PER_QUERY)]
+    else:
+        return await _ask(db, selected, periods, _from_sums(selected, by) + _unended_plain_jobs(selected, by))
+    sums, joins = [], "CROSS JOIN categories c ON c.id = j.category {} CROSS JOIN periods p"
+    for parts in turns:
         selects = [
-            _run_by_run(
-                selected,
-                by,
-                runs,
-                f"{tables} CROSS JOIN categories c ON c.id = j.category {runs.join} CROSS JOIN periods p",
-                where,
-            )
-            for tables, where in await _plan(db, replace(selector, hosts=()))
+            _run_by_run(selected, by, runs, f"{tables} {joins.format(runs.join)}", where)
+            for tables, where in parts
             for runs in (PLAIN_RUNS, STORED_RUNS)
         ]
-    else:
-        selects = _from_sums(selected, by) + _unended_plain_jobs(selected, by)
-    shared = json_list(periods), json.encode(selected.present).decode(), json_list(selected.whole_packs or ())
-    rows = await db.many_rows(
-        ", ".join(Sums._fields),
-        f"({_TABLES} {' UNION ALL '.join(select[0] for select in selects)})",
-        [*shared, *(parameter for select in selects for parameter in select[1:])],
-        Purpose.CLIENT,
-    )
-    return list(map(Sums._make, rows))
+        sums += await _ask(db, selected, periods, selects)
+    return sums
 
 
 async def span(db: Database, selector: Selector) -> tuple[float, float] | None:
@@ -137,6 +132,23 @@ async def counters(db: Database) -> dict[tuple[str, str], dict[str, float]]:
         f"(WITH dag_jobs AS ({DAG_JOBS}) SELECT source, owner, {totals} FROM ({parts}) GROUP BY 1, 2)",
     )
     return {(source, owner): dict(zip(COUNTERS, values, strict=True)) for source, owner, *values in rows}
+
+
+async def _ask(db: Database, selected: SelectedRuns, periods: Sequence[Period], selects: list[Clause]) -> list[Sums]:
+    shared = json_list(periods), json.encode(selected.present).decode(), json_list(selected.whole_packs or ())
+    rows = await db.many_rows(
+        ", ".join(Sums._fields),
+        f"({_TABLES} {' UNION ALL '.join(select[0] for select in selects)})",
+        [*shared, *(parameter for select in selects for parameter in select[1:])],
+        Purpose.CLIENT,
+    )
+    return list(map(Sums._make, rows))
+
+
+def _among_rows(selector: Selector, first: int) -> query_plans.QueryPart:
+    where = conditions.on_jobs(selector)
+    where.add("j.id >= ? AND j.id < ?", first, first + _JOBS_PER_QUERY)
+    return query_plans.QueryPart("jobs j NOT INDEXED", where)
 
 
 async def _plan(db: Database, selector: Selector) -> list[query_plans.QueryPart]:
