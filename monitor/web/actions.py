@@ -46,8 +46,10 @@ class ActionRoutes:
         if "advice" in form:
             command = ActionCommand.parse(form["advice"])
         else:
-            pairs = [pair for pair in fields if pair[0] in ("id", *RESOURCES)]
-            command = ActionCommand.of(form.get("action", ""), [*parse_qsl(form.get("selector", "")), *pairs])
+            # Ids add up, so ticked jobs take the place of a cluster that they were ticked in.
+            pairs = [pair for pair in parse_qsl(form.get("selector", "")) if not (pair[0] == "id" and "id" in form)]
+            pairs += [pair for pair in fields if pair[0] in ("id", *RESOURCES)]
+            command = ActionCommand.of(form.get("action", ""), pairs)
         if not (command.ids or command.filters):
             raise UsageError("No job is selected. Tick some jobs, or set a filter.")
         return self._question(request, command, await command.send(self._site.client, dry_run=True))

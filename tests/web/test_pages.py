@@ -73,7 +73,9 @@ async def test_from_an_empty_page_to_the_line_that_says_why_and_a_rerun(local_si
     await expect(tab.locator("#story")).to_contain_text(re.compile(r"Try 1.*Failed.*Try 2: 2\.0.*Completed", re.DOTALL))
 
 
-async def test_actions_ask_first_and_touch_just_the_jobs_that_were_counted(local_site, open_web, browser_tab):
+async def test_actions_ask_first_and_touch_just_the_jobs_that_were_counted(
+    local_site, open_web, browser_tab, monkeypatch
+):
     site, tab = local_site, browser_tab
     await site.program("needs", NEEDS_MEMORY)
     await site.submit("--memory", "50M", "--", "./needs")
@@ -119,6 +121,14 @@ async def test_actions_ask_first_and_touch_just_the_jobs_that_were_counted(local
     await site.reach(["3", "4"], "held", "removed", "running", "held")
     assert "answered already" in await post("confirm", question=question)
     assert "No job is selected" in await post("ask", action="remove")
+    assert "Remove 1 job?" in await post("ask", action="remove", selector="id=3", id="site/3.2")
+
+    # Too many jobs to name are counted once more.
+    monkeypatch.setattr("monitor.web.actions._MOST_IDS", 0)
+    question = re.search(r'name="question" value="(.+?)"', await post("ask", action="remove", selector="status=held"))
+    await site.client.hold("3.2")
+    await site.reach("3.2", "held")
+    assert "Remove 3 jobs?" in await post("confirm", question=question[1])
 
     read_only = await open_web(site.daemon, read_only=True)
     await tab.goto(f"{read_only}/job/4.0")
