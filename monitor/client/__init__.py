@@ -25,6 +25,7 @@ from monitor.model.control_messages import (
 from monitor.model.errors import NoDaemon, UsageError
 from monitor.model.files import OnProgress
 from monitor.model.policies import PolicyStatus, PolicyTrial
+from monitor.model.records import Request
 from monitor.model.responses import Resent
 from monitor.model.text import valid_utf8
 
@@ -96,17 +97,28 @@ class Client(QueryClient):
         return await self._act(Action.HOLD, ids, filters, ActionRequest(reason=reason, dry_run=dry_run, as_of=as_of))
 
     async def release(
-        self, /, *ids: Ids, dry_run: bool = False, as_of: int | None = None, **options: Any
+        self,
+        /,
+        *ids: Ids,
+        memory_bytes: int | None = None,
+        disk_bytes: int | None = None,
+        cpus: int | str | None = None,
+        gpus: int | str | None = None,
+        wall_seconds: int | None = None,
+        dry_run: bool = False,
+        as_of: int | None = None,
+        **options: Any,
     ) -> ActionReport:
-        """Releases held jobs. The `options` are filters, and any resources that are to become their request first.
+        """Releases held jobs. Any resource that is given, such as `memory_bytes`, becomes their request first.
 
-        Those are written as fields, such as `memory_bytes`, or as flags, such as `memory="4G"` or `time="2x"`.
+        The `options` are filters, and resources as the command line has them, such as `memory="4G"` or `time="2x"`.
         """
-        fields, filters = read_request(options)
+        figures = zip(Request.__struct_fields__, (cpus, gpus, memory_bytes, disk_bytes, wall_seconds), strict=True)
+        fields, filters = read_request(dict(figures) | options)
         return await self._act(Action.RELEASE, ids, filters, ActionRequest(dry_run=dry_run, as_of=as_of, **fields))
 
     async def rerun(self, /, *ids: Ids, dry_run: bool = False, as_of: int | None = None, **options: Any) -> RerunReport:
-        """Submits again those of these jobs that failed or were removed. The `options` are as for `release`.
+        """Submits again those of these jobs that failed or were removed. It takes what `release` does.
 
         A job is rerun only once, so after a ConnectionError the same call finds out what is left to do.
         """

@@ -6,9 +6,9 @@
 from typing import Literal
 
 from msgspec import Struct, field
-from monitor.model.public_record import PublicRecord
 
 from monitor.model.control import JobDescription, RequestFields
+from monitor.model.public_record import PublicRecord
 from monitor.model.records import Request
 
 # For each field of `Request` that can be given as a factor, the field of a message that does so.

@@ -3,8 +3,8 @@
 from datetime import datetime
 
 from msgspec import UNSET, Struct, UnsetType, field
-from monitor.model.public_record import PublicRecord
 
+from monitor.model.public_record import PublicRecord
 from monitor.model.records import Event, Job
 from monitor.model.samples import Sample
 

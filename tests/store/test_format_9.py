@@ -11,8 +11,7 @@ from pathlib import Path
 import pytest
 
 from monitor.store import schema
-from tests.store.test_upgrade import only_known_keys
-from tests.support.api import http, sql
+from tests.support.api import http, only_known_keys, sql
 
 pytestmark = pytest.mark.slow
 

@@ -13,7 +13,7 @@ import pytest
 
 from monitor.store import upgrade
 from monitor.store.database import Database
-from tests.support.api import after_running, delivered, http, jsonl_sink, lines_of, logs_only, sql
+from tests.support.api import after_running, delivered, http, jsonl_sink, lines_of, logs_only, only_known_keys, sql
 from tests.support.daemon import JOBTRAIL, assert_unbroken, eventually, jobtrail, run_command
 from tests.support.logs import append, execute, held, released, terminated
 
@@ -27,15 +27,6 @@ NOTHING_NEW = logs_only() + '[sources.ap]\npoll_interval = "off"\n'
 def store(embedded):
     embedded.state_dir.mkdir()
     return Path(shutil.copy(OLD / "jobtrail.db", embedded.state_dir))
-
-
-def only_known_keys(answer, old):
-    """Leaves out of an answer the fields that have been added since."""
-    if isinstance(old, dict):
-        return {key: only_known_keys(answer[key], value) for key, value in old.items()}
-    if isinstance(old, list) and len(answer) == len(old):
-        return list(map(only_known_keys, answer, old))
-    return answer
 
 
 async def assert_whole(daemon):

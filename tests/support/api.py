@@ -98,3 +98,12 @@ async def http(daemon, path, method="GET", **options):
 async def take(stream, count):
     async with asyncio.timeout(60):
         return [await anext(stream) for _ in range(count)]
+
+
+def only_known_keys(answer, old):
+    """Leaves out of an answer the fields that have been added since."""
+    if isinstance(old, dict):
+        return {key: only_known_keys(answer[key], value) for key, value in old.items()}
+    if isinstance(old, list) and len(answer) == len(old):
+        return list(map(only_known_keys, answer, old))
+    return answer
