@@ -34,10 +34,11 @@ async def test_many_held_jobs_are_released_in_a_few_commands_and_no_other_is_tou
     await pool.run(f"cd {folder}; chmod +x condor_*; touch calls")
     calls, batch = pool.root / folder.lstrip("/") / "calls", f"batch_name = {folder}"
     lines = "0 0", batch, *HELD_FOR_MEMORY
-    many = await pool.submit(*lines, "request_memory = 1000 + $(Process) % 500", count=JOBS)
     bobs = await pool.submit(*lines, host="ap-bob")
     removed, by_hand = await pool.submit(*lines), await pool.submit("0 0", batch, "hold = true")
     retried_by_the_pool = await pool.submit(*lines, "periodic_release = time() < 0")
+    # Last, as the schedd pauses for long after it has held many jobs.
+    many = await pool.submit(*lines, "mb = 1000 + $(Process) % 500", "request_memory = $INT(mb)", count=JOBS)
     policy = f'[policies.more]\nmemory = "2x"\nbatch = "{folder}"\n'
 
     async def counts(cluster):
