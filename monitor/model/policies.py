@@ -5,6 +5,7 @@ from typing import Any, Literal
 
 from msgspec import Struct, field
 
+from monitor.model.public_record import PublicRecord
 from monitor.model.records import Request
 
 # A policy releases a held job, reruns an ended one, and raises the request of one that has yet to start.
@@ -13,7 +14,7 @@ PolicyAction = Literal["release", "rerun", "raise"]
 POLICY_PAUSED = "policy_paused"
 
 
-class PolicyStatus(Struct, kw_only=True):
+class PolicyStatus(Struct, PublicRecord, kw_only=True):
     """One policy, and what it has done since it was first in force."""
 
     # The name of its table. The policy of a `submit --max-retries` is named as that submit's id, such as "ap/48".
@@ -37,7 +38,7 @@ class PolicyStatus(Struct, kw_only=True):
     last_action_at: datetime | None = None
 
 
-class TriedJob(Struct, kw_only=True):
+class TriedJob(Struct, PublicRecord, kw_only=True):
     """What a policy would do about one job."""
 
     source: str
@@ -52,7 +53,7 @@ class TriedJob(Struct, kw_only=True):
     why_not: str | None = None
 
 
-class PolicyTrial(Struct, kw_only=True):
+class PolicyTrial(Struct, PublicRecord, kw_only=True):
     """What some policies would do about the stored jobs."""
 
     # What each policy does, as one sentence, by its name.
