@@ -9,7 +9,7 @@ from typing import Any
 import click
 
 from monitor.cli import render
-from monitor.cli.options import Command, Selection, json_option, with_client, with_selection
+from monitor.cli.options import Command, Selection, json_option, search_option, with_client, with_selection
 from monitor.model.control import flag_name
 from monitor.model.control_messages import FACTOR_FIELDS, ActionReport
 from monitor.model.errors import UsageError
@@ -37,7 +37,7 @@ def action_options(command: Command) -> Command:
         command
     )
     click.option("--dry-run", is_flag=True, help="Say what would be done, and do nothing.")(command)
-    return with_selection(command)
+    return with_selection(search_option(command))
 
 
 def request_options(command: Command, *, takes_factors: bool = False) -> Command:

@@ -8,10 +8,12 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import click
+from msgspec.structs import replace
 
 from monitor.cli import complete
 from monitor.client import Client
 from monitor.client.query import Filters, query_pairs
+from monitor.model.search import Search
 from monitor.model.selector import Selector
 from monitor.model.text import valid_utf8
 
@@ -21,6 +23,13 @@ PATH = click.Path(path_type=Path, readable=False)
 
 config_option = click.option("--config", "config_file", type=PATH, metavar="FILE", help="The TOML file.")
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON Lines, never cut short.")
+# For a command `with_selection` that lists jobs or acts on them.
+search_option = click.option(
+    "--search",
+    metavar="TEXT",
+    multiple=True,
+    help="Jobs with each of these words in their id, batch, host, reason, command, parameters and so on.",
+)
 socket_option = click.option("--socket", envvar="JOBTRAIL_SOCKET", metavar="PATH", help="The daemon's socket.")
 
 _FILTERS = {
@@ -66,6 +75,9 @@ def with_selection(command: Command) -> Command:
         if "log" in given:
             given["log"] = [os.path.abspath(path) for path in given["log"]]
         selector = Selector.parse(query_pairs(ids, given), is_plugin_id)
+        if texts := options.pop("search", ()):
+            given["search"] = valid_utf8(" ".join(texts))
+            selector = replace(selector, search=Search.parse(given["search"], sees_private=False))
         typed_since = tuple(given.get("since", ()))
         if selector.since:
             # "2h" must mean the same moment on every page.

@@ -28,6 +28,8 @@ class Filters(TypedDict, total=False):
     problem: str | Iterable[str]
     host: str | Iterable[str]
     since: Moment
+    # Only for lists of jobs, summaries and actions.
+    search: str | Iterable[str]
 
 
 def query_pairs(ids: Iterable[Ids], options: Mapping[str, object], *, keep_durations: bool = False) -> Query:

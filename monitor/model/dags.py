@@ -2,20 +2,22 @@
 
 from typing import NamedTuple
 
-from msgspec import Struct, field
+from msgspec import UNSET, Struct, UnsetType, field
 
 from monitor.model.public_record import PublicRecord
 from monitor.model.records import Problem
 
 
 class DagFiles(NamedTuple):
-    """What the files of an ended DAG say. What they don't say, as they are gone or can't be read, is None."""
+    """What the files of a DAG say. What they don't say, as they are gone or can't be read, is None."""
 
     # The file that lets the DAG go on from where it stopped, and the failed nodes that it names.
     rescue_file: str | None = None
     failed: list[str] | None = None
     # The nodes that depend on a failed one, directly or not, and were not done already.
     dependents: list[str] | None = None
+    # The same for each of the first failed nodes alone.
+    dependents_of: dict[str, list[str]] | None = None
 
 
 class FailedNode(Struct, PublicRecord, kw_only=True):
@@ -24,6 +26,9 @@ class FailedNode(Struct, PublicRecord, kw_only=True):
     name: str
     job: str | None = None
     problem: Problem | None = None
+    # Only in a report with plots, and if the DAG's files say: the first nodes that depend on it, and how many do.
+    blocks: list[str] | UnsetType = UNSET
+    blocks_count: int | UnsetType = UNSET
 
 
 class DagResult(Struct, PublicRecord, kw_only=True):
@@ -42,3 +47,8 @@ class DagResult(Struct, PublicRecord, kw_only=True):
     recovered: list[str] = field(default_factory=list)
     recovered_count: int = 0
     rescue_file: str | None = None
+    # Only in a report with plots: how many nodes are in each state, and the first of them, each with its latest job.
+    # A state is a job's status, and that of a node which depends on a failed one is "blocked".
+    source: str | UnsetType = UNSET
+    node_counts: dict[str, int] | UnsetType = UNSET
+    nodes: dict[str, dict[str, str | None]] | UnsetType = UNSET

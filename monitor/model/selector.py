@@ -13,6 +13,7 @@ from msgspec.structs import replace
 from monitor.model.errors import UsageError
 from monitor.model.ids import ClusterId, id_parts, is_pack_id
 from monitor.model.problems import ProblemKind
+from monitor.model.search import Search
 from monitor.model.status import JobStatus
 from monitor.model.text import suggest
 from monitor.model.times import parse_time
@@ -127,6 +128,8 @@ class Selector(Struct, frozen=True, kw_only=True):
     tries: Tries = Tries.EACH
     only_replaced: bool = False
     only_decided: bool = False
+    # Only lists, summaries and actions take one, so it is not among `KEYS`.
+    search: Search | None = None
 
     @classmethod
     def parse(cls, pairs: Iterable[tuple[str, str]], is_id: IdCheck | None = None) -> Self:
@@ -154,7 +157,7 @@ class Selector(Struct, frozen=True, kw_only=True):
     @property
     def asks_about_state(self) -> bool:
         """Whether it has a condition that a job can come to meet, or cease to, as it runs."""
-        return bool(self.statuses or self.problems or self.hosts or self.since)
+        return bool(self.statuses or self.problems or self.hosts or self.since or self.search)
 
     def for_counting(self) -> Self:
         """Returns the selector for progress and outcomes, which has allocations only if it names their ids or logs."""
@@ -196,6 +199,7 @@ class Selector(Struct, frozen=True, kw_only=True):
             "problem": self.problems,
             "host": self.hosts,
             "since": [self.since.isoformat()] if self.since else [],
+            "search": [self.search] if self.search else [],
         }
         words = [*map(str, self.ids), *(f"--{key} {value}" for key, values in flags.items() for value in values)]
         return " ".join(words[:_VALUES_NAMED]) + (" and so on" if len(words) > _VALUES_NAMED else "")

@@ -1,9 +1,12 @@
 """Writes values as CSV that is safe to open in a spreadsheet."""
 
 import csv
+import re
 from datetime import datetime
 
 from monitor.model.text import printable
+
+_SIGNED_NUMBER = re.compile(r"[+-]([0-9]+[.,]?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]+)?")
 
 
 class CsvDialect(csv.excel):
@@ -21,3 +24,8 @@ def csv_cell(value: object) -> object:
     if isinstance(value, datetime):
         return value.isoformat().replace("+00:00", "Z")
     return int(value) if isinstance(value, float) and value.is_integer() else value
+
+
+def param_cell(value: str | None) -> object:
+    """Returns a parameter's value as `csv_cell` does. A plain number is no formula, so -3 needs no mark in front."""
+    return value if value and _SIGNED_NUMBER.fullmatch(value) else csv_cell(value)

@@ -5,11 +5,9 @@ from collections.abc import Iterable, Sequence
 from importlib import resources
 
 from monitor.model.report import PlotData, Report
-from monitor.model.run_times import EVICTIONS
 from monitor.model.text import printable
 from monitor.render import charts
-from monitor.render.formatting import format_rough_duration, pluralize
-from monitor.render.report_sections import CommandNote, Section, dag_statuses, format_share, period, sections
+from monitor.render.report_sections import CommandNote, Section, dag_statuses, headline_figures, period, sections
 
 _LONGEST_TEXT = 400
 _PAGE = """<!doctype html>
@@ -63,17 +61,7 @@ def _text(text: str | None) -> str:
 
 
 def _outcomes(report: Report) -> str:
-    evictions = [loss for loss in report.lost if loss.cause in EVICTIONS]
-    is_measured = not evictions or any(loss.unmeasured < loss.attempts for loss in evictions)
-    figures = {
-        "job" if report.total == 1 else "jobs": f"{report.total:,}",
-        "median queue time": format_rough_duration(report.queue_seconds.p50) if report.queue_seconds else None,
-        "median run time": format_rough_duration(report.run_seconds.p50) if report.run_seconds else None,
-        f"lost to {pluralize(sum(loss.attempts for loss in evictions), 'eviction')}": (
-            format_rough_duration(sum(loss.seconds for loss in evictions)) if is_measured else None
-        ),
-        "of requested memory used": format_share(report.resources.memory_bytes.share),
-    }
+    figures = {"job" if report.total == 1 else "jobs": f"{report.total:,}", **headline_figures(report)}
     tiles = "".join(f"<li><b>{value or 'unknown'}</b>{name}</li>" for name, value in figures.items())
     bar = key = ""
     for status in dict.fromkeys([*charts.STACKED_STATUSES, *report.counts]):

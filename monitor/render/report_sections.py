@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from monitor.model.records import Request
 from monitor.model.report import BatchReport, CauseSummary, Distribution, ParamFailures, Report, Resources, ResourceUse
+from monitor.model.run_times import EVICTIONS
 from monitor.model.status import FINAL, JobStatus
 from monitor.render.dag_results import dag_lines
 from monitor.render.formatting import (
@@ -60,6 +61,20 @@ def period(report: Report) -> str | None:
         return None
     length = format_rough_duration((report.changed_at - report.began_at).total_seconds())
     return f"{format_time(report.began_at)} to {format_time(report.changed_at)} ({length})"
+
+
+def headline_figures(report: Report) -> dict[str, str | None]:
+    """Returns the few figures that a page shows large, by what each is. One that is not known is None."""
+    evictions = [loss for loss in report.lost if loss.cause in EVICTIONS]
+    is_measured = not evictions or any(loss.unmeasured < loss.attempts for loss in evictions)
+    return {
+        "median queue time": format_rough_duration(report.queue_seconds.p50) if report.queue_seconds else None,
+        "median run time": format_rough_duration(report.run_seconds.p50) if report.run_seconds else None,
+        f"lost to {pluralize(sum(loss.attempts for loss in evictions), 'eviction')}": (
+            format_rough_duration(sum(loss.seconds for loss in evictions)) if is_measured else None
+        ),
+        "of requested memory used": format_share(report.resources.memory_bytes.share),
+    }
 
 
 def dag_statuses(report: Report) -> list[str]:
@@ -265,7 +280,7 @@ def _allocations(report: Report) -> Section:
 def _requests(report: Report) -> Section:
     batches = report.batches[:_MAX_ROWS]
     unnamed = "(no batch)" if len(batches) > 1 else None
-    rows = [[_batch_name(each) or unnamed, f"{each.total:,}", _flags(each) or _UNKNOWN] for each in batches]
+    rows = [[_batch_name(each) or unnamed, f"{each.total:,}", suggested_flags(each) or _UNKNOWN] for each in batches]
     notes = _more(report.batches, "batch name")
     if any(each.resources.cpus.suggested_for or each.resources.memory_bytes.suggested_for for each in batches):
         notes.append("--cpus is for each task, and --memory for each node.")
@@ -276,7 +291,7 @@ def _batch_name(batch: BatchReport) -> str | None:
     return f"{batch.name} ({batch.pack})" if batch.name and batch.pack else batch.name or batch.pack
 
 
-def _flags(batch: BatchReport) -> str:
+def suggested_flags(batch: BatchReport) -> str:
     """Returns the suggested request as `submit` takes it. A time is given only to jobs that had a limit on it."""
     resources, time = batch.resources, batch.resources.wall_seconds
     request = Request(

@@ -25,9 +25,9 @@ class QueryPart(NamedTuple):
     where: Where
 
 
-async def plan(db: Database, selector: Selector) -> list[QueryPart]:
-    """Returns the parts that together give the selector's jobs at the least cost."""
-    parts = [*await _own_parts(db, selector), *by_reruns(selector)]
+async def plan(db: Database, selector: Selector, highest_first: bool = False) -> list[QueryPart]:
+    """Returns the parts that together give the selector's jobs at the least cost, from the lowest id or the highest."""
+    parts = [*await _own_parts(db, selector, highest_first), *by_reruns(selector)]
     for _, where in parts if selector.only_decided else ():
         where.add(f"j.id NOT IN {UNDECIDED}")
     return parts
@@ -38,7 +38,7 @@ def by_reruns(selector: Selector) -> list[QueryPart]:
     return [QueryPart(*conditions.followed_reruns(selector))] if selector.tries is Tries.FOLLOWED else []
 
 
-async def _own_parts(db: Database, selector: Selector) -> list[QueryPart]:
+async def _own_parts(db: Database, selector: Selector, highest_first: bool) -> list[QueryPart]:
     if selector.ids:
         return by_ids_and_packs(selector)
     categories = _categories(selector)
@@ -54,7 +54,7 @@ async def _own_parts(db: Database, selector: Selector) -> list[QueryPart]:
     )
     if selector.logs and log_set_count <= MOST_SEEKS and (in_logs <= in_categories or category_count > MOST_SEEKS):
         return [_by_log(selector)]
-    return [by_id(selector)] if category_count > MOST_SEEKS else by_category(selector)
+    return [by_id(selector)] if category_count > MOST_SEEKS else by_category(selector, highest_first=highest_first)
 
 
 def by_ids_and_packs(selector: Selector) -> list[QueryPart]:
@@ -72,12 +72,13 @@ def by_id(selector: Selector) -> QueryPart:
     return QueryPart("jobs j" if names_jobs else "jobs j INDEXED BY jobs_by_id", conditions.on_own_jobs(selector))
 
 
-def by_category(selector: Selector, only: str = "1") -> list[QueryPart]:
+def by_category(selector: Selector, only: str = "1", highest_first: bool = False) -> list[QueryPart]:
     """Returns the parts that go through the selected categories. `only` is a further condition on `categories c`."""
     categories, where = _categories(selector), conditions.on_time_and_logs(selector)
     where.parameters[:0] = categories.parameters
     # In this order a page is soon full, and each later category is left at its first job. The LIMIT keeps the order.
-    ordered = f"SELECT id FROM categories c WHERE {only} AND {categories} ORDER BY lowest_cluster LIMIT -1"
+    order = "lowest_cluster DESC, hour DESC" if highest_first else "lowest_cluster"
+    ordered = f"SELECT id FROM categories c WHERE {only} AND {categories} ORDER BY {order} LIMIT -1"
     parts = [QueryPart(f"({ordered}) o CROSS JOIN jobs j INDEXED BY jobs_by_category ON j.category = o.id", where)]
     if selector.dags:
         dags_own_jobs = by_id(replace(selector, dags=()))

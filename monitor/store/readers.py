@@ -8,6 +8,8 @@ from typing import Any
 
 import aiosqlite
 
+from monitor.store.search import record_has
+
 _INTERRUPT_SECONDS = 0.02
 
 
@@ -70,4 +72,5 @@ class ReaderPool:
         else:
             in_use.append(await aiosqlite.connect(self.uri, uri=True, isolation_level=None))
             await in_use[0].execute_fetchall("PRAGMA query_only = ON")
+            await in_use[0].create_function("record_has", 3, record_has, deterministic=True)
         return list(await in_use[0].execute_fetchall(query, parameters))

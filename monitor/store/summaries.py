@@ -138,8 +138,8 @@ def _selects(selector: Selector, grouping: _Grouping) -> list[Clause]:
     if counted:
         # The hour that `since` falls in has jobs on either side of it.
         is_whole = f"c.hour > {int(selector.since.timestamp() // 3600)}" if selector.since else "1"
-        if selector.hosts:
-            # No count is kept by host.
+        if selector.hosts or selector.search:
+            # No count is kept by host or by text.
             is_whole = "0"
         selects += _from_counts(counted, grouping, is_whole)
         parts += query_plans.by_category(counted, only=f"NOT ({is_whole})")

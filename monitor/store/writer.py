@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import TypeVar
 
+from monitor.store.search import record_has
 from monitor.store.writes import Write, run_writes
 
 T = TypeVar("T")
@@ -30,6 +31,7 @@ class Writer:
             if self._connection is None:
                 opened = sqlite3.connect(self._path, isolation_level=None)
                 opened.executescript(_SETTINGS)
+                opened.create_function("record_has", 3, record_has, deterministic=True)
                 self._connection = opened
             with self._connection as connection:
                 connection.execute("BEGIN IMMEDIATE")

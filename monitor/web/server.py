@@ -15,13 +15,13 @@ from monitor.client import Client
 from monitor.model.errors import DaemonRefused, DaemonTooOld, NoMatch, SourceDown, UsageError
 from monitor.web.actions import ActionRoutes
 from monitor.web.guards import Guard, add_security_headers
-from monitor.web.pages import activity, job, job_output, overview
+from monitor.web.pages import activity, batch, job, job_output, jobs, jobs_csv, overview
 from monitor.web.site import Site
 
 # The same port each time keeps bookmarks good.
 USUAL_PORT = 8742
 _ADDRESS = "127.0.0.1"
-_PAGES = (overview, job, job_output, activity)
+_PAGES = (overview, batch, jobs, jobs_csv, job, job_output, activity)
 _STATIC_FILES = {
     path.name: path
     for path in (*Path(__file__).with_name("static").iterdir(), Path(render.__file__).with_name("charts.css"))
@@ -68,6 +68,7 @@ async def serve(
         finally:
             watching.cancel()
             site.views.close()
+            site.batches.close()
             await runner.cleanup()
 
 

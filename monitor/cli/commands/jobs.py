@@ -8,7 +8,7 @@ from collections import Counter
 import click
 
 from monitor.cli import render
-from monitor.cli.options import Selection, json_option, with_client, with_selection
+from monitor.cli.options import Selection, json_option, search_option, with_client, with_selection
 from monitor.cli.staleness import warn_if_stale
 from monitor.client import Client
 from monitor.model.errors import NoMatch
@@ -21,6 +21,7 @@ _ALLOCATION_ROWS = 20
 
 @click.command(epilog="Example: jobtrail jobs --batch 'scan*' --status failed,held")
 @with_selection
+@search_option
 @json_option
 @with_client
 async def jobs(client: Client, selection: Selection, as_json: bool) -> None:

@@ -1,7 +1,6 @@
 """The report's jobs as CSV, a row for each."""
 
 import csv
-import re
 import sys
 import tempfile
 from collections.abc import AsyncIterator, Callable
@@ -9,9 +8,7 @@ from collections.abc import AsyncIterator, Callable
 from monitor.cli.render.streams import as_string
 from monitor.model.job_columns import COLUMN_NAMES, PARAM_PREFIX, job_row
 from monitor.model.records import Job
-from monitor.render.csv_cells import CsvDialect, csv_cell
-
-_SIGNED_NUMBER = re.compile(r"[+-]([0-9]+[.,]?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]+)?")
+from monitor.render.csv_cells import CsvDialect, csv_cell, param_cell
 
 
 async def write_csv(jobs: AsyncIterator[Job], present_for: Callable[[Job], float]) -> int:
@@ -28,7 +25,7 @@ async def write_csv(jobs: AsyncIterator[Job], present_for: Callable[[Job], float
             params = job.params or {}
             param_names |= dict.fromkeys(params)
             cells = map(csv_cell, job_row(job, present_for(job)).values())
-            writer.writerow([len(param_names), *cells, *(_param_cell(params.get(name)) for name in param_names)])
+            writer.writerow([len(param_names), *cells, *(param_cell(params.get(name)) for name in param_names)])
             count += 1
         if count:
             print(",".join(COLUMN_NAMES), end="," if param_names else "")
@@ -38,8 +35,3 @@ async def write_csv(jobs: AsyncIterator[Job], present_for: Callable[[Job], float
             written, _, row = line.removesuffix("\n").partition(",")
             print(row + ',""' * (len(param_names) - int(written)))
     return count
-
-
-def _param_cell(value: str | None) -> object:
-    """A plain number is no formula, so -3 needs no mark in front."""
-    return value if value and _SIGNED_NUMBER.fullmatch(value) else csv_cell(value)

@@ -89,14 +89,15 @@ class ControlRoutes:
 
     async def act(self, request: web.Request) -> web.Response:
         require_own_user(request)
-        action, selector = Action(request.path.rpartition("/")[2]), read_selector(request)
+        action, selector = Action(request.path.rpartition("/")[2]), read_selector(request, "search")
         body = await read_json_body(request, ActionRequest, '{"dry_run": true}')
         acting = act.act(self._db, self._sources, self._submitter.supervisor, action, selector, body)
         return json_response(await self._run_to_its_end(acting))
 
     async def rerun(self, request: web.Request) -> web.Response:
         require_own_user(request)
-        selector, body = read_selector(request), await read_json_body(request, RerunRequest, '{"memory_factor": 2}')
+        selector = read_selector(request, "search")
+        body = await read_json_body(request, RerunRequest, '{"memory_factor": 2}')
         if self._db.error and not body.dry_run:
             raise web.HTTPServiceUnavailable(text=self._db.error)
         return json_response(await self._run_to_its_end(self._submitter.reruns.by_hand(selector, body)))

@@ -6,17 +6,27 @@ from aiohttp import web
 from msgspec import DecodeError, json
 from msgspec.structs import replace
 
+from monitor.daemon.api.peers import is_own_user
 from monitor.model.errors import UsageError
+from monitor.model.search import Search
 from monitor.model.selector import Selector
-from monitor.model.text import check_choice
+from monitor.model.text import check_choice, valid_utf8
 from monitor.schedulers.registry import is_job_id
 
 T = TypeVar("T")
 
 
 def read_selector(request: web.Request, *other_keys: str) -> Selector:
-    """Returns the selector in the query. A key that is neither a selector's nor in `other_keys` is refused."""
-    return Selector.parse([(key, value) for key, value in request.query.items() if key not in other_keys], is_job_id)
+    """Returns the selector in the query. A key that is neither a selector's nor in `other_keys` is refused.
+
+    With "search" among those, the selector has the query's search, in what this client may see.
+    """
+    pairs = [(key, value) for key, value in request.query.items() if key not in other_keys]
+    search = Search.parse(valid_utf8(" ".join(request.query.getall("search", []))), is_own_user(request))
+    if "search" in request.query and not search and request.method == "POST":
+        # A script's empty variable must not widen an action.
+        raise UsageError("The search is empty. Give some text, or leave it out.")
+    return replace(Selector.parse(pairs, is_job_id), search=search)
 
 
 def named_sources(request: web.Request) -> set[str]:

@@ -29,6 +29,7 @@ from monitor.engine.views.job_samples import ask_scheduler, may_be_sampled, read
 from monitor.engine.views.packs import pack_details, summary_with_allocations, task_note
 from monitor.engine.views.report import reported_selector
 from monitor.engine.views.scope import Scope
+from monitor.engine.views.timeline import TimelineView
 from monitor.model.errors import NoMatch, UsageError
 from monitor.model.records import EVENT_TYPES, TRANSITION, Job
 from monitor.model.responses import Health, JobDetails
@@ -38,7 +39,7 @@ from monitor.model.status import JobStatus
 from monitor.model.text import check_choice, valid_utf8
 from monitor.rules.advice.stderr_lines import telling_line, visible_lines
 from monitor.sinks.delivery.loop import Delivery
-from monitor.store import queries, reruns, samples, stderr_tails
+from monitor.store import queries, reruns, samples, sorted_jobs, stderr_tails
 from monitor.store.database import Database
 from monitor.store.latest_events import latest_events
 
@@ -46,6 +47,7 @@ MAX_REQUEST_BYTES = 1024 * 1024
 # How many records a page has by default, and at most.
 _USUAL_PAGE_SIZE = 1000
 MAX_PAGE = 10_000
+_PAGE_KEYS = ("cursor", "limit", "search", "sort")
 
 
 class _TrackRequest(Struct, forbid_unknown_fields=True):
@@ -69,6 +71,7 @@ class Routes:
         self._db, self._sources, self._deliveries, self._tasks = db, sources, deliveries, tasks
         self._policies = policies
         self._subscriptions = EventSubscriptions(db)
+        self._timeline = TimelineView(db)
         self._version = version("jobtrail")
 
     def application(self) -> web.Application:
@@ -80,6 +83,7 @@ class Routes:
             [
                 web.get("/v1/health", self.health),
                 web.get("/v1/summary", self.summary),
+                web.get("/v1/timeline", self.timeline),
                 web.get("/v1/jobs", self.jobs),
                 web.get("/v1/jobs/{source}/{job}", self.job),
                 web.get("/v1/jobs/{source}/{job}/samples", self.samples),
@@ -115,18 +119,18 @@ class Routes:
 
     async def summary(self, request: web.Request) -> web.Response:
         """Counts the selected jobs by status, and also for each group if `by` names a grouping."""
-        selector = selectors.resolve(await self._selector(request, "by", "tries"), self._sources)
+        selector = selectors.resolve(await self._selector(request, "by", "tries", "search"), self._sources)
         selector = with_tries(request, selector, "latest")
         return json_response(await summary_with_allocations(self._db, selector, request.query.get("by")))
 
     async def jobs(self, request: web.Request) -> web.Response:
         """Answers with one page of the selected jobs."""
-        selector = selectors.resolve(await self._selector(request, "cursor", "limit", "tries"), self._sources)
+        selector = selectors.resolve(await self._selector(request, *_PAGE_KEYS, "tries"), self._sources)
         return await self._job_page(request, with_tries(request, selector, "all"))
 
     async def reported_jobs(self, request: web.Request) -> web.Response:
         """Answers as `jobs` does, but selects as a report does: a DAG's id also means its nodes."""
-        scope = Scope(self._db, self._sources, await self._selector(request, "cursor", "limit"))
+        scope = Scope(self._db, self._sources, await self._selector(request, *_PAGE_KEYS))
         if "cursor" not in request.query:
             await read_journals(scope.sources())
         return await self._job_page(request, await reported_selector(scope))
@@ -136,7 +140,16 @@ class Routes:
             page = await queries.jobs(self._db, selector, cursor, limit)
             return [job for _, job in page.jobs], page.next
 
-        return await page_response("jobs", read, request.query.get("cursor"), _limit(request))
+        cursor, limit = request.query.get("cursor"), _limit(request)
+        if sort := request.query.get("sort"):
+            return json_response((await sorted_jobs.page(self._db, selector, sort, cursor, limit))._asdict())
+        return await page_response("jobs", read, cursor, limit)
+
+    async def timeline(self, request: web.Request) -> web.Response:
+        """Answers with how many of all the jobs were in each status over time."""
+        if request.query:
+            raise UsageError("/v1/timeline is of all jobs, and takes no keys. /v1/report has the timeline of some.")
+        return json_response(await self._timeline.current(list(self._sources)))
 
     async def job(self, request: web.Request) -> web.Response:
         """Answers with one job's details. The daemon's own user also gets the end of a failed job's stderr."""

@@ -15,14 +15,18 @@ from monitor.model.status import FINAL, JobStatus
 from monitor.rules.verdicts.nodes import node_succeeded, try_order
 
 MAX_NODES_NAMED = 1000
+# Of the nodes in one state, and of those that one failure blocks.
+_NODES_DRAWN = 60
 # A report must not wait long for a host that hangs.
 _FILES_SECONDS = 10
 
 
 @dataclass
 class _Nodes:
-    """The nodes of one DAG that had a job which did not succeed."""
+    """The nodes of one DAG that have had a job."""
 
+    # Each one's state, and the job of its latest try that tells most.
+    states: dict[str, tuple[JobStatus, str]] = field(default_factory=dict)
     # Those whose latest try has failed, and those whose latest has succeeded.
     failed: dict[str, FailedNode] = field(default_factory=dict)
     recovered: dict[str, None] = field(default_factory=dict)
@@ -37,6 +41,12 @@ class _Nodes:
         # When one job of a try fails, the DAG removes the others.
         blamed = max(jobs, key=lambda job: (job.status is JobStatus.FAILED, job.status in FINAL and bool(job.problem)))
         name = blamed.node or ""
+        if False in results or None not in results:
+            self.states[name] = JobStatus.FAILED if False in results else JobStatus.COMPLETED, blamed.job
+        else:
+            unended = (job for job in jobs if job.status not in FINAL)
+            telling = max(unended, key=lambda job: (job.status is JobStatus.HELD, job.status is JobStatus.RUNNING))
+            self.states[name] = telling.status, telling.job
         self.failed.pop(name, None)
         self.recovered.pop(name, None)
         if False in results or (blamed.problem and blamed.status in FINAL):
@@ -66,22 +76,28 @@ class DagResults:
             return False
         return job.node in (await self._nodes(selector)).recovered
 
-    async def of_dag(self, dag: Job, name: str) -> DagResult:
-        """Returns the result of the DAG whose own job this is, under that name."""
+    async def of_dag(self, dag: Job, name: str, with_states: bool = False) -> DagResult:
+        """Returns the result of the DAG whose own job this is, under that name, and if asked its nodes by state."""
         nodes = await self._nodes(Selector(dags=(IdPattern.of(dag.source, dag.job),)))
-        files = await self._read_files(dag, nodes.failed)
+        has_stopped = dag.status in (JobStatus.FAILED, JobStatus.REMOVED)
+        is_blocked = with_states and bool(nodes.failed) and dag.status not in FINAL
+        files = await self._read_files(dag, nodes.failed) if has_stopped or is_blocked else DagFiles()
         names = list(nodes.failed) if files.failed is None else files.failed
-        return DagResult(
+        result = DagResult(
             dag=name,
             status=dag.status,
             failed=[nodes.failed.get(each) or FailedNode(name=each) for each in names[:MAX_NODES_NAMED]],
             failed_count=len(names),
-            never_ran=None if files.dependents is None else files.dependents[:MAX_NODES_NAMED],
-            never_ran_count=len(files.dependents or ()),
+            never_ran=files.dependents[:MAX_NODES_NAMED] if has_stopped and files.dependents is not None else None,
+            never_ran_count=len(files.dependents or ()) if has_stopped else 0,
             recovered=list(islice(nodes.recovered, MAX_NODES_NAMED)),
             recovered_count=len(nodes.recovered),
             rescue_file=files.rescue_file,
         )
+        if with_states:
+            result.source = dag.source
+            _add_states(result, nodes, names, files)
+        return result
 
     async def _nodes(self, selector: Selector) -> _Nodes:
         if selector not in self._by_dag:
@@ -103,11 +119,27 @@ class DagResults:
         return nodes
 
     async def _read_files(self, dag: Job, failed: Collection[str]) -> DagFiles:
-        """Reads the files of a DAG that did not succeed. They are read as the daemon's login, so only for its user."""
+        """Reads the files of a DAG. They are read as the daemon's login, so only for its user."""
         reader = self._scope.files_of(dag.source)
-        if reader and self._scope.is_own_user and dag.status in (JobStatus.FAILED, JobStatus.REMOVED):
+        if reader and self._scope.is_own_user:
             backend, files = reader
             with contextlib.suppress(SourceError, TimeoutError):
                 async with asyncio.timeout(_FILES_SECONDS):
                     return await backend.read_dag(files, dag, failed) if backend.read_dag else DagFiles()
         return DagFiles()
+
+
+def _add_states(result: DagResult, nodes: _Nodes, failed: Collection[str], files: DagFiles) -> None:
+    """Fills in the nodes by state, and what each failure blocks."""
+    states: dict[str, tuple[JobStatus, str | None]] = dict.fromkeys(files.dependents or (), (JobStatus.BLOCKED, None))
+    states |= nodes.states
+    # The rescue file also knows of those whose script failed.
+    states |= {name: (JobStatus.FAILED, states.get(name, (None, None))[1]) for name in failed}
+    result.node_counts, result.nodes = {}, {}
+    for name, (state, job) in states.items():
+        result.node_counts[state] = result.node_counts.get(state, 0) + 1
+        if result.node_counts[state] <= _NODES_DRAWN:
+            result.nodes.setdefault(state, {})[name] = job
+    for node in result.failed:
+        if (blocked := (files.dependents_of or {}).get(node.name)) is not None:
+            node.blocks, node.blocks_count = blocked[:_NODES_DRAWN], len(blocked)

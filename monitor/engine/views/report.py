@@ -21,7 +21,7 @@ from monitor.rules.advice.report.builder import ReportBuilder
 from monitor.rules.advice.report.param_failures import OutcomeSample, SuspectTotals, outcome_of
 from monitor.rules.advice.report.sampled_jobs import SampledJobs, job_series
 from monitor.rules.verdicts.nodes import is_dag_job
-from monitor.store import queries, samples
+from monitor.store import queries, samples, status_changes
 from monitor.store.database import Database
 
 # Each of these takes a pass over its jobs, and some reads on its host.
@@ -47,7 +47,7 @@ async def make_report(scope: Scope, with_plots: bool = False) -> Report:
         named_packs={pattern.cluster for pattern in selector.ids if is_pack_id(pattern.cluster)},
     )
     # Before the jobs, so that no event is newer than its job's record.
-    async for event in read_transitions(db, with_events, 0, db.last_seq):
+    async for event in read_transitions(db, with_events, *await status_changes.event_range(db, with_events)):
         builder.add_transition(event)
     dags: list[Job] = []
     outcomes, sampled = OutcomeSample(), SampledJobs()
@@ -71,7 +71,7 @@ async def make_report(scope: Scope, with_plots: bool = False) -> Report:
     report = await asyncio.to_thread(builder.report, unmade, with_plots)
     for cause in (*report.holds, *report.failures, *report.removals) if scope.is_standalone else ():
         cause.advice_command = cause.advice_command and without_source(cause.advice_command)
-    results = (finder.dag_results.of_dag(dag, builder.name_of(dag)) for dag in dags)
+    results = (finder.dag_results.of_dag(dag, builder.name_of(dag), with_plots) for dag in dags)
     report.dag_results = await asyncio.gather(*results)
     report.packs = await pack_reports(scope, selector, builder.task_counts, builder.task_seconds)
     report.param_failures = await _param_failures(db, selector, finder, outcomes)
