@@ -29,6 +29,7 @@ async def test_a_search_finds_each_word_and_hides_what_is_private_from_others(em
             ad("21.0", status=2, RemoteHost="slot1@Nöde7", Cmd="/bin/plot", Arguments="s3cret --key"),
         ]
     )
+    monkeypatch.setenv("PATH", schedd.env["PATH"])
     await embedded.start_with(POLLED)
     expected = {
         "mass_scan": "1.0",
@@ -79,7 +80,7 @@ async def test_pages_in_any_order_have_each_job_once_whatever_comes_meanwhile(em
         "time": lambda job: job.usage.wall_seconds,
         "memory": lambda job: job.usage.memory_bytes,
     }
-    jobs = await embedded.jobs()
+    jobs = [job async for job in embedded.client.jobs()]
 
     async def page(sort, cursor=None):
         body = (await http(embedded, "/v1/jobs", params={"sort": sort, "limit": 4, "cursor": cursor or ""})).body
