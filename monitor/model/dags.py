@@ -7,6 +7,9 @@ from msgspec import UNSET, Struct, UnsetType, field
 from monitor.model.public_record import PublicRecord
 from monitor.model.records import Problem
 
+# How many failed nodes have their own dependents found. Each takes a walk through the DAG.
+MAX_FAILURES_TRACED = 20
+
 
 class DagFiles(NamedTuple):
     """What the files of a DAG say. What they don't say, as they are gone or can't be read, is None."""

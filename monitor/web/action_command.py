@@ -9,9 +9,9 @@ from monitor.model.control import flag_name
 from monitor.model.control_messages import ActionReport, RerunReport
 from monitor.model.errors import UsageError
 from monitor.model.records import Request
-from monitor.model.selector import KEYS
 from monitor.model.text import check_choice, printable
 from monitor.model.times import parse_time
+from monitor.web.job_filters import SELECTOR_KEYS
 
 # Each action, with its past participle.
 ACTIONS = {"hold": "held", "release": "released", "remove": "removed", "rerun": "rerun"}
@@ -35,10 +35,10 @@ class ActionCommand(NamedTuple):
         """Reads pairs of a value and its key, which is a selector's or a resource's. An empty resource is left out."""
         command = cls(check_choice("The action", action, ACTIONS), [], {}, {})
         for key, value in pairs:
-            key = check_choice("A flag", key, [*KEYS, *(RESOURCES if command.takes_resources else ())])
+            key = check_choice("A flag", key, [*SELECTOR_KEYS, *(RESOURCES if command.takes_resources else ())])
             if key == "id":
                 command.ids.append(value)
-            elif key in KEYS:
+            elif key in SELECTOR_KEYS:
                 # "2h" must mean the same moment when the user has answered.
                 command.filters.setdefault(key, []).append(parse_time(value).isoformat() if key == "since" else value)
             elif value.strip():

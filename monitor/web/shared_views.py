@@ -17,7 +17,10 @@ _BUSY_PACE = Pace(3)
 _QUIET_PACE = Pace(20, shortest=1.5)
 # A page waits this long for a new answer, and is then shown with the one before.
 _WAIT_SECONDS = 0.25
+_SLOW_SECONDS = 0.5
 _MOST_VIEWS = 64
+# Slow questions are asked again one at a time, with this pause between them, however many tabs have one each.
+_SLOW_PACE = Pace(1, longest=5)
 
 
 @dataclass
@@ -37,6 +40,7 @@ class SharedViews:
         self._live = live
         # From the least lately used.
         self._views: dict[Hashable, _View] = {}
+        self._slow_turn, self._rested_at = asyncio.Lock(), 0.0
 
     async def latest(self, key: Hashable, ask: Callable[[], Awaitable[T]]) -> T | None:
         """Returns the latest answer of `ask`, or raises its error. It is None while a slow first answer is awaited.
@@ -51,7 +55,7 @@ class SharedViews:
             view.version, view.asked_at, view.asking = (
                 self._live.version,
                 now,
-                asyncio.create_task(self._ask(view, ask)),
+                asyncio.create_task(self._ask_in_turn(view, ask) if view.took > _SLOW_SECONDS else self._ask(view, ask)),
             )
         elif not view.asking and pace is _BUSY_PACE and view.took < _WAIT_SECONDS:
             # No later news may come to make the tabs ask again.
@@ -77,6 +81,13 @@ class SharedViews:
         for view in self._views.values():
             if view.asking:
                 view.asking.cancel()
+
+    async def _ask_in_turn(self, view: _View, ask: Callable[[], Awaitable[Any]]) -> None:
+        async with self._slow_turn:
+            await asyncio.sleep(self._rested_at - time.monotonic())
+            view.version, view.asked_at = self._live.version, time.monotonic()
+            await self._ask(view, ask)
+            self._rested_at = time.monotonic() + _SLOW_PACE.pause_after(view.took)
 
     async def _ask(self, view: _View, ask: Callable[[], Awaitable[Any]]) -> None:
         try:

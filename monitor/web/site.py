@@ -13,6 +13,7 @@ from monitor.model.staleness import staleness_warnings
 from monitor.web.live import Live
 from monitor.web.shared_views import SharedViews
 from monitor.web.templating import make_environment
+from monitor.web.watched_batches import WatchedBatches
 
 # The script sets it, as the browser may be far from the machine that serves the page.
 _ZONE_COOKIE = "jobtrail-zone"
@@ -25,6 +26,7 @@ class Site:
         self.client = client
         self.live = Live(client)
         self.views = SharedViews(self.live)
+        self.batches = WatchedBatches(client, self.live)
         self._templates = make_environment()
         self._templates.globals["read_only"] = read_only
 

@@ -12,7 +12,7 @@ from datetime import datetime
 from typing import NamedTuple
 
 from monitor.hosts.files import ByteRange, Files
-from monitor.model.dags import DagFiles
+from monitor.model.dags import MAX_FAILURES_TRACED, DagFiles
 from monitor.model.records import Job
 from monitor.model.status import JobStatus
 from monitor.rules.jobs.dags import DAG_JOB_LOG
@@ -33,7 +33,7 @@ _DONE = re.compile(r"^DONE (\S+)", re.M)
 
 
 async def read_dag(files: Files, job: Job, known_failed: Collection[str]) -> DagFiles:
-    """Returns what the files beside the log of this ended DAGMan job say. A rescue file overrules `known_failed`."""
+    """Returns what the files beside the log of this DAGMan job say. A rescue file overrules `known_failed`."""
     if not (job.log and job.log.endswith(DAG_JOB_LOG)):
         return DagFiles()
     dag_file = job.log.removesuffix(DAG_JOB_LOG)
@@ -47,7 +47,12 @@ async def read_dag(files: Files, job: Job, known_failed: Collection[str]) -> Dag
     if graph is None or not graph.nodes.keys() >= set(roots):
         return DagFiles(rescue_file, failed)
     done = set(_DONE.findall(rescue or ""))
-    return DagFiles(rescue_file, failed, [name for name in graph.dependents(roots) if name not in done])
+
+    def blocked_by(names: Collection[str]) -> list[str]:
+        return [name for name in graph.dependents(names) if name not in done]
+
+    each = await asyncio.to_thread(lambda: {name: blocked_by([name]) for name in list(roots)[:MAX_FAILURES_TRACED]})
+    return DagFiles(rescue_file, failed, blocked_by(roots), each)
 
 
 async def find_rescue_file(files: Files, dag_file: str, job: Job) -> str | None:

@@ -11,7 +11,6 @@ from aiohttp import web
 from monitor.client import Client
 from monitor.model.board import BoardRow
 from monitor.model.errors import NoMatch
-from monitor.model.report import Timeline
 from monitor.render.charts import statuses_chart
 from monitor.web.site import Site, zone_of
 
@@ -35,7 +34,7 @@ async def overview(site: Site, request: web.Request) -> web.Response:
         site.live.board(_BOARD_SECONDS),
         _optional(site, "dags", lambda: _dag_rows(site.client)),
         _optional(site, "packs", lambda: _pack_rows(site)),
-        _optional(site, "timeline", lambda: _timeline(site.client)),
+        _optional(site, "timeline", site.client._timeline),
     )
     if board is None:
         return await site.page(request, "overview.html", board=None)
@@ -75,9 +74,3 @@ async def _pack_rows(site: Site) -> list[BoardRow]:
     board = await site.live.board(_BOARD_SECONDS)
     names = [f"{each.source}/{each.pack}" for each in board.packs[:_PACKS_SHOWN]] if board else []
     return (await site.client.board(names, by="cluster")).rows if names else []
-
-
-async def _timeline(client: Client) -> Timeline:
-    with contextlib.suppress(NoMatch):
-        return (await client.report()).timeline
-    return Timeline(times=[], counts={})

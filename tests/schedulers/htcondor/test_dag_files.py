@@ -41,7 +41,7 @@ async def test_the_rescue_file_overrules_the_jobs_and_spares_nodes_that_are_done
         "a.dag.rescue001": "# Created 3/2/2026 10:00:00 UTC\n# Nodes that failed: 1\n#   A,<ENDLIST>\n\nDONE B\n",
         "a.dag.rescue002": "# Created 13/45/2026 10:00:00 UTC\n",
     }
-    assert await read(folder, files, "D") == (f"{folder}/a.dag.rescue001", ["A"], ["C"])
+    assert await read(folder, files, "D") == (f"{folder}/a.dag.rescue001", ["A"], ["C"], {"A": ["C"]})
 
 
 @pytest.mark.parametrize("rest", ["INCLUDE a.dag", "INCLUDE gone", "INCLUDE /dev/zero", "#" * 9000])
