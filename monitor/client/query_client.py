@@ -24,7 +24,7 @@ from monitor.model.job_columns import PARAM_PREFIX, job_row
 from monitor.model.nodes import Node, NodeList
 from monitor.model.packs import PackDetails
 from monitor.model.records import Event, Job
-from monitor.model.report import Report
+from monitor.model.report import Report, Timeline
 from monitor.model.responses import Health, JobDetails, Summary
 from monitor.model.samples import Samples
 from monitor.model.selector import IdPattern, ambiguous_id
@@ -33,11 +33,14 @@ from monitor.model.totals import Totals
 from monitor.model.waits import WaitUpdate
 
 _EXCERPT_BYTES = 16 * 1024
+# For each page in another order than by id, the daemon goes through all the selected jobs.
+_SORTED_PAGE = 5000
 
 
 class _JobPage(Struct):
     jobs: list[Raw]
     next: str | None
+    previous: str | None = None
 
 
 class _EventPage(Struct):
@@ -96,15 +99,23 @@ class QueryClient:
         return await self._connection.ask(Summary, "GET", "/v1/summary", pairs)
 
     async def jobs(
-        self, *ids: Ids, nodes: bool = False, tries: str | None = None, **filters: Unpack[Filters]
+        self,
+        *ids: Ids,
+        nodes: bool = False,
+        tries: str | None = None,
+        sort: str | None = None,
+        **filters: Unpack[Filters],
     ) -> AsyncGenerator[Job, None]:
         """Yields the selected jobs in the order of their ids. With `nodes`, a DAG's id also means its nodes.
 
         Each try is a job of its own. `tries="latest"` gives only the latest, and "decided" also leaves out those that
         a policy may be about to retry.
+
+        `search` selects by text. `sort` is id, status, batch, owner, host, since, time or memory, with a minus in front
+        for the highest first.
         """
         route = "/v1/report/jobs" if nodes else "/v1/jobs"
-        selector = pairs = query_pairs(ids, {**filters, "tries": tries})
+        selector = pairs = query_pairs(ids, {**filters, "tries": tries, "sort": sort, "limit": sort and _SORTED_PAGE})
         while True:
             page = await self._connection.ask(_JobPage, "GET", route, pairs)
             for record in page.jobs:
@@ -275,6 +286,15 @@ class QueryClient:
         pairs = query_pairs((), {"type": types, "after": after, "limit": limit})
         page = await self._connection.ask(_EventPage, "GET", "/v1/events/latest", pairs)
         return list(map(read_event, page.events)), page.next
+
+    async def _sorted_page(self, options: Mapping[str, object]) -> tuple[list[Job], str | None, str | None]:
+        """Returns one page of `/v1/jobs`, with the cursors of the next and the previous, for the web page."""
+        page = await self._connection.ask(_JobPage, "GET", "/v1/jobs", query_pairs((), options))
+        return list(map(read_job, page.jobs)), page.next, page.previous
+
+    async def _timeline(self) -> Timeline:
+        """Returns how many of all the jobs were in each status over time, for the web page."""
+        return await self._connection.ask(Timeline, "GET", "/v1/timeline")
 
     def _remote_wait(
         self, ids: Iterable[Ids], options: Mapping[str, object], on_update: Callable[[WaitUpdate], None]

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from monitor.model.selector import IdPattern, Role, Selector, Tries
 from monitor.model.status import JobStatus, RerunBy
 from monitor.rules.jobs.runs import RunFlags
+from monitor.store import search
 
 # The values of a parameter that `json_list` made. However many they are, they take one of SQLite's few variables.
 EACH = "(SELECT value FROM json_each(?))"
@@ -139,6 +140,8 @@ def on_time_and_logs(selector: Selector) -> Where:
         is_current = f"(r.ended_at IS NULL OR NOT r.flags & {RunFlags.RUNNING})"
         has_run_there = f"EXISTS (SELECT 1 FROM runs r WHERE r.job = j.id AND {is_current} AND {on_host})"
         where.add(f"{matches('j.host', selector.hosts)[0]} OR {has_run_there}", *hosts, *hosts)
+    for clause in search.clauses(selector.search) if selector.search else ():
+        where.add(*clause)
     if len(selector.logs) == 1:
         # A pool's event log can be in as many log sets as there are jobs, and a list of them would take long to make.
         where.add("EXISTS (SELECT 1 FROM log_set_members WHERE log = ? AND log_set = j.log_set)", *selector.logs)
@@ -175,8 +178,8 @@ def on_factories(selector: Selector) -> Where:
         where.add("f.since >= ?", selector.since.timestamp())
     where.add_for_values(f"f.log IN {EACH}", selector.logs)
     where.add_for_values(f"'{JobStatus.UNMATERIALIZED}' IN {EACH}", selector.statuses)
-    if selector.problems or selector.hosts or selector.only_replaced:
-        # A job that has not been made yet has no problem, host or later try.
+    if selector.problems or selector.hosts or selector.only_replaced or selector.search:
+        # A job that has not been made yet has no problem, host, later try or text of its own.
         where.add("0")
     return where
 

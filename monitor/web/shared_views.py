@@ -47,7 +47,8 @@ class SharedViews:
 
         `key` names the question. The tabs are woken when a slow answer has come.
         """
-        view = self._views[key] = self._views.pop(key, None) or _View()
+        view = self._views.pop(key, _View())
+        self._views[key] = view
         if len(self._views) > _MOST_VIEWS and (dropped := self._views.pop(next(iter(self._views))).asking):
             dropped.cancel()
         pace, now = _QUIET_PACE if view.version == self._live.version else _BUSY_PACE, time.monotonic()
@@ -55,7 +56,9 @@ class SharedViews:
             view.version, view.asked_at, view.asking = (
                 self._live.version,
                 now,
-                asyncio.create_task(self._ask_in_turn(view, ask) if view.took > _SLOW_SECONDS else self._ask(view, ask)),
+                asyncio.create_task(
+                    self._ask_in_turn(view, ask) if view.took > _SLOW_SECONDS else self._ask(view, ask)
+                ),
             )
         elif not view.asking and pace is _BUSY_PACE and view.took < _WAIT_SECONDS:
             # No later news may come to make the tabs ask again.

@@ -105,7 +105,6 @@ class WatchedBatch:
         if self.board.is_over and not self.is_report_behind and self._report_took > _QUIET_PACE.shortest:
             return False
         turns = self._turns[sum(self.board.counts.values()) > _LARGE_BATCH]
-        # A batch that has waited longer is ready sooner, so none is passed over for good.
         if time.monotonic() < self._report_ended_at + pace.pause_after(self._report_took):
             return False
         self._reporting = asyncio.create_task(self._report_while_seen(turns))

@@ -32,11 +32,16 @@ PAGES = {
     "Activity": ("/activity", "#alerts", None),
 }
 # The pages that count the live jobs, with where they do, and whether the others are in that count.
-COUNTING = {"/": ("#heading p", True), "/jobs": ("#heading p", True), f"/batch?id={LIVE}": ("[data-key=share] dt", False)}
+COUNTING = {
+    "/": ("#heading p", True),
+    "/jobs": ("#heading p", True),
+    f"/batch?id={LIVE}": ("[data-key=share] dt", False),
+}
 OTHER_TABS = ["/batch?batch=all", "/jobs?sort=-memory", "/jobs?search=absent", "/job/local/1.1", "/activity"]
 _NOTE_UPDATES = """selector => {
     window.updates = [];
-    document.addEventListener("updated", () => updates.push([Date.now() / 1000, document.querySelector(selector).textContent]));
+    const note = () => updates.push([Date.now() / 1000, document.querySelector(selector).textContent]);
+    document.addEventListener("updated", note);
 }"""
 
 

@@ -62,7 +62,7 @@ async def test_search_sort_page_download_and_act(local_site, open_web, browser_t
 
     await tab.go_back()
     await expect(tab.get_by_role("searchbox")).to_have_value("")
-    await tab.get_by_label("Status").select_option("held")
+    await tab.get_by_role("combobox", name="Status").select_option("held")
     await lists(tab, "1.1")
     await tab.get_by_label("This page").check()
     await tab.get_by_role("button", name="Release…").click()
@@ -103,7 +103,7 @@ async def test_a_batch_from_empty_to_its_failures_by_parameter_and_a_rerun(local
 
     (site.files / "mended").touch()
     await tab.locator("#heading").get_by_role("button", name="Rerun…").click()
-    await confirm(tab, "Rerun 10 jobs", "jobtrail rerun --batch '<b>scan[*]'", "Rerun 10 jobs")
+    await confirm(tab, "Rerun 10 jobs", "jobtrail rerun --batch '<b>scan[*]'", "Reran 10 jobs")
     await expect(tab.locator("#progress .totals")).to_have_text(re.compile(r"^\s*20\s+completed\s*$"))
     await tab.get_by_role("link", name="List the jobs").click()
     await expect(tab.locator("#heading")).to_contain_text("20 jobs match")
@@ -116,17 +116,21 @@ async def test_a_batch_from_empty_to_its_failures_by_parameter_and_a_rerun(local
     await expect(tab.locator("#allocations")).to_contain_text("1 allocation: 1 completed")
 
 
-async def test_a_running_dag_shows_which_failure_blocks_which_nodes(daemon, folder, open_web, browser_tab):
+async def test_a_running_dag_shows_which_failure_blocks_which_nodes(daemon, folder, log, open_web, browser_tab):
     tab, own, nodes = browser_tab, folder / "a.dag.dagman.log", folder / "a.dag.nodes.log"
     (folder / "a.dag").write_text(DESCRIPTION.replace("plot", "<i>plot"))
-    append(own, submit("1.0"), execute("1.0"), whole_life("8.0"), submit("8.0", at=9000, schedd="<10.0.0.9:9618>"))
+    append(own, submit("1.0"), execute("1.0"))
+    append(log, whole_life("8.0"), submit("8.0", at=9000))
     append(nodes, node("flaky", "2.0", 7), node("bad", "3.0", 1), node("checked", "4.0", 0, post=2))
     append(nodes, node("flaky", "6.0", 0, at=20), submit("7.0", 21, notes="DAG Node: early"), held("7.0", 22))
-    await daemon.follow(own, nodes)
+    await daemon.follow(own, nodes, log)
     origin = await open_web(daemon)
     await tab.goto(f"{origin}/batch?id=1")
 
-    blockers = [r"bad failed\s+Job 3.0: exit 1\s+It blocks 2 nodes\s+merge\s*<i>plot", "checked failed.*blocks no other"]
+    blockers = [
+        r"bad failed\s+Job 3.0: exit 1\s+It blocks 2 nodes\s+merge\s*<i>plot",
+        "checked failed.*blocks no other",
+    ]
     await expect(tab.locator(".blockers > li")).to_have_text([re.compile(each, re.DOTALL) for each in blockers])
     states = [r"1 completed\s+flaky", r"2 failed\s+bad\s*checked", r"1 held\s+early", r"2 blocked\s+merge\s*<i>plot"]
     await expect(tab.locator(".states > li")).to_have_text(list(map(re.compile, states)))
