@@ -67,6 +67,11 @@ class RerunGroups(Struct, kw_only=True):
     skipped: dict[str, str] = field(default_factory=dict)
     # Sentences about how the new jobs may differ from the old.
     warnings: list[str] = field(default_factory=list)
+    # By the id of a job that never started: the jobs and clusters that it waited for and its new try would not, each
+    # with whether that had to succeed.
+    awaited: dict[str, dict[str, bool]] = field(default_factory=dict)
+    # By job id, the absolute paths that its stdout or stderr may have, other than those of `known_output`.
+    other_outputs: dict[str, list[str]] = field(default_factory=dict)
 
 
 class RerunPlan(SubmitPlan, kw_only=True):

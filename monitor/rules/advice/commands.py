@@ -21,6 +21,7 @@ _WORTH_A_RERUN = (
     ProblemKind.PREEMPTED,
     ProblemKind.MISSING_INPUT,
     ProblemKind.MISSING_OUTPUT,
+    ProblemKind.CANNOT_START,
 )
 
 _Record = TypeVar("_Record", Job, Event)

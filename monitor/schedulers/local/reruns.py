@@ -22,8 +22,9 @@ def group_reruns(jobs: Sequence[OldJob]) -> RerunGroups:
             found.missing[old.job.job] = "this daemon's store has no record of the submit that made it"
             continue
         groups[old.origin.context, _new_request(old)].append(old)
-        if old.origin.description.after_ok and not (old.job.starts or found.warnings):
-            found.warnings.append("The new jobs do not wait for those that --after-ok named.")
+        if old.origin.description.after_ok and not old.job.starts:
+            found.awaited[old.job.job] = dict.fromkeys(old.origin.description.after_ok, True)
+            found.warnings = ["The new jobs do not wait for those that --after-ok named."]
     found.groups = [RerunGroup(jobs=members, workdir=context.workdir) for (context, _), members in groups.items()]
     return found
 

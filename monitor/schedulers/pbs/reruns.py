@@ -33,14 +33,13 @@ async def group_jobs(tools: SchedulerTools, pbs: PbsTools, jobs: Sequence[OldJob
     files = await read_files(tools, (path for old, record in firsts for path in _paths(old, record) if path))
     awaited = {id for record in records.values() for _, id in _conditions(record)}
     unended = (await pbs.jobs(awaited, subjobs=False)).attributes if awaited else {}
-    selected, result = {id for id, *_ in arrays}, RerunGroups()
+    result = RerunGroups()
     for (old, record), tasks in zip(firsts, arrays.values(), strict=True):
         ids, workdir = [each.job.job for each in tasks], old.origin.context.workdir if old.origin else old.job.workdir
         # A job that has started has met its dependencies.
         waits = [] if any(each.job.starts for each in tasks) else _conditions(record or {})
-        if first := next((id for _, id in waits if id in selected), None):
-            result.skipped |= dict.fromkeys(ids, f"it has to wait for {first}. Rerun it when the new try has ended")
-            continue
+        if ended := {id: kind == "afterok" for kind, id in waits if id not in unended}:
+            result.awaited |= dict.fromkeys(ids, ended)
         try:
             script = _script(old, record, files)
             if workdir not in files:
@@ -49,9 +48,7 @@ async def group_jobs(tools: SchedulerTools, pbs: PbsTools, jobs: Sequence[OldJob
         except CannotReproduce as error:
             result.missing |= dict.fromkeys(ids, str(error))
             continue
-        result.warnings += [
-            f"The new jobs don't wait for {id}, which has ended." for _, id in waits if id not in unended
-        ]
+        result.warnings += [f"The new jobs don't wait for {id}, which has ended." for id in ended]
         depend = ",".join(f"{kind}:{id}" for kind, id in waits if id in unended)
         limit = old.origin and old.origin.description.max_running
         limit = limit or values.whole((record or {}).get("max_run_subjobs"))

@@ -2,6 +2,8 @@
 
 import posixpath
 import re
+from collections.abc import Iterable, Mapping, Sequence
+from typing import NamedTuple
 
 from monitor.model.records import Job
 from monitor.schedulers.slurm.records import SlurmRecord
@@ -9,6 +11,15 @@ from monitor.schedulers.slurm.records import SlurmRecord
 _SYMBOL = re.compile(r"%(\d*)(.)", re.ASCII | re.DOTALL)
 # What Slurm puts for the task of a job that is in no array.
 _NO_TASK = "4294967294"
+
+
+class _Run(NamedTuple):
+    """What the symbols of a pattern stand for, with the names that `SlurmRecord` has for it."""
+
+    job: str
+    number: str | None
+    labels: Mapping[str, str]
+    nodes: Sequence[str]
 
 
 def outputs(record: SlurmRecord) -> dict[str, str]:
@@ -26,7 +37,14 @@ def default_path(job: Job) -> str | None:
     return posixpath.join(job.workdir, f"slurm-{job.job}.out") if job.workdir and "+" not in job.job else None
 
 
-def _path(pattern: str | None, record: SlurmRecord) -> str | None:
+def of_patterns(job: Job, patterns: Iterable[str]) -> list[str]:
+    """Returns the paths that these patterns gave an ended job, but for those with a task's own number in them."""
+    labels = {name: value for name in ("workdir", "batch", "owner") if (value := getattr(job, name))}
+    run = _Run(job.job, None if "_" in job.job else job.job, labels, job.hosts)
+    return [path for pattern in patterns if pattern and (path := _path(pattern, run))]
+
+
+def _path(pattern: str | None, record: SlurmRecord | _Run) -> str | None:
     if pattern in (None, "/dev/null"):
         return None
     array, is_task, _ = record.job.partition("_")
@@ -42,7 +60,7 @@ def _path(pattern: str | None, record: SlurmRecord) -> str | None:
     return posixpath.join(workdir, name)
 
 
-def _fill(symbol: re.Match[str], record: SlurmRecord) -> str:
+def _fill(symbol: re.Match[str], record: SlurmRecord | _Run) -> str:
     """Returns the value of one symbol of a pattern. Raises LookupError if it is not settled yet."""
     array, _, task = record.job.partition("_")
     match symbol[2]:

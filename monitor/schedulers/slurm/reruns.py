@@ -14,6 +14,7 @@ from monitor.schedulers.job_records import submit_time
 from monitor.schedulers.scripts import BatchScript
 from monitor.schedulers.slurm import (
     dependencies,
+    filenames,
     job_script,
     originals,
     past_jobs,
@@ -50,7 +51,6 @@ async def group_jobs(tools: SchedulerTools, slurm: SlurmTools, jobs: Sequence[Ol
     paths = (path for job, each in known for path in (each.recipe.path, each.recipe.submit_dir, job.workdir) if path)
     awaited = {id for _, each in known for _, id in dependencies.conditions(_dependency(each)) if id[:1].isdigit()}
     grouping = _Grouping(
-        jobs,
         past,
         files=await read_files(tools, paths),
         unended=await dependencies.unended(slurm, sorted(awaited)),
@@ -66,7 +66,6 @@ class _Grouping:
 
     def __init__(
         self,
-        jobs: Sequence[OldJob],
         past: Mapping[str, PastJob],
         *,
         files: Mapping[str, HostFile],
@@ -77,7 +76,6 @@ class _Grouping:
     ) -> None:
         self._past, self._files, self._unended, self._requeued = past, files, unended, requeued
         self._default_memory, self._cluster = default_memory, cluster
-        self._selected = {name for old in jobs for name in (old.job.job, str(number_of(old.job)))}
         self._result = RerunGroups()
         self._groups: dict[object, SlurmGroup] = {}
 
@@ -105,13 +103,17 @@ class _Grouping:
         self._warn_of_differences(first, original)
         own, dependency = recipes.own_options(script), _dependency(original)
         lasting = sbatch_options.not_set_by(["--array"], recipes.lasting_options(list(recipe.options)))
+        patterns = [sbatch_options.last_setting(own + lasting, name) for name in ("--output", "--error")]
         # An array's tasks mostly have the same figures.
         options_by_figures: dict[object, tuple[str, ...]] = {}
         for old in tasks:
             job, past = old.job, self._past[old.job.job]
-            if reason := self._reason_to_skip(job, dependency):
-                self._result.skipped[job.job] = reason
+            if job.job in self._requeued:
+                self._result.skipped[job.job] = "it has been requeued since"
                 continue
+            if not job.stdout:
+                # An older sacct does not name the files.
+                self._result.other_outputs[job.job] = filenames.of_patterns(job, patterns)
             row = past.queued if past.is_own_row else None
             waits = self._waits(job, dependency)
             figures = old.request, job.request, job.layout, job.queue, job.batch, waits, row and _row_figures(row)
@@ -164,12 +166,6 @@ class _Grouping:
                 f"its arguments are: {join(recipe.arguments):.200}"
             )
 
-    def _reason_to_skip(self, job: Job, dependency: str) -> str | None:
-        if job.job in self._requeued:
-            return "it has been requeued since"
-        awaited = [] if job.starts else [id for _, id in dependencies.conditions(dependency) if id in self._selected]
-        return f"it has to wait for {awaited[0]}. Rerun it when the new try of that has ended" if awaited else None
-
     def _waits(self, job: Job, dependency: str) -> tuple[str, ...]:
         """Returns the option for what is left of a job's dependency. A job that has started has met all of it."""
         kept = []
@@ -177,6 +173,7 @@ class _Grouping:
             if not id or (not job.starts and self._unended.get(id, float("inf")) <= submit_time(job)):
                 kept.append(f"{kind}:{id}" if id else kind)
             elif not job.starts:
+                self._result.awaited.setdefault(job.job, {})[id] = kind == "afterok"
                 self._result.warnings.append(f"The new jobs don't wait for {id}, which has ended.")
         return (f"--dependency={('?' if '?' in dependency else ',').join(kept)}",) if kept else ()
 

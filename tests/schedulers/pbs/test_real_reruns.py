@@ -69,10 +69,11 @@ async def our_script_and_one_that_waits_for_it(site):
     await site.run(f"rm ours.sh; qrls {first}")
     await site.reach([first, second], "failed", "removed")
 
-    [job] = await site.reach(await rerun(site, first, second, "--memory", "2x"), "failed")
-    assert (job.rerun_of, job.layout.nodes, job.request.memory_bytes) == (first, 2, 200 * MB)
+    assert f"it has to wait for {first}" in (await site.cli("rerun", first, second, "--dry-run")).stdout
     await site.reach(await rerun(site, second), "failed")
-    assert runs(site, "ours.sh") == [f"ours.sh|||{site.workdir}|"] * 2 + [f"ours.sh|a b|x|{site.workdir}|"]
+    [job] = await site.reach(await rerun(site, first, "--memory", "2x"), "failed")
+    assert (job.rerun_of, job.layout.nodes, job.request.memory_bytes) == (first, 2, 200 * MB)
+    assert runs(site, "ours.sh") == [f"ours.sh|{given}|{site.workdir}|" for given in ("|", "a b|x", "|")]
 
 
 async def test_scripts_and_jobs_that_are_not_ours_run_again(site):

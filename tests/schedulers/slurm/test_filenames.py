@@ -1,5 +1,7 @@
 """Where a job's output is when it names no file, in the forms that Slurm 22.05 gives."""
 
+from msgspec.structs import replace
+
 from monitor.schedulers.slurm import filenames
 from tests.support.recorded_slurm import accounted, queued
 
@@ -22,7 +24,10 @@ async def test_a_task_has_its_array_in_its_file_name_though_squeue_gives_its_own
         assert slurm.job(job).stdout == slurm.job(job).stderr == f"/home/alice/w/{name}"
 
 
-async def test_a_task_that_only_accounting_knows_is_looked_for_under_the_default_name(slurm):
+async def test_a_task_that_only_accounting_knows_is_looked_for_under_the_default_name_or_its_patterns(slurm):
     await slurm.poll(sacct=[accounted("40_3", JobIDRaw="43", StdOut="")])
     assert slurm.job("40_3").stdout is None
     assert filenames.default_path(slurm.job("40_3")) == "/home/alice/w/slurm-40_3.out"
+    patterns = ["%x-%3a.out", "", "/logs/%A.err", "%j.out"]
+    job = replace(slurm.job("40_3"), batch="fit")
+    assert filenames.of_patterns(job, patterns) == ["/home/alice/w/fit-003.out", "/logs/40.err"]

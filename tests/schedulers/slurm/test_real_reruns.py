@@ -115,9 +115,11 @@ async def dependencies(cluster, daemon):
     folder = await Folder.make(cluster, daemon)
     first, waiting = await folder.sbatch("job.sh first"), await folder.run("sbatch --parsable -H job.sh")
     second = await folder.sbatch(f"--dependency=afterok:{first} --kill-on-invalid-dep=yes job.sh second")
-    await folder.rerun(first, second, says=f"it has to wait for {first}")
-    await folder.rerun(second, says=f"don't wait for {first}")
-    assert [line.split("|")[1] for line in folder.runs] == ["<first><>", "<first><>", "<second><>"]
+    third = await folder.sbatch(f"--dependency=afterok:{first} --kill-on-invalid-dep=yes job.sh third")
+    await folder.rerun(third, says=f"don't wait for {first}")
+    again = await folder.rerun(first, second, says=f"it has to wait for {first}")
+    await folder.is_refused(second, f"it has to wait for {again}, which has not succeeded")
+    assert [line.split("|")[1] for line in folder.runs] == ["<first><>", "<third><>", "<first><>"]
 
     removed = await folder.run(f"sbatch --parsable -d afterany:{waiting} job.sh")
     await daemon.reaches(removed, "blocked", 120)

@@ -17,6 +17,7 @@ from monitor.model.errors import SourceError
 from monitor.model.problems import ProblemKind
 from monitor.model.records import Job
 from monitor.model.status import FINAL, JobStatus
+from monitor.rules.advice import factors
 from monitor.store import intents, open_packs, packs
 from monitor.store.database import Database
 from monitor.store.intents import Intent
@@ -166,9 +167,8 @@ class OpenPack:
         [allocation] = await packs.allocations(db, pack.id, [allocation.number], with_rows=True)
         kind, summary = decisions.cause_of_end(allocation, job, intent)
         starts = await open_packs.starts_of_unended(db, pack.id, allocation.number)
-        ending = replacement.Ending(
-            allocation, kind, job.job, summary, bool(job.starts or job.started_at), rows, starts
-        )
+        has_run, request = bool(job.starts or job.started_at), factors.current_request(job)
+        ending = replacement.Ending(allocation, kind, job.job, summary, has_run, rows, starts, request)
         completed = await open_packs.completed_count(db, pack.id)
         pack.ends_since_success = 0 if completed > pack.completed_count else pack.ends_since_success + 1
         pack.completed_count, blockers = completed, await self.submits.lists.blockers()

@@ -9,6 +9,9 @@ from typing import NamedTuple
 from msgspec import Struct, field
 
 from monitor.model.problems import Diagnosis, ProblemKind
+from monitor.model.records import Request
+from monitor.rules.advice import sizing
+from monitor.rules.advice.limits import RESOURCES
 from monitor.store.packs import Allocation
 
 # How often a task may be cut short before it can fail for that, and how many replacements in a row may get nowhere.
@@ -37,6 +40,8 @@ class Ending(NamedTuple):
     # The rows of the tasks that have not ended, in ascending order, and how often each has started, if ever.
     unended: Sequence[int]
     starts: Mapping[int, int]
+    # What the allocation had, as the flags take it.
+    request: Request = Request()
 
 
 class PackFacts(NamedTuple):
@@ -127,4 +132,8 @@ def _problem(ending: Ending, heading: str) -> Diagnosis:
     if kind in (ProblemKind.EXIT_CODE, ProblemKind.SIGNAL):
         # The exit was the allocation's, and not the task's.
         kind = ProblemKind.OTHER
-    return Diagnosis(kind, heading, f"{heading}; the last was {ending.job}: {ending.summary}", advice)
+    summary = f"{heading}; the last was {ending.job}: {ending.summary}"
+    request = None
+    if kind in _ADVICE and (had := getattr(ending.request, name := RESOURCES[kind].field)):
+        request = Request(**{name: sizing.raised(name, had, None)})
+    return Diagnosis(kind, heading, summary, advice, False, request)

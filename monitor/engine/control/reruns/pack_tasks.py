@@ -7,20 +7,19 @@ from msgspec.structs import replace
 
 from monitor.engine.control.packs.allocation_submits import full_description
 from monitor.engine.control.packs.submit import PackSubmitter, PlannedPack
+from monitor.engine.control.reruns.awaited import unsuccessful_tries
 from monitor.engine.control.reruns.job_groups import new_context
 from monitor.engine.control.source_control import SourceControl
 from monitor.engine.control.submit_outcomes import SubmitOutcomes
 from monitor.model.ids import ClusterId, split_id
 from monitor.model.records import Job, Request
 from monitor.model.reruns import PackRerunNote
-from monitor.model.selector import IdPattern, Selector
-from monitor.model.status import JobStatus
 from monitor.model.tables import Table
 from monitor.rules.jobs.tasks import task_id
 from monitor.rules.packs import reruns
 from monitor.rules.packs.flags import check_pack_flags
 from monitor.schedulers.allocation_jobs import changed
-from monitor.store import packs, param_tables, queries
+from monitor.store import packs, param_tables
 from monitor.store.database import Database
 from monitor.store.packs import Pack
 
@@ -77,13 +76,7 @@ async def unmet_blockers(db: Database, pack: Pack, tasks: Collection[Job]) -> Ma
         return {}
     planned, rows = await packs.load_tasks(db, pack), set(map(_row, tasks))
     others = {task_id(pack.id, blocker) for row in rows for blocker in planned.blockers(row) if blocker not in rows}
-    # By the id of each blocker's try that is yet to be looked at, the id of its first.
-    to_read, unmet = {id: id for id in others}, dict[str, Job]()
-    while to_read:
-        selector = Selector(ids=tuple(IdPattern.of(pack.source, id) for id in to_read))
-        found = [(to_read[job.job], job) async for _, job in queries.all_jobs(db, selector)]
-        to_read = {job.rerun_as: first for first, job in found if job.rerun_as}
-        unmet |= {first: job for first, job in found if not job.rerun_as and job.status is not JobStatus.COMPLETED}
+    unmet = await unsuccessful_tries(db, pack.source, others)
     missing = {}
     for row in sorted(rows):
         if latest := next(filter(None, (unmet.get(task_id(pack.id, each)) for each in planned.blockers(row))), None):

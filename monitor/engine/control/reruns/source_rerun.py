@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 
 from monitor.engine.control import stderr_keeper
 from monitor.engine.control.packs.submit import PackSubmitter
-from monitor.engine.control.reruns import job_groups, old_output, pack_tasks
+from monitor.engine.control.reruns import awaited, job_groups, old_output, pack_tasks
 from monitor.engine.control.reruns.job_groups import GroupRerun
 from monitor.engine.control.reruns.origins import add_origins
 from monitor.engine.control.reruns.pack_tasks import PackRerun
@@ -44,6 +44,7 @@ class SourceRerun:
         self._db, self._outcomes, self._pack_submitter = db, outcomes, pack_submitter
         self._control, self._policy, self._source = control, policy, control.source.name
         self._planned: list[GroupRerun | PackRerun] = []
+        self._other_outputs: dict[str, list[str]] = {}
         # By the jobs' ids.
         self.results: dict[str, RerunResult] = {}
         self.new_clusters: list[ClusterId] = []
@@ -68,7 +69,8 @@ class SourceRerun:
             return
         await stderr_keeper.wait_until_kept(self._db, [self._control.source], Selector())
         try:
-            await old_output.move_aside(self._db, self._control, [job for each in planned for job in each.jobs])
+            jobs = [job for each in planned for job in each.jobs]
+            await old_output.move_aside(self._db, self._control, jobs, self._other_outputs)
             while planned:
                 try:
                     await self._submit(planned[0])
@@ -140,6 +142,12 @@ class SourceRerun:
         jobs = [OldJob(job=job, request=request) for job, request in wanted]
         await add_origins(self._db, self._source, jobs)
         found = await self._control.controller.group_reruns(jobs)
+        if waiting := await awaited.not_ready(self._db, self._source, found.awaited, {job.job for job, _ in wanted}):
+            self.results |= {id: RerunResult("skipped", why) for id, why in waiting.items()}
+            if not (jobs := [each for each in jobs if each.job.job not in waiting]):
+                return
+            found = await self._control.controller.group_reruns(jobs)
+        self._other_outputs |= found.other_outputs
         self.results |= {id: RerunResult("failed", why) for id, why in found.missing.items()}
         self.results |= {id: RerunResult("skipped", why) for id, why in found.skipped.items()}
         self.warnings |= dict.fromkeys(found.warnings)

@@ -10,7 +10,7 @@ from monitor.model.records import Request
 from monitor.schedulers.htcondor.arguments import WRAPPER
 from monitor.schedulers.htcondor.classads import KIB
 from monitor.schedulers.htcondor.constraints import KEY_ATTRIBUTE
-from monitor.schedulers.htcondor.control.output_location import FETCHED_TO
+from monitor.schedulers.htcondor.control.output_location import FETCHED_TO, remaps
 from monitor.schedulers.htcondor.control.quoting import is_expression_writable, macro
 from monitor.schedulers.htcondor.control.requests import attribute_values
 from monitor.schedulers.htcondor.job_ads import JobAd
@@ -32,7 +32,7 @@ RUN_STATE = "|".join(
         "Num(Job(Starts|Completions|Matches|Reconnects|CoolDowns)|Shadow(Starts|Exceptions)|(In|Out)putTransferStarts)",
         "TotalSuspensions|TotalJobReconnectAttempts|CheckpointNumber|JobCheckpointNumber|TimerRemove",
         # Its slots.
-        "MATCH_EXP_.*|MachineAttr.*[0-9]|LastMatch(Name|List)[0-9]+|[a-z]+Provisioned|ProvisionedResources|Assigned(GPU|Cpu)s",
+        "MachineAttr.*[0-9]|LastMatch(Name|List)[0-9]+|[a-z]+Provisioned|ProvisionedResources|Assigned(GPU|Cpu)s",
         "(Last|All)?Remote(Hosts?|Pool|SlotID|Iwd)|(Last)?(Public)?ClaimIds?|Start[de]r?(IpAddr|Principal|SendsAlives)",
         "Last(MatchTime|RejMatch[a-z]+|JobLeaseRenewal|VacateTime|SuspensionTime|CheckpointTime)|ShadowBday",
         "CurrentHosts|OrigMaxHosts|WantMatchDiagnostics|Submitter(Group|NegotiatingGroup|Autoregroup)|OSHomeDir",
@@ -63,7 +63,7 @@ _PROBLEMS = {
     "disk_bytes": ProblemKind.OUT_OF_DISK,
     "wall_seconds": ProblemKind.OUT_OF_TIME,
 }
-_PROC_ID = re.compile(r"(?<![\w.])(?:MY\.)?ProcId\b", re.IGNORECASE)
+_ID_PART = re.compile(r"(?<![\w.])(?:MY\.)?(ClusterId|ProcId)\b", re.IGNORECASE)
 _EXPANSION = re.compile(r"\$\$\((\[.*?\]|[\w.]+)\)")
 _URL = re.compile(r"[A-Za-z][\w+.-]*://")
 
@@ -101,10 +101,22 @@ def undo_spooling(ad: JobAd) -> None:
         if f"SUBMIT_{name}" in ad:
             ad.set(name, ad.expression(f"SUBMIT_{name}"))
     # Those that name a URL have stayed.
-    remaps = [ad.text(f"{prefix}TransferOutputRemaps") for prefix in ("SUBMIT_", "")]
-    if any(remaps):
-        ad.set("TransferOutputRemaps", as_string(";".join(filter(None, remaps))))
+    rules = [ad.text(f"{prefix}TransferOutputRemaps") for prefix in ("SUBMIT_", "")]
+    if any(rules):
+        ad.set("TransferOutputRemaps", as_string(";".join(filter(None, rules))))
     ad.drop(*[f"SUBMIT_{name}" for name in (*_SPOOLED, "TransferOutputRemaps")])
+
+
+def output_paths(ad: JobAd) -> list[str]:
+    """Returns where the job's stdout and stderr can be, with each $$(x) filled in, and before and after a remap."""
+    *names, rules = (ad.text(f"MATCH_EXP_{name}") or ad.text(name) for name in ("Out", "Err", "TransferOutputRemaps"))
+    renamed = remaps({"TransferOutputRemaps": rules}, "")
+    return [posixpath.join(ad.text("Iwd"), each) for name in names for each in (name, renamed.get(name)) if each]
+
+
+def drop_matches(ad: JobAd) -> None:
+    """Deletes the schedd's notes of what each $$(x) came to. Only their case tells their names from a user's."""
+    ad.drop(*[name for name, _ in ad.attributes.values() if name.startswith("MATCH_")])
 
 
 def needed_files(ad: JobAd) -> list[NeededFile]:
@@ -174,11 +186,10 @@ def warn_of_fixed_limits(ad: JobAd, request: Request) -> list[str]:
 def next_try(old: JobAd, folder: str, *, has_new_wrapper: bool) -> JobAd:
     """Returns the attributes to submit, with macros for the new id. `folder` is that of the new request."""
     ad = JobAd(dict(old.attributes))
-    # The schedd keeps under these names what each $$(x) came to. Only their case tells them from a user's.
-    ad.drop(*_READ_STATE, *[name for name, _ in old.attributes.values() if name.startswith("MATCH_")])
+    ad.drop(*_READ_STATE)
     for name, expression in list(ad.attributes.values()):
-        if "procid" in expression.lower():
-            ad.set(name, _with_proc(expression, old.expression("ProcId")))
+        if "procid" in (lowered := expression.lower()) or "clusterid" in lowered:
+            ad.set(name, _with_id(expression, old))
     if (size := old.number("ExecutableSize")) is not None:
         # The first estimates, which the default requests go by. The run has overwritten them.
         ad.set("ImageSize", str(size))
@@ -194,15 +205,18 @@ def next_try(old: JobAd, folder: str, *, has_new_wrapper: bool) -> JobAd:
     return ad
 
 
-def _with_proc(expression: str, proc: str) -> str:
-    """Returns an expression with the old job's number in the place of ProcId, as the new job has another."""
+def _with_id(expression: str, old: JobAd) -> str:
+    """Returns an expression with the old job's numbers for ClusterId and ProcId, as the new job has others."""
+
+    def filled(text: str) -> str:
+        return _ID_PART.sub(lambda part: old.expression(part[1]), text)
 
     def in_expansion(match: re.Match[str]) -> str:
-        return f"$$([{proc}])" if _PROC_ID.fullmatch(match[1]) else _PROC_ID.sub(proc, match[0])
+        return f"$$([{filled(match[1])}])" if _ID_PART.fullmatch(match[1]) else filled(match[0])
 
     # The odd parts are strings, in which only a $$(x) is worked out.
     parts = re.split(r'("(?:\\"|[^"])*")', expression)
-    parts[0::2] = [_PROC_ID.sub(proc, part) for part in parts[0::2]]
+    parts[0::2] = map(filled, parts[0::2])
     parts[1::2] = [_EXPANSION.sub(in_expansion, part) for part in parts[1::2]]
     return "".join(parts)
 

@@ -94,6 +94,8 @@ def _restore_all(
             if rerun_ads.is_spooled(ad):
                 spooled.add(job)
                 rerun_ads.undo_spooling(ad)
+            answer.other_outputs[job] = rerun_ads.output_paths(ad)
+            rerun_ads.drop_matches(ad)
             if ad.number("DeferralTime") is not None and old.job.starts:
                 # It has passed, and HTCondor holds a job that misses it. A cron job's is worked out anew.
                 ad.drop("DeferralTime")

@@ -20,7 +20,7 @@ from monitor.model.allocations import PackSupport
 from monitor.model.control import Action
 from monitor.model.evidence import Hold
 from monitor.model.problems import ProblemKind
-from monitor.model.records import Job
+from monitor.model.records import Job, Request
 from monitor.model.status import JobStatus
 from monitor.schedulers.registry import load_backend
 from monitor.store.intents import Intent
@@ -178,3 +178,11 @@ def test_a_half_waits_for_the_other_only_if_it_has_a_blocker_there():
     for blockers, after in [({3: [2]}, [(0, 1)]), ({3: [0]}, [(0, 1), (5, 5)])]:
         facts = PackFacts(1, lambda row, blockers=blockers: blockers.get(row, ()), True)
         assert settle(ending, facts, itertools.count(5)).replacements[1].after == after
+
+
+def test_a_task_that_outlasts_its_allocation_is_advised_a_longer_one():
+    ending = Ending(
+        allocation(0, rows=[0]), TIME, "4.0", "its time was up", True, [0], {0: 1}, Request(wall_seconds=3600)
+    )
+    settled = settle(ending, PackFacts(1, lambda row: (), False), itertools.count(1))
+    assert settled.problem.next_request == Request(wall_seconds=7200)

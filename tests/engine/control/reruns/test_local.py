@@ -62,6 +62,28 @@ async def test_no_output_is_lost_from_a_file_that_is_shared_or_has_a_try_already
     assert (site.files / "link").is_symlink()
 
 
+async def test_a_job_that_waited_for_another_runs_only_when_that_has_succeeded(site):
+    script = "until [ -e go ]; do sleep 0.1; done; rm go; [ -e mended ]"
+    first = await site.submit("--", "sh", "-c", script)
+    second = await site.submit("--after-ok", first, "--", "true")
+    await site.run("touch go")
+    await site.reach(first, "failed")
+    await site.client.remove(second)
+    await site.reach(second, "removed")
+
+    async def reason(*ids):
+        return next(each.detail for each in (await site.client.rerun(*ids)).jobs if each.job == "2.0")
+
+    assert (await reason(first, second)).startswith("it has to wait for 1.0. Rerun it")
+    assert await reason(first, second) == "it has to wait for 3.0, which has not ended"
+    await site.run("touch go")
+    await site.reach("3", "failed")
+    assert await reason(first, second) == "it has to wait for 3.0, which has not succeeded"
+    await site.run("touch go mended")
+    await site.reach((await site.client.rerun("3")).ids, "completed")
+    await site.reach((await site.client.rerun(first, second)).ids, "completed")
+
+
 async def test_a_read_only_source_refuses(site):
     [job] = await site.reach(await site.submit("--", "false"), "failed")
     await site.daemon.stop()

@@ -142,20 +142,20 @@ async def test_a_raised_request_takes_the_place_of_an_expression_and_of_a_sites_
     assert figures == "256 2 3600 3600"
 
 
-async def test_an_expression_keeps_the_old_proc_and_a_factory_the_old_folder(pool_user):
+async def test_an_expression_keeps_the_old_id_and_a_factory_the_old_folder(pool_user):
     user = pool_user
     await prepare(user)
     await user.run("mkdir run")
     lines = "initialdir = run", "should_transfer_files = NO", "request_memory = 10 + MY.ProcId", '+Word = "ProcId"'
+    lines += ("output = $$([ClusterId]).$(Process)",)
     flags = [word for line in lines for word in ("--extra", line)]
-    await user.write(
-        "own.sub", "executable = job.sh\narguments = $$([ProcId*2]) $$([Word])\noutput = $(Process)\nqueue 3"
-    )
+    await user.write("own.sub", "executable = job.sh\narguments = $$([ProcId*2]) $$(ClusterId) $$([Word])\nqueue 3")
     cluster = await user.submit("--max-running", "1", *flags, "own.sub")
     await ended(user, cluster, count=3)
     [new] = (await user.client.rerun(f"{cluster}.1", f"{cluster}.2")).ids
     await ended(user, new, count=2)
-    assert (user.files / "run/2").read_text() == "[4][ProcId]JOBTRAIL_INDEX=2\n"
+    outputs = [(user.files / f"run/{cluster}.2{end}").read_text() for end in ("", ".try1")]
+    assert outputs == [f"[4][{cluster}][ProcId]JOBTRAIL_INDEX=2\n"] * 2
     assert await history(user, f"{new}.1", "RequestMemory Iwd") == f"12 {user.workdir}/run"
 
 
@@ -245,7 +245,9 @@ async def test_a_job_in_an_image_keeps_it_and_a_parallel_job_is_refused(pool_use
 async def test_a_dag_goes_on_from_its_rescue_file_with_its_options(pool_user):
     user = pool_user
     await prepare(user)
-    await user.write("node.sub", "executable = job.sh\narguments = $(word)\nrequest_memory = 32\nqueue\n")
+    await user.write(
+        "node.sub", "executable = job.sh\narguments = $(word)\noutput = $(JOB)\nrequest_memory = 32\nqueue"
+    )
     nodes = {"A": "fine", "B": "bad", "C": "fine"}
     lines = [f'JOB {name} node.sub\nVARS {name} word="{word}"\n' for name, word in nodes.items()]
     await user.write("my.dag", "".join(lines) + "PARENT A CHILD B\nPARENT B CHILD C\n")
@@ -268,6 +270,9 @@ async def test_a_dag_goes_on_from_its_rescue_file_with_its_options(pool_user):
     assert figures == f"3 my.dag+{cluster} DAGManJobId =?= {cluster}"
     ran = await user.run(f"condor_history -constraint 'DAGManJobId == {cluster}' -af DAGNodeName")
     assert sorted(ran.split()) == ["B", "C"]
+    assert sorted(path.name for path in user.files.glob("[ABC]*")) == ["A", "B", "B.try1", "C"]
+    assert [(await user.daemon.cli("wait", each)).code for each in (dag, cluster)] == [1, 0]
+    assert [each.job for each in (await user.client.job(new)).tries] == [f"{dag}.0", new]
 
 
 async def test_a_job_of_a_second_schedd_is_rerun_there_and_not_taken_for_the_firsts_with_its_id(two_schedds):

@@ -84,6 +84,14 @@ async def test_a_new_figure_replaces_the_steps_of_a_retry_and_a_fixed_limit_gets
     assert "ChirpMass" in new and "RetryRequestMemoryIndex" not in new
 
 
+async def test_output_that_a_match_or_a_remap_has_named_is_found(recorded, controller):
+    names = {"Out": '"out.$$(OpSys)"', "MATCH_EXP_Out": '"out.LINUX"', "Err": '"err"'}
+    recorded.answer(history=long_ad("1.0", TransferOutputRemaps='"a=b; err = /logs/err"', **names))
+    answer = await controller.group_reruns([OldJob(job=job("1.0"))])
+    assert answer.other_outputs == {"1.0": ["/out.LINUX", "/err", "/logs/err"]}
+    assert "MATCH_EXP_Out" not in answer.groups[0].ads[0]
+
+
 async def test_a_history_that_fails_is_not_taken_for_an_empty_one(recorded, controller):
     recorded.script("condor_history", "echo 'Failed to connect' >&2; exit 1")
     with pytest.raises(SourceError, match="condor_history failed: Failed to connect"):
