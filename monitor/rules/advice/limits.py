@@ -25,6 +25,8 @@ MEMORY, DISK, TIME = (
     Resource("time", "wall_seconds"),
 )
 RESOURCES = {ProblemKind.OUT_OF_MEMORY: MEMORY, ProblemKind.OUT_OF_DISK: DISK, ProblemKind.OUT_OF_TIME: TIME}
+# How the advice begins where a larger request would help, but no figure is known.
+ASK_FOR_MORE = "Ask for more"
 # A job that asks for no disk is given the size of its input, and nearly every such job uses more.
 _LEAST_DISK_REQUEST = 1024**2
 # A scheduler counts a run from a little before the job executes, and measures memory only now and then.
@@ -73,7 +75,7 @@ def over_limit(job: TrackedJob, reading: Reading) -> Diagnosis:
     can_release = job.status is JobStatus.HELD and reading.can_release
     if not figure:
         when = "at the release" if can_release else "next time"
-        return Diagnosis(reading.kind, heading, summary, f"Ask for more {name} {when}, with --{name}.")
+        return Diagnosis(reading.kind, heading, summary, f"{ASK_FOR_MORE} {name} {when}, with --{name}.")
     amount = f"{sizing.in_words(field, figure)} of {'run time' if resource is TIME else name}{each_node}"
     if can_release:
         return Diagnosis(reading.kind, heading, summary, f"Ask for {amount}.", True, request)

@@ -6,14 +6,15 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from monitor.model.packs import is_allocation, is_task
 from monitor.model.policies import PolicyAction
 from monitor.model.problems import ProblemKind
-from monitor.model.records import Job, Request
+from monitor.model.records import Job, Layout, Problem, Request
 from monitor.model.status import JobStatus
 from monitor.rules.advice import factors, sizing
-from monitor.rules.advice.limits import RESOURCES, Resource
+from monitor.rules.advice.limits import ASK_FOR_MORE, RESOURCES, Resource
 from monitor.rules.advice.phrases import one_line
 from monitor.rules.advice.problem_table import ProblemTable
 from monitor.rules.policies.policy import Increase, Policy
@@ -117,6 +118,17 @@ def may_come_to_pick(policy: Policy, job: Job) -> bool:
     """Returns whether the policy picks the job, or could once a poll has told more of how the job ended."""
     is_uncertain = job.problem and (job.problem.kind in UNCERTAIN_PROBLEMS or job.exit_code == KILLED_EXIT_CODE)
     return picks(policy, job) or bool(is_uncertain and not is_task(job))
+
+
+def as_in_hold(job: Job, problem: Problem | None) -> Job:
+    """Returns a job as it was in an earlier hold with this problem, whose advice is all that tells its request then.
+
+    Where that asks for more but names no figure, the job's present request has to serve.
+    """
+    held = replace(job, status=JobStatus.HELD, problem=problem)
+    if problem and not problem.next_request and (problem.advice or "").startswith(ASK_FOR_MORE):
+        return replace(held, problem=replace(problem, next_request=factors.current_request(job)))
+    return replace(held, request=Request(), layout=Layout())
 
 
 def must_pause(policy: Policy, failed: int, unfinished: int) -> bool:

@@ -12,10 +12,10 @@ from monitor.engine.ingest.source import Source
 from monitor.model.errors import SourceError, UsageError
 from monitor.model.ids import id_order, split_id
 from monitor.model.policies import PolicyTrial, TriedJob
-from monitor.model.records import Event, Layout, Request
+from monitor.model.records import Event
 from monitor.model.selector import Selector
 from monitor.model.status import JobStatus
-from monitor.rules.policies.decision import SETBACKS, Decision, Setback, picks
+from monitor.rules.policies.decision import SETBACKS, Decision, Setback, as_in_hold, picks
 from monitor.rules.policies.policy import Policy
 from monitor.store import policy_actions, queries
 from monitor.store.database import Database
@@ -57,9 +57,7 @@ async def _setbacks(db: Database, source: str, tried: Sequence[Policy], selector
         if row in rows:
             found.append(setback)
         elif hold := holds.get((setback.job.job, setback.job.submission)):
-            # What it asked for then is not stored, so its problem's advice has to tell.
-            then = replace(setback.job, status=JobStatus.HELD, problem=hold.problem, request=Request(), layout=Layout())
-            found.append(Setback(job=then, policies=setback.policies))
+            found.append(Setback(job=as_in_hold(setback.job, hold.problem), policies=setback.policies))
     return sorted(found, key=lambda each: id_order(each.job.job))
 
 

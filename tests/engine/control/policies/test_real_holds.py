@@ -75,7 +75,7 @@ async def test_many_held_jobs_are_released_in_a_few_commands_and_no_other_is_tou
         events = [event async for event in daemon.client.events(batch=folder) if event.type == "job.action"]
         assert sorted(event.job for event in events) == sorted(f"{many}.{proc}" for proc in range(JOBS))
         tried = await daemon.client.try_policies(many)
-        assert Counter(job.action for job in tried.jobs) == {"release": JOBS}
+        assert Counter(job.action or job.why_not for job in tried.jobs) == {"release": JOBS}
         others = [await counts(each) for each in (bobs, by_hand, retried_by_the_pool, removed)]
         assert others == [{"held": 1}] * 3 + [{"removed": 1}]
     finally:
