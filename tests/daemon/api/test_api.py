@@ -53,7 +53,7 @@ async def test_a_job_has_the_fields_of_the_contract_and_its_own_route_adds_its_s
     assert [event["to"] for event in details.pop("events")] == ["idle", "running", "failed"]
     assert (details.pop("samples"), details.pop("samples_note")) == ([], None)
     assert (details.pop("stderr_lines"), details.pop("stderr_line")) == (None, None)
-    assert details.pop("allocation_note") is None
+    assert (details.pop("allocation_note"), details.pop("tries")) == (None, [])
     assert page == {"jobs": [details], "next": None}
     assert isinstance(details.pop("submission"), str)
     assert list(details.pop("usage")) == [
@@ -109,6 +109,9 @@ async def test_a_job_has_the_fields_of_the_contract_and_its_own_route_adds_its_s
         "partial_usage": [],
         "pack": None,
         "allocation": None,
+        "rerun_of": None,
+        "rerun_as": None,
+        "try_number": 1,
     }
 
 
