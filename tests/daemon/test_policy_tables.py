@@ -24,6 +24,10 @@ def load(folder, text):
             'time = "8h"\nmax_retries = 1\nraise_pending = true',
             "Retries out_of_time once, with 8 h of time, and raises the jobs that wait.",
         ),
+        (
+            'disk = "2x"\ntime = "2x"',
+            "Retries out_of_disk, out_of_time up to 3 times, with 2x disk up to 1 TB, 2x time up to 7 d.",
+        ),
         ('problem = "node_failure"\nexit_code = [75, 99]', "Retries node_failure, exit code 75 or 99 up to 3 times."),
     ],
 )

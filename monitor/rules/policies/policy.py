@@ -70,5 +70,11 @@ class Policy(Struct, frozen=True, kw_only=True):
 
 def _increase_in_words(resource: Resource, increase: Increase) -> str:
     if increase.amount:
-        return f"{sizing.in_words(resource.field, increase.amount)} of {resource.name}"
-    return f"{increase.factor:g}x {resource.name} up to {sizing.in_words(resource.field, increase.ceiling)}"
+        return f"{_in_words(resource, increase.amount)} of {resource.name}"
+    return f"{increase.factor:g}x {resource.name} up to {_in_words(resource, increase.ceiling)}"
+
+
+def _in_words(resource: Resource, amount: int) -> str:
+    """Spells a figure as advice does, but with the larger units that a ceiling can have."""
+    unit, size = ("d", 86400) if resource is TIME else ("TB", 1024**4)
+    return f"{amount // size} {unit}" if amount % size == 0 else sizing.in_words(resource.field, amount)
