@@ -11,8 +11,9 @@ from monitor.model.ids import ClusterId, split_id
 from monitor.model.pacing import let_other_tasks_run
 from monitor.model.records import Event, Job
 from monitor.model.responses import JobDetails
-from monitor.model.selector import IdPattern, Selector
+from monitor.model.selector import IdPattern, Selector, Tries
 from monitor.rules.jobs.public_records import to_job, to_samples
+from monitor.rules.jobs.tracked import TrackedJob
 from monitor.store import conditions, query_plans
 from monitor.store.database import Database
 from monitor.store.event_rows import EVENT_COLUMNS, EVENT_TABLES
@@ -63,22 +64,33 @@ class EventPage(NamedTuple):
 async def jobs(db: Database, selector: Selector, cursor: str | None, limit: int) -> JobPage:
     """Returns up to `limit` selected jobs after the cursor, in the order of their ids."""
     after = _parse_job_cursor(cursor) if cursor else None
-    selects, parameters = [], []
-    for tables, where in await query_plans.plan(db, selector):
+    parts, found = await query_plans.plan(db, selector), None
+    for _, where in parts:
         if after:
             where.add("(j.cluster, j.proc) >= (?, ?) AND (j.cluster, j.proc, j.id) > (?, ?, ?)", *after[:2], *after)
-        selects.append(
-            f"SELECT * FROM (SELECT j.cluster, j.proc, j.id FROM {tables} WHERE {where} ORDER BY 1, 2, 3 LIMIT ?)"
-        )
-        parameters += [*where.parameters, limit + 1]
-    # Only keys are sorted. The records are fetched for those that make the page.
-    page = f"({' UNION ALL '.join(selects)}) page CROSS JOIN jobs j ON j.id = page.id"
-    found = await read_tracked_jobs(db, page, "1", parameters, Purpose.CLIENT)
+    if after and selector.tries is Tries.FOLLOWED:
+        # The last part follows every link each time, so it is left out of a page whose clusters have no rerun.
+        own = await _first_jobs(db, parts[:-1], limit + 1)
+        query = "SELECT 1 FROM reruns WHERE new_cluster BETWEEN ? AND ? AND policy IS NOT NULL LIMIT 1"
+        if len(own) > limit and not await db.rows(query, [after[0], split_id(own[-1].id)[0]], Purpose.CLIENT):
+            found = own
+    found = found or await _first_jobs(db, parts, limit + 1)
     records = [(job.row or 0, to_job(job)) for job in found[:limit]]
     if len(found) <= limit:
         return JobPage(records, None)
     cluster, proc = split_id(found[limit - 1].id)
     return JobPage(records, f"{cluster}-{proc}-{found[limit - 1].row}")
+
+
+async def _first_jobs(db: Database, parts: Sequence[query_plans.QueryPart], count: int) -> list[TrackedJob]:
+    selects = [
+        f"SELECT * FROM (SELECT j.cluster, j.proc, j.id FROM {tables} WHERE {where} ORDER BY 1, 2, 3 LIMIT ?)"
+        for tables, where in parts
+    ]
+    parameters = [each for _, where in parts for each in (*where.parameters, count)]
+    # Only keys are sorted. The records are fetched for those that make the page.
+    page = f"({' UNION ALL '.join(selects)}) page CROSS JOIN jobs j ON j.id = page.id"
+    return await read_tracked_jobs(db, page, "1", parameters, Purpose.CLIENT)
 
 
 async def all_jobs(db: Database, selector: Selector) -> AsyncIterator[tuple[int, Job]]:

@@ -9,7 +9,8 @@ from monitor.engine.control import after_ok
 from monitor.model.control import SubmitContext
 from monitor.model.errors import UsageError
 from monitor.model.reruns import RerunNote
-from monitor.store import retention, submit_records
+from monitor.model.selector import IdPattern, Selector
+from monitor.store import queries, retention, submit_records
 from monitor.store.reruns import LinkStore
 from monitor.store.submit_records import SubmitIntent, SubmitRecord
 from tests.support.daemon import eventually
@@ -232,6 +233,37 @@ async def test_a_new_try_that_a_log_shows_before_its_submit_is_answered_waits_fo
 
     assert await campaign.counts() == {"idle": 1}
     assert await unanswered(LinkStore(db, "local")) == []
+
+
+async def test_pages_of_any_size_have_each_latest_try_once_and_in_order(campaign):
+    await campaign.begin(5)
+    for old, new in ("1.0", "2.0"), ("1.3", "4.0"):
+        await campaign.end(old, 9)
+        await campaign.rerun(old, new)
+    await campaign.tell("3.0", *(campaign.submit(f"3.{proc}") for proc in range(3)))
+    selector = Selector(ids=(IdPattern.parse("1"), IdPattern.parse("3"))).by_latest_try()
+
+    for size in 1, 2, 3:
+        pages = [await queries.jobs(campaign.policy.db, selector, None, size)]
+        while pages[-1].next:
+            pages.append(await queries.jobs(campaign.policy.db, selector, pages[-1].next, size))
+        listed = [job.job for page in pages for _, job in page.jobs]
+        assert listed == ["1.1", "1.2", "1.4", "2.0", "3.0", "3.1", "3.2", "4.0"]
+
+
+async def test_a_rerun_that_never_appears_leaves_the_old_try_to_decide(campaign, monkeypatch):
+    await campaign.begin(1)
+    await campaign.end("1.0", 9)
+    await campaign.policy.link("1.0", "2.0")
+    await campaign.policy.decide()
+    links = LinkStore(campaign.policy.db, "local")
+    await links.drop_hopeless()
+    assert await campaign.has_no_verdict("1")
+
+    monkeypatch.setattr("monitor.store.reruns._LATE_SECONDS", -1)
+    await links.drop_hopeless()
+
+    assert await campaign.verdict("1") == (False, ["1.0"])
 
 
 async def test_after_ok_names_the_latest_tries(campaign, monkeypatch):
