@@ -18,13 +18,17 @@ _THRIFTY = ["--process-per-site", "--renderer-process-limit=1"]
 _PATIENCE_MS = 120_000
 
 
+async def launch_chromium(playwright, *flags):
+    return await playwright.chromium.launch(executable_path=shutil.which("chromium"), args=[*_QUIET, *flags])
+
+
 @pytest.fixture
 async def browser():
     """One window of Chromium, whose tabs share their cookies and connections. An error of a script fails the test."""
     need("chromium")
     expect.set_options(timeout=_PATIENCE_MS)
     async with async_playwright() as playwright:
-        chromium = await playwright.chromium.launch(executable_path=shutil.which("chromium"), args=_QUIET + _THRIFTY)
+        chromium = await launch_chromium(playwright, *_THRIFTY)
         window, errors = await chromium.new_context(timezone_id="Asia/Kolkata"), []
         window.set_default_timeout(_PATIENCE_MS)
         window.on("weberror", lambda error: errors.append(error.error))
