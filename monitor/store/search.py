@@ -11,7 +11,8 @@ from monitor.model.privacy import reason_without_command
 from monitor.model.search import Search
 from monitor.rules.jobs.tracked import TrackedJob
 
-_IN_NAME = "instr(lower(j.source || '/' || j.name), ?)"
+_IN_ID = "instr(lower(j.name), ?)"
+_IN_SOURCE_AND_ID = "instr(lower(j.source || '/' || j.name), ?)"
 _IN_LABELS = """+j.category IN (SELECT id FROM categories
     WHERE instr(lower(batch), ?) OR instr(lower(owner), ?) OR instr(status, ?) OR instr(problem, ?))"""
 _IN_STDERR = "+j.id IN (SELECT job FROM stderr_tails WHERE instr(lower(line), ?))"
@@ -24,7 +25,8 @@ def clauses(search: Search) -> Iterator[tuple[str, *tuple[Any, ...]]]:
     for term in search.terms:
         # As in SQLite's lower(), only A to Z have a lower case.
         wanted = term.encode().lower()
-        in_columns, texts = f"{_IN_NAME} OR {_IN_LABELS}", [wanted.decode()] * 5
+        in_columns = f"{_IN_SOURCE_AND_ID if '/' in term else _IN_ID} OR {_IN_LABELS}"
+        texts = [wanted.decode()] * 5
         if not search.sees_private:
             # The shortcut below would give away, by the time that it takes, what a private field holds.
             yield f"{in_columns} OR record_has(j.record, ?, 0)", *texts, wanted

@@ -5,6 +5,7 @@ import time
 from typing import Annotated, Any, NamedTuple
 
 from msgspec import DecodeError, Meta, Struct, json
+from msgspec.structs import replace
 
 from monitor.model.errors import UsageError
 from monitor.model.ids import cluster_order
@@ -13,8 +14,9 @@ from monitor.model.records import Job
 from monitor.model.selector import Selector
 from monitor.model.status import JobStatus
 from monitor.model.text import check_choice
+from monitor.model.times import to_datetime
 from monitor.rules.jobs.public_records import to_job
-from monitor.store import query_plans
+from monitor.store import conditions, query_plans
 from monitor.store.database import Database
 from monitor.store.job_rows import JOB_COLUMNS, JOB_JOINS
 from monitor.store.readers import Purpose
@@ -64,7 +66,9 @@ async def page(db: Database, selector: Selector, sort: str, cursor: str | None, 
     """
     check_choice("sort", sort.removeprefix("-"), _VALUES)
     start = _decode(cursor, sort) if cursor else _Cursor(sort, False, int(time.time()), None)
-    rows = await _rows(db, selector, start, limit + 1)
+    rows = await _latest_rows(db, selector, start, limit + 1) if sort == "-since" and not start.is_backward else []
+    if len(rows) <= limit:
+        rows = await _rows(db, selector, start, limit + 1)
     has_more, rows = len(rows) > limit, rows[:limit]
     if start.is_backward:
         if not has_more:
@@ -83,6 +87,19 @@ async def page(db: Database, selector: Selector, sort: str, cursor: str | None, 
 
     previous = beyond(rows[0], True) if rows and cursor else None
     return SortedPage(jobs, beyond(rows[-1], False) if has_more else None, previous)
+
+
+async def _latest_rows(db: Database, selector: Selector, start: _Cursor, limit: int) -> list[Any]:
+    """Returns the rows by latest change from just the hours that should fill the page. They may turn out too few."""
+    where = conditions.on_categories(selector)
+    if start.place:
+        where.add("c.latest * 1e6 < ?", start.place[0])
+    query = f"""SELECT max(hour) FROM (SELECT hour, sum(jobs) OVER (ORDER BY hour DESC) AS later
+                                       FROM categories c WHERE {where}) WHERE later >= ?"""
+    [(hour,)] = await db.rows(query, [*where.parameters, limit], Purpose.CLIENT)
+    if hour is None or (selector.since and selector.since.timestamp() >= hour * 3600):
+        return []
+    return await _rows(db, replace(selector, since=to_datetime(hour * 3600)), start, limit)
 
 
 async def _rows(db: Database, selector: Selector, start: _Cursor, limit: int) -> list[Any]:

@@ -9,7 +9,7 @@ from typing import Any
 
 from monitor.client import Client
 from monitor.model.board import Board
-from monitor.model.errors import NoMatch
+from monitor.model.errors import NoDaemon
 from monitor.model.pacing import Pace
 from monitor.model.report import Report
 from monitor.web.live import Live
@@ -65,11 +65,12 @@ class WatchedBatch:
                 await self._has_board.wait()
                 if self._start_report_if_due() and self._reporting and not self.report:
                     await asyncio.wait([self._reporting])
-        if self._board_error:
+        # Whether the daemon is away now is for the page to find out.
+        if self._board_error and type(self._board_error) is not NoDaemon:
             raise self._board_error.with_traceback(None)
 
     @property
-    def is_report_behind(self) -> bool:
+    def _is_report_behind(self) -> bool:
         """Whether jobs have changed since the report was made."""
         return self._reported_marks != self._marks()
 
@@ -100,9 +101,9 @@ class WatchedBatch:
     def _start_report_if_due(self) -> bool:
         if not (self.board and self.board.counts) or (self._reporting and not self._reporting.done()):
             return False
-        # A DAG's rescue file, a job's last samples and its stderr can all come just after the last change.
-        pace = _BUSY_PACE if self.is_report_behind else _QUIET_PACE
-        if self.board.is_over and not self.is_report_behind and self._report_took > _QUIET_PACE.shortest:
+        pace = _BUSY_PACE if self._is_report_behind else _QUIET_PACE
+        # Last samples can come after the last change, but they are not worth a second long report.
+        if self.board.is_over and not self._is_report_behind and self._report_took > _QUIET_PACE.shortest:
             return False
         turns = self._turns[sum(self.board.counts.values()) > _LARGE_BATCH]
         if time.monotonic() < self._report_ended_at + pace.pause_after(self._report_took):
@@ -126,7 +127,7 @@ class WatchedBatch:
             try:
                 self.report, self.report_error = await self._client.report(plots=True, **self._selector), None
                 self.reported_at, self._reported_marks = began_at, marks
-            except (ConnectionError, NoMatch) as error:
+            except Exception as error:
                 self.report_error = str(error)
             self._report_ended_at = time.monotonic()
             self._report_took = 0 if self.report_error else self._report_ended_at - began

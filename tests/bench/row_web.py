@@ -21,7 +21,7 @@ LIVE = 9_000_000
 # Each page, with an element that says it is shown, and one for the last part to arrive.
 PAGES = {
     "Overview": ("/", "#batches", "#timeline .chart"),
-    "Batch of all the jobs": ("/batch?batch=all", "#progress", None),
+    "Batch of half the jobs": ("/batch?batch=half", "#progress", None),
     "Batch of 1,000": ("/batch?id=1", "#progress", "#run-times .chart"),
     "Jobs": ("/jobs", "tbody tr", None),
     "Jobs by status": ("/jobs?status=completed", "tbody tr", None),
@@ -37,7 +37,7 @@ COUNTING = {
     "/jobs": ("#heading p", True),
     f"/batch?id={LIVE}": ("[data-key=share] dt", False),
 }
-OTHER_TABS = ["/batch?batch=all", "/jobs?sort=-memory", "/jobs?search=absent", "/job/local/1.1", "/activity"]
+OTHER_TABS = ["/batch?batch=half", "/jobs?sort=-memory", "/jobs?search=absent", "/job/local/1.1", "/activity"]
 _NOTE_UPDATES = """selector => {
     window.updates = [];
     const note = () => updates.push([Date.now() / 1000, document.querySelector(selector).textContent]);
@@ -51,7 +51,10 @@ async def measure(bench):
         await catch_up(daemon, log, long_logs.uniform(log, jobs).counts)
         await daemon.stop()
         # Only a poll gives a job a batch name.
-        sql(daemon.state_dir / "jobtrail.db", "UPDATE categories SET batch = 'all'")
+        sql(
+            daemon.state_dir / "jobtrail.db",
+            f"UPDATE categories SET batch = 'half' WHERE lowest_cluster <= {jobs // 2000 + 1}",
+        )
         await daemon.start()
         async for figure in measure_daemon(bench, daemon.client, daemon.socket, daemon.process.pid):
             yield figure

@@ -110,7 +110,7 @@ async def test_a_batch_from_empty_to_its_failures_by_parameter_and_a_rerun(local
     await tab.get_by_role("link", name="Drop the filter Latest tries").click()
     await expect(tab.locator("#heading")).to_contain_text("30 jobs match")
 
-    await site.client.submit(commands=["true"] * 3, pack=1, workdir=site.workdir)
+    await site.client.submit(commands=["true"] * 3, pack=3, workdir=site.workdir)
     await tab.goto(f"{origin}/job/p1")
     await expect(tab.locator("#heading")).to_contain_text(re.compile(r"Pack\s+p1"))
     await expect(tab.locator("#allocations")).to_contain_text("1 allocation: 1 completed")

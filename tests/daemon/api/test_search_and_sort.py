@@ -69,7 +69,7 @@ async def test_pages_in_any_order_have_each_job_once_whatever_comes_meanwhile(em
         append(log, submit(job))
         if number % 4:
             append(log, execute(job, 1, f"node{number % 3}"), sample(job, 2, number % 5 + 1))
-            append(log, held(job, 5) if number == 5 else terminated(job, 10 + number % 5, code=number % 2))
+            append(log, held(job, 5) if number == 5 else terminated(job, 10 + number % 5 * 2000, code=number % 2))
     await embedded.follow(log)
     values = {
         "id": lambda job: 0,
@@ -100,7 +100,7 @@ async def test_pages_in_any_order_have_each_job_once_whatever_comes_meanwhile(em
 
     first = await page("-since")
     second = await page("-since", first[1])
-    append(log, whole_life("30.0", at=500))
+    append(log, whole_life("30.0", at=50_000))
     await embedded.client.refresh()
     assert await page("-since", first[1]) == second
     assert [job.job async for job in embedded.client.jobs(sort="-id", status="completed")][:2] == ["30.0", "11.2"]
