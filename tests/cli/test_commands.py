@@ -169,6 +169,7 @@ async def test_a_host_without_condor_q_and_bad_logs_are_shown_in_status_and_are_
     await daemon.reaches("2.0", "completed")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("runtime", [None, "runtime"])
 async def test_with_no_flags_the_daemon_and_its_clients_agree_on_xdg_folders(folder, log, monkeypatch, runtime):
     if runtime:

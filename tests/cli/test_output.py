@@ -3,6 +3,8 @@
 import asyncio
 import time
 
+import pytest
+
 from tests.support.api import assert_refused
 from tests.support.daemon import eventually
 from tests.support.recorded_schedd import ad
@@ -10,6 +12,7 @@ from tests.support.recorded_schedd import ad
 IDENTITY = ("QDate", "GlobalJobId")
 
 
+@pytest.mark.slow
 async def test_each_selected_job_has_a_header_and_one_job_by_its_id_has_none(failures):
     daemon = failures.daemon
     failures.add("1.0", "no newline", JobBatchName="scan")
@@ -36,6 +39,7 @@ async def test_each_selected_job_has_a_header_and_one_job_by_its_id_has_none(fai
     assert_refused(await output(), 2, "Say which jobs")
 
 
+@pytest.mark.slow
 async def test_several_running_jobs_are_followed_side_by_side(failures, folder):
     # The stand-in gives every ad, so only the times of submission tell these two apart.
     submitted = {"1.0": int(time.time()) - 7200, "2.0": int(time.time())}
@@ -58,6 +62,7 @@ async def test_several_running_jobs_are_followed_side_by_side(failures, folder):
     assert code == 0
 
 
+@pytest.mark.slow
 async def test_a_spool_out_of_reach_is_not_fetched_and_the_user_is_told_how_to(failures, folder):
     daemon, schedd = failures.daemon, failures.schedd
     schedd.script("condor_transfer_data", "")

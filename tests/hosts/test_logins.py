@@ -178,6 +178,7 @@ async def test_a_machine_without_ssh_says_so(connect, folder, monkeypatch):
         await home_on(connect("box", transport="openssh"))
 
 
+@pytest.mark.slow
 async def test_sources_with_one_login_share_one_connection(daemon, ssh_server, schedd):
     ssh_server.env = schedd.env
     login = {"ssh": "box", "ssh_config": ssh_server.ssh_config, "logs": ["*.log"]}
@@ -187,6 +188,7 @@ async def test_sources_with_one_login_share_one_connection(daemon, ssh_server, s
     assert len(ssh_server.connections) == 1
 
 
+@pytest.mark.slow
 async def test_each_failing_source_gets_one_line_and_stops_no_other(daemon, ssh_server, folder, transport):
     text = ssh_server.ssh_config.read_text()
     (folder / "no_key").write_text(text.replace("/key", "/none"))

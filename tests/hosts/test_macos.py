@@ -63,6 +63,7 @@ async def test_the_daemon_follows_a_host_and_says_what_needs_linux(daemon, ssh_s
     assert await daemon.stop() == 0
 
 
+@pytest.mark.slow
 async def test_commands_that_need_no_daemon(folder, macos):
     logs.append(folder / "job.log", logs.whole_life())
     waited = await jobtrail("wait", "--log", folder / "job.log", env=os.environ | macos)

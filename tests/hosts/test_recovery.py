@@ -21,6 +21,7 @@ async def fail_polls(host, count):
     return [await host.note_result(SourceError("condor_q failed: exit 1")) for _ in range(count)][-1]
 
 
+@pytest.mark.slow
 async def test_a_token_that_expired_in_the_session_is_cured_by_a_new_login(embedded, ssh_server, schedd, folder):
     schedd.script("condor_q", f'[ "$TOKEN" = "$(cat {folder}/token)" ] || {{ echo Token expired >&2; exit 1; }}')
     (folder / "token").write_text("new")
@@ -63,6 +64,7 @@ async def test_if_the_new_login_is_refused_the_old_session_serves_on(connect, ss
     assert await host.for_files.session() is old and len(ssh_server.connections) == 2
 
 
+@pytest.mark.slow
 async def test_after_a_suspend_it_reconnects_and_catches_up_without_waiting_for_a_poll(
     embedded, ssh_server, schedd, monkeypatch
 ):

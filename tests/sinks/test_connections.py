@@ -69,6 +69,7 @@ async def tls(folder):
     return context
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("variable", "path", "is_trusted"),
     [

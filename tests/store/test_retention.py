@@ -69,6 +69,7 @@ async def test_a_cursor_from_before_pruning_gets_410_and_0_means_the_oldest_kept
     assert await embedded.events(after=0) == await take(embedded.client.subscribe(), 1)
 
 
+@pytest.mark.slow
 async def test_a_subscriber_holds_back_no_pruning_and_is_told_of_the_gap(embedded, log):
     await embedded.start_with(BRIEF + logs_only(log))
     heard = []
@@ -105,6 +106,7 @@ async def test_reading_a_log_again_does_not_bring_pruned_jobs_back(embedded, fol
     await only_these_remain(embedded, "2.0")
 
 
+@pytest.mark.slow
 async def test_events_and_their_jobs_wait_for_a_sink_that_lags(embedded, log, folder):
     append(log, whole_life("1.0"))
     archive = folder / "events.jsonl"

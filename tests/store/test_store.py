@@ -101,6 +101,7 @@ async def test_damage_that_comes_while_it_runs_is_named_to_clients(embedded, sto
     assert answer.status == 500 and "is damaged" in answer.body["detail"]
 
 
+@pytest.mark.slow
 async def test_a_large_store_is_checked_after_the_start_and_damage_then_ends_the_daemon(daemon, store, log):
     [(page,)] = sql(store, "SELECT rootpage FROM sqlite_master WHERE name = 'events_by_job'")
     overwrite(store, 4096 * (page - 1), b"\xff" * 4096)

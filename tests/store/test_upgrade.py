@@ -78,6 +78,7 @@ async def test_a_backup_of_that_format_is_restored(embedded, folder):
     assert (await embedded.events())[0].id == f"{(await embedded.client.health()).store_id}:1"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "step", ["upgrade._fill", "upgrade._convert_events", "schema._sync", "schema.prepare_for_writing"]
 )

@@ -21,6 +21,7 @@ async def problems(daemon):
     return {problem.path: problem.problem for problem in (await daemon.source()).problems}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("given_as", ["names", "a folder"])
 @pytest.mark.parametrize("state", ["up", "down"])
 async def test_no_event_is_lost_or_repeated_whatever_happens_to_the_file(daemon, folder, host, state, given_as):

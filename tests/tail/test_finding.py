@@ -2,6 +2,8 @@
 
 import os
 
+import pytest
+
 from tests.support.daemon import eventually
 from tests.support.logs import CORPUS, append, evicted, execute, submit, terminated, whole_life
 
@@ -51,6 +53,7 @@ async def test_files_folders_and_globs_are_followed_also_when_they_appear_later(
     assert (await daemon.source()).problems == []
 
 
+@pytest.mark.slow
 async def test_logs_and_folders_can_have_any_name(daemon, folder, host):
     in_folder = [folder / "logs" / name / f"{name}.log" for name in ODD_NAMES]
     named = [folder / "named" / name for name in ODD_NAMES]

@@ -130,6 +130,7 @@ async def test_deleted_logs_and_parts_stop_being_checked(folder):
         assert following.follower.paths == set()
 
 
+@pytest.mark.slow
 async def test_a_huge_file_that_is_no_log_is_given_up_until_it_becomes_one(folder):
     text, hole = folder / "text.log", folder / "hole.log"
     text.write_bytes(b"step 1 of many\n" * 1_000_000)

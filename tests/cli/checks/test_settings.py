@@ -58,6 +58,7 @@ async def test_a_mistake_fails_the_check_and_is_logged_by_a_daemon_that_still_ru
         assert "Write ~ for the home folder" in text and "It is read as one name" in text
 
 
+@pytest.mark.slow
 async def test_the_flags_of_run_need_no_file_and_nothing_is_left_behind(folder, log):
     append(log, whole_life())
     before = set(folder.rglob("*"))

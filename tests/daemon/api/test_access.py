@@ -95,6 +95,7 @@ NASTY = "a\x1b[2Jb\x1b]0;title\x07c\x9b31md\x08e\x7ff\u202eg"
 CONTROL = re.compile("[\x00-\x09\x0b-\x1f\x7f-\x9f\u202e]")
 
 
+@pytest.mark.slow
 async def test_control_characters_never_reach_a_terminal_and_json_still_has_them(daemon, schedd, folder):
     log, archive = folder / f"{NASTY}.log", folder / "events.jsonl"
     append(log, submit("1.0"), held("1.0", reason=NASTY), f"{NASTY}\n...\n".encode(), submit("3.0"))

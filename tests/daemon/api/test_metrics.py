@@ -159,6 +159,7 @@ async def test_promtool_passes_the_page_and_the_rules_use_only_what_is_on_it(emb
         assert re.search(rf"(?m)^{name}\b", text), name
 
 
+@pytest.mark.slow
 async def test_each_rule_fires_on_its_trouble_and_none_on_a_healthy_daemon(folder):
     need("promtool")
     healthy = {

@@ -4,6 +4,8 @@ import asyncio
 import os
 import time
 
+import pytest
+
 from monitor.hosts.files import ShellFiles
 from monitor.model.errors import SourceError
 from monitor.store.stderr_tails import StderrStore
@@ -13,6 +15,7 @@ from tests.support.failing_jobs import KEY_ERROR
 from tests.support.logs import START, append, now, whole_life
 
 
+@pytest.mark.slow
 async def test_what_a_job_wrote_outlasts_the_next_run_and_a_restart(failures):
     daemon, path = failures.daemon, failures.add("1.0", f"{'x' * 5000}\n{KEY_ERROR}\n")
     await failures.poll()
@@ -43,6 +46,7 @@ async def test_only_a_new_failure_of_the_login_is_read_and_only_from_its_own_reg
     assert sql(failures.daemon.state_dir / "jobtrail.db", "SELECT line FROM stderr_tails") == [(KEY_ERROR,)]
 
 
+@pytest.mark.slow
 async def test_many_failures_are_read_together_and_once(failures, monkeypatch):
     reads, read = [], ShellFiles.read
     monkeypatch.setattr(ShellFiles, "read", lambda files, ranges: reads.append(len(ranges)) or read(files, ranges))
@@ -57,6 +61,7 @@ async def test_many_failures_are_read_together_and_once(failures, monkeypatch):
     assert reads == [40, 1]
 
 
+@pytest.mark.slow
 async def test_a_failure_in_a_log_waits_for_the_ad_with_its_path_even_over_a_restart(failures, log, monkeypatch):
     looked_up, jobs = [], StderrStore.jobs
     monkeypatch.setattr(StderrStore, "jobs", lambda store, some: looked_up.append(some) or jobs(store, some))
@@ -71,6 +76,7 @@ async def test_a_failure_in_a_log_waits_for_the_ad_with_its_path_even_over_a_res
     assert await failures.kept("1.0") == [KEY_ERROR]
 
 
+@pytest.mark.slow
 async def test_a_failure_that_no_poll_has_seen_brings_one_poll_forward(failures, log):
     await failures.poll()
     at = now() + 2
@@ -114,6 +120,7 @@ async def test_a_file_that_was_emptied_before_it_could_be_read_does_not_pass_for
     assert "Its stderr is empty" not in shown
 
 
+@pytest.mark.slow
 async def test_it_is_pruned_with_its_job(failures, monkeypatch):
     monkeypatch.setattr("monitor.daemon.wiring._PRUNE_SECONDS", 0.05)
     failures.add("1.0", KEY_ERROR)
@@ -123,6 +130,7 @@ async def test_it_is_pruned_with_its_job(failures, monkeypatch):
     await eventually(lambda: not sql(failures.daemon.state_dir / "jobtrail.db", "SELECT 1 FROM stderr_tails"))
 
 
+@pytest.mark.slow
 async def test_a_wait_ends_only_when_the_next_run_can_do_no_harm(failures, monkeypatch):
     stat = ShellFiles.stat
 

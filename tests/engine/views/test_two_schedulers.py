@@ -44,6 +44,7 @@ async def test_every_view_tells_the_sources_apart(both):
     assert (report.resources.wall_seconds.suggested, report.resources.memory_bytes.suggested >> 20) == (600, 200)
 
 
+@pytest.mark.slow
 async def test_a_report_advises_slurm_jobs_by_the_node_and_by_the_task(both, schedd):
     whole = "cpu=512,mem=800G,node=4"
     job = accounted("30", ReqTRES=whole, AllocTRES=whole, End=T0 + 21, Elapsed="00:00:20", TotalCPU="02:40:00")
@@ -55,6 +56,7 @@ async def test_a_report_advises_slurm_jobs_by_the_node_and_by_the_task(both, sch
     assert "--cpus 1 --memory 160G" in request and note == "--cpus is for each task, and --memory for each node."
 
 
+@pytest.mark.slow
 async def test_an_ids_spelling_picks_its_scheduler_wherever_a_selector_is_read(both):
     client = both.client
     for id, source, status in ("12.1", "ap", "completed"), ("12_1", "hpc", "failed"):
@@ -70,11 +72,13 @@ async def test_an_ids_spelling_picks_its_scheduler_wherever_a_selector_is_read(b
     assert (await both.cli("wait", "12.2")).code == 4
 
 
+@pytest.mark.slow
 async def test_an_id_in_two_sources_is_refused_with_the_choices(both):
     for command in "wait", "report", "report --csv", "outcome", "show":
         assert_refused(await both.cli(*command.split(), "12"), 2, "ap/12 or hpc/12")
 
 
+@pytest.mark.slow
 async def test_the_same_id_on_another_source_does_not_join_a_wait_later(both, schedd):
     wait = await waiting(both, "20")
     slurm_answers(schedd, accounting=[accounted("20", "TIMEOUT")])
@@ -85,6 +89,7 @@ async def test_the_same_id_on_another_source_does_not_join_a_wait_later(both, sc
     assert (await wait).stdout == "1 job: 1 completed\n"
 
 
+@pytest.mark.slow
 async def test_a_source_that_hangs_is_asked_nothing_about_another_sources_job(both, schedd):
     schedd.script("squeue", "exec sleep 600")
     polls_before = len([call for call in schedd.calls if call.startswith("squeue")])

@@ -24,6 +24,7 @@ def log(folder):
     return folder / "job.log"
 
 
+@pytest.mark.slow
 async def test_exit_codes(daemon, log):
     append(log, whole_life("1.0"), whole_life("2.0"), whole_life("2.1", code=3), submit("3.0"), aborted("3.0"))
     append(log, submit("4.0"), held("4.0"), submit("5.0"), execute("5.0"))
@@ -104,6 +105,7 @@ async def test_a_cluster_is_not_done_while_the_queue_has_more_of_it(daemon, log,
     assert (await daemon.cli("wait", "1")).code == 1
 
 
+@pytest.mark.slow
 async def test_a_dag_goes_by_its_dagman_job(daemon, schedd):
     nodes = [ad("2.0", status=4, ExitCode=1, DAGManJobId=1), ad("4.0", status=4, ExitCode=0, DAGManJobId=3)]
     schedd.answer(history=[ad("1.0", status=4, ExitCode=0), ad("3.0", status=4, ExitCode=1), *nodes])
@@ -133,6 +135,7 @@ async def test_it_polls_before_it_chooses_its_jobs(daemon, schedd):
     assert (await daemon.cli("wait", "--status", "idle", "--timeout", "0")).stdout == "2 jobs: 2 idle\n"
 
 
+@pytest.mark.slow
 async def test_it_sees_a_job_that_a_poll_adds_to_its_batch(daemon, log, schedd):
     first = ad("1.0", submitted=START, JobBatchName="scan")
     schedd.answer(queue=[first])
@@ -160,6 +163,7 @@ async def test_it_does_not_guess_while_the_schedd_is_down(daemon, schedd):
     assert (await wait).code == 1
 
 
+@pytest.mark.slow
 async def test_a_job_that_its_factory_has_yet_to_make_is_waited_for(daemon, log):
     append(log, event(35, "Cluster submitted from host: <10.0.0.1:9618>", "1.-1"), whole_life("1.0"))
     await daemon.follow(log)
@@ -188,6 +192,7 @@ async def test_until_sees_a_status_that_came_and_went_while_the_daemon_was_down(
     assert (await wait).code == 0
 
 
+@pytest.mark.slow
 async def test_jobs_chosen_by_status_give_their_outcome_though_the_schedd_goes_down(daemon, log, schedd):
     append(log, submit())
     schedd.answer(queue=[ad(submitted=START)])

@@ -59,6 +59,7 @@ async def test_it_follows_a_log_that_grows_and_is_rotated_and_leaves_nothing_beh
     assert sorted(os.listdir(folder)) == ["job.log", "job.log.old"]
 
 
+@pytest.mark.slow
 async def test_a_kill_leaves_nothing_behind(log, folder):
     process = await alone(log, folder)
     process.terminate()
@@ -98,6 +99,7 @@ async def test_a_nodes_log_that_is_not_on_this_machine_goes_by_its_dagman_job(em
     assert (await embedded.cli("wait", "--log", nodes, "--timeout", "0")).code == 124
 
 
+@pytest.mark.slow
 async def test_a_dags_id_sees_a_node_of_its_sub_dag_held_before_any_poll_is_due(daemon, log, schedd):
     dags = [ad("1.0", 2), ad("2.0", 2, DAGManJobId=1), ad("8.0", 2), ad("9.0", 5, DAGManJobId=8)]
     schedd.answer(queue=dags)
@@ -131,6 +133,7 @@ async def test_from_python_it_returns_the_jobs_with_their_exit_status_and_use(em
         await client.wait(2, until="done")
 
 
+@pytest.mark.slow
 async def test_the_first_node_of_a_new_dag_is_seen_held_before_any_poll_is_due(daemon, folder, schedd):
     append(log := folder / "a.dag.dagman.log", submit("1.0"), execute("1.0"))
     schedd.answer(queue=[dagman := ad("1.0", 2, START, UserLog=str(log))])

@@ -78,6 +78,7 @@ async def test_a_hold_while_input_is_spooled_fails_no_wait_but_a_later_one_does(
     assert finished.code == 1 and "1.1" in finished.stdout + finished.stderr
 
 
+@pytest.mark.slow
 async def test_a_spooling_hold_that_turns_into_another_fails_the_wait(daemon, schedd):
     spooling = ad(status=5, HoldReasonCode=16)
     schedd.answer(queue=[spooling])

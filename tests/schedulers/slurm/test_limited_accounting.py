@@ -18,6 +18,7 @@ async def test_the_first_poll_narrows_its_query_until_it_is_allowed(slurm):
     assert (snapshot.history_error, sorted(event.job for event in slurm.events)) == (None, ["1", "2", "3"])
 
 
+@pytest.mark.slow
 async def test_the_newest_jobs_are_read_first_and_the_rest_by_later_polls(slurm):
     rows = [ended("1", 600), ended("2", 40_000)]
     await slurm.poll([], rows, widest=3600)

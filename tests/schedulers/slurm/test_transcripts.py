@@ -149,6 +149,7 @@ async def test_without_accounting_a_job_that_leaves_unseen_is_missing(slurm):
     assert (slurm.statuses("7"), slurm.statuses("12_2")) == (["running", "missing"], ["idle", "missing"])
 
 
+@pytest.mark.slow
 async def test_nothing_is_lost_while_accounting_is_down_or_catching_up(slurm):
     await slurm.poll([RUNNING])
     for _ in range(3):
@@ -162,6 +163,7 @@ async def test_nothing_is_lost_while_accounting_is_down_or_catching_up(slurm):
     assert (slurm.statuses("7"), slurm.statuses("8")) == (["running", "completed"], ["failed"])
 
 
+@pytest.mark.slow
 async def test_a_record_that_never_gets_its_end_is_missing_in_the_end(slurm):
     await slurm.poll([RUNNING])
     for _ in range(3):
@@ -197,6 +199,7 @@ async def test_the_queue_s_exit_code_outlasts_the_one_that_sacct_cuts_to_seven_b
     assert (slurm.job().exit_code, slurm.job().usage.cpu_seconds) == (255, 0)
 
 
+@pytest.mark.slow
 async def test_a_long_absence_is_read_in_steps_that_the_site_allows(slurm):
     await slurm.poll()
     rows = [accounted(str(day), Submit=T0 + day * 86400 - 9, End=T0 + day * 86400) for day in range(1, 5)]

@@ -163,6 +163,7 @@ async def test_the_daemon_follows_yearless_times_through_both_changes_and_new_ye
     assert [event.time.timestamp() for event in await daemon.events()] == list(map(utc, moments))
 
 
+@pytest.mark.slow
 async def test_status_shows_a_log_that_is_read_in_the_wrong_zone(daemon, folder):
     append(folder / "job.log", end_at("2026-07-01 12:00:01", "2026-07-01T06:30:00"))
     await daemon.follow(folder / "job.log")
