@@ -75,7 +75,8 @@ async def ended(user, *ids, count):
         jobs = await user.daemon.jobs(*ids, status=["completed", "failed", "removed"])
         return len(jobs) == count and jobs
 
-    return await eventually(all_ended, 180, 0.5)
+    # A poll is costly, and the jobs need the same cores.
+    return await eventually(all_ended, 180, 1.5)
 
 
 async def history(user, job, attributes):
@@ -149,7 +150,7 @@ async def test_an_expression_keeps_the_old_id_and_a_factory_the_old_folder(pool_
     lines = "initialdir = run", "should_transfer_files = NO", "request_memory = 10 + MY.ProcId", '+Word = "ProcId"'
     lines += ("output = $$([ClusterId]).$(Process)",)
     flags = [word for line in lines for word in ("--extra", line)]
-    await user.write("own.sub", "executable = job.sh\narguments = $$([ProcId*2]) $$(ClusterId) $$([Word])\nqueue 3")
+    await user.write("own.sub", "executable = job.sh\narguments = $$([ProcId*2]) $$([ClusterId]) $$([Word])\nqueue 3")
     cluster = await user.submit("--max-running", "1", *flags, "own.sub")
     await ended(user, cluster, count=3)
     [new] = (await user.client.rerun(f"{cluster}.1", f"{cluster}.2")).ids
