@@ -142,12 +142,13 @@ async def job_details(db: Database, id: IdPattern, limit: int) -> list[JobDetail
     return details
 
 
-async def events(db: Database, selector: Selector, after: int, limit: int) -> EventPage:
+async def events(db: Database, selector: Selector, after: int, limit: int, until: int | None = None) -> EventPage:
     """Returns up to `limit` selected events after this `seq`, oldest first. 0 means from the oldest that is kept."""
-    last, where, span = db.last_seq, conditions.on_events(selector), _EVENTS_PER_QUERY
+    last = db.last_seq if until is None else min(until, db.last_seq)
+    where, span = conditions.on_events(selector), _EVENTS_PER_QUERY
     found: list[Event] = []
     reached = max(after, db.pruned_seq)
-    purpose = Purpose.STREAM if last - reached <= _STREAM_EVENTS else Purpose.CLIENT
+    purpose = Purpose.STREAM if db.last_seq - reached <= _STREAM_EVENTS else Purpose.CLIENT
     if conditions.names_only_jobs(selector) and purpose is Purpose.CLIENT:
         named, parameter = conditions.named_rows(selector.ids)
         where.add(f"e.seq IN (SELECT seq FROM events WHERE job IN ({named}))", parameter)

@@ -29,6 +29,9 @@ class Site:
         self.batches = WatchedBatches(client, self.live)
         self._templates = make_environment()
         self._templates.globals["read_only"] = read_only
+        # Otherwise the first visit to each page would wait for its template to be compiled.
+        for name in self._templates.list_templates():
+            self._templates.get_template(name)
 
     def route(self, path: str, page: Callable[["Site", web.Request], Awaitable[web.StreamResponse]]) -> web.RouteDef:
         """Returns the route that answers a GET with `page(site, request)`."""

@@ -16,7 +16,7 @@ from monitor.web.live import Live
 
 _MOST_BATCHES = 32
 # A page waits this long for a first board and report, and is then shown without them.
-_WAIT_SECONDS = 0.25
+_WAIT_SECONDS = 0.15
 # What no tab has asked for in this long is given up. A browser may wake a hidden tab only once a minute.
 _BOARD_UNSEEN_SECONDS = 15
 _REPORT_UNSEEN_SECONDS = 75

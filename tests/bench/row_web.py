@@ -27,7 +27,7 @@ PAGES = {
     "Jobs by status": ("/jobs?status=completed", "tbody tr", None),
     "Jobs by latest change": ("/jobs?sort=-since", "#list", "tbody tr"),
     "Jobs by memory": ("/jobs?sort=-memory", "#list", "tbody tr"),
-    "Jobs, a search that finds none": ("/jobs?search=absent", "#list", "text=No job matches"),
+    "Jobs, a search that finds none": ("/jobs?search=absent", "#list", ".toolbar ~ .empty"),
     "Job": ("/job/local/1.1", "#story", None),
     "Activity": ("/activity", "#alerts", None),
 }
@@ -38,6 +38,11 @@ COUNTING = {
     f"/batch?id={LIVE}": ("[data-key=share] dt", False),
 }
 OTHER_TABS = ["/batch?batch=half", "/jobs?sort=-memory", "/jobs?search=absent", "/job/local/1.1", "/activity"]
+# From the start of the navigation to the first frame that has each element.
+_TIME_UNTIL = """selectors => Promise.all(selectors.map(async selector => {
+    do await new Promise(requestAnimationFrame); while (!document.querySelector(selector));
+    return performance.now();
+}))"""
 _NOTE_UPDATES = """selector => {
     window.updates = [];
     const note = () => updates.push([Date.now() / 1000, document.querySelector(selector).textContent]);
@@ -74,13 +79,11 @@ async def measure_daemon(bench, client, socket, pid):
         # The first page also pays for the browser's start.
         await tab.goto(url.replace("/?", "/activity?"))
         for name, (path, shown, whole) in PAGES.items():
-            began = time.monotonic()
             await tab.goto(origin + path, wait_until="commit")
-            await tab.locator(shown).first.wait_for()
-            yield Figure(f"{name}, at {jobs:,} jobs: first shown", _since(began), "ms", at_most(500))
+            first, last = await asyncio.wait_for(tab.evaluate(_TIME_UNTIL, [shown, whole or shown]), 120)
+            yield Figure(f"{name}, at {jobs:,} jobs: first shown", first, "ms", at_most(500))
             if whole:
-                await tab.locator(whole).first.wait_for()
-                yield Figure("The same, with its slowest part", _since(began), "ms")
+                yield Figure("The same, with its slowest part", last, "ms")
         await tab.close()
 
         for path in COUNTING:
@@ -159,7 +162,3 @@ async def _serving(socket):
     finally:
         process.terminate()
         await process.wait()
-
-
-def _since(began):
-    return (time.monotonic() - began) * 1000

@@ -159,9 +159,9 @@ async def read_pages(db: Database, selector: Selector) -> AsyncIterator[list[tup
 async def read_transitions(db: Database, selector: Selector, after: int, until: int) -> AsyncIterator[Event]:
     """Yields the selected transitions whose `seq` is above `after` and at most `until`, unless they were pruned."""
     while after < until:
-        page = await queries.events(db, selector, max(after, db.pruned_seq), _PAGE)
+        page = await queries.events(db, selector, max(after, db.pruned_seq), _PAGE, until)
         for event in page.events:
-            if event.to and event.seq <= until:
+            if event.to:
                 yield event
         after = page.next
 
