@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 _OPTIONS = (
     click.option("--ssh", metavar="HOST", help="The access point. With this, the paths are on it."),
     click.option("--ssh-config", type=PATH, metavar="FILE", help="Instead of ~/.ssh/config."),
-    click.option("--scheduler", metavar="NAME", help="htcondor, slurm, or local for none. Default: htcondor."),
+    click.option("--scheduler", metavar="NAME", help="htcondor, slurm, pbs, or local for none. Default: htcondor."),
     click.option("--schedd", metavar="NAME", help='The schedd to follow, or "*" for each that has your jobs.'),
     click.option("--pool", metavar="HOST", help="The collector that knows that schedd. Default: the login's own."),
     click.option("--poll-interval", metavar="DURATION", help='How often to ask the scheduler, or "off". Default: 30s.'),
