@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterable, Mapping
+from numbers import Number
 from typing import Any, Unpack
 from urllib.parse import quote
 
@@ -10,7 +11,7 @@ from msgspec import Struct
 from monitor.client import control, sending
 from monitor.client.arguments import read_keywords, read_request
 from monitor.client.policies import PolicyList, Resumed, trial_request
-from monitor.client.query import Filters, Ids, query_pairs
+from monitor.client.query import Filters, Ids, action_pairs, query_pairs
 from monitor.client.query_client import PathList, QueryClient
 from monitor.client.table_files import Commands, Rows
 from monitor.model.control import Action
@@ -71,7 +72,7 @@ class Client(QueryClient):
         The `options` are the flags of `jobtrail submit`, as in `memory="4G"`, or fields such as `memory_bytes`.
         """
         request = SubmitRequest(**read_keywords({"file": file, **options}))
-        if odd := [word for word in words if not isinstance(word, str | int | float | os.PathLike)]:
+        if odd := [word for word in words if not isinstance(word, str | Number | os.PathLike)]:
             raise UsageError(f"Give each word of a command by itself, as text, a number or a path, not {odd[0]!r:.80}.")
         texts = list(map(str, words))
         request.command, request.arguments = ([], texts) if file else (texts, [])
@@ -123,7 +124,7 @@ class Client(QueryClient):
         A job is rerun only once, so after a ConnectionError the same call finds out what is left to do.
         """
         fields, filters = read_request(options)
-        pairs, request = query_pairs(ids, filters), RerunRequest(dry_run=dry_run, as_of=as_of, **fields)
+        pairs, request = action_pairs(ids, filters), RerunRequest(dry_run=dry_run, as_of=as_of, **fields)
         return await self._connection.ask(RerunReport, "POST", "/v1/rerun", pairs, body=request, patient=True)
 
     async def suspend(
@@ -187,5 +188,5 @@ class Client(QueryClient):
     async def _act(
         self, action: Action, ids: Iterable[Ids], filters: Mapping[str, object], request: ActionRequest
     ) -> ActionReport:
-        pairs = query_pairs(ids, filters)
+        pairs = action_pairs(ids, filters)
         return await self._connection.ask(ActionReport, "POST", f"/v1/{action}", pairs, body=request, patient=True)

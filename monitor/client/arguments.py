@@ -3,10 +3,11 @@
 import os
 from collections.abc import Iterable, Mapping
 from datetime import timedelta
-from typing import Any
+from numbers import Number
+from typing import Any, get_args, get_type_hints
 
-from monitor.client.query import text_values
-from monitor.model.control import flag_name
+from monitor.client.query import id_values
+from monitor.model.control import SubmitOption, flag_name
 from monitor.model.control_messages import FACTOR_FIELDS, SubmitRequest
 from monitor.model.errors import UsageError
 from monitor.model.records import Request
@@ -16,6 +17,8 @@ from monitor.model.times import Duration, parse_duration
 # Each field by its flag's name as a keyword, such as `memory_bytes` by `memory`.
 _FIELDS = {flag_name(name)[2:].replace("-", "_"): name for name in SubmitRequest.__struct_fields__}
 _FIELDS["batch_name"] = "batch"
+# The type of each field, or the first of those that it can have.
+_TYPES = {name: (*get_args(kind), kind)[0] for name, kind in get_type_hints(SubmitRequest).items()}
 
 
 def read_keywords(keywords: Mapping[str, Any]) -> dict[str, Any]:
@@ -37,7 +40,7 @@ def read_request(keywords: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str,
     for keyword, value in keywords.items():
         name = _FIELDS.get(keyword, keyword)
         if name in FACTOR_FIELDS.values():
-            factors[name] = value
+            factors[name] = value and float(value)
         elif name in FACTOR_FIELDS and (factor := parse_factor(str(value))) is not None:
             factors[FACTOR_FIELDS[name]] = factor
         elif name in Request.__struct_fields__:
@@ -60,14 +63,19 @@ def _field_value(name: str, value: Any, is_flag: bool) -> Any:
     if name == "env":
         return _variables(value)
     if name == "after_ok":
-        return text_values(value)
+        return id_values(value)
     if name == "extra":
         return [value] if isinstance(value, str) else list(value)
+    if _TYPES.get(name) is int and value not in ("idle", "all"):
+        # By way of text, as the socket's JSON takes none of NumPy's numbers.
+        return SubmitOption(name, int, "").typed(str(value))
+    if _TYPES.get(name) is str and isinstance(value, str | Number):
+        return str(value)
     return os.fspath(value) if isinstance(value, os.PathLike) else value
 
 
 def _sample_seconds(value: Duration) -> int:
-    if value in ("off", 0):
+    if value in ("off", 0, timedelta(0)):
         return 0
     if (seconds := parse_duration(value)) < 1:
         raise UsageError(f'--sample takes 1s or more, or off, and not "{value!s:.40}".')

@@ -40,13 +40,13 @@ def query_pairs(ids: Iterable[Ids], options: Mapping[str, object], *, keep_durat
     """
     pairs = []
     for given in ids:
-        values = text_values(given)
+        values = id_values(given)
         if not values:
             # To leave it out would select every job.
             raise UsageError("The list of ids is empty, so it selects no job.")
         pairs += [("id", value) for value in values]
     for key, option in options.items():
-        for value in text_values(option):
+        for value in id_values(option) if key == "dag" else text_values(option):
             is_moment = key == "since" and not (keep_durations and is_duration(value))
             if is_moment:
                 value = parse_time(value).isoformat()
@@ -54,9 +54,28 @@ def query_pairs(ids: Iterable[Ids], options: Mapping[str, object], *, keep_durat
     return pairs
 
 
+def action_pairs(ids: Iterable[Ids], filters: Mapping[str, object]) -> Query:
+    """As `query_pairs`, for a request that changes jobs, where a filter that is left out would widen it."""
+    pairs = query_pairs(ids, filters)
+    if empty := [key for key, given in filters.items() if given is not None and key not in dict(pairs)]:
+        raise UsageError(f"The list for `{empty[0]}` is empty, so it selects no job.")
+    return pairs
+
+
+def id_values(given: object) -> list[str]:
+    """As `text_values`, for ids. It refuses a float, which is what pandas makes of the ids in a CSV file."""
+    values = _listed(given)
+    if floats := [value for value in values if isinstance(value, float)]:
+        raise UsageError(f"Give the id {floats[0]} as text. As numbers, 12.1 and 12.10 are the same.")
+    return text_values(values)
+
+
 def text_values(given: object) -> list[str]:
     """Returns a value, or each of a list of values, as the command line would have it."""
     if isinstance(given, timedelta):
         return [f"{given.total_seconds():f}"]
-    values = given if isinstance(given, Iterable) and not isinstance(given, str) else [given]
-    return [valid_utf8(str(value)) for value in values if value is not None]
+    return [valid_utf8(str(value)) for value in _listed(given) if value is not None]
+
+
+def _listed(given: object) -> list[object]:
+    return list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [given]

@@ -4,7 +4,7 @@ import contextlib
 import os
 import time
 from collections.abc import AsyncGenerator, Callable, Iterable, Mapping
-from datetime import timedelta
+from datetime import date, timedelta
 from typing import Any, Self, Unpack
 
 from msgspec import Raw, Struct
@@ -13,7 +13,7 @@ from monitor.client import control, fetching, streams
 from monitor.client.arguments import read_keywords
 from monitor.client.connection import DaemonConnection
 from monitor.client.decoding import read_event, read_job, read_job_details
-from monitor.client.query import Filters, Ids, query_pairs
+from monitor.client.query import Filters, Id, Ids, query_pairs
 from monitor.client.totals import period_pairs
 from monitor.model.board import Board
 from monitor.model.control import Analysis, OutputStream
@@ -33,6 +33,7 @@ from monitor.model.totals import Totals
 from monitor.model.waits import WaitUpdate
 
 _EXCERPT_BYTES = 16 * 1024
+_After = int | str | date | timedelta
 # For each page in another order than by id, the daemon goes through all the selected jobs.
 _SORTED_PAGE = 5000
 
@@ -79,12 +80,12 @@ class QueryClient:
         """Returns the state of the daemon's store, sources and sinks."""
         return await self._connection.ask(Health, "GET", "/v1/health")
 
-    async def refresh(self, *sources: str, ids: Iterable[Ids] = ()) -> Health:
+    async def refresh(self, *sources: str, ids: Id | Iterable[Ids] = ()) -> Health:
         """Has these sources, or all, poll and read their logs to the end. Returns when they have tried.
 
         With `ids`, only the sources that can have such a job are asked.
         """
-        pairs = query_pairs(ids, {"source": sources})
+        pairs = query_pairs(ids if isinstance(ids, list | tuple) else [ids], {"source": sources})
         # A first read of large logs can take long.
         return await self._connection.ask(Health, "POST", "/v1/refresh", pairs, patient=True)
 
@@ -148,8 +149,10 @@ class QueryClient:
             raise NoMatch(f"There is no pack {id}. {pack.pack} is on {pack.source}.")
         return pack
 
-    async def events(self, *ids: Ids, after: int | str = 0, **filters: Unpack[Filters]) -> AsyncGenerator[Event, None]:
-        """Yields the stored events after this `seq` or event `id`, or after "now"."""
+    async def events(self, *ids: Ids, after: _After = 0, **filters: Unpack[Filters]) -> AsyncGenerator[Event, None]:
+        """Yields the stored events after this `seq` or event `id`, after "now", or from a time on."""
+        if isinstance(after, date | timedelta):
+            after, filters["since"] = 0, after
         if _is_now(after):
             after = (await self.health()).last_seq
         selector = query_pairs(ids, filters)
@@ -161,10 +164,10 @@ class QueryClient:
                 yield read_event(record)
             after = page.next
 
-    async def subscribe(
-        self, *ids: Ids, after: int | str = 0, **filters: Unpack[Filters]
-    ) -> AsyncGenerator[Event, None]:
+    async def subscribe(self, *ids: Ids, after: _After = 0, **filters: Unpack[Filters]) -> AsyncGenerator[Event, None]:
         """Yields what `events` does, and then each new event. Once connected, it outlasts the daemon's restarts."""
+        if isinstance(after, date | timedelta):
+            after, filters["since"] = 0, after
         # With the store's id, so that a new store is noticed even before the first event.
         if ":" not in (cursor := str(after)):
             health = await self.health()

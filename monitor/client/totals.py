@@ -4,18 +4,21 @@ import os
 
 from monitor.client.query import Query, text_values
 from monitor.model.errors import UsageError
-from monitor.model.times import Moment, parse_time, parse_zone
+from monitor.model.times import Moment, parse_time, parse_tz
+
+_LOCAL_ZONE = "/etc/localtime"
 
 
 def period_pairs(by: str | None, start: Moment | None, end: Moment | None) -> Query:
     """Returns the query parameters for a period, and for the zone that its days are in."""
     moments = {"from": start, "to": end}
     pairs = [(key, parse_time(text).isoformat()) for key, given in moments.items() for text in text_values(given)]
-    zone = os.environ.get("TZ", "").lstrip(":") or os.path.realpath("/etc/localtime")
+    zone = os.environ.get("TZ", _LOCAL_ZONE).lstrip(":") or "UTC"
+    zone = os.path.realpath(zone) if os.path.isabs(zone) else zone
     try:
-        return [*pairs, ("zone", parse_zone(zone.rpartition("zoneinfo/")[2]).key)]
+        return [*pairs, ("zone", parse_tz(zone.rpartition("zoneinfo/")[2]).key)]
     except UsageError:
-        # Where /etc/localtime is a copy, its zone has no name, but the daemon reads the same file.
-        if by == "day" and os.environ.get("TZ"):
-            raise UsageError(f'A report by day needs TZ to be a name such as Europe/Berlin, not "{zone}".') from None
+        # Where the machine's file is a copy, its zone has no name, but the daemon reads the same file.
+        if by == "day" and zone != os.path.realpath(_LOCAL_ZONE):
+            raise UsageError(f'A report by day needs TZ to be a zone such as Europe/Berlin, not "{zone}".') from None
         return pairs

@@ -1,7 +1,9 @@
 """Reads the durations, times and time zones that users type."""
 
+import io
 import math
 import re
+import struct
 from datetime import UTC, date, datetime, time, timedelta
 from functools import lru_cache
 from zoneinfo import ZoneInfo
@@ -84,3 +86,18 @@ def parse_zone(name: str) -> ZoneInfo:
         return ZoneInfo(name.strip())
     except (LookupError, ValueError, OSError):
         raise UsageError(f'"{name}" is not a time zone. Write a name such as UTC or America/Chicago.') from None
+
+
+def parse_tz(value: str) -> ZoneInfo:
+    """Returns the time zone for a value of the variable TZ: a name, or a rule such as CET-1CEST,M3.5.0,M10.5.0/3."""
+    try:
+        return parse_zone(value)
+    except UsageError as error:
+        # Python reads such a rule only as the last line of a zone's file, so this makes one that has nothing else.
+        empty_part = struct.pack(">5s15x6l7x", b"TZif2", 0, 0, 0, 0, 1, 1)
+        if not re.fullmatch(r"[A-Za-z<][!-~]*\d[!-~]*", value):
+            raise
+        try:
+            return ZoneInfo.from_file(io.BytesIO(empty_part * 2 + f"\n{value}\n".encode()), key=value)
+        except ValueError:
+            raise error from None

@@ -6,10 +6,11 @@ import threading
 from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
-from typing import ClassVar
+from typing import Any, ClassVar
 
 from apprise import Apprise, NotifyBase, NotifyType
 from apprise.attachment.memory import AttachMemory
+from apprise.plugins.email import NotifyEmail
 
 from monitor.model.errors import UsageError
 from monitor.model.records import ACTION, ALERT, GROUP_FINISHED, SOURCE_DOWN, SOURCE_UP, Event
@@ -49,7 +50,7 @@ class NotifySink:
         url: str | list[str] | None = None,
         url_file: Path | None = None,
         per: str | None = None,
-        recipients: dict[str, str | list[str]] | None = None,
+        recipients: dict[str, str | list[str] | dict[str, Any]] | None = None,
         attach_report: bool = False,
     ) -> None:
         if per is not None:
@@ -136,10 +137,23 @@ def _adjust(service: NotifyBase) -> NotifyBase:
     service.socket_connect_timeout = max(service.socket_connect_timeout, connect_seconds)
     if service.verify_certificate:
         service.verify_certificate = requests_defaults.SYSTEM_AUTHORITIES
+    if isinstance(service, NotifyEmail):
+        _send_copies_apart(service)
     if ping_payload := getattr(service, "ping_payload", None):
         # Apprise would ping, on Discord, each @name that it finds in the body, beside those that the URL asks for.
         vars(service)["ping_payload"] = lambda *_: ping_payload(" ".join(vars(service).get("ping") or ()))
     return service
+
+
+def _send_copies_apart(mail: NotifyEmail) -> None:
+    """Gives each `cc` and `bcc` address a mail of its own.
+
+    If the relay refused one address of a shared mail, the others would get it again at every try.
+    """
+    if mail.cc:
+        mail.headers["Cc"] = ", ".join(sorted(mail.cc))
+    others = (mail.cc | mail.bcc) - {address for _, address in mail.targets}
+    vars(mail).update(targets=[*mail.targets, *((False, each) for each in sorted(others))], cc=set(), bcc=set())
 
 
 def _send(service: NotifyBase, digest: Digest, delivered: set[str]) -> str | None:

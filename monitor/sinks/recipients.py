@@ -6,6 +6,7 @@ would go to b. Each URL is therefore also made with a plain word, and the two mu
 
 import re
 from collections.abc import Mapping, Sequence
+from typing import Any
 from urllib.parse import quote, unquote
 
 from apprise import Apprise, AppriseAsset, NotifyBase
@@ -23,20 +24,25 @@ _ROUTING = re.compile(r"[/\\?#%!]|^\.*$")
 class Recipients:
     """The destinations of each owner. Raises UsageError for URLs or a table that can't give each their own."""
 
-    def __init__(self, urls: Sequence[str], table: Mapping[str, str | list[str]]) -> None:
+    def __init__(self, urls: Sequence[str], table: Mapping[str, str | list[str] | dict[str, Any]]) -> None:
         self._templates = [url for url in urls if OWNER in url]
         self._relays = []
         for number, url in enumerate(urls, 1):
-            is_mail = isinstance(make_service(url.replace(OWNER, _PLAIN_WORD), f"URL number {number}"), NotifyEmail)
-            if is_mail:
+            service = make_service(url.replace(OWNER, _PLAIN_WORD), f"URL number {number}")
+            if is_mail := isinstance(service, NotifyEmail):
                 self._relays.append(url)
             if OWNER not in url and not (is_mail and table):
                 raise UsageError(
                     f"URL number {number} would get everybody's messages. "
                     f"Put {OWNER} in it, or give a mail URL and a table `recipients`"
                 )
-        self._table = {owner: [given] if isinstance(given, str) else given for owner, given in table.items()}
-        for owner in self._table:
+            if OWNER in url and not is_mail:
+                _check_name_counts(service, f"URL number {number}")
+        self._table: dict[str, list[str]] = {}
+        for owner, given in table.items():
+            if isinstance(given, dict):
+                raise UsageError(f'in recipients, put a name with a dot in quotes: "{owner}.{next(iter(given), "")}"')
+            self._table[owner] = [given] if isinstance(given, str) else given
             try:
                 self.services(owner)
             except UsageError as error:
@@ -100,6 +106,12 @@ def describe_service(service: NotifyBase) -> str:
     return f"{service.service_name} at {url_without_secrets(_url_of(service, privacy=True))}"
 
 
+def _check_name_counts(plain: NotifyBase, what: str) -> None:
+    """Raises UsageError if Apprise has dropped the name, as it does a Mattermost webhook's `channel=@name`."""
+    if _PLAIN_WORD not in _url_of(plain).lower():
+        raise UsageError(f"{what} would get everybody's messages, as Apprise ignores the part that has {OWNER}")
+
+
 def _with_name(url: str, name: str) -> NotifyBase:
     """Returns the sender for a URL with this name for `{owner}`, unless Apprise takes the name for anything else."""
     refusal = UsageError(f'the name "{name[:80]}" can\'t stand for {OWNER} in the URL')
@@ -128,7 +140,10 @@ def _with_address(url: str, owner: str, address: str) -> NotifyBase:
         raise UsageError(f'"{address[:80]}" is not one mail address. Give several as a list')
     # The name may be in a header too. One that is not plain is often why the owner is in the table.
     service = make_service(url.replace(OWNER, re.sub(r"[^\w.-]", "_", owner, flags=re.ASCII)), "its URL")
-    vars(service).update(targets=[(False, address)], invalid_targets=[])
+    # The table says that the name does not give this owner's address, so a copy to it could reach somebody else.
+    plain = vars(make_service(url.replace(OWNER, _PLAIN_WORD), "its URL"))
+    copies = {kind: {each for each in plain[kind] if _PLAIN_WORD not in each} for kind in ("cc", "bcc")}
+    vars(service).update(targets=[(False, address)], invalid_targets=[], **copies)
     return service
 
 

@@ -1,6 +1,7 @@
 """What a sink reads from the store: the events that its filters let through, with what is known of their jobs now."""
 
 from collections.abc import AsyncIterator, Collection, Iterable, Mapping, Sequence
+from datetime import datetime
 from typing import Any, NamedTuple
 
 from msgspec.structs import replace
@@ -12,9 +13,11 @@ from monitor.model.records import Event, Job
 from monitor.model.reruns import ENDED_BADLY
 from monitor.model.selector import IdPattern, Selector
 from monitor.model.status import JobStatus
+from monitor.model.times import to_datetime
 from monitor.rules.advice.commands import to_problem
 from monitor.rules.advice.limits import RESOURCES
 from monitor.rules.jobs.public_records import to_job
+from monitor.rules.verdicts.groups import BATCH
 from monitor.store import conditions, query_plans
 from monitor.store.awaiting_policy import AWAITING_POLICY, SETBACKS
 from monitor.store.conditions import EACH, Where, json_list
@@ -274,6 +277,18 @@ async def jobs_named(
     condition = f"j.id IN ({rows}) AND EXISTS (SELECT 1 FROM events WHERE job = j.id AND seq > ? AND seq <= ?)"
     jobs = await read_tracked_jobs(db, "jobs j", condition, [parameter, after, end], Purpose.BACKGROUND)
     return {(job.source, job.id): to_job(job) for job in sorted(jobs, key=lambda job: job.first_seen_at)}
+
+
+async def after_last_finish(
+    db: Database, source: str, batch: str | None, owner: str | None, *, up_to: int
+) -> datetime | None:
+    """Returns the second after that in which an owner's batch of this name last finished, as of the event `up_to`."""
+    query = f"""SELECT max(e.time) FROM categories c CROSS JOIN jobs j INDEXED BY jobs_by_category ON j.category = c.id
+        CROSS JOIN events e INDEXED BY events_by_job ON e.job = j.id CROSS JOIN event_templates t ON t.id = e.template
+        WHERE c.source = ? AND c.batch = ? AND c.owner IS ? AND e.seq <= ?
+        AND t.status IS NULL AND {template_field("kind")} = '{BATCH}'"""
+    [(time,)] = await db.rows(query, [source, batch, owner, up_to], Purpose.BACKGROUND)
+    return None if time is None else to_datetime(int(time) + 1)
 
 
 async def stderr_lines_of(db: Database, events: Iterable[StoredEvent]) -> dict[int | None, str | None]:

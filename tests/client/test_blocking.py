@@ -12,6 +12,7 @@ import typing
 from datetime import UTC, date, datetime, timedelta
 
 import msgspec
+import numpy
 import pytest
 
 from monitor import BlockingClient, Client
@@ -54,6 +55,8 @@ async def test_it_answers_inside_a_running_loop_and_leaves_no_thread(daemon, log
     assert next(client.jobs()).to_dict() == (await daemon.cli("jobs", "1.0", "--json")).records[0]
     assert next(client.subscribe()).to_dict() == (await daemon.cli("events", "1.0", "--json")).records[0]
     assert list(client.events(after="now")) == [] and client.summary(since=timedelta(0)).total == 0
+    assert list(client.events(after=timedelta(0))) == [] and next(client.subscribe(after=date(2000, 1, 1))).seq == 1
+    assert client.refresh(ids="1.0").sources
     with pytest.raises(LookupError, match=r"no job 5\.0"):
         client.job("5.0")
     assert client_threads() == []
@@ -108,6 +111,8 @@ async def test_rows_have_the_columns_of_the_csv_as_plain_values(embedded, log, m
     [
         ({"memory": "4G", "disk": 10, "task_memory_bytes": 10}, [4 << 30, 10 << 20, 10]),
         ({"time": timedelta(days=2), "pack_time": "1.5h", "wall_seconds": None}, [172800, 5400]),
+        ({"cpus": "2", "count": numpy.int64(3), "pack": numpy.float64(4), "nodes": "5"}, [2, 3, 4, 5]),
+        ({"nodes": "idle", "batch": 2026, "smt": False, "sample": timedelta(0)}, ["idle", "2026", False, 0]),
         ({"sample": "off", "estimate": timedelta(minutes=1)}, [0, "60.0"]),
         ({"env": ["A=1=2", "TZ"], "after_ok": 12, "extra": "a b"}, [{"A": "1=2", "TZ": "UTC"}, ["12"], ["a b"]]),
     ],
@@ -121,3 +126,15 @@ def test_a_request_that_is_given_twice_or_badly_is_refused():
         read_keywords({"memory": "1G", "memory_bytes": 5})
     with pytest.raises(ValueError, match="not a duration"):
         read_keywords({"time": timedelta(hours=-1)})
+    with pytest.raises(ValueError, match=r'--cpus takes a whole number, not "1\.5"'):
+        read_keywords({"cpus": 1.5})
+
+
+async def test_what_could_mean_other_jobs_than_were_meant_is_refused(folder):
+    async with Client(folder / "none") as client:
+        for ids, filters in [([12.10], {}), ([numpy.array([12.10])], {}), ([], {"dag": 12.10})]:
+            with pytest.raises(ValueError, match="as text"):
+                await client.remove(*ids, **filters)
+        for act in (client.remove, client.release, client.rerun):
+            with pytest.raises(ValueError, match="`batch` is empty"):
+                await act(owner="al", batch=[])

@@ -212,6 +212,52 @@ async def test_a_sink_that_loses_its_per_sends_what_an_owner_had_waiting(embedde
 
 
 @pytest.mark.slow
+async def test_a_failing_sink_that_gains_a_per_sends_what_was_waiting_and_is_well_again(embedded, group, mailbox):
+    mailbox.unknown = {"me@example.org"}
+    await embedded.start_with(group.config(url=mailbox.url).replace('per = "owner"\n', ""))
+    await embedded.client.refresh()
+    group.submit({"1.0": "bob"})
+    await sink_is(embedded, lambda out: out.last_error)
+    await embedded.stop()
+
+    await embedded.start_with(group.config())
+    out = await sink_is(embedded, lambda out: group.told and not out.lag)
+
+    assert group.told == {("bob@example.org", "1.0"): 1}
+    assert (out.last_error, out.failing_since) == (None, None)
+
+
+@pytest.mark.slow
+async def test_a_refused_address_brings_no_repeats_to_those_who_get_copies(embedded, group, mailbox):
+    mailbox.unknown = {"bob@example.org"}
+    await embedded.start_with(group.config(url=f"{group.url}&cc=pi@example.org&bcc=log@example.org"))
+    await embedded.client.refresh()
+    group.submit({"1.0": "bob"})
+    await sink_is(embedded, failing)
+    mailbox.unknown = set()
+    await wait_until_delivered(embedded)
+
+    assert group.told == {(f"{name}@example.org", "1.0"): 1 for name in ("bob", "pi", "log")}
+    assert {(mail["Cc"], mail["Bcc"]) for mail in mailbox.messages} == {("pi@example.org", None)}
+
+
+@pytest.mark.slow
+async def test_a_report_leaves_out_an_earlier_batch_of_the_same_name(embedded, group, mailbox):
+    await embedded.start_with("[alerts]\n" + group.config(on="group.finished", attach_report=True))
+    await embedded.client.refresh()
+
+    def pages():
+        return [file.get_payload(decode=True) for mail in mailbox.messages for file in mail.iter_attachments()]
+
+    group.submit({"1.0": "alice"}, code=3)
+    await eventually(pages)
+    group.submit({"2.0": "alice"}, code=4)
+    await eventually(lambda: len(pages()) == 2)
+
+    assert [(b"exit 3" in page, b"exit 4" in page) for page in pages()] == [(True, False), (False, True)]
+
+
+@pytest.mark.slow
 async def test_a_finished_batch_is_one_mail_to_act_on_with_a_report_of_ones_own_jobs(embedded, group, mailbox):
     keys = {"attach_report": True, "recipients": {"bob": ["bob@example.org", "boss@example.org"]}}
     await embedded.start_with("[alerts]\n" + group.config(digest="1h", **keys))

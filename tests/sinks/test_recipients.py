@@ -64,6 +64,12 @@ def test_the_table_gives_an_address_a_name_or_a_url_in_place_of_the_usual():
     ]
 
 
+def test_an_address_in_the_table_also_replaces_the_copies_to_the_owners_name():
+    url = f"{MAIL}&cc={{owner}}@cern.ch,pi@example.org&bcc={{owner}}@desy.de"
+    [mail] = Recipients([url], {"al": "a@example.com"}).services("al")
+    assert (mail.cc, mail.bcc) == ({"pi@example.org"}, set())
+
+
 @pytest.mark.parametrize(
     ("kind", "keys", "error"),
     [
@@ -72,6 +78,8 @@ def test_the_table_gives_an_address_a_name_or_a_url_in_place_of_the_usual():
         ("notify", {"url": RELAY, "recipients": {"a": "a@example.org"}}, 'needs per = "owner"'),
         ("notify", {"url": MAIL, "per": "owners"}, 'Did you mean "owner"?'),
         ("notify", {"url": [MAIL, "json://localhost"], "per": "owner"}, "URL number 2 would get everybody's"),
+        ("notify", {"url": "mmost://localhost/SECRET?channel=@{owner}", "per": "owner"}, "Apprise ignores the part"),
+        ("notify", {"url": MAIL, "per": "owner", "recipients": {"j": {"smith": "js"}}}, 'in quotes: "j.smith"'),
         ("notify", {"url": RELAY, "per": "owner", "recipients": {"a": "a@x.org, b@x.org"}}, "not one mail address"),
         ("notify", {"per": "owner", "recipients": {"a": "a@example.org"}}, 'recipients has "a", but'),
         ("notify", {"per": "owner", "recipients": {"a": "nosuch://SECRET"}}, "Apprise can't use its URL"),

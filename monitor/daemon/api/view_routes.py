@@ -21,7 +21,7 @@ from monitor.engine.views.report import make_report
 from monitor.engine.views.scope import Scope
 from monitor.engine.views.totals import make_totals
 from monitor.engine.views.wait import Wait
-from monitor.model.times import is_duration, parse_duration, parse_time, parse_zone
+from monitor.model.times import is_duration, parse_duration, parse_time, parse_tz
 from monitor.model.waits import WaitCheckpoint, WaitResult, WaitUpdate
 from monitor.rules.verdicts.outcome import WaitGoal
 from monitor.store.database import Database
@@ -79,7 +79,7 @@ class ViewRoutes:
     async def totals(self, request: web.Request) -> web.Response:
         scope, query = await self._scope(request, "by", "from", "to", "zone"), request.query
         start, end = (parse_time(query[key]) if key in query else None for key in ("from", "to"))
-        zone = parse_zone(query["zone"]) if "zone" in query else None
+        zone = parse_tz(query["zone"]) if "zone" in query else None
         async with self._totalling:
             return json_response(await make_totals(scope, query.get("by"), start, end, zone))
 

@@ -125,6 +125,8 @@ class BatchDigest:
     allocations: Counter[str] = field(default_factory=Counter)
     # The packs of its jobs, with None for a job in no pack, but only enough to tell whether there is just one.
     packs: set[str | None] = field(default_factory=set)
+    # Where an earlier batch of its name has finished: the time from which on the jobs are its own.
+    since: datetime | None = None
     # If its report was to be attached and is not, the command that makes it.
     report_command: str | None = None
 

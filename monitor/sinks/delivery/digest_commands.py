@@ -1,5 +1,6 @@
 """Finds a short command for jobs that are too many to name, and checks in the store that it reaches no others."""
 
+import glob
 import re
 from collections.abc import Iterator
 from datetime import datetime
@@ -34,7 +35,7 @@ async def add_commands(db: Database, digest: Digest) -> None:
         # Each candidate means all the jobs, so one that means as many jobs means no other.
         for selector in _candidates(key, counted, ProblemKind(problem.kind)):
             if await sink_events.count_jobs(db, replace(selector, tries=Tries.LATEST)) == count:
-                counted.selector_command = counted.group.command(_words(selector), count)
+                counted.selector_command = counted.group.command(selector_words(selector), count)
                 break
 
 
@@ -43,8 +44,7 @@ def _candidates(key: BatchKey, counted: CauseCount, kind: ProblemKind) -> Iterat
     by_batch = Selector(
         sources=(key.source,),
         owners=_if_copyable(key.owner),
-        # Brackets make a character of a pattern stand for itself.
-        batches=tuple(re.sub(r"[*?[]", r"[\g<0>]", name) for name in _if_copyable(key.name)),
+        batches=tuple(map(glob.escape, _if_copyable(key.name))),
         statuses=(counted.group.status,),
         problems=(kind,),
     )
@@ -57,7 +57,7 @@ def _if_copyable(name: str | None) -> tuple[str, ...]:
     return (name,) if name and name.isprintable() and _COPYABLE.fullmatch(name) else ()
 
 
-def _words(selector: Selector) -> list[str]:
+def selector_words(selector: Selector) -> list[str]:
     """Returns the words of a command line that give this selector."""
     flags: dict[str, tuple[str, ...]] = {
         "--source": selector.sources,

@@ -84,6 +84,9 @@ class EventFeed:
                     digest.add(first.event, first.is_current, jobs, clusters, sequel)
         digest.examples = await sink_events.jobs_named(self._db, digest.example_names(), after, end)
         await digest_commands.add_commands(self._db, digest)
+        for key, batch in digest.batches.items():
+            if self._config.attach_report and key and "batch" in batch.finished:
+                batch.since = await sink_events.after_last_finish(self._db, *key, up_to=after)
         return digest
 
     async def wait_until_ready(self, after: int, next_poll: NextPoll | None) -> int:

@@ -44,6 +44,8 @@ class PerOwnerDelivery(Delivery):
     async def load(cls, name: str, config: SinkConfig, db: Database, make_report: ReportMaker | None = None) -> Self:
         """Makes the delivery for the sink of this name, in which each owner goes on from their stored cursor."""
         delivery = await super().load(name, config, db, make_report)
+        # Only owners fail from here on. A failure from before the sink had `per` would be shown for ever.
+        delivery._state.clear_failure()
         for owner, cursor, record in await owner_cursors.load(db, name, SinkRecord):
             delivery._add_owner(owner, cursor, record).last_seq = delivery._state.cursor
         return delivery

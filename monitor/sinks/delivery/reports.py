@@ -1,5 +1,6 @@
 """Adds the HTML reports of finished batches to a digest, for `attach_report`."""
 
+import glob
 import re
 import shlex
 from collections.abc import Awaitable, Callable
@@ -8,6 +9,7 @@ import structlog
 
 from monitor.model.selector import IdPattern, Selector
 from monitor.sinks.delivery.digest import BatchDigest, BatchKey, Digest
+from monitor.sinks.delivery.digest_commands import selector_words
 
 # Takes a title and a selector, and returns the page of the report on those jobs, with nothing private in it.
 ReportMaker = Callable[[str, Selector], Awaitable[str]]
@@ -29,18 +31,17 @@ async def add_reports(digest: Digest, make_report: ReportMaker) -> None:
             room -= len(page)
             digest.reports[_file_name(title, digest)] = page
         else:
-            words = [*map(str, selector.ids)] or ["--source", key.source, "--batch", *selector.batches]
-            owner = ["--owner", key.owner] if key.owner else []
-            batch.report_command = shlex.join(["jobtrail", "report", *words, *owner, "--html", "report.html"])
+            batch.report_command = shlex.join(
+                ["jobtrail", "report", *selector_words(selector), "--html", "report.html"]
+            )
 
 
 def _finished(key: BatchKey, batch: BatchDigest) -> tuple[str, Selector] | None:
     """Returns a title and a selector for what has finished: the batch, a DAG, or clusters and packs in no batch."""
     owners = (key.owner,) if key.owner else ()
     if key.name and "batch" in batch.finished:
-        # Brackets make a character of a pattern stand for itself.
-        pattern = re.sub(r"[*?[]", r"[\g<0>]", key.name)
-        return key.name, Selector(sources=(key.source,), owners=owners, batches=(pattern,))
+        pattern = glob.escape(key.name)
+        return key.name, Selector(sources=(key.source,), owners=owners, batches=(pattern,), since=batch.since)
     names = [name for kind, groups in batch.finished.items() if kind == "dag" or not key.name for name in groups.names]
     if not names:
         return None

@@ -98,9 +98,17 @@ async def test_a_day_is_as_long_as_the_clocks_make_it(embedded, log, monkeypatch
     began = int(datetime(2026, 3, 28, 22, tzinfo=UTC).timestamp() - START) // HOUR
     append(log, submit(at=began * HOUR), execute(at=began * HOUR), ends("1.0", began + 26, 1, 1, 1, 1))
     client = (await embedded.follow(log)).client
-    monkeypatch.setenv("TZ", "Europe/Berlin")
+    (link := log.parent / "localtime").symlink_to("/usr/share/zoneinfo/Europe/Berlin")
 
-    assert [row.core_hours_held for row in (await client.totals(by="day")).rows] == [1, 23, 2]
+    async def days_in(zone):
+        monkeypatch.setenv("TZ", zone)
+        return [row.core_hours_held for row in (await client.totals(by="day")).rows]
+
+    for berlin in ("Europe/Berlin", f":{link}", "CET-1CEST,M3.5.0,M10.5.0/3"):
+        assert await days_in(berlin) == [1, 23, 2]
+    assert (await days_in("JST-9"), await days_in("")) == ([17, 9], [2, 24, 0])
+    with pytest.raises(ValueError, match="needs TZ to be a zone"):
+        await days_in("Europe/Berln")
 
 
 async def test_unended_jobs_count_until_now_and_an_unknown_is_no_zero(embedded, log):

@@ -40,7 +40,7 @@ async def test_each_thing_that_has_finished_gets_a_report_with_a_safe_name_or_el
         "b.html": "--source ap --owner al --batch b",
     }
     assert sorted(line.partition("with: ")[2] for line in body(digest, 6000).splitlines() if "attached" in line) == [
-        f"jobtrail report --source ap --batch {name} --owner al --html report.html" for name in ("c", "gone", "huge")
+        f"jobtrail report --source ap --owner al --batch {name} --html report.html" for name in ("c", "gone", "huge")
     ]
 
 
