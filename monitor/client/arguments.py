@@ -21,6 +21,10 @@ _FIELDS["batch_name"] = "batch"
 _TYPES = {name: (*get_args(kind), kind)[0] for name, kind in get_type_hints(SubmitRequest).items()}
 
 
+class _NoUnit(UsageError, TypeError):
+    """A size is a plain number, which means MiB on the command line but would be read as bytes by many."""
+
+
 def read_keywords(keywords: Mapping[str, Any]) -> dict[str, Any]:
     """Returns the keywords under their fields' names, with values of the fields' types. None is left out."""
     fields = {}
@@ -52,8 +56,11 @@ def read_request(keywords: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str,
 
 def _field_value(name: str, value: Any, is_flag: bool) -> Any:
     if name.endswith("_bytes"):
-        # As on the command line, a bare number for `memory` is of MiB.
-        return parse_size(str(value)) if is_flag or isinstance(value, str) else int(value)
+        if isinstance(value, str):
+            return parse_size(value)
+        if is_flag:
+            raise _NoUnit(f'{flag_name(name)} needs a unit, as in "4G". For a number of bytes, use `{name}`.')
+        return int(value)
     if name == "sample_seconds":
         return _sample_seconds(value)
     if name.endswith("_seconds"):

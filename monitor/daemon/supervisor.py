@@ -151,8 +151,15 @@ class Supervisor:
         return source
 
     async def _next_poll(self, name: str) -> None:
-        if name in self.sources:
-            await self.sources[name].next_poll()
+        """Waits for a source's next poll, also if the source is yet to start, or a reload replaces it meanwhile."""
+        asked = None
+        while True:
+            async with self._changing:
+                source = self.sources.get(name)
+            if source is None or source is asked:
+                return
+            asked = source
+            await source.next_poll()
 
 
 def _sources(config: Config, parents: dict[str, str]) -> dict[str, SourceConfig]:

@@ -109,7 +109,7 @@ async def test_rows_have_the_columns_of_the_csv_as_plain_values(embedded, log, m
 @pytest.mark.parametrize(
     ("given", "meant"),
     [
-        ({"memory": "4G", "disk": 10, "task_memory_bytes": 10}, [4 << 30, 10 << 20, 10]),
+        ({"memory": "4G", "disk": "10", "task_memory_bytes": 10}, [4 << 30, 10 << 20, 10]),
         ({"time": timedelta(days=2), "pack_time": "1.5h", "wall_seconds": None}, [172800, 5400]),
         ({"cpus": "2", "count": numpy.int64(3), "pack": numpy.float64(4), "nodes": "5"}, [2, 3, 4, 5]),
         ({"nodes": "idle", "batch": 2026, "smt": False, "sample": timedelta(0)}, ["idle", "2026", False, 0]),

@@ -3,12 +3,13 @@
 import asyncio
 import json
 import re
+import signal
 from collections import Counter
 
 import pytest
 
 from tests.support.api import sql
-from tests.support.daemon import eventually
+from tests.support.daemon import eventually, without_announcements
 from tests.support.logs import append, execute, now, submit, terminated
 from tests.support.recorded_schedd import ad
 from tests.support.sink_events import fails, sink, sink_is, wait_until_delivered
@@ -22,8 +23,8 @@ class Group:
         self._ads = {}
         self.url = mailbox.url.replace("me@", "{owner}@")
 
-    def config(self, **keys):
-        source = f'[sources.ap]\nowners = ["*"]\nlogs = ["{self._log}"]\npoll_interval = 0.5\n'
+    def config(self, poll=0.5, **keys):
+        source = f'[sources.ap]\nowners = ["*"]\nlogs = ["{self._log}"]\npoll_interval = {poll}\n'
         return source + sink("notify", "mail", **{"url": self.url, "per": "owner", "digest": 0.1} | keys)
 
     def submit(self, jobs, code=1):
@@ -53,6 +54,11 @@ def group(schedd, log, mailbox, monkeypatch):
     return Group(schedd, log, mailbox)
 
 
+def waiting(daemon):
+    """The owners who, by the store, have yet to get something."""
+    return {owner for (owner,) in sql(daemon.state_dir / "jobtrail.db", "SELECT owner FROM owner_cursors")}
+
+
 def failing(health):
     return [each.owner for each in health.failing_recipients]
 
@@ -65,13 +71,10 @@ async def test_fifteen_owners_get_their_own_news_through_a_refused_address_and_a
     await daemon.start_with(group.config())
     await daemon.client.refresh()
 
-    def waiting():
-        return {owner for (owner,) in sql(daemon.state_dir / "jobtrail.db", "SELECT owner FROM owner_cursors")}
-
     group.submit(jobs)
-    await eventually(lambda: len(mailbox.messages) >= 5 and len(waiting()) <= 11, pause=0.01)
+    await eventually(lambda: len(mailbox.messages) >= 5 and len(waiting(daemon)) <= 11, pause=0.01)
     await daemon.kill()
-    unrecorded = waiting()
+    unrecorded = waiting(daemon)
     mailbox.answer_seconds = 0
     await daemon.start()
     await eventually(lambda: len(group.told) == 14)
@@ -98,6 +101,7 @@ async def test_odd_names_reach_nobody_else_and_their_news_is_kept_until_they_hav
 
     group.submit({f"{n}.0": owner for n, owner in enumerate(["bob", *odd], 1)})
     out = await sink_is(embedded, lambda out: len(failing(out)) == 4 and mailbox.messages)
+    await eventually(lambda: "bob" not in waiting(embedded))
     await embedded.stop()
     table = {"a,bob": "ab@example.org", "c@cern.ch": "c", "josé": ["j@example.org", "j@example.com"], odd[3]: []}
     await embedded.start_with(group.config(recipients=table))
@@ -130,8 +134,11 @@ async def test_retention_keeps_what_a_failing_owner_needs_until_it_is_dropped_wi
     with_events = "SELECT DISTINCT j.name FROM events e JOIN jobs j ON j.id = e.job"
     await eventually(lambda: sorted(sql(embedded.state_dir / "jobtrail.db", with_events)) == [("2.0",), ("3.0",)])
     await embedded.stop()
-    await embedded.start_with(group.config(keep_undelivered=2))
+    sql(embedded.state_dir / "jobtrail.db", "UPDATE events SET stored_at = stored_at - 3600")
+    await embedded.start_with(group.config(keep_undelivered="1h"))
     warned = await sink_is(embedded, lambda out: out.warning)
+    await embedded.stop()
+    await embedded.start_with(group.config(keep_undelivered=1))
     dropped = await sink_is(embedded, lambda out: out.dropped and not out.lag)
 
     assert warned.warning.startswith("For bob: Undelivered events will be dropped")
@@ -212,9 +219,9 @@ async def test_a_sink_that_loses_its_per_sends_what_an_owner_had_waiting(embedde
 
 
 @pytest.mark.slow
-async def test_a_failing_sink_that_gains_a_per_sends_what_was_waiting_and_is_well_again(embedded, group, mailbox):
+async def test_a_failing_sink_that_gains_a_per_waits_for_the_first_poll_and_is_well_again(embedded, group, mailbox):
     mailbox.unknown = {"me@example.org"}
-    await embedded.start_with(group.config(url=mailbox.url).replace('per = "owner"\n', ""))
+    await embedded.start_with(group.config(url=mailbox.url, poll='"off"').replace('per = "owner"\n', ""))
     await embedded.client.refresh()
     group.submit({"1.0": "bob"})
     await sink_is(embedded, lambda out: out.last_error)
@@ -225,6 +232,20 @@ async def test_a_failing_sink_that_gains_a_per_sends_what_was_waiting_and_is_wel
 
     assert group.told == {("bob@example.org", "1.0"): 1}
     assert (out.last_error, out.failing_since) == (None, None)
+
+
+@pytest.mark.slow
+async def test_news_that_waits_for_a_poll_to_name_its_owner_outlasts_a_reload_of_the_source(daemon, group, folder):
+    await daemon.start_with(group.config(poll=3600))
+    await daemon.client.refresh()
+    group.submit({"1.0": "bob"})
+    await daemon.reaches("1.0", "failed")
+
+    (folder / "jobtrail.toml").write_text(without_announcements(group.config()))
+    daemon.process.send_signal(signal.SIGHUP)
+    out = await sink_is(daemon, lambda out: group.told or out.no_owner)
+
+    assert (group.told, out.no_owner) == ({("bob@example.org", "1.0"): 1}, 0)
 
 
 @pytest.mark.slow
