@@ -59,10 +59,11 @@ def _changes(events: str, width: int, sign: str = "") -> str:
 
 
 async def event_range(db: Database, selector: Selector) -> tuple[int, int]:
-    """Returns the `seq` after which the selected jobs' events begin, and that of their last. It reads every one."""
+    """Returns the `seq` after which the selected jobs' transitions begin, and that of their last."""
     parts = await query_plans.plan(db, selector)
     selects = (
-        f"SELECT e.seq FROM {tables} CROSS JOIN events e INDEXED BY events_by_job ON e.job = j.id WHERE {where}"
+        f"""SELECT e.seq FROM {tables} CROSS JOIN events e INDEXED BY events_by_job ON e.job = j.id
+            CROSS JOIN event_templates t ON t.id = e.template WHERE t.status IS NOT NULL AND {where}"""
         for tables, where in parts
     )
     query = f"SELECT coalesce(min(seq) - 1, 0), coalesce(max(seq), 0) FROM ({' UNION ALL '.join(selects)})"

@@ -16,7 +16,7 @@ T = TypeVar("T")
 _BUSY_PACE = Pace(3)
 _QUIET_PACE = Pace(20, shortest=1.5)
 # A page waits this long for a new answer, and is then shown with the one before.
-_WAIT_SECONDS = 0.25
+_WAIT_SECONDS = 0.2
 _SLOW_SECONDS = 0.5
 _MOST_VIEWS = 64
 # Slow questions are asked again one at a time, with this pause between them, however many tabs have one each.
@@ -31,6 +31,8 @@ class _View:
     version: int = -1
     asked_at: float = 0
     took: float = 0
+    # One slow answer may only mean that the machine was busy.
+    took_before: float = 0
 
 
 class SharedViews:
@@ -53,13 +55,9 @@ class SharedViews:
             dropped.cancel()
         pace, now = _QUIET_PACE if view.version == self._live.version else _BUSY_PACE, time.monotonic()
         if not view.asking and now >= view.asked_at + view.took + pace.pause_after(view.took):
-            view.version, view.asked_at, view.asking = (
-                self._live.version,
-                now,
-                asyncio.create_task(
-                    self._ask_in_turn(view, ask) if view.took > _SLOW_SECONDS else self._ask(view, ask)
-                ),
-            )
+            is_slow = min(view.took, view.took_before) > _SLOW_SECONDS
+            view.version, view.asked_at = self._live.version, now
+            view.asking = asyncio.create_task((self._ask_in_turn if is_slow else self._ask)(view, ask))
         elif not view.asking and pace is _BUSY_PACE and view.took < _WAIT_SECONDS:
             # No later news may come to make the tabs ask again.
             asyncio.get_running_loop().call_later(pace.pause_after(view.took), self._live.wake_tabs)
@@ -97,6 +95,7 @@ class SharedViews:
             view.answer = await ask()
         except Exception as error:
             view.answer = error
+        view.took_before = view.took
         # The time until the daemon went away says nothing of what an answer costs.
         view.asking, view.took = None, 0 if type(view.answer) is NoDaemon else time.monotonic() - view.asked_at
         if view.took > _WAIT_SECONDS:

@@ -17,9 +17,8 @@ from monitor.web.live import Live
 _MOST_BATCHES = 32
 # A page waits this long for a first board and report, and is then shown without them.
 _WAIT_SECONDS = 0.15
-# What no tab has asked for in this long is given up. A browser may wake a hidden tab only once a minute.
-_BOARD_UNSEEN_SECONDS = 15
-_REPORT_UNSEEN_SECONDS = 75
+# What no tab has asked for in this long is given up. A hidden tab asks every ten seconds.
+_UNSEEN_SECONDS = 15
 # A report reads every job. Those of more jobs than this take their turns apart, so that they delay no small one.
 _LARGE_BATCH = 5000
 # Between one report and the next of its size, whichever batches they are of, unless the next is a batch's first.
@@ -86,7 +85,7 @@ class WatchedBatch:
                         self._live.wake_tabs()
                     self.board, self._board_error = board, None
                     self._has_board.set()
-                    if time.monotonic() > self._seen_at + _BOARD_UNSEEN_SECONDS:
+                    if time.monotonic() > self._seen_at + _UNSEEN_SECONDS:
                         return
                     self._start_report_if_due()
         except Exception as error:
@@ -114,8 +113,8 @@ class WatchedBatch:
     async def _report_while_seen(self, turns: _Turns) -> None:
         making = asyncio.create_task(self._report(turns))
         try:
-            while not making.done() and time.monotonic() < self._seen_at + _REPORT_UNSEEN_SECONDS:
-                await asyncio.wait([making], timeout=_BOARD_UNSEEN_SECONDS)
+            while not making.done() and time.monotonic() < self._seen_at + _UNSEEN_SECONDS:
+                await asyncio.wait([making], timeout=1)
         finally:
             making.cancel()
 

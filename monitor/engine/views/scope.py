@@ -11,6 +11,7 @@ from monitor.engine import selectors
 from monitor.engine.ingest.source import Source
 from monitor.hosts.files import Files, LocalFiles
 from monitor.model.errors import NoDaemon
+from monitor.model.pacing import let_other_tasks_run
 from monitor.model.records import Event, Job
 from monitor.model.selector import Selector
 from monitor.rules.advice.commands import with_bare_command
@@ -20,7 +21,8 @@ from monitor.store.database import Database
 
 # Views share the event loop with everything else, so they read a page at a time and give way within it.
 _PAGE = 500
-_RECORDS_AT_ONCE = 50
+_RECORDS_AT_ONCE = 25
+_EVENTS_AT_ONCE = 100
 _RECHECK_SECONDS = 0.2
 
 
@@ -142,7 +144,7 @@ async def read_jobs(db: Database, selector: Selector) -> AsyncIterator[Job]:
         for count, (_, job) in enumerate(page, 1):
             yield job
             if count % _RECORDS_AT_ONCE == 0:
-                await asyncio.sleep(0)
+                await let_other_tasks_run()
 
 
 async def read_pages(db: Database, selector: Selector) -> AsyncIterator[list[tuple[int, Job]]]:
@@ -160,9 +162,11 @@ async def read_transitions(db: Database, selector: Selector, after: int, until: 
     """Yields the selected transitions whose `seq` is above `after` and at most `until`, unless they were pruned."""
     while after < until:
         page = await queries.events(db, selector, max(after, db.pruned_seq), _PAGE, until)
-        for event in page.events:
+        for count, event in enumerate(page.events, 1):
             if event.to:
                 yield event
+            if count % _EVENTS_AT_ONCE == 0:
+                await let_other_tasks_run()
         after = page.next
 
 

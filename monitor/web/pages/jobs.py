@@ -3,6 +3,7 @@
 import asyncio
 import time
 from collections import Counter
+from functools import partial
 from typing import NamedTuple
 
 from aiohttp import web
@@ -57,10 +58,7 @@ async def jobs_page(site: Site, request: web.Request) -> web.Response:
         raise web.HTTPSeeOther(filters.address(cursor=filters.first("cursor")))
     page, counts, mistake = None, None, None
     try:
-        page, counts = await asyncio.gather(
-            site.views.latest(("jobs", filters), lambda: _read_page(site.client, filters)),
-            site.views.latest(("counts", filters.address(sort=None)), lambda: _count(site.client, filters)),
-        )
+        page, counts = await _page_and_counts(site, filters)
     except UsageError as error:
         mistake = str(error)
     in_form = [(key, filters.first(key)) for key in _FIELDS]
@@ -80,6 +78,18 @@ async def jobs_page(site: Site, request: web.Request) -> web.Response:
     )
     response.set_status(400 if mistake else 200)
     return response
+
+
+async def _page_and_counts(site: Site, filters: JobFilters) -> tuple[_Page | None, dict[str, int] | None]:
+    """Returns the latest of each, or None for one that has yet to come."""
+    read = partial(site.views.latest, ("jobs", filters), lambda: _read_page(site.client, filters))
+    count = partial(site.views.latest, ("counts", filters.address(sort=None)), lambda: _count(site.client, filters))
+    if not filters.first("search"):
+        return await asyncio.gather(read(), count())
+    # A search that finds little has gone through all the jobs, and a count would do that again.
+    if (page := await read()) and (page.next or filters.first("cursor")):
+        return page, await count()
+    return page, dict(Counter(str(row.job.status) for row in page.rows)) if page else None
 
 
 async def _read_page(client: Client, filters: JobFilters) -> _Page:
