@@ -53,7 +53,7 @@ class RerunGroup(Struct, kw_only=True):
 
     # They must agree in `sample_seconds`.
     jobs: list[OldJob]
-    # An absolute path. The submit runs there, and its context's folder is made there.
+    # An absolute path. The submit runs there, and its context's folder is made there if that can be done.
     workdir: str
 
 

@@ -13,11 +13,12 @@ _FOLDER = ".jobtrail"
 
 
 async def make_context(
-    control: SourceControl, description: FullDescription, cwd: str | None, key: str
+    control: SourceControl, description: FullDescription, cwd: str | None, key: str, *, may_use_home: bool = False
 ) -> tuple[SubmitContext, FullDescription]:
     """Asks the host for the work folder, the user and the time. `cwd` is the folder that the client is in.
 
     Returns them, and the description with its file or program named so that it is found from the work folder.
+    With `may_use_home`, the request's files go to the home folder if the work folder can't be written.
     """
     is_local = control.source.host.is_local
     start = (cwd if is_local else None) or "~"
@@ -34,6 +35,7 @@ async def make_context(
         f"user=$(id -un) folder={_FOLDER}",
         # In a shared work folder, somebody else may have been first.
         '[ -e $folder -a ! -O $folder ] && folder="$folder-$user"',
+        *[f'[ -w . -o -w "$folder" ] || folder=$HOME/{_FOLDER}'] * may_use_home,
         """printf '%s\\0' "$HOME" "$given" "$PWD" "$folder" "$user" "$(date +%s)" """,
     ]
     result = await control.shell.run("\n".join(lines), doing="cd")

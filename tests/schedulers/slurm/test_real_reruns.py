@@ -102,6 +102,12 @@ async def wrapped_text_and_stdin(cluster, daemon):
     assert folder.runs == [wrap] * 2 + [f"sbatch|<><>||{folder.path}/sub|{folder.path}| of    "] * 2
 
 
+async def a_folder_that_can_t_be_written(cluster, daemon):
+    folder = await Folder.make(cluster, daemon)
+    await folder.rerun(await folder.sbatch(f"-o {folder.path}/out {folder.path}/job.sh", before="cd /usr;"))
+    assert folder.runs == ["job.sh|<><>||/usr|/usr| of    "] * 2
+
+
 async def a_request_that_was_changed_in_the_queue_stays(cluster, daemon):
     folder = await Folder.make(cluster, daemon)
     job = await folder.run("sbatch --parsable -H --time=2 job.sh")
@@ -178,6 +184,7 @@ async def test_jobs_that_the_controller_still_has(cluster, daemon):
     cases = [
         tasks_keep_their_indexes_and_their_array_s_size,
         wrapped_text_and_stdin,
+        a_folder_that_can_t_be_written,
         a_request_that_was_changed_in_the_queue_stays,
         dependencies,
         what_can_t_be_reproduced,

@@ -72,7 +72,8 @@ class GroupRerun:
 async def new_context(control: SourceControl, workdir: str) -> SubmitContext:
     """Returns the context for a submit from this folder, with a new key."""
     description = FullDescription(workdir=workdir, given=JobDescription(), defaults=JobDescription())
-    context, _ = await make_context(control, description, None, secrets.token_hex(8))
+    # A job that is not ours can have been submitted from anywhere.
+    context, _ = await make_context(control, description, None, secrets.token_hex(8), may_use_home=True)
     return context
 
 

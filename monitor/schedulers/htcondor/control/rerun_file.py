@@ -3,7 +3,6 @@
 It sets every attribute outright, so the old submit file is not needed, and nothing is worked out a second time.
 """
 
-import os
 import re
 from collections.abc import Sequence
 from shlex import join, quote
@@ -57,7 +56,7 @@ def plan(schedd: Schedd, group: AdGroup, context: SubmitContext) -> RerunPlan:
     ]
     if items:
         files[ITEMS_FILE] = items
-        path = literal(os.path.relpath(f"{context.folder}/{ITEMS_FILE}", context.workdir), "a folder")
+        path = literal(f"{context.folder}/{ITEMS_FILE}".removeprefix(f"{context.workdir}/"), "a folder")
         lines += item_data.queue_from([f"Item{index + 1}" for index in range(len(rows[0]))], items, path)
     else:
         lines.append(f"queue {len(ads)}")

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import re
 from pathlib import PurePosixPath
 
 from tests.support.daemon import eventually
@@ -252,8 +253,8 @@ async def test_a_dag_goes_on_from_its_rescue_file_with_its_options(pool_user):
     nodes = {"A": "fine", "B": "bad", "C": "fine"}
     lines = [f'JOB {name} node.sub\nVARS {name} word="{word}"\n' for name, word in nodes.items()]
     await user.write("my.dag", "".join(lines) + "PARENT A CHILD B\nPARENT B CHILD C\n")
-    await user.run("condor_submit_dag -force -AutoRescue 0 -maxjobs 3 my.dag >/dev/null 2>&1")
-    dag = await user.run("condor_q -constraint 'JobUniverse == 7' -af ClusterId")
+    submitted = await user.run("condor_submit_dag -force -AutoRescue 0 -maxjobs 3 my.dag 2>&1")
+    dag = re.search(r"submitted to cluster (\d+)", submitted)[1]
     await ended(user, f"{dag}.0", count=1)
     node = await history(user, f"-constraint 'DAGManJobId == {dag} && ExitCode == 1'", "ClusterId")
     alone = await user.daemon.cli("rerun", node)
