@@ -85,7 +85,7 @@ class QueryClient:
 
         With `ids`, only the sources that can have such a job are asked.
         """
-        pairs = query_pairs(ids if isinstance(ids, list | tuple) else [ids], {"source": sources})
+        pairs = query_pairs([ids] if isinstance(ids, Id) else ids, {"source": sources})
         # A first read of large logs can take long.
         return await self._connection.ask(Health, "POST", "/v1/refresh", pairs, patient=True)
 
