@@ -20,7 +20,7 @@ _MAY_BE_IN_RECORD = "instr(CAST(lower(j.record) AS BLOB), ?)"
 _SEARCHED_FIELDS = ("reason", "hosts", "node", "problem", "command", "params")
 
 
-def clauses(search: Search) -> Iterator[tuple[str, *tuple[Any, ...]]]:
+def clauses(search: Search) -> Iterator[tuple[Any, ...]]:
     """Yields a condition on `jobs j` for each term, with its parameters. They need the SQL function `record_has`."""
     for term in search.terms:
         # As in SQLite's lower(), only A to Z have a lower case.
@@ -41,7 +41,7 @@ def clauses(search: Search) -> Iterator[tuple[str, *tuple[Any, ...]]]:
 def record_has(record: bytes, wanted: bytes, sees_private: bool) -> bool:
     """Returns whether a searched field of a job's packed record has this text, which is UTF-8 in lower case."""
     try:
-        job = _unpack(record)
+        job: Any = _unpack(record)
     except (DecodeError, UnicodeDecodeError):
         return False
     texts = [job.reason, job.node, job.problem and job.problem.summary, *(job.hosts or ())]

@@ -108,7 +108,8 @@ async def _rows(db: Database, selector: Selector, start: _Cursor, limit: int) ->
     goes_down, value = is_descending != start.is_backward, value and value.format(now=start.now)
     # SQLite puts numbers before text, and text before blobs.
     unknown = "-1e300" if is_descending else "x''"
-    keys, marks, place = ["j.cluster", "j.proc", "j.id"], "?, ?, ?", start.place and start.place[1:]
+    keys, marks = ["j.cluster", "j.proc", "j.id"], "?, ?, ?"
+    place: tuple[object, ...] | None = start.place and start.place[1:]
     if value:
         keys, marks, place = [f"coalesce({value}, {unknown})", *keys], f"coalesce(?, {unknown}), {marks}", start.place
     beyond, order = "<" if goes_down else ">", ", ".join(f"{key} DESC" if goes_down else key for key in keys)
