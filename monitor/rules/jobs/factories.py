@@ -3,6 +3,7 @@
 from monitor.model.observations import Factory
 from monitor.model.polls import Snapshot
 from monitor.rules.jobs.machine import QUEUE_LAG
+from monitor.rules.jobs.tracked import TrackedJob
 
 _LABELS = ("total", "owner", "batch", "dag", "log", "scheduler_address")
 
@@ -19,6 +20,12 @@ def merge(known: Factory | None, seen: Factory) -> Factory:
         if getattr(known, name) is None:
             setattr(known, name, getattr(seen, name))
     return known
+
+
+def label_job(factory: Factory, job: TrackedJob) -> None:
+    """Gives a job that its factory has just logged that one's owner and batch, which the log does not name."""
+    if job.log == factory.log and (factory.open or job.first_seen_at <= factory.time):
+        job.owner, job.batch = job.owner or factory.owner, factory.batch
 
 
 def is_gone(factory: Factory, snapshot: Snapshot) -> bool:

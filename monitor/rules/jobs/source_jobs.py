@@ -250,6 +250,8 @@ class SourceJobs:
             job.success_exit_code = ad.success_exit_code
             for name, value in labels.items():
                 setattr(job, name, value)
+        elif self.factories and (factory := self.factories.get(split_id(seen.job)[0])):
+            factories.label_job(factory, job)
         return job
 
     def _is_parallel_node(self, seen: Observation, origin: LogOrigin) -> bool:

@@ -143,6 +143,16 @@ def test_a_factory_is_open_until_it_is_gone():
     assert not story.factories[1].open
 
 
+def test_a_job_that_a_factory_makes_between_polls_is_in_its_batch_at_once():
+    factory = {"ClusterId": 1, "TotalSubmitProcs": 5, "JobMaterializeNextProcId": 1}
+    story = Story().poll(5, factories=[factory | {"Owner": "me", "JobBatchName": "scan", "UserLog": "/job.log"}])
+    story.log(submit("1.1", at=6), submit("2.0", at=6), file="/job.log")
+    assert [(event.job, event.owner, event.batch) for event in story.events] == [
+        ("1.1", "me", "scan"),
+        ("2.0", None, None),
+    ]
+
+
 def test_a_factory_with_no_log_ends_when_a_poll_no_longer_lists_it():
     story = Story().poll(5, factories=[{"ClusterId": 1, "TotalSubmitProcs": 5, "JobMaterializeNextProcId": 1}])
     assert not story.poll(35).factories[1].open
