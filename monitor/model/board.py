@@ -25,6 +25,8 @@ class BoardRow(Struct, PublicRecord, kw_only=True):
     is_active: bool = True
     # When the job that has been running the longest began to.
     running_since: datetime | None = None
+    # How many of its jobs a policy may be about to retry.
+    undecided: int = 0
 
 
 class Board(Struct, PublicRecord, kw_only=True):

@@ -29,6 +29,8 @@ def time_left(row: BoardRow) -> tuple[str, str | None]:
     if not row.is_active:
         is_good = row.counts.get(JobStatus.COMPLETED) == row.total
         return ("done", JobStatus.COMPLETED) if is_good else ("ended", JobStatus.FAILED)
+    if row.undecided:
+        return "retrying", JobStatus.IDLE
     if (stuck := sum(row.counts.get(status, 0) for status in STUCK)) and _ended(row) + stuck == row.total:
         return "stuck", JobStatus.HELD
     return f"~{format_rough_duration(row.seconds_left)}" if row.seconds_left else "?", None

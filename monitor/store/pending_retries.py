@@ -8,11 +8,9 @@ from msgspec import Struct, json
 
 from monitor.model.policies import PolicyAction
 from monitor.model.records import Problem, Request
-from monitor.model.selector import Selector
 from monitor.model.status import JobStatus
 from monitor.rules.jobs.tracked import TrackedJob
 from monitor.rules.policies.decision import KILLED_EXIT_CODE, UNCERTAIN_PROBLEMS
-from monitor.store import conditions
 from monitor.store.awaiting_policy import SETBACKS
 from monitor.store.conditions import EACH, json_list
 from monitor.store.database import Database
@@ -161,16 +159,6 @@ def delay_write(rows: Collection[int], policy: str, due_at: float) -> Write:
 def undelay_write(policy: str) -> Write:
     """Returns the write that has the jobs that wait for this policy's limit decided at once."""
     return "UPDATE pending_retries SET due_at = 0 WHERE policy = ?", [(policy,)]
-
-
-async def call_off(db: Database, selector: Selector) -> None:
-    """Passes over the selected jobs on which no decision has been made yet."""
-    if db.policy_news.sources:
-        where = conditions.on_jobs(selector)
-        statement = f"""DELETE FROM pending_retries WHERE plan IS NULL
-            AND EXISTS (SELECT 1 FROM jobs j WHERE j.id = pending_retries.job AND {where})"""
-        await db.commit_or_queue([(statement, [where.parameters])])
-        db.policy_news.announce()
 
 
 def drop_writes(dropped: Collection[Pending]) -> list[Write]:

@@ -91,6 +91,12 @@ async def histories(db: Database, rows: Collection[int]) -> dict[int, History]:
     }
 
 
+async def last_id(db: Database) -> int:
+    """Returns a number that changes with each action that is stored."""
+    [(id,)] = await db.rows("SELECT coalesce(max(id), 0) FROM policy_actions")
+    return int(id)
+
+
 async def latest_rows(db: Database, source: str, ids: Iterable[tuple[ClusterId, int]]) -> list[int]:
     """Returns the row of the latest job with each of these clusters and indexes, if it is stored."""
     rows = await db.many_rows(

@@ -10,6 +10,7 @@ from monitor.client import Client
 from monitor.client.control import retry_while_restarting
 from monitor.model.errors import NoMatch
 from monitor.model.ids import is_pack_id
+from monitor.model.packs import is_allocation
 from monitor.model.problems import ProblemKind
 from monitor.model.selector import IdPattern, ambiguous_id
 from monitor.model.status import JobStatus
@@ -75,9 +76,16 @@ async def _is_stalled(client: Client, pattern: IdPattern) -> bool:
 
 async def _has_held_allocation(client: Client, pattern: IdPattern) -> bool:
     """Returns whether a pack, or one task, waits for an allocation that is held until somebody acts."""
-    own = None if pattern.is_whole_pack else (await client.job(str(pattern))).allocation or ""
+    id = str(pattern)
+    if JobStatus.HELD not in ((await client.summary(str(pattern.whole_cluster()))).allocations or {}):
+        return False
+    # A policy reruns tasks in a pack of their own.
+    if pattern.is_whole_pack:
+        awaited = {each.pack for each in (await client.board(id)).packs}
+    else:
+        awaited = {task.allocation or "" async for task in client.jobs(id, tries="latest")}
     async with contextlib.aclosing(client.jobs(status=JobStatus.HELD)) as jobs:
         async for job in jobs:
-            if job.pack == pattern.cluster and own in (None, job.job) and needs_a_person(job):
+            if is_allocation(job) and awaited & {job.pack, job.job} and needs_a_person(job):
                 return True
     return False

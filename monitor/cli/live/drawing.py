@@ -14,6 +14,7 @@ from monitor.cli.render.tables import GAP
 from monitor.model.board import Board, BoardRow
 from monitor.render.formatting import format_counts, format_rough_duration, pluralize
 from monitor.render.progress import format_rate, format_share_ended, time_left
+from monitor.rules.advice.undecided import POLICY_ADVICE
 
 _CAUSES_SHOWN = 3
 _FINISHED_SHOWN = 20
@@ -126,6 +127,10 @@ def _causes(board: Board, sort: str) -> Iterator[Text]:
     # These two have every cause, and `problems` only the commonest.
     counts = {"held": board.holds, "failed": board.failures}.get(sort) or {each.cause: each.jobs for each in problems}
     advice = {each.cause: f". {each.advice}" for each in problems if each.next_request and each.advice}
+    for each in problems:
+        if each.advice == POLICY_ADVICE:
+            jobs = "them" if each.jobs == counts.get(each.cause) else f"{each.jobs:,} of them"
+            advice[each.cause] = f". A policy is about to retry {'it' if counts.get(each.cause) == 1 else jobs}."
     listed = list(counts.items())
     if len(listed) > _CAUSES_SHOWN + 1:
         others = listed[_CAUSES_SHOWN:]

@@ -38,8 +38,9 @@ from monitor.model.selector import IdPattern, Selector
 from monitor.model.status import JobStatus
 from monitor.model.text import check_choice, valid_utf8
 from monitor.rules.advice.stderr_lines import telling_line, visible_lines
+from monitor.rules.advice.undecided import as_undecided
 from monitor.sinks.delivery.loop import Delivery
-from monitor.store import queries, reruns, samples, sorted_jobs, stderr_tails
+from monitor.store import policy_reruns, queries, reruns, samples, sorted_jobs, stderr_tails
 from monitor.store.database import Database
 from monitor.store.latest_events import latest_events
 
@@ -159,6 +160,10 @@ class Routes:
         job.allocation_note = await task_note(self._db, job)
         if job.status is JobStatus.FAILED and is_own_user(request):
             await self._add_stored_stderr(job)
+        if job.problem and await policy_reruns.undecided_ids(
+            self._db, Selector(ids=(IdPattern.of(job.source, job.job),))
+        ):
+            job.problem = as_undecided(job).problem
         return json_response(job)
 
     async def pack(self, request: web.Request) -> web.Response:

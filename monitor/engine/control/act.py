@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import functools
 from collections import defaultdict
 from collections.abc import Mapping
 
@@ -12,18 +13,19 @@ from monitor.engine import selectors
 from monitor.engine.control import cleanup
 from monitor.engine.control.packs.actions import PackRemoval, with_allocations
 from monitor.engine.control.packs.supervisor import PackSupervisor
+from monitor.engine.control.policies.calling_off import CallOff
 from monitor.engine.control.select_jobs import SelectedJobs, select_jobs
 from monitor.engine.control.source_control import SourceControl, refresh
 from monitor.engine.ingest.source import Source
 from monitor.model.control import APPLIES_TO, Action, ActionResult, BulkAction, check_values
 from monitor.model.control_messages import ActionReport, ActionRequest, JobActionResult
-from monitor.model.errors import SourceError, UsageError
+from monitor.model.errors import NoMatch, SourceError, UsageError
 from monitor.model.records import Request
 from monitor.model.selector import Selector
 from monitor.model.status import FINAL, JobStatus
 from monitor.rules.advice import factors
 from monitor.schedulers.actions import ID_REUSED, all_failed
-from monitor.store import pending_retries
+from monitor.store import policy_actions
 from monitor.store.database import Database
 
 # How long an action waits for the poll after it, so that the user's next command shows the change.
@@ -51,18 +53,31 @@ async def act(
     if request.factors and request.as_of is None:
         # A log does not say what a job asks for now.
         await refresh(selectors.sources_involved(selectors.resolve(selector, sources), sources), _REQUEST_SECONDS)
-    selected = await select_jobs(db, sources, selector, with_ended=request.clean, as_of=request.as_of, tasks_apart=True)
-    pack_rows = [each.stored_row for each in selected.packs]
-    selected = await with_allocations(db, action, selector, selected)
+    select = functools.partial(
+        select_jobs,
+        db,
+        sources,
+        selector,
+        with_ended=request.clean,
+        tasks_apart=True,
+        with_reruns=True,
+        with_undecided=action is Action.REMOVE,
+    )
+    last_retry, found = await policy_actions.last_id(db), await select(as_of=request.as_of)
+    selected = await with_allocations(db, action, selector, found)
     names = {job.source for job in selected.jobs.values()} | {name for name, _ in selected.factories}
     names |= {each.pack.source for each in selected.packs}
     controls = [SourceControl(source, source.host.for_control) for name, source in sources.items() if name in names]
     for control in controls:
         control.require_command(action, action in control.controller.actions)
         control.require_flags(action, flags, control.controller.action_fields)
-    if action is Action.REMOVE and not request.dry_run:
-        # Otherwise those that have just failed would be run again a moment later.
-        await pending_retries.call_off(db, selectors.resolve(selector, sources))
+    call_off = CallOff(db, action, request.dry_run)
+    if action in (Action.REMOVE, Action.HOLD) and names & db.policy_news.sources:
+        await call_off.run(selected, waits=not any(control.source.is_down for control in controls))
+        if not request.dry_run and last_retry != await policy_actions.last_id(db):
+            with contextlib.suppress(NoMatch):
+                selected = await with_allocations(db, action, selector, await select(as_of=found.last_row))
+                await call_off.run(selected, waits=False)
     reports = await asyncio.gather(
         *(_act_on_source(db, control, action, selected, request) for control in controls),
         *(
@@ -72,13 +87,15 @@ async def act(
             if each.pack.source == control.source.name
         ),
     )
-    return ActionReport(
+    whole = ActionReport(
         jobs=[job for report in reports for job in report.jobs],
         unmade=sum(report.unmade for report in reports),
         cleaned=[path for report in reports for path in report.cleaned],
         warnings=[warning for report in reports for warning in report.warnings],
-        as_of=max([*selected.jobs, *pack_rows], default=0),
+        as_of=max(found.last_row, selected.last_row),
     )
+    call_off.add_to(whole)
+    return whole
 
 
 async def _act_on_source(
@@ -103,6 +120,8 @@ async def _act_on_source(
     report = ActionReport(jobs=[], unmade=sum(max((each.total or 0) - each.made, 0) for each in bulk.factories))
     for job in jobs:
         entry = JobActionResult(source=name, job=job.job, result="skipped", detail=f"it is {job.status}")
+        if job.rerun_as:
+            entry.detail = "it has been rerun"
         if latest[job.job] is not job and job.status not in FINAL:
             entry.detail = ID_REUSED.detail
         elif latest[job.job] is job and job.job in results:

@@ -48,7 +48,7 @@ async def plan_fetch(
         raise UsageError(
             f"fetch takes up to {MAX_TASKS:,} tasks. Select fewer, as with --status failed, or copy the pack's folder."
         )
-    selected = await select_jobs(db, sources, selector, with_ended=True, as_of=None)
+    selected = await select_jobs(db, sources, selector, with_ended=True, as_of=None, with_reruns=True)
     plan, ended = FetchPlan(), dict[str, list[Job]]()
     has_allocations = not selector.for_counting().roles
     for job in selected.jobs.values():

@@ -14,8 +14,8 @@ from monitor.model.control import UNENDED
 from monitor.model.errors import NoMatch, SourceError, UsageError
 from monitor.model.observations import Factory
 from monitor.model.records import Job
-from monitor.model.selector import Role, Selector
-from monitor.store import queries, submit_records
+from monitor.model.selector import IdPattern, Role, Selector
+from monitor.store import policy_reruns, queries, submit_records
 from monitor.store.database import Database
 
 # How long to wait for a poll that may bring more jobs to a selector, and for one that may bring its only ones.
@@ -31,6 +31,11 @@ class SelectedJobs(NamedTuple):
     factories: list[tuple[str, Factory]]
     packs: list[SelectedPack]
 
+    @property
+    def last_row(self) -> int:
+        """The `as_of` that leaves out whatever is stored after these."""
+        return max([*self.jobs, *(each.stored_row for each in self.packs)], default=0)
+
 
 async def select_jobs(
     db: Database,
@@ -40,12 +45,16 @@ async def select_jobs(
     with_ended: bool,
     as_of: int | None,
     tasks_apart: bool = False,
+    with_reruns: bool = False,
+    with_undecided: bool = False,
 ) -> SelectedJobs:
     """Returns the jobs that a selector means, after a poll of their sources if it may mean jobs not yet known.
 
     A selector with no ids or statuses takes ended jobs only `with_ended`. `as_of` leaves out jobs that were stored
     after a dry run. Raises UsageError for an id that two sources have, and NoMatch for one that none has.
     With `tasks_apart`, tasks are given as `packs` and not as jobs, so that a million of them take little memory.
+    `with_reruns` adds the tries that policies have made of the jobs, however lately, and `with_undecided` the ended
+    jobs that they may be about to retry.
     """
     if selector == Selector():
         raise UsageError(
@@ -70,17 +79,15 @@ async def select_jobs(
             if health.status == "down":
                 raise SourceError(f"No known job matches {unknown}, and {health.name} is down: {health.reason}")
         raise NoMatch(f"No job matches {unknown}. Nothing was done.")
-    is_narrowed = selector.asks_about_state
-    if not (with_ended or selector.ids or selector.statuses):
-        selector = replace(selector, statuses=tuple(UNENDED))
-    others = replace(selector, roles=(Role.ORDINARY, Role.ALLOCATION)) if tasks_apart else selector
-    selected = SelectedJobs(
-        await submit_records.jobs(db, others),
-        await submit_records.open_factories(db, others),
-        await select_packs(db, selector, is_narrowed, as_of) if tasks_apart else [],
-    )
-    if as_of is not None:
-        selected = selected._replace(jobs={row: job for row, job in selected.jobs.items() if row <= as_of})
+    further = await _rerun_ids(db, sources, selector, as_of) if with_reruns else []
+    is_unended = not (with_ended or selector.ids or selector.statuses)
+    own = replace(selector, statuses=tuple(UNENDED)) if is_unended else selector
+    selected = await _read(db, own, selector.asks_about_state, as_of, tasks_apart)
+    if further:
+        later = replace(own, ids=tuple(further), logs=(), dags=())
+        selected = _together(selected, await _read(db, later, selector.asks_about_state, None, tasks_apart))
+    if with_undecided and is_unended and (ids := await policy_reruns.undecided_ids(db, selector)):
+        selected = _together(selected, await _read(db, Selector(ids=tuple(ids)), False, None, tasks_apart))
     if not (selected.jobs or selected.factories or selected.packs):
         raise NoMatch("No job in the queue matches that selector. Nothing was done.")
     return selected
@@ -94,6 +101,43 @@ async def one_job(db: Database, sources: Mapping[str, Source], source: str, job:
     if page.next:
         raise UsageError(f"{source}/{job} is a cluster of several jobs. Name one of them.")
     return sources[source], page.jobs[0][1]
+
+
+async def _read(
+    db: Database, selector: Selector, is_narrowed: bool, as_of: int | None, tasks_apart: bool
+) -> SelectedJobs:
+    others = replace(selector, roles=(Role.ORDINARY, Role.ALLOCATION)) if tasks_apart else selector
+    return SelectedJobs(
+        {row: job for row, job in (await submit_records.jobs(db, others)).items() if as_of is None or row <= as_of},
+        await submit_records.open_factories(db, others),
+        await select_packs(db, selector, is_narrowed, as_of) if tasks_apart else [],
+    )
+
+
+async def _rerun_ids(
+    db: Database, sources: Mapping[str, Source], selector: Selector, as_of: int | None
+) -> list[IdPattern]:
+    """Returns the ids of the policies' reruns that the selector, or `as_of`, would leave out."""
+    names_jobs = bool(selector.ids or selector.logs or selector.dags)
+    if not names_jobs and as_of is None:
+        return []
+    # The conditions on its state are for the later try to meet.
+    first_tries = replace(selector, statuses=(), problems=(), hosts=(), since=None, search=None)
+    ids = await policy_reruns.later_tries(db, first_tries, 0 if names_jobs else as_of or 0)
+    if ids and await selectors.unmatched_ids(db, sources, Selector(ids=tuple(ids))):
+        # They have only just been submitted.
+        await refresh(selectors.sources_involved(selector, sources), _FRESHEN_SECONDS)
+    return ids
+
+
+def _together(first: SelectedJobs, second: SelectedJobs) -> SelectedJobs:
+    packs = {each.pack.id: each for each in first.packs}
+    for each in second.packs:
+        known = packs.setdefault(each.pack.id, each)
+        if known.rows is not None:
+            packs[each.pack.id] = each if each.rows is None else known._replace(rows=sorted({*known.rows, *each.rows}))
+    factories = {(source, each.cluster): (source, each) for source, each in (*first.factories, *second.factories)}
+    return SelectedJobs(first.jobs | second.jobs, list(factories.values()), list(packs.values()))
 
 
 async def _first_unknown(db: Database, sources: Mapping[str, Source], selector: Selector) -> str | None:

@@ -133,8 +133,9 @@ class BoardView:
     async def _problem_marks(self) -> object:
         """Returns a value that changes whenever the problems may have. Some of their evidence makes no event."""
         db = self._scope.db
-        counts = (await queries.summary(db, with_problems(self._selector))).counts
-        return counts and (counts, db.last_seq, self._scope.poll_states(), await stderr_tails.last_id(db))
+        summary = await queries.summary(db, with_problems(self._selector))
+        evidence = db.last_seq, self._scope.poll_states(), await stderr_tails.last_id(db)
+        return summary.counts and (summary.counts, summary.undecided, evidence)
 
     async def _count(self) -> Board:
         db, selector, now = self._scope.db, self._selector, datetime.now(UTC)

@@ -26,6 +26,7 @@ def make_row(group: SummaryGroup, recent: SummaryGroup | None, dag: Job | None, 
         changed_at=group.changed_at,
         dagman=dag.status if dag else None,
         is_active=group_verdict(group.counts, jobs_to_come=is_dag_running or bool(group.undecided)) is None,
+        undecided=sum((group.undecided or {}).values()),
     )
     basis = recent or group
     ends = sum(basis.counts.get(status, 0) for status in FINAL)

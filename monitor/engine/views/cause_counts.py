@@ -5,16 +5,18 @@ from typing import NamedTuple, Self
 
 from msgspec.structs import replace
 
+from monitor.engine.views.awaited_reruns import read_with_undecided
 from monitor.engine.views.dag_results import DagResults
-from monitor.engine.views.scope import Scope, read_jobs, submission_key, without_status_and_time
+from monitor.engine.views.scope import Scope, submission_key, without_status_and_time
 from monitor.model.problems import ProblemKind
 from monitor.model.records import Job
 from monitor.model.selector import Role, Selector, Tries
 from monitor.model.status import JobStatus
 from monitor.rules.advice.report.causes import MAX_STDERR_CAUSES, Incident, ProblemTotals, common_lines
 from monitor.rules.advice.stderr_lines import TellingLine
+from monitor.rules.advice.undecided import as_undecided
 from monitor.rules.verdicts.nodes import is_dag_job
-from monitor.store import pack_queries, queries, stderr_tails
+from monitor.store import pack_queries, policy_reruns, queries, stderr_tails
 from monitor.store.database import Database
 
 # With more tasks that have a problem than this, the store groups them, and their hosts are not counted.
@@ -68,7 +70,10 @@ async def current_problems(scope: Scope, selector: Selector) -> ProblemTotals:
         # Somebody can remove a million tasks at once, and that is no news.
         kinds = tuple(kind for kind in tasks.problems if kind is not ProblemKind.BY_USER)
         alike = await pack_queries.alike_tasks(scope.db, replace(tasks, problems=kinds), most_lines) if kinds else []
+        undecided = {each.spelling for each in await policy_reruns.undecided_ids(scope.db, tasks)}
         for first, count, line in alike:
+            # Tasks that are alike are nearly always decided together.
+            first = as_undecided(first) if first.job in undecided else first
             assert first.problem
             causes = totals.removals if first.status is JobStatus.REMOVED else totals.failures
             causes.add(scope.as_shown(first), [Incident(first.problem, None, line=line, jobs=count)])
@@ -77,8 +82,8 @@ async def current_problems(scope: Scope, selector: Selector) -> ProblemTotals:
             return totals
         selector = others
     finder = await CauseFinder.load(scope, selector)
-    async for job in read_jobs(scope.db, with_problems(selector)):
-        job = scope.as_shown(job)
+    async for job, is_undecided in read_with_undecided(scope.db, with_problems(selector)):
+        job = scope.as_shown(as_undecided(job) if is_undecided else job)
         if job.status is JobStatus.HELD and job.problem:
             totals.holds.add(job, [Incident(job.problem, None)])
         await finder.add_problem(job, totals)
@@ -92,6 +97,9 @@ async def check_selectors(db: Database, totals: ProblemTotals) -> None:
         for selector in total.selectors_to_check():
             # The command would reach allocations too, but no job that has been rerun.
             reached = replace(selector, roles=tuple(Role), tries=Tries.LATEST)
+            if total.group.status is JobStatus.HELD:
+                # `release` follows a policy's reruns.
+                reached = reached.by_latest_try()
             if (await queries.summary(db, reached)).total == total.group.command_jobs:
                 total.exact_selector = selector
                 break

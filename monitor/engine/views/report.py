@@ -6,6 +6,7 @@ from msgspec.structs import replace
 
 from monitor.engine import selectors
 from monitor.engine.control.stderr_keeper import wait_until_kept
+from monitor.engine.views.awaited_reruns import read_with_undecided
 from monitor.engine.views.cause_counts import CauseFinder, check_selectors
 from monitor.engine.views.dags import DagTree
 from monitor.engine.views.packs import pack_reports
@@ -20,6 +21,7 @@ from monitor.rules.advice.commands import without_source
 from monitor.rules.advice.report.builder import ReportBuilder
 from monitor.rules.advice.report.param_failures import OutcomeSample, SuspectTotals, outcome_of
 from monitor.rules.advice.report.sampled_jobs import SampledJobs, job_series
+from monitor.rules.advice.undecided import as_undecided
 from monitor.rules.verdicts.nodes import is_dag_job
 from monitor.store import queries, samples, status_changes
 from monitor.store.database import Database
@@ -51,8 +53,8 @@ async def make_report(scope: Scope, with_plots: bool = False) -> Report:
         builder.add_transition(event)
     dags: list[Job] = []
     outcomes, sampled = OutcomeSample(), SampledJobs()
-    async for job in read_jobs(db, selector):
-        job, is_dag = scope.as_shown(job), finder.is_dag(job)
+    async for job, is_undecided in read_with_undecided(db, selector):
+        job, is_dag = scope.as_shown(as_undecided(job) if is_undecided else job), finder.is_dag(job)
         builder.add_job(job, scope.present_for(job), is_dag)
         await finder.add_problem(job, builder.problems)
         sampled.add(job)

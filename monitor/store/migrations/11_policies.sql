@@ -29,3 +29,6 @@ CREATE TABLE policy_actions (
 CREATE INDEX policy_actions_by_policy ON policy_actions (policy, id);
 CREATE INDEX policy_actions_by_id ON policy_actions (cluster, proc, source);
 CREATE INDEX policy_actions_by_job ON policy_actions (job);
+
+-- The jobs that no policy may retry, as a person has removed them, or has held them in the hold from `held_since`.
+CREATE TABLE called_off (job INTEGER PRIMARY KEY, held_since REAL);

@@ -149,6 +149,8 @@ async def pause_if_failing(db: Database, policy: Policy, stored: StoredPolicy, l
 
 
 def _may_be_picked(found: Found) -> bool:
+    if found.setback.obstacle:
+        return False
     # Only a poll gives the labels that selectors go by.
     if not (found.tracked.first_polled_at or found.tracked.is_task):
         return True

@@ -21,7 +21,7 @@ from monitor.rules.packs import reruns as pack_reruns
 from monitor.rules.policies.decision import Decision, Setback, Site, decide_all
 from monitor.rules.policies.policy import Policy
 from monitor.schedulers.actions import ID_REUSED
-from monitor.store import packs, pending_retries, policies, policy_actions
+from monitor.store import called_off, packs, pending_retries, policies, policy_actions
 from monitor.store.database import Database
 from monitor.store.policies import StoredPolicy
 from monitor.store.policy_actions import History
@@ -62,14 +62,14 @@ class Setbacks:
             if (pack := await packs.with_id(db, id))
         }
         latest = set(await policy_actions.latest_rows(db, self._source, {split_id(job.id) for job in jobs.values()}))
-        found = {}
+        found, stopped = {}, await called_off.reasons(db, rows)
         for count, row in enumerate(jobs.keys() & rows, 1):
             first_job, retries, _, last_request = histories[row]
             matching = [of_submits[first_job]] if first_job in of_submits else []
             matching += [policy for policy, meant in selected if row in meant or first_job in meant]
             setback = Setback(job=to_job(jobs[row]), policies=matching, retries=retries, last_request=last_request)
             setback.task_limits = limits.get(jobs[row].pack or "")
-            setback.obstacle = None if row in latest else ID_REUSED.detail
+            setback.obstacle = stopped.get(row) if row in latest else ID_REUSED.detail
             found[row] = Found(setback, jobs[row], histories[row])
             if count % JOBS_AT_ONCE == 0:
                 await let_other_tasks_run()

@@ -13,7 +13,7 @@ from monitor.model.errors import NoMatch
 from monitor.model.pacing import Pace
 from monitor.model.text import suggest
 from monitor.rules.policies.policy import USUAL_PROBLEMS, Policy
-from monitor.store import pending_retries, policies, policy_actions
+from monitor.store import called_off, pending_retries, policies, policy_actions
 from monitor.store.database import Database
 from monitor.store.writes import Write
 
@@ -75,6 +75,7 @@ class PolicySupervisor:
     async def prune(self, before: float) -> None:
         """Deletes the old actions whose jobs have been pruned, and the policies of submits that have been."""
         await policy_actions.prune(self._db, before)
+        await called_off.prune(self._db)
         async with self._lock:
             if await policies.prune(self._db):
                 await self._change([])

@@ -15,6 +15,7 @@ from monitor.model.selector import Selector
 from monitor.model.status import Cause, JobStatus
 from monitor.rules.advice.groups import ProblemGroup
 from monitor.rules.advice.stderr_lines import TellingLine
+from monitor.rules.advice.undecided import POLICY_ADVICE
 
 # Failures with a rarer line of stderr than these are grouped by their exit code alone.
 MAX_STDERR_CAUSES = 200
@@ -123,7 +124,7 @@ class CauseTotals:
     """Adds up incidents of one sort, such as holds, by their cause."""
 
     def __init__(self) -> None:
-        self._totals: dict[tuple[str, str, bool], CauseTotal] = {}
+        self._totals: dict[tuple[str, str, bool, bool], CauseTotal] = {}
 
     def __iter__(self) -> Iterator[CauseTotal]:
         return iter(self._totals.values())
@@ -133,7 +134,12 @@ class CauseTotals:
         jobs_by_key = {}
         for incident in incidents:
             problem, line = incident.problem, incident.line
-            key = problem.kind, line.folded if line else problem.heading, line is not None
+            key = (
+                problem.kind,
+                line.folded if line else problem.heading,
+                line is not None,
+                problem.advice == POLICY_ADVICE,
+            )
             if key not in self._totals:
                 self._totals[key] = CauseTotal(job, line)
             self._totals[key].add(job, incident)

@@ -6,6 +6,7 @@ import time
 import pytest
 
 from monitor import Request
+from monitor.rules.advice.undecided import POLICY_ADVICE
 from tests.support.daemon import eventually, jobtrail
 from tests.support.local_queue import kill_runner, queue_folder
 
@@ -152,14 +153,61 @@ async def test_jobs_over_the_hourly_limit_wait_until_they_are_removed_or_their_p
         return (status.rerun, status.succeeded, status.pending) == (2, 2, pending)
 
     await eventually(lambda: is_at_its_limit(1), 600)
-    unwanted = await site.submit("--", "sh", "-c", "exit 75")
+    unwanted = await site.submit("--batch", "unwanted", "--", "sh", "-c", "exit 75")
     await eventually(lambda: is_at_its_limit(2), 600)
-    await site.cli("remove", unwanted)
+    watched = (await site.cli("watch", unwanted, "--once")).stdout
+    assert "retrying" in watched and "A policy is about to retry it." in watched
+    [cause], [reported] = (
+        (await site.client.board(unwanted)).problems["failed"],
+        (await site.client.report(unwanted)).failures,
+    )
+    for each in cause, reported, (await site.client.job(f"{unwanted}.0")).problem:
+        assert (each.advice, each.advice_command) == (POLICY_ADVICE, None)
+
+    removed = await site.cli("remove", "--batch", "unwanted")
+    assert (removed.code, removed.stdout) == (0, f"{unwanted}.0 removed: no policy will retry it\n")
     assert (await wait(site, unwanted)).code == 1
+    assert (await site.client.board(unwanted)).problems["failed"][0].advice != POLICY_ADVICE
     assert (await site.cli("outcome", first)).stdout == "running\n"
     await restart(site, "")
     assert (await wait(site, first)).code == 1
     assert sorted(runs(site).values()) == [1, 2, 2] and await site.client.policies() == []
+
+
+async def test_commands_reach_the_reruns_that_a_policy_has_made_of_a_cluster_or_a_pack(site):
+    await restart(site, "[policies.again]\nexit_code = 75\n")
+    await site.program("twice.sh", '[ -e "ran.$1" ] && exec sleep 600; echo first | tee "ran.$1"; exit 75')
+    cluster, other = [await site.submit("--", "./twice.sh", name) for name in "co"]
+    pack = await site.submit("--count", "1", "--pack", "1", "--", "./twice.sh", "p")
+
+    async def reach(**statuses):
+        async def have_them():
+            found = {id: (await site.client.summary(id)).counts for id in (cluster, other, pack)}
+            return list(found.values()) == [{status: 1} for status in statuses.values()]
+
+        await eventually(have_them, 600)
+
+    async def is_allocation_held():
+        return "held" in (await site.client.summary(pack)).allocations
+
+    async def are_rerun():
+        return len(await actions(site)) == 3
+
+    await eventually(are_rerun, 600)
+    await reach(cluster="running", other="running", pack="running")
+    assert (await site.cli("hold", cluster, pack)).code == 0
+    await reach(cluster="held", other="running", pack="idle")
+    await eventually(is_allocation_held, 600)
+    for id in pack, f"{pack}.0":
+        assert (await site.cli("outcome", id, "--fail-on-hold")).stdout == "failed\n"
+    assert (await site.cli("release", cluster, pack)).code == 0
+    await reach(cluster="running", other="running", pack="running")
+    assert (await site.cli("remove", cluster, pack)).code == 0
+    await reach(cluster="removed", other="running", pack="removed")
+
+    [first] = await site.jobs(cluster)
+    await site.cli("fetch", cluster, "--to", site.laptop / "out")
+    assert {path.name for path in (site.laptop / "out").iterdir()} == {first.job, first.rerun_as}
 
 
 async def test_raise_pending_spares_the_waiting_jobs_a_failure(site):

@@ -28,6 +28,52 @@ def source(pool, *lines):
     return "\n".join(["[sources.ap]", keys, *lines, ""])
 
 
+async def test_raise_pending_reaches_the_idle_jobs_and_those_that_the_factory_has_yet_to_make(pool, daemon):
+    batch = await pool.workdir()
+    config = source(pool) + f'[policies.more]\nmemory = "2x"\nbatch = "{batch}"\nraise_pending = true\n'
+    await daemon.start_with(config + "max_per_hour = 1")
+    only_the_first = "periodic_hold = ProcId == 0 && RequestMemory < 2000"
+    lines = f"batch_name = {batch}", *HELD_FOR_MEMORY, only_the_first, "request_memory = 1024", "max_materialize = 2"
+    cluster = await pool.submit("0 0", *lines, count=4)
+
+    async def actions():
+        await daemon.client.refresh()
+        found = [event async for event in daemon.client.events(batch=batch) if event.type == "job.action"]
+        return found if any(event.action == "release" for event in found) else None
+
+    async def is_waiting_for_the_limit():
+        await daemon.client.refresh()
+        return (await daemon.client.policies())[0].pending
+
+    async def requests_once_made(proc):
+        lines = (await pool.run(f"condor_q {cluster} -af ProcId RequestMemory JobStatus")).splitlines()
+        return lines if any(line.startswith(f"{proc} ") for line in lines) else None
+
+    try:
+        done = await eventually(actions, 600, 1)
+        assert [(each.action, each.job or each.name, each.result, each.request.memory_bytes) for each in done] == [
+            ("raise", cluster, "done", 2 * 1024**3),
+            ("raise", f"{cluster}.1", "done", 2 * 1024**3),
+            ("release", f"{cluster}.0", "done", 2 * 1024**3),
+        ]
+        await pool.run(f"condor_rm {cluster}.1")
+        assert await eventually(lambda: requests_once_made(2), 600, 1) == ["0 2048 1", "2 2048 1"]
+
+        # A job that is held for its memory, and waits for the hourly limit, is then held by a person too.
+        await pool.run(f"condor_qedit {cluster}.2 PeriodicHold true")
+        await eventually(is_waiting_for_the_limit, 600, 1)
+        watched = (await daemon.cli("watch", cluster, "--once")).stdout
+        assert "retrying" in watched and "A policy is about to retry it." in watched
+        held = await daemon.cli("hold", f"{cluster}.2")
+        assert (held.code, held.stdout) == (0, f"{cluster}.2 held: no policy will retry it\n")
+        await daemon.stop()
+        await daemon.start_with(config)
+        assert (await daemon.cli("wait", cluster, "--fail-on-hold")).code != 0
+        assert await actions() == done
+    finally:
+        await pool.run(f"condor_rm {cluster}")
+
+
 async def test_many_held_jobs_are_released_in_a_few_commands_and_no_other_is_touched(pool, daemon):
     folder = await pool.workdir()
     await pool.run(f"cd {folder}; for tool in qedit release; do printf %s {shlex.quote(COUNTED)} >condor_$tool; done")
