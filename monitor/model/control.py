@@ -219,7 +219,7 @@ def check_values(fields: RequestFields) -> None:
     """Raises UsageError for what no scheduler can take: a number out of range, a NUL, or a variable's bad name."""
     values = asdict(fields)
     for name, value in (values | values.get("options", {})).items():
-        least = 0 if name == "gpus" else 1
+        least = 0 if name in ("gpus", "max_retries") else 1
         if type(value) is int and name != "as_of" and not least <= value < _LARGEST:
             raise UsageError(f"{flag_name(name)} must be at least {least}, and within reason. It is {value}.")
         if _has_nul(value):

@@ -44,7 +44,8 @@ async def add(db: Database, jobs: Jobs, *, only_this_hold: bool) -> None:
     """Calls off every further retry of the jobs, or only that of their present hold. A plan that is made stands."""
     since, status = ("j.since", f"= '{JobStatus.HELD}'") if only_this_hold else ("NULL", f"!= '{JobStatus.COMPLETED}'")
     insert = f"""INSERT OR REPLACE INTO called_off SELECT j.id, {since}
-        FROM jobs j CROSS JOIN categories c ON c.id = j.category WHERE j.id IN {_ROWS} AND c.status {status}"""
+        FROM jobs j CROSS JOIN categories c ON c.id = j.category
+        WHERE j.id IN {_ROWS} AND c.status {status} AND c.rerun_by IS NULL"""
     delete = """DELETE FROM pending_retries AS p WHERE plan IS NULL AND EXISTS (
         SELECT 1 FROM called_off o CROSS JOIN jobs j ON j.id = o.job
         WHERE o.job = p.job AND coalesce(o.held_since = j.since, 1))"""

@@ -1,6 +1,6 @@
 """Finds the ids under which policies have run some jobs again, or may be about to."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 
 from monitor.model.selector import IdPattern, Selector
 from monitor.store import conditions
@@ -31,7 +31,7 @@ async def later_tries(db: Database, selector: Selector, after: int = 0) -> list[
         [*first.parameters, *where.parameters, after],
         Purpose.CLIENT,
     )
-    ids, stored = defaultdict(list), defaultdict(int)
+    ids, stored = defaultdict(list), Counter[object]()
     for source, cluster, id, row in links:
         ids[source, cluster].append(id)
         stored[source, cluster] += row is not None

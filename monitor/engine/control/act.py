@@ -119,9 +119,10 @@ async def _act_on_source(
         results |= await _carry_out(control, each)
     report = ActionReport(jobs=[], unmade=sum(max((each.total or 0) - each.made, 0) for each in bulk.factories))
     for job in jobs:
+        if job.rerun_as in latest:
+            # The entry of its next try stands for it.
+            continue
         entry = JobActionResult(source=name, job=job.job, result="skipped", detail=f"it is {job.status}")
-        if job.rerun_as:
-            entry.detail = "it has been rerun"
         if latest[job.job] is not job and job.status not in FINAL:
             entry.detail = ID_REUSED.detail
         elif latest[job.job] is job and job.job in results:

@@ -1,6 +1,5 @@
 """Decides whether a policy retries a job that is held or has ended, with what request, and when it must pause."""
 
-import re
 from collections import defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -13,6 +12,7 @@ from monitor.model.policies import PolicyAction
 from monitor.model.problems import ProblemKind
 from monitor.model.records import Job, Layout, Problem, Request
 from monitor.model.status import JobStatus
+from monitor.model.workflow_tools import workflow_tool
 from monitor.rules.advice import factors, sizing
 from monitor.rules.advice.limits import ASK_FOR_MORE, RESOURCES, Resource
 from monitor.rules.advice.phrases import one_line
@@ -22,11 +22,6 @@ from monitor.rules.policies.policy import Increase, Policy
 SETBACKS = (JobStatus.HELD, JobStatus.FAILED, JobStatus.REMOVED)
 # A poll can show that a job with one of these, or with this exit code, in fact went over a limit.
 UNCERTAIN_PROBLEMS, KILLED_EXIT_CODE = (ProblemKind.SIGNAL, ProblemKind.OTHER), 137
-# What the command of a workflow tool's job has in it. A back end may know more signs.
-_WORKFLOW_TOOLS = {
-    "Snakemake": re.compile(r"\.snakemake/|\bsnakejob\.|--target-jobs\b"),
-    "Nextflow": re.compile(r"\.command\.run\b"),
-}
 
 
 class Setback(Struct, kw_only=True):
@@ -146,9 +141,8 @@ def _why_unsafe(job: Job, site: Site) -> str | None:
         return f"it has been rerun as {job.rerun_as}"
     if job.dag:
         return f"it is a node of the DAG {job.dag}"
-    for tool, sign in _WORKFLOW_TOOLS.items():
-        if any(map(sign.search, job.command or ())):
-            return f"{tool} submitted it"
+    if tool := workflow_tool(job.command or ()):
+        return f"{tool} submitted it"
     if is_allocation(job):
         return "it is an allocation, which its pack replaces"
     if job.status is JobStatus.REMOVED:

@@ -10,6 +10,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from monitor.model.ids import split_id
 from monitor.model.records import Job
 from monitor.model.reruns import OldJob, RerunGroups
+from monitor.model.workflow_tools import workflow_tool
 from monitor.schedulers import scripts
 from monitor.schedulers.job_records import submit_time
 from monitor.schedulers.pbs import job_script, other_jobs, values
@@ -18,7 +19,6 @@ from monitor.schedulers.pbs.resubmission import SCRIPT_NAME, PbsGroup
 from monitor.schedulers.pbs.tools import PbsTools, since_option
 from monitor.schedulers.submitted_files import CannotReproduce, HostFile, read_files, unchanged_script
 from monitor.schedulers.tools import SchedulerTools
-from monitor.schedulers.workflow_tools import workflow_tool
 
 _CONDITION = re.compile(r"(?:^|,)(after\w*):([^,]+)")
 

@@ -8,13 +8,13 @@ from monitor.model.errors import SourceError
 from monitor.model.ids import split_id
 from monitor.model.records import Job, Request
 from monitor.model.status import JobStatus
+from monitor.model.workflow_tools import workflow_tool
 from monitor.schedulers.job_records import submit_time
 from monitor.schedulers.queue_poller import NoHistory
 from monitor.schedulers.slurm import actions, dependencies
 from monitor.schedulers.slurm.accounting import sacct_time
 from monitor.schedulers.slurm.records import SlurmRecord, ToolRow
 from monitor.schedulers.slurm.tools import RangeTooWide, SlurmTools, slurm_error
-from monitor.schedulers.workflow_tools import workflow_tool
 
 _QUEUE_FIELDS = ["JobArrayID", "SubmitTime", "Dependency", "Comment", "Command"]
 _DEPENDENCY_OPTION = re.compile(r" (?:-d ?|--dep\w*[= ])(after\S+)")

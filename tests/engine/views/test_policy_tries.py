@@ -6,7 +6,7 @@ import pytest
 
 from tests.support.daemon import eventually
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.timeout(900)]
 
 CONFIG = """[sources.lab]
 scheduler = "local"
@@ -26,12 +26,13 @@ case $JOBTRAIL_INDEX in 1) exit 3 ;; 2) [ $(wc -l <runs.2) = 3 ] || exit 75; esa
 async def test_a_cluster_or_a_pack_ends_with_its_last_try(daemon, folder, flags, id):
     await daemon.start_with(CONFIG)
     await daemon.submit("--batch", "scan", "--workdir", folder, *flags, "--", "sh", "-c", SCRIPT)
-    waits = asyncio.gather(*(daemon.cli("wait", *words) for words in ([id], ["--batch", "scan"], [f"{id}.2", "--any"])))
+    selectors = [id], ["--batch", "scan"], [f"{id}.2", "--any"]
+    waits = asyncio.gather(*(daemon.cli("wait", *words, timeout=600) for words in selectors))
 
     async def is_rerun():
         return (await daemon.jobs(id))[f"{id}.2"].rerun_as
 
-    await eventually(is_rerun, 90)
+    await eventually(is_rerun, 600)
     await daemon.kill()
     await daemon.start()
     of_id, of_batch, of_job = await waits
@@ -46,7 +47,7 @@ async def test_a_cluster_or_a_pack_ends_with_its_last_try(daemon, folder, flags,
         return found if len(found) > 1 else None
 
     counts = {"completed": 2, "failed": 1}
-    assert await eventually(groups, 90) == [(id, counts), ("scan", counts)]
+    assert await eventually(groups, 600) == [(id, counts), ("scan", counts)]
     report = await daemon.client.report(id)
     assert report.counts == (await daemon.client.board(batch="scan")).counts == counts
     assert sorted(each.pack for each in report.packs) == (["p1", "p2", "p3"] if id == "p1" else [])

@@ -5,10 +5,10 @@ from collections.abc import Sequence
 
 from monitor.model.records import Job
 from monitor.model.status import JobStatus
+from monitor.model.workflow_tools import workflow_tool
 from monitor.schedulers.htcondor import job_ads
 from monitor.schedulers.htcondor.job_ads import JobAd
 from monitor.schedulers.htcondor.schedd import Schedd
-from monitor.schedulers.workflow_tools import workflow_tool
 
 _NAMING_A_TOOL = ("Cmd", "SUBMIT_Cmd", "Args", "Arguments", "UserLog")
 _ATTRIBUTES = (

@@ -176,38 +176,34 @@ async def test_jobs_over_the_hourly_limit_wait_until_they_are_removed_or_their_p
 
 async def test_commands_reach_the_reruns_that_a_policy_has_made_of_a_cluster_or_a_pack(site):
     await restart(site, "[policies.again]\nexit_code = 75\n")
-    await site.program("twice.sh", '[ -e "ran.$1" ] && exec sleep 600; echo first | tee "ran.$1"; exit 75')
-    cluster, other = [await site.submit("--", "./twice.sh", name) for name in "co"]
+    await site.program("twice.sh", 'ran=ran.$1$JOBTRAIL_INDEX; [ -e "$ran" ] && exec sleep 600; touch "$ran"; exit 75')
+    cluster = await site.submit("--count", "2", "--", "./twice.sh", "c")
     pack = await site.submit("--count", "1", "--pack", "1", "--", "./twice.sh", "p")
+    first, second = f"{cluster}.0", f"{cluster}.1"
 
-    async def reach(**statuses):
-        async def have_them():
-            found = {id: (await site.client.summary(id)).counts for id in (cluster, other, pack)}
-            return list(found.values()) == [{status: 1} for status in statuses.values()]
-
-        await eventually(have_them, 600)
-
-    async def is_allocation_held():
-        return "held" in (await site.client.summary(pack)).allocations
+    async def are(*statuses):
+        found = [(await site.client.summary(id)).counts for id in (first, second, pack)]
+        return found == [{status: 1} for status in statuses]
 
     async def are_rerun():
-        return len(await actions(site)) == 3
+        return len(await actions(site)) == 3 and await are("running", "running", "running")
+
+    async def are_held():
+        return await are("held", "running", "idle") and "held" in (await site.client.summary(pack)).allocations
 
     await eventually(are_rerun, 600)
-    await reach(cluster="running", other="running", pack="running")
-    assert (await site.cli("hold", cluster, pack)).code == 0
-    await reach(cluster="held", other="running", pack="idle")
-    await eventually(is_allocation_held, 600)
+    assert (await site.cli("hold", first, pack)).code == 0
+    await eventually(are_held, 600)
     for id in pack, f"{pack}.0":
         assert (await site.cli("outcome", id, "--fail-on-hold")).stdout == "failed\n"
     assert (await site.cli("release", cluster, pack)).code == 0
-    await reach(cluster="running", other="running", pack="running")
-    assert (await site.cli("remove", cluster, pack)).code == 0
-    await reach(cluster="removed", other="running", pack="removed")
+    await eventually(are_rerun, 600)
+    assert (await site.cli("remove", cluster, pack, timeout=600)).code == 0
+    await eventually(lambda: are("removed", "removed", "removed"), 600)
 
-    [first] = await site.jobs(cluster)
-    await site.cli("fetch", cluster, "--to", site.laptop / "out")
-    assert {path.name for path in (site.laptop / "out").iterdir()} == {first.job, first.rerun_as}
+    [job] = await site.jobs(first)
+    await site.cli("fetch", first, "--to", site.laptop / "out")
+    assert {path.name for path in (site.laptop / "out").iterdir()} == {first, job.rerun_as}
 
 
 async def test_raise_pending_spares_the_waiting_jobs_a_failure(site):

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 # Snakemake's own folder, its script for a job, and the flag that its executors pass. Nextflow's script for a task.
 _MARKS = {
-    "Snakemake": re.compile(r"(^|[/ ])(\.snakemake/|snakejob\.)|snakemake .*--target-jobs"),
+    "Snakemake": re.compile(r"(^|[/ ])(\.snakemake/|snakejob\.)|--target-jobs\b"),
     "Nextflow": re.compile(r"\.command\.run\b"),
 }
 
