@@ -9,6 +9,7 @@ from aiohttp import web
 
 from monitor.model.control_messages import ActionReport, JobActionResult
 from monitor.model.errors import NoDaemon, UsageError
+from monitor.model.reruns import ENDED_BADLY
 from monitor.web.action_command import ACTIONS, RESOURCES, ActionCommand, Report
 from monitor.web.site import Site
 
@@ -52,6 +53,9 @@ class ActionRoutes:
             command = ActionCommand.of(form.get("action", ""), pairs)
         if not (command.ids or command.filters):
             raise UsageError("No job is selected. Tick some jobs, or set a filter.")
+        if command.action == "rerun" and "advice" not in form and not (command.ids or "status" in command.filters):
+            # Otherwise the daemon would load every job that matches, only to say that it leaves most alone.
+            command.filters["status"] = [",".join(ENDED_BADLY)]
         return self._question(request, command, await command.send(self._site.client, dry_run=True))
 
     async def confirm(self, request: web.Request) -> web.Response:

@@ -103,7 +103,7 @@ async def test_a_batch_from_empty_to_its_failures_by_parameter_and_a_rerun(local
 
     (site.files / "mended").touch()
     await tab.locator("#heading").get_by_role("button", name="Rerun…").click()
-    await confirm(tab, "Rerun 10 jobs", "jobtrail rerun --batch '<b>scan[*]'", "Reran 10 jobs")
+    await confirm(tab, "Rerun 10 jobs", "jobtrail rerun --batch '<b>scan[*]' --status failed,removed", "Reran 10 jobs")
     await expect(tab.locator("#progress .totals")).to_have_text(re.compile(r"^\s*20\s+completed\s*$"))
     await tab.get_by_role("link", name="List the jobs").click()
     await expect(tab.locator("#heading")).to_contain_text("20 jobs match")
