@@ -12,6 +12,8 @@ from monitor.web.server import serve
 from tests.support.programs import need
 from tests.support.sites import Site
 
+HOSTILE = "<img src=x onerror=alert(1)>\x1b[31m\"'</pre><script>alert(2)</script>"
+SHOWN = HOSTILE.replace("\x1b", "\\x1b")
 _QUIET = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
 # To start a process for each tab, and a spare one, would take most of a test's time.
 _THRIFTY = ["--process-per-site", "--renderer-process-limit=1"]

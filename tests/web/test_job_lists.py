@@ -8,10 +8,9 @@ from playwright.async_api import expect
 
 from monitor.model.job_columns import COLUMN_NAMES
 from monitor.web.pages import jobs, jobs_csv
-from tests.engine.views.test_dag_results import DESCRIPTION, node
-from tests.support.browser import assert_usable, confirm
+from tests.support.browser import HOSTILE, SHOWN, assert_usable, confirm
+from tests.support.dags import DESCRIPTION, node
 from tests.support.logs import append, execute, held, submit, whole_life
-from tests.web.test_pages import HOSTILE, SHOWN
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(300)]
 

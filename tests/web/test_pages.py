@@ -6,13 +6,11 @@ from zoneinfo import ZoneInfo
 import pytest
 from playwright.async_api import expect
 
-from tests.support.browser import assert_usable, confirm
+from tests.support.browser import HOSTILE, SHOWN, assert_usable, confirm
 from tests.support.recorded_schedd import ad
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(900)]
 
-HOSTILE = "<img src=x onerror=alert(1)>\x1b[31m\"'</pre><script>alert(2)</script>"
-SHOWN = HOSTILE.replace("\x1b", "\\x1b")
 # The second line ends in half of an "é", and the rest comes when the test says.
 TALKS = r"""printf '%s\nfirst \303' "$1"; until [ -e go ]; do sleep 0.1; done; printf '\251 last\n'
 [ -e mended ] || { echo "ValueError: $1" >&2; exit 3; }"""

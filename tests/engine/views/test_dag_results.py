@@ -6,34 +6,13 @@ import pytest
 
 from monitor.daemon.api import view_routes
 from tests.support.daemon import jobtrail
-from tests.support.logs import START, append, event, execute, submit, terminated, whole_life
-
-DESCRIPTION = """\
-JOB flaky n.sub
-JOB bad n.sub
-JOB checked n.sub
-JOB saved n.sub
-JOB early n.sub
-JOB merge n.sub
-JOB plot n.sub
-JOB apart n.sub
-PARENT flaky bad CHILD merge
-PARENT merge CHILD plot
-PARENT saved CHILD apart
-"""
+from tests.support.dags import DESCRIPTION, node
+from tests.support.logs import START, append, execute, submit, terminated, whole_life
 
 
 def rescue(at, *failed):
     created = time.strftime("%m/%d/%Y %H:%M:%S", time.gmtime(START + at))
     return f"# Created {created} UTC\n# Nodes that failed: {len(failed)}\n#   {','.join(failed)},<ENDLIST>\n"
-
-
-def node(name, job, code, at=5, post=None):
-    events = submit(job, at, notes=f"DAG Node: {name}") + execute(job, at + 1) + terminated(job, at + 2, code)
-    if post is not None:
-        ending = f"POST Script terminated.\n\t(1) Normal termination (return value {post})\n    DAG Node: {name}"
-        events += event(16, ending, job, at + 3)
-    return events
 
 
 @pytest.fixture
