@@ -8,7 +8,7 @@ from monitor.model.text import check_choice
 from monitor.web.links import url
 
 SELECTOR_KEYS = ("search", *KEYS)
-NEWEST_FIRST = "-id"
+_HIGHEST_ID_FIRST = "-id"
 _OTHER_KEYS = ("tries", "sort", "cursor")
 
 
@@ -20,7 +20,9 @@ class JobFilters(NamedTuple):
     @classmethod
     def of(cls, pairs: Iterable[tuple[str, str]]) -> Self:
         known = (*SELECTOR_KEYS, *_OTHER_KEYS)
-        return cls(tuple((check_choice("A filter", key, known), value) for key, value in pairs if value.strip()))
+        # A batch's name can be all blanks.
+        given = ((key, value) for key, value in pairs if (value.strip() if key == "search" else value))
+        return cls(tuple((check_choice("A filter", key, known), value) for key, value in given))
 
     def values(self, key: str) -> list[str]:
         return [value for each, value in self.pairs if each == key]
@@ -34,7 +36,7 @@ class JobFilters(NamedTuple):
 
     @property
     def sort(self) -> str:
-        return self.first("sort") or NEWEST_FIRST
+        return self.first("sort") or _HIGHEST_ID_FIRST
 
     @property
     def tries(self) -> str:

@@ -19,6 +19,8 @@ _QUIET_PACE = Pace(20, shortest=1.5)
 _WAIT_SECONDS = 0.2
 _SLOW_SECONDS = 0.5
 _MOST_VIEWS = 64
+# An answer that no page has asked for in this long is too old to be shown while the next is awaited.
+_FORGOTTEN_SECONDS = 120
 # Slow questions are asked again one at a time, with this pause between them, however many tabs have one each.
 _SLOW_PACE = Pace(1, longest=5)
 
@@ -29,6 +31,7 @@ class _View:
     answer: Any = None
     asking: asyncio.Task[None] | None = None
     version: int = -1
+    wanted_at: float = 0
     asked_at: float = 0
     took: float = 0
     # One slow answer may only mean that the machine was busy.
@@ -50,7 +53,9 @@ class SharedViews:
         `key` names the question. The tabs are woken when a slow answer has come.
         """
         view = self._views.pop(key, _View())
-        self._views[key] = view
+        if not view.asking and time.monotonic() > view.wanted_at + _FORGOTTEN_SECONDS:
+            view = _View()
+        self._views[key], view.wanted_at = view, time.monotonic()
         if len(self._views) > _MOST_VIEWS and (dropped := self._views.pop(next(iter(self._views))).asking):
             dropped.cancel()
         pace, now = _QUIET_PACE if view.version == self._live.version else _BUSY_PACE, time.monotonic()

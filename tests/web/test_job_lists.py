@@ -113,6 +113,8 @@ async def test_a_batch_from_empty_to_its_failures_by_parameter_and_a_rerun(local
     await tab.goto(f"{origin}/job/p1")
     await expect(tab.locator("#heading")).to_contain_text(re.compile(r"Pack\s+p1"))
     await expect(tab.locator("#allocations")).to_contain_text("1 allocation: 1 completed")
+    await tab.goto(f"{origin}/jobs")
+    await expect(tab.locator("#heading")).to_contain_text("35 jobs, counting packs' allocations")
 
 
 async def test_a_running_dag_shows_which_failure_blocks_which_nodes(daemon, folder, log, open_web, browser_tab):
@@ -136,6 +138,9 @@ async def test_a_running_dag_shows_which_failure_blocks_which_nodes(daemon, fold
     await assert_usable(tab)
     await tab.locator(".states").get_by_role("link", name="flaky").click()
     await expect(tab.get_by_role("heading", level=1)).to_contain_text("Job 6.0")
+
+    await tab.goto(f"{origin}/jobs?batch=+&search=+")
+    await expect(tab.get_by_text("No job matches")).to_be_visible()
 
     # To tick the older of two jobs with one id would act on the newer.
     await tab.goto(f"{origin}/jobs?search=/8.0")
