@@ -47,8 +47,10 @@ class ActionRoutes:
         if "advice" in form:
             command = ActionCommand.parse(form["advice"])
         else:
+            # To drop a filter that is empty would reach more jobs.
+            selector = parse_qsl(form.get("selector", ""), keep_blank_values=True)
             # Ids add up, so ticked jobs take the place of a cluster that they were ticked in.
-            pairs = [pair for pair in parse_qsl(form.get("selector", "")) if not (pair[0] == "id" and "id" in form)]
+            pairs = [pair for pair in selector if not (pair[0] == "id" and "id" in form)]
             pairs += [pair for pair in fields if pair[0] in ("id", *RESOURCES)]
             command = ActionCommand.of(form.get("action", ""), pairs)
         if not (command.ids or command.filters):

@@ -2,7 +2,7 @@
 
 import glob
 import re
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from urllib.parse import quote, urlencode
 
 from monitor.model.responses import SourceHealth
@@ -26,7 +26,10 @@ def batch_selector(name: str) -> dict[str, str]:
     return {"batch": glob.escape(name)}
 
 
-def row_selector(name: str, sources: Iterable[SourceHealth]) -> dict[str, str]:
-    """Returns the selector of a board's row. Jobs with no batch name are in a row named as their cluster or pack."""
-    match = _CLUSTER_NAME.fullmatch(name)
+def row_selector(name: str, sources: Iterable[SourceHealth], batches: Container[str]) -> dict[str, str]:
+    """Returns the selector of a board's row. Jobs with no batch name are in a row named as their cluster or pack.
+
+    A batch can have such a name too, and is then among `batches`.
+    """
+    match = None if name in batches else _CLUSTER_NAME.fullmatch(name)
     return {"id": name} if match and any(source.name == match[1] for source in sources) else batch_selector(name)

@@ -2,13 +2,14 @@
 
 import codecs
 import re
+from datetime import UTC, datetime
 
 from aiohttp import web
 
 from monitor.model.control import OutputStream
 from monitor.model.errors import NoMatch, SourceDown, UsageError
 from monitor.model.text import printable
-from monitor.web.site import Site
+from monitor.web.site import Site, zone_of
 
 # How much of the end is shown at first, and when the job writes faster than a page can show.
 _TAIL_BYTES = 64 * 1024
@@ -32,7 +33,7 @@ async def output_piece(site: Site, request: web.Request) -> web.Response:
         chunk = await site.client._output_at(*_job_and_stream(request), int(asked))
         if len(chunk.data) > 4 * _TAIL_BYTES:
             chunk = await site.client._output_at(*_job_and_stream(request), -_TAIL_BYTES)
-    except (NoMatch, PermissionError, SourceDown) as error:
+    except (NoMatch, UsageError, PermissionError, SourceDown) as error:
         return web.json_response({"text": "", "note": printable(str(error)), "live": isinstance(error, SourceDown)})
     # A character can be split between two pieces, and so can a line's end. Its first part is read again next time.
     decoder = codecs.getincrementaldecoder("utf-8")("backslashreplace")
@@ -73,7 +74,9 @@ async def analysis(site: Site, request: web.Request) -> web.Response:
         why = await site.client.why("{source}/{job}".format_map(request.match_info))
     except (NoMatch, UsageError, PermissionError, SourceDown) as error:
         return web.json_response({"text": "", "note": printable(str(error)), "live": False})
-    return web.json_response({"text": _as_text(why.text), "note": printable(why.summary), "live": False})
+    # Unlike the rest of the page, this is not kept up to date.
+    note = f"As of {datetime.now(UTC).astimezone(zone_of(request)):%X}: {printable(why.summary)}"
+    return web.json_response({"text": _as_text(why.text), "note": note, "live": False})
 
 
 def _as_text(lines: str) -> str:

@@ -30,8 +30,9 @@ def routes(site: Site) -> list[web.RouteDef]:
 
 
 async def overview(site: Site, request: web.Request) -> web.Response:
-    board, dags, packs, timeline = await asyncio.gather(
+    board, batches, dags, packs, timeline = await asyncio.gather(
         site.live.board(_BOARD_SECONDS),
+        _optional(site, "batches", lambda: _batches_named_like_clusters(site.client)),
         _optional(site, "dags", lambda: _dag_rows(site.client)),
         _optional(site, "packs", lambda: _pack_rows(site)),
         _optional(site, "timeline", site.client._timeline),
@@ -47,7 +48,9 @@ async def overview(site: Site, request: web.Request) -> web.Response:
         warnings=board.warnings,
         rows=board.rows[:_MOST_ROWS] if "all" in request.query else rows,
         shows_all="all" in request.query,
+        batches=batches or (),
         dags=dags,
+        most_dags=_DAGS_SHOWN,
         packs=packs,
         timeline=timeline,
         chart=timeline and statuses_chart(timeline, zone_of(request)),
@@ -59,6 +62,11 @@ async def _optional(site: Site, key: str, ask: Callable[[], Awaitable[T]]) -> T 
     with contextlib.suppress(ConnectionError, NoMatch):
         return await site.views.latest(key, ask)
     return None
+
+
+async def _batches_named_like_clusters(client: Client) -> set[str | None]:
+    """Returns the batch names, such as "ap/12", whose rows would otherwise lead to some other jobs."""
+    return {group.name for group in (await client.summary(by="batch", batch="*/*[0-9]")).groups or []}
 
 
 async def _dag_rows(client: Client) -> list[BoardRow]:
