@@ -2,7 +2,9 @@
 
 from collections import Counter, defaultdict
 
-from monitor.model.selector import IdPattern, Selector
+from msgspec.structs import replace
+
+from monitor.model.selector import IdPattern, Selector, Tries
 from monitor.store import conditions
 from monitor.store.conditions import EACH, Where, json_list
 from monitor.store.database import Database
@@ -48,6 +50,12 @@ async def later_tries(db: Database, selector: Selector, after: int = 0) -> list[
         is_whole = (link_count, job_count) == (len(ids[source, cluster]), stored[source, cluster])
         found += [IdPattern.of(source, id) for id in ([str(cluster)] if is_whole else ids[source, cluster])]
     return found
+
+
+async def as_reached(db: Database, selector: Selector) -> Selector:
+    """Returns the selector for what `release` or `rerun` would reach with this one, which has no log or DAG."""
+    later = await later_tries(db, Selector(ids=selector.ids, sources=selector.sources)) if selector.ids else []
+    return replace(selector, ids=(*selector.ids, *later), tries=Tries.LATEST)
 
 
 async def undecided_ids(db: Database, selector: Selector) -> list[IdPattern]:

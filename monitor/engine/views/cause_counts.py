@@ -10,7 +10,7 @@ from monitor.engine.views.dag_results import DagResults
 from monitor.engine.views.scope import Scope, submission_key, without_status_and_time
 from monitor.model.problems import ProblemKind
 from monitor.model.records import Job
-from monitor.model.selector import Role, Selector, Tries
+from monitor.model.selector import Role, Selector
 from monitor.model.status import JobStatus
 from monitor.rules.advice.report.causes import MAX_STDERR_CAUSES, Incident, ProblemTotals, common_lines
 from monitor.rules.advice.stderr_lines import TellingLine
@@ -95,11 +95,8 @@ async def check_selectors(db: Database, totals: ProblemTotals) -> None:
     """For each cause with too many jobs to name in a command, finds out whether a selector means just those."""
     for total in (*totals.holds, *totals.failures, *totals.removals):
         for selector in total.selectors_to_check():
-            # The command would reach allocations too, but no job that has been rerun.
-            reached = replace(selector, roles=tuple(Role), tries=Tries.LATEST)
-            if total.group.status is JobStatus.HELD:
-                # `release` follows a policy's reruns.
-                reached = reached.by_latest_try()
+            # The command would reach allocations too.
+            reached = await policy_reruns.as_reached(db, replace(selector, roles=tuple(Role)))
             if (await queries.summary(db, reached)).total == total.group.command_jobs:
                 total.exact_selector = selector
                 break

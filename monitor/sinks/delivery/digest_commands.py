@@ -8,9 +8,9 @@ from datetime import datetime
 from msgspec.structs import replace
 
 from monitor.model.problems import ProblemKind
-from monitor.model.selector import Selector, Tries
+from monitor.model.selector import Selector
 from monitor.sinks.delivery.digest import BatchKey, CauseCount, Digest
-from monitor.store import sink_events
+from monitor.store import policy_reruns, sink_events
 from monitor.store.database import Database
 
 # Each costs up to four queries, and a message has room for few.
@@ -34,7 +34,7 @@ async def add_commands(db: Database, digest: Digest) -> None:
             continue
         # Each candidate means all the jobs, so one that means as many jobs means no other.
         for selector in _candidates(key, counted, ProblemKind(problem.kind)):
-            if await sink_events.count_jobs(db, replace(selector, tries=Tries.LATEST)) == count:
+            if await sink_events.count_jobs(db, await policy_reruns.as_reached(db, selector)) == count:
                 counted.selector_command = counted.group.command(selector_words(selector), count)
                 break
 

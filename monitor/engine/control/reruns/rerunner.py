@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import functools
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
@@ -97,11 +98,14 @@ class Rerunner:
     async def _select(self, selector: Selector, as_of: int | None) -> SelectedJobs:
         """Returns the selected jobs, with those of the tasks that ended badly or are named one by one."""
         db, sources = self._db, self._sources
-        selected = await select_jobs(db, sources, selector, with_ended=True, as_of=as_of, tasks_apart=True)
+        select = functools.partial(
+            select_jobs, db, sources, selector, with_ended=True, as_of=as_of, tasks_apart=True, with_reruns=True
+        )
+        selected = await select()
         # Only a poll says whose a job is and what it asked for, if a log has told of it.
         if unpolled := {job.source for job in selected.jobs.values() if job.status in ENDED_BADLY and not job.owner}:
             await refresh([source for name, source in sources.items() if name in unpolled], _POLL_SECONDS)
-            selected = await select_jobs(db, sources, selector, with_ended=True, as_of=as_of, tasks_apart=True)
+            selected = await select()
         jobs = {row: job for row, job in selected.jobs.items() if selector.ids or not is_allocation(job)}
         count, resolved = sum(job.status in ENDED_BADLY for job in jobs.values()), selectors.resolve(selector, sources)
         for pack, rows, names_tasks, _ in selected.packs:

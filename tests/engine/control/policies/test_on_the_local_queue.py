@@ -204,6 +204,10 @@ async def test_commands_reach_the_reruns_that_a_policy_has_made_of_a_cluster_or_
     [job] = await site.jobs(first)
     await site.cli("fetch", first, "--to", site.laptop / "out")
     assert {path.name for path in (site.laptop / "out").iterdir()} == {first, job.rerun_as}
+    planned = [
+        each.job for each in (await site.client.rerun(first, pack, dry_run=True)).jobs if each.result == "planned"
+    ]
+    assert sorted(planned) == [job.rerun_as, (await site.client.job(f"{pack}.0")).rerun_as]
 
 
 async def test_raise_pending_spares_the_waiting_jobs_a_failure(site):
