@@ -213,7 +213,7 @@ async def test_a_new_try_that_a_log_shows_before_its_submit_is_answered_waits_fo
     await campaign.begin(1)
     await campaign.end("1.0", 9)
     db, is_waiting, unanswered = campaign.daemon.supervisor.db, asyncio.Event(), LinkStore.unanswered_submits
-    context = SubmitContext(key="again", workdir="/work", folder="/work/again", user="alice", time=time.time())
+    context = SubmitContext(key="again", workdir="/scan", folder="/scan/again", user="alice", time=time.time())
     note = RerunNote(policy="more", origins=[], tries=[])
     intent = SubmitIntent(source="local", context=context, command=(), began_at=time.time(), rerun=note)
     await submit_records.save_intent(db, intent)
