@@ -69,6 +69,7 @@ async def open_web(browser_tab):
 
 async def assert_usable(tab):
     """Asserts that axe-core finds no fault and that nothing is too wide, on a light desktop and on a dark phone."""
+    await tab.wait_for_load_state()
     for width, theme in (390, "dark"), (1440, "light"):
         await tab.set_viewport_size({"width": width, "height": 900})
         await tab.emulate_media(color_scheme=theme)

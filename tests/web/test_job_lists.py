@@ -17,6 +17,8 @@ pytestmark = [pytest.mark.slow, pytest.mark.timeout(300)]
 
 async def lists(tab, ids):
     await expect(tab.locator("tbody tr:not(.gone) .id")).to_have_text(ids.split())
+    # The rows can be shown before the script has come, and a form that is sent then opens no dialog.
+    await tab.wait_for_load_state()
 
 
 async def test_search_sort_page_download_and_act(local_site, open_web, browser_tab, monkeypatch):

@@ -8,6 +8,7 @@ from playwright.async_api import expect
 
 from monitor.web.server import serve
 from tests.support.campaigns import over_memory
+from tests.support.daemon import eventually
 from tests.support.logs import append, execute, held, submit, terminated
 from tests.support.relay import Relay
 
@@ -32,7 +33,7 @@ async def test_ten_tabs_stay_live_through_a_tunnel_a_restart_and_a_cut(daemon, l
         await tabs.pop().close()
         append(log, submit("1.1"))
         await shows(tabs, "2 jobs")
-        assert len((await tabs[0].evaluate("navigator.locks.query()"))["held"]) == 1
+        await eventually(lambda: tabs[0].evaluate("navigator.locks.query().then(all => all.held.length == 1)"), 120)
         while len(tabs) > 2:
             await tabs.pop().close()
 
