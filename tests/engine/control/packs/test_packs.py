@@ -69,7 +69,8 @@ async def test_a_folder_that_another_store_has_used_is_refused(site):
 
 
 async def test_all_allocations_run_in_order_without_the_daemon(site):
-    rows = ["a,go", "b,,1", "c,,,a", "d,,,b", "e,,,c"]
+    # If an allocation ended during the submit, those after it would wait for the daemon to read its journal.
+    rows = ["a,go", "b,go,1", "c,,,a", "d,,,b", "e,,,c"]
     pack = await PackOnSite.submit(site, rows, "--pack", "1", "--depends-column", "after", "--max-running", "2")
     await site.daemon.kill()
 
