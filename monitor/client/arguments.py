@@ -73,12 +73,21 @@ def _field_value(name: str, value: Any, is_flag: bool) -> Any:
         return id_values(value)
     if name == "extra":
         return [value] if isinstance(value, str) else list(value)
-    if _TYPES.get(name) is int and value not in ("idle", "all"):
+    if name == "nodes":
+        return _nodes(str(value))
+    if _TYPES.get(name) is int:
         # By way of text, as the socket's JSON takes none of NumPy's numbers.
         return SubmitOption(name, int, "").typed(str(value))
     if _TYPES.get(name) is str and isinstance(value, str | Number):
         return str(value)
     return os.fspath(value) if isinstance(value, os.PathLike) else value
+
+
+def _nodes(text: str) -> int | str:
+    try:
+        return text if text in ("idle", "all") else int(text)
+    except ValueError:
+        raise UsageError(f'--nodes takes a number, idle or all, and not "{text:.40}".') from None
 
 
 def _sample_seconds(value: Duration) -> int:

@@ -76,11 +76,13 @@ async def test_output_that_a_full_disk_did_not_take_is_a_failure(many_jobs, comm
     assert_refused(await shell(f'"$0" {command} >/dev/full', many_jobs), 1, "No space left")
 
 
+@pytest.mark.slow
 async def test_closed_or_full_streams_do_not_change_the_exit_code(four_jobs):
     assert await shell('"$0" jobs <&- >&- 2>&-', four_jobs) == (0, "", "")
     assert await shell('"$0" jobs 99 2>/dev/full', four_jobs) == (4, "", "")
 
 
+@pytest.mark.slow
 async def test_text_that_the_locale_cannot_spell_is_escaped(embedded, log):
     append(log, submit(), held(reason="größe"))
     await embedded.follow(log)

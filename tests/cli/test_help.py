@@ -43,6 +43,7 @@ async def offered(line, socket):
     return [each.partition(",")[2] for each in finished.stdout.split()]
 
 
+@pytest.mark.slow
 async def test_the_daemon_offers_ids_batches_and_sources_but_nothing_that_a_shell_could_run(daemon, schedd):
     assert await offered("wait 1", daemon.socket) == []
     names = {"12.0": "scan", "12.1": "scan", "13.0": "s$(touch x)", "20.0": "other"}
@@ -60,6 +61,7 @@ async def test_the_daemon_offers_ids_batches_and_sources_but_nothing_that_a_shel
     assert {line: await offered(line, daemon.socket) for line in expected} == expected
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("shell", "set_up"),
     [

@@ -39,6 +39,7 @@ async def test_the_parts_of_a_log_and_its_copies_give_each_event_once(folder):
     assert [event["seq"] for event in finished.records] == [1, 2, 3, 4, 5, 6]
 
 
+@pytest.mark.slow
 async def test_a_log_of_several_chunks_can_come_through_a_pipe():
     log = b"".join(whole_life(f"{n}.0") for n in range(1, 4001))
     assert outcomes(await jobtrail("replay", "--json", "/dev/stdin", stdin=log)) == [
@@ -46,6 +47,7 @@ async def test_a_log_of_several_chunks_can_come_through_a_pipe():
     ]
 
 
+@pytest.mark.slow
 async def test_a_reader_that_leaves_early_causes_no_error(folder):
     append(folder / "job.log", *(whole_life(f"{n}.0") for n in range(1, 1001)))
     finished = await run_command("sh", "-c", '"$0" replay --events --json job.log | head -1', JOBTRAIL, cwd=folder)

@@ -2,6 +2,8 @@
 
 from datetime import UTC, datetime
 
+import pytest
+
 from monitor.cli import render
 from monitor.model.records import Event
 from monitor.model.responses import Health, Rejection, SinkHealth
@@ -36,6 +38,7 @@ async def test_it_shows_each_attempt_and_a_few_samples_with_the_peak(embedded, l
     assert "jobtrail release local/2.0 --memory 2G" in (await embedded.cli("show", "2.0")).stdout
 
 
+@pytest.mark.slow
 async def test_a_failure_comes_with_the_end_of_its_stderr_or_with_why_not(daemon, schedd, folder):
     (folder / "1.err").write_text("".join(f"line {n}\n" for n in range(50)) + "\x1b[2Jbad\tend\n")
     failed = {"ExitCode": 1, "Iwd": str(folder), "submitted": START}

@@ -14,6 +14,7 @@ from tests.support.recorded_schedd import RecordedSchedd, ad
 REASON = "Error from slot1@node7.example.org: the job has gone over its memory limit of 2048 megabytes [bold]again"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("command", ["jobs", "events", "show 123456.0", "status"])
 async def test_tables_fit_and_keep_every_id_status_and_reason_whole(embedded, folder, monkeypatch, terminal, command):
     schedd = RecordedSchedd(folder / "schedd")

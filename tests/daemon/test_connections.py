@@ -24,6 +24,7 @@ def under_limit(soft, hard):
     return "sh", "-c", f'ulimit -Sn {soft} && ulimit -Hn {hard} && exec "$@"', "sh"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("hard", "raised_to"), [(2000, 2000), (WANTED_OPEN_FILES + 1, WANTED_OPEN_FILES)])
 async def test_the_limit_on_open_files_is_raised_but_not_far(daemon, log, hard, raised_to):
     if hard > resource.getrlimit(resource.RLIMIT_NOFILE)[1]:

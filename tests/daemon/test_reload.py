@@ -165,6 +165,7 @@ async def test_the_hangup_of_its_terminal_still_stops_it(daemon, log):
     assert await asyncio.wait_for(daemon.process.wait(), 30) == 0
 
 
+@pytest.mark.slow
 async def test_a_reload_that_changes_a_sources_scheduler_is_refused(daemon, folder, schedd):
     await start(daemon, folder, source(poll_interval="1h"))
     await is_up(daemon)

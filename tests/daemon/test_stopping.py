@@ -26,6 +26,7 @@ def archived(path):
     return [json.decode(line, type=Event) for line in path.read_bytes().splitlines()]
 
 
+@pytest.mark.slow
 async def test_a_restart_repeats_nothing_and_reports_what_happened_meanwhile(daemon, log):
     append(log, whole_life("1.0"), submit("2.0"))
     await daemon.follow(log)
@@ -162,6 +163,7 @@ async def test_sigterm_ends_a_daemon_with_a_stuck_thread(daemon, log, folder):
     assert await asyncio.wait_for(daemon.stop(), PATIENCE) == 0
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("bug", "words"),
     [

@@ -49,6 +49,7 @@ async def test_no_bad_answer_changes_a_job_and_together_they_are_one_outage(daem
     assert await outages(daemon, "ap") == ["source.down", "source.up"]
 
 
+@pytest.mark.slow
 async def test_an_outage_that_spans_a_restart_is_still_one(daemon, schedd):
     schedd.script("condor_q", "exit 1")
     await daemon.start_with(source())
@@ -79,6 +80,7 @@ async def test_a_host_that_returns_before_its_scheduler_is_still_down(daemon, sc
     assert await outages(daemon, "ap") == ["source.down", "source.up"]
 
 
+@pytest.mark.slow
 async def test_a_hung_poll_delays_no_log_and_ends_with_the_daemon(daemon, schedd, folder):
     schedd.script("condor_q", f"echo $$ >{folder}/pid; exec sleep 600")
     await daemon.start_with(source(logs=[folder / "job.log"]))

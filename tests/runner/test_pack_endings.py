@@ -189,6 +189,7 @@ def test_checkpoints_kill_no_task_and_repeat_no_hook(allocation):
     assert len(allocation.ends()) == 3
 
 
+@pytest.mark.slow
 def test_a_long_task_puts_a_checkpoint_off_rather_than_idle_the_cores():
     with mock.patch.object(pack_checkpoints, "time") as clock:
         clock.monotonic.return_value = 0

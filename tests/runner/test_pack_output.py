@@ -15,6 +15,7 @@ from tests.support.allocation import VALUE, Allocation, is_gone, pid_in, tree_of
 slow = pytest.mark.slow
 
 
+@pytest.mark.slow
 def test_output_is_kept_byte_for_byte_in_a_few_files_and_any_range_can_be_read(allocation):
     data = [random.Random(row).randbytes(2_500_000) for row in range(2)]
     for row in range(2):

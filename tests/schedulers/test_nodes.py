@@ -70,7 +70,7 @@ async def test_what_a_scheduler_can_t_honour_is_refused_by_name(client):
         ({"source": "lab", "nodes": "all", "min_nodes": 2}, "--min-nodes asks for 2 nodes, but this source has 1"),
         ({"source": "hpc", "nodes": 2, "min_nodes": 2}, "--min-nodes needs --nodes idle or --nodes all"),
         ({"source": "hpc", "nodes": "idle", "min_nodes": 0}, "--min-nodes must be at least 1"),
-        ({"source": "hpc", "nodes": "some"}, "Invalid enum value .some."),
+        ({"source": "hpc", "nodes": "some"}, "--nodes takes a number, idle or all"),
         (pack | {"nodes": "idle"}, "--nodes is for the ranks of one job"),
         (pack | {"tasks": 2}, "--tasks is for the ranks of one job"),
         (pack | {"tasks_per_socket": 2}, "--tasks-per-socket is for the ranks of one job"),
@@ -95,6 +95,7 @@ async def test_local_has_one_node(client):
         assert "jobs = 1" in (await client.submit("true", source="lab", nodes=nodes, dry_run=True)).description
 
 
+@pytest.mark.slow
 async def test_the_help_of_submit_has_its_flags_in_groups():
     groups = {text.partition(":")[0]: text for text in (await jobtrail("submit", "--help")).stdout.split("\n\n")}
     assert "--tasks-per-node" in groups["One job on several nodes"] and "--pack-time" in groups["Packs of short tasks"]

@@ -129,6 +129,7 @@ async def test_an_action_is_judged_by_the_queue_before_and_after_it(toy, embedde
     assert "1[4].srv" in (toy.folder / "queue").read_text()
 
 
+@pytest.mark.slow
 async def test_no_job_goes_missing_while_its_history_is_down(toy, embedded):
     toy.set_jobs({"5.srv": "R"})
     await embedded.start_with(TOY_SOURCE)

@@ -101,6 +101,7 @@ async def test_sink_test_logs_in_with_a_token_from_a_file_and_never_shows_it(fol
     assert bad.code == 1 and "Authorization Violation" in bad.stderr and "wrong-token" not in bad.stderr
 
 
+@pytest.mark.slow
 async def test_tls_needs_a_certificate_that_the_system_trusts(folder, broker):
     need("openssl")
     certificate, key = folder / "certificate", folder / "key"

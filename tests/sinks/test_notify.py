@@ -186,6 +186,7 @@ async def test_a_service_that_is_down_brings_the_others_no_repeats(embedded, log
     assert [json.loads(each.body)["message"] for each in receiver.taken] == mailbox.texts != []
 
 
+@pytest.mark.slow
 async def test_an_address_that_is_refused_brings_the_others_no_repeats_and_the_answer_is_shown(embedded, log, mailbox):
     mailbox.unknown = {"new@example.org"}
     await embedded.follow(log, more=sink("notify", url=f"{mailbox.url},new@example.org", digest="off"))

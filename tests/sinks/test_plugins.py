@@ -94,6 +94,7 @@ def test_a_broken_plug_in_is_named_with_its_fault(load, code, words):
     assert '"mine" (mine:Mine)' in str(refusal.value) and words in str(refusal.value)
 
 
+@pytest.mark.slow
 async def test_sink_test_ends_at_the_timeout_even_if_a_thread_is_stuck(load, folder):
     load("import asyncio, time\nclass Mine:" + SEND.replace("pass", "await asyncio.to_thread(time.sleep, 999)"))
 

@@ -31,6 +31,7 @@ def fail_a_job(embedded, schedd, log, folder, monkeypatch):
     return fail
 
 
+@pytest.mark.slow
 async def test_each_sink_gets_the_parts_that_it_asks_for(fail_a_job, receiver, mailbox, folder):
     await fail_a_job(
         sink("webhook", url=receiver.url, on="failed", include="stderr")

@@ -54,6 +54,7 @@ async def test_what_is_rejected_again_or_meets_a_failure_stays(rejecting, receiv
     assert (out.kept, out.rejected) == (2, 3)
 
 
+@pytest.mark.slow
 async def test_some_can_be_chosen_and_a_wrong_number_or_name_does_nothing(rejecting, receiver):
     assert_refused(await rejecting.cli("sink", "discard", "out", "1", "9"), 4, "No rejected event 9")
     with pytest.raises(LookupError, match='no sink "ouy"'):

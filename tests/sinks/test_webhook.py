@@ -52,6 +52,7 @@ async def test_each_event_is_a_signed_cloud_event_with_the_sinks_own_headers(
     await eventually(lambda: not receiver.connections)
 
 
+@pytest.mark.slow
 async def test_every_event_arrives_in_order_past_a_failing_receiver_and_a_kill(daemon, log, receiver, secret_file):
     receiver.answer = lambda _: 200 if len(receiver.requests) < 5 else 503
     await daemon.start_with(logs_only(log) + sink("webhook", url=receiver.url, secret_file=secret_file))
@@ -129,6 +130,7 @@ async def test_a_receiver_that_hangs_times_out_and_holds_up_no_other_sink(embedd
     assert out.last_error == "timed out: no answer within 1 s" and len(receiver.events) == 1
 
 
+@pytest.mark.slow
 async def test_a_digest_is_one_signed_batch_which_is_halved_if_it_is_too_large(embedded, log, receiver, secret_file):
     receiver.answer = lambda body: 413 if len(json.loads(body)) > 700 else 200
     burst = [submitted(f"1.{n}") for n in range(1200)]

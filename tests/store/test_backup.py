@@ -50,6 +50,7 @@ async def test_a_backup_taken_during_writes_restores_after_a_crash_and_catches_u
     assert str(kept) in restored.stdout and sql(kept / "jobtrail.db", "SELECT count(*) FROM jobs") == [(5 * clusters,)]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("how", ["restore", "copied by hand", "restore of another tool's copy"])
 async def test_a_restored_store_never_gives_an_id_out_again(embedded, backup, log, folder, how):
     if "another" in how:

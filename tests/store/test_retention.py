@@ -53,6 +53,7 @@ async def test_age_counts_from_when_it_was_stored_so_an_old_log_is_kept_in_full(
     assert await embedded.statuses("1.0") == ["idle", "running", "completed"]
 
 
+@pytest.mark.slow
 async def test_a_cursor_from_before_pruning_gets_410_and_0_means_the_oldest_kept(embedded, log):
     append(log, lives(2))
     await embedded.start_with(BRIEF + logs_only(log))
@@ -88,6 +89,7 @@ async def test_a_subscriber_holds_back_no_pruning_and_is_told_of_the_gap(embedde
     assert [event.seq for event in heard] == list(range(1, len(heard) + 1))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("restart", [False, True])
 async def test_reading_a_log_again_does_not_bring_pruned_jobs_back(embedded, folder, restart):
     text = lives(3) + submit("2.0", at=1) + whole_life("3.0", at=50)
@@ -162,6 +164,7 @@ async def test_the_ended_jobs_of_a_source_that_left_the_config_are_pruned_too(em
     assert (await embedded.client.summary(source="old")).counts == {"idle": 1}
 
 
+@pytest.mark.slow
 async def test_pruning_takes_as_many_batches_as_it_needs_and_frees_every_table(embedded, log, monkeypatch):
     monkeypatch.setattr("monitor.store.retention.ROWS_PER_BATCH", 7)
     append(log, lives(100))

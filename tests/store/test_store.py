@@ -82,6 +82,7 @@ async def test_a_newer_store_whose_daemon_was_killed_keeps_its_wal_byte_for_byte
     assert all(before.values()) and {path: path.read_bytes() for path in before} == before
 
 
+@pytest.mark.slow
 async def test_moving_a_damaged_store_away_starts_again_from_the_logs(embedded, store):
     overwrite(store, 0, b"garbage")
     store.rename(store.with_name("damaged.db"))

@@ -93,6 +93,7 @@ async def test_an_unreadable_log_is_shown_and_then_read_on_from_where_it_was(dae
     assert daemon.output.count("can't read a log") == 1
 
 
+@pytest.mark.slow
 async def test_damage_is_logged_once_with_file_and_offset_and_counted_across_rotation_and_restart(daemon, folder, host):
     log = folder / "job.log"
     append(log, submit(), b"\0" * 300, execute(), event(99, "New"))
@@ -149,6 +150,7 @@ async def test_a_write_that_inotify_does_not_tell_of_is_found(daemon, folder):
     assert await daemon.statuses("1.0") == ["idle", "running", "completed"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("limit", ["max_inotify_watches", "max_inotify_instances"])
 async def test_logs_are_followed_when_inotify_has_run_out(daemon, folder, limit):
     # The limits under /proc/sys/user are the namespace's own.
@@ -165,6 +167,7 @@ async def test_logs_are_followed_when_inotify_has_run_out(daemon, folder, limit)
     assert await daemon.statuses("1.0") == ["idle", "running", "completed"]
 
 
+@pytest.mark.slow
 async def test_nothing_is_lost_when_the_inotify_queue_overflows(daemon, folder):
     log, noise = folder / "logs" / "job.log", [folder / "logs" / name for name in "ab"]
     log.parent.mkdir()

@@ -29,6 +29,7 @@ def write(path, *events):
     append(path, *events)
 
 
+@pytest.mark.slow
 async def test_files_folders_and_globs_are_followed_also_when_they_appear_later(daemon, folder, host):
     patterns = ["named.txt", "folder", "glob/*/run-?.out", "deep/**/n[0-9].log", "odd[1]/*.log"]
     wanted = ["named.txt", "folder/a/b/x.log", "glob/a/run-1.out", "deep/a/b/n1.log", "deep/n2.log", "odd[1]/x.log"]
@@ -74,6 +75,7 @@ async def test_logs_and_folders_can_have_any_name(daemon, folder, host):
     assert (await daemon.cli("jobs")).code == (await daemon.cli("status")).code == 0
 
 
+@pytest.mark.slow
 async def test_a_half_written_event_waits_for_its_end_across_a_restart(daemon, folder, host):
     log, end = folder / "job.log", terminated(code=17)
     append(log, submit(), execute(), end[:-7])
@@ -103,6 +105,7 @@ async def test_each_format_is_followed_as_it_grows(daemon, folder, host):
     assert (await daemon.source()).damaged_events == 0
 
 
+@pytest.mark.slow
 async def test_an_eviction_is_settled_despite_blank_lines_and_a_cut_event_in_a_rotated_part(daemon, folder):
     log = folder / "job.log"
     append(log, submit(), execute(), submit("2.0")[:50])

@@ -145,6 +145,7 @@ async def test_a_huge_file_that_is_no_log_is_given_up_until_it_becomes_one(folde
         assert following.transitions == [("1.0", "idle")]
 
 
+@pytest.mark.slow
 async def test_thousands_of_logs_are_each_read_once_while_hundreds_rotate(folder):
     logs = {f"{n}.0": folder / f"run{n % 40}" / f"{n}.log" for n in range(1, 2001)}
     for job, log in logs.items():

@@ -46,6 +46,7 @@ async def test_a_story_has_each_attempt_in_its_place(embedded, log):
     ]
 
 
+@pytest.mark.slow
 async def test_the_latest_events_of_a_type_are_found_among_transitions(embedded, log, monkeypatch):
     monkeypatch.setattr("monitor.store.latest_events._EVENTS_PER_QUERY", 2)
     await embedded.follow(log, more='\n[alerts]\ngroups = ["cluster"]\n')

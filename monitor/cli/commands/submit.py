@@ -57,13 +57,6 @@ class _SubmitCommand(CommandWithBackendFlags):
                 formatter.write_dl(records)
 
 
-def _nodes(_ctx: click.Context, _: click.Parameter, text: str | None) -> int | str | None:
-    try:
-        return text if text is None or text in ("idle", "all") else int(text)
-    except ValueError:
-        raise UsageError(f'--nodes takes a number, idle or all, and not "{text!s:.40}".') from None
-
-
 def _duration_option(field: str, help: str) -> Callable[[Command], Command]:
     return click.option(flag_name(field), field, metavar="DURATION", callback=read_seconds, help=help)
 
@@ -75,7 +68,7 @@ def _duration_option(field: str, help: str) -> Callable[[Command], Command]:
 )
 @click.option("--workdir", metavar="DIR", help="The folder on the access point to submit from.")
 @request_options
-@click.option("--nodes", metavar="N|idle|all", callback=_nodes, help=_NODES_HELP)
+@click.option("--nodes", metavar="N|idle|all", help=_NODES_HELP)
 @click.option("--min-nodes", type=int, metavar="N", help="The fewest that idle or all may come to.")
 @click.option("--tasks", type=int, metavar="N", help="The job's tasks in all, such as the ranks of an MPI program.")
 @click.option("--tasks-per-socket", type=int, metavar="N", help="The most tasks on one socket.")

@@ -67,6 +67,7 @@ async def test_the_flags_of_run_need_no_file_and_nothing_is_left_behind(folder, 
     assert said(lines, "store") and set(folder.rglob("*")) == before
 
 
+@pytest.mark.slow
 async def test_flags_add_to_a_file_and_a_short_poll_interval_is_a_warning(folder):
     (folder / "c.toml").write_text(source(ssh="ap", poll_interval="1m"))
     result = await jobtrail(

@@ -19,6 +19,7 @@ def mode(path):
     return stat.S_IMODE(path.stat().st_mode)
 
 
+@pytest.mark.slow
 async def test_the_state_folder_and_the_socket_are_private_whatever_the_umask(daemon, log):
     daemon.prefix = "sh", "-c", 'umask 0; exec "$@"', "sh"
     daemon.state_dir.mkdir(0o755)

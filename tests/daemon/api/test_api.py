@@ -175,6 +175,7 @@ async def test_pages_of_events_pass_over_what_the_selector_leaves_out(embedded, 
     ]
 
 
+@pytest.mark.slow
 async def test_a_page_is_never_larger_than_the_limit_on_pages(embedded, log):
     append(log, lives(3400))
     await embedded.follow(log)

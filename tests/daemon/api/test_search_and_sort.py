@@ -20,6 +20,7 @@ async def found(daemon, **filters):
     return " ".join(jobs)
 
 
+@pytest.mark.slow
 async def test_a_search_finds_each_word_and_hides_what_is_private_from_others(embedded, schedd, monkeypatch):
     quoting = "Failed to execute '/bin/fit' with arguments s3cret: (errno=2: 'No such file')"
     schedd.answer(

@@ -120,6 +120,7 @@ async def test_subscribers_that_stop_reading_cost_bounded_memory_delay_nobody_an
         assert await daemon.stop() == 0
 
 
+@pytest.mark.slow
 async def test_one_subscriber_too_many_is_refused_until_another_leaves(daemon, log):
     await daemon.follow(log)
     with contextlib.ExitStack() as stack:

@@ -65,6 +65,7 @@ async def test_an_old_log_alerts_only_as_backfill_and_only_for_what_is_so_at_its
     assert "jobtrail show local/1.0 --why" in alert.reason
 
 
+@pytest.mark.slow
 async def test_a_threshold_that_an_old_job_passes_while_watched_is_no_backfill(embedded, log):
     append(log, submit(at=now() - 3600), held(at=now() - 3596))
     await embedded.follow(log, more=alerts_table(held_too_long="01:00:00"))

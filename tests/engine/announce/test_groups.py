@@ -88,6 +88,7 @@ async def test_a_group_is_no_part_of_one_jobs_events(embedded, log):
     assert await embedded.announced("1.0") == []
 
 
+@pytest.mark.slow
 async def test_many_clusters_are_each_announced_and_leave_no_counts_in_the_store(embedded, log):
     # More than the thousand that the store gives at a time.
     clusters = list(range(1, 1101))
@@ -98,6 +99,7 @@ async def test_many_clusters_are_each_announced_and_leave_no_counts_in_the_store
     assert sql(embedded.state_dir / "jobtrail.db", "SELECT * FROM group_totals") == []
 
 
+@pytest.mark.slow
 async def test_a_factory_is_over_only_when_it_closes_and_fails_if_it_was_cut_short(embedded, log):
     def factory(code, cluster, text):
         return event(code, text, f"{cluster}.-1", at=0 if code == 35 else 20)
@@ -118,6 +120,7 @@ async def test_a_factory_is_over_only_when_it_closes_and_fails_if_it_was_cut_sho
     ]
 
 
+@pytest.mark.slow
 async def test_a_reused_cluster_id_is_counted_anew(embedded, log):
     append(log, whole_life(code=1))
     await embedded.follow(log, more=GROUPS_ONLY)
@@ -198,6 +201,7 @@ async def test_a_missing_job_fails_its_cluster_and_its_late_end_says_nothing_mor
     assert [name for _, name, _, _ in await groups(daemon, 2)] == ["1", "2"]
 
 
+@pytest.mark.slow
 async def test_only_the_chosen_kinds_are_announced(daemon, schedd):
     schedd.answer(history=[ended("1.0", JobBatchName="scan")])
     await daemon.start_with(POLLED + 'groups = ["Batch"]\n')
@@ -225,6 +229,7 @@ async def test_a_job_that_only_an_old_log_knows_does_not_hold_up_a_later_batch_o
     assert (await groups(daemon, 2))[1] == ("batch", "scan", {"completed": 1}, True)
 
 
+@pytest.mark.slow
 async def test_without_polls_a_batch_waits_for_a_job_that_was_alive_within_a_day_of_it(embedded, log):
     later = 5 * 86400
     append(log, of_batch("1.0", 0), of_batch("2.0", 0), execute("2.0"), sample("2.0", later - 3600))

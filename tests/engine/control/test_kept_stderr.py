@@ -31,6 +31,7 @@ async def test_what_a_job_wrote_outlasts_the_next_run_and_a_restart(failures):
     assert "overwritten" in printed.stderr
 
 
+@pytest.mark.slow
 async def test_only_a_new_failure_of_the_login_is_read_and_only_from_its_own_regular_file(failures):
     failures.add("1.0", "old", ended=int(time.time()) - 60).touch()
     failures.add("2.0", "not ours", Owner="bob")
@@ -89,6 +90,7 @@ async def test_a_failure_that_no_poll_has_seen_brings_one_poll_forward(failures,
     assert await failures.kept("1.0") == [KEY_ERROR]
 
 
+@pytest.mark.slow
 async def test_a_read_that_fails_is_tried_again(failures, monkeypatch):
     errors, read = [SourceError("The connection ended.")] * 2, ShellFiles.read
 
@@ -104,6 +106,7 @@ async def test_a_read_that_fails_is_tried_again(failures, monkeypatch):
     assert not errors
 
 
+@pytest.mark.slow
 async def test_a_backup_has_what_was_kept(failures, folder):
     failures.add("1.0", KEY_ERROR)
     await failures.poll()

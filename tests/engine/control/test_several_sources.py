@@ -44,6 +44,7 @@ async def mixed(embedded, folder, slurm):
     return schedd
 
 
+@pytest.mark.slow
 async def test_an_ids_spelling_picks_the_source_to_act_on(mixed, embedded, folder):
     for typed, name in (("1_7", "hpc"), ("1.7", "ap")):
         planned = await embedded.client.remove(typed, dry_run=True)
@@ -53,6 +54,7 @@ async def test_an_ids_spelling_picks_the_source_to_act_on(mixed, embedded, folde
     assert not removals(mixed)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("typed", ["1_8", "1.9"])
 async def test_an_id_is_never_taken_for_the_other_schedulers_job_with_its_numbers(mixed, embedded, typed):
     with pytest.raises(NoMatch) as refusal:
@@ -61,6 +63,7 @@ async def test_an_id_is_never_taken_for_the_other_schedulers_job_with_its_number
     assert not removals(mixed)
 
 
+@pytest.mark.slow
 async def test_an_id_in_two_sources_makes_every_action_exit_2_and_name_the_choices(mixed, embedded):
     for action in ACTIONS:
         refused = await embedded.cli(action, "1", "--yes")

@@ -65,6 +65,7 @@ async def site(slurm, embedded, folder, monkeypatch):
     return site
 
 
+@pytest.mark.slow
 async def test_a_retry_submits_only_when_no_job_can_appear_any_more(site, monkeypatch):
     with pytest.raises(SourceDown, match=r"Socket timed out.* is not known.*--key k .* in 10 min, it submits anew"):
         await site.submit(TIMES_OUT)

@@ -32,6 +32,7 @@ async def health(daemon):
     return {each.name: each.status for each in (await daemon.client.health()).sources}
 
 
+@pytest.mark.slow
 async def test_a_new_default_is_a_child_that_its_parents_name_selects(embedded, site):
     site.has(TEN, [ad("1.0")])
     await embedded.start_with(source("cern", "1h"))
@@ -54,6 +55,7 @@ async def test_a_new_default_is_a_child_that_its_parents_name_selects(embedded, 
     assert (await statuses(embedded, source="cern.bigbird11")).keys() == {"cern.bigbird11/1.0", "cern.bigbird11/7.0"}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("file", [".profile", "site.sh"])
 async def test_a_default_that_a_variable_chooses_is_followed_with_no_restart(embedded, site, folder, monkeypatch, file):
     monkeypatch.setattr(programs, "RECHECKS", Pace(0, shortest=0.5))
@@ -106,6 +108,7 @@ async def test_a_retired_schedd_is_an_outage_only_while_it_has_jobs(embedded, si
     assert await outages(embedded, "cern") == ["source.down", "source.up"]
 
 
+@pytest.mark.slow
 async def test_a_schedd_that_is_renamed_stays_one_source(embedded, site):
     job = ad("1.0")
     site.has(TEN, [job])

@@ -1,9 +1,12 @@
 """A log event that is dated ahead of the host's clock."""
 
+import pytest
+
 from tests.support.logs import START, append, execute, now, submit
 from tests.support.recorded_schedd import ad
 
 
+@pytest.mark.slow
 async def test_polls_still_correct_its_job_and_status_warns_of_its_log(daemon, schedd, log):
     at = now() - 60
     append(log, submit(at=at), execute(at=at + 7200))

@@ -34,6 +34,7 @@ async def reaches_counts(daemon, expected):
     await eventually(is_so, timeout=90)
 
 
+@pytest.mark.slow
 async def test_samples_are_followed_once_across_a_restart_and_a_replaced_file(embedded, log, journals):
     at, journal = now() - 30, journals / "1.0.journal"
     lines = [header(START + at), *(sample_line(START + at + n, megabytes=n) for n in range(1, 6))]

@@ -70,6 +70,7 @@ def queue_polls(schedd):
     return sum(call.startswith("condor_q") and "-factory" in call for call in schedd.calls)
 
 
+@pytest.mark.slow
 async def test_requests_between_two_polls_share_the_next_one(recorded, embedded, monkeypatch):
     monkeypatch.setattr("monitor.engine.ingest.poll_schedule.SHORTEST_GAP_SECONDS", 1)
     await embedded.client.refresh()
@@ -80,6 +81,7 @@ async def test_requests_between_two_polls_share_the_next_one(recorded, embedded,
     assert [job.job async for job in embedded.client.jobs()] == ["7.0"]
 
 
+@pytest.mark.slow
 async def test_one_failed_poll_is_no_outage_and_answers_nobody(recorded, embedded):
     recorded.answer(history=[ad("7.0", status=4, ExitCode=0)])
     once = recorded.folder / "failed once"
@@ -91,6 +93,7 @@ async def test_one_failed_poll_is_no_outage_and_answers_nobody(recorded, embedde
     assert await outages(embedded, "ap") == []
 
 
+@pytest.mark.slow
 async def test_a_poll_that_times_out_is_an_outage_at_once(recorded, embedded, monkeypatch):
     await embedded.client.refresh()
     monkeypatch.setattr("monitor.engine.ingest.source._TIMED_OUT_SECONDS", 0.05)

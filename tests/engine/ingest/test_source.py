@@ -41,6 +41,7 @@ async def counts(db):
     return (await queries.summary(db, Selector())).counts
 
 
+@pytest.mark.slow
 async def test_caught_up_means_stored_even_after_another_caller_has_hung_up(folder):
     logs.append(log := folder / "job.log", *(logs.submit(f"1.{proc}") for proc in range(MANY)))
     async with running(folder, log) as (source, db):

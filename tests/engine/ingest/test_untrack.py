@@ -2,6 +2,8 @@
 
 import getpass
 
+import pytest
+
 from tests.support import logs
 from tests.support.daemon import eventually
 from tests.support.recorded_schedd import RecordedSchedd, ad
@@ -42,6 +44,7 @@ async def test_an_untracked_folder_is_not_searched_and_a_mistyped_path_changes_n
     assert await known_jobs(embedded) == ["2.0"]
 
 
+@pytest.mark.slow
 async def test_a_job_ad_does_not_bring_an_untracked_log_back(embedded, folder, log):
     schedd = RecordedSchedd(folder / "schedd")
     schedd.answer(queue=[ad("1.0", UserLog=str(log), Owner=getpass.getuser())])

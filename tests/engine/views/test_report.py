@@ -82,6 +82,7 @@ async def test_the_table_says_the_same_in_words(mixed_log):
     assert expected <= set(lines), "\n".join(lines)
 
 
+@pytest.mark.slow
 async def test_the_daemon_the_client_and_the_files_agree(embedded, mixed_log, folder):
     packed = folder / "job.log.gz"
     packed.write_bytes(gzip.compress(mixed_log.read_bytes()))
@@ -187,6 +188,7 @@ def test_every_recorded_log_makes_a_report_that_adds_up(scenario):
     assert {status: each[-1] for status, each in report["timeline"]["counts"].items() if each[-1]} == report["counts"]
 
 
+@pytest.mark.slow
 async def test_bad_input_is_refused_and_no_log_is_overwritten(mixed_log, folder):
     before = mixed_log.read_bytes()
     assert_refused(await jobtrail("report", folder / "none.log"), 2, "none.log", "No such file")

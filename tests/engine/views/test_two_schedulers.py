@@ -28,6 +28,7 @@ async def both(daemon, schedd):
     return daemon
 
 
+@pytest.mark.slow
 async def test_every_view_tells_the_sources_apart(both):
     waited = await both.cli("wait", "ap/12", "hpc/12")
     [board] = (await both.cli("watch", "--once", "--json", "--by", "cluster")).records

@@ -97,6 +97,7 @@ async def test_a_factory_ends_only_when_it_is_closed(daemon, log):
     assert (await wait).code == 1
 
 
+@pytest.mark.slow
 async def test_a_cluster_is_not_done_while_the_queue_has_more_of_it(daemon, log, schedd):
     append(log, whole_life("1.0"))
     await daemon.start(log, "--poll-interval", "1h")
@@ -127,6 +128,7 @@ async def test_a_wait_that_began_on_the_old_job_of_a_reused_id_fails(daemon, log
     assert (await wait).stdout.startswith("1.0 missing")
 
 
+@pytest.mark.slow
 async def test_it_polls_before_it_chooses_its_jobs(daemon, schedd):
     schedd.answer(queue=[ad("1.0", submitted=START)])
     await daemon.start("--poll-interval", "1h")
@@ -172,6 +174,7 @@ async def test_a_job_that_its_factory_has_yet_to_make_is_waited_for(daemon, log)
     assert ((await made).code, (await never_made).code) == (0, 4)
 
 
+@pytest.mark.slow
 async def test_a_factory_that_was_removed_part_way_did_not_succeed(daemon, log):
     for cluster, ending in [(1, "Complete"), (2, "Incomplete")]:
         append(log, event(35, "Cluster submitted", f"{cluster}.-1"), whole_life(f"{cluster}.0"))
@@ -182,6 +185,7 @@ async def test_a_factory_that_was_removed_part_way_did_not_succeed(daemon, log):
     assert (await daemon.cli("wait", "2")).code == 0
 
 
+@pytest.mark.slow
 async def test_until_sees_a_status_that_came_and_went_while_the_daemon_was_down(daemon, log):
     append(log, submit())
     await daemon.follow(log)

@@ -47,6 +47,7 @@ async def alone(log, folder):
     return process
 
 
+@pytest.mark.slow
 async def test_it_follows_a_log_that_grows_and_is_rotated_and_leaves_nothing_behind(log, folder):
     process = await alone(log, folder)
     append(log, submit("1.0"), submit("1.1"), execute("1.0"), terminated("1.0"))
@@ -76,6 +77,7 @@ async def test_a_log_that_the_daemon_does_not_follow_is_not_passed_over(embedded
     assert list(await embedded.jobs()) == ["1.0"]
 
 
+@pytest.mark.slow
 async def test_a_log_that_the_daemon_no_longer_follows_is_read_here(embedded, log, folder):
     append(log, whole_life("1.0"), submit("2.0"))
     await (await embedded.follow(log)).stop()

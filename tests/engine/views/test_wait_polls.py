@@ -43,6 +43,7 @@ async def test_a_wait_on_one_known_active_job_costs_no_poll(embedded, log, sched
     assert (await wait).success and not requests
 
 
+@pytest.mark.slow
 async def test_a_wait_on_ended_jobs_does_not_wait_out_the_gap_between_polls(embedded, log, schedd, monkeypatch):
     append(log, whole_life("1.0"), submit("2.0"))
     schedd.answer(history=[ad("1.0", 4, START, START + 2, ExitCode=0)], queue=[ad("2.0", 1, START)])
@@ -57,6 +58,7 @@ async def test_a_wait_on_ended_jobs_does_not_wait_out_the_gap_between_polls(embe
     assert verdicts == [True, True, False] and not requests
 
 
+@pytest.mark.slow
 async def test_an_old_hold_or_an_old_job_under_the_id_does_not_decide_a_wait(embedded, log, schedd, monkeypatch):
     schedd.answer(queue=[ad("1.0", 5, START, HoldReasonCode=1)], history=[ad("2.0", 4, START, ExitCode=0)])
     await start_rarely_polled(embedded, log, monkeypatch)

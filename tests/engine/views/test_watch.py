@@ -19,6 +19,7 @@ from tests.support.recorded_schedd import ad
 NOW = datetime(2026, 1, 10, tzinfo=UTC)
 
 
+@pytest.mark.slow
 async def test_it_follows_events_outlasts_a_restart_and_leaves_the_terminal_as_it_was(daemon, log, terminal):
     append(log, *(submit(f"1.{n}") + execute(f"1.{n}") for n in range(4)), over_memory("1.3"))
     await daemon.follow(log)
@@ -45,6 +46,7 @@ async def test_it_follows_events_outlasts_a_restart_and_leaves_the_terminal_as_i
     await terminal.has("^echoed$")
 
 
+@pytest.mark.slow
 async def test_late_labels_an_outage_and_a_resize(daemon, log, schedd, terminal):
     append(log, submit("1.0"), submit("2.0"), execute("2.0"), over_memory("2.0"))
     await daemon.start(log, "--poll-interval", "1h")
@@ -66,6 +68,7 @@ async def test_late_labels_an_outage_and_a_resize(daemon, log, schedd, terminal)
     await terminal.has("ended with 130$")
 
 
+@pytest.mark.slow
 async def test_in_a_pipe_it_prints_each_change_and_ends_with_the_jobs(embedded, log):
     append(log, submit("1.0"), execute("1.0"), submit("2.0"))
     await embedded.follow(log)
@@ -98,6 +101,7 @@ async def test_rate_time_left_and_jobs_that_a_factory_has_yet_to_make(daemon, lo
     assert row["ends_per_hour"] == pytest.approx(600, rel=0.2) and row["seconds_left"] == pytest.approx(1200, rel=0.2)
 
 
+@pytest.mark.slow
 async def test_a_dag_goes_by_its_dagman_job_and_its_id_brings_in_its_nodes(daemon, schedd):
     nodes = [ad("2.0", 4, ExitCode=1, DAGManJobId=1), ad("3.0", 4, ExitCode=0, DAGManJobId=1)]
     schedd.answer(queue=[ad("1.0", 2, START), ad("9.0")], history=nodes)

@@ -166,6 +166,7 @@ def check(history, jobs, events):
         assert job.status == life[-1]
 
 
+@pytest.mark.slow
 @given(histories(), st.lists(STEPS | POLLS, max_size=30))
 def test_logs_polls_and_restarts_tell_only_what_happened_and_end_in_the_truth(history, steps):
     check(history, *asyncio.run(play(history, [*steps, ("happen", 25), ("poll", 0), ("quiet",)])))

@@ -28,6 +28,7 @@ async def test_the_newest_jobs_are_read_first_and_the_rest_by_later_polls(slurm)
     assert [event.job for event in slurm.events] == ["1", "2"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("words", [DOWN, "Please use the web portal."])
 async def test_accounting_that_has_never_answered_is_soon_taken_to_be_closed(slurm, words):
     assert (await slurm.poll([queued(state="RUNNING")], words)).history_error

@@ -90,6 +90,7 @@ async def test_a_requeue_between_two_polls_is_a_second_attempt(slurm):
     assert (slurm.job().starts, [attempt.host for attempt in slurm.job().attempts]) == (2, ["n1", "n2"])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("pause", [0, 20])
 async def test_requeueing_an_ended_job_makes_a_new_submission(slurm, pause):
     await slurm.poll([queued(state="FAILED", exit_code="3:0", EndTime=T0 + 30)])
@@ -120,6 +121,7 @@ async def test_a_suspended_job_that_is_cancelled_never_shows_as_running(slurm):
     ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("restarts", ["0", "1"])
 @pytest.mark.parametrize("ago", [20, 10**7])
 async def test_an_old_record_with_its_id_never_ends_a_live_job(slurm, restarts, ago):
@@ -174,6 +176,7 @@ async def test_a_record_that_never_gets_its_end_is_missing_in_the_end(slurm):
     assert slurm.statuses() == ["running", "missing"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("away", "status"), [(3600, "removed"), (40 * 86400, "missing")])
 async def test_a_task_with_no_record_was_cancelled_unless_that_may_have_been_purged(slurm, away, status):
     await slurm.poll([queued("12_[1-2]")])

@@ -16,6 +16,7 @@ from tests.support.recorded_schedd import ad
 from tests.support.sink_events import fails, holds, sink, sink_is, submitted, try_sink, wait_until_delivered
 
 
+@pytest.mark.slow
 async def test_each_of_the_selectors_keys_filters_a_sink(embedded, log, folder):
     other = folder / "other.log"
     other.touch()

@@ -26,6 +26,7 @@ async def reached_by(daemon, text):
     return [job["job"] for job in (await daemon.cli("jobs", *shlex.split(selector), "--json")).records]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("count", [3, 12])
 async def test_it_leaves_out_the_rest_of_the_cluster(embedded, log, mailbox, count):
     meant = [f"1.{n}" for n in range(count)]

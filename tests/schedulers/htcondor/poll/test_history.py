@@ -29,6 +29,7 @@ async def poller(recorded):
     await host.close()
 
 
+@pytest.mark.slow
 async def test_with_no_history_the_queue_counts_and_a_late_record_still_ends_a_job(embedded, recorded):
     recorded.script("condor_history", UNSET)
     await embedded.start_with(source(poll_interval="1h"))
