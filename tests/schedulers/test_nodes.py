@@ -81,7 +81,7 @@ async def test_what_a_scheduler_can_t_honour_is_refused_by_name(client):
     for filters, message in [
         ({}, "Say which source to list the nodes of"),
         ({"source": "lab", "partition": "gpu"}, "where `nodes` has no --partition"),
-        ({"source": "lab", "cpus": "many"}, "A filter of nodes is wrong"),
+        ({"source": "lab", "cpus": "many"}, "--cpus takes a whole number"),
         ({"source": "hpc", "tasks_per_node": 0}, "--tasks-per-node must be at least 1"),
     ]:
         with pytest.raises(ValueError, match=message):
