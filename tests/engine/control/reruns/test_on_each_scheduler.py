@@ -26,7 +26,7 @@ def runs(site):
 async def test_the_failed_rows_of_a_table_run_again_as_they_did_and_only_once(site):
     await site.program("try.sh", TRY_AGAIN)
     (site.laptop / "rows.csv").write_text("name,needs\na,1\nb's $x,2\nc,0\nd,3\n")
-    flags = "--each", "rows.csv", "--batch", "scan", "--env", "GIVEN=x {needs}", "--stdout", "out{needs}", "--memory"
+    flags = "--each", "rows.csv", "--batch", "again", "--env", "GIVEN=x {needs}", "--stdout", "out{needs}", "--memory"
     first = await site.submit(*flags, "100M", "--", "./try.sh", "{name}", site.workdir, "{needs}")
     _, b, _, d = await site.reach(first, "completed", "failed", "completed", "failed")
 
@@ -38,12 +38,12 @@ async def test_the_failed_rows_of_a_table_run_again_as_they_did_and_only_once(si
 
     new_b, new_d = await site.reach(second, "completed", "failed")
     assert [job.rerun_as for job in await site.jobs(first)] == [None, new_b.job, None, new_d.job]
-    assert (new_b.rerun_of, new_b.batch, new_b.params, new_b.command) == (b.job, "scan", b.params, b.command)
+    assert (new_b.rerun_of, new_b.batch, new_b.params, new_b.command) == (b.job, "again", b.params, b.command)
     assert new_b.request.memory_bytes == 200 * MB
     assert await site.output(new_b) == b"b's $x index 1 x 2 run 2\n"
     assert await site.output(b) == (site.files / "out2.try1").read_bytes() == b"b's $x index 1 x 2 run 1\n"
 
-    [last] = await site.reach(await rerun(site, "--batch", "scan"), "completed")
+    [last] = await site.reach(await rerun(site, "--batch", "again"), "completed")
     assert (last.rerun_of, last.params, last.request.memory_bytes) == (new_d.job, d.params, 200 * MB)
     kept = [(site.files / name).read_text() for name in ("out3.try1", "out3.try2", "out3")]
     assert kept == [f"d index 3 x 3 run {number}\n" for number in (1, 2, 3)]
