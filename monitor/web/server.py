@@ -20,6 +20,7 @@ from monitor.web.site import Site
 
 # The same port each time keeps bookmarks good.
 USUAL_PORT = 8742
+_FIRST_BOARD_SECONDS = 3
 _ADDRESS = "127.0.0.1"
 _PAGES = (overview, batch, jobs, jobs_csv, job, job_output, activity)
 _STATIC_FILES = {
@@ -64,6 +65,8 @@ async def serve(
         try:
             await runner.setup()
             await web.SockSite(runner, listener).start()
+            # So that the first page has its figures.
+            await site.live.board(_FIRST_BOARD_SECONDS)
             yield f"http://{_ADDRESS}:{listener.getsockname()[1]}/?token={guard.token}"
         finally:
             watching.cancel()

@@ -16,7 +16,7 @@ T = TypeVar("T")
 _BUSY_PACE = Pace(3)
 _QUIET_PACE = Pace(20, shortest=1.5)
 # A page waits this long for a new answer, and is then shown with the one before.
-_WAIT_SECONDS = 0.2
+_WAIT_SECONDS = 0.1
 _SLOW_SECONDS = 0.5
 _MOST_VIEWS = 64
 # An answer that no page has asked for in this long is too old to be shown while the next is awaited.
