@@ -9,8 +9,8 @@ from monitor.model.errors import NoMatch
 from monitor.model.ids import id_parts, is_pack_id
 from monitor.model.packs import is_task
 from monitor.model.records import Job
+from monitor.model.reruns import ENDED_BADLY
 from monitor.model.responses import JobDetails
-from monitor.model.status import JobStatus
 from monitor.render.charts import use_charts
 from monitor.render.job_facts import job_facts, success_exit_code_note
 from monitor.render.job_story import job_story
@@ -65,7 +65,7 @@ async def _try_details(site: Site, one: Job) -> JobDetails | None:
 
 def _actions(job: JobDetails) -> list[str]:
     """Returns the actions that can do something to the job as it is now."""
-    if job.status in (JobStatus.FAILED, JobStatus.REMOVED):
+    if job.status in ENDED_BADLY:
         return [] if job.rerun_as else ["rerun"]
     possible = ("remove",) if is_task(job) else ACTIONS
     return [action for action, statuses in APPLIES_TO.items() if action in possible and job.status in statuses]

@@ -92,7 +92,7 @@ class Rerunner:
             jobs=entries,
             ids=[f"{prefixes[name]}{cluster}" for name, rerun in by_source.items() for cluster in rerun.new_clusters],
             warnings=[] if is_refused else [each for rerun in by_source.values() for each in rerun.warnings],
-            as_of=max([*selected.jobs, *(each.stored_row for each in selected.packs)], default=0),
+            as_of=selected.last_row,
         )
 
     async def _select(self, selector: Selector, as_of: int | None) -> SelectedJobs:
