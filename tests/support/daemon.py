@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from monitor import Client
+from monitor.engine.announce.alerts_config import AlertsConfig
 from tests.support.forked import ForkedProcess, can_fork
 
 JOBTRAIL = str(Path(sys.executable).with_name("jobtrail"))
@@ -70,8 +71,8 @@ async def _finish(process, stdin, timeout):
 
 def without_announcements(config):
     """Turns off alerts and finished groups in a config that has no [alerts] table, so that events can be counted."""
-    off = 'groups = []\nheld_too_long = "off"\nidle_too_long = "off"\nrestart_loop = "off"\n'
-    return config if "[alerts]" in config else f"{config}\n[alerts]\n{off}"
+    off = "".join(f'{alert} = "off"\n' for alert in AlertsConfig.__struct_fields__ if alert != "groups")
+    return config if "[alerts]" in config else f"{config}\n[alerts]\ngroups = []\n{off}"
 
 
 def assert_unbroken(events):

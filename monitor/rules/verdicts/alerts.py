@@ -67,7 +67,8 @@ def due_alerts(tracked: TrackedJob, limits: AlertThresholds, now: float) -> Iter
     if job.starts > limits.restarts and not tracked.is_task:
         reason = f"Started {job.starts} times without ending. See how each attempt went with: jobtrail show {name}"
         yield Alert(RESTART_LOOP, 0, since, reason)
-    if job.status is JobStatus.RUNNING:
+    # An evicted job counts as running until it is clear whether a hold or a removal follows.
+    if job.status is JobStatus.RUNNING and not tracked.eviction:
         reported_at = tracked.samples[-1][0] if tracked.samples else since
         yield from _near_limits(job, max(reported_at, tracked.sampled.until if tracked.sampled else 0), limits, now)
         if not job.activity:

@@ -89,3 +89,22 @@ async def test_htcondors_own_figures_tell_a_job_that_does_nothing_from_one_that_
         assert [(each.job, each.alert) for each in found] == [(f"{sleeping}.0", "no_cpu_use")]
     finally:
         await pool.run(f"condor_rm {working} {unmeasured} {sleeping}")
+
+
+async def test_a_job_that_asks_for_no_disk_gets_no_alert_about_it_when_it_is_evicted(pool, daemon):
+    await daemon.start(*pool.ssh_arguments, "--poll-interval", "1s")
+    job = await pool.submit("600 0") + ".0"
+
+    async def has_started(times):
+        found = (await daemon.jobs(job)).get(job)
+        return found and found.status == "running" and found.starts == times and found.usage.disk_bytes
+
+    try:
+        await eventually(lambda: has_started(1), timeout=180)
+        await pool.run(f"condor_vacate_job -fast {job}")
+        await eventually(lambda: has_started(2), timeout=180)
+    finally:
+        await pool.run(f"condor_rm {job}")
+    await daemon.reaches(job, "removed")
+
+    assert "near_disk_limit" not in [each.alert for each in await daemon.announced(job)]

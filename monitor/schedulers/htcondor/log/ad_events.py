@@ -42,6 +42,7 @@ def _execute(observation: Observation, ad: EventAd) -> None:
 def _evicted(observation: Observation, ad: EventAd) -> None:
     _interrupted(observation, ad)
     _resources(observation, ad)
+    events.drop_default_disk_request(observation)
     if ad.get("TerminatedAndRequeued") is True:
         observation.cause = Cause.RETRIED
         _exit(observation, ad)

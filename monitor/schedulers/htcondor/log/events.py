@@ -8,6 +8,8 @@ from collections.abc import Mapping
 from functools import lru_cache
 from typing import Any
 
+from msgspec.structs import replace
+
 from monitor.model.evidence import ScriptEnd
 from monitor.model.observations import Factory, Observation
 from monitor.model.status import Cause, JobStatus
@@ -146,6 +148,16 @@ def set_lost_host(observation: Observation, slot: str | None = None) -> None:
     if not slot and (named := _SLOT_IN_REASON.match(observation.reason or "")):
         slot = named[1]
     observation.lost_host = classads.host_name(slot)
+
+
+def drop_default_disk_request(observation: Observation) -> None:
+    """Takes out of an eviction a disk request that only repeats the job's use, as HTCondor's default does.
+
+    It would be the limit for the job's next run, and the job would seem to be at it.
+    """
+    request, usage = observation.request, observation.usage
+    if request and usage and request.disk_bytes == usage.disk_bytes:
+        observation.request = replace(request, disk_bytes=None)
 
 
 def set_transfer(observation: Observation, *, is_input: bool, is_finished: bool) -> None:

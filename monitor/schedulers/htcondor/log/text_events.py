@@ -63,6 +63,7 @@ def _execute(observation: Observation, body: str) -> None:
 
 def _evicted(observation: Observation, body: str) -> None:
     text_usage.read_resources(observation, body)
+    events.drop_default_disk_request(observation)
     lines = _lines(body)[1:]
     for line in lines:
         if line.startswith(("(0) ", "(1) ", "Usr ")) or text_usage.is_figure(line):
