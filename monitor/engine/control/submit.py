@@ -15,7 +15,6 @@ from monitor.engine.control.packs.supervisor import PackSupervisor
 from monitor.engine.control.policies.supervisor import PolicySupervisor
 from monitor.engine.control.reruns.rerunner import Rerunner
 from monitor.engine.control.source_control import SourceControl
-from monitor.engine.control.submit_attempt import SubmitAttempt
 from monitor.engine.control.submit_context import make_context
 from monitor.engine.control.submit_outcomes import SubmitOutcomes, as_stored
 from monitor.engine.ingest.source import Source
@@ -25,7 +24,7 @@ from monitor.model.control import (
     with_defaults,
 )
 from monitor.model.control_messages import SubmitRequest, Submitted
-from monitor.model.errors import NoDaemon, SourceError, UsageError
+from monitor.model.errors import UsageError
 from monitor.model.ids import ClusterId
 from monitor.rules.packs.flags import applicable_defaults, check_pack_flags
 from monitor.store import param_tables
@@ -78,12 +77,7 @@ class Submitter:
                 request=as_stored(description),
                 files=[f"{context.folder}/{name}" for name in plan.files],
             )
-            try:
-                result, warnings = await SubmitAttempt(self._db, control, intent).run(plan)
-                record = await self.outcomes.store(source, intent, result)
-            except (SourceError, NoDaemon):
-                self.outcomes.search_in_background(intent)
-                raise
+            record, warnings = await self.outcomes.submit(control, intent, plan)
             return self._answer(record.source, record.clusters, plan.description, doubts, warnings)
 
     async def _submit_pack(self, control: SourceControl, planned: PlannedPack, doubts: str, dry_run: bool) -> Submitted:

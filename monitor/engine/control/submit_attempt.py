@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from monitor.engine.control import submit_files, submit_once
 from monitor.engine.control.source_control import SourceControl
+from monitor.engine.control.submit_errors import UnclearSubmit, UnusableWorkdir
 from monitor.hosts.shell import ScriptResult
 from monitor.model.backoff import Backoff
 from monitor.model.control import SubmitFailure, SubmitPlan, SubmitResult
@@ -77,9 +78,7 @@ class SubmitAttempt:
                 await self._free_key()
             else:
                 await submit_records.delete_intent(self._db, context.key)
-            raise UsageError(
-                f"Can't make a folder for its files in {context.workdir}. {problem} Give another with --workdir."
-            )
+            raise UnusableWorkdir(f"Can't make a folder for its files in {context.workdir}. {problem}")
         if run.code == submit_once.KEY_TAKEN and run.output.strip().isdigit():
             # This store does not know that try, so the search has to start from its time.
             claimed_at = int(run.output) + self._control.source.scheduler.server.clock_offset
@@ -110,27 +109,24 @@ class SubmitAttempt:
     ) -> SubmitResult | None:
         """Searches for the jobs for a while. It returns None only if there are none and `is_absence_final`."""
         backoff, began, key = Backoff(1, 5), time.monotonic(), self._intent.context.key
-        again = f"Give the same command with --key {key} to find out. That never submits twice."
         while True:
-            seconds, advice = JOB_SEARCH_SECONDS, again
+            seconds, minutes, is_history_unsearched = JOB_SEARCH_SECONDS, None, False
             try:
                 found = await self.search_once()
                 if found or is_absence_final:
                     return found
-                minutes = math.ceil(((self._intent.over_at or 0) + LATE_SECONDS - time.time()) / 60)
+                minutes = max(math.ceil(((self._intent.over_at or 0) + LATE_SECONDS - time.time()) / 60), 1)
                 doubt = "the scheduler has no job from it yet, but one may still appear"
-                advice += f" If there is still no job in {max(minutes, 1)} min, it submits anew."
             except OnlyQueueSearched as error:
                 if not needs_history:
                     return None
                 doubt = f"the queue has no job from it now, and ended jobs can't be searched: {error}"
-                advice += " If you are sure that there is no job, submit with another key."
+                is_history_unsearched = True
             except SourceError as error:
                 doubt, seconds = str(error), max(JOB_SEARCH_SECONDS, reconnect_seconds)
             if time.monotonic() - began >= seconds:
-                raise SourceError(
-                    f"{problem} Whether any job was submitted is not known: {doubt.rstrip('.')}. {advice}"
-                )
+                problem += f" Whether any job was submitted is not known: {doubt.rstrip('.')}."
+                raise UnclearSubmit(problem, key, free_in_minutes=minutes, is_history_unsearched=is_history_unsearched)
             await asyncio.sleep(backoff.delay())
 
     async def search_once(self) -> SubmitResult | None:

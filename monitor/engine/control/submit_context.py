@@ -6,8 +6,8 @@ from shlex import quote
 from msgspec.structs import replace
 
 from monitor.engine.control.source_control import SourceControl
+from monitor.engine.control.submit_errors import UnusableWorkdir
 from monitor.model.control import FullDescription, SubmitContext
-from monitor.model.errors import UsageError
 
 _FOLDER = ".jobtrail"
 
@@ -43,7 +43,7 @@ async def make_context(
         home, given, workdir, folder, user, now, _ = result.output.decode().split("\0")
     except ValueError:
         where = f"{description.workdir or start} on {control.source.name}"
-        raise UsageError(f"Can't work in {where}: no such folder, or no access. Give another with --workdir.") from None
+        raise UnusableWorkdir(f"Can't work in {where}: no such folder, or no access.") from None
     if description.file:
         file = _expand_home(description.file, home) if given == workdir else os.path.basename(description.file)
         description = replace(description, file=file)

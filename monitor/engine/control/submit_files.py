@@ -7,9 +7,10 @@ from collections.abc import Mapping
 from io import BytesIO
 from shlex import quote
 
+from monitor.engine.control.submit_errors import UnusableWorkdir
 from monitor.hosts.shell import Shell
 from monitor.model.control import SubmitContext
-from monitor.model.errors import SourceError, UsageError
+from monitor.model.errors import SourceError
 
 # All of a login's scripts share one session. A poll waits for no more than one piece, even on a slow line.
 PIECE_BYTES = 512 * 1024
@@ -36,9 +37,7 @@ async def send(shell: Shell, context: SubmitContext, files: Mapping[str, bytes])
             raise SourceError(f"{error} Nothing was submitted.") from None
         if result.code:
             problem = " ".join(result.errors.split())[:500].rstrip(".")
-            raise UsageError(
-                f"Can't make a folder for its files in {context.workdir}. {problem}. Give another with --workdir."
-            )
+            raise UnusableWorkdir(f"Can't make a folder for its files in {context.workdir}. {problem}.")
 
 
 def unpack_command(context: SubmitContext) -> str:

@@ -11,7 +11,7 @@ import structlog
 from monitor.engine.control.source_control import SourceControl, refresh
 from monitor.engine.control.submit_attempt import SubmitAttempt
 from monitor.engine.ingest.source import Source
-from monitor.model.control import FullDescription, JobDescription, SubmitResult
+from monitor.model.control import FullDescription, JobDescription, SubmitPlan, SubmitResult
 from monitor.model.errors import NoDaemon, SourceError, UsageError
 from monitor.model.pacing import Pace
 from monitor.schedulers.controller import OnlyQueueSearched
@@ -34,7 +34,7 @@ def as_stored(description: FullDescription) -> JobDescription:
 
 
 class SubmitOutcomes:
-    """Knows what came of each key. Whoever calls `of_key` or `store` must hold that key's `lock`."""
+    """Knows what came of each key. Whoever calls `of_key`, `submit` or `store` must hold that key's `lock`."""
 
     def __init__(self, db: Database, sources: Mapping[str, Source], tasks: asyncio.TaskGroup) -> None:
         self._db, self._sources, self._tasks = db, sources, tasks
@@ -61,6 +61,15 @@ class SubmitOutcomes:
             )
         result = await self._attempt(source, intent).resume()
         return await self.store(source, intent, result) if result else None
+
+    async def submit(self, control: SourceControl, intent: SubmitIntent, plan: SubmitPlan) -> tuple[SubmitRecord, str]:
+        """Runs a submit and stores its jobs. Returns its record, and the scheduler's warnings."""
+        try:
+            result, warnings = await SubmitAttempt(self._db, control, intent).run(plan)
+            return await self.store(control.source, intent, result), warnings
+        except (SourceError, NoDaemon):
+            self._search_in_background(intent)
+            raise
 
     async def store(self, source: Source, intent: SubmitIntent, result: SubmitResult) -> SubmitRecord:
         """Stores the record of a submit, and the jobs that it made. For a large table, see `wait_until_stored`."""
@@ -97,7 +106,7 @@ class SubmitOutcomes:
         while storing and not self._db.error:
             _, storing = await asyncio.wait(storing, timeout=_RECHECK_SECONDS)
 
-    def search_in_background(self, intent: SubmitIntent) -> None:
+    def _search_in_background(self, intent: SubmitIntent) -> None:
         """Goes on searching for jobs that would lack their rows, samples, retries or links if no client asked again."""
         request, key = intent.request, intent.context.key
         is_needed = request and (request.table_id or request.sample_seconds or request.max_retries or intent.rerun)
@@ -112,7 +121,7 @@ class SubmitOutcomes:
             async with self.lock(intent.context.key):
                 await self._adopt(source, record, result)
         except NoDaemon:
-            self.search_in_background(intent)
+            self._search_in_background(intent)
 
     async def _adopt(self, source: Source, record: SubmitRecord, result: SubmitResult) -> None:
         """Stores a submit's jobs. Its intent is deleted only after that, so that a restart can finish the work."""
@@ -151,7 +160,7 @@ class SubmitOutcomes:
 
     async def _search_for_stored_intents(self) -> None:
         for intent in await submit_records.intents(self._db):
-            self.search_in_background(intent)
+            self._search_in_background(intent)
 
     async def _keep_searching(self, source_name: str, key: str) -> None:
         began = time.monotonic()

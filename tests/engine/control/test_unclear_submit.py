@@ -1,5 +1,6 @@
 """What becomes of a key after each way that a submit can fail."""
 
+import getpass
 import json
 import shutil
 
@@ -8,9 +9,10 @@ import pytest
 from monitor.engine.control import submit_attempt
 from monitor.model.errors import SourceDown
 from monitor.schedulers.htcondor.control.controller import CondorController
+from monitor.schedulers.slurm import past_jobs
 from monitor.schedulers.slurm.controller import SlurmController
 from monitor.schedulers.tools import SchedulerTools
-from tests.support.recorded_slurm import queued
+from tests.support.recorded_slurm import accounted, queued
 
 FAILED = "sbatch: error: Batch job submission failed: "
 NO_COMMIT = "\nERROR: Failed to commit job submission into the queue.\n"
@@ -96,3 +98,18 @@ async def test_a_key_that_was_claimed_before_this_store_is_not_used_again(site):
     site.answer([queued(Command=f"{site.folder}/.jobtrail/k/job.sh", Comment="")])
     assert await site.submit("echo 8") == ["7"]
     assert not (site.folder / "sent").exists()
+
+
+async def test_a_rerun_that_got_no_clear_answer_advises_no_flag_of_submit(site):
+    ours = dict.fromkeys(past_jobs._QUEUE_FORMAT.split(","), "") | queued()
+    ours |= {"Command": "", "BatchFlag": "1", "UserName": getpass.getuser(), "WorkDir": str(site.folder)}
+    site.answer([ours])
+    await site.submit("echo 7")
+    site.answer([ours | {"State": "FAILED", "exit_code": "1:0"}], [accounted(state="FAILED", Comment="")])
+    await site.daemon.client.refresh()
+    await site.daemon.reaches("7", "failed")
+    (site.folder / "sbatch").write_text(f"#!/bin/sh\n{TIMES_OUT}\n")
+
+    [entry] = (await site.daemon.client.rerun("7")).jobs
+
+    assert "is not known" in entry.detail and "Give the same command again to find out." in entry.detail

@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import re
 from collections.abc import Iterator, Mapping
 from shlex import quote
 from typing import NamedTuple
@@ -14,6 +13,7 @@ from monitor.engine.control.packs.allocation_submits import plan_allocations, su
 from monitor.engine.control.packs.decisions import next_submit, waited_ranges
 from monitor.engine.control.packs.supervisor import PackSupervisor
 from monitor.engine.control.source_control import SourceControl
+from monitor.engine.control.submit_errors import UnclearSubmit, UnusableWorkdir
 from monitor.engine.control.submit_outcomes import as_stored
 from monitor.engine.ingest.source import Source
 from monitor.hosts.programs import first_line
@@ -129,10 +129,8 @@ class PackSubmitter:
                 "record of. Nothing was submitted. Give another key."
             )
         if result.code:
-            raise UsageError(
-                f"Can't make a folder for its files in {context.workdir}. {first_line(result.errors)}. "
-                "Give another with --workdir."
-            )
+            problem = first_line(result.errors)
+            raise UnusableWorkdir(f"Can't make a folder for its files in {context.workdir}. {problem}.")
 
 
 def _allocations(id: str, plan: PackPlan) -> list[Allocation]:
@@ -149,5 +147,6 @@ def _naming_key(key: str) -> Iterator[None]:
     """Has an error that advises a retry give the pack's key, in place of that of one of its submits."""
     try:
         yield
-    except SourceError as error:
-        raise SourceError(re.sub(r"--key \S+", f"--key {key}", str(error))) from None
+    except UnclearSubmit as error:
+        error.key = key
+        raise

@@ -8,11 +8,9 @@ from typing import Self
 
 from monitor.engine.control import submit_once
 from monitor.engine.control.source_control import SourceControl
-from monitor.engine.control.submit_attempt import SubmitAttempt
 from monitor.engine.control.submit_context import make_context
 from monitor.engine.control.submit_outcomes import SubmitOutcomes
 from monitor.model.control import FullDescription, JobDescription, SubmitContext
-from monitor.model.errors import NoDaemon, SourceError
 from monitor.model.ids import ClusterId
 from monitor.model.reruns import NewTry, Origin, RerunGroup, RerunNote, RerunPlan
 from monitor.store import submit_records
@@ -34,9 +32,7 @@ class GroupRerun:
         context = await new_context(control, group.workdir)
         return cls(control, group, context, await control.controller.plan_rerun(group, context))
 
-    async def submit(
-        self, db: Database, outcomes: SubmitOutcomes, policy: str | None
-    ) -> tuple[Sequence[ClusterId], str]:
+    async def submit(self, outcomes: SubmitOutcomes, policy: str | None) -> tuple[Sequence[ClusterId], str]:
         """Submits the new tries and links them to the old. Returns their clusters and any warnings."""
         control, context, plan = self._control, self._context, self._plan
         intent = SubmitIntent(
@@ -51,12 +47,8 @@ class GroupRerun:
         marking = f"mkdir -p {quote(context.folder)} && ln -sT prepared {quote(_witness(context))}"
         await control.shell.run(marking, doing="mkdir")
         async with outcomes.lock(context.key):
-            try:
-                result, warnings = await SubmitAttempt(db, control, intent).run(plan)
-                return (await outcomes.store(control.source, intent, result)).clusters, warnings
-            except (SourceError, NoDaemon):
-                outcomes.search_in_background(intent)
-                raise
+            record, warnings = await outcomes.submit(control, intent, plan)
+        return record.clusters, warnings
 
     def _note(self, policy: str | None) -> RerunNote:
         origins: dict[str, tuple[int, Origin]] = {}

@@ -1,6 +1,5 @@
 """Runs some of one source's jobs again, in two steps: plan every submit, which changes nothing, and then make them."""
 
-import re
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
@@ -11,6 +10,7 @@ from monitor.engine.control.reruns.job_groups import GroupRerun
 from monitor.engine.control.reruns.origins import add_origins
 from monitor.engine.control.reruns.pack_tasks import PackRerun
 from monitor.engine.control.source_control import SourceControl
+from monitor.engine.control.submit_errors import UnclearSubmit, UnusableWorkdir
 from monitor.engine.control.submit_outcomes import SubmitOutcomes
 from monitor.hosts.host import fetch_login_info
 from monitor.model.control import flag_name
@@ -84,7 +84,7 @@ class SourceRerun:
         if isinstance(planned, PackRerun):
             clusters, warnings = await planned.submit(self._pack_submitter, self._outcomes, self._policy)
         else:
-            clusters, warnings = await planned.submit(self._db, self._outcomes, self._policy)
+            clusters, warnings = await planned.submit(self._outcomes, self._policy)
         self.new_clusters += clusters
         self.warnings |= dict.fromkeys(filter(None, [warnings]))
         next_tries = await reruns.next_tries(self._db, self._source, planned.jobs)
@@ -173,9 +173,10 @@ class SourceRerun:
 
     def _give_up(self, jobs: Iterable[Job], error: Exception) -> None:
         """Records an error as these jobs' result. It drops the advice to give flags that only `submit` has."""
-        detail = re.sub(r" with --key \S+", " again", str(error)).replace(" Give another with --workdir.", "")
-        detail = detail.replace("submit with another key", "use `jobtrail submit`").rstrip(".")
-        result = RerunResult("unknown" if isinstance(error, SourceError) else "failed", detail)
+        if isinstance(error, UnclearSubmit):
+            error.key = None
+        detail = error.problem if isinstance(error, UnusableWorkdir) else str(error)
+        result = RerunResult("unknown" if isinstance(error, SourceError) else "failed", detail.rstrip("."))
         self.results |= dict.fromkeys((job.job for job in jobs), result)
 
 
