@@ -279,9 +279,9 @@ class QueryClient:
         async for chunk in control.output(self._connection, f"{await self._route(id, may_poll=True)}/{stream}", follow):
             yield chunk
 
-    async def _output_at(self, job: str, stream: OutputStream, offset: int) -> OutputChunk:
+    async def _output_at(self, job: str, stream: OutputStream, offset: int | str) -> OutputChunk:
         """Returns the chunk at this offset of the output of "source/id", for the web page that follows it."""
-        pairs = query_pairs((), {"offset": offset, "follow": "true"})
+        pairs = [("offset", str(offset)), ("follow", "true")]
         return await self._connection.ask(OutputChunk, "GET", f"/v1/jobs/{job}/{stream}", pairs, patient=True)
 
     async def _latest_events(self, types: Iterable[str], after: int, limit: int) -> tuple[list[Event], int]:

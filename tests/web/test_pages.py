@@ -49,6 +49,8 @@ async def test_from_an_empty_page_to_the_line_that_says_why_and_a_rerun(local_si
     await expect(tab.get_by_role("img", name="Memory over time")).to_be_visible()
     (site.files / "go").touch()
     await expect(tab.locator("#stdout pre")).to_have_text(f"{SHOWN}\nfirst é last")
+    refused = await (await tab.request.get(f"{origin}/job/site/1.0/stdout?offset=1,2")).json()
+    assert refused["note"] == 'offset must be a whole number of bytes, not "1,2".'
     await expect(tab.locator("#stderr pre")).to_have_text(f"ValueError: {SHOWN}")
     async with tab.expect_download() as saving:
         await tab.locator("#stdout").get_by_text("Download").click()
@@ -103,6 +105,8 @@ async def test_actions_ask_first_and_touch_just_the_jobs_that_were_counted(
     await tab.get_by_role("button", name="Remove…").click()
     await confirm(tab, "Remove 1 job", "jobtrail remove site/2.0", "Removed 1 job")
     await site.reach("2", "removed")
+    await expect(tab.get_by_role("button", name="Remove…")).to_have_count(0)
+    await expect(tab.locator("main:focus-within")).to_be_visible()
 
     async def post(step, **form):
         return await (await tab.request.post(f"{origin}/actions/{step}", form=form, headers={"Origin": origin})).text()

@@ -63,7 +63,7 @@ def _actions(board: Board) -> list[str]:
     """Returns the actions that can do something to some of the jobs."""
     statuses = sum((Counter(pack.allocations) for pack in board.packs), Counter(board.counts)).keys()
     actions = [str(action) for action, some in APPLIES_TO.items() if action in ACTIONS and some & statuses]
-    # A DAG is mended by submitting it again.
+    # A DAG is rerun by its own job and not by its nodes, so its button is beside its rescue file.
     return [*actions, "rerun"] if board.by != "dag" and board.counts.keys() & ENDED_BADLY else actions
 
 

@@ -27,10 +27,8 @@ def routes(site: Site) -> list[web.RouteDef]:
 async def output_piece(site: Site, request: web.Request) -> web.Response:
     """Answers with the text from `offset` on, or else with the end of the output, which replaces what is shown."""
     asked = request.query.get("offset", str(-_TAIL_BYTES))
-    if not re.fullmatch(r"-?\d{1,18}", asked, re.ASCII):
-        raise UsageError(f'offset must be a whole number of bytes, not "{asked[:40]}".')
     try:
-        chunk = await site.client._output_at(*_job_and_stream(request), int(asked))
+        chunk = await site.client._output_at(*_job_and_stream(request), asked)
         if len(chunk.data) > 4 * _TAIL_BYTES:
             chunk = await site.client._output_at(*_job_and_stream(request), -_TAIL_BYTES)
     except (NoMatch, UsageError, PermissionError, SourceDown) as error:

@@ -28,6 +28,11 @@ dialog.addEventListener("click", (event) => {
   dialog.close();
 });
 
+// An action can take away the button that opened the dialog, to which the focus would return.
+dialog.addEventListener("close", () => {
+  if (!document.activeElement.closest("main")) document.querySelector("main").focus({ preventScroll: true });
+});
+
 // What is typed as a request counts only once it has been applied, so the old one can't be confirmed by mistake.
 dialog.addEventListener("input", () => {
   dialog.querySelector("form[action$=confirm] button").disabled = true;

@@ -24,9 +24,11 @@ export function update(old, fresh) {
   const inUse = [selected, focused, pointed].filter((element) => element && old.contains(element));
   const anchors = [...inUse.flatMap(withKeyedParents), ...(scrollY > 0 ? firstInView(old) : [])];
   const tops = anchors.filter(isInView).map((element) => [element, element.getBoundingClientRect().top]);
+  const active = document.activeElement;
 
   updateElement(old, fresh, { range, inUse: [...inUse, ...old.querySelectorAll("[data-list] input:checked")] });
 
+  if (!active.isConnected) old.focus({ preventScroll: true });
   const [anchor, top] = tops.find(([element]) => element.isConnected) ?? [];
   const moved = anchor ? anchor.getBoundingClientRect().top - top : 0;
   if (Math.abs(moved) >= 1) scrollBy(0, moved);
