@@ -34,7 +34,9 @@ def test_runs_with_numbers_of_every_width_give_their_own_usage():
         for code, text in (run.eviction(), run.end(START)[-1], run.end(START, None)[-1]):
             seen = only(event(code, text))
             assert (seen.usage, seen.attempt_cpu_seconds) == (usage, run.cpu)
-            assert seen.request == Request(cpus=1, memory_bytes=32 * MIB, disk_bytes=2 * KIB)
+            # In an eviction, a disk request that equals the use is taken for HTCondor's default.
+            requested_disk = None if (code, disk) == (4, 2) else 2 * KIB
+            assert seen.request == Request(cpus=1, memory_bytes=32 * MIB, disk_bytes=requested_disk)
 
 
 CELL = st.none() | st.integers(0, 99_999_999)
