@@ -7,6 +7,7 @@ import pytest
 from monitor.model.errors import UsageError
 from monitor.render.job_story import job_story
 from monitor.web.action_command import ActionCommand, shell_line
+from monitor.web.templating import make_environment
 from tests.support.daemon import eventually
 from tests.support.logs import append, evicted, execute, held, released, submit, terminated, whole_life
 
@@ -28,6 +29,12 @@ def test_a_command_that_is_shown_means_the_same_to_a_shell():
     words = ["a b", "$(id)", "it's\n\\n", "\x1b[31m"]
     line = shell_line(["printf", "%s|", *words])
     assert line.isprintable() and subprocess.check_output(["bash", "-c", line], text=True).split("|")[:-1] == words
+
+
+@pytest.mark.parametrize(("status", "is_well"), [("running", True), ("failed", False), ("held", False)])
+def test_a_board_with_no_list_of_problems_says_all_is_well_only_if_its_counts_do(status, is_well):
+    shown = make_environment().get_template("parts.html").module.no_problems({"completed": 2, status: 1})
+    assert ("No job has a problem." in shown, "No problem is known yet" in shown) == (is_well, not is_well)
 
 
 async def test_a_story_has_each_attempt_in_its_place(embedded, log):
