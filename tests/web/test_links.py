@@ -34,3 +34,34 @@ async def test_links_and_forms_reach_no_other_jobs_than_they_say(local_site):
         form = {"action": "remove", "selector": "batch=&source=site"}
         asked = await (await session.post(f"{origin}/actions/ask", data=form, headers={"Origin": origin})).text()
         assert "No job matches" in asked
+
+
+async def test_every_link_leads_to_a_page_whatever_the_jobs_are_doing(local_site):
+    site = local_site
+    for batch, command in ("good", "true"), ("bad", "exit 3"), ("busy", "sleep 600"), ("stopped", "sleep 600"):
+        await site.client.submit("sh", "-c", command, batch=batch, workdir=site.workdir)
+    await site.client.submit("true", batch="waiting", after_ok="3", workdir=site.workdir)
+    await site.client.submit("true", "{n}", each=[{"n": 1}], batch="packed", pack=1, workdir=site.workdir)
+    await site.client.remove("4")
+    await site.reach(["1", "2", "3", "4", "p1"], "completed", "failed", "running", "removed", "completed")
+    jar = aiohttp.CookieJar(unsafe=True)
+    async with serve(site.daemon.socket, port=0) as url, aiohttp.ClientSession(cookie_jar=jar) as session:
+        origin = url.partition("/?")[0]
+        await session.get(url)
+
+        async def links_of(path):
+            answer = await session.get(origin + path)
+            assert answer.status == 200, path
+            text = await answer.text()
+            is_whole = "will appear here in a moment" not in text and 'id="reporting"' not in text
+            return is_whole and {html.unescape(link) for link in re.findall(r'href="(/[^"#]*)', text)}
+
+        seen, unseen = set(), {"/"}
+        while unseen:
+            seen.add(path := unseen.pop())
+            # The ways to sort and filter a list are too many to follow.
+            found = await eventually(lambda path=path: links_of(path), timeout=60)
+            unseen |= {link for link in found - seen if re.match(r"/(activity|batch\?|job/[^/]+/[^/]+$|jobs$)", link)}
+
+    assert {f"/batch?batch={name}" for name in ("good", "bad", "busy", "stopped", "waiting", "packed")} <= seen
+    assert {f"/job/site/{cluster}.0" for cluster in range(1, 6)} <= seen
