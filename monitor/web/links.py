@@ -2,7 +2,7 @@
 
 import glob
 import re
-from collections.abc import Container, Iterable
+from collections.abc import Container, Iterable, Mapping, Sequence
 from urllib.parse import quote, urlencode
 
 from monitor.model.responses import SourceHealth
@@ -16,9 +16,16 @@ def url(path: str, **query: object) -> str:
     return f"{path}?{urlencode(given, doseq=True, safe='/,')}" if given else path
 
 
-def job_url(source: str | None, job: str) -> str:
-    """Returns the address of a job's page. With no source, the id has its own or is the only one of its kind."""
-    return f"/job/{quote(f'{source}/{job}' if source else job)}"
+def job_url(source: str, job: str) -> str:
+    """Returns the address of a job's page."""
+    return f"/job/{quote(f'{source}/{job}')}"
+
+
+def example_url(example: str, selector: Mapping[str, Sequence[str]]) -> str:
+    """Returns the address of a problem's example, whose id lacks its source where the selector allows only one."""
+    ids = [example, *selector.get("id", ()), *selector.get("dag", ())]
+    sources = [*(id.partition("/")[0] for id in ids if "/" in id), *selector.get("source", ())]
+    return job_url(sources[0], example.rpartition("/")[2]) if sources else f"/job/{quote(example)}"
 
 
 def batch_selector(name: str) -> dict[str, str]:

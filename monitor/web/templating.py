@@ -56,6 +56,7 @@ def make_environment() -> jinja2.Environment:
         "action_summary": action_summary,
         "bar_segments": _bar_segments,
         "batch_selector": links.batch_selector,
+        "example_url": links.example_url,
         "format_counts": formatting.format_counts,
         "in_bar_order": _in_bar_order,
         "job_url": links.job_url,

@@ -36,6 +36,21 @@ async def test_links_and_forms_reach_no_other_jobs_than_they_say(local_site):
         assert "No job matches" in asked
 
 
+async def test_the_link_to_a_problems_example_names_its_source(daemon, folder):
+    await daemon.start_with("".join(f'[sources.{name}]\nscheduler = "local"\n' for name in ("one", "two")))
+    await daemon.client.submit("false", source="two", batch="bad", workdir=str(folder))
+    jar = aiohttp.CookieJar(unsafe=True)
+    async with serve(daemon.socket, port=0) as url, aiohttp.ClientSession(cookie_jar=jar) as session:
+        await session.get(url)
+
+        async def examples(query):
+            page = await (await session.get(f"{url.partition('/?')[0]}/batch?{query}")).text()
+            return re.findall(r'href="(.*?)">See it', page)
+
+        for query in ("id=two/1", "batch=bad&source=two"):
+            assert await eventually(lambda query=query: examples(query), timeout=60) == ["/job/two/1.0"]
+
+
 async def test_every_link_leads_to_a_page_whatever_the_jobs_are_doing(local_site):
     site = local_site
     for batch, command in ("good", "true"), ("bad", "exit 3"), ("busy", "sleep 600"), ("stopped", "sleep 600"):

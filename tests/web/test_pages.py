@@ -45,6 +45,7 @@ async def test_from_an_empty_page_to_the_line_that_says_why_and_a_rerun(local_si
 
     await tab.goto(f"{origin}/job/1.0")
     await expect(tab.locator("#stdout pre")).to_have_text(f"{SHOWN}\nfirst ")
+    await expect(tab.locator("#stderr").get_by_text("Download")).to_be_hidden()
     await expect(tab.locator(".params")).to_have_text(f"label{SHOWN}")
     await expect(tab.get_by_role("img", name="Memory over time")).to_be_visible()
     (site.files / "go").touch()
