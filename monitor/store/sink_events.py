@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
-from monitor.model.ids import ClusterId
+from monitor.model.ids import ClusterId, split_id
 from monitor.model.packs import is_allocation
 from monitor.model.positions import SourceState
 from monitor.model.records import Event, Job
@@ -273,7 +273,7 @@ async def jobs_named(
     db: Database, names: Iterable[tuple[str, str]], after: int, end: int
 ) -> dict[tuple[str, str], Job]:
     """Returns the jobs with these sources and ids. Of a reused id, that is the job which has an event in the range."""
-    rows, parameter = conditions.named_rows([IdPattern.of(source, job) for source, job in names])
+    rows, parameter = conditions.named_rows([IdPattern(source, *split_id(job)) for source, job in names])
     condition = f"j.id IN ({rows}) AND EXISTS (SELECT 1 FROM events WHERE job = j.id AND seq > ? AND seq <= ?)"
     jobs = await read_tracked_jobs(db, "jobs j", condition, [parameter, after, end], Purpose.BACKGROUND)
     return {(job.source, job.id): to_job(job) for job in sorted(jobs, key=lambda job: job.first_seen_at)}
