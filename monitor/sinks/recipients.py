@@ -36,7 +36,7 @@ class Recipients:
                     f"URL number {number} would get everybody's messages. "
                     f"Put {OWNER} in it, or give a mail URL and a table `recipients`"
                 )
-            if OWNER in url and not is_mail:
+            if OWNER in url:
                 _check_name_counts(service, f"URL number {number}")
         self._table: dict[str, list[str]] = {}
         for owner, given in table.items():
@@ -87,7 +87,11 @@ class Recipients:
             raise UsageError(
                 f"its value is no URL, and `url` has neither {OWNER} for a name nor a relay for an address"
             )
-        return [_with_name(url, value) for url in self._templates]
+        try:
+            return [_with_name(url, value) for url in self._templates]
+        except UsageError:
+            # It may be a mistyped URL, with a token in it.
+            raise UsageError(f"its value is no URL, and can't stand for {OWNER} in `url`") from None
 
 
 def make_service(url: str, what: str) -> NotifyBase:
@@ -108,7 +112,8 @@ def describe_service(service: NotifyBase) -> str:
 
 def _check_name_counts(plain: NotifyBase, what: str) -> None:
     """Raises UsageError if Apprise has dropped the name, as it does a Mattermost webhook's `channel=@name`."""
-    if _PLAIN_WORD not in _url_of(plain).lower():
+    # In `to={owner}` the plain word is no address, and so is left out of the URL.
+    if _PLAIN_WORD not in " ".join([_url_of(plain), *getattr(plain, "invalid_targets", ())]).lower():
         raise UsageError(f"{what} would get everybody's messages, as Apprise ignores the part that has {OWNER}")
 
 
@@ -137,7 +142,7 @@ def _with_address(url: str, owner: str, address: str) -> NotifyBase:
     """Returns the sender for a mail URL, with this address in place of those that the URL sends to."""
     parsed = is_email(address)  # type: ignore[no-untyped-call]
     if not parsed or parsed["full_email"] != address:
-        raise UsageError(f'"{address[:80]}" is not one mail address. Give several as a list')
+        raise UsageError("its value is not one mail address, such as al@example.org. Give several as a list")
     # The name may be in a header too. One that is not plain is often why the owner is in the table.
     service = make_service(url.replace(OWNER, re.sub(r"[^\w.-]", "_", owner, flags=re.ASCII)), "its URL")
     # The table says that the name does not give this owner's address, so a copy to it could reach somebody else.
