@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterable, Mapping
-from datetime import timedelta
+from datetime import UTC, datetime, timedelta
 from typing import TypedDict
 
 from monitor.model.errors import UsageError
@@ -72,9 +72,16 @@ def id_values(given: object) -> list[str]:
 
 def text_values(given: object) -> list[str]:
     """Returns a value, or each of a list of values, as the command line would have it."""
-    if isinstance(given, timedelta):
-        return [f"{given.total_seconds():f}"]
-    return [valid_utf8(str(value)) for value in _listed(given) if value is not None]
+    return [_as_text(value) for value in _listed(given) if value is not None]
+
+
+def _as_text(value: object) -> str:
+    if isinstance(value, timedelta):
+        return f"{value.total_seconds():f}s"
+    if isinstance(value, datetime) and value.fold and not value.tzinfo:
+        # Without its offset, it would be read as the first time that the clock showed this.
+        return str(datetime.fromtimestamp(datetime.timestamp(value), UTC))
+    return valid_utf8(str(value))
 
 
 def _listed(given: object) -> list[object]:

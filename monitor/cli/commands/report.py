@@ -15,11 +15,11 @@ from monitor.cli import render
 from monitor.cli.options import PATH, Command, Selection, is_plugin_id, with_client, with_selection
 from monitor.cli.staleness import warn_if_stale
 from monitor.client import Client
+from monitor.client.totals import parse_edge
 from monitor.model.errors import NoDaemon, NoMatch, UsageError
 from monitor.model.records import Job
 from monitor.model.report import Report
 from monitor.model.selector import Selector
-from monitor.model.times import parse_time
 from monitor.model.totals import GROUPINGS, Totals
 
 
@@ -91,7 +91,7 @@ async def report(
         raise click.UsageError("Give only one of --json, --csv and --html.")
     if html and html.is_file() and not _is_page(html):
         raise UsageError(f"--html would overwrite {html}, which is not a page. Give it a name such as report.html.")
-    period = _Period(by, *(None if text is None else parse_time(text) for text in (start, end)))
+    period = _Period(by, *(None if text is None else parse_edge(text) for text in (start, end)))
     if not files:
         try:
             found = await _ask_daemon(client, selection, period, as_csv, with_plots=bool(html))

@@ -221,3 +221,12 @@ async def test_every_try_of_a_job_counts(daemon, folder):
 
     for totals in (await daemon.client.totals(batch="scan"), await daemon.client.totals("1")):
         assert figures(totals.total, "jobs", "failed") == (3, 3)
+
+
+async def test_a_year_or_a_unix_time_is_not_taken_for_seconds_ago(embedded, campaign):
+    await embedded.follow(campaign)
+
+    for words in (["--from", "2026"], ["--to", "20261201", campaign]):
+        assert_refused(await embedded.cli("report", "--csv", *words), 2, "could be a date or seconds")
+    with pytest.raises(ValueError, match="could be a date or seconds"):
+        await embedded.client.totals(to=at(0).timestamp())
