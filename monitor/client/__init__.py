@@ -170,11 +170,12 @@ class Client(QueryClient):
 
     async def resend(self, sink: str, *seqs: int) -> Resent:
         """Sends the events with these `seq`s, or all that the sink has rejected, to it again."""
-        return await self._connection.ask(Resent, "POST", f"/v1/sinks/{sink}/resend", body={"seqs": seqs}, patient=True)
+        route = f"/v1/sinks/{quote(sink, safe='')}/resend"
+        return await self._connection.ask(Resent, "POST", route, body={"seqs": seqs}, patient=True)
 
     async def discard(self, sink: str, *seqs: int) -> int:
         """Gives up on the events with these `seq`s, or on all that the sink has rejected. Returns how many."""
-        route = f"/v1/sinks/{sink}/discard"
+        route = f"/v1/sinks/{quote(sink, safe='')}/discard"
         return (await self._connection.ask(_Discarded, "POST", route, body={"seqs": seqs}, patient=True)).discarded
 
     async def _send_paths(self, route: str, paths: Iterable[str | os.PathLike[str]], source: str | None) -> list[str]:

@@ -5,7 +5,7 @@ import os
 import time
 from collections.abc import AsyncGenerator, Callable, Iterable, Mapping
 from datetime import date, timedelta
-from typing import Any, Self, Unpack
+from typing import Any, Self, Unpack, get_args
 
 from msgspec import Raw, Struct
 
@@ -13,7 +13,7 @@ from monitor.client import control, fetching, streams
 from monitor.client.arguments import read_keywords
 from monitor.client.connection import DaemonConnection
 from monitor.client.decoding import read_event, read_job, read_job_details
-from monitor.client.query import Filters, Id, Ids, query_pairs
+from monitor.client.query import Filters, Id, Ids, id_values, query_pairs
 from monitor.client.totals import period_pairs
 from monitor.model.board import Board
 from monitor.model.control import Analysis, OutputStream
@@ -28,6 +28,7 @@ from monitor.model.report import Report, Timeline
 from monitor.model.responses import Health, JobDetails, Summary
 from monitor.model.samples import Samples
 from monitor.model.selector import IdPattern, ambiguous_id
+from monitor.model.text import check_choice
 from monitor.model.times import Duration, Moment, parse_duration
 from monitor.model.totals import Totals
 from monitor.model.waits import WaitUpdate
@@ -85,7 +86,7 @@ class QueryClient:
 
         With `ids`, only the sources that can have such a job are asked.
         """
-        pairs = query_pairs([ids] if isinstance(ids, Id) else ids, {"source": sources})
+        pairs = query_pairs([ids] if isinstance(ids, Id) or not isinstance(ids, Iterable) else ids, {"source": sources})
         # A first read of large logs can take long.
         return await self._connection.ask(Health, "POST", "/v1/refresh", pairs, patient=True)
 
@@ -140,8 +141,9 @@ class QueryClient:
         """Returns the id's latest submission, with its `events`."""
         return read_job_details(await self._connection.ask(Raw, "GET", await self._route(id)))
 
-    async def pack(self, id: str) -> PackDetails:
+    async def pack(self, id: Ids) -> PackDetails:
         """Returns a pack, such as "p3", with the counts of its tasks and with its allocations."""
+        id = ",".join(id_values(id))
         if not (pattern := IdPattern.parse(id)).is_whole_pack:
             raise UsageError(f"{id} is not the id of a pack, such as p3.")
         pack = await self._connection.ask(PackDetails, "GET", f"/v1/packs/{pattern.cluster}")
@@ -266,7 +268,7 @@ class QueryClient:
 
     async def last_lines(self, id: Ids, stream: OutputStream = "stderr", lines: int = 10) -> list[str]:
         """Returns the last lines of the job's output, from its last 16 KiB."""
-        route = f"{await self._route(id, may_poll=True)}/{stream}"
+        route = await self._output_route(id, stream)
         piece = await self._connection.ask(OutputChunk, "GET", route, [("offset", str(-_EXCERPT_BYTES))], patient=True)
         if piece.warning and not piece.data:
             # No lines would say that the job wrote none.
@@ -276,8 +278,12 @@ class QueryClient:
 
     async def _output_chunks(self, id: Ids, stream: OutputStream, follow: bool) -> AsyncGenerator[OutputChunk, None]:
         """Yields the job's output with the daemon's warnings about it. The command line uses this too."""
-        async for chunk in control.output(self._connection, f"{await self._route(id, may_poll=True)}/{stream}", follow):
+        async for chunk in control.output(self._connection, await self._output_route(id, stream), follow):
             yield chunk
+
+    async def _output_route(self, id: Ids, stream: OutputStream) -> str:
+        name = check_choice("stream", stream, get_args(OutputStream))
+        return f"{await self._route(id, may_poll=True)}/{name}"
 
     async def _output_at(self, job: str, stream: OutputStream, offset: int | str) -> OutputChunk:
         """Returns the chunk at this offset of the output of "source/id", for the web page that follows it."""

@@ -8,6 +8,7 @@ import json
 import os
 import signal
 import threading
+import time
 import typing
 from datetime import UTC, date, datetime, timedelta
 
@@ -17,6 +18,7 @@ import pytest
 
 from monitor import BlockingClient, Client
 from monitor.client.arguments import read_keywords
+from monitor.client.query import query_pairs
 from tests.support.api import lives
 from tests.support.daemon import eventually
 from tests.support.logs import append, submit, whole_life
@@ -138,3 +140,32 @@ async def test_what_could_mean_other_jobs_than_were_meant_is_refused(folder):
         for act in (client.remove, client.release, client.rerun):
             with pytest.raises(ValueError, match="`batch` is empty"):
                 await act(owner="al", batch=[])
+
+
+async def test_a_mistake_in_a_call_is_named_and_not_blamed_on_the_daemon(embedded, log):
+    append(log, whole_life())
+    client = (await embedded.follow(log)).client
+    await client.refresh(ids=numpy.int64(1))
+
+    with pytest.raises(ValueError, match='stream can.t be "err"'):
+        await client.last_lines("1.0", "err")
+    with pytest.raises(ValueError, match='stream can.t be "err"'):
+        await anext(client.output("1.0", "err"))
+    for call in (client.resend, client.discard):
+        with pytest.raises(LookupError, match="There is no sink"):
+            await call("a/b")
+    for id in (3, ["local/3"]):
+        with pytest.raises(ValueError, match="3 is not the id of a pack"):
+            await client.pack(id)
+
+
+def test_a_local_time_in_the_hour_that_comes_twice_keeps_its_meaning(monkeypatch):
+    try:
+        with monkeypatch.context() as patch:
+            patch.setenv("TZ", "Europe/Berlin")
+            time.tzset()
+            pairs = query_pairs((), {"since": [datetime(2026, 10, 25, 2, 30, fold=fold) for fold in (0, 1)]})
+    finally:
+        time.tzset()
+
+    assert [value for _, value in pairs] == ["2026-10-25T00:30:00+00:00", "2026-10-25T01:30:00+00:00"]
