@@ -253,13 +253,15 @@ def _advice(counted: CauseCount, limit: int) -> str:
     if not (problem and problem.advice):
         return ""
     advice = _cut(problem.advice, _MAX_SENTENCE)
+    # Advice can end in a flag, which must not run into what follows.
+    sentence = advice if advice.endswith((".", "…")) else f"{advice}."
     command = counted.selector_command or problem.advice_command
     # A list of ids must leave room for the rest of the message.
     if command and (len(command) <= limit / 2 or counted.group.command_jobs <= len(counted.example_ids)):
-        return f"{advice} Run: {command}"
+        return f"{sentence} Run: {command}"
     if counted.example_ids:
         command = counted.group.command(counted.example_ids, len(counted.example_ids))
-        return f"{advice} For {len(counted.example_ids)} of them, run: {command}"
+        return f"{sentence} For {len(counted.example_ids)} of them, run: {command}"
     return advice
 
 

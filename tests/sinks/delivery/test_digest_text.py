@@ -6,6 +6,7 @@ import tracemalloc
 from datetime import UTC, datetime
 
 import pytest
+from msgspec.structs import replace
 
 from monitor import Event, JobStatus
 from monitor.model.records import Problem, Request
@@ -140,3 +141,10 @@ def test_a_digests_memory_does_not_grow_with_its_jobs():
         assert tracemalloc.get_traced_memory()[0] < 50_000
     finally:
         tracemalloc.stop()
+
+
+def test_advice_that_ends_in_a_flag_does_not_run_into_the_command():
+    held = over_memory("1.0")
+    held.problem = replace(held.problem, advice="Ask for 2 GB next time: --memory 2G")
+
+    assert lines(held)[1] == "→ Ask for 2 GB next time: --memory 2G. Run: jobtrail release ap/1.0 --memory 2G"
