@@ -50,9 +50,11 @@ class Recipients:
 
     @property
     def own_urls(self) -> list[str]:
-        """The table's whole URLs, and those that its names make, as either can hold a token."""
+        """The table's whole URLs, those that its names make, and the templates' fixed parts. Each can hold a token."""
         values = [value for values in self._table.values() for value in values]
-        named = [url.replace(OWNER, value) for url in self._templates for value in values if url not in self._relays]
+        # A slash for the name makes what stands beside it a piece of its own, to be hidden beside any owner's name.
+        names = [*values, "/"]
+        named = [url.replace(OWNER, name) for url in self._templates for name in names if url not in self._relays]
         return [*(value for value in values if "://" in value), *named]
 
     def has(self, owner: str) -> bool:

@@ -1,5 +1,6 @@
 """Where the `notify` sink sends one owner's messages, and what `config check` and `sink test` say of that."""
 
+import socket
 from urllib.parse import unquote
 
 import pytest
@@ -11,7 +12,7 @@ from monitor.sinks.delivery.secrets import url_without_secrets
 from monitor.sinks.recipients import Recipients
 from tests.support.api import logs_only
 from tests.support.daemon import jobtrail
-from tests.support.sink_events import sink
+from tests.support.sink_events import SAMPLE, sink
 
 RELAY = "mailto://localhost?from=jobs@example.org"
 MAIL = f"{RELAY}&to={{owner}}@example.org"
@@ -154,3 +155,17 @@ async def test_sink_test_sends_to_one_owner(folder, mailbox):
 
     assert sent.code == 0 and [mail["To"] for mail in mailbox.messages] == ["b@example.org"]
     assert unknown.code == 2 and 'no recipient for "eve"' in unknown.stderr
+
+
+@pytest.mark.parametrize("topic", ["SECRET-123-{owner}", "{owner}-SECRET-123", "SECRET-123-{owner}-SECRET-456"])
+async def test_a_token_beside_the_name_is_hidden_in_an_error(folder, topic):
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        url = f"json://127.0.0.1:{closed.getsockname()[1]}/{topic}"
+        (folder / "c.toml").write_text(sink("notify", url=url, per="owner"))
+        to_alice = config.load(folder / "c.toml").sinks["out"].for_owner("alice")
+
+        with pytest.raises(ConnectionError, match="SECRET") as raised:
+            await to_alice.send([SAMPLE])
+
+    assert "SECRET" not in to_alice.redact(raised.value)
