@@ -133,8 +133,12 @@ class QueryClient:
             own = {PARAM_PREFIX + name: value for name, value in (job.params or {}).items()}
             rows.append((job_row(job, now), own))
             params |= dict.fromkeys(own)
+        # pandas can't sort or save a column that has both 48 and "p3".
+        has_words = any(isinstance(row["cluster"], str) for row, _ in rows)
         for row, own in rows:
             row |= params | own
+            if has_words:
+                row["cluster"] = str(row["cluster"])
         return [row for row, _ in rows]
 
     async def job(self, id: Ids) -> JobDetails:

@@ -169,3 +169,11 @@ def test_a_local_time_in_the_hour_that_comes_twice_keeps_its_meaning(monkeypatch
         time.tzset()
 
     assert [value for _, value in pairs] == ["2026-10-25T00:30:00+00:00", "2026-10-25T01:30:00+00:00"]
+
+
+async def test_a_column_has_one_type_also_with_a_packs_tasks_among_the_jobs(embedded, follow_pack):
+    pack = await follow_pack(2)
+    await pack.tell(submit("99.0"))
+
+    assert {row["cluster"] for row in await embedded.client.rows("99")} == {99}
+    assert {row["cluster"] for row in await embedded.client.rows("99", "p1")} == {"99", "p1"}
