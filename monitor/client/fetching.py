@@ -43,7 +43,7 @@ async def fetch(
     connection: DaemonConnection, selector: Query, to: str | os.PathLike[str], on_progress: OnProgress | None
 ) -> Fetched:
     """Fetches the outputs of the selected jobs. What it can't bring is in the answer's notes."""
-    target = TargetFolder(os.fspath(to))
+    target = TargetFolder(os.path.expanduser(to))
     # Before the daemon is asked, which may take files out of a spool.
     nearest = os.path.abspath(target.path)
     while not os.path.lexists(nearest):

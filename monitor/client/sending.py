@@ -75,7 +75,7 @@ def _by_name(paths: Paths) -> dict[str, str]:
     """Returns the absolute path of each file or folder by its last part. `.` stands for all that is in it."""
     named: dict[str, str] = {}
     for given in map(os.fsdecode, [paths] if isinstance(paths, str | os.PathLike) else paths):
-        path = os.path.abspath(given)
+        path = os.path.abspath(os.path.expanduser(given))
         if not given or path == "/":
             raise UsageError(f'Can\'t send "{given}": name a file or a folder.')
         with _reading(given):

@@ -44,7 +44,7 @@ def read_commands(commands: Commands) -> Table:
 def _opened(path: Path, format: str) -> Iterator[TextIO]:
     """Gives the text of a file, or with "-" of stdin. Any UsageError from the block gets the file's name in front."""
     try:
-        with contextlib.nullcontext(sys.stdin.buffer) if path == "-" else open(path, "rb") as file:
+        with contextlib.nullcontext(sys.stdin.buffer) if path == "-" else open(os.path.expanduser(path), "rb") as file:
             data = file.read(MAX_TABLE_BYTES + 1)
     except OSError as error:
         raise UsageError(f"Can't read {os.fspath(path)} on this machine: {error.strerror}.") from None

@@ -178,3 +178,16 @@ async def test_a_column_has_one_type_also_with_a_packs_tasks_among_the_jobs(embe
 
     assert {row["cluster"] for row in await embedded.client.rows("99")} == {99}
     assert {row["cluster"] for row in await embedded.client.rows("99", "p1")} == {"99", "p1"}
+
+
+@pytest.mark.slow
+async def test_a_path_on_this_machine_can_begin_with_a_tilde(local_site, folder):
+    client = local_site.client
+    (folder / "rows.csv").write_text("name\nsent.txt\n")
+    (folder / "sent.txt").write_text("hello\n")
+
+    submitted = await client.submit("cat", "{name}", each="~/rows.csv", send="~/sent.txt", workdir=local_site.workdir)
+    await client.wait(submitted.ids, timeout=60)
+    await client.fetch(submitted.ids, to="~/results")
+
+    assert "hello\n" in [path.read_text() for path in (folder / "results").rglob("*") if path.is_file()]

@@ -80,8 +80,10 @@ class ViewRoutes:
         scope, query = await self._scope(request, "by", "from", "to", "zone"), request.query
         start, end = (parse_time(query[key]) if key in query else None for key in ("from", "to"))
         zone = parse_tz(query["zone"]) if "zone" in query else None
+        # Joined, so that several are refused and not taken for the first.
+        by = ",".join(query.getall("by")) if "by" in query else None
         async with self._totalling:
-            return json_response(await make_totals(scope, query.get("by"), start, end, zone))
+            return json_response(await make_totals(scope, by, start, end, zone))
 
     async def wait(self, request: web.Request) -> web.StreamResponse:
         if self._wait_count >= MAX_WAITS:

@@ -110,7 +110,7 @@ async def _gaps(scope: Scope, period: Period, zone: tzinfo | None) -> list[str]:
             )
         if period.start < state.watched_since > state.pruned_until:
             warnings.append(
-                f"jobtrail has watched {name} only since {_spell(to_datetime(state.watched_since), zone)}. Jobs that "
+                f"The daemon has watched {name} only since {_spell(to_datetime(state.watched_since), zone)}. Jobs that "
                 "ended before then are counted only if a log or the scheduler's recent history still had them."
             )
     return warnings

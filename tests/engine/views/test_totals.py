@@ -164,7 +164,7 @@ async def test_it_says_what_has_cut_the_period_short(embedded, campaign):
     totals = await embedded.client.totals(by="owner", from_=at(0))
 
     assert totals.rows == []
-    assert [warning.split()[0] for warning in totals.warnings] == ["Retention", "jobtrail"]
+    assert [warning.split()[0] for warning in totals.warnings] == ["Retention", "The"]
     assert (await embedded.client.totals(from_="now")).warnings == []
 
 
@@ -192,6 +192,8 @@ async def test_the_command_prints_tables_csv_json_and_a_page(embedded, campaign,
     assert "=&lt;b&gt;" in page and "=<b>" not in page
 
     assert_refused(await embedded.cli("report", "--from", "1h", "--to", "2h"), 2, "The period ends")
+    with pytest.raises(ValueError, match='be "owner,day"'):
+        await embedded.client.totals(by=["owner", "day"])
     assert_refused(await embedded.cli("report", "--from", "March"), 2, "is not a time")
     assert "No job matches" in (await embedded.cli("report", "--by", "day", "--owner", "nobody")).stderr
 
