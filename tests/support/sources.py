@@ -32,9 +32,18 @@ async def is_down(daemon, *names, saying=""):
 
 
 async def outages(daemon, name):
-    """The types of a source's events that are not about jobs."""
-    events = await daemon.events()
-    return [event.type for event in events if event.source == name and event.type.startswith("source.")]
+    """The types of a source's events that are not about jobs. Health changes first, so it waits for them to agree."""
+    types = []
+
+    async def agree():
+        is_down_now = any(
+            each.name == name and each.status == "down" for each in (await daemon.client.health()).sources
+        )
+        types[:] = [each.type for each in await daemon.events() if each.source == name and "source." in each.type]
+        return is_down_now == (types[-1:] == ["source.down"])
+
+    await eventually(agree, 120)
+    return types
 
 
 async def _health(daemon, names, fits):
