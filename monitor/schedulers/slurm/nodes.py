@@ -38,8 +38,6 @@ _STATES = {
     NodeState.IDLE: "IDLE",
 }
 _NODE_LISTS = {"--nodelist": "-w", "--exclude": "-x"}
-# What Slurm takes as the time of a job with no limit, when it looks for reservations.
-_YEAR_SECONDS = 365 * 86400
 
 
 class ClusterState(NamedTuple):
@@ -163,7 +161,7 @@ def _delays(cluster: ClusterState, options: Sequence[str], partition: Entry, our
         has_begun = any(figure(each, "StartTime") <= cluster.time for each in ours)
         return {} if has_begun else dict.fromkeys(cluster.nodes, "the reservation has not begun")
     limits = [sbatch_options.last_value(options, "--time", "-t"), *map(partition.get, ("DefaultTime", "MaxTime"))]
-    seconds = next(filter(None, (_time_limit(text or "") for text in limits)), _YEAR_SECONDS if partition else 0)
+    seconds = next(filter(None, (_time_limit(text or "") for text in limits)), values.YEAR_SECONDS if partition else 0)
     return {
         node: f"the reservation {name} begins within the job's time limit"
         for name, reservation in cluster.reservations.items()

@@ -48,8 +48,9 @@ def options_for(
         disk = max(disk, size(row["MinTmpDisk"]))
         if not last_name(given, "--cpus-per-gpu", "--tres-per-task"):
             cpus = values.whole(row["cpus-per-task"]) or cpus
-    # With --time-min, the limit that a job got is not the one that it asked for.
-    seconds = request.wall_seconds or (None if last_name(given, "--time-min") else job.request.wall_seconds)
+    # With --time-min or no limit at all, the limit that a job got is not the one that it asked for.
+    is_as_asked = not last_name(given, "--time-min") and job.request.wall_seconds != values.YEAR_SECONDS
+    seconds = request.wall_seconds or (job.request.wall_seconds if is_as_asked else None)
     disk = request.disk_bytes or disk
     changes = {
         "--job-name": job.batch,

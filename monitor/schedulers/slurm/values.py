@@ -7,6 +7,8 @@ from collections.abc import Iterator
 # The highest MaxArraySize that Slurm allows.
 MAX_TASKS = 4_000_001
 MAX_NODES = 1000
+# What Slurm takes as the time of a job with no limit. The records of some such jobs have it as their limit.
+YEAR_SECONDS = 365 * 86400
 _NOTHING = frozenset({"", "(null)", "n/a", "N/A", "None", "None assigned"})
 _DURATION = re.compile(r"(?:(\d+)-)?(?:(\d+):)?(\d+):(\d+(?:\.\d+)?)", re.ASCII)
 _SIZE = re.compile(r"(\d+(?:\.\d+)?)([KMGTP]?)", re.ASCII)

@@ -120,3 +120,9 @@ def test_memory_is_asked_for_in_the_job_s_own_kind(own, options, had, asked, exp
 def test_a_script_loses_only_the_options_of_its_first_submit():
     script = "#!/bin/sh\n#SBATCH --depend afterok:3 -J 'a b'\n#SBATCH -H\n#SBATCH -c 2 # why\nrun\n#SBATCH -H\n"
     assert recipes.lasting_script(script) == "#!/bin/sh\n#SBATCH -J 'a b'\n#\n#SBATCH -c 2 # why\nrun\n#SBATCH -H\n"
+
+
+def test_the_year_that_slurm_writes_for_no_time_limit_is_not_asked_for():
+    default = DefaultMemory({})
+    words = [rerun_request.options_for(job(seconds=had), Request(), [], [], None, default) for had in (None, 31536000)]
+    assert words[0] == words[1]
