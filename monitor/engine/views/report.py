@@ -1,6 +1,7 @@
 """The report view: passes the selected jobs and their events through a `ReportBuilder`, a page at a time."""
 
 import asyncio
+from collections.abc import Container
 
 from msgspec.structs import replace
 
@@ -23,7 +24,7 @@ from monitor.rules.advice.report.param_failures import OutcomeSample, SuspectTot
 from monitor.rules.advice.report.sampled_jobs import SampledJobs, job_series
 from monitor.rules.advice.undecided import as_undecided
 from monitor.rules.verdicts.nodes import is_dag_job
-from monitor.store import queries, samples, status_changes
+from monitor.store import packs, queries, samples, status_changes
 from monitor.store.database import Database
 
 # Each of these takes a pass over its jobs, and some reads on its host.
@@ -44,10 +45,8 @@ async def make_report(scope: Scope, with_plots: bool = False) -> Report:
         raise NoMatch(f"No job matches {asked}. `jobtrail jobs` lists them all." if asked else "There are no jobs.")
     await wait_until_kept(db, scope.sources(), selector)
     finder, with_events = await CauseFinder.load(scope, selector), without_status_and_time(selector)
-    builder = ReportBuilder(
-        expected_jobs=(await queries.summary(db, with_events)).total,
-        named_packs={pattern.cluster for pattern in selector.ids if is_pack_id(pattern.cluster)},
-    )
+    named_packs = {pattern.cluster for pattern in selector.ids if is_pack_id(pattern.cluster)}
+    builder = ReportBuilder(expected_jobs=(await queries.summary(db, with_events)).total, named_packs=named_packs)
     # Before the jobs, so that no event is newer than its job's record.
     async for event in read_transitions(db, with_events, *await status_changes.event_range(db, with_events)):
         builder.add_transition(event)
@@ -55,6 +54,8 @@ async def make_report(scope: Scope, with_plots: bool = False) -> Report:
     outcomes, sampled = OutcomeSample(), SampledJobs()
     async for job, is_undecided in read_with_undecided(db, selector):
         job, is_dag = scope.as_shown(as_undecided(job) if is_undecided else job), finder.is_dag(job)
+        if job.pack and job.rerun_of and job.pack not in builder.first_packs:
+            builder.first_packs[job.pack] = await _first_pack(db, job.pack, named_packs)
         builder.add_job(job, scope.present_for(job), is_dag)
         await finder.add_problem(job, builder.problems)
         sampled.add(job)
@@ -83,6 +84,13 @@ async def make_report(scope: Scope, with_plots: bool = False) -> Report:
             if series := await samples.series(db, job, samples.SAMPLES_TO_DRAW):
                 report.plots.series.append(job_series(builder.name_of(job), job, series))
     return report
+
+
+async def _first_pack(db: Database, id: str, named: Container[object]) -> str:
+    """Goes back from a rerun's pack to that of the first tries, or to one that the selector names."""
+    while id not in named and (pack := await packs.with_id(db, id)) and pack.rerun:
+        id = pack.rerun.pack
+    return id
 
 
 async def _param_failures(

@@ -34,6 +34,8 @@ class ReportBuilder:
         # By pack: how many tasks there were, and how long they have run in all.
         self.task_counts: Counter[str] = Counter()
         self.task_seconds: defaultdict[str, float] = defaultdict(float)
+        # By a rerun's pack: the pack that its tasks came from, with which it gets one request for next time.
+        self.first_packs: dict[str | None, str] = {}
         # `add_job` adds the holds. The caller adds the rest, as they depend on other jobs and on stderr.
         self.problems = ProblemTotals()
         self._transitions = TransitionIndex(expected_jobs)
@@ -92,7 +94,7 @@ class ReportBuilder:
         resources.count_value(self._queue_seconds, run_times.queue_seconds(job))
         resources.count_value(self._running_seconds, run_times.running_seconds(job, now))
         self._add_slot_time(job, now)
-        pack = job.pack if is_task(job) else None
+        pack = self.first_packs.get(job.pack, job.pack) if is_task(job) else None
         self._add_use(job, (job.batch, pack), earlier_problems)
         self._batch_counts[job.batch, pack][job.status.value] += 1
         self._plots.add(job)

@@ -84,6 +84,27 @@ async def test_a_job_that_waited_for_another_runs_only_when_that_has_succeeded(s
     await site.reach((await site.client.rerun(first, second)).ids, "completed")
 
 
+async def test_a_report_gives_one_request_for_a_pack_and_its_reruns(site):
+    first = await site.submit(
+        "--count",
+        "2",
+        "--pack",
+        "2",
+        "--batch",
+        "b",
+        "--",
+        "sh",
+        "-c",
+        f"[ $JOBTRAIL_INDEX = 0 ] || {{ {FAILS_ONCE}; }}",
+    )
+    await site.reach(first, "completed", "failed")
+    [second] = (await site.client.rerun(first)).ids
+    await site.reach(second, "completed")
+
+    assert [(each.pack, each.total) for each in (await site.client.report(batch="b")).batches] == [(first, 2)]
+    assert [each.pack for each in (await site.client.report(second)).batches] == [second]
+
+
 async def test_a_read_only_source_refuses(site):
     [job] = await site.reach(await site.submit("--", "false"), "failed")
     await site.daemon.stop()
