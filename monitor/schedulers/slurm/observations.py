@@ -16,6 +16,7 @@ from monitor.schedulers.slurm.states import COMPLETING, STATES
 
 # Accounting learns of a node failure or a preemption first, and of the requeue that follows only later.
 SETTLE_SECONDS = 10
+NEVER_HAD_NODES = "could not start"
 # ESLURMD_IO_ERROR, which is recorded as if it were the status of a process.
 _IO_ERROR = 4021 & 0x7F
 _SIGKILL = 9
@@ -85,7 +86,7 @@ def _set_exit(observation: Observation, record: SlurmRecord) -> None:
         observation.exit_code = 0
     elif record.state == "FAILED" and not record.nodes:
         # No process ran, though squeue gives it signal 1, and sacct exit code 1.
-        observation.reason = observation.reason or "could not start"
+        observation.reason = observation.reason or NEVER_HAD_NODES
     elif record.state == "FAILED" and record.signal:
         observation.signal = record.signal
         if record.signal == _IO_ERROR:

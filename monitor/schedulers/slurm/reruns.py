@@ -41,6 +41,9 @@ _NO_ACCOUNTING = "Without accounting, only the options that squeue shows are kep
 
 async def group_jobs(tools: SchedulerTools, slurm: SlurmTools, jobs: Sequence[OldJob]) -> RerunGroups:
     """Looks up what these jobs were submitted with, and groups them."""
+    refused = {old.job.job: retries.REFUSED for old in jobs if retries.was_refused(old.job)}
+    if not (jobs := [old for old in jobs if old.job.job not in refused]):
+        return RerunGroups(skipped=refused)
     plain = [old.job for old in jobs]
     past = await past_jobs.look_up(slurm, plain)
     arrays: dict[tuple[int, int], list[OldJob]] = defaultdict(list)
@@ -58,7 +61,8 @@ async def group_jobs(tools: SchedulerTools, slurm: SlurmTools, jobs: Sequence[Ol
         default_memory=await DefaultMemory.ask(slurm),
         cluster=await slurm.cluster(),
     )
-    return await asyncio.to_thread(grouping.sort, [(tasks, found[tasks[0].job.job]) for tasks in arrays.values()])
+    groups = await asyncio.to_thread(grouping.sort, [(tasks, found[tasks[0].job.job]) for tasks in arrays.values()])
+    return replace(groups, skipped=groups.skipped | refused)
 
 
 class _Grouping:

@@ -13,6 +13,7 @@ from monitor.schedulers.job_records import submit_time
 from monitor.schedulers.queue_poller import NoHistory
 from monitor.schedulers.slurm import actions, dependencies
 from monitor.schedulers.slurm.accounting import sacct_time
+from monitor.schedulers.slurm.observations import NEVER_HAD_NODES
 from monitor.schedulers.slurm.records import SlurmRecord, ToolRow
 from monitor.schedulers.slurm.tools import RangeTooWide, SlurmTools, slurm_error
 
@@ -21,6 +22,7 @@ _DEPENDENCY_OPTION = re.compile(r" (?:-d ?|--dep\w*[= ])(after\S+)")
 # Snakemake's plug-in for Slurm names a job by its run's UUID.
 _SNAKEMAKE_NAME = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}$")
 _WAITING = (JobStatus.IDLE, JobStatus.BLOCKED, JobStatus.HELD)
+REFUSED = "sbatch refused it, so it was never queued"
 
 
 async def obstacles(slurm: SlurmTools, jobs: Sequence[Job]) -> dict[str, str]:
@@ -37,11 +39,21 @@ async def obstacles(slurm: SlurmTools, jobs: Sequence[Job]) -> dict[str, str]:
         submitted, dependent = max(dependents.get(name, (0, "")) for name in names)
         if tool := _workflow_tool(job, rows.get(job.job)):
             found[job.job] = f"{tool} submitted it"
+        elif was_refused(job):
+            found[job.job] = REFUSED
         elif job.job in requeued:
             found[job.job] = "the scheduler retries it itself"
         elif submitted >= submit_time(job):
             found[job.job] = f"job {dependent} depends on it"
     return found
+
+
+def was_refused(job: Job) -> bool:
+    """Returns whether a job is only the record that Slurm keeps of a request that no node fits.
+
+    It is a copy of whatever was then submitted in its place, so to rerun it would double that job.
+    """
+    return job.reason == NEVER_HAD_NODES and job.since.timestamp() <= submit_time(job) + 1
 
 
 async def requeued_ids(slurm: SlurmTools, jobs: Sequence[Job]) -> set[str]:

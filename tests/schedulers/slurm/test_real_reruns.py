@@ -287,3 +287,18 @@ async def test_lookups_don_t_grow_a_lost_reply_doubles_nothing_and_a_reused_id_m
     assert (await daemon.cli("rerun", jobs[0])).code == 0
     await eventually(lambda: len(folder.runs) == 8, 180, 0.3)
     assert sorted(line.split("|")[1][1] for line in folder.runs) == list("11223456")
+
+
+async def test_what_sbatch_has_refused_is_not_run_beside_the_job_that_it_was_for(cluster, daemon):
+    await daemon.start_with(cluster.source())
+    folder = await Folder.make(cluster, daemon, "--job-name=big", "--mem=50")
+    first = await folder.sbatch("job.sh")
+    await folder.run("sbatch --mem=900G job.sh 2>&1 || true")
+    assert (await daemon.cli("rerun", first, "--memory=900G")).code == 1
+
+    async def has_both_refusals():
+        return len(await daemon.jobs(batch="big", status="failed")) == 3
+
+    await eventually(has_both_refusals, 180, 0.3)
+    await folder.rerun("--batch=big", "--memory=80M", says="skipped: sbatch refused it")
+    assert len(folder.runs) == 2
