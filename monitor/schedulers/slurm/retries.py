@@ -21,7 +21,7 @@ _QUEUE_FIELDS = ["JobArrayID", "SubmitTime", "Dependency", "Comment", "Command"]
 _DEPENDENCY_OPTION = re.compile(r" (?:-d ?|--dep\w*[= ])(after\S+)")
 # Snakemake's plug-in for Slurm names a job by its run's UUID.
 _SNAKEMAKE_NAME = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}$")
-_WAITING = (JobStatus.IDLE, JobStatus.BLOCKED, JobStatus.HELD)
+_WAITING = (JobStatus.IDLE, JobStatus.BLOCKED)
 REFUSED = "sbatch refused it, so it was never queued"
 
 

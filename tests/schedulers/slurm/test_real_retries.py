@@ -55,6 +55,13 @@ async def pending_tasks(cluster, daemon, controller):
     ]
 
 
+async def a_task_that_a_person_held(cluster, daemon, controller):
+    array = await cluster.submit("true", "--array=0-1", "--partition=closed", "--mem=100M")
+    first, _ = await all_are(daemon, array, 2, "idle")
+    await cluster.scontrol(f"hold {array}_1")
+    assert await controller.raise_pending([first], Request(memory_bytes=200 * MB)) == [f"{array}_0"]
+
+
 async def the_first_word_of_an_end_has_its_cause(cluster, daemon, controller):
     array = await cluster.submit("head -c 30M /dev/zero | tail | sleep 300", "--array=0-11", "--mem=10M")
     await all_are(daemon, array, 12, "failed")
@@ -66,4 +73,5 @@ async def test_what_a_policy_asks_of_slurm(cluster, daemon, connect):
     await daemon.start_with(cluster.source())
     host = connect("slurm", cluster.ssh_config)
     controller = Scheduler(BACKEND, host, []).controller(host.for_control)
-    await run_cases([unsafe_jobs, pending_tasks, the_first_word_of_an_end_has_its_cause], cluster, daemon, controller)
+    cases = [unsafe_jobs, pending_tasks, a_task_that_a_person_held, the_first_word_of_an_end_has_its_cause]
+    await run_cases(cases, cluster, daemon, controller)
