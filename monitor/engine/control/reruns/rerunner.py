@@ -6,6 +6,7 @@ import functools
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
+import structlog
 from msgspec.structs import replace
 
 from monitor.engine import selectors
@@ -53,6 +54,8 @@ class Rerunner:
         async with self._locks[source.name]:
             await rerun.plan(wanted)
             await rerun.submit()
+        for warning in rerun.warnings if rerun.new_clusters else ():
+            structlog.get_logger().warning("rerun has a warning", source=source.name, policy=policy, warning=warning)
         return rerun.results
 
     async def by_hand(self, selector: Selector, request: RerunRequest) -> RerunReport:
