@@ -104,9 +104,10 @@ def picks(policy: Policy, job: Job) -> bool:
     """Returns whether the job's status and problem are among those that the policy retries."""
     if job.status not in SETBACKS or job.status not in (policy.selector.statuses or SETBACKS) or not job.problem:
         return False
-    if job.problem.kind == ProblemKind.EXIT_CODE and policy.exit_codes:
-        return job.exit_code in policy.exit_codes
-    return job.problem.kind in policy.selector.problems
+    if job.exit_code in policy.exit_codes:
+        return job.problem.kind in policy.problems
+    is_other_code = job.problem.kind == ProblemKind.EXIT_CODE and policy.exit_codes
+    return job.problem.kind in policy.selector.problems and not is_other_code
 
 
 def may_come_to_pick(policy: Policy, job: Job) -> bool:

@@ -46,6 +46,12 @@ class Policy(Struct, frozen=True, kw_only=True):
     # What its table says of the jobs that it picks, as it was written. When that changes, it is a new policy.
     picks: str = ""
 
+    @property
+    def problems(self) -> set[ProblemKind]:
+        """The problems that a job which it picks can have. One with a named exit code may be known to have run out."""
+        raised = (kind for kind, resource in RESOURCES.items() if self.exit_codes and resource in self.increases)
+        return {*self.selector.problems, *raised}
+
     def increases_for(self, problem: str) -> dict[Resource, Increase]:
         """Returns what to raise for a job with this problem: what ran out, and what the policy raises for any job."""
         return {

@@ -66,6 +66,12 @@ def test_an_exit_code_is_retried_only_by_a_policy_that_names_it():
     assert decided(failed, policy(exit_code=75, status="held")) is None
 
 
+def test_a_policy_that_raises_memory_after_an_exit_code_does_so_also_when_the_exit_is_known_to_be_for_memory():
+    killed = job(terminated(code=137), problem=job(OVER_MEMORY).problem)
+    assert decided(killed, policy(exit_code=137, memory="2x")) == ("rerun", Request(memory_bytes=4 * GB))
+    assert decided(killed, policy(exit_code=137), policy(exit_code=1, memory="2x")) is None
+
+
 def test_the_bounds_of_the_first_policy_that_picks_a_job_hold_whatever_a_later_one_allows():
     over = job(OVER_MEMORY)
     assert "gives no more" in decided(over, policy(time="2x"), policy(max_memory="2G"), policy())

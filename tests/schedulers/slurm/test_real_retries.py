@@ -75,3 +75,13 @@ async def test_what_a_policy_asks_of_slurm(cluster, daemon, connect):
     controller = Scheduler(BACKEND, host, []).controller(host.for_control)
     cases = [unsafe_jobs, pending_tasks, a_task_that_a_person_held, the_first_word_of_an_end_has_its_cause]
     await run_cases(cases, cluster, daemon, controller)
+
+
+async def test_a_named_exit_code_is_retried_after_a_steps_memory_kill_and_the_log_has_the_warning(cluster, daemon):
+    await daemon.start_with(cluster.source() + '[policies.more]\nexit_code = 3\nmemory = "200M"\n')
+    step = "srun sh -c 'head -c 40M /dev/zero | tail | sleep 300'"
+    job = await cluster.submit(f"[ $SLURM_MEM_PER_NODE = 200 ] && exit; {step}; exit 3", "--mem=20M")
+    failed = await daemon.reaches(job, "failed", 180)
+    assert (failed.exit_code, failed.problem.kind) == (3, "out_of_memory")
+    assert (await daemon.cli("wait", job, timeout=600)).code == 0
+    assert "the environment is the login's" in daemon.output

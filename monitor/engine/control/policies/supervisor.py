@@ -122,7 +122,7 @@ class PolicySupervisor:
         db, usable = self._db, set(self._usable or ())
         of_submits = usable & {each.source for each in await policies.read(db) if each.source}
         followed = of_submits.union(*(usable.intersection(each.selector.sources or usable) for each in self.configured))
-        problems: set[str] = {kind for each in self.configured for kind in each.selector.problems}
+        problems: set[str] = {kind for each in self.configured for kind in each.problems}
         problems.update(USUAL_PROBLEMS if of_submits else ())
         cursors, pending = await pending_retries.cursors(db), await pending_retries.sources(db)
         if followed or cursors or pending:

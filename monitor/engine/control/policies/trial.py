@@ -30,7 +30,7 @@ async def try_policies(
     """Decides on the selected jobs that have been held or have ended badly, as if the policies had been there then."""
     tried = [replace(each, selector=selectors.resolve_for_events(each.selector, sources)) for each in tried]
     trial = PolicyTrial(policies={each.name: each.describe() for each in tried})
-    kinds = {kind for each in tried for kind in each.selector.problems}
+    kinds = {kind for each in tried for kind in each.problems}
     problems = tuple(kinds.intersection(selector.problems or kinds))
     resolved = replace(selectors.resolve(selector, sources), problems=problems)
     for name in sorted(sources.keys() & resolved.sources) if problems else ():
