@@ -105,7 +105,8 @@ async def test_a_rerun_that_got_no_clear_answer_advises_no_flag_of_submit(site):
     ours |= {"Command": "", "BatchFlag": "1", "UserName": getpass.getuser(), "WorkDir": str(site.folder)}
     site.answer([ours])
     await site.submit("echo 7")
-    site.answer([ours | {"State": "FAILED", "exit_code": "1:0"}], [accounted(state="FAILED", Comment="")])
+    failed = ours | {"State": "FAILED", "exit_code": "1:0", "NodeList": "n1"}
+    site.answer([failed], [accounted(state="FAILED", Comment="", NodeList="n1")])
     await site.daemon.client.refresh()
     await site.daemon.reaches("7", "failed")
     (site.folder / "sbatch").write_text(f"#!/bin/sh\n{TIMES_OUT}\n")
