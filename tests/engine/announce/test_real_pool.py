@@ -72,7 +72,8 @@ async def test_a_real_ad_gives_the_command_the_success_code_and_the_limits_for_a
 
 
 async def test_htcondors_own_figures_tell_a_job_that_does_nothing_from_one_that_works(pool, daemon):
-    alerts = '[alerts]\ngroups = []\nno_cpu_use = "10s"\n'
+    # With no cgroups, HTCondor renews a job's CPU time only every 15 s, however often it reports it.
+    alerts = '[alerts]\ngroups = []\nno_cpu_use = "30s"\n'
     await daemon.start_with(
         f'[sources.ap]\nssh = "ap"\nssh_config = "{pool.ssh_config}"\npoll_interval = "1s"\n{alerts}'
     )
