@@ -123,15 +123,15 @@ class Daemon:
         return self
 
     async def follow(self, *logs):
-        """Starts it on these logs, with no polls, and waits until they are read."""
-        await self.start(*logs, "--poll-interval", "off")
+        """Starts it on these logs, with no polls and no announcements, and waits until they are read."""
+        await self.start_with("", *logs, "--poll-interval", "off")
         await self.client.refresh()
 
-    async def start_with(self, config):
+    async def start_with(self, config, *arguments):
         """Starts it on a config file with this text."""
         path = self._output.with_name("jobtrail.toml")
         path.write_text(without_announcements(config))
-        return await self.start("--config", path)
+        return await self.start("--config", path, *arguments)
 
     async def stop(self, how=signal.SIGTERM):
         """Sends it the signal if it is running, and returns its exit code."""
