@@ -34,7 +34,8 @@ async def following(bench, place):
     home.mkdir()
     daemon = Daemon(home)
     try:
-        await daemon.follow(place.told, *place.arguments)
+        await daemon.start(place.told, *place.arguments, "--poll-interval", "off")
+        await daemon.client.refresh()
         yield daemon
     finally:
         await daemon.client.close()
