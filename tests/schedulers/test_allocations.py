@@ -44,10 +44,8 @@ async def test_an_allocation_that_is_started_again_resumes_from_its_journal(site
     first, _ = await site.reach(pack, "completed", "running")
 
     if site.scheduler == "slurm":
+        # It then waits for `cred_expire`. Made to start at once, it can fail with "Job credential revoked".
         await site.run(f"scontrol requeue {first.allocation}")
-        await site.reach(first.allocation, "idle")
-        # Slurm would have it wait for two minutes.
-        await site.run(f"scontrol update job={first.allocation} StartTime=now")
     else:
         await site.run(f"condor_vacate_job {first.allocation}")
     await eventually(lambda: (site.files / "runs").read_text().split() == ["0", "1", "1"], 180)

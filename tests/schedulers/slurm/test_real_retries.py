@@ -5,6 +5,7 @@ from monitor.schedulers.scheduler import Scheduler
 from monitor.schedulers.slurm.backend import BACKEND
 from tests.support.cluster import run_cases
 from tests.support.daemon import eventually
+from tests.support.problems import has_problem
 
 MB = 1024**2
 
@@ -81,7 +82,8 @@ async def test_a_named_exit_code_is_retried_after_a_steps_memory_kill_and_the_lo
     await daemon.start_with(cluster.source() + '[policies.more]\nexit_code = 3\nmemory = "200M"\n')
     step = "srun sh -c 'head -c 40M /dev/zero | tail | sleep 300'"
     job = await cluster.submit(f"[ $SLURM_MEM_PER_NODE = 200 ] && exit; {step}; exit 3", "--mem=20M")
-    failed = await daemon.reaches(job, "failed", 180)
-    assert (failed.exit_code, failed.problem.kind) == (3, "out_of_memory")
+    assert (await daemon.reaches(job, "failed", 180)).exit_code == 3
+    # Only accounting's steps show the kill, and they can come after the end.
+    await has_problem(daemon, job, "out_of_memory")
     assert (await daemon.cli("wait", job, timeout=600)).code == 0
     assert "the environment is the login's" in daemon.output

@@ -69,9 +69,6 @@ class Faults:
 
         async def have_started_again():
             waiting = [job for job in await self.pack.allocations() if job.job in ids and job.starts == starts[job.job]]
-            for job in waiting if self.site.scheduler == "slurm" else ():
-                # Slurm keeps a requeued job waiting for two minutes.
-                await self.site.run(f"scontrol update JobId={job.job} StartTime=now || true")
             return all(job.status in FINAL for job in waiting)
 
         await eventually(have_started_again, PATIENCE_SECONDS, 1)
